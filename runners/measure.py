@@ -103,25 +103,6 @@ class Measurement:
         self.found.take(reply)
         return reply
 
-    def _lowers_to_fp16_itself(self) -> bool:
-        """Then no fp16 file is made, which spares a small board the tools for it."""
-        asked = self.configuration
-        if asked.runtime == "tensorrt":
-            version = self.shared.setup.interpreters.installation("tensorrt").version or ""
-            major = version.partition(".")[0]
-            return not (major.isdecimal() and int(major) >= 11)
-        return asked.by_tensorrt or (asked.runtime == "openvino" and asked.device.kind != "gpu")
-
-    def _variant_name(self, workload: Workload) -> str | None:
-        asked = self.configuration
-        if self.precision != workload.precision and self.precision == "fp16":
-            return None if self._lowers_to_fp16_itself() else "fp16"
-        if self.precision != workload.precision and self.precision == "int8":
-            return "int8-symmetric" if asked.by_tensorrt else "int8"
-        on_cuda = (asked.runtime, asked.device.kind) == ("onnxruntime", "cuda")
-        by_cudnn = on_cuda and not asked.by_tensorrt and workload.precision == "fp32"
-        return "fused" if by_cudnn and asked.fusion == "on" else None
-
     def prepare(self, workload: Workload, progress: Progress) -> None:
         asked, setup = self.configuration, self.shared.setup
         self.found.other_checks += self.shared.reference(workload).checks
@@ -136,7 +117,9 @@ class Measurement:
             "artefact_dir": tempfile.mkdtemp(dir=setup.folder),
             "cache_dir": str(runner_home() / "tuning" / asked.device.fingerprint),
         }
-        variant = self._variant_name(workload)
+        variant = asked.variant_name(
+            workload.precision, lambda: setup.interpreters.installation(asked.runtime).version
+        )
         if variant:
             path, notes = self.shared.variant(workload, variant)
             self._fields["model_path"] = str(path)

@@ -281,6 +281,7 @@ class ResultDocument:
     Give raw samples in `runs`. The `latency_*` fields are for sources that have none, and are
     ignored otherwise. `options` are the ones asked for, and are part of the configuration.
     The server sets the origin; of a stated one it honours only `estimated` and `reported`.
+    `attempt` is for agents: the id of the attempt at a job that gave this result.
     """
 
     schema_version: int
@@ -320,6 +321,7 @@ class ResultDocument:
     source: str | None = None
     source_url: str | None = None
     runner: Runner | None = None
+    attempt: str | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -333,6 +335,7 @@ class ResultDocument:
             raise ValueError(f"id is {self.id[:60]!r}, but must be a UUID") from None
         if self.measured_at is not None:
             parse_time(self.measured_at)
+        check_name("attempt", self.attempt)
         _check_count("batch", self.batch)
         _check_count("concurrency", self.concurrency)
         self._check_texts()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Iterator, Mapping, Sequence
+from typing import Callable, Iterator, Mapping, Sequence
 
 from runners.devices.base import Device
 from runners.worker.backends import RUNTIMES
@@ -68,6 +68,23 @@ class Configuration:
         if file_precision != "fp32":
             return f"This file is {file_precision}, and only an fp32 file can be converted."
         return None
+
+    def variant_name(self, file_precision: str, version: Callable[[], str | None]) -> str | None:
+        """The converted file that it needs. The runtime's `version` is asked only if it matters."""
+        if self.precision == "fp16" != file_precision:
+            return None if self._lowers_to_fp16_itself(version) else "fp16"
+        if self.precision == "int8" != file_precision:
+            return "int8-symmetric" if self.by_tensorrt else "int8"
+        on_cuda = (self.runtime, self.device.kind) == ("onnxruntime", "cuda")
+        by_cudnn = on_cuda and not self.by_tensorrt and file_precision == "fp32"
+        return "fused" if by_cudnn and self.fusion == "on" else None
+
+    def _lowers_to_fp16_itself(self, version: Callable[[], str | None]) -> bool:
+        """Then no fp16 file is made, which spares a small board the tools for it."""
+        if self.runtime == "tensorrt":
+            major = (version() or "").partition(".")[0]
+            return not (major.isdecimal() and int(major) >= 11)
+        return self.by_tensorrt or (self.runtime == "openvino" and self.device.kind != "gpu")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,213 @@
+"""What an agent and the site say to each other about jobs. The routes are in docs/api.md.
+
+A job is data: names from fixed tables, numbers, and files by hash. As with the result document,
+both sides use these classes, and unknown fields are ignored.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+from typing import Literal
+
+from runners.protocol import MAX_TEXT_CHARS, Check, Model, check_name
+
+JOB_SCHEMA_VERSION = 1
+MAX_DEVICES = 256
+MAX_ENTRIES = 100
+
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+def _check_table(label: str, table: dict[str, str], limit_chars: int = 200) -> None:
+    if len(table) > MAX_ENTRIES:
+        raise ValueError(f"{label} has more than {MAX_ENTRIES} entries")
+    for name, value in table.items():
+        check_name(f"a name in {label}", name)
+        check_name(f"{label}.{name}", value, limit_chars)
+
+
+@dataclass
+class AnnouncedDevice:
+    """`runtimes` has the version of each that can drive it; `software` its driver and the like."""
+
+    kind: str
+    index: int
+    hardware_name: str
+    fingerprint: str
+    runtimes: dict[str, str] = field(default_factory=dict)
+    software: dict[str, str] = field(default_factory=dict)
+    # Why a runtime that is made for this kind of device can't be used, by runtime.
+    problems: dict[str, str] = field(default_factory=dict)
+    # Why the device can't be used at all.
+    obstacle: str | None = None
+
+    def __post_init__(self) -> None:
+        check_name("kind", self.kind, 20)
+        check_name("hardware_name", self.hardware_name)
+        check_name("fingerprint", self.fingerprint)
+        check_name("obstacle", self.obstacle, MAX_TEXT_CHARS)
+        if not 0 <= self.index < MAX_DEVICES:
+            raise ValueError(f"index is {self.index}, but must be from 0 to {MAX_DEVICES - 1}")
+        _check_table("runtimes", self.runtimes)
+        _check_table("software", self.software)
+        _check_table("problems", self.problems, MAX_TEXT_CHARS)
+
+
+@dataclass
+class Announcement:
+    """All the devices of one machine. `machine` tells apart machines that share a token."""
+
+    schema_version: int
+    runner_version: str
+    machine: str
+    devices: list[AnnouncedDevice]
+
+    def __post_init__(self) -> None:
+        check_name("runner_version", self.runner_version)
+        check_name("machine", self.machine)
+        if len(self.devices) > MAX_DEVICES:
+            raise ValueError(f"devices has more than {MAX_DEVICES} entries")
+
+
+@dataclass
+class Welcome:
+    """`poll_s` is how long an idle agent should wait between claims."""
+
+    runner: str
+    poll_s: float
+
+
+@dataclass
+class Claim:
+    """Asks for a job for one of this machine's devices.
+
+    `agent` stays the same across restarts, and no two running agents share one. An agent works on
+    one job at a time, so its claim ends any attempt that it still holds. `attempt` is a new UUID,
+    which becomes the attempt's id: a claim that is sent again gets the same job again.
+    """
+
+    machine: str
+    agent: str
+    attempt: str
+
+    def __post_init__(self) -> None:
+        check_name("machine", self.machine)
+        check_name("agent", self.agent)
+
+
+@dataclass
+class JobFile:
+    """Fetched from `files/<sha256>/`, and needed at `path` within the job's folder."""
+
+    path: str
+    sha256: str
+    size_bytes: int
+
+    def __post_init__(self) -> None:
+        check_name("path", self.path, 1000)
+        # Windows rules cover both kinds of separator, and drive letters.
+        as_windows = PureWindowsPath(self.path)
+        if as_windows.anchor or ".." in as_windows.parts or not as_windows.parts:
+            raise ValueError(f"path is {self.path!r}, which is outside the job's folder")
+        if not _SHA256.fullmatch(self.sha256):
+            raise ValueError("sha256 must be 64 lower-case hexadecimal digits")
+        if self.size_bytes < 0:
+            raise ValueError("size_bytes is negative")
+
+
+@dataclass
+class JobWorkload:
+    """A model at one batch, prepared by the site. Each `*_path` is the path of one of `files`.
+
+    `model_path` is before any conversion, and `precision` is that file's. With a `variant`, such
+    as fp16 or int8, the runtime gets `variant_path` instead, and `model_path` is left out.
+    """
+
+    model: Model
+    batch: int
+    precision: str
+    input_names: list[str]
+    batched_inputs: list[str]
+    files: list[JobFile]
+    inputs_path: str
+    model_path: str | None = None
+    variant: str | None = None
+    variant_path: str | None = None
+    reference_path: str | None = None
+    # Why there is no reference.
+    excuse: str = ""
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not (self.model_path or self.variant_path):
+            raise ValueError("there is neither a model_path nor a variant_path")
+        listed = {file.path for file in self.files}
+        for label in ("inputs_path", "model_path", "variant_path", "reference_path"):
+            if getattr(self, label) not in (None, *listed):
+                raise ValueError(f"{label} is not among the files")
+
+
+@dataclass
+class JobDocument:
+    """One configuration to time. Its result names `attempt`, and so finishes the job.
+
+    The attempt lapses after `lease_s` without a heartbeat. `device` is a fingerprint.
+    """
+
+    schema_version: int
+    id: int
+    attempt: str
+    lease_s: float
+    device: str
+    runtime: str
+    effort: str
+    workload: JobWorkload
+    precision: str | None = None
+
+
+@dataclass
+class Offer:
+    """With no job, `preparing` counts those that will be ready once the site has made files."""
+
+    job: JobDocument | None = None
+    preparing: int = 0
+
+
+@dataclass
+class Heartbeat:
+    """What the agent is doing, such as "timing", and how far it has come, if it can tell."""
+
+    stage: str
+    done: int = 0
+    total: int = 0
+
+    def __post_init__(self) -> None:
+        check_name("stage", self.stage)
+        if not 0 <= self.done <= self.total < 2**63:
+            raise ValueError("done must be from 0 to total")
+
+
+@dataclass
+class Orders:
+    """If the agent is not to proceed, the job was cancelled or has gone to another attempt."""
+
+    proceed: bool
+    reason: str = ""
+
+
+@dataclass
+class Release:
+    """Gives a job back with no result.
+
+    `stopped`: the agent is shutting down, which is not held against the job. `obstructed`: another
+    attempt may do better, as after a full disk. `failed`: none will.
+    """
+
+    outcome: Literal["stopped", "obstructed", "failed"]
+    reason: str
+
+    def __post_init__(self) -> None:
+        check_name("reason", self.reason, MAX_TEXT_CHARS)
