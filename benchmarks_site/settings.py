@@ -27,6 +27,8 @@ INSTALLED_APPS = [
     "benchmarks_site.catalog",
     "benchmarks_site.fleet",
     "benchmarks_site.results",
+    "benchmarks_site.history",
+    "benchmarks_site.jobs",
     "benchmarks_site.web",
     "django.contrib.admin",
     "django.contrib.auth",
@@ -107,6 +109,25 @@ WHITENOISE_USE_FINDERS = True
 
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_UPLOAD_RESULTS = 1000
+MAX_MODEL_BYTES = int(env.float("PARETOBOARD_MAX_MODEL_GIB", default=8) * 2**30)
+
+MEDIA_ROOT = HOME / "files"
+# On the same disk as the files, because /tmp may be small, or in memory.
+FILE_UPLOAD_TEMP_DIR = HOME / "tmp"
+FILE_UPLOAD_TEMP_DIR.mkdir(exist_ok=True)
+
+# How long an agent, or a Celery worker, may stay silent before its work goes to another.
+LEASE_S = env.float("PARETOBOARD_LEASE_S", default=60)
+CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", default="")
+
+# Where people reach the site, for links in notices and the lines to paste on a device.
+PUBLIC_URL = env.str("PARETOBOARD_PUBLIC_URL", default="").rstrip("/")
+NOTIFY_WEBHOOK = env.str("PARETOBOARD_NOTIFY_WEBHOOK", default="")
+NOTIFY_EMAILS = env.list("PARETOBOARD_NOTIFY_EMAILS", default=[])
+DEFAULT_FROM_EMAIL = env.str("PARETOBOARD_FROM_EMAIL", default="paretoboard@localhost")
+EMAIL_TIMEOUT = 20
+if env.str("EMAIL_URL", default=""):
+    globals().update(env.email_url())
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["benchmarks_site.api.auth.TokenAuthentication"],

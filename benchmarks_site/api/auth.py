@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 from django.contrib.auth.models import AnonymousUser
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
-from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated
+from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated, PermissionDenied
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 
 from benchmarks_site.fleet.models import Token
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.fleet.tokens import find_token
 
 if TYPE_CHECKING:
@@ -32,8 +33,17 @@ class TokenAuthentication(BaseAuthentication):
 
 class TokenToWrite(BasePermission):
     def has_permission(self, request: Request, view: "APIView") -> bool:
-        if request.method not in SAFE_METHODS and not isinstance(request.auth, Token):
+        if request.method in SAFE_METHODS:
+            return True
+        if not isinstance(request.auth, Token):
             raise NotAuthenticated("Writing needs the header `Authorization: Token …`.")
+        least = getattr(view, "writer_role", Role.STAFF)
+        if role_of(request) < least:
+            raise PermissionDenied(
+                "This needs a staff token: paretoboard create_token NAME --staff"
+                if least > Role.RUNNER
+                else "A contributor's token can only upload results."
+            )
         return True
 
 

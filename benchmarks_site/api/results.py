@@ -13,10 +13,12 @@ from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.formats import csv_response
 from benchmarks_site.api.replies import Receipts, ResultPage
 from benchmarks_site.fleet.models import Token
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.jobs.finishing import accept
 from benchmarks_site.reports.listing import ResultFilter, every_row
 from benchmarks_site.reports.paging import NewestFirst
 from benchmarks_site.results.documents import decode_documents, parse_json
-from benchmarks_site.results.ingest import Submission, ingest
+from benchmarks_site.results.ingest import Submission
 from benchmarks_site.results.judging import upload_origin
 from benchmarks_site.results.rows import (
     ResultDetail,
@@ -56,6 +58,8 @@ def _read_upload(request: Request) -> object:
 
 
 class ResultList(View):
+    writer_role = Role.CONTRIBUTOR
+
     @extend_schema(
         operation_id="list_results",
         parameters=[
@@ -96,7 +100,7 @@ class ResultList(View):
     def post(self, request: Request) -> Response:
         """Stores one result document or an array of them: all, or nothing."""
         assert isinstance(request.auth, Token)
-        receipts = ingest(
+        receipts = accept(
             [
                 Submission(decoded, request.auth.owner, upload_origin(decoded.document))
                 for decoded in decode_documents(_read_upload(request))

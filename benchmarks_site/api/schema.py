@@ -10,21 +10,14 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 from benchmarks_site.api import replies
 from benchmarks_site.api.base import FORMATS
 from benchmarks_site.reports.fields import ManyValues
-from benchmarks_site.results.rows import ResultDetail
-from runners.protocol import ResultDocument
 
 _REF = "#/components/schemas/{name}"
-_TYPES = (
-    ResultDocument,
-    ResultDetail,
-    replies.Error,
-    replies.Receipts,
-    replies.ResultPage,
-    replies.Pareto,
-)
+# Each type that a route mentions, in the order that they were met.
+_types: dict[type, None] = {}
 
 
 def ref(kind: type) -> dict[str, str]:
+    _types[kind] = None
     return {"$ref": _REF.format(name=kind.__name__)}
 
 
@@ -60,6 +53,6 @@ def query_parameters(fields: Mapping[str, forms.Field]) -> list[OpenApiParameter
 
 
 def add_components(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-    _, components = msgspec.json.schema_components(_TYPES, ref_template=_REF)
+    _, components = msgspec.json.schema_components(list(_types), ref_template=_REF)
     result["components"].setdefault("schemas", {}).update(components)
     return result

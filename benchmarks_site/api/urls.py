@@ -1,4 +1,4 @@
-from django.urls import path, re_path
+from django.urls import include, path, re_path
 from django.views.generic import TemplateView
 from drf_spectacular.views import SpectacularAPIView
 
@@ -9,6 +9,8 @@ urlpatterns = [
     path("results/", results.ResultList.as_view(), name="results"),
     path("results/<uuid:id>/", results.OneResult.as_view(), name="result"),
     path("pareto/", pareto.ParetoChart.as_view(), name="pareto"),
+    path("", include("benchmarks_site.api.history.urls")),
+    path("", include("benchmarks_site.api.lab.urls")),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", TemplateView.as_view(template_name="api_docs.html"), name="docs"),
     re_path("", base.NoSuchRoute.as_view()),

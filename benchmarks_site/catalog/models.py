@@ -122,6 +122,9 @@ class Model(Entry):
 
     title = models.CharField(max_length=MAX_NAME_CHARS, blank=True, help_text="Such as ResNet-50.")
     usual_shape = models.TextField(blank=True, help_text="Without the batch, such as 3x224x224.")
+    is_private = models.BooleanField(
+        default=False, help_text="Hides its name, files and results from those not signed in."
+    )
 
     @property
     def label(self) -> str:

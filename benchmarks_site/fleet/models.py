@@ -54,6 +54,9 @@ class Token(AbstractAPIKey):
 
     owner = models.ForeignKey(Owner, models.PROTECT, related_name="tokens")
     is_staff = models.BooleanField(default=False)
+    needs_approval = models.BooleanField(
+        default=False, help_text="For an outside contributor, whose results wait for staff."
+    )
 
     class Meta(AbstractAPIKey.Meta):
         verbose_name = "token"

@@ -15,6 +15,8 @@ from django.core.management import CommandError
 from django.core.wsgi import get_wsgi_application
 from waitress.server import create_server
 
+from benchmarks_site.background.inside import start_background_threads
+
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 
 
@@ -58,6 +60,8 @@ def serving(listener: socket.socket) -> Iterator[tuple[str, Callable[[], None]]]
         # Bodies somewhat over our limit get the API's own answer, and far larger ones Waitress's.
         max_request_body_size=8 * settings.MAX_UPLOAD_BYTES,
     )
+    if not settings.CELERY_BROKER_URL:
+        start_background_threads()
     thread = Thread(target=server.run, daemon=True)
     thread.start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from uuid import UUID
 
 from django.utils import timezone
@@ -29,6 +30,8 @@ class Submission:
     owner: Owner
     origin: Result.Origin
     shipped: bool = False
+    # When the job that it answers was handed out, by the site's clock.
+    not_before: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ def _prepare(submission: Submission) -> tuple[Result, Payload]:
     if document.measured_at:
         # A device whose clock runs ahead must not stay "latest" for years.
         result.measured_at = min(parse_time(document.measured_at), result.received_at)
+    if submission.not_before and result.measured_at < submission.not_before:
+        # A board with no battery wakes up in the past, and would never be "latest".
+        result.measured_at = submission.not_before
     payload = Payload(result=result, document=packed.document, samples=packed.samples_ms.tobytes())
     return result, payload
 

@@ -1,11 +1,13 @@
 from django.templatetags.static import static
-from django.urls import path
+from django.urls import include, path
 from django.views.generic import RedirectView
 
 from benchmarks_site.web.views import catalog, chart, downloads, health, results, sign_in
 
 urlpatterns = [
     path("", chart.home, name="home"),
+    path("", include("benchmarks_site.web.history.urls")),
+    path("", include("benchmarks_site.web.lab.urls")),
     path("hardware/", catalog.hardware_list, name="hardware-list"),
     path("hardware/<slug:slug>/", catalog.hardware_page, name="hardware"),
     path("models/", catalog.model_list, name="model-list"),

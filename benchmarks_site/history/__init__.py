@@ -1,0 +1,1 @@
+"""Each series over time, and notices of what got slower or faster."""

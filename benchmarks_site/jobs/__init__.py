@@ -1,0 +1,1 @@
+"""Model files, sweeps, and the jobs that agents lease."""

@@ -1,0 +1,33 @@
+"""Keeps a page for those who may use it."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.http.response import HttpResponseBase
+
+from benchmarks_site.fleet.roles import Role, role_of
+
+ViewT = TypeVar("ViewT", bound=Callable[..., HttpResponseBase])
+
+
+def needs(least: Role) -> Callable[[ViewT], ViewT]:
+    def guard(view: ViewT) -> ViewT:
+        @wraps(view)
+        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+            role = role_of(request)
+            if role == Role.VISITOR:
+                # An action's own address can't be opened after signing in.
+                return redirect_to_login(
+                    request.get_full_path() if request.method == "GET" else "/"
+                )
+            if role < least:
+                raise PermissionDenied("This is for staff.")
+            return view(request, *args, **kwargs)
+
+        return cast(ViewT, guarded)
+
+    return guard
