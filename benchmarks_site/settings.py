@@ -1,5 +1,6 @@
 """Settings. What can differ between sites comes from the environment: see docs/site.md."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +8,15 @@ import django_stubs_ext
 import environ
 
 from benchmarks_site.home import open_home
+from benchmarks_site.public_url import split_public_url
 from runners import __version__
 
 # Lets classes such as ModelAdmin take type arguments at run time.
 django_stubs_ext.monkeypatch()
 
 env = environ.Env()
-HOME, SECRET_KEY = open_home()
+HOME, _stored_key = open_home()
+SECRET_KEY = os.environ.get("PARETOBOARD_SECRET_KEY") or _stored_key
 
 # A wheel has the templates and static files inside the package, and a checkout beside it.
 _PACKAGE = Path(__file__).resolve().parent
@@ -21,6 +24,27 @@ _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 DEBUG = env.bool("PARETOBOARD_DEBUG", default=False)
 ALLOWED_HOSTS = env.list("PARETOBOARD_ALLOWED_HOSTS", default=["localhost", "127.0.0.1", "[::1]"])
+
+# Where people reach the site, for links in notices and the lines to paste on a device.
+PUBLIC_URL = env.str("PARETOBOARD_PUBLIC_URL", default="").strip().rstrip("/")
+_is_https = False
+if PUBLIC_URL:
+    _scheme, _host, _host_and_port = split_public_url(PUBLIC_URL)
+    _is_https = _scheme == "https"
+    ALLOWED_HOSTS.append(_host)
+    CSRF_TRUSTED_ORIGINS = [f"{_scheme}://{_host_and_port}"]
+if _is_https:
+    # TLS ends at a proxy, which must set this header itself on every request.
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = _host_and_port
+    # Health checks come from beside the proxy, not through it.
+    SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+# How many proxies of our own add to X-Forwarded-For. With none, anyone could have written it.
+PROXY_COUNT = int(env.str("PARETOBOARD_PROXY_COUNT", default="") or 0)
+BEHIND_PROXY = _is_https or PROXY_COUNT > 0
 
 INSTALLED_APPS = [
     "benchmarks_site.operations",
@@ -46,7 +70,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "benchmarks_site.web.security.content_security_policy",
-    "django.middleware.gzip.GZipMiddleware",
+    "benchmarks_site.web.compression.CompressText",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -90,6 +114,8 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword", "NumericPassword")
 ]
+LOGIN_URL = "login"
+LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "home"
 # How long the demo's one-time sign-in link lasts.
 PASSWORD_RESET_TIMEOUT = 24 * 3600
 
@@ -120,8 +146,6 @@ FILE_UPLOAD_TEMP_DIR.mkdir(exist_ok=True)
 LEASE_S = env.float("PARETOBOARD_LEASE_S", default=60)
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", default="")
 
-# Where people reach the site, for links in notices and the lines to paste on a device.
-PUBLIC_URL = env.str("PARETOBOARD_PUBLIC_URL", default="").rstrip("/")
 NOTIFY_WEBHOOK = env.str("PARETOBOARD_NOTIFY_WEBHOOK", default="")
 NOTIFY_EMAILS = env.list("PARETOBOARD_NOTIFY_EMAILS", default=[])
 DEFAULT_FROM_EMAIL = env.str("PARETOBOARD_FROM_EMAIL", default="paretoboard@localhost")
@@ -130,7 +154,10 @@ if env.str("EMAIL_URL", default=""):
     globals().update(env.email_url())
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["benchmarks_site.api.auth.TokenAuthentication"],
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "benchmarks_site.api.auth.TokenAuthentication",
+        "benchmarks_site.api.auth.SessionToRead",
+    ],
     "DEFAULT_PERMISSION_CLASSES": ["benchmarks_site.api.auth.TokenToWrite"],
     "DEFAULT_RENDERER_CLASSES": ["benchmarks_site.api.formats.JsonRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",

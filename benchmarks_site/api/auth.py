@@ -1,7 +1,8 @@
-"""Reading is public. Writing needs a token."""
+"""A token or a signed-in browser says who is reading. Writing needs a token."""
 
 from typing import TYPE_CHECKING, Any
 
+from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
@@ -31,6 +32,16 @@ class TokenAuthentication(BaseAuthentication):
         return "Token"
 
 
+class SessionToRead(BaseAuthentication):
+    """Lets the pages link to exports. It never writes, so it needs no check against forgery."""
+
+    def authenticate(self, request: Request) -> tuple[Any, None] | None:
+        user = getattr(request._request, "user", None)
+        if request.method in SAFE_METHODS and user is not None and user.is_authenticated:
+            return user, None
+        return None
+
+
 class TokenToWrite(BasePermission):
     def has_permission(self, request: Request, view: "APIView") -> bool:
         if request.method in SAFE_METHODS:
@@ -57,4 +68,20 @@ class TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-ca
             "in": "header",
             "name": "Authorization",
             "description": "`Token`, a space, and what `paretoboard create_token` printed.",
+        }
+
+
+class SessionScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = SessionToRead
+    name = "session"
+
+    def get_security_requirement(self, auto_schema: Any) -> Any:
+        return {self.name: []} if auto_schema.method in SAFE_METHODS else None
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {
+            "type": "apiKey",
+            "in": "cookie",
+            "name": settings.SESSION_COOKIE_NAME,
+            "description": "A browser that is signed in. It can only read.",
         }

@@ -5,8 +5,10 @@ from typing import Any, TypeVar
 
 from django.db.models import Manager
 
+from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import name_key
+from benchmarks_site.catalog.shipped import is_shipped_model
 from runners import protocol
 
 EntryT = TypeVar("EntryT", Hardware, Model)
@@ -24,6 +26,35 @@ def find_or_add(kind: type[EntryT], name: str) -> EntryT:
         entry = kind.objects.create(name=name.strip())
         add_aliases(entry, [entry.name])
     return entry
+
+
+def names_private_model(name: str) -> bool:
+    model = find(Model, name.strip())
+    return model is not None and model.is_private
+
+
+def check_claim(name: str, *, private: bool) -> None:
+    """Raises ValueError if claim_model would."""
+    protocol.check_name("The model's name", name)
+    if not private or names_private_model(name):
+        return
+    public = find(Model, name.strip())
+    if public is not None or is_shipped_model(name):
+        raise ValueError(
+            f"{name.strip()!r} names the public model {public or name.strip()}, so a private model "
+            "can't take it. Choose another name."
+        )
+
+
+def claim_model(name: str, *, private: bool) -> Model:
+    """The model of this name, made if it is new. One that is private already stays so."""
+    with exclusive_transaction():
+        check_claim(name, private=private)
+        model = find_or_add(Model, name)
+        if private and not model.is_private:
+            model.is_private = True
+            model.save(update_fields=["is_private"])
+    return model
 
 
 def add_aliases(entry: Hardware | Model, names: Iterable[str]) -> None:

@@ -1,18 +1,12 @@
 """Loads the hardware, models and prices that ship with the product."""
 
-import csv
 from pathlib import Path
 
 from benchmarks_site.catalog.lookup import add_aliases, find_or_add
 from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.catalog.price_import import import_prices
-
-DATA = Path(__file__).parent / "data"
-
-
-def read_shipped(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+from benchmarks_site.catalog.shipped import DATA as DATA
+from benchmarks_site.catalog.shipped import read_shipped as read_shipped
 
 
 def _refresh(entry: Hardware | Model, row: dict[str, str], **fields: object) -> None:

@@ -1,8 +1,9 @@
+from django.contrib.auth.views import LogoutView
 from django.templatetags.static import static
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from benchmarks_site.web.views import catalog, chart, downloads, health, results, sign_in
+from benchmarks_site.web.views import accounts, catalog, chart, downloads, health, results, sign_in
 
 urlpatterns = [
     path("", chart.home, name="home"),
@@ -14,6 +15,9 @@ urlpatterns = [
     path("models/<slug:slug>/", catalog.model_page, name="model"),
     path("results/", results.result_list, name="result-list"),
     path("results/<uuid:result_id>/", results.result_page, name="result"),
+    path("sign-in/", accounts.SignIn.as_view(), name="login"),
+    path("sign-out/", LogoutView.as_view(), name="logout"),
+    path("password/", accounts.ChangePassword.as_view(), name="password"),
     path("sign-in/<int:user_id>/<slug:key>/", sign_in.sign_in, name="sign-in"),
     path("healthz", health.healthz, name="healthz"),
     path("runner.pyz", downloads.runner, name="runner"),

@@ -12,13 +12,17 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("name", help="who owns the results that it uploads; shown publicly")
-        parser.add_argument("--staff", action="store_true", help="may do everything")
+        kind = parser.add_mutually_exclusive_group()
+        kind.add_argument("--staff", action="store_true", help="may do everything")
+        kind.add_argument(
+            "--contributor", action="store_true", help="only uploads; its results wait for approval"
+        )
 
-    def handle(self, *args: Any, name: str, staff: bool, **options: Any) -> None:
+    def handle(self, *args: Any, name: str, staff: bool, contributor: bool, **options: Any) -> None:
         try:
             check_name("The name", name)
+            prepare_database()
+            _, secret = issue_token(name.strip(), is_staff=staff, needs_approval=contributor)
         except ValueError as error:
             raise CommandError(error) from None
-        prepare_database()
-        _, secret = issue_token(name.strip(), is_staff=staff)
         self.stdout.write(secret)

@@ -1,0 +1,20 @@
+"""Reads PARETOBOARD_PUBLIC_URL."""
+
+from urllib.parse import urlsplit
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def split_public_url(url: str) -> tuple[str, str, str]:
+    """The scheme, the host, and the host with its port, as a browser would send them."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
+            raise ValueError
+        host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+        is_usual_port = parts.port in (None, _DEFAULT_PORTS[parts.scheme])
+    except ValueError:
+        raise SystemExit(
+            f"error: PARETOBOARD_PUBLIC_URL is {url!r}, not like https://bench.example.org"
+        ) from None
+    return parts.scheme, host, host if is_usual_port else f"{host}:{parts.port}"
