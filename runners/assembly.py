@@ -18,46 +18,33 @@ from runners.worker.backends import RUNTIMES
 _WORST_FIRST = ("fail", "unchecked", "pass")
 
 
-def _model(measurement: Measurement) -> protocol.Model:
-    setup, workload = measurement.shared.setup, measurement.workload
-    return protocol.Model(
-        name=setup.name,
-        variant=setup.model.variant,
-        shape=workload.shape if workload else None,
-        source=setup.model.source,
-        random_weights=setup.model.random_weights,
-        file_sha256=setup.model.file_sha256,
-        graph_sha256=setup.model.graph_sha256,
-        parameters=setup.model.parameters,
-        macs_per_item=workload.macs_per_item if workload else None,
-    )
-
-
 def _output_check(found: Findings) -> protocol.Check:
     untimed = protocol.Check(protocol.OUTPUT_CHECK, "unchecked", "Nothing was timed.")
     return min(found.output_checks, key=lambda c: _WORST_FIRST.index(c.verdict), default=untimed)
 
 
 def _calibration(measurement: Measurement) -> protocol.Calibration | None:
-    setup, workload = measurement.shared.setup, measurement.workload
+    shared, workload = measurement.shared, measurement.workload
     if measurement.precision != "int8" or workload is None or workload.precision == "int8":
         return None
-    return "seeded" if setup.calibration is None else "samples"
+    return "seeded" if shared.calibration is None else "samples"
 
 
 def _notes(measurement: Measurement) -> list[str]:
-    setup, workload = measurement.shared.setup, measurement.workload
+    shared, workload = measurement.shared, measurement.workload
     notes = [*(workload.notes if workload else ()), *measurement.found.notes]
-    if setup.inputs is not None:
+    if shared.inputs is not None:
         notes.append("Timed on the owner's own inputs.")
-    overlap = setup.inputs and setup.calibration and setup.inputs.sha256 == setup.calibration.sha256
+    overlap = (
+        shared.inputs and shared.calibration and shared.inputs.sha256 == shared.calibration.sha256
+    )
     if overlap and measurement.found.accuracy and _calibration(measurement):
         notes.append("Accuracy was measured on the calibration samples, which can flatter it.")
     return list(dict.fromkeys(notes))
 
 
 def _warnings(measurement: Measurement) -> list[str]:
-    found, processes = measurement.found, measurement.shared.setup.effort.processes
+    found, processes = measurement.found, measurement.shared.effort.processes
     warnings = [*steadiness_warnings(found.runs, found.other_loads), *dict.fromkeys(found.warnings)]
     if not found.failure and len(found.runs) < processes:
         warnings.append(f"Stopped after {len(found.runs)} of {processes} processes.")
@@ -93,7 +80,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
     return protocol.ResultDocument(
         schema_version=protocol.SCHEMA_VERSION,
         id=str(uuid.uuid4()),
-        model=_model(measurement),
+        model=measurement.shared.describe(measurement.workload),
         hardware=protocol.Hardware(device.hardware_name),
         device=protocol.Device(device.fingerprint, device.label),
         runtime=protocol.Runtime(
@@ -114,7 +101,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         power_scope=cast("protocol.PowerScope | None", found.power_scope),
         calibration=_calibration(measurement),
         accuracy=found.accuracy,
-        runner=protocol.Runner(__version__, measurement.shared.setup.effort.name),
+        runner=protocol.Runner(__version__, measurement.shared.effort.name),
         environment={
             **device.environment(),
             **found.device_state,

@@ -11,12 +11,12 @@ from runners.child import WorkerError
 from runners.devices.load import LoadMeter
 from runners.devices.watch import Watch
 from runners.home import runner_home
-from runners.models.workload import Workload
 from runners.outputs import check_outputs
-from runners.preparation import Preparation, PreparationError
+from runners.supply import PreparationError, Supply
 from runners.sweep import Configuration
 from runners.worker.backends import RUNTIMES
 from runners.worker.backends.base import Progress
+from runners.workload import Workload
 
 # TensorRT reports no progress, and can take an hour on a small board.
 BUILD_DEADLINE_S = 2 * 3600
@@ -50,7 +50,7 @@ class Findings:
 
 
 class Measurement:
-    def __init__(self, shared: Preparation, configuration: Configuration) -> None:
+    def __init__(self, shared: Supply, configuration: Configuration) -> None:
         self.shared, self.configuration = shared, configuration
         self.found = Findings()
         self.workload: Workload | None = None
@@ -96,7 +96,7 @@ class Measurement:
 
     def _work(self, task: str, workload: Workload, **fields: Any) -> dict[str, Any]:
         device, runtime = self.configuration.device, self.configuration.runtime
-        python = self.shared.setup.interpreters.python(runtime)
+        python = self.shared.interpreters.python(runtime)
         reply = self.shared.work(
             task, workload, python, device.variables(), **self._fields, **fields
         )
@@ -104,24 +104,24 @@ class Measurement:
         return reply
 
     def prepare(self, workload: Workload, progress: Progress) -> None:
-        asked, setup = self.configuration, self.shared.setup
-        self.found.other_checks += self.shared.reference(workload).checks
+        asked, shared = self.configuration, self.shared
+        self.found.other_checks += shared.reference(workload).checks
         self._fields = {
             "runtime": asked.runtime,
             "device": asked.device.for_worker(),
             "precision": self.precision,
             "fusion": asked.fusion,
-            "threads": asked.threads or setup.default_threads,
+            "threads": asked.threads or shared.default_threads,
             "tune_trials": asked.tune_trials,
             "options": dict(asked.options),
-            "artefact_dir": tempfile.mkdtemp(dir=setup.folder),
+            "artefact_dir": tempfile.mkdtemp(dir=shared.folder),
             "cache_dir": str(runner_home() / "tuning" / asked.device.fingerprint),
         }
         variant = asked.variant_name(
-            workload.precision, lambda: setup.interpreters.installation(asked.runtime).version
+            workload.precision, lambda: shared.interpreters.installation(asked.runtime).version
         )
         if variant:
-            path, notes = self.shared.variant(workload, variant)
+            path, notes = shared.variant(workload, variant)
             self._fields["model_path"] = str(path)
             self.found.notes += notes
         if RUNTIMES[asked.runtime].builds_once:
@@ -132,7 +132,7 @@ class Measurement:
         # Inside ONNX Runtime, TensorRT builds its engine in the first timed process.
         may_build = self.configuration.by_tensorrt and not found.runs
         with Watch(self.configuration.device) as watch:
-            budget = self.shared.setup.effort.budget._replace(busy_s=watch.busy_s)
+            budget = self.shared.effort.budget._replace(busy_s=watch.busy_s)
             reply = self._work(
                 "measure",
                 workload,
@@ -169,7 +169,7 @@ class Measurement:
 
     def classify(self, workload: Workload, progress: Progress) -> None:
         """Top-1 accuracy, if the samples are labelled. The timings stand even if this fails."""
-        samples = self.shared.setup.inputs
+        samples = self.shared.inputs
         if samples is None or samples.labels is None:
             return
         try:

@@ -19,15 +19,13 @@ from runners.models.samples import Samples, load_samples
 from runners.models.signature import find_batching
 from runners.models.traversal import all_nodes
 from runners.models.workload import BatchError, Workload, parse_shapes, prepare_workload
-from runners.outputs import check_outputs, read_outputs
-from runners.protocol import Check, check_name
-from runners.worker.backends.base import Progress
+from runners.outputs import check_outputs
+from runners.protocol import Check, Model, check_name
+from runners.supply import PreparationError, Reference, Supply
+
+__all__ = ["Preparation", "PreparationError", "Reference", "Setup", "load_setup"]
 
 _RANDOM_OPERATORS = ("Random", "Multinomial", "Bernoulli")
-
-
-class PreparationError(Exception):
-    """The configurations that need this can't be run. Others may be."""
 
 
 @dataclass(frozen=True)
@@ -75,19 +73,12 @@ def load_setup(
     )
 
 
-@dataclass(frozen=True)
-class Reference:
-    outputs: list[Any] | None
-    # Why there are no outputs.
-    excuse: str = ""
-    checks: tuple[Check, ...] = ()
-
-
-class Preparation:
+class Preparation(Supply):
     """Does each piece of work once, however many configurations ask for it."""
 
     def __init__(self, setup: Setup) -> None:
-        self.setup = setup
+        super().__init__(setup.effort, setup.interpreters, setup.default_threads, setup.folder)
+        self.setup, self.inputs, self.calibration = setup, setup.inputs, setup.calibration
         self._workloads: dict[int | None, Workload] = {}
         self._references: dict[int, Reference] = {}
         self._variants: dict[tuple[Path, str], tuple[Path, list[str]]] = {}
@@ -107,51 +98,22 @@ class Preparation:
             self._workloads[batch] = workload
         return self._workloads[batch]
 
-    def samples_path(self, samples: Samples) -> str:
-        path = self.setup.folder / f"samples-{samples.sha256}.npz"
-        if not path.exists():
-            np.savez(path, *samples.arrays.values())
-        return str(path)
-
-    def work(
-        self,
-        task: str,
-        workload: Workload,
-        python: str | None = None,
-        variables: Mapping[str, str] | None = None,
-        progress: Progress | None = None,
-        deadline_s: float | None = None,
-        **fields: Any,
-    ) -> dict[str, Any]:
-        """Runs a worker. Without `fields`, it is the reference: unoptimised, on the CPU."""
-        setup, path = self.setup, str(workload.model_path.absolute())
-        request = {
-            "task": task,
-            "runtime": "onnxruntime",
-            "device": {"kind": "cpu"},
-            "fusion": "off",
-            "threads": setup.default_threads,
-            "precision": workload.precision,
-            "options": {},
-            "model_path": path,
-            "source_path": path,
-            "inputs_path": str(workload.inputs_path),
-            "input_names": workload.input_names,
-            "batched": workload.batched_inputs,
-            "outputs_path": str(setup.folder / "outputs.npz"),
-            **fields,
-        }
-        return run_worker(
-            request,
-            python=python or setup.interpreters.python_for_preparing(),
-            folder=setup.folder,
-            deadline_s=deadline_s or setup.effort.deadline_s,
-            variables=variables,
-            progress=progress,
+    def describe(self, workload: Workload | None) -> Model:
+        model = self.setup.model
+        return Model(
+            name=self.setup.name,
+            variant=model.variant,
+            shape=workload.shape if workload else None,
+            source=model.source,
+            random_weights=model.random_weights,
+            file_sha256=model.file_sha256,
+            graph_sha256=model.graph_sha256,
+            parameters=model.parameters,
+            macs_per_item=workload.macs_per_item if workload else None,
         )
 
-    def last_outputs(self) -> list[Any]:
-        return read_outputs(self.setup.folder / "outputs.npz")
+    def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]:
+        return run_worker(request, **options)
 
     def reference(self, workload: Workload) -> Reference:
         if workload.batch not in self._references:
@@ -201,7 +163,6 @@ class Preparation:
         return None if check.verdict == "pass" else check.detail
 
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
-        """A converted file, and notes about it. See models/variants.py for the names."""
         key, setup = (workload.model_path, name), self.setup
         if key not in self._variants:
             path = setup.folder / f"{name}-{len(self._variants)}.onnx"

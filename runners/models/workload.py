@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Mapping
 
@@ -19,25 +18,12 @@ from runners.models.rebatching import BatchError, plan_rewrite, write_rewritten
 from runners.models.shapes import describe_shapes, parse_shapes, resolve_shapes
 from runners.models.signature import Batching, find_batching
 from runners.models.work import total_macs
+from runners.workload import Workload
 
 __all__ = ["BatchError", "Workload", "parse_shapes", "prepare_workload"]
 
 # Room for 7,000 ImageNet images. More is taken to be a typing mistake.
 MAX_INPUT_BYTES = 4 * 2**30
-
-
-@dataclass(frozen=True)
-class Workload:
-    model_path: Path  # the original, or a rewritten copy
-    batch: int
-    shape: str  # without the batch: "3x224x224", "ids=128;mask=128" or "scalar"
-    inputs_path: Path  # an .npz with arr_0, arr_1, ... in the order of input_names
-    input_names: tuple[str, ...]
-    batched_inputs: tuple[str, ...]  # those whose axis 0 is the batch
-    exported_batch: int | None  # set only when a fixed batch was rewritten
-    macs_per_item: int | None
-    precision: str  # of the file: fp32, fp16, bf16, int8, int4, mixed or unknown
-    notes: tuple[str, ...]
 
 
 def prepare_workload(
