@@ -9,7 +9,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 from runners.worker.backends.base import Progress
 
@@ -61,14 +61,20 @@ def _process_group(command: list[str], **options: Any) -> Iterator[subprocess.Po
 
 
 def _wait(
-    process: subprocess.Popen[bytes], reply_path: Path, deadline_s: float, progress: Progress | None
+    process: subprocess.Popen[bytes],
+    reply_path: Path,
+    deadline_s: float,
+    progress: Progress | None,
+    checkpoint: Callable[[], object] | None,
 ) -> int | None:
     """Returns None if the deadline passed. Progress renews it."""
     seen, end_s = None, time.monotonic() + deadline_s
     while time.monotonic() < end_s:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return process.wait(min(_POLL_S, deadline_s) if progress else deadline_s)
-        reply = json.loads(reply_path.read_text())
+            return process.wait(min(_POLL_S, deadline_s) if progress or checkpoint else deadline_s)
+        if checkpoint:
+            checkpoint()
+        reply = json.loads(reply_path.read_text()) if progress else {}
         if progress and "progress" in reply and (reply["stage"], reply["progress"]) != seen:
             seen, end_s = (reply["stage"], reply["progress"]), time.monotonic() + deadline_s
             progress(reply["stage"], *reply["progress"])
@@ -83,7 +89,9 @@ def run_worker(
     deadline_s: float,
     variables: Mapping[str, str] | None = None,
     progress: Progress | None = None,
+    checkpoint: Callable[[], object] | None = None,
 ) -> dict[str, Any]:
+    """`checkpoint` is called now and then while the worker runs, and may raise to end it."""
     request_path, reply_path, log_path = (folder / n for n in ("request.json", "reply.json", "log"))
     request_path.write_text(json.dumps(request))
     reply_path.write_text("{}")
@@ -95,7 +103,7 @@ def run_worker(
     with log_path.open("wb") as log, _process_group(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
     ) as process:
-        exit_code = _wait(process, reply_path, deadline_s, progress)
+        exit_code = _wait(process, reply_path, deadline_s, progress, checkpoint)
 
     reply: dict[str, Any] = json.loads(reply_path.read_text())
     if exit_code == 0 and reply.get("stage") == "done":

@@ -9,11 +9,11 @@ import sys
 from typing import NoReturn, Sequence
 
 from runners import __version__
-from runners.commands import doctor, run, upload
+from runners.commands import agent, doctor, run, upload
 from runners.errors import RunnerError
 from runners.terminal import say
 
-COMMANDS = {"doctor": doctor, "run": run, "upload": upload}
+COMMANDS = {"doctor": doctor, "run": run, "upload": upload, "agent": agent}
 
 
 class _Parser(argparse.ArgumentParser):

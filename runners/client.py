@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import json
 import os
+import ssl
 import urllib.error
 import urllib.parse
 import urllib.request
-from typing import Any
+from typing import Any, Iterator, Mapping
 
 from runners import __version__
 from runners.errors import RunnerError
@@ -21,8 +23,20 @@ _REJECTIONS = (400, 409, 413)
 class UnavailableError(RunnerError):
     """The site could not take the upload now. The same one may work later."""
 
+    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
 
-class RejectedError(RunnerError):
+
+class RefusedError(RunnerError):
+    """The site itself, and not a proxy before it, answered with this status."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class RejectedError(RefusedError):
     """The site refused this document."""
 
 
@@ -50,7 +64,10 @@ class Client:
             raise RunnerError("PARETOBOARD_TOKEN holds characters that no token has")
         is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
         proxies = urllib.request.ProxyHandler({} if is_local else None)
-        self._opener = urllib.request.build_opener(_NoRedirects, proxies)
+        # Made once: reading the certificates for each heartbeat would take CPU from a timed run.
+        context = ssl.create_default_context() if parts.scheme == "https" else None
+        tls = urllib.request.HTTPSHandler(context=context)
+        self._opener = urllib.request.build_opener(_NoRedirects, proxies, tls)
 
     @classmethod
     def from_environment(cls) -> Client | None:
@@ -69,7 +86,19 @@ class Client:
             raise UnavailableError(f"{self.url} confirmed no result")
         return receipts
 
-    def _call(self, route: str, body: bytes | None = None) -> list[dict[str, Any]]:
+    def post(self, route: str, fields: dict[str, Any], timeout_s: float = TIMEOUT_S) -> Any:
+        """The answer's JSON object, which is empty if it had none."""
+        with self.open(route, json.dumps(fields).encode(), timeout_s=timeout_s) as response:
+            return self._read_object(response)
+
+    def open(
+        self,
+        route: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout_s: float = TIMEOUT_S,
+    ) -> http.client.HTTPResponse:
+        """Read the response within `reaching`."""
         request = urllib.request.Request(
             f"{self.url}/api/v1/{route}",
             data=body,
@@ -77,20 +106,37 @@ class Client:
                 "Authorization": f"Token {self._token}",
                 "Content-Type": "application/json",
                 "User-Agent": f"paretoboard-runner/{__version__}",
+                **(headers or {}),
             },
         )
+        with self.reaching():
+            response: http.client.HTTPResponse = self._opener.open(request, timeout=timeout_s)
+        return response
+
+    @contextlib.contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Turns the network's errors into ours. A disk's would pass for the network's here."""
         try:
-            with self._opener.open(request, timeout=TIMEOUT_S) as response:
-                answer = _json_object(response.read())
+            yield
         except urllib.error.HTTPError as error:
             raise self._refusal(error) from None
         except (OSError, http.client.HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
             raise UnavailableError(f"Can't reach {self.url}: {cause}") from None
-        # A proxy's sign-in page also answers 200, and must not count as a receipt.
-        results = answer.get("results")
+
+    def stranger(self) -> UnavailableError:
+        """A proxy's sign-in page also answers 200, and must not count as the site's word."""
+        return UnavailableError(f"{self.url} answered, but not as a Paretoboard site")
+
+    def _read_object(self, response: http.client.HTTPResponse) -> dict[str, Any]:
+        with self.reaching():
+            return _json_object(response.read())
+
+    def _call(self, route: str, body: bytes | None = None) -> list[dict[str, Any]]:
+        with self.open(route, body) as response:
+            results = self._read_object(response).get("results")
         if not isinstance(results, list):
-            raise UnavailableError(f"{self.url} answered, but not as a Paretoboard site")
+            raise self.stranger()
         return results
 
     def _refusal(self, error: urllib.error.HTTPError) -> RunnerError:
@@ -101,12 +147,13 @@ class Client:
                 detail = None
         message = f"{self.url} answered {error.code}: {detail or error.reason}"
         if error.code in _REJECTIONS and detail:
-            return RejectedError(message)
+            return RejectedError(message, error.code)
         if "Location" in error.headers:
             return RunnerError(f"{message}. It redirects to {error.headers['Location']}")
         if error.code >= 500 or error.code in (408, 429):
-            return UnavailableError(message)
-        return RunnerError(message)
+            retry_after = error.headers.get("Retry-After", "").strip()
+            return UnavailableError(message, float(retry_after) if retry_after.isdecimal() else 0)
+        return RefusedError(message, error.code) if detail else RunnerError(message)
 
 
 def _json_object(body: bytes) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from runners.errors import RunnerError
 from runners.worker.backends import RUNTIMES
 
 _PROBE_DEADLINE_S = 120
-_CAN_PREPARE = "import sys, numpy, onnx; sys.exit(sys.version_info < (3, 8))"
+_FOR_PREPARING = ("numpy", "onnx")
+_CAN_IMPORT = "import sys, {}; sys.exit(sys.version_info < (3, 8))"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def _find(name: str) -> str:
 
 
 def can_prepare_models() -> bool:
-    return all(map(find_spec, ("numpy", "onnx")))
+    return all(map(find_spec, _FOR_PREPARING))
 
 
 class Interpreters:
@@ -75,10 +76,11 @@ class Interpreters:
             self._installations[runtime] = found
         return self._installations[runtime]
 
-    def hand_over(self, argv: Sequence[str]) -> None:
-        """Becomes the same command on a chosen Python that can prepare models, if one can."""
+    def hand_over(self, argv: Sequence[str], packages: Sequence[str] = _FOR_PREPARING) -> None:
+        """Becomes the same command on a chosen Python that has these packages, if one has."""
+        test = _CAN_IMPORT.format(", ".join(packages))
         for python in self._chosen.values():
-            if subprocess.run([python, "-c", _CAN_PREPARE], capture_output=True).returncode == 0:
+            if subprocess.run([python, "-c", test], capture_output=True).returncode == 0:
                 code = bootstrap("runners.cli", "sys.argv[2:]")
                 command = [python, "-c", code, str(PACKAGE_PARENT)]
                 if PACKAGE_PARENT.is_file():

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import threading
 from pathlib import Path
 from typing import Callable, Iterator
 
 # Not in anyone's home, nor under TMPDIR: every user and every runner must find the same file.
 LOCK_PATH = Path("/tmp/paretoboard-timing.lock")
+_POLL_S = 0.5
 
 
 def _open_lock() -> int:
@@ -22,16 +24,52 @@ def _open_lock() -> int:
     return descriptor
 
 
+def _queue(descriptor: int, checkpoint: Callable[[], object]) -> None:
+    """Waits in a thread, because one who polls for the lock would never beat those who block."""
+    # The lock lasts while either copy is open, so a turn that comes too late is given up at once.
+    copy = os.dup(descriptor)
+
+    def wait() -> None:
+        try:
+            fcntl.flock(copy, fcntl.LOCK_EX)
+        finally:
+            os.close(copy)
+
+    thread = threading.Thread(target=wait, name="lock", daemon=True)
+    thread.start()
+    while thread.is_alive():
+        checkpoint()
+        thread.join(_POLL_S)
+
+
 @contextlib.contextmanager
-def machine_to_ourselves(on_wait: Callable[[], object]) -> Iterator[None]:
-    """Held while compiling too, since that would disturb another run's timing as much."""
+def machine_to_ourselves(
+    on_wait: Callable[[], object], checkpoint: Callable[[], object] | None = None
+) -> Iterator[None]:
+    """Held while compiling too, since that would disturb another run's timing as much.
+
+    `checkpoint` is called now and then during the wait, and may raise to end it.
+    """
     descriptor = _open_lock()
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             on_wait()
+            if checkpoint:
+                _queue(descriptor, checkpoint)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def locked_folder(folder: Path) -> Iterator[int]:
+    """Takes turns with other processes at a folder's contents. Gives the folder's descriptor."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
     finally:
         os.close(descriptor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any, Sequence
 
@@ -10,7 +11,9 @@ _MAX_STACKED = 12
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    # A log on a full disk must not cost a result.
+    with contextlib.suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
 
 
 def count_results(count: int) -> str:

@@ -1,0 +1,1 @@
+"""Takes jobs from a site. Only timing.py needs NumPy, and nothing here needs onnx."""

@@ -1,0 +1,74 @@
+"""Takes one job from its document to its result."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from runners.agent import room
+from runners.agent.cache import Cache
+from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError
+from runners.agent.pulse import Pulse
+from runners.client import RefusedError
+from runners.devices.discovery import find_devices
+from runners.effort import EFFORTS
+from runners.interpreters import Interpreters
+from runners.job_protocol import JobDocument
+from runners.protocol import ResultDocument
+from runners.sweep import PRECISIONS, Configuration, Sweep
+from runners.worker.backends import RUNTIMES
+
+
+def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
+    """Holds the job to our own tables, since a site of another release has others."""
+    for label, value, known in (
+        ("runtime", job.runtime, RUNTIMES),
+        ("effort", job.effort, EFFORTS),
+        ("precision", job.precision, PRECISIONS),
+    ):
+        if value is not None and value not in known:
+            raise UnfitJobError(
+                f"This runner has no {label} {value!r}. It has: {', '.join(known)}."
+            )
+    device = next((found for found in find_devices() if found.fingerprint == job.device), None)
+    if device is None:
+        raise ObstructedError("The device is no longer there.")
+    if device.obstacle:
+        raise ObstructedError(f"{device.label} can't be used. {device.obstacle}")
+
+    sent = job.workload
+    (asked,) = Sweep([(job.runtime, device)], [job.precision], [sent.batch]).configurations()
+    needed = asked.variant_name(
+        sent.precision, lambda: interpreters.installation(job.runtime).version
+    )
+    given = sent.variant if sent.variant_path else None
+    if needed != given or not (needed or sent.model_path):
+        raise UnfitJobError(
+            f"{job.runtime} here needs the {needed or 'original'} file, but the job has the "
+            f"{given or 'original'} one. Upgrade the runner if it is older than the site, and "
+            "start a new sweep."
+        )
+    return asked
+
+
+def carry_out(
+    job: JobDocument, folder: Path, cache: Cache, interpreters: Interpreters, pulse: Pulse
+) -> ResultDocument:
+    """Hold the machine's lock: fetching would disturb another run, as timing would."""
+    # This needs NumPy, which the other commands do without.
+    from runners.agent.timing import time_job
+
+    asked, sent, files = configure(job, interpreters), job.workload, folder / "files"
+    named = (sent.model_path, sent.variant_path, sent.inputs_path, sent.reference_path)
+    try:
+        cache.lay_out(sent.files, [path for path in named if path], files, pulse.progress)
+    except RefusedError as error:
+        if error.status == 401:
+            raise
+        raise ObstructedError(f"A file could not be fetched. {error}") from None
+    result = time_job(job, asked, files, interpreters, pulse)
+    if result.status == "failed":
+        # The disk's fault must not go on record as the runtime's.
+        room.require_room(folder)
+        if room.blames_the_disk(result.reason or ""):
+            raise NoRoomError(f"The runner's disk is too full. {result.reason}")
+    return result

@@ -1,0 +1,233 @@
+"""The agent's round: deliver, announce, claim, work."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+import uuid
+from pathlib import Path
+from typing import Callable, Sequence
+
+from runners.agent import room
+from runners.agent.backoff import Backoff, persist
+from runners.agent.cache import Cache
+from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError, WithdrawnError
+from runners.agent.inventory import take_inventory
+from runners.agent.job import carry_out
+from runners.agent.outbox import Outbox
+from runners.agent.pulse import Pulse
+from runners.agent.site import NewerJobError, Site
+from runners.agent.slot import Slot
+from runners.client import TIMEOUT_S, Client, UnavailableError
+from runners.errors import RunnerError
+from runners.interpreters import Interpreters
+from runners.job_protocol import Announcement, Claim, JobDocument, Offer, Welcome
+from runners.lock import machine_to_ourselves
+from runners.spool import Spool
+from runners.terminal import count_results, say
+
+# How long `--once` waits for a site that is down.
+ONCE_PATIENCE_S = 60.0
+# A job whose files don't come for this long is given back.
+DOWNLOAD_PATIENCE_S = 600.0
+PROBE_EVERY_S = 600.0
+# A claim costs a job one of its few attempts, so a full disk makes claims rare.
+FULL_DISK_PAUSES_S = (60.0, 1800.0)
+OBSTRUCTED_PAUSES_S = (2.0, 300.0)
+_FAREWELL_TIMEOUT_S = 5.0
+_PREPARING_POLL_S = 1.0
+_WAITING = "Another run has this machine. Waiting for it to end."
+
+
+class _MachineBusyError(Exception):
+    pass
+
+
+def _refuse_to_wait() -> None:
+    raise _MachineBusyError
+
+
+class Agent:
+    def __init__(
+        self, client: Client, home: Path, pythons: Sequence[str], cache_bytes: int, once: bool
+    ) -> None:
+        self._site, self._pythons, self._once = Site(client), pythons, once
+        self._patience_s = ONCE_PATIENCE_S if once else math.inf
+        self._outbox = Outbox(Spool(home / "spool"), self._site)
+        self._cache = Cache(home / "cache", cache_bytes, self._site.download)
+        self._slot = Slot(home)
+        self._interpreters = Interpreters(pythons)
+        self._announcement: Announcement | None = None
+        self._welcome: Welcome | None = None
+        self._probe_due_s = 0.0
+        self._full_disk = Backoff(*FULL_DISK_PAUSES_S)
+        self._obstructed = Backoff(*OBSTRUCTED_PAUSES_S)
+        # The attempt that the site may think we are working on, and that has no result yet.
+        self._attempt: str | None = None
+
+    def run(self) -> None:
+        """Returns only with `once`, when no job is left."""
+        try:
+            while self._round():
+                pass
+        except BaseException as error:
+            self._farewell(error)
+            raise
+        finally:
+            self._slot.close()
+
+    def _round(self) -> bool:
+        # A claim ends the attempt that we hold, so its result must be there first.
+        self._deliver(lambda: say(_WAITING))
+        announcement = self._announcement or self._probe(lambda: say(_WAITING))
+        if self._welcome is None:
+            self._welcome = persist(lambda: self._site.announce(announcement), self._patience_s)
+        poll_s = self._welcome.poll_s
+        try:
+            offer = self._take_a_job(announcement.machine)
+        except UnfitJobError as error:
+            say(f"error: {error}")
+            self._outbox.give_back(self._let_go(), "failed", str(error))
+            return True
+        except ObstructedError as error:
+            self._step_back(error)
+            return True
+
+        if offer is None:
+            self._welcome = None
+            time.sleep(self._obstructed.next_s())
+        elif offer.job is None:
+            if self._once and not offer.preparing:
+                return False
+            self._probe_if_due()
+            time.sleep(min(poll_s, _PREPARING_POLL_S) if offer.preparing else poll_s)
+        return True
+
+    def _probe(self, on_wait: Callable[[], object]) -> Announcement:
+        with machine_to_ourselves(on_wait):
+            interpreters = Interpreters(self._pythons)
+            found = take_inventory(interpreters)
+        if found != self._announcement:
+            for device in found.devices:
+                runtimes = ", ".join(" ".join(pair) for pair in device.runtimes.items())
+                advice = "no runtime can use it. `doctor` says why."
+                say(f"{device.hardware_name}: {device.obstacle or runtimes or advice}")
+            say(f"Taking jobs from {self._site.client.url}")
+        self._interpreters, self._announcement, self._welcome = interpreters, found, None
+        self._probe_due_s = time.monotonic() + PROBE_EVERY_S
+        return found
+
+    def _probe_if_due(self) -> None:
+        if time.monotonic() < self._probe_due_s:
+            return
+        try:
+            self._probe(_refuse_to_wait)
+        except _MachineBusyError:
+            pass  # To wait would stop our claims, and the site would take us to be offline.
+        except (RunnerError, OSError) as error:
+            say(f"warning: Could not look for new devices and runtimes: {error}")
+            self._probe_due_s = time.monotonic() + PROBE_EVERY_S
+
+    def _take_a_job(self, machine: str) -> Offer | None:
+        self._slot.clear_leftovers()
+        self._cache.trim()
+        room.require_room(self._cache.folder)
+        claim = Claim(machine, self._slot.name, str(uuid.uuid4()))
+        self._attempt = claim.attempt
+        offer = persist(lambda: self._site.claim(claim), self._patience_s)
+        if offer and offer.job:
+            self._work_on(offer.job)
+        self._attempt = None
+        return offer
+
+    def _work_on(self, job: JobDocument) -> None:
+        sent = job.workload
+        say(
+            f"Job {job.id}: {sent.model.name}, {job.runtime} "
+            f"{job.precision or sent.precision}, batch {sent.batch}"
+        )
+        patience_s = min(self._patience_s, DOWNLOAD_PATIENCE_S)
+        with Pulse(self._site, job.attempt, job.lease_s) as pulse:
+            try:
+                setback = persist(lambda: self._measure(job, pulse), patience_s, pulse.sleep)
+            except WithdrawnError as error:
+                say(f"Job {job.id} was dropped. {error}")
+                return
+            except UnavailableError as error:
+                raise ObstructedError(f"A file could not be fetched. {error}") from None
+            except OSError as error:
+                kind = NoRoomError if room.blames_the_disk(str(error)) else ObstructedError
+                raise kind(f"The runner's system said: {error.strerror or error}.") from None
+            except (RunnerError, UnfitJobError, ObstructedError):
+                raise
+            # One job's surprise must not take the device out of the lab.
+            except Exception as error:
+                raise UnfitJobError(f"The runner failed: {error!r}") from None
+            self._full_disk.reset()
+            self._obstructed.reset()
+            self._deliver(lambda: pulse.report("waiting to upload"), setback)
+
+    def _measure(self, job: JobDocument, pulse: Pulse) -> UnavailableError | None:
+        """Returns why the result is still waiting, if it is."""
+
+        def on_wait() -> None:
+            say(_WAITING)
+            pulse.report("waiting for the machine")
+
+        with machine_to_ourselves(on_wait, pulse.checkpoint):
+            with self._slot.work_folder() as folder:
+                result = carry_out(job, folder, self._cache, self._interpreters, pulse)
+                self._outbox.add(result)
+                self._attempt = None
+            if result.reason:
+                say(f"Job {job.id} is {result.status}. {result.reason}")
+            pulse.report("uploading")
+            # Tried while we have the machine, or the result would wait out the next run's turn.
+            try:
+                self._outbox.send_results()
+            except UnavailableError as error:
+                return error
+        return None
+
+    def _deliver(
+        self, on_wait: Callable[[], object], setback: UnavailableError | None = None
+    ) -> None:
+        def send() -> None:
+            if self._outbox.has_results:
+                with machine_to_ourselves(on_wait):
+                    self._outbox.spool_again()
+                    self._outbox.send_results()
+            self._outbox.send_releases(TIMEOUT_S)
+
+        persist(send, self._patience_s, setback=setback)
+
+    def _let_go(self) -> str:
+        attempt, self._attempt = str(self._attempt), None
+        return attempt
+
+    def _step_back(self, error: ObstructedError) -> None:
+        if self._attempt:
+            self._outbox.give_back(self._let_go(), "obstructed", str(error))
+            self._deliver(lambda: say(_WAITING))
+        is_full = isinstance(error, NoRoomError)
+        if is_full and self._once:
+            raise RunnerError(f"{error} Make room for {self._cache.folder.parent}.")
+        pause_s = (self._full_disk if is_full else self._obstructed).next_s()
+        say(f"warning: {error} The next claim is in {pause_s:.0f} s.")
+        time.sleep(pause_s)
+        if not is_full:
+            self._announcement = None  # A device may have gone.
+
+    def _farewell(self, cause: BaseException) -> None:
+        """One try, so that the job need not wait for its lease to lapse."""
+        if self._attempt:
+            why = f" {cause}" if isinstance(cause, NewerJobError) else ""
+            self._outbox.give_back(self._let_go(), "stopped", f"The agent stopped.{why}")
+        self._outbox.spool_again()
+        with contextlib.suppress(RunnerError):
+            self._outbox.send_releases(_FAREWELL_TIMEOUT_S)
+        if waiting := self._outbox.spool.waiting():
+            say(f"{count_results(len(waiting))} kept in {self._outbox.spool.folder}.")
+        if self._outbox.unspooled:
+            say("error: A result is lost, as the disk is full. The site will run its job again.")

@@ -1,0 +1,76 @@
+"""All that the site must hear before the agent may claim again."""
+
+from __future__ import annotations
+
+import json
+from typing import Literal
+
+from runners.agent.site import Site
+from runners.agent.wording import one_line
+from runners.client import RejectedError
+from runners.job_protocol import Release
+from runners.protocol import ResultDocument
+from runners.spool import Spool
+from runners.terminal import say
+
+
+class Outbox:
+    def __init__(self, spool: Spool, site: Site) -> None:
+        self.spool, self._site = spool, site
+        # Results that the disk had no room for.
+        self.unspooled: list[ResultDocument] = []
+        self._releases: dict[str, Release] = {}
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self.unspooled or self.spool.waiting())
+
+    def add(self, result: ResultDocument) -> None:
+        try:
+            self.spool.add(result)
+        except OSError as error:
+            say(f"warning: Can't spool the result: {error.strerror}. It is kept in memory.")
+            self.unspooled.append(result)
+
+    def give_back(
+        self, attempt: str, outcome: Literal["stopped", "obstructed", "failed"], reason: str
+    ) -> None:
+        self._releases[attempt] = Release(outcome, one_line(reason))
+
+    def send_results(self) -> None:
+        """Raises if any is left. Hold the machine's lock."""
+        delivery = self.spool.deliver(self._site.client)
+        for result_id in delivery.uploaded_ids:
+            self._say_uploaded(result_id)
+        for rejection in delivery.rejections:
+            say(f"error: {rejection}")
+        for attempt, why in delivery.rejected_attempts.items():
+            self._fail(attempt, why)
+        if delivery.obstacle:
+            raise delivery.obstacle
+        while self.unspooled:
+            result = self.unspooled[0]
+            try:
+                self._site.client.post_results(json.dumps(result.to_json()).encode())
+                self._say_uploaded(result.id)
+            except RejectedError as error:
+                say(f"error: {error}")
+                self._fail(str(result.attempt), str(error))
+            del self.unspooled[0]
+
+    def spool_again(self) -> None:
+        """For results in memory, in case there is room by now."""
+        results, self.unspooled = self.unspooled, []
+        for result in results:
+            self.add(result)
+
+    def send_releases(self, timeout_s: float) -> None:
+        for attempt, release in list(self._releases.items()):
+            self._site.release(attempt, release, timeout_s)
+            del self._releases[attempt]
+
+    def _say_uploaded(self, result_id: str) -> None:
+        say(f"Uploaded {self._site.client.url}/results/{result_id}/")
+
+    def _fail(self, attempt: str, why: str) -> None:
+        self.give_back(attempt, "failed", f"The result was rejected. {why}")

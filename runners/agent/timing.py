@@ -1,0 +1,79 @@
+"""Times a job whose files are in place, by the same steps as `run`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runners.agent.pulse import Pulse
+from runners.assembly import assemble
+from runners.child import run_worker
+from runners.devices.cpu import detect_cpu
+from runners.effort import EFFORTS
+from runners.interpreters import Interpreters
+from runners.job_protocol import JobDocument
+from runners.measure import Measurement, measure
+from runners.outputs import read_outputs
+from runners.protocol import Model, ResultDocument
+from runners.supply import Reference, Supply
+from runners.sweep import Configuration
+from runners.workload import Workload
+
+
+class JobSupply(Supply):
+    """One workload, and at most one variant of it, as the site prepared them."""
+
+    def __init__(
+        self, job: JobDocument, files: Path, interpreters: Interpreters, pulse: Pulse
+    ) -> None:
+        threads = detect_cpu().default_threads
+        super().__init__(EFFORTS[job.effort], interpreters, threads, files.parent)
+        self._sent, self._files, self._pulse = job.workload, files, pulse
+
+    def workload(self, batch: int | None) -> Workload:
+        sent = self._sent
+        return Workload(
+            model_path=self._files / str(sent.model_path or sent.variant_path),
+            batch=sent.batch,
+            shape=sent.model.shape or "",
+            inputs_path=self._files / sent.inputs_path,
+            input_names=tuple(sent.input_names),
+            batched_inputs=tuple(sent.batched_inputs),
+            exported_batch=None,
+            macs_per_item=sent.model.macs_per_item,
+            precision=sent.precision,
+            notes=tuple(sent.notes),
+        )
+
+    def reference(self, workload: Workload) -> Reference:
+        path = self._sent.reference_path
+        outputs = read_outputs(self._files / path) if path else None
+        return Reference(outputs, self._sent.excuse, tuple(self._sent.checks))
+
+    def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
+        # Its notes are among the workload's.
+        return self._files / str(self._sent.variant_path), []
+
+    def describe(self, workload: Workload | None) -> Model:
+        return self._sent.model
+
+    def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]:
+        return run_worker(request, checkpoint=self._pulse.checkpoint, **options)
+
+
+def time_job(
+    job: JobDocument, asked: Configuration, files: Path, interpreters: Interpreters, pulse: Pulse
+) -> ResultDocument:
+    """Workers write beside the folder `files`. An interruption leaves no partial result."""
+    measurement = Measurement(JobSupply(job, files, interpreters, pulse), asked)
+    processes = measurement.shared.effort.processes
+    pulse.progress("compiling")
+    measure(
+        [measurement],
+        processes,
+        lambda _: pulse.progress("timing", len(measurement.found.runs), processes),
+        pulse.progress,
+    )
+    (result,) = assemble([measurement])
+    return replace(result, attempt=job.attempt)
