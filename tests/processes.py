@@ -41,6 +41,7 @@ class Site:
             "PARETOBOARD_HOME": str(folder / "home"),
             "PARETOBOARD_RUNNER_HOME": str(folder / "runner"),
             "DATABASE_URL": "",
+            "CELERY_BROKER_URL": "",
             **variables,
         }
 
@@ -54,8 +55,8 @@ class Site:
             timeout=300,
         )
 
-    def token(self, name="lab"):
-        done = self.run("paretoboard", "create_token", name)
+    def token(self, name="lab", *flags):
+        done = self.run("paretoboard", "create_token", name, *flags)
         assert done.returncode == 0, done.stderr
         return done.stdout.removesuffix("\n")
 

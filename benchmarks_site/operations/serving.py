@@ -4,20 +4,28 @@ import argparse
 import errno
 import ipaddress
 import os
-import signal
 import socket
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from threading import Thread
+from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
 from django.core.wsgi import get_wsgi_application
+from django.db import connection
 from waitress.server import create_server
 
 from benchmarks_site.background.inside import start_background_threads
+from benchmarks_site.operations.running import until_stopped
+from benchmarks_site.operations.transfers import TransferChannel
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+# For 16 agents and some uploads that await their inspection. Three such processes, and workers,
+# still fit in PostgreSQL's default of 100 connections.
+DEFAULT_THREADS = 24
+_CONNECTION_AGE_S = 600
 
 
 def _port(text: str) -> int:
@@ -45,25 +53,65 @@ def listen(host: str, port: int) -> socket.socket:
         raise CommandError(f"Can't listen on {host}, port {port}: {error.strerror}") from None
 
 
+def _proxy_options() -> dict[str, Any]:
+    """Waitress drops these headers unless it is told who may send them."""
+    if not settings.BEHIND_PROXY:
+        return {}
+    return {
+        # In a container, the proxy's address is not known in advance.
+        "trusted_proxy": "*",
+        "trusted_proxy_count": max(1, settings.PROXY_COUNT),
+        "trusted_proxy_headers": "x-forwarded-for x-forwarded-proto",
+    }
+
+
+def _allow_own_names(host: str, in_url: str) -> None:
+    # For health checks, whatever names were set.
+    settings.ALLOWED_HOSTS.append("127.0.0.1")
+    if "PARETOBOARD_ALLOWED_HOSTS" in os.environ:
+        return
+    if ipaddress.ip_address(host).is_loopback:
+        settings.ALLOWED_HOSTS.append(in_url)
+    elif not (settings.BEHIND_PROXY and settings.PUBLIC_URL):
+        # Devices will come by names that we can't know.
+        settings.ALLOWED_HOSTS.append("*")
+
+
+def _keep_database_connections() -> None:
+    """PostgreSQL starts a process for each connection, so each thread keeps its own a while."""
+    if connection.vendor == "postgresql":
+        database = connection.settings_dict
+        database["CONN_MAX_AGE"] = database["CONN_MAX_AGE"] or _CONNECTION_AGE_S
+        database["CONN_HEALTH_CHECKS"] = True
+    connection.close()
+
+
 @contextmanager
-def serving(listener: socket.socket) -> Iterator[tuple[str, Callable[[], None]]]:
+def serving(
+    listener: socket.socket, threads: int = DEFAULT_THREADS
+) -> Iterator[tuple[str, Callable[[], None]]]:
     """Yields the site's address, and a function that waits for Ctrl-C or SIGTERM."""
     host, port = listener.getsockname()[:2]
     in_url = f"[{host}]" if ":" in host else host
-    if "PARETOBOARD_ALLOWED_HOSTS" not in os.environ:
-        # Off loopback, devices will come by names that we can't know.
-        settings.ALLOWED_HOSTS.append(in_url if ipaddress.ip_address(host).is_loopback else "*")
-    server = create_server(
+    _allow_own_names(host, in_url)
+    # Waitress has no setting of its own for where it keeps large bodies.
+    tempfile.tempdir = str(settings.FILE_UPLOAD_TEMP_DIR)
+    _keep_database_connections()
+    server: Any = create_server(
         get_wsgi_application(),
         sockets=[listener],
-        threads=8,
+        threads=threads,
+        connection_limit=300,
+        asyncore_use_poll=True,
+        recv_bytes=2**17,
         # Bodies somewhat over our limit get the API's own answer, and far larger ones Waitress's.
         max_request_body_size=8 * settings.MAX_UPLOAD_BYTES,
+        **_proxy_options(),
     )
+    server.channel_class = TransferChannel
     if not settings.CELERY_BROKER_URL:
         start_background_threads()
     thread = Thread(target=server.run, daemon=True)
     thread.start()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
+    with until_stopped():
         yield f"http://{in_url}:{port}", thread.join

@@ -1,5 +1,8 @@
 """Gets the database ready on first use, and again after an upgrade."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.conf import settings
 from django.core.management import CommandError, call_command
 from django.db import OperationalError, connection
@@ -8,14 +11,37 @@ from filelock import FileLock
 
 from benchmarks_site.results.reference import load_reference
 
+_LOCK_ID = 0x7365_7475
+
+
+def open_database() -> None:
+    try:
+        connection.ensure_connection()
+    except OperationalError as error:
+        raise CommandError(f"Can't open the database: {' '.join(str(error).split())}") from None
+
+
+@contextmanager
+def schema_lock() -> Iterator[None]:
+    """Commands that start together must not both migrate, even from different machines."""
+    with FileLock(settings.HOME / "setup.lock"):
+        open_database()
+        if connection.vendor != "postgresql":
+            yield
+            return
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_lock(%s)", [_LOCK_ID])
+        try:
+            yield
+        finally:
+            if connection.is_usable():
+                with connection.cursor() as cursor:
+                    cursor.execute("SELECT pg_advisory_unlock(%s)", [_LOCK_ID])
+
 
 def prepare_database() -> None:
-    # Two commands started together must not both migrate.
-    with FileLock(settings.HOME / "setup.lock"):
-        try:
-            executor = MigrationExecutor(connection)
-        except OperationalError as error:
-            raise CommandError(f"Can't open the database: {' '.join(str(error).split())}") from None
+    with schema_lock():
+        executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False)
         load_reference()

@@ -2,7 +2,14 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from benchmarks_site.operations.serving import DEFAULT_HOST, add_port_argument, listen, serving
+from benchmarks_site.operations.running import count
+from benchmarks_site.operations.serving import (
+    DEFAULT_HOST,
+    DEFAULT_THREADS,
+    add_port_argument,
+    listen,
+    serving,
+)
 from benchmarks_site.operations.setup import prepare_database
 
 
@@ -12,11 +19,18 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")
         add_port_argument(parser)
+        parser.add_argument(
+            "--threads",
+            type=count,
+            default=DEFAULT_THREADS,
+            metavar="N",
+            help="requests handled at once, each with a database connection (default: %(default)s)",
+        )
 
-    def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
+    def handle(self, *args: Any, host: str, port: int, threads: int, **options: Any) -> None:
         listener = listen(host, port)
         prepare_database()
-        with serving(listener) as (url, wait):
+        with serving(listener, threads) as (url, wait):
             self.stdout.write(f"Paretoboard is at {url}/ (Ctrl-C stops it)")
             self.stdout.flush()
             wait()
