@@ -1,0 +1,32 @@
+import time
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from benchmarks_site.background.workers import start_workers
+from benchmarks_site.operations.running import count, require_broker, until_stopped
+from benchmarks_site.operations.setup import prepare_database
+
+
+class Command(BaseCommand):
+    help = "Does the site's background work, which comes through CELERY_BROKER_URL."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument(
+            "--concurrency",
+            type=count,
+            default=1,
+            metavar="N",
+            help="how many models to inspect or convert at once (default: %(default)s)",
+        )
+
+    def handle(self, *args: Any, concurrency: int, **options: Any) -> None:
+        require_broker()
+        prepare_database()
+        with until_stopped():
+            threads = start_workers(concurrency)
+            self.stdout.write("The worker has started (Ctrl-C stops it)")
+            self.stdout.flush()
+            while all(thread.is_alive() for thread in threads):
+                time.sleep(1)
+            raise CommandError("The worker can't go on, as said above.")

@@ -1,0 +1,1 @@
+"""An app whose tasks leave marks in the data folder, for tests of the workers and the schedule."""

@@ -1,0 +1,28 @@
+import threading
+
+from django.conf import settings
+
+from benchmarks_site.background.app import SLOW_QUEUE, app, periodic
+
+
+def _mark(name):
+    with (settings.HOME / name).open("a") as file:
+        file.write("x")
+
+
+@app.task(queue=SLOW_QUEUE)
+def endless():
+    _mark("endless")
+    threading.Event().wait()
+
+
+@app.task
+def brief():
+    _mark("brief")
+
+
+@periodic(0.2)
+def faulty():
+    endless.delay()
+    brief.delay()
+    raise RuntimeError("a periodic task went wrong")

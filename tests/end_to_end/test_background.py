@@ -1,0 +1,49 @@
+import pytest
+from django.core.management import CommandError, call_command
+
+from tests.processes import ROOT, Site, wait_for
+from tests.services import Redis, celery
+
+CHORES = {"DJANGO_SETTINGS_MODULE": "tests.end_to_end.chores.settings", "PYTHONPATH": str(ROOT)}
+
+
+def marks(site, name):
+    path = site.folder / "home" / name
+    return len(path.read_text()) if path.exists() else 0
+
+
+def wait_for_more_quick_tasks(site):
+    before = marks(site, "brief")
+    wait_for(lambda: marks(site, "brief") >= before + 3, "quick tasks")
+
+
+def test_inside_serve_neither_a_slow_task_nor_a_failing_one_stops_the_rest(tmp_path):
+    with Site(tmp_path, **CHORES).started() as site:
+        wait_for(lambda: marks(site, "endless"), "the slow task")
+        wait_for_more_quick_tasks(site)
+    assert marks(site, "endless") == 1
+    assert site.log.read_text().count("RuntimeError: a periodic task went wrong") >= 2
+    assert site.process.returncode == 0
+
+
+def test_worker_and_beat_keep_quick_tasks_going_past_slow_ones_and_a_restart_of_redis(tmp_path):
+    with Redis() as redis:
+        site = Site(tmp_path, CELERY_BROKER_URL=redis.url, **CHORES)
+        with celery(site, "worker", "--concurrency", "2") as worker, celery(site, "beat") as beat:
+            wait_for(lambda: marks(site, "endless") == 2, "two slow tasks")
+            wait_for_more_quick_tasks(site)
+            redis.kill()
+            for process in (worker, beat):
+                wait_for(lambda p=process: "onnection" in p.log.read_text(), "a complaint")
+            redis.start()
+            wait_for_more_quick_tasks(site)
+    assert marks(site, "endless") == 2
+    assert (worker.returncode, beat.returncode) == (0, 0)
+    assert list(tmp_path.glob("home/beat-schedule*"))
+
+
+@pytest.mark.parametrize("command", ["worker", "beat"])
+def test_with_no_broker_they_say_what_to_set(command, settings):
+    settings.CELERY_BROKER_URL = ""
+    with pytest.raises(CommandError, match="CELERY_BROKER_URL is not set"):
+        call_command(command)
