@@ -16,6 +16,7 @@ from benchmarks_site.catalog.lookup import find_or_add
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.fleet.tokens import issue_token, runner_owner
+from runners.devices.base import Device as LocalDevice
 from runners.devices.cpu import Cpu
 
 OWNER_NAME = "demo"
@@ -46,13 +47,19 @@ def _assumed_price(cpu: Cpu) -> DevicePrice:
     )
 
 
-def price_this_machine(cpu: Cpu, usd_per_hour: float | None) -> Quote | None:
-    """Prices this one device, not its hardware. A price given on an earlier run stands."""
+def price_this_machine(
+    cpu: Cpu, usd_per_hour: float | None, reported: LocalDevice | None = None
+) -> Quote | None:
+    """Prices this one device, not its hardware. A price given on an earlier run stands.
+
+    `reported` is the device that the runner will name. On a Jetson that is the board, not its CPU.
+    """
+    identity = reported or cpu
     with exclusive_transaction():
         device, _ = Device.objects.get_or_create(
             owner=runner_owner(OWNER_NAME),
-            hardware=find_or_add(Hardware, cpu.hardware_name),
-            fingerprint=cpu.fingerprint,
+            hardware=find_or_add(Hardware, identity.hardware_name),
+            fingerprint=identity.fingerprint,
             defaults={"name": "cpu"},
         )
         price = None

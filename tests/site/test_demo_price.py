@@ -6,6 +6,8 @@ from benchmarks_site.catalog.models import Price
 from benchmarks_site.fleet.models import DevicePrice
 from benchmarks_site.operations.demo import price_this_machine
 from runners.devices.cpu import detect_cpu
+from runners.devices.discovery import find_devices
+from tests.devices import stand_ins
 
 CPU = replace(detect_cpu(), vcpus=8, is_arm=False)
 
@@ -24,3 +26,13 @@ def test_a_given_price_wins_even_if_dearer_and_stands_on_later_runs():
     assert price_this_machine(CPU, 5).usd == 5
     quote = price_this_machine(CPU, None)
     assert (quote.usd, quote.assumed) == (5, False)
+
+
+def test_a_jetsons_price_goes_to_the_board_that_its_runner_reports(tmp_path):
+    stand_ins.computer(tmp_path)
+    stand_ins.jetson(tmp_path, "nano")
+    board = find_devices(tmp_path)[0]
+    price_this_machine(CPU, 1, board)
+    priced = DevicePrice.objects.get().device
+    assert "Jetson" in priced.hardware.name
+    assert priced.fingerprint == board.fingerprint != CPU.fingerprint

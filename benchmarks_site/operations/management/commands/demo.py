@@ -16,6 +16,7 @@ from benchmarks_site.operations.serving import DEFAULT_HOST, add_port_argument, 
 from benchmarks_site.operations.setup import prepare_database
 from benchmarks_site.web.views.sign_in import sign_in_path
 from runners.devices.cpu import detect_cpu
+from runners.devices.discovery import find_devices
 
 
 def _price(text: str) -> float:
@@ -55,14 +56,14 @@ class Command(BaseCommand):
             )
         listener = listen(DEFAULT_HOST, options["port"])
         prepare_database()
-        cpu = detect_cpu()
-        quote = price_this_machine(cpu, options["usd_per_hour"])
+        device = find_devices()[0]
+        quote = price_this_machine(detect_cpu(), options["usd_per_hour"], device)
         with serving(listener) as (url, wait):
             self.say(
                 f"Paretoboard is at {url}/\n"
                 f"Sign in as admin (works once): {url}{sign_in_path(demo_admin())}\n"
                 f"Its data is in {settings.HOME}\n\n"
-                f"Timing ResNet-50 on this machine: {cpu.hardware_name}"
+                f"Timing ResNet-50 on this machine: {device.hardware_name}"
             )
             if quote is not None:
                 how = (
