@@ -8,7 +8,7 @@ import django_stubs_ext
 import environ
 
 from benchmarks_site.home import open_home
-from benchmarks_site.public_url import split_public_url
+from benchmarks_site.variables import read_count, read_switch, split_public_url
 from runners import __version__
 
 # Lets classes such as ModelAdmin take type arguments at run time.
@@ -43,8 +43,13 @@ if _is_https:
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 # How many proxies of our own add to X-Forwarded-For. With none, anyone could have written it.
-PROXY_COUNT = int(env.str("PARETOBOARD_PROXY_COUNT", default="") or 0)
+PROXY_COUNT = read_count("PARETOBOARD_PROXY_COUNT", default=0)
 BEHIND_PROXY = _is_https or PROXY_COUNT > 0
+
+PRIVATE_SITE = read_switch("PARETOBOARD_PRIVATE")
+# For each token or account. A bulk upload at 200 requests a second uses 40% of it.
+WRITES_PER_MINUTE = read_count("PARETOBOARD_WRITES_PER_MINUTE", default=30_000)
+SIGN_IN_ATTEMPTS = read_count("PARETOBOARD_SIGN_IN_ATTEMPTS", default=10)
 
 INSTALLED_APPS = [
     "benchmarks_site.operations",
@@ -76,6 +81,8 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "benchmarks_site.web.throttling.RateLimits",
+    "benchmarks_site.web.privacy.Privacy",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 
@@ -165,7 +172,7 @@ REST_FRAMEWORK = {
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "Paretoboard",
-    "DESCRIPTION": "Reading is public. Writing needs the header `Authorization: Token …`.",
+    "DESCRIPTION": "Writing, and reading what is private, need `Authorization: Token …`.",
     "VERSION": __version__,
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,

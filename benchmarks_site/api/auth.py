@@ -12,7 +12,7 @@ from rest_framework.request import Request
 
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.fleet.tokens import find_token
+from benchmarks_site.fleet.tokens import offered_secret, token_of
 
 if TYPE_CHECKING:
     from rest_framework.views import APIView
@@ -20,10 +20,9 @@ if TYPE_CHECKING:
 
 class TokenAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[AnonymousUser, Token] | None:
-        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "token":
+        if offered_secret(request) is None:
             return None
-        token = find_token(secret.strip())
+        token = token_of(request)
         if token is None:
             raise AuthenticationFailed("The token is unknown, revoked or expired.")
         return AnonymousUser(), token

@@ -7,6 +7,7 @@ from benchmarks_site.api import schema
 from benchmarks_site.api.base import View, check_query
 from benchmarks_site.api.formats import csv_response
 from benchmarks_site.api.replies import Excluded, Pareto
+from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.reports.chart import Point, build_chart
 from benchmarks_site.reports.query import ChartForm
 
@@ -19,7 +20,7 @@ class ParetoChart(View):
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Gives a chart's points, fastest first, and the results that it leaves out."""
-        form = ChartForm(request.query_params)
+        form = ChartForm(request.query_params, role=role_of(request))
         wanted = check_query(request, form)
         query = form.query()
         chart = build_chart(query)

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from uuid import UUID
 
 from django.conf import settings
@@ -13,12 +14,13 @@ from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.formats import csv_response
 from benchmarks_site.api.replies import Receipts, ResultPage
 from benchmarks_site.fleet.models import Token
-from benchmarks_site.fleet.roles import Role
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs.finishing import accept
 from benchmarks_site.reports.listing import ResultFilter, every_row
 from benchmarks_site.reports.paging import NewestFirst
+from benchmarks_site.results.contributions import hold
 from benchmarks_site.results.documents import decode_documents, parse_json
-from benchmarks_site.results.ingest import Submission
+from benchmarks_site.results.ingest import Receipt, Submission
 from benchmarks_site.results.judging import upload_origin
 from benchmarks_site.results.rows import (
     ResultDetail,
@@ -27,6 +29,7 @@ from benchmarks_site.results.rows import (
     to_detail,
     to_row,
 )
+from benchmarks_site.results.visibility import visible_results
 from runners.protocol import ResultDocument
 
 _PAGING = [
@@ -70,7 +73,7 @@ class ResultList(View):
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Lists results, newest first. JSON comes in pages; CSV streams every row."""
-        filtered = ResultFilter(request.query_params, results_for_rows())
+        filtered = ResultFilter(request.query_params, results_for_rows(), role_of(request))
         if check_query(request, filtered.form, [p.name for p in _PAGING]) == "csv":
             return csv_response(ResultRow, every_row(filtered.qs), "results.csv")
         pages = NewestFirst()
@@ -95,19 +98,24 @@ class ResultList(View):
             401: schema.error("The token is missing or not valid."),
             409: schema.error("An id is known, with other content. Nothing was stored."),
             413: schema.error("The body is over 32 MiB, or holds over 1000 results."),
+            429: schema.error("Too many writes. Retry-After says how long to wait."),
         },
     )
     def post(self, request: Request) -> Response:
-        """Stores one result document or an array of them: all, or nothing."""
+        """Stores one result document or an array of them: all, or nothing.
+
+        A contributor's results wait for approval. Their receipts also have `pending`, and
+        `rejected_because` once staff have rejected them.
+        """
         assert isinstance(request.auth, Token)
-        receipts = accept(
-            [
-                Submission(decoded, request.auth.owner, upload_origin(decoded.document))
-                for decoded in decode_documents(_read_upload(request))
-            ]
-        )
+        owner, documents = request.auth.owner, decode_documents(_read_upload(request))
+        receipts: Sequence[Receipt]
+        if role_of(request) == Role.CONTRIBUTOR:
+            receipts = hold(documents, owner)
+        else:
+            receipts = accept([Submission(d, owner, upload_origin(d.document)) for d in documents])
         created = any(receipt.created for receipt in receipts)
-        return Response(Receipts(receipts), status=201 if created else 200)
+        return Response(Receipts(list(receipts)), status=201 if created else 200)
 
 
 class OneResult(View):
@@ -120,7 +128,7 @@ class OneResult(View):
     )
     def get(self, request: Request, id: UUID) -> Response:
         """Gives one result, with its samples, environment and checks."""
-        result = results_for_rows().filter(uuid=id).first()
+        result = visible_results(role_of(request)).filter(uuid=id).first()
         if result is None:
             raise NotFound(f"No result has the id {id}.")
         return Response(to_detail(result))

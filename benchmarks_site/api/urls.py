@@ -2,12 +2,15 @@ from django.urls import include, path, re_path
 from django.views.generic import TemplateView
 from drf_spectacular.views import SpectacularAPIView
 
-from benchmarks_site.api import base, pareto, results
+from benchmarks_site.api import base, pareto, results, staff
 
 app_name = "api"
 urlpatterns = [
     path("results/", results.ResultList.as_view(), name="results"),
     path("results/<uuid:id>/", results.OneResult.as_view(), name="result"),
+    path("results/<uuid:id>/retract/", staff.RetractResult.as_view(), name="retract"),
+    path("prices/", staff.AddPrice.as_view(), name="prices"),
+    path("hardware/merge/", staff.MergeHardware.as_view(), name="merge"),
     path("pareto/", pareto.ParetoChart.as_view(), name="pareto"),
     path("", include("benchmarks_site.api.history.urls")),
     path("", include("benchmarks_site.api.lab.urls")),

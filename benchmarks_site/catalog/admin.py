@@ -4,16 +4,18 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from benchmarks_site.catalog.lookup import add_aliases, find
+from benchmarks_site.catalog.lookup import add_aliases, find, names_private_model
 from benchmarks_site.catalog.models import (
     BasePrice,
     Graph,
     Hardware,
     HardwareAlias,
+    LoadedReference,
     Model,
     ModelAlias,
     Price,
 )
+from benchmarks_site.catalog.shipped import is_shipped_model
 
 
 class EntryForm(forms.ModelForm[Any]):
@@ -25,8 +27,22 @@ class EntryForm(forms.ModelForm[Any]):
         return name
 
 
+class ModelEntryForm(EntryForm):
+    def clean(self) -> dict[str, Any]:
+        data, model = self.cleaned_data, self.instance
+        if data.get("is_private"):
+            names = [data.get("name", "")]
+            if model.pk and not model.is_private:
+                names += model.aliases.values_list("name", flat=True)
+            # A later release may ship a name that a private model already has.
+            names = [name for name in names if not names_private_model(name)]
+            if shipped := next(filter(is_shipped_model, names), None):
+                self.add_error("is_private", f"{shipped} ships with the site, so it stays public.")
+        return data
+
+
 class EntryAdmin(admin.ModelAdmin[Any]):
-    form = EntryForm
+    form: type[EntryForm] = EntryForm
     search_fields = ["name", "aliases__name"]
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
@@ -64,8 +80,16 @@ class HardwareAdmin(EntryAdmin):
 
 @admin.register(Model)
 class ModelAdmin(EntryAdmin):
-    list_display = ["name", "title", "usual_shape"]
+    form = ModelEntryForm
+    list_display = ["name", "title", "usual_shape", "is_private"]
+    list_filter = ["is_private"]
     inlines = [ModelAliasInline, GraphInline]
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if form.initial.get("is_private"):
+            # It may have given up a name, so the next start loads what that name held back.
+            LoadedReference.objects.all().delete()
+        super().save_model(request, obj, form, change)
 
 
 class AppendOnlyPriceAdmin(admin.ModelAdmin[Any]):

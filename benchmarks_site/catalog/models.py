@@ -117,6 +117,17 @@ class HardwareAlias(Alias):
         verbose_name_plural = "aliases"
 
 
+class MergedHardware(models.Model):
+    """An entry that was merged into another. Its page's address leads there."""
+
+    name = models.CharField(max_length=MAX_NAME_CHARS)
+    slug = models.SlugField(max_length=100, unique=True)
+    into = models.ForeignKey(Hardware, models.CASCADE, related_name="merged")
+
+    def __str__(self) -> str:
+        return f"{self.name}, now {self.into}"
+
+
 class Model(Entry):
     """A name that people use for a network."""
 

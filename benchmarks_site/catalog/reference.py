@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks_site.catalog.lookup import add_aliases, find_or_add
+from benchmarks_site.catalog.lookup import add_aliases, find_or_add, names_private_model
 from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.catalog.price_import import import_prices
 from benchmarks_site.catalog.shipped import DATA as DATA
@@ -19,9 +19,17 @@ def load_catalog(folder: Path = DATA) -> None:
     for row in read_shipped(folder / "hardware.csv"):
         specs = {name: float(row[name]) if row[name] else None for name in Hardware.SPECS}
         texts = {name: row[name] for name in ("kind", "launched", "source")}
-        _refresh(find_or_add(Hardware, row["name"]), row, **specs, **texts)
+        hardware = find_or_add(Hardware, row["name"])
+        if row["name"] != hardware.name and hardware.merged.filter(name=row["name"]).exists():
+            # The entry that it was merged into keeps its own specifications.
+            add_aliases(hardware, filter(None, row["aliases"].split("|")))
+        else:
+            _refresh(hardware, row, **specs, **texts)
 
     for row in read_shipped(folder / "models.csv"):
+        # The private model keeps the name, or its runners' next results would be public.
+        if names_private_model(row["name"]):
+            continue
         model = find_or_add(Model, row["name"])
         _refresh(model, row, title=row["title"], usual_shape=row["usual_shape"])
         if row["zoo_graph_sha256"]:

@@ -61,3 +61,14 @@ class Token(AbstractAPIKey):
     class Meta(AbstractAPIKey.Meta):
         verbose_name = "token"
         verbose_name_plural = "tokens"
+
+
+class Tally(models.Model):
+    """How often someone has done a thing that is limited, in a window of time. See limits.py."""
+
+    key = models.CharField(max_length=64, unique=True)
+    count = models.IntegerField(default=0)
+    ends_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.count} until {self.ends_at}"

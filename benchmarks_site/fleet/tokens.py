@@ -2,9 +2,12 @@
 
 from typing import cast
 
+from django.http import HttpRequest
+
 from benchmarks_site.fleet.models import Owner, Token
 
 _LABEL_CHARS = 50
+_TOKEN_KEY = "paretoboard.token"
 
 
 def runner_owner(name: str) -> Owner:
@@ -55,3 +58,16 @@ def find_token(secret: str) -> Token | None:
     except Token.DoesNotExist:
         return None
     return None if token.has_expired else token
+
+
+def offered_secret(request: HttpRequest) -> str | None:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "token" else None
+
+
+def token_of(request: HttpRequest) -> Token | None:
+    """The valid token that came with a request. It is looked up once, however many ask."""
+    if _TOKEN_KEY not in request.META:
+        secret = offered_secret(request)
+        request.META[_TOKEN_KEY] = find_token(secret) if secret else None
+    return cast(Token | None, request.META[_TOKEN_KEY])

@@ -1,16 +1,21 @@
-"""Query fields that the chart and the result list share. An unknown value is an error."""
+"""Query fields that the chart and the result list share. An unknown value is an error.
+
+What a role may not see is unknown to it. Where no role is given, it is a visitor's.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from django import forms
 from django.core.validators import ProhibitNullCharactersValidator
 
-from benchmarks_site.catalog.lookup import EntryT, find
+from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import KNOWN_RUNTIMES, runtime_name
-from benchmarks_site.results.models import Series
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.results.visibility import visible_models, visible_series
 from runners.protocol import MAX_COUNT
 
 Parser = Callable[[str], Any]
@@ -56,34 +61,45 @@ def _unknown(text: str, known: Iterable[str]) -> forms.ValidationError:
     return forms.ValidationError(f"{text[:200]!r} is not known to this site.{hint}")
 
 
-def _entry(kind: type[EntryT], text: str) -> EntryT:
-    entry = find(kind, text)
-    if entry is None:
-        raise _unknown(text, kind.objects.values_list("name", flat=True))
-    return entry
-
-
-def parse_model(text: str) -> Model:
-    return _entry(Model, text)
+def parse_model(text: str, role: Role = Role.VISITOR) -> Model:
+    model = find(Model, text)
+    if model is None or (model.is_private and not role.sees_private):
+        raise _unknown(text, visible_models(role).values_list("name", flat=True))
+    return model
 
 
 def parse_hardware(text: str) -> Hardware:
-    return _entry(Hardware, text)
+    hardware = find(Hardware, text)
+    if hardware is None:
+        raise _unknown(text, Hardware.objects.values_list("name", flat=True))
+    return hardware
 
 
-def _stored(column: str, text: str) -> str:
-    if not Series.objects.filter(**{column: text}).exists():
-        raise _unknown(text, Series.objects.values_list(column, flat=True).distinct())
+def _stored(column: str, text: str, role: Role) -> str:
+    series = visible_series(role)
+    if not series.filter(**{column: text}).exists():
+        raise _unknown(text, series.values_list(column, flat=True).distinct())
     return text
 
 
-def parse_runtime(text: str) -> str:
+def parse_runtime(text: str, role: Role = Role.VISITOR) -> str:
     name = runtime_name(text)
-    return name if name in KNOWN_RUNTIMES else _stored("runtime", name)
+    return name if name in KNOWN_RUNTIMES else _stored("runtime", name, role)
 
 
-def parse_variant(text: str) -> str:
-    return _stored("variant", text)
+def parse_variant(text: str, role: Role = Role.VISITOR) -> str:
+    return _stored("variant", text, role)
+
+
+def read_as(role: Role, form: forms.BaseForm) -> None:
+    """Lets this one form's fields know all that the role may see."""
+    for field in form.fields.values():
+        if isinstance(field, OneValue | ManyValues) and field.parse in _DEPEND_ON_ROLE:
+            parse: Callable[..., Any] = field.parse
+            field.parse = partial(parse, role=role)
+
+
+_DEPEND_ON_ROLE = (parse_model, parse_runtime, parse_variant)
 
 
 def parse_batch(text: str) -> int:

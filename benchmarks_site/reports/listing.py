@@ -6,9 +6,11 @@ from typing import Any, get_args
 import django_filters
 from django.db.models import QuerySet
 
+from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports import fields
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow, to_row
+from benchmarks_site.results.visibility import only_visible
 from runners import protocol
 
 _ROWS_PER_QUERY = 2000
@@ -33,6 +35,10 @@ class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
     timing_scope = _AnyOf("series__timing_scope", fields.one_of(get_args(protocol.TimingScope)))
     origin = _AnyOf("origin", fields.one_of(Result.Origin.values))
     status = _AnyOf("status", fields.one_of(Result.Status.values))
+
+    def __init__(self, data: Any, queryset: QuerySet[Result], role: Role = Role.VISITOR) -> None:
+        super().__init__(data, only_visible(queryset, role))
+        fields.read_as(role, self.form)
 
 
 def every_row(results: QuerySet[Result]) -> Iterator[ResultRow]:

@@ -8,6 +8,7 @@ from django import forms
 from benchmarks_site.analysis.cost import Assumptions, CostAxis
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.fields import (
     ManyValues,
     OneValue,
@@ -17,9 +18,11 @@ from benchmarks_site.reports.fields import (
     parse_model,
     parse_runtime,
     parse_variant,
+    read_as,
 )
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.series import shapes_of
+from benchmarks_site.results.visibility import visible_models
 from runners import protocol
 
 DEFAULT_MODEL = "resnet50"
@@ -87,11 +90,20 @@ class ChartForm(forms.Form):
     host_stick_usd = _number("Host for a USB stick, USD", 0, 1e9)
     host_board_usd = _number("Host for a board or machine, USD", 0, 1e9)
 
+    def __init__(self, *args: Any, role: Role = Role.VISITOR, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.role = role
+        read_as(role, self)
+
+    def _default_model(self) -> Model | None:
+        usual = find(Model, DEFAULT_MODEL)
+        return usual if usual and not usual.is_private else visible_models(self.role).first()
+
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
         if "model" in self.errors:
             return data
-        model = data["model"] = data["model"] or find(Model, DEFAULT_MODEL) or Model.objects.first()
+        model = data["model"] = data["model"] or self._default_model()
         if model is None:
             self.add_error("model", "This site has no models yet.")
         elif data.get("shape") and data["shape"] not in (shapes := shapes_of(model)):

@@ -32,6 +32,8 @@ class Submission:
     shipped: bool = False
     # When the job that it answers was handed out, by the site's clock.
     not_before: datetime | None = None
+    # When it first reached the site, if it has been waiting since.
+    arrived_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,11 @@ def _prepare(submission: Submission) -> tuple[Result, Payload]:
     result = judge(document, packed.samples_ms)
     result.content_sha256 = packed.sha256
     result.origin, result.shipped = submission.origin, submission.shipped
-    result.received_at = result.measured_at = timezone.now()
+    result.received_at = timezone.now()
+    result.measured_at = submission.arrived_at or result.received_at
     if document.measured_at:
         # A device whose clock runs ahead must not stay "latest" for years.
-        result.measured_at = min(parse_time(document.measured_at), result.received_at)
+        result.measured_at = min(parse_time(document.measured_at), result.measured_at)
     if submission.not_before and result.measured_at < submission.not_before:
         # A board with no battery wakes up in the past, and would never be "latest".
         result.measured_at = submission.not_before

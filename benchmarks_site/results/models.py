@@ -103,3 +103,31 @@ class Payload(models.Model):
 
     def __str__(self) -> str:
         return f"Payload of result {self.pk}"
+
+
+class Contribution(models.Model):
+    """An outsider's document. Nothing else in the database knows of it until it is approved."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        REJECTED = "rejected"
+
+    owner = models.ForeignKey(Owner, models.PROTECT, related_name="contributions")
+    uuid = models.UUIDField()
+    content_sha256 = models.CharField(max_length=64)
+    # Packed as in Payload, and emptied once the result has its own.
+    document = models.BinaryField()
+    samples = models.BinaryField()
+    state = models.CharField(max_length=10, choices=State, default=State.PENDING, db_index=True)
+    received_at = models.DateTimeField()
+    reviewed_at = models.DateTimeField(null=True)
+    reviewer = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
+    rejected_because = models.TextField(blank=True)
+
+    class Meta:
+        # For each owner, so that no contributor can learn or block another's ids.
+        constraints = [models.UniqueConstraint(fields=["owner", "uuid"], name="one_contribution")]
+
+    def __str__(self) -> str:
+        return f"{self.uuid} from {self.owner}"

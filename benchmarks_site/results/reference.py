@@ -1,10 +1,12 @@
 """Keeps the database in step with the tables that ship with the product."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 
 from benchmarks_site.catalog import reference as catalog_reference
 from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.lookup import names_private_model
 from benchmarks_site.catalog.models import LoadedReference
 from benchmarks_site.catalog.reference import load_catalog, read_shipped
 from benchmarks_site.results.importers import own_csv
@@ -35,7 +37,10 @@ def load_published(folder: Path = DATA) -> None:
     items = [
         _published(row, sources[row["source"]]) for row in read_shipped(folder / "published.csv")
     ]
-    current = {receipt.id for receipt in import_results(items, shipped=True)}
+    is_private = cache(names_private_model)
+    public = [item for item in items if not is_private(item.decoded.document.model.name)]
+    import_results(public, shipped=True)
+    current = {item.decoded.document.id for item in items}
     for result in Result.objects.filter(shipped=True, retracted_at=None):
         if str(result.uuid) not in current:
             retract(result, "Corrected or removed by an upgrade.")

@@ -14,16 +14,26 @@ from benchmarks_site.fleet.roles import Role, role_of
 ViewT = TypeVar("ViewT", bound=Callable[..., HttpResponseBase])
 
 
+def view_name(request: HttpRequest) -> str:
+    return request.resolver_match.view_name if request.resolver_match else ""
+
+
+def is_api(request: HttpRequest) -> bool:
+    return view_name(request).startswith("api:")
+
+
+def to_sign_in(request: HttpRequest) -> HttpResponseBase:
+    # An action's own address can't be opened after signing in.
+    return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
+
+
 def needs(least: Role) -> Callable[[ViewT], ViewT]:
     def guard(view: ViewT) -> ViewT:
         @wraps(view)
         def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
             role = role_of(request)
             if role == Role.VISITOR:
-                # An action's own address can't be opened after signing in.
-                return redirect_to_login(
-                    request.get_full_path() if request.method == "GET" else "/"
-                )
+                return to_sign_in(request)
             if role < least:
                 raise PermissionDenied("This is for staff.")
             return view(request, *args, **kwargs)

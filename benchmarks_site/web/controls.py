@@ -5,11 +5,12 @@ from dataclasses import dataclass, fields
 from typing import Any, get_args
 
 from benchmarks_site.analysis.cost import Assumptions
-from benchmarks_site.catalog.models import Model
+from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.chart import Chart
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, PRICINGS, ChartForm
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.series import shapes_of
+from benchmarks_site.results.visibility import visible_models
 from runners.protocol import Suite
 
 _SCENARIOS = {"sync": "One call at a time", "async": "Several in flight", "load": "Under load"}
@@ -50,9 +51,9 @@ def _select(name: str, title: str, texts: Mapping[Any, str], chosen: str) -> Con
     return Control(name, title, options, default=options[0].value)
 
 
-def selects(chart: Chart) -> list[Control]:
+def selects(chart: Chart, role: Role = Role.VISITOR) -> list[Control]:
     query = chart.query
-    models = [Option(m.name, m.label, m == query.model) for m in Model.objects.all()]
+    models = [Option(m.name, m.label, m == query.model) for m in visible_models(role)]
     controls = [
         Control("model", "Model", models),
         _select("latency", "Latency", LATENCIES, query.latency),

@@ -3,7 +3,17 @@ from django.templatetags.static import static
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from benchmarks_site.web.views import accounts, catalog, chart, downloads, health, results, sign_in
+from benchmarks_site.web.views import (
+    accounts,
+    catalog,
+    chart,
+    downloads,
+    health,
+    results,
+    review,
+    sign_in,
+    staff,
+)
 
 urlpatterns = [
     path("", chart.home, name="home"),
@@ -11,15 +21,20 @@ urlpatterns = [
     path("", include("benchmarks_site.web.lab.urls")),
     path("hardware/", catalog.hardware_list, name="hardware-list"),
     path("hardware/<slug:slug>/", catalog.hardware_page, name="hardware"),
+    path("hardware/<slug:slug>/price/", staff.add_price, name="hardware-price"),
+    path("hardware/<slug:slug>/merge/", staff.merge, name="hardware-merge"),
     path("models/", catalog.model_list, name="model-list"),
     path("models/<slug:slug>/", catalog.model_page, name="model"),
     path("results/", results.result_list, name="result-list"),
     path("results/<uuid:result_id>/", results.result_page, name="result"),
+    path("results/<uuid:result_id>/retract/", staff.retract_result, name="result-retract"),
+    path("review/", review.review, name="review"),
+    path("review/<int:contribution_id>/", review.document, name="review-document"),
     path("sign-in/", accounts.SignIn.as_view(), name="login"),
     path("sign-out/", LogoutView.as_view(), name="logout"),
     path("password/", accounts.ChangePassword.as_view(), name="password"),
     path("sign-in/<int:user_id>/<slug:key>/", sign_in.sign_in, name="sign-in"),
     path("healthz", health.healthz, name="healthz"),
     path("runner.pyz", downloads.runner, name="runner"),
-    path("favicon.ico", RedirectView.as_view(url=static("logo.svg"))),
+    path("favicon.ico", RedirectView.as_view(url=static("logo.svg")), name="favicon"),
 ]

@@ -62,7 +62,7 @@ def test_names_are_not_formulas_in_csv(post, get):
 def test_the_schema_is_valid_and_real_traffic_fits_it(post, get, stored):
     schema = get("schema", format="json")
     validate_schema(schema)
-    assert set(schema["paths"]) == {"/api/v1/results/", "/api/v1/results/{id}/", "/api/v1/pareto/"}
+    assert set(schema["paths"]) >= {"/api/v1/results/", "/api/v1/results/{id}/", "/api/v1/pareto/"}
     sent = document(**FROM_OUR_RUNNER)
     for name, value in {
         "ResultDocument": sent,

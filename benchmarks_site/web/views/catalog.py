@@ -2,35 +2,44 @@
 
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 
-from benchmarks_site.catalog.models import Hardware, Model
+from benchmarks_site.catalog.models import Hardware, MergedHardware
 from benchmarks_site.fleet.models import DevicePrice
 from benchmarks_site.fleet.pricing import PRICINGS, PriceBook
+from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.reports.scaling import (
     best_of_each_hardware,
     comparable_sweeps,
     latest_valid_rows,
 )
 from benchmarks_site.results.models import Series
+from benchmarks_site.results.visibility import visible_models
 from benchmarks_site.web.figures.scaling import scaling_figures
 from benchmarks_site.web.figures.style import COLOUR_COUNT, short_name
 from benchmarks_site.web.wording import software
 
-_CONFIGURATIONS = Count("series", filter=Q(series__latest_valid__isnull=False))
+_IS_VALID = Q(series__latest_valid__isnull=False)
+_CONFIGURATIONS = Count("series", filter=_IS_VALID)
 
 
 def hardware_list(request: HttpRequest) -> HttpResponse:
-    entries = list(Hardware.objects.annotate(configurations=_CONFIGURATIONS).order_by("name"))
+    seen = Count("series", filter=_IS_VALID & Q(series__model__in=visible_models(role_of(request))))
+    entries = list(Hardware.objects.annotate(configurations=seen).order_by("name"))
     book = PriceBook(entry.pk for entry in entries)
     rows = [(entry, [book.quote(kind, entry.pk) for kind in PRICINGS]) for entry in entries]
     return render(request, "catalog/hardware_list.html", {"rows": rows})
 
 
 def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
-    hardware = get_object_or_404(Hardware, slug=slug)
+    hardware = Hardware.objects.filter(slug=slug).first()
+    if hardware is None:
+        into = get_object_or_404(MergedHardware, slug=slug).into
+        return redirect(reverse("hardware", args=[into.slug], query=request.GET), permanent=True)
     models = list(
-        Model.objects.filter(series__hardware=hardware)
+        visible_models(role_of(request))
+        .filter(series__hardware=hardware)
         .annotate(configurations=_CONFIGURATIONS)
         .order_by("-configurations", "name")
     )
@@ -66,14 +75,18 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
 
 
 def model_list(request: HttpRequest) -> HttpResponse:
-    models = Model.objects.annotate(
-        configurations=_CONFIGURATIONS, hardware_count=Count("series__hardware", distinct=True)
-    ).order_by("name")
+    models = (
+        visible_models(role_of(request))
+        .annotate(
+            configurations=_CONFIGURATIONS, hardware_count=Count("series__hardware", distinct=True)
+        )
+        .order_by("name")
+    )
     return render(request, "catalog/model_list.html", {"models": models.prefetch_related("graphs")})
 
 
 def model_page(request: HttpRequest, slug: str) -> HttpResponse:
-    model = get_object_or_404(Model, slug=slug)
+    model = get_object_or_404(visible_models(role_of(request)), slug=slug)
     rows = latest_valid_rows(Series.objects.filter(model=model))
     sweeps = best_of_each_hardware(comparable_sweeps(rows, model.usual_shape))
     # Lone points would crowd out the curves, so they are drawn only where there is no curve.

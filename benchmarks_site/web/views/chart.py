@@ -6,6 +6,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.reports.chart import Chart, build_chart
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import headline
@@ -44,7 +45,8 @@ def _key(chart: Chart) -> dict[str, Any]:
 
 
 def home(request: HttpRequest) -> HttpResponse:
-    form = ChartForm(request.GET)
+    role = role_of(request)
+    form = ChartForm(request.GET, role=role)
     if not form.is_valid():
         return render(request, "bad_query.html", {"errors": form.errors}, status=400)
     chart = build_chart(form.query())
@@ -55,7 +57,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "query": chart.query,
         "cost_title": COST_AXES[chart.query.cost],
         "winners": headline(chart),
-        "selects": controls.selects(chart),
+        "selects": controls.selects(chart, role),
         "filters": controls.filters(chart),
         "assumptions": controls.assumptions(chart.query.assumptions),
         "has_accuracy": chart.query.min_top1 is not None

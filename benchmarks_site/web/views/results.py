@@ -9,36 +9,41 @@ from rest_framework.request import Request
 
 from benchmarks_site.analysis.cost import Assumptions, UnknownCostError
 from benchmarks_site.fleet.pricing import PriceBook
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.listing import ResultFilter
 from benchmarks_site.reports.paging import NewestFirst
+from benchmarks_site.results.contributions import pending
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import results_for_rows, to_detail, to_row
+from benchmarks_site.results.visibility import visible_results
 from benchmarks_site.web.figures.samples import histogram_figure, timeline_figure
 from benchmarks_site.web.links import only
 from benchmarks_site.web.wording import ORIGINS
 
 
 def result_list(request: HttpRequest) -> HttpResponse:
-    filtered, pages = ResultFilter(request.GET, results_for_rows()), NewestFirst()
+    filtered, pages = ResultFilter(request.GET, results_for_rows(), role_of(request)), NewestFirst()
     if not filtered.is_valid():
         return render(request, "bad_query.html", {"errors": filtered.errors}, status=400)
     try:
         results: list[Result] = pages.paginate_queryset(filtered.qs, Request(request)) or []
     except ParseError as error:
         return render(request, "bad_query.html", {"errors": {"paging": [error]}}, status=400)
-    context = {
+    context: dict[str, object] = {
         "rows": list(map(to_row, results)),
         "filters": {name: values for name, values in filtered.form.cleaned_data.items() if values},
         "newer_url": pages.get_previous_link(),
         "older_url": pages.get_next_link(),
         "api_query": only(request.GET, filtered.form.fields),
     }
+    if role_of(request) == Role.STAFF:
+        context["pending_count"] = pending().count()
     return render(request, "results/list.html", context)
 
 
 def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
-    result = get_object_or_404(results_for_rows(), uuid=result_id)
+    result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
     detail, series = to_detail(result), result.series
     context = {"result": detail, "series": series, "origin_meaning": ORIGINS[detail.origin]}
     if series.latest_valid is not None and series.latest_valid != result:

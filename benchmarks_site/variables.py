@@ -1,5 +1,6 @@
-"""Reads PARETOBOARD_PUBLIC_URL."""
+"""Reads the environment variables that guard the site. A slip stops it, and is never guessed at."""
 
+import os
 from urllib.parse import urlsplit
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -18,3 +19,17 @@ def split_public_url(url: str) -> tuple[str, str, str]:
             f"error: PARETOBOARD_PUBLIC_URL is {url!r}, not like https://bench.example.org"
         ) from None
     return parts.scheme, host, host if is_usual_port else f"{host}:{parts.port}"
+
+
+def read_switch(name: str) -> bool:
+    text = os.environ.get(name, "").strip().lower()
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off", ""):
+        raise SystemExit(f"error: {name} is {text!r}, not 1 or 0")
+    return text in ("1", "true", "yes", "on")
+
+
+def read_count(name: str, default: int) -> int:
+    text = os.environ.get(name, "").strip() or str(default)
+    if not (text.isdecimal() and len(text) < 10):
+        raise SystemExit(f"error: {name} is {text!r}, not a whole number from 0 to 999999999")
+    return int(text)

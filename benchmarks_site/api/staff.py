@@ -1,0 +1,147 @@
+"""A staff token retracts a result, adds a price and merges hardware."""
+
+import datetime
+from typing import Any, Literal, TypeVar
+from uuid import UUID
+
+import msgspec
+from django import forms
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import NotFound, ParseError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.api import schema
+from benchmarks_site.api.base import View
+from benchmarks_site.api.errors import TooLarge
+from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.reports.corrections import PriceForm, RetractionForm
+from benchmarks_site.reports.fields import OneValue, describe_errors, parse_hardware
+from benchmarks_site.results.ingest import retract
+from benchmarks_site.results.merging import MergeError, merge_hardware
+from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
+
+BodyT = TypeVar("BodyT", bound=msgspec.Struct)
+_MAX_BODY_BYTES = 2**16
+_REFUSALS = {
+    400: schema.error("A field is wrong. Nothing was changed."),
+    401: schema.error("The token is missing or not valid."),
+    403: schema.error("It is not a staff token."),
+}
+
+
+class Retraction(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str
+
+
+class HardwarePrice(msgspec.Struct, forbid_unknown_fields=True):
+    """`usd` is per hour to rent, or the whole price to own, and buys `units` of the hardware."""
+
+    hardware: str
+    kind: Literal["rent", "own"]
+    usd: float
+    date: datetime.date
+    source: str
+    provider: str = ""
+    instance: str = ""
+    region: str = ""
+    units: int = 1
+    note: str = ""
+    assumed: bool = False
+
+
+class HardwareMerge(msgspec.Struct, forbid_unknown_fields=True):
+    """Names or aliases. `hardware` is the entry that goes, and `into` the one that stays."""
+
+    hardware: str
+    into: str
+
+
+def _read(request: Request, kind: type[BodyT]) -> BodyT:
+    body = request.stream.read(_MAX_BODY_BYTES + 1) if request.stream else b""
+    if len(body) > _MAX_BODY_BYTES:
+        raise TooLarge(f"The body is larger than the limit of {_MAX_BODY_BYTES // 2**10} KiB.")
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except ValueError as error:
+        raise ParseError(f"The body is not the JSON expected: {error}") from None
+
+
+def _check(form: forms.BaseForm) -> dict[str, Any]:
+    if not form.is_valid():
+        raise ParseError(describe_errors(form.errors))
+    return form.cleaned_data
+
+
+def _hardware(field: str, name: str) -> Hardware:
+    try:
+        hardware: Hardware | None = OneValue(parse_hardware, "").clean(name)
+    except forms.ValidationError as error:
+        raise ParseError(describe_errors({field: error.messages})) from None
+    if hardware is None:
+        raise ParseError(f"{field}: the name is empty.")
+    return hardware
+
+
+class RetractResult(View):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="retract_result",
+        request={"application/json": schema.ref(Retraction)},
+        responses={
+            200: schema.reply(ResultRow, "The result, retracted."),
+            404: schema.error("No such id."),
+            **_REFUSALS,
+        },
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        """Takes a result off the charts. One that is retracted already keeps its first reason."""
+        reason = _check(RetractionForm({"reason": _read(request, Retraction).reason}))["reason"]
+        result = results_for_rows().filter(uuid=id).first()
+        if result is None:
+            raise NotFound(f"No result has the id {id}.")
+        if not result.retracted_at:
+            retract(result, reason)
+        return Response(to_row(result))
+
+
+class AddPrice(View):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="add_price",
+        request={"application/json": schema.ref(HardwarePrice)},
+        responses={
+            201: schema.reply(HardwarePrice, "It is added."),
+            200: schema.reply(HardwarePrice, "The same price was in force already."),
+            **_REFUSALS,
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Adds a price for hardware that is in the catalogue."""
+        sent = _read(request, HardwarePrice)
+        hardware = _hardware("hardware", sent.hardware)
+        _check(form := PriceForm(msgspec.structs.asdict(sent)))
+        status = 201 if form.add_to(hardware) else 200
+        return Response(msgspec.structs.replace(sent, hardware=hardware.name), status=status)
+
+
+class MergeHardware(View):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="merge_hardware",
+        request={"application/json": schema.ref(HardwareMerge)},
+        responses={200: schema.reply(HardwareMerge, "They are merged."), **_REFUSALS},
+    )
+    def post(self, request: Request) -> Response:
+        """Moves one entry's names, prices, devices and results to another. It can't be undone."""
+        sent = _read(request, HardwareMerge)
+        source, target = _hardware("hardware", sent.hardware), _hardware("into", sent.into)
+        try:
+            merge_hardware(source, target)
+        except MergeError as error:
+            raise ParseError(str(error)) from None
+        return Response(HardwareMerge(source.name, target.name))

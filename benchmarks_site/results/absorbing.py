@@ -1,0 +1,38 @@
+"""Replaces one row by another, in every table that refers to it, whichever app that is in."""
+
+from typing import Any
+
+from django.db.models import ForeignObjectRel, Model
+
+
+def _unique_sets(kind: type[Model], name: str) -> list[tuple[str, ...]]:
+    meta = kind._meta
+    sets = [
+        *((field.name,) for field in meta.concrete_fields if field.unique),
+        *map(tuple, meta.unique_together),
+        *(tuple(constraint.fields) for constraint in meta.total_unique_constraints),
+    ]
+    return [names for names in sets if name in names]
+
+
+def _twin(row: Model, names: tuple[str, ...], change: dict[str, Any]) -> Model | None:
+    """The row that this one would clash with after the change."""
+    values = {name: row.serializable_value(name) for name in names} | change
+    return None if None in values.values() else type(row)._base_manager.filter(**values).first()
+
+
+def absorb(old: Model, new: Model) -> None:
+    """Deletes `old`. Where two rows that refer to them would clash, that of `new` absorbs too."""
+    # These are _meta.related_objects, and also the relations that have no reverse name.
+    for relation in old._meta.get_fields(include_hidden=True):
+        # A many-to-many relation is met again as the foreign key of its own table.
+        if not isinstance(relation, ForeignObjectRel) or relation.many_to_many:
+            continue
+        kind, name = relation.field.model, relation.field.name
+        referring = kind._base_manager.filter(**{name: old})
+        for names in _unique_sets(kind, name):
+            for row in list(referring.all()):
+                if twin := _twin(row, names, {name: new}):
+                    absorb(row, twin)
+        referring.update(**{name: new})
+    old.delete()

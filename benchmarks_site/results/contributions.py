@@ -1,0 +1,132 @@
+"""Holds outsiders' results until staff approve or reject them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.lookup import names_private_model
+from benchmarks_site.fleet.models import Owner
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.results.documents import Decoded, decode_document
+from benchmarks_site.results.ingest import ConflictError, Receipt, Submission, ingest
+from benchmarks_site.results.judging import upload_origin
+from benchmarks_site.results.models import Contribution, Result
+from benchmarks_site.results.packing import pack, unpack
+from benchmarks_site.results.visibility import visible_results
+
+MAX_PENDING_PER_OWNER = 10_000
+
+
+class BacklogError(Exception):
+    """The owner has as many results waiting as it may."""
+
+
+class ReviewError(Exception):
+    """The message says why a contribution can't be approved."""
+
+
+@dataclass(frozen=True)
+class HeldReceipt(Receipt):
+    pending: bool
+    rejected_because: str | None = None
+
+
+def pending() -> QuerySet[Contribution]:
+    return Contribution.objects.filter(state=Contribution.State.PENDING).order_by("pk")
+
+
+def _public_hashes(ids: list[str]) -> dict[str, str]:
+    if settings.PRIVATE_SITE:
+        return {}
+    results = visible_results(Role.CONTRIBUTOR).filter(uuid__in=ids)
+    return {str(key): sha256 for key, sha256 in results.values_list("uuid", "content_sha256")}
+
+
+def hold(documents: Sequence[Decoded], owner: Owner) -> list[HeldReceipt]:
+    """Holds all of them or none.
+
+    The answer depends only on what is public and on what this owner sent before. A private
+    model's name, or a private result's id, is held like any other, and can never be approved.
+    """
+    packs = [pack(decoded) for decoded in documents]
+    ids = [decoded.document.id for decoded in documents]
+    receipts, fresh = [], []
+    with exclusive_transaction():
+        public = _public_hashes(ids)
+        earlier = owner.contributions.filter(uuid__in=ids).defer("document", "samples")
+        held = {str(contribution.uuid): contribution for contribution in earlier}
+        for key, packed in zip(ids, packs, strict=True):
+            known_sha256 = held[key].content_sha256 if key in held else public.get(key)
+            if known_sha256 is None:
+                held[key] = Contribution(
+                    owner=owner,
+                    uuid=key,
+                    content_sha256=packed.sha256,
+                    document=packed.document,
+                    samples=packed.samples_ms.tobytes(),
+                    received_at=timezone.now(),
+                )
+                fresh.append(held[key])
+            elif known_sha256 != packed.sha256:
+                raise ConflictError(key)
+            is_pending = key in held and held[key].state == Contribution.State.PENDING
+            reason = held[key].rejected_because if key in held else ""
+            receipts.append(HeldReceipt(key, known_sha256 is None, is_pending, reason or None))
+        if fresh and pending().filter(owner=owner).count() + len(fresh) > MAX_PENDING_PER_OWNER:
+            raise BacklogError(
+                f"At most {MAX_PENDING_PER_OWNER} of your results can wait for approval. "
+                "Send these again once staff have reviewed the others."
+            )
+        Contribution.objects.bulk_create(fresh, batch_size=500)
+    return receipts
+
+
+def read(contribution: Contribution) -> Decoded:
+    return decode_document(unpack(contribution.document, contribution.samples))
+
+
+def obstacle(contribution: Contribution, model_name: str) -> str | None:
+    """Why it can't be approved. This is for staff alone to read."""
+    if names_private_model(model_name):
+        return "It names a private model, which no contributor may join."
+    others = Result.objects.filter(uuid=contribution.uuid)
+    if others.exists():
+        return "Its id belongs to a result that is stored already."
+    return None
+
+
+def approve(contribution_id: int, reviewer: str) -> bool:
+    """Returns False if it was no longer waiting."""
+    with exclusive_transaction():
+        contribution = pending().filter(pk=contribution_id).first()
+        if contribution is None:
+            return False
+        decoded = read(contribution)
+        if reason := obstacle(contribution, decoded.document.model.name):
+            raise ReviewError(f"{contribution} was not approved. {reason}")
+        origin, arrived_at = upload_origin(decoded.document), contribution.received_at
+        ingest([Submission(decoded, contribution.owner, origin, arrived_at=arrived_at)])
+        pending().filter(pk=contribution_id).update(
+            state=Contribution.State.APPROVED,
+            reviewer=reviewer,
+            reviewed_at=timezone.now(),
+            document=b"",
+            samples=b"",
+        )
+    return True
+
+
+def reject(contribution_ids: Sequence[int], reviewer: str, reason: str) -> int:
+    """Returns how many were still waiting. The documents are kept."""
+    with exclusive_transaction():
+        chosen = pending().filter(pk__in=contribution_ids)
+        return chosen.update(
+            state=Contribution.State.REJECTED,
+            reviewer=reviewer,
+            reviewed_at=timezone.now(),
+            rejected_because=reason or "No reason was given.",
+        )

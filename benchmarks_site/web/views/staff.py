@@ -1,0 +1,67 @@
+"""Staff retract a result, add a price and merge hardware."""
+
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+
+from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.reports.corrections import PriceForm, RetractionForm
+from benchmarks_site.results.ingest import retract
+from benchmarks_site.results.merging import MergeError, merge_hardware
+from benchmarks_site.results.models import Result
+from benchmarks_site.web.access import needs
+
+
+class MergeForm(forms.Form):
+    into = forms.ModelChoiceField(Hardware.objects.all(), label="Merge into", to_field_name="slug")
+
+
+def _posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
+
+
+@needs(Role.STAFF)
+def retract_result(request: HttpRequest, result_id: UUID) -> HttpResponse:
+    result = get_object_or_404(Result, uuid=result_id)
+    form = RetractionForm(_posted(request))
+    if result.retracted_at:
+        messages.info(request, "This result was retracted already.")
+    elif form.is_valid():
+        retract(result, form.cleaned_data["reason"])
+    else:
+        return render(request, "staff/retract.html", {"form": form, "result": result})
+    return redirect("result", result_id)
+
+
+@needs(Role.STAFF)
+def add_price(request: HttpRequest, slug: str) -> HttpResponse:
+    hardware = get_object_or_404(Hardware, slug=slug)
+    form = PriceForm(_posted(request), initial={"date": timezone.localdate()})
+    if not form.is_valid():
+        return render(request, "staff/price.html", {"form": form, "hardware": hardware})
+    is_new = form.add_to(hardware)
+    messages.success(request, "The price is added." if is_new else "That price was known already.")
+    return redirect("hardware", slug)
+
+
+@needs(Role.STAFF)
+def merge(request: HttpRequest, slug: str) -> HttpResponse:
+    hardware = get_object_or_404(Hardware, slug=slug)
+    form = MergeForm(_posted(request))
+    if form.is_valid():
+        target = form.cleaned_data["into"]
+        try:
+            merge_hardware(hardware, target)
+        except MergeError as error:
+            form.add_error("into", str(error))
+        else:
+            messages.success(request, f"{hardware} is now a name of {target}.")
+            return redirect("hardware", target.slug)
+    result_count = Result.objects.filter(series__hardware=hardware).count()
+    context = {"form": form, "hardware": hardware, "result_count": result_count}
+    return render(request, "staff/merge.html", context)
