@@ -1,0 +1,115 @@
+"""The routes that agents call."""
+
+from uuid import UUID
+
+import msgspec
+from django.conf import settings
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import NotFound
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.api import schema
+from benchmarks_site.api.lab.base import LabView
+from benchmarks_site.api.lab.bodies import read_body, sender, takes
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.jobs import leases
+from benchmarks_site.jobs.announcing import announce
+from benchmarks_site.jobs.documents import job_document
+from benchmarks_site.jobs.errors import NotYet, Refusal
+from benchmarks_site.jobs.models import Attempt, Machine
+from benchmarks_site.jobs.rows import RunnerRow, runner_rows
+from runners import job_protocol as wire
+
+_MAX_POLL_S = 2
+
+
+class Runners(msgspec.Struct):
+    results: list[RunnerRow]
+
+
+class AgentView(LabView):
+    writer_role = Role.RUNNER
+
+
+class RunnerList(LabView):
+    @extend_schema(operation_id="list_runners", responses=schema.reply(Runners, "The runners."))
+    def get(self, request: Request) -> Response:
+        """Lists the machines that agents run on, with their devices and current jobs."""
+        return Response(Runners(runner_rows(role_of(request))))
+
+
+class Announce(AgentView):
+    @extend_schema(
+        operation_id="announce",
+        request=takes(wire.Announcement),
+        responses=schema.reply(wire.Welcome, "The devices can be given jobs."),
+    )
+    def post(self, request: Request) -> Response:
+        """Says what devices and software this machine has."""
+        announcement, owner = read_body(request, wire.Announcement), sender(request)
+        if announcement.schema_version != wire.JOB_SCHEMA_VERSION:
+            raise Refusal(
+                "schema_version",
+                f"This site speaks version {wire.JOB_SCHEMA_VERSION}. Use its own /runner.pyz.",
+            )
+        announce(owner, announcement)
+        return Response(wire.Welcome(owner.name, min(_MAX_POLL_S, settings.LEASE_S / 4)))
+
+
+class Claim(AgentView):
+    @extend_schema(
+        operation_id="claim_job",
+        request=takes(wire.Claim),
+        responses={
+            200: schema.reply(wire.Offer, "A job, if one is ready."),
+            409: schema.error("The machine must announce itself first."),
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Leases the oldest job that waits for one of this machine's devices."""
+        claim = read_body(request, wire.Claim)
+        try:
+            attempt_id = UUID(claim.attempt)
+        except ValueError:
+            raise Refusal("attempt", "It must be a UUID.") from None
+        machine = Machine.objects.filter(owner=sender(request), key=claim.machine).first()
+        if machine is None:
+            raise NotYet("machine", "It has not announced itself with this runner's token.")
+        leases.mark_seen(machine)
+        attempt = leases.claim(machine, claim.agent, attempt_id)
+        if attempt is None:
+            return Response(wire.Offer(preparing=leases.count_preparing(machine)))
+        return Response(wire.Offer(job_document(attempt)))
+
+
+def _own_attempt(request: Request, attempt_id: UUID) -> Attempt:
+    own = Attempt.objects.filter(machine__owner=sender(request)).select_related("machine")
+    attempt = own.filter(uuid=attempt_id).first()
+    if attempt is None:
+        raise NotFound("This runner has no attempt with this id.")
+    leases.mark_seen(attempt.machine)
+    return attempt
+
+
+class Heartbeat(AgentView):
+    @extend_schema(
+        operation_id="send_heartbeat",
+        request=takes(wire.Heartbeat),
+        responses=schema.reply(wire.Orders, "Whether to go on."),
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        """Renews the lease, and says how far the job has come."""
+        return Response(leases.renew(_own_attempt(request, id), read_body(request, wire.Heartbeat)))
+
+
+class Release(AgentView):
+    @extend_schema(
+        operation_id="release_job",
+        request=takes(wire.Release),
+        responses=schema.reply(wire.Orders, "The attempt is over."),
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        """Gives a job back with no result."""
+        leases.release(_own_attempt(request, id), read_body(request, wire.Release))
+        return Response(wire.Orders(proceed=False, reason="The attempt is over."))

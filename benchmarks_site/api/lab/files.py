@@ -1,0 +1,147 @@
+"""Model files going in, and stored files coming out."""
+
+import re
+
+import msgspec
+from django import forms
+from django.conf import settings
+from django.core.files.storage import default_storage
+from django.http import FileResponse, HttpResponse
+from django.http.response import HttpResponseBase
+from drf_spectacular.utils import OpenApiResponse, extend_schema
+from rest_framework.exceptions import NotAuthenticated, NotFound, ParseError
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.api import schema
+from benchmarks_site.api.errors import TooLarge
+from benchmarks_site.api.lab.base import PAGING, LabView, check_list_query, one_of, page_of
+from benchmarks_site.api.lab.bodies import sender
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.jobs import uploading
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.models import Chore, StoredFile
+from benchmarks_site.jobs.rows import ModelFileRow, model_file_row, model_files_for
+from benchmarks_site.reports.fields import describe_errors
+
+_RANGE = re.compile(r"bytes=(\d{1,18})-")
+# A word that we can't read must not leave a model public.
+_BOOLEANS = {"true": True, "1": True, "yes": True, "on": True}
+_BOOLEANS |= {"false": False, "0": False, "no": False, "off": False, "": False}
+_FORM_SCHEMA = {
+    "type": "object",
+    "required": ["name", "file"],
+    "properties": {
+        "name": {"type": "string"},
+        "file": {
+            "type": "string",
+            "format": "binary",
+            "description": "ONNX, or a zip with weights",
+        },
+        "private": {"type": "boolean", "default": False},
+    },
+}
+
+
+class ModelFilePage(msgspec.Struct):
+    results: list[ModelFileRow]
+    next: str | None
+
+
+class _UploadForm(forms.Form):
+    name = forms.CharField()
+    file = forms.FileField(max_length=255)
+    private = forms.CharField(required=False)
+
+    def clean_private(self) -> bool:
+        word = self.cleaned_data["private"].lower()
+        if word not in _BOOLEANS:
+            raise forms.ValidationError("It must be true or false.")
+        return _BOOLEANS[word]
+
+
+class ModelFileList(LabView):
+    parser_classes = [MultiPartParser]
+
+    @extend_schema(
+        operation_id="list_model_files",
+        parameters=PAGING,
+        responses=schema.reply(ModelFilePage, "The uploads."),
+    )
+    def get(self, request: Request) -> Response:
+        """Lists uploaded model files, newest first."""
+        check_list_query(request)
+        found, next_url = page_of(model_files_for(role_of(request)), request)
+        return Response(ModelFilePage(list(map(model_file_row, found)), next_url))
+
+    @extend_schema(
+        operation_id="upload_model",
+        request={"multipart/form-data": _FORM_SCHEMA},
+        responses={
+            201: schema.reply(ModelFileRow, "It passed its inspection."),
+            202: schema.reply(ModelFileRow, "It is stored, and waits for its inspection."),
+            400: schema.error("It was refused, for the reason given."),
+            413: schema.error("It is over the site's limit."),
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Registers a model file, and waits up to 30 s for its inspection."""
+        form = _UploadForm(request.data, request.FILES)
+        for name in set(request.data) - set(form.fields):
+            raise ParseError(f"{name[:100]}: no such field. There are: {', '.join(form.fields)}.")
+        if not form.is_valid():
+            raise ParseError(describe_errors(form.errors))
+        name, upload, private = form.cleaned_data.values()
+        if upload.size > settings.MAX_MODEL_BYTES:
+            raise TooLarge(f"file: It is larger than the limit of {uploading.size_limit()}.")
+        found = uploading.register_upload(name, upload, private=private, by=sender(request).name)
+        uploading.start_inspection(found, uploading.VERDICT_WAIT_S)
+        if found.state == Chore.State.FAILED:
+            raise Refusal("file", found.reason)
+        return Response(model_file_row(found), 201 if found.state == Chore.State.READY else 202)
+
+
+class OneModelFile(LabView):
+    writer_role = Role.STAFF
+
+    @extend_schema(operation_id="get_model_file", responses=schema.reply(ModelFileRow, "The file."))
+    def get(self, request: Request, id: int) -> Response:
+        """Gives a model file's state, and what its inspection found."""
+        return Response(model_file_row(one_of(model_files_for(role_of(request)), id, "model file")))
+
+    @extend_schema(operation_id="remove_model_file", responses={204: None})
+    def delete(self, request: Request, id: int) -> Response:
+        """Removes the file and cancels its jobs. Its results stay."""
+        uploading.remove_file(one_of(model_files_for(role_of(request)), id, "model file"))
+        return Response(status=204)
+
+
+class Download(LabView):
+    @extend_schema(
+        operation_id="get_file",
+        responses={
+            (200, "application/octet-stream"): OpenApiResponse(bytes, "The file."),
+            (206, "application/octet-stream"): OpenApiResponse(bytes, "From `Range: bytes=N-` on."),
+        },
+    )
+    def get(self, request: Request, sha256: str) -> HttpResponseBase:
+        """Gives a stored file by its hash. Even a public model's files are only for the lab."""
+        if role_of(request) < Role.RUNNER:
+            raise NotAuthenticated("Files need a runner's token.")
+        stored = StoredFile.objects.filter(sha256=sha256).first()
+        if stored is None or not default_storage.exists(stored.storage_name):
+            raise NotFound("No file has this hash.")
+        # Other forms of range may be ignored, and agents send no other.
+        wanted = _RANGE.fullmatch(request.headers.get("Range", ""))
+        start, size = int(wanted[1]) if wanted else 0, stored.size_bytes
+        if wanted and start >= size:
+            return HttpResponse(status=416, headers={"Content-Range": f"bytes */{size}"})
+        file = default_storage.open(stored.storage_name)
+        file.seek(start)
+        response = FileResponse(file, content_type="application/octet-stream")
+        response["Accept-Ranges"], response["Cache-Control"] = "bytes", "private"
+        if wanted:
+            response.status_code = 206
+            response["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
+        return response

@@ -1,0 +1,78 @@
+"""Records what an agent has, and reruns watched sweeps when its software has changed."""
+
+from collections.abc import Mapping
+
+from django.db.models import Q
+from django.utils import timezone
+
+from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.lookup import find_or_add
+from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.fleet.models import Device, Owner
+from benchmarks_site.jobs.models import Machine, Station, Sweep
+from benchmarks_site.jobs.planning import plan, start_preparing
+from runners.job_protocol import AnnouncedDevice, Announcement
+
+
+def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: f"{name} {before.get(name, 'none')} → {version}"
+        for name, version in after.items()
+        if before.get(name) != version
+    }
+
+
+def _rerun_watched(station: Station, before: Station) -> None:
+    new_runtimes = _changes(before.runtimes, station.runtimes)
+    # What was not reported before is a newer agent's doing, and no change to the device.
+    known = {name: value for name, value in station.software.items() if name in before.software}
+    new_software = _changes(before.software, known)
+    if not (new_runtimes or new_software):
+        return
+    device = station.device
+    covered = Q(pk__in=device.jobs.values("sweep")) | Q(pk__in=device.skips.values("sweep"))
+    for sweep in Sweep.objects.filter(covered, is_watched=True, awaits_devices=False):
+        for runtime in station.runtimes:
+            causes = list(filter(None, [new_runtimes.get(runtime), *new_software.values()]))
+            if causes:
+                plan(sweep, station, [runtime], ", ".join(causes))
+
+
+def _record(machine: Machine, announced: AnnouncedDevice) -> Station:
+    hardware = find_or_add(Hardware, announced.hardware_name)
+    device, _ = Device.objects.get_or_create(
+        owner=machine.owner, hardware=hardware, fingerprint=announced.fingerprint
+    )
+    before = Station.objects.filter(device=device).first()
+    station = Station(
+        pk=before.pk if before else None,
+        device=device,
+        machine=machine,
+        kind=announced.kind,
+        index=announced.index,
+        runtimes=announced.runtimes,
+        software=announced.software,
+        problems=announced.problems,
+        obstacle=announced.obstacle or "",
+    )
+    station.save()
+    Device.objects.filter(pk=device.pk, name="").update(name=station.as_device().label)
+    if before:
+        _rerun_watched(station, before)
+    return station
+
+
+def announce(owner: Owner, announcement: Announcement) -> None:
+    with exclusive_transaction():
+        machine, _ = Machine.objects.update_or_create(
+            owner=owner,
+            key=announcement.machine,
+            defaults={"runner_version": announcement.runner_version, "seen_at": timezone.now()},
+        )
+        machine.stations.update(is_present=False)
+        stations = [_record(machine, announced) for announced in announcement.devices]
+        for sweep in Sweep.objects.filter(awaits_devices=True):
+            if sum(plan(sweep, station, sweep.runtimes) for station in stations):
+                sweep.awaits_devices = False
+                sweep.save(update_fields=["awaits_devices"])
+        start_preparing()

@@ -1,0 +1,29 @@
+"""A job as its agent gets it."""
+
+import msgspec
+from django.conf import settings
+
+from benchmarks_site.jobs.models import Attempt
+from benchmarks_site.jobs.packer.messages import MODEL_FOLDER
+from runners.job_protocol import JOB_SCHEMA_VERSION, JobDocument, JobWorkload
+
+
+def job_document(attempt: Attempt) -> JobDocument:
+    job = attempt.job
+    workload = msgspec.convert(job.workload.document, JobWorkload)
+    workload.model.name = str(job.workload.model_file)
+    # Only OpenVINO on a GPU may turn out to prefer the original to the fp16 file.
+    if workload.variant and (job.runtime, workload.variant) != ("openvino", "fp16"):
+        workload.model_path = None
+        workload.files = [f for f in workload.files if not f.path.startswith(f"{MODEL_FOLDER}/")]
+    return JobDocument(
+        schema_version=JOB_SCHEMA_VERSION,
+        id=job.pk,
+        attempt=str(attempt.uuid),
+        lease_s=settings.LEASE_S,
+        device=job.device.fingerprint,
+        runtime=job.runtime,
+        effort=job.sweep.effort,
+        workload=workload,
+        precision=job.precision or None,
+    )

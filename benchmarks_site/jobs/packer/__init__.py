@@ -1,0 +1,1 @@
+"""Opens users' models in a child process, where a crash costs the site nothing."""

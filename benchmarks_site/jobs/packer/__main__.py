@@ -1,0 +1,52 @@
+"""Answers request.json in the working folder with reply.json."""
+
+import os
+import signal
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from threading import Thread
+
+import msgspec
+
+from benchmarks_site.jobs.packer import messages, work
+from runners.errors import RunnerError
+from runners.lock import machine_to_ourselves
+from runners.preparation import PreparationError
+
+_DEADLINE_S = 3600
+
+
+def _end_with_parent() -> None:
+    # Our input closes when the parent ends, however it ends.
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _answer(request: messages.Request, folder: Path) -> messages.Reply:
+    # An agent may be timing on this machine. Someone is waiting for an inspection, though.
+    is_urgent = isinstance(request, messages.Inspect)
+    with nullcontext() if is_urgent else machine_to_ourselves(lambda: None):
+        signal.alarm(_DEADLINE_S)
+        try:
+            if isinstance(request, messages.Inspect):
+                return work.inspect(request, folder)
+            return work.prepare(request, folder)
+        except (RunnerError, PreparationError, ValueError) as error:
+            reason = str(error)
+        except OSError as error:
+            reason = f"The site could not write the model's files: {error.strerror}."
+    for place in (folder / messages.MODEL_FOLDER, folder):
+        reason = reason.replace(f"{place}/", "")
+    return messages.Refused(messages.in_site_words(reason))
+
+
+def main() -> None:
+    Thread(target=_end_with_parent, daemon=True).start()
+    folder = Path.cwd()
+    request = msgspec.json.decode((folder / "request.json").read_bytes(), type=messages.Request)
+    (folder / "reply.json").write_bytes(msgspec.json.encode(_answer(request, folder)))
+
+
+if __name__ == "__main__":
+    main()

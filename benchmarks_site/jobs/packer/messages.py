@@ -1,0 +1,60 @@
+"""What the packer is asked, and what it answers. Paths are relative to its folder."""
+
+import msgspec
+
+from runners.job_protocol import JobFile, JobWorkload
+
+UPLOAD_PATH = "upload"
+MODEL_FOLDER = "model"
+
+
+class Inspect(msgspec.Struct, tag=True):
+    """The upload is at UPLOAD_PATH."""
+
+    filename: str
+    limit_bytes: int
+
+
+class Prepare(msgspec.Struct, tag=True):
+    """`model` is a path, or a name in the zoo."""
+
+    model: str
+    batch: int | None
+    shapes: str
+    variant: str
+
+
+class ModelInput(msgspec.Struct):
+    """A dynamic dimension is its name, or empty. `dims` is null if even the rank is unknown."""
+
+    name: str
+    dtype: str
+    dims: list[int | str] | None
+
+
+class Inspection(msgspec.Struct, tag=True):
+    """The first of `files` is the model, and the rest are its weights."""
+
+    files: list[JobFile]
+    file_sha256: str
+    graph_sha256: str
+    parameters: int
+    precision: str
+    inputs: list[ModelInput]
+
+
+class Prepared(msgspec.Struct, tag=True):
+    workload: JobWorkload
+
+
+class Refused(msgspec.Struct, tag=True):
+    reason: str
+
+
+Request = Inspect | Prepare
+Reply = Inspection | Prepared | Refused
+
+
+def in_site_words(message: str) -> str:
+    """The runner's messages name its flags, which a sweep calls otherwise."""
+    return message.replace("--shape", "shapes").replace("--batch", "batches")

@@ -1,0 +1,138 @@
+"""The packer's two tasks. Both are the runner's own code, so a job times what `run` would."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks_site.jobs.packer.messages import (
+    MODEL_FOLDER,
+    UPLOAD_PATH,
+    Inspect,
+    Inspection,
+    ModelInput,
+    Prepare,
+    Prepared,
+)
+from benchmarks_site.jobs.packer.unzipping import is_zip, unzip_model
+from runners import protocol
+from runners.effort import EFFORTS
+from runners.errors import RunnerError
+from runners.interpreters import Interpreters
+from runners.job_protocol import JobFile, JobWorkload
+from runners.models.external import weight_files
+from runners.models.hashing import sha256_of_file
+from runners.models.inference import infer
+from runners.models.loading import load_model
+from runners.models.precision import file_precision
+from runners.models.reading import read_onnx
+from runners.preparation import Preparation, load_setup
+
+_FILE_NAME = "model.onnx"
+
+
+def _listed(folder: Path, *paths: Path) -> list[JobFile]:
+    return [
+        JobFile(path.relative_to(folder).as_posix(), sha256_of_file(path), path.stat().st_size)
+        for path in paths
+    ]
+
+
+def _with_weights(path: Path) -> list[Path]:
+    return [path, *(path.parent / location for location in weight_files(read_onnx(path)))]
+
+
+def _lone_model(upload: Path, folder: Path) -> Path:
+    path = upload.rename(folder / _FILE_NAME)
+    for location in weight_files(read_onnx(path)):
+        raise RunnerError(
+            f"The model keeps its weights in {location!r}. Upload a zip that holds both files."
+        )
+    return path
+
+
+def inspect(request: Inspect, folder: Path) -> Inspection:
+    upload, target = folder / UPLOAD_PATH, folder / MODEL_FOLDER
+    target.mkdir()
+    if is_zip(upload):
+        path = unzip_model(upload, target, request.limit_bytes)
+    else:
+        try:
+            path = _lone_model(upload, target)
+        except RunnerError as error:
+            message = str(error).replace(str(target / _FILE_NAME), request.filename)
+            raise RunnerError(message) from None
+    model = load_model(str(path), folder)
+    return Inspection(
+        files=_listed(folder, path, *(target / location for location in model.weight_files)),
+        file_sha256=model.file_sha256,
+        graph_sha256=model.graph_sha256,
+        parameters=model.parameters,
+        precision=file_precision(model.skeleton, infer(model.skeleton, {})),
+        inputs=[
+            ModelInput(i.name, i.dtype.name, None if i.dims is None else list(i.dims))
+            for i in model.inputs
+        ],
+    )
+
+
+def _gather(paths: list[Path], folder: Path) -> list[Path]:
+    """Moves a model and its weights into a folder of their own."""
+    targets = [folder / path.relative_to(paths[0].parent) for path in paths]
+    for path, target in zip(paths, targets, strict=True):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)
+    return targets
+
+
+def prepare(request: Prepare, folder: Path) -> Prepared:
+    (scratch := folder / "scratch").mkdir()
+    setup = load_setup(
+        request.model,
+        name="unnamed",
+        shapes=[request.shapes] if request.shapes else [],
+        effort=EFFORTS["standard"],
+        interpreters=Interpreters(),
+        folder=scratch,
+    )
+    shared = Preparation(setup)
+    workload = shared.workload(request.batch)
+    reference = shared.reference(workload)
+    notes, converted = list(workload.notes), []
+    if request.variant:
+        path, variant_notes = shared.variant(workload, request.variant)
+        converted = _listed(folder, *_gather(_with_weights(path), folder / "variant"))
+        notes += variant_notes
+    original = _listed(folder, *_gather(_with_weights(workload.model_path), folder / MODEL_FOLDER))
+    arrays = _listed(folder, workload.inputs_path.replace(folder / "inputs.npz"))
+    if reference.outputs is not None:
+        np.savez(folder / "reference.npz", *reference.outputs)
+        arrays += _listed(folder, folder / "reference.npz")
+    model = setup.model
+    return Prepared(
+        JobWorkload(
+            model=protocol.Model(
+                name=setup.name,
+                variant=model.variant,
+                shape=workload.shape,
+                source=model.source,
+                random_weights=model.random_weights,
+                file_sha256=model.file_sha256,
+                graph_sha256=model.graph_sha256,
+                parameters=model.parameters,
+                macs_per_item=workload.macs_per_item,
+            ),
+            batch=workload.batch,
+            precision=workload.precision,
+            input_names=list(workload.input_names),
+            batched_inputs=list(workload.batched_inputs),
+            files=[*original, *converted, *arrays],
+            inputs_path=arrays[0].path,
+            model_path=original[0].path,
+            variant=request.variant or None,
+            variant_path=converted[0].path if converted else None,
+            reference_path=arrays[1].path if arrays[1:] else None,
+            excuse=reference.excuse,
+            checks=list(reference.checks),
+            notes=notes,
+        )
+    )

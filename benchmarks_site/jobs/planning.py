@@ -1,0 +1,89 @@
+"""Turns a sweep into jobs for one device. Call it within an exclusive transaction."""
+
+from collections.abc import Collection
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from benchmarks_site.fleet.models import Owner, Token
+from benchmarks_site.jobs import tasks
+from benchmarks_site.jobs.models import Chore, Job, Skip, Station, Sweep, Workload
+from runners import sweep as combinations
+from runners.worker.backends import RUNTIMES
+
+
+def lab_owners() -> QuerySet[Owner]:
+    """Those with a token that can take jobs."""
+    in_date = Q(expiry_date=None) | Q(expiry_date__gt=timezone.now())
+    tokens = Token.objects.filter(in_date, revoked=False, needs_approval=False)
+    return Owner.objects.filter(pk__in=tokens.values("owner"))
+
+
+def usable_stations() -> QuerySet[Station]:
+    """Offline ones too, whose jobs wait for them."""
+    stations = Station.objects.filter(machine__owner__in=lab_owners())
+    return stations.select_related("machine", "device__owner", "device__hardware")
+
+
+def prepare_again_if_failed(workload: Workload) -> None:
+    """The cause may have passed, as a full disk does."""
+    failed = Workload.objects.filter(pk=workload.pk, state=Chore.State.FAILED)
+    failed.update(state=Chore.State.PENDING, reason="", tries=0, sent_at=None, taken_until=None)
+
+
+def start_preparing() -> None:
+    transaction.on_commit(tasks.send_chores)
+
+
+def _obstacle(station: Station, runtime: str) -> str | None:
+    kinds = RUNTIMES[runtime].device_kinds
+    if station.kind not in kinds:
+        return f"{runtime} runs on {', '.join(kinds)}, and not on {station.kind}."
+    if not station.is_present:
+        return "The device was not attached when its agent last reported."
+    if station.obstacle:
+        return station.obstacle
+    if runtime not in station.runtimes:
+        return f"The agent has no {runtime} for it. {station.problems.get(runtime, '')}".strip()
+    return None
+
+
+def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> int:
+    target = {"sweep": sweep, "device": station.device, "runtime": runtime}
+    Skip.objects.filter(**target).delete()
+    if reason := _obstacle(station, runtime):
+        Skip.objects.create(**target, reason=reason)
+        return 0
+    model_file, count = sweep.model_file, 0
+    targets = [(runtime, station.as_device())]
+    asked = combinations.Sweep(targets, sweep.precisions or [None], sweep.batches or [None])
+    for configuration in asked.configurations():
+        precision = configuration.precision or ""
+        if reason := configuration.obstacle(model_file.precision):
+            Skip.objects.get_or_create(**target, precision=precision, reason=reason)
+            continue
+        variant = configuration.variant_name(
+            model_file.precision, lambda: station.runtimes[runtime]
+        )
+        workload, _ = Workload.objects.get_or_create(
+            model_file=model_file,
+            batch=configuration.batch,
+            shapes=sweep.shapes,
+            variant=variant or "",
+        )
+        prepare_again_if_failed(workload)
+        waiting = Job.objects.filter(
+            **target, precision=precision, workload__batch=workload.batch, state=Job.State.QUEUED
+        )
+        # One that is still queued will run with the new software anyway.
+        if not waiting.update(workload=workload):
+            Job.objects.create(**target, precision=precision, workload=workload, cause=cause)
+        count += 1
+    return count
+
+
+def plan(sweep: Sweep, station: Station, runtimes: Collection[str], cause: str = "") -> int:
+    """Returns how many jobs now wait."""
+    wanted = [runtime for runtime in sweep.runtimes if runtime in runtimes]
+    return sum(_plan_runtime(sweep, station, runtime, cause) for runtime in wanted)

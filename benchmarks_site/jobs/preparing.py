@@ -1,0 +1,78 @@
+"""The two chores: inspecting an upload, and preparing a workload."""
+
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from django.conf import settings
+
+from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.jobs import storage
+from benchmarks_site.jobs.chores import Finish
+from benchmarks_site.jobs.models import Chore, Job, ModelFile, Workload
+from benchmarks_site.jobs.packer import messages
+from benchmarks_site.jobs.packer.calling import call_packer
+from runners.protocol import MAX_TEXT_CHARS
+
+
+def _fail(chore: ModelFile | Workload, reason: str) -> None:
+    chore.state, chore.reason = Chore.State.FAILED, reason.replace("\0", "")[:MAX_TEXT_CHARS]
+    chore.save(update_fields=["state", "reason"])
+    chore.files.clear()
+
+
+def refuse_file(model_file: ModelFile, reason: str) -> None:
+    _fail(model_file, reason)
+
+
+def fail_workload(workload: Workload, reason: str) -> None:
+    _fail(workload, reason)
+    queued = workload.jobs.filter(state=Job.State.QUEUED)
+    queued.update(state=Job.State.FAILED, reason=workload.reason)
+
+
+def inspection_of(model_file: ModelFile) -> messages.Inspection:
+    return msgspec.convert(model_file.inspection, messages.Inspection)
+
+
+def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
+    storage.copy_out(model_file.upload_sha256, folder / messages.UPLOAD_PATH)
+    reply = call_packer(messages.Inspect(model_file.filename, settings.MAX_MODEL_BYTES), folder)
+    if isinstance(reply, messages.Refused):
+        return partial(refuse_file, model_file, reply.reason)
+    assert isinstance(reply, messages.Inspection)
+    stored = storage.store_from(folder, reply.files)
+
+    def finish() -> None:
+        try:
+            model_file.model = claim_model(model_file.name, private=model_file.asked_private)
+        except ValueError as error:
+            refuse_file(model_file, str(error))
+            return
+        model_file.inspection = msgspec.to_builtins(reply)
+        model_file.save(update_fields=["model", "inspection"])
+        model_file.files.set(stored)
+
+    return finish
+
+
+def prepare_workload(workload: Workload, folder: Path) -> Finish:
+    model = workload.model_file.zoo_name
+    if not model:
+        files = inspection_of(workload.model_file).files
+        model = str(folder / files[0].path)
+        for file in files:
+            storage.copy_out(file.sha256, folder / file.path)
+    request = messages.Prepare(model, workload.batch, workload.shapes, workload.variant)
+    reply = call_packer(request, folder)
+    if isinstance(reply, messages.Refused):
+        return partial(fail_workload, workload, reply.reason)
+    assert isinstance(reply, messages.Prepared)
+    stored = storage.store_from(folder, reply.workload.files)
+
+    def finish() -> None:
+        workload.document = msgspec.to_builtins(reply.workload)
+        workload.save(update_fields=["document"])
+        workload.files.set(stored)
+
+    return finish

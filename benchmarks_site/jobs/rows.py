@@ -1,0 +1,259 @@
+"""Model files, sweeps, jobs and runners as the API and the pages show them."""
+
+from collections import Counter
+from datetime import datetime
+
+import msgspec
+from django.db.models import Count, Prefetch, Q, QuerySet
+
+from benchmarks_site.fleet.models import Device
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.jobs.models import Chore, Job, Machine, ModelFile, Skip, Station, Sweep
+from benchmarks_site.jobs.packer.messages import ModelInput
+from benchmarks_site.jobs.planning import lab_owners, usable_stations
+from benchmarks_site.jobs.preparing import inspection_of
+
+
+class ModelFileRow(msgspec.Struct):
+    """`state` is pending, ready or failed. What the inspection finds is null until it is ready."""
+
+    id: int
+    name: str
+    private: bool
+    state: str
+    reason: str | None
+    filename: str
+    size_bytes: int | None
+    uploaded_at: datetime
+    file_sha256: str | None = None
+    parameters: int | None = None
+    precision: str | None = None
+    inputs: list[ModelInput] | None = None
+
+
+class DeviceName(msgspec.Struct):
+    id: int
+    runner: str
+    label: str
+    hardware: str
+
+
+class JobRow(msgspec.Struct):
+    """`stage` says what an open job is doing or waiting for; `progress` is that stage's share."""
+
+    id: int
+    state: str
+    sweep: int
+    model: str
+    device: DeviceName
+    runtime: str
+    precision: str
+    batch: int | None
+    stage: str | None
+    progress: float | None
+    reason: str | None
+    cause: str | None
+    attempts: int
+    result: str | None
+
+
+class SkipRow(msgspec.Struct):
+    device: DeviceName
+    runtime: str
+    precision: str | None
+    reason: str
+
+
+class SweepRow(msgspec.Struct):
+    """`counts` has the number of jobs in each state."""
+
+    id: int
+    model: str
+    model_file: int
+    runtimes: list[str]
+    precisions: list[str]
+    batches: list[int]
+    shapes: str | None
+    effort: str
+    watched: bool
+    awaits_devices: bool
+    created_at: datetime
+    counts: dict[str, int]
+
+
+class SweepDetail(SweepRow):
+    jobs: list[JobRow]
+    skipped: list[SkipRow]
+
+
+class StationRow(msgspec.Struct):
+    id: int
+    label: str
+    hardware: str
+    attached: bool
+    obstacle: str | None
+    runtimes: dict[str, str]
+    software: dict[str, str]
+
+
+class RunnerRow(msgspec.Struct):
+    """One machine, or a runner whose agent has yet to call. `jobs` leaves out hidden ones."""
+
+    name: str
+    online: bool = False
+    busy: bool = False
+    seen_at: datetime | None = None
+    version: str | None = None
+    devices: list[StationRow] = []
+    jobs: list[JobRow] = []
+
+
+def _shown(role: Role, path: str) -> Q:
+    return Q() if role.sees_private else Q(**{f"{path}model__is_private": False})
+
+
+def model_files_for(role: Role) -> QuerySet[ModelFile]:
+    """Uploads, not the zoo's."""
+    return ModelFile.objects.filter(_shown(role, ""), zoo_name="").select_related("model")
+
+
+def sweeps_for(role: Role) -> QuerySet[Sweep]:
+    return Sweep.objects.filter(_shown(role, "model_file__")).select_related("model_file__model")
+
+
+def jobs_for(role: Role) -> QuerySet[Job]:
+    return (
+        Job.objects.filter(_shown(role, "sweep__model_file__"))
+        .select_related("workload__model_file__model", "attempt", "result")
+        .select_related("device__owner", "device__hardware", "device__station__machine")
+        .annotate(attempt_count=Count("attempts"))
+    )
+
+
+def model_file_row(model_file: ModelFile) -> ModelFileRow:
+    row = ModelFileRow(
+        id=model_file.pk,
+        name=str(model_file),
+        private=model_file.is_private,
+        state=model_file.state,
+        reason=model_file.reason or None,
+        filename=model_file.filename,
+        size_bytes=model_file.size_bytes,
+        uploaded_at=model_file.uploaded_at,
+    )
+    if model_file.inspection:
+        found = inspection_of(model_file)
+        row.file_sha256, row.parameters = found.file_sha256, found.parameters
+        row.precision, row.inputs = found.precision, found.inputs
+    return row
+
+
+def _device_name(device: Device) -> DeviceName:
+    return DeviceName(device.pk, device.owner.name, device.name, device.hardware.name)
+
+
+def _stage(job: Job) -> str | None:
+    if job.state == Job.State.RUNNING and job.attempt:
+        return job.attempt.stage or "starting"
+    if job.state != Job.State.QUEUED:
+        return None
+    if job.workload.state == Chore.State.PENDING:
+        return "the site is preparing its files"
+    station = getattr(job.device, "station", None)
+    if station is None or not station.machine.is_online:
+        return "waiting for its runner, which is offline"
+    if station.obstacle or not station.is_present:
+        return "waiting for the device to be usable again"
+    return "waiting for its turn"
+
+
+def job_row(job: Job) -> JobRow:
+    workload, attempt = job.workload, job.attempt if job.state == Job.State.RUNNING else None
+    return JobRow(
+        id=job.pk,
+        state=job.state,
+        sweep=job.sweep_id,
+        model=str(workload.model_file),
+        device=_device_name(job.device),
+        runtime=job.runtime,
+        precision=job.precision or workload.model_file.precision,
+        batch=workload.document["batch"] if workload.document else workload.batch,
+        stage=_stage(job),
+        progress=attempt.done / attempt.total if attempt and attempt.total else None,
+        reason=job.reason or None,
+        cause=job.cause or None,
+        attempts=getattr(job, "attempt_count"),  # noqa: B009 (added by jobs_for)
+        result=str(job.result.uuid) if job.result else None,
+    )
+
+
+def sweep_rows(sweeps: list[Sweep]) -> list[SweepRow]:
+    groups = Job.objects.filter(sweep__in=sweeps).values_list("sweep", "state")
+    counts = Counter({(sweep, state): n for sweep, state, n in groups.annotate(n=Count("pk"))})
+    return [
+        SweepRow(
+            id=sweep.pk,
+            model=str(sweep.model_file),
+            model_file=sweep.model_file_id,
+            runtimes=sweep.runtimes,
+            precisions=sweep.precisions,
+            batches=sweep.batches,
+            shapes=sweep.shapes or None,
+            effort=sweep.effort,
+            watched=sweep.is_watched,
+            awaits_devices=sweep.awaits_devices,
+            created_at=sweep.created_at,
+            counts={state: counts[sweep.pk, state] for state in Job.State.values},
+        )
+        for sweep in sweeps
+    ]
+
+
+def _skip_row(skip: Skip) -> SkipRow:
+    return SkipRow(_device_name(skip.device), skip.runtime, skip.precision or None, skip.reason)
+
+
+def sweep_detail(sweep: Sweep, role: Role) -> SweepDetail:
+    skips = sweep.skips.select_related("device__owner", "device__hardware")
+    return SweepDetail(
+        **msgspec.structs.asdict(sweep_rows([sweep])[0]),
+        jobs=list(map(job_row, jobs_for(role).filter(sweep=sweep).order_by("pk"))),
+        skipped=list(map(_skip_row, skips)),
+    )
+
+
+def _station_row(station: Station) -> StationRow:
+    device = station.as_device()
+    return StationRow(
+        id=station.device_id,
+        label=device.label,
+        hardware=device.hardware_name,
+        attached=station.is_present,
+        obstacle=station.obstacle or None,
+        runtimes=station.runtimes,
+        software=station.software,
+    )
+
+
+def runner_rows(role: Role) -> list[RunnerRow]:
+    running = Job.objects.filter(state=Job.State.RUNNING)
+    busy = set(running.values_list("attempt__machine", flat=True))
+    shown = list(jobs_for(role).filter(state=Job.State.RUNNING))
+    machines = Machine.objects.prefetch_related(Prefetch("stations", usable_stations()))
+    rows = []
+    for owner in lab_owners().prefetch_related(Prefetch("machines", machines)):
+        rows += [
+            RunnerRow(
+                name=owner.name,
+                online=machine.is_online,
+                busy=machine.pk in busy,
+                seen_at=machine.seen_at,
+                version=machine.runner_version,
+                devices=list(map(_station_row, machine.stations.all())),
+                jobs=[
+                    job_row(j) for j in shown if j.attempt and j.attempt.machine_id == machine.pk
+                ],
+            )
+            for machine in owner.machines.all()
+        ] or ([RunnerRow(owner.name)] if role >= Role.MEMBER else [])
+    return rows

@@ -1,0 +1,81 @@
+"""Keeps files by their hash, in Django's storage."""
+
+import hashlib
+import shutil
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+
+from django.core.files import File
+from django.core.files.storage import default_storage
+from django.utils import timezone
+
+from benchmarks_site.jobs.models import StoredFile
+from runners.job_protocol import JobFile
+
+FOLDER = "blobs"
+_CHUNK_BYTES = 2**20
+# A file is stored before the row that uses it, and a running backup may be about to read it.
+_GRACE = timedelta(hours=6)
+
+
+class _Movable(File[bytes]):
+    def temporary_file_path(self) -> str:
+        """Tells a storage on the same disk that it may rename the file rather than copy it."""
+        return str(self.name)
+
+
+def _known(sha256: str) -> StoredFile | None:
+    found = StoredFile.objects.filter(sha256=sha256)
+    return found.first() if found.update(stored_at=timezone.now()) else None
+
+
+def _save(sha256: str, content: File[bytes]) -> StoredFile:
+    size_bytes = content.size
+    name = default_storage.save(f"{FOLDER}/{sha256}", content)
+    about = {"size_bytes": size_bytes, "storage_name": name}
+    stored, is_new = StoredFile.objects.get_or_create(sha256=sha256, defaults=about)
+    if not is_new and stored.storage_name != name:
+        # Either another process was quicker, or the row's own file has gone missing.
+        if default_storage.exists(stored.storage_name):
+            default_storage.delete(name)
+        else:
+            StoredFile.objects.filter(pk=stored.pk).update(storage_name=name)
+    return stored
+
+
+def _store(sha256: str, content: File[bytes]) -> StoredFile:
+    known = _known(sha256)
+    if known and default_storage.exists(known.storage_name):
+        return known
+    return _save(sha256, content)
+
+
+def store_upload(upload: File[bytes]) -> StoredFile:
+    digest = hashlib.sha256()
+    for chunk in upload.chunks(_CHUNK_BYTES):
+        digest.update(chunk)
+    return _store(digest.hexdigest(), upload)
+
+
+def store_from(folder: Path, files: Iterable[JobFile]) -> list[StoredFile]:
+    """The files may be gone from the folder afterwards."""
+    stored = []
+    for file in files:
+        with (folder / file.path).open("rb") as content:
+            stored.append(_store(file.sha256, _Movable(content)))
+    return stored
+
+
+def copy_out(sha256: str, path: Path) -> None:
+    name = StoredFile.objects.get(sha256=sha256).storage_name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with default_storage.open(name) as source, path.open("wb") as target:
+        shutil.copyfileobj(source, target, _CHUNK_BYTES)
+
+
+def delete_unused() -> None:
+    old = StoredFile.objects.filter(stored_at__lt=timezone.now() - _GRACE)
+    for stored in old.filter(modelfile=None, workload=None):
+        if old.filter(pk=stored.pk).delete()[0]:
+            default_storage.delete(stored.storage_name)

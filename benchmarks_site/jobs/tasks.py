@@ -1,0 +1,30 @@
+from benchmarks_site.background.app import SLOW_QUEUE, app, periodic
+from benchmarks_site.jobs import chores, leases, preparing, storage
+from benchmarks_site.jobs.models import ModelFile, Workload
+
+
+@app.task(queue=SLOW_QUEUE)
+def inspect_file(pk: int) -> None:
+    chores.do(ModelFile, pk, preparing.inspect_file, preparing.refuse_file)
+
+
+@app.task(queue=SLOW_QUEUE)
+def prepare_workload(pk: int) -> None:
+    chores.do(Workload, pk, preparing.prepare_workload, preparing.fail_workload)
+
+
+@periodic(every_s=3)
+def send_chores() -> None:
+    chores.send_waiting(ModelFile, inspect_file)
+    chores.send_waiting(Workload, prepare_workload)
+
+
+@periodic(every_s=3)
+def expire_leases() -> None:
+    leases.expire()
+
+
+@periodic(every_s=600)
+def delete_leftovers() -> None:
+    storage.delete_unused()
+    chores.delete_abandoned_folders()
