@@ -1,6 +1,7 @@
 """Turns a sweep into jobs for one device. Call it within an exclusive transaction."""
 
 from collections.abc import Collection
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -50,7 +51,7 @@ def _obstacle(station: Station, runtime: str) -> str | None:
 
 
 def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> int:
-    target = {"sweep": sweep, "device": station.device, "runtime": runtime}
+    target: dict[str, Any] = {"sweep": sweep, "device": station.device, "runtime": runtime}
     Skip.objects.filter(**target).delete()
     if reason := _obstacle(station, runtime):
         Skip.objects.create(**target, reason=reason)

@@ -25,6 +25,7 @@ MAX_BATCHES = 32
 
 class SweepRequest(msgspec.Struct, forbid_unknown_fields=True):
     """`model` is a name, for its newest upload or else the zoo's model, or a model file's id.
+    `from_zoo` passes over the uploads.
 
     With no precisions or batches, the file's own are used. `shapes` sizes dynamic inputs, as in
     `ids=1x128,mask=1x128`. `devices` are ids from `runners/`; with none, it is all of them.
@@ -38,6 +39,7 @@ class SweepRequest(msgspec.Struct, forbid_unknown_fields=True):
     shapes: str = ""
     devices: list[int] = []
     watched: bool = False
+    from_zoo: bool = False
 
 
 def _among(field: str, values: Sequence[str], allowed: Collection[str]) -> list[str]:
@@ -61,7 +63,7 @@ def zoo_file(zoo_name: str) -> ModelFile:
     return ModelFile.objects.get_or_create(zoo_name=zoo_name, defaults=about)[0]
 
 
-def _file_by_name(name: str) -> ModelFile:
+def _file_by_name(name: str, from_zoo: bool) -> ModelFile:
     try:
         check_name("The name", name)
     except ValueError as error:
@@ -69,6 +71,8 @@ def _file_by_name(name: str) -> ModelFile:
     model = find(Model, name)
     spellings = {name_key(name), *(model.aliases.values_list("key", flat=True) if model else ())}
     uploads = ModelFile.objects.filter(zoo_name="").order_by("-uploaded_at")
+    if from_zoo:
+        uploads = uploads.none()
     # Timing an older file instead of the one just sent would be a silent surprise.
     for pending in uploads.filter(state=Chore.State.PENDING):
         if name_key(pending.name) in spellings:
@@ -82,9 +86,10 @@ def _file_by_name(name: str) -> ModelFile:
     )
 
 
-def _model_file(model: str | int) -> ModelFile:
+def _model_file(request: SweepRequest) -> ModelFile:
+    model = request.model
     if isinstance(model, str):
-        found: ModelFile | None = _file_by_name(model.strip())
+        found: ModelFile | None = _file_by_name(model.strip(), request.from_zoo)
     else:
         found = ModelFile.objects.filter(pk=model).first()
     if found is None:
@@ -137,7 +142,7 @@ def create_sweep(request: SweepRequest, *, by: str) -> Sweep:
         created_by=by,
     )
     with exclusive_transaction():
-        sweep.model_file = _model_file(request.model)
+        sweep.model_file = _model_file(request)
         _check_shapes(sweep.model_file, sweep.shapes)
         sweep.save()
         jobs = sum(plan(sweep, station, RUNTIMES) for station in _stations(request.devices))

@@ -3,7 +3,7 @@
 import time
 
 from django.conf import settings
-from django.core.files.uploadedfile import UploadedFile
+from django.core.files import File
 from django.utils import timezone
 
 from benchmarks_site.background.app import send
@@ -24,7 +24,7 @@ def size_limit() -> str:
     return f"{settings.MAX_MODEL_BYTES / 2**30:g} GiB"
 
 
-def _check(name: str, upload: UploadedFile, private: bool) -> None:
+def _check(name: str, upload: File[bytes], private: bool) -> None:
     try:
         check_name("The name", name)
         check_claim(name, private=private)
@@ -34,7 +34,7 @@ def _check(name: str, upload: UploadedFile, private: bool) -> None:
         raise Refusal("file", f"It is larger than the limit of {size_limit()}.")
 
 
-def register_upload(name: str, upload: UploadedFile, *, private: bool, by: str) -> ModelFile:
+def register_upload(name: str, upload: File[bytes], *, private: bool, by: str) -> ModelFile:
     """The same upload again is the same model file, which becomes the model's newest."""
     name = name.strip()
     _check(name, upload, private)

@@ -5,7 +5,9 @@ import pytest
 from django.core.management import call_command
 
 from benchmarks_site.fleet.tokens import issue_token
+from benchmarks_site.jobs import uploading
 from benchmarks_site.results.reference import load_reference
+from tests import lab
 
 
 @pytest.fixture(scope="session")
@@ -61,3 +63,16 @@ def command(tmp_path):
         return out.getvalue(), err.getvalue()
 
     return call
+
+
+@pytest.fixture
+def staff(client, monkeypatch, settings, tmp_path):
+    """A worker thread could not see the test's transaction, so tasks run where they are sent."""
+    settings.MEDIA_ROOT = tmp_path / "files"
+    monkeypatch.setattr(uploading, "send", lambda task, *ids: task(*ids) or True)
+    return lab.Staff(client)
+
+
+@pytest.fixture
+def agent(client):
+    return lab.Agent(client, "bench").announce()

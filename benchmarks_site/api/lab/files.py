@@ -87,7 +87,7 @@ class ModelFileList(LabView):
     )
     def post(self, request: Request) -> Response:
         """Registers a model file, and waits up to 30 s for its inspection."""
-        form = _UploadForm(request.data, request.FILES)
+        form = _UploadForm(request.POST, request.FILES)
         for name in set(request.data) - set(form.fields):
             raise ParseError(f"{name[:100]}: no such field. There are: {', '.join(form.fields)}.")
         if not form.is_valid():

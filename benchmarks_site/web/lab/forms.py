@@ -1,0 +1,153 @@
+"""The lab's forms. They only read what was typed: jobs/ decides whether it can be done."""
+
+import re
+from typing import Any
+
+from django import forms
+
+from benchmarks_site.fleet.models import Owner
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.fleet.tokens import check_new_token
+from benchmarks_site.jobs.models import Chore
+from benchmarks_site.jobs.planning import usable_stations
+from benchmarks_site.jobs.rows import model_files_for
+from benchmarks_site.jobs.sweeps import SweepRequest
+from benchmarks_site.jobs.uploading import size_limit
+from runners.effort import EFFORTS
+from runners.models import zoo
+from runners.protocol import MAX_NAME_CHARS, check_name
+from runners.sweep import PRECISIONS
+from runners.worker.backends import RUNTIMES
+
+_USUAL_BATCHES = (1, 2, 4, 8, 16, 32, 64)
+
+
+def _ticks(choices: Any, **options: Any) -> forms.MultipleChoiceField:
+    return forms.MultipleChoiceField(
+        choices=choices, widget=forms.CheckboxSelectMultiple, **options
+    )
+
+
+def _model_choices() -> list[Any]:
+    files = model_files_for(Role.MEMBER).filter(state=Chore.State.READY).order_by("-uploaded_at")
+    uploads = [(f.pk, f"{f} ({f.filename}, {f.uploaded_at:%Y-%m-%d %H:%M})") for f in files]
+    groups = [("Uploaded", uploads), ("The zoo, with random weights", [(n, n) for n in zoo.NAMES])]
+    return [group for group in groups if group[1]]
+
+
+def _runtime_choices() -> list[tuple[str, str]]:
+    stations = usable_stations().filter(is_present=True)
+    installed = {runtime for station in stations for runtime in station.runtimes}
+    return [(name, name if name in installed else f"{name} (on no device)") for name in RUNTIMES]
+
+
+def _device_choices() -> list[tuple[int, str]]:
+    return [
+        (station.device_id, f"{station}{'' if station.machine.is_online else ', offline'}")
+        for station in usable_stations().filter(is_present=True)
+    ]
+
+
+class SweepForm(forms.Form):
+    model = forms.ChoiceField(choices=_model_choices)
+    runtimes = _ticks(
+        _runtime_choices, initial=["onnxruntime"], error_messages={"required": "Tick one or more."}
+    )
+    precisions = _ticks(
+        [(name, name) for name in PRECISIONS],
+        required=False,
+        help_text="With none ticked, the file’s own. int8 is calibrated on seeded inputs.",
+    )
+    batches = _ticks(
+        [(size, str(size)) for size in _USUAL_BATCHES],
+        required=False,
+        label="Batch sizes",
+        help_text="With none ticked, the model’s own.",
+    )
+    other_batches = forms.CharField(
+        required=False, label="Other batch sizes", help_text="Such as 3, 128."
+    )
+    devices = _ticks(
+        _device_choices, required=False, help_text="With none ticked, all that can run it."
+    )
+    shapes = forms.CharField(
+        required=False,
+        label="Input shapes",
+        help_text="For dynamic dimensions other than the batch, such as ids=1x128,mask=1x128.",
+    )
+    effort = forms.ChoiceField(
+        choices=[(e.name, f"{e.name}: {e.processes} processes") for e in EFFORTS.values()],
+        initial="standard",
+    )
+    watched = forms.BooleanField(
+        required=False,
+        label="Watch this sweep",
+        help_text="It runs again on any device that comes back with a new driver or runtime.",
+    )
+
+    def clean_other_batches(self) -> list[str]:
+        words = re.findall(r"[^\s,;]+", self.cleaned_data["other_batches"])
+        for word in words:
+            if not word.isdecimal() or len(word) > 18:
+                raise forms.ValidationError(f"{word[:40]!r} is not a batch size.")
+        return words
+
+    def request(self) -> SweepRequest:
+        given = self.cleaned_data
+        return SweepRequest(
+            model=int(given["model"]) if given["model"].isdecimal() else given["model"],
+            runtimes=given["runtimes"],
+            precisions=given["precisions"],
+            batches=sorted(map(int, given["batches"] + given["other_batches"])),
+            effort=given["effort"],
+            shapes=given["shapes"],
+            devices=list(map(int, given["devices"])),
+            watched=given["watched"],
+            from_zoo=given["model"] in zoo.NAMES,
+        )
+
+
+class UploadForm(forms.Form):
+    file = forms.FileField(
+        max_length=255,
+        widget=forms.FileInput({"accept": ".onnx,.zip"}),
+        help_text=f"An ONNX file, or a zip of one with its external weights. Up to {size_limit()}.",
+    )
+    name = forms.CharField(
+        max_length=MAX_NAME_CHARS,
+        help_text="Its name on the charts. A known name gets this as its newest file.",
+    )
+    private = forms.BooleanField(
+        required=False, help_text="Hides its name, files and results from those not signed in."
+    )
+
+
+class RunnerForm(forms.Form):
+    name = forms.CharField(
+        max_length=MAX_NAME_CHARS, help_text="Shown beside its results, such as lab-jetson."
+    )
+    contributor = forms.BooleanField(
+        required=False,
+        label="An outside contributor",
+        help_text="Its results wait for approval, and it takes no jobs.",
+    )
+    again = forms.BooleanField(
+        required=False,
+        label="Another token for a known runner",
+        help_text="Its results will continue that runner’s points.",
+    )
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        if "name" not in given:
+            return
+        try:
+            check_name("The name", given["name"])
+            check_new_token(given["name"], is_staff=False, needs_approval=given["contributor"])
+        except ValueError as error:
+            raise forms.ValidationError({"name": str(error)}) from None
+        known = Owner.objects.filter(kind=Owner.Kind.RUNNER, name=given["name"])
+        if known.exists() and not given["again"]:
+            raise forms.ValidationError(
+                {"name": "A runner has this name. Choose another, or tick the last box."}
+            )

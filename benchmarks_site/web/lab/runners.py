@@ -1,0 +1,36 @@
+"""The runners, and adding one."""
+
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.fleet.tokens import issue_token
+from benchmarks_site.jobs.rows import runner_rows
+from benchmarks_site.web.access import needs
+from benchmarks_site.web.lab.forms import RunnerForm
+
+
+def runner_list(request: HttpRequest) -> HttpResponse:
+    return render(request, "lab/runners.html", {"runners": runner_rows(role_of(request))})
+
+
+@never_cache
+@needs(Role.STAFF)
+def new_runner(request: HttpRequest) -> HttpResponse:
+    form = RunnerForm(request.POST if request.method == "POST" else None)
+    if not form.is_valid():
+        status = 400 if form.errors else 200
+        return render(request, "lab/runner_new.html", {"form": form}, status=status)
+    given = form.cleaned_data
+    url = settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
+    context = {
+        **given,
+        "secret": issue_token(given["name"], needs_approval=given["contributor"])[1],
+        "url": url,
+        "is_local": urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"),
+    }
+    return render(request, "lab/runner_token.html", context)

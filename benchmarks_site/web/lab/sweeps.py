@@ -1,0 +1,122 @@
+"""Starting a sweep, and following it."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
+from django.views.decorators.http import require_POST
+
+from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.jobs import rows, steering
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.models import Chore, Job, Sweep
+from benchmarks_site.jobs.sweeps import create_sweep
+from benchmarks_site.reports.scaling import comparable_sweeps
+from benchmarks_site.results.rows import results_for_rows, to_row
+from benchmarks_site.web.access import needs
+from benchmarks_site.web.figures.scaling import scaling_figures
+from benchmarks_site.web.figures.style import COLOUR_COUNT
+from benchmarks_site.web.lab.forms import SweepForm
+from benchmarks_site.web.lab.paging import newest_first
+from benchmarks_site.web.wording import software
+from runners.models import zoo
+
+
+def sweep_list(request: HttpRequest) -> HttpResponse:
+    page = newest_first(rows.sweeps_for(role_of(request)), request)
+    return render(request, "lab/sweeps.html", {"page": page, "sweeps": rows.sweep_rows(list(page))})
+
+
+def _choice_for(name: str) -> int | str | None:
+    model = find(Model, name) if name.isprintable() else None
+    if model is None:
+        return None
+    uploads = model.files.filter(zoo_name="", state=Chore.State.READY).order_by("uploaded_at")
+    return uploads.values_list("pk", flat=True).last() or zoo.find_name(model.name)
+
+
+@needs(Role.MEMBER)
+def new_sweep(request: HttpRequest) -> HttpResponse:
+    name = request.GET.get("model", "")
+    choice = request.GET.get("file") or _choice_for(name)
+    form = SweepForm(request.POST if request.method == "POST" else None, initial={"model": choice})
+    if form.is_valid():
+        try:
+            sweep = create_sweep(form.request(), by=request.user.get_username())
+        except Refusal as refusal:
+            form.add_error(refusal.field, refusal.message)
+        else:
+            return redirect("sweep", sweep.pk)
+    context = {"form": form, "lacks_file": None if choice else name}
+    return render(request, "lab/sweep_new.html", context, status=400 if form.errors else 200)
+
+
+def _points(sweep: Sweep) -> dict[str, Any]:
+    """Of a watched sweep's runs, the plot shows each configuration's latest."""
+    results = results_for_rows().filter(pk__in=sweep.jobs.values("result")).order_by("pk")
+    by_id = {str(result.uuid): to_row(result) for result in results}
+    latest = {r.series_id: by_id[str(r.uuid)] for r in results if r.status == r.Status.OK}
+    shape = next((row.shape or "" for row in latest.values()), "")
+    curves = comparable_sweeps(list(latest.values()), shape)
+    figures = scaling_figures(curves, software)
+    return {
+        "results": by_id,
+        "shape": shape,
+        "figures": {field: {**figure, "labels": []} for field, figure in figures.items()},
+        "legend": [(curve[0], index % COLOUR_COUNT) for index, curve in enumerate(curves)],
+    }
+
+
+def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
+    role = role_of(request)
+    sweep = get_object_or_404(rows.sweeps_for(role), pk=sweep_id)
+    detail, points = rows.sweep_detail(sweep, role), _points(sweep)
+    open_count = sum(detail.counts[state] for state in Job.OPEN)
+    context = {
+        **points,
+        "sweep": detail,
+        "model": sweep.model_file.model,
+        "created_by": sweep.created_by,
+        "jobs": [(job, points["results"].get(job.result)) for job in detail.jobs],
+        "open_count": open_count,
+        "closed_count": len(detail.jobs) - open_count,
+        "retriable_count": sum(detail.counts[state] for state in Job.RETRIABLE),
+    }
+    return render(request, "lab/sweep.html", context)
+
+
+class _SteeringForm(forms.Form):
+    action = forms.ChoiceField(choices=[(a, a) for a in ("cancel", "retry", "watch", "unwatch")])
+    job = forms.IntegerField(required=False)
+
+
+def _steer(sweep: Sweep, action: str, job_id: int | None) -> str:
+    jobs = sweep.jobs.all() if job_id is None else sweep.jobs.filter(pk=job_id)
+    if action == "cancel":
+        count = steering.cancel_sweep(sweep) if job_id is None else steering.cancel(jobs)
+        return f"Cancelled {count} job{pluralize(count)}."
+    if action == "retry":
+        count = steering.retry(jobs)
+        return f"Queued {count} job{pluralize(count)} again."
+    steering.set_watched(sweep, action == "watch")
+    return "The sweep is watched." if sweep.is_watched else "The sweep is no longer watched."
+
+
+@require_POST
+@needs(Role.MEMBER)
+def steer(request: HttpRequest, sweep_id: int) -> HttpResponse:
+    sweep = get_object_or_404(rows.sweeps_for(role_of(request)), pk=sweep_id)
+    form = _SteeringForm(request.GET)
+    if not form.is_valid():
+        raise BadRequest("The action is unknown.")
+    try:
+        messages.info(request, _steer(sweep, form.cleaned_data["action"], form.cleaned_data["job"]))
+    except Refusal as refusal:
+        messages.error(request, refusal.message)
+    return redirect("sweep", sweep.pk)
