@@ -117,7 +117,9 @@ class Agent(Caller):
         return self.call(f"attempts/{job['attempt']}/heartbeat/", beat, expect)
 
     def release(self, job, outcome, reason="The disk is full.", expect=200):
-        self.call(f"attempts/{job['attempt']}/release/", {"outcome": outcome, "reason": reason}, expect)
+        self.call(
+            f"attempts/{job['attempt']}/release/", {"outcome": outcome, "reason": reason}, expect
+        )
 
     def answer(self, job, **fields):
         workload = job["workload"]

@@ -26,7 +26,10 @@ def download(agent, job, folder):
 
 def test_a_zip_with_weights_becomes_a_job_that_needs_no_conversion(staff, agent, tmp_path):
     path = graphs.save(graphs.fixed_batch_cnn(), tmp_path / "net.onnx", weights_file="w/all.bin")
-    members = {"net/net.onnx": path.read_bytes(), "net/w/all.bin": (tmp_path / "w/all.bin").read_bytes()}
+    members = {
+        "net/net.onnx": path.read_bytes(),
+        "net/w/all.bin": (tmp_path / "w/all.bin").read_bytes(),
+    }
     assert staff.upload(zipped(members))["parameters"] == 2682
     staff.sweep("tiny", precisions=["int8"], batches=[3])
     prepare()
@@ -38,9 +41,13 @@ def test_a_zip_with_weights_becomes_a_job_that_needs_no_conversion(staff, agent,
     assert [check["name"] for check in workload["checks"]] == ["batch"]
     variant = folder / workload["variant_path"]
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(variant).graph.node}
-    inputs, reference = (np.load(folder / workload[f"{k}_path"])["arr_0"] for k in ("inputs", "reference"))
+    inputs, reference = (
+        np.load(folder / workload[f"{k}_path"])["arr_0"] for k in ("inputs", "reference")
+    )
     (scores,) = graphs.session(variant).run(None, {"input": inputs})
-    assert scores.shape == (3, 10) and np.abs(scores - reference).max() < 0.1 * np.abs(reference).max()
+    assert (
+        scores.shape == (3, 10) and np.abs(scores - reference).max() < 0.1 * np.abs(reference).max()
+    )
 
 
 def test_a_workload_that_cannot_be_prepared_fails_its_jobs_with_the_cause(staff, agent):

@@ -13,7 +13,9 @@ def finish_all(agent):
 def test_a_sweep_becomes_jobs_for_each_device_that_can_run_them(client, staff, agent):
     Agent(client, "pi").announce(STICK, CPU | {"runtimes": {}, "problems": {"tvm": "No module."}})
     sweep = staff.sweep(runtimes=["tvm", "openvino"], precisions=["fp32", "fp16"], batches=[1, 4])
-    jobs = [(j["device"]["runner"], j["runtime"], j["precision"], j["batch"]) for j in sweep["jobs"]]
+    jobs = [
+        (j["device"]["runner"], j["runtime"], j["precision"], j["batch"]) for j in sweep["jobs"]
+    ]
     assert jobs == [
         *(("bench", "tvm", precision, batch) for precision in ("fp32", "fp16") for batch in (1, 4)),
         *(("pi", "openvino", "fp16", batch) for batch in (1, 4)),
