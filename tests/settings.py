@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 
 _home = tempfile.mkdtemp(prefix="paretoboard-tests-")
@@ -16,6 +17,14 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     OPENVINO_TELEMETRY_OPTOUT="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    # NumPy would start a pool of spinning threads in each of hundreds of processes.
+    OPENBLAS_NUM_THREADS="1",
 )
+# Containers often set this, and each of those processes would then compile its imports again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 from benchmarks_site.settings import *  # noqa: E402, F403
+
+# The real hasher is slow on purpose. Servers that the tests start still use it.
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
