@@ -5,7 +5,13 @@ from tests import needs
 from tests.documents import FROM_OUR_RUNNER, document
 from tests.processes import Site
 
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    # Parts of Chromium's own window, which it would load for each visit at more cost than our page.
+    "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxPopup",
+]
 expect.set_options(timeout=30_000)
 
 
