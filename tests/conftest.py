@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import settings
 
 # Seeded, so that a failure here is a failure everywhere.
@@ -5,3 +6,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.commands"]
+
+# Long files start first, so that no core is left with one at the end. The demo holds the timing
+# lock, so the other end-to-end tests, which queue for it, come well after it.
+_LONGEST_FIRST = (
+    "tests/end_to_end/test_installs.py",
+    "tests/backends/",
+    "tests/browser/",
+    "tests/end_to_end/",
+    "tests/runner/",
+)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return [not item.nodeid.startswith(start) for start in _LONGEST_FIRST]
+
+    items.sort(key=place)
