@@ -1,13 +1,23 @@
-"""The `run` fixture, which tests/conftest.py offers to every test."""
+"""Fixtures for the `run` command, which tests/conftest.py offers to every test."""
 
 import json
+import sys
 
 import pytest
 
 from runners import cli, lock
 from runners.effort import EFFORTS, Effort
 from runners.worker.timing import Budget
+from tests import warm
 from tests.models import graphs
+
+# For `python -c`: the real command, with a budget of a few calls and no queueing for the machine.
+HASTY = (
+    "import pathlib, sys; from runners import cli, effort, lock; "
+    "lock.LOCK_PATH = pathlib.Path('lock'); "
+    "effort.EFFORTS['standard'] = effort.Effort('standard', 2, effort.Budget(0, 0, 5, 5, 5)); "
+    "sys.exit(cli.main())"
+)
 
 
 @pytest.fixture
@@ -27,3 +37,9 @@ def run(tmp_path, monkeypatch, capsys):
         return code, results, capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def warm_workers(monkeypatch):
+    """Workers find ONNX Runtime imported, unless `--python` names another interpreter."""
+    monkeypatch.setattr(sys, "executable", warm.python("onnxruntime"))

@@ -6,39 +6,55 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from runners.devices.base import Device
 from runners.worker.backends import RUNTIMES
+from tests import warm
 from tests.backends.stand_ins import trtexec
+from tests.commands import HASTY
 from tests.devices.stand_ins import nvml_variables
 from tests.models import graphs
 from tests.processes import Site
 
-# The real command, with a budget of a few calls and no queueing for the machine.
-HASTY = (
-    "import pathlib, sys; from runners import cli, effort, lock; "
-    "lock.LOCK_PATH = pathlib.Path('lock'); "
-    "effort.EFFORTS['standard'] = effort.Effort('standard', 2, effort.Budget(0, 0, 5, 5, 5)); "
-    "sys.exit(cli.main())"
-)
+
+def command_line(runtime, model, folder):
+    """Runs on the CPU where the runtime can, and else on stand-ins for a GPU and its tools."""
+    path = graphs.save(model, folder / "model/tiny.onnx", weights_file="weights.bin")
+    device = "cpu" if "cpu" in RUNTIMES[runtime].device_kinds else "cuda"
+    return [str(path), "--runtime", runtime, "--device", device]
 
 
 @pytest.fixture
-def runtime_run(runtime, tmp_path):
-    """Runs on the CPU where the runtime can, and else on stand-ins for a GPU and its tools."""
-    on_cpu = "cpu" in RUNTIMES[runtime].device_kinds
-    stand_ins = (
-        {}
-        if on_cpu
-        else nvml_variables(tmp_path / "nvml") | trtexec.install(tmp_path / "trt", "10.3.0")
-    )
+def cold_run(runtime, tmp_path):
+    """Every process starts from nothing, as a user's would."""
+    stand_ins = {}
+    if "cpu" not in RUNTIMES[runtime].device_kinds:
+        stand_ins = nvml_variables(tmp_path / "nvml") | trtexec.install(tmp_path / "trt", "10.3.0")
     site = Site(tmp_path, **stand_ins)
 
     def call(model, *arguments):
-        path = graphs.save(model, tmp_path / "model/tiny.onnx", weights_file="weights.bin")
-        device = "cpu" if on_cpu else "cuda"
-        flags = ["--runtime", runtime, "--device", device, "--output", "out.json", *arguments]
-        done = site.run("python", "-c", HASTY, "run", path, *flags)
+        flags = [*command_line(runtime, model, tmp_path), "--output", "out.json", *arguments]
+        done = site.run("python", "-c", HASTY, "run", *flags)
         assert "Traceback" not in done.stderr, done.stderr
         return json.loads((tmp_path / "out.json").read_text())
+
+    return call
+
+
+@pytest.fixture
+def runtime_run(runtime, run, warm_workers, tmp_path, monkeypatch):
+    """The imports are done already, and the GPU has no power sensor to keep busy for."""
+    python = warm.python(runtime)
+    if "cpu" not in RUNTIMES[runtime].device_kinds:
+        gpu = Device("cuda", 0, "Test GPU", "f")
+        monkeypatch.setattr("runners.commands.run.find_devices", lambda: [gpu])
+        for name, text in trtexec.install(tmp_path / "trt", "10.3.0", python).items():
+            monkeypatch.setenv(name, text)
+
+    def call(model, *arguments):
+        flags = [*command_line(runtime, model, tmp_path), "--python", f"{runtime}={python}"]
+        _, results, output = run(*flags, *arguments)
+        assert "Traceback" not in output.err, output.err
+        return results
 
     return call
 
@@ -46,14 +62,14 @@ def runtime_run(runtime, tmp_path):
 pytestmark = pytest.mark.parametrize("runtime", RUNTIMES)
 
 
-def test_it_runs_checks_and_says_what_ran(runtime, runtime_run, tmp_path):
+def test_it_runs_checks_and_says_what_ran(runtime, cold_run, tmp_path):
     images = np.random.default_rng(0).standard_normal((5, 3, 8, 8), np.float32)
     oracle = graphs.session(graphs.save(graphs.tiny_cnn(), tmp_path / "oracle.onnx"))
     labels = oracle.run(None, {"input": images})[0].argmax(1)
     labels[4] = (labels[4] + 1) % 10
     np.savez(tmp_path / "samples.npz", input=images, labels=labels)
 
-    (result,) = runtime_run(graphs.tiny_cnn(), "--batch", 2, "--inputs", "samples.npz")
+    (result,) = cold_run(graphs.tiny_cnn(), "--batch", 2, "--inputs", "samples.npz")
     assert (result["status"], result["checks"][0]["verdict"]) == ("ok", "pass"), result.get(
         "reason"
     )

@@ -12,6 +12,7 @@ from runners.worker.backends.ort import providers as ort_providers
 from runners.worker.backends.ort.backend import BoundCall
 from runners.worker.backends.ort.evidence import Kernel
 from tests import needs
+from tests.commands import HASTY
 from tests.devices.stand_ins import nvml_variables
 from tests.models import graphs
 from tests.processes import ROOT, Site
@@ -40,7 +41,7 @@ def test_a_cpu_run_never_passes_as_a_gpu_run(tmp_path, package):
         *python,
     ]
     done = Site(tmp_path, **nvml_variables(tmp_path / "nvml")).run(
-        "paretoboard-runner", "run", model, *arguments, "--output", "out.json"
+        "python", "-c", HASTY, "run", model, *arguments, "--output", "out.json"
     )
     cuda, tensorrt = results = json.loads((tmp_path / "out.json").read_text())
     assert done.returncode == 1

@@ -18,11 +18,6 @@ from tests.models.graphs import node, value
 STICKS = list(inference_engine.TEMPERATURES_C)
 
 
-@pytest.fixture(autouse=True)
-def _quick_numpy_import(monkeypatch):
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-
-
 def old_python():
     return needs.environment("3.8", "openvino==2022.3.2")
 
@@ -38,7 +33,7 @@ def hiding(folder, *modules):
 @pytest.fixture(params=["current", "2022.3", "IECore"])
 def release(request, tmp_path):
     if request.param == "current":
-        return {"python": sys.executable}
+        return {}
     variables = hiding(tmp_path, "openvino.runtime") if request.param == "IECore" else None
     return {"python": old_python(), "variables": variables}
 
@@ -74,7 +69,7 @@ def test_fp32_really_runs_in_fp32_on_the_cpu(tmp_path, release):
     assert facts["kernels"] <= 5
     assert reply["settings"]["threads"] == reply["settings"]["streams"] == 1
     assert reply["settings"]["api"] == ("IECore" if release.get("variables") else "Core")
-    assert (reply["version"] == "2022.3.2") == (release["python"] != sys.executable)
+    assert (reply["version"] == "2022.3.2") == ("python" in release)
 
 
 def test_integer_inputs_reach_the_right_ports(tmp_path, release):

@@ -17,7 +17,7 @@ from runners.worker.backends.trtexec.program import Log, Program, banner_version
 from runners.worker.backends.trtexec.signature import Signature, Tensor, read_signature
 from runners.worker.backends.trtexec.times import Call, budget_flags, read_calls, timed_run
 from runners.worker.timing import Budget
-from tests import needs
+from tests import needs, warm
 from tests.backends.stand_ins import lowered, trtexec
 from tests.backends.workers import Worker
 from tests.models import graphs
@@ -34,13 +34,8 @@ def recorded(name):
     return (RECORDED / name).read_text()
 
 
-@pytest.fixture(autouse=True)
-def _quick_numpy_import(monkeypatch):
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-
-
 def stand_in(folder, version, model=None, *, fault=None, dla_ops=None, **fields):
-    variables = trtexec.install(folder / "bin", version)
+    variables = trtexec.install(folder / "bin", version, warm.python("tensorrt"))
     chosen = {"STAND_IN_TRTEXEC_FAULT": fault, "STAND_IN_TRTEXEC_DLA_OPS": dla_ops}
     variables |= {name: text for name, text in chosen.items() if text is not None}
     fields = {"device": GPU, "variables": variables} | fields
@@ -329,11 +324,12 @@ def test_a_real_trtexec_runs_the_model(tmp_path, device, precision):
     assert len(reply["run"]["samples_ms"]) == 5
 
 
+@pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize(("dla_ops", "status"), [("Conv", "ok"), ("Nothing", "failed")])
 def test_the_command_labels_a_partial_fallback_and_fails_a_total_one(
     run, tmp_path, monkeypatch, dla_ops, status
 ):
-    for name, text in trtexec.install(tmp_path / "trt", "8.5.2").items():
+    for name, text in trtexec.install(tmp_path / "trt", "8.5.2", warm.python("tensorrt")).items():
         monkeypatch.setenv(name, text)
     # As on a Jetson with no ONNX Runtime: this TensorRT needs no fp16 file.
     monkeypatch.delattr("runners.preparation.Preparation.variant")

@@ -14,7 +14,7 @@ from onnx import TensorProto, numpy_helper
 
 from runners import child
 from runners.child import WorkerError
-from tests import needs
+from tests import needs, warm
 from tests.backends.workers import Worker
 from tests.models import graphs
 from tests.models.graphs import model_of, node, value, weight
@@ -194,7 +194,7 @@ def test_tuning_resumes_and_a_budget_uses_only_its_own_trials(tmp_path):
 def test_tuning_from_a_zip_file_reports_progress_and_dies_with_its_worker(tmp_path, monkeypatch):
     archive = shutil.make_archive(str(tmp_path / "runner"), "zip", ROOT, "runners")
     monkeypatch.setattr(child, "PACKAGE_PARENT", archive)
-    worker, family = tvm_worker(tmp_path, product(), tune_trials=10_000), []
+    worker, family = tvm_worker(tmp_path, product(), tune_trials=10_000, python=sys.executable), []
 
     def kill_the_worker(stage, done, total):
         assert (stage, total) == ("tuning", 10_000)
@@ -254,7 +254,7 @@ for name, fuse, trials in [("fused", True, 0), ("unfused", False, 0), ("tuned", 
 def cuda_sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda")
     model = graphs.save(residual_block(), folder / "block.onnx")
-    command = [sys.executable, "-c", CUDA_SCRIPT, model, folder]
+    command = [warm.python("tvm"), "-c", CUDA_SCRIPT, model, folder]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads((folder / "sources.json").read_text())

@@ -1,13 +1,12 @@
 """Drives one back end through real worker processes, below the command line."""
 
-import sys
-
 from runners.child import run_worker
 from runners.models.loading import load_model
 from runners.models.workload import prepare_workload
 from runners.outputs import read_outputs
 from runners.worker.backends import RUNTIMES
 from runners.worker.timing import Budget
+from tests import warm
 from tests.models import graphs
 
 CPU = {"kind": "cpu", "index": 0, "hardware_name": "Test CPU"}
@@ -16,10 +15,8 @@ CPU = {"kind": "cpu", "index": 0, "hardware_name": "Test CPU"}
 class Worker:
     """`model` is a graph or a zoo name. Keywords replace fields of the request."""
 
-    def __init__(
-        self, folder, runtime, model, *, batch=1, python=sys.executable, variables=None, **fields
-    ):
-        self.folder, self.python, self.variables = folder, python, variables
+    def __init__(self, folder, runtime, model, *, batch=1, python=None, variables=None, **fields):
+        self.folder, self.python, self.variables = folder, python or warm.python(runtime), variables
         spec = model if isinstance(model, str) else str(graphs.save(model, folder / "tiny.onnx"))
         self.workload = prepare_workload(load_model(spec, folder), batch, {}, folder)
         (folder / "artefact").mkdir()

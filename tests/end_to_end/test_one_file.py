@@ -10,6 +10,7 @@ import pytest
 
 from runners.lock import machine_to_ourselves
 from tests import needs
+from tests.commands import HASTY
 from tests.documents import document
 from tests.models import graphs
 from tests.processes import BIN, Site, wait_for
@@ -83,8 +84,8 @@ def test_python_3_6_is_told_what_the_runner_needs(site):
     assert "needs Python 3.8" in site.run(needs.python("3.6"), "runner.pyz", "doctor").stderr
 
 
-def start_run(site, log, *arguments):
-    command = [BIN / "paretoboard-runner", "run", "tiny.onnx", "--effort", "quick", *arguments]
+def start_run(site, log, program, *arguments):
+    command = [*program, "run", "tiny.onnx", *arguments]
     with log.open("w") as stream:
         return subprocess.Popen(
             command, env=site.environment, cwd=site.folder, stdout=stream, stderr=stream
@@ -93,7 +94,9 @@ def start_run(site, log, *arguments):
 
 def test_a_second_run_waits_for_the_machine(site, tmp_path):
     with machine_to_ourselves(lambda: None):
-        second = start_run(site, tmp_path / "log")
+        second = start_run(
+            site, tmp_path / "log", [BIN / "paretoboard-runner"], "--effort", "quick"
+        )
         wait_for(lambda: "Waiting" in (tmp_path / "log").read_text(), "the message")
         assert psutil.Process(second.pid).children() == []
     assert second.wait(240) == 0
@@ -104,7 +107,7 @@ def test_no_process_outlives_the_runner(site, tmp_path, how):
     python = tmp_path / "python"
     python.write_text(f"#!/bin/sh\nsleep 900 &\ntouch {tmp_path}/started\nwait\n")
     python.chmod(0o755)
-    runner = start_run(site, tmp_path / "log", "--python", python)
+    runner = start_run(site, tmp_path / "log", [sys.executable, "-c", HASTY], "--python", python)
     wait_for((tmp_path / "started").exists, "the worker")
     me = psutil.Process(runner.pid)
     family = wait_for(lambda: len(found := me.children(recursive=True)) >= 3 and found, "its guard")

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from tests.commands import HASTY
 from tests.documents import document
 from tests.models import graphs
 from tests.processes import Site, free_port
@@ -19,11 +20,9 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def runner(site, tmp_path):
-    def call(*arguments, url=site.url, token=site.secret):
+    def call(*arguments, url=site.url, token=site.secret, program=("paretoboard-runner",)):
         variables = {"PARETOBOARD_URL": url, "PARETOBOARD_TOKEN": token}
-        return site.run(
-            "paretoboard-runner", *arguments, PARETOBOARD_RUNNER_HOME=tmp_path, **variables
-        )
+        return site.run(*program, *arguments, PARETOBOARD_RUNNER_HOME=tmp_path, **variables)
 
     return call
 
@@ -31,7 +30,7 @@ def runner(site, tmp_path):
 def test_a_site_that_is_down_loses_nothing(site, runner, tmp_path):
     model, output = graphs.save(graphs.tiny_cnn(), tmp_path / "tiny.onnx"), tmp_path / "out.json"
     down = f"http://127.0.0.1:{free_port()}"
-    done = runner("run", model, "--effort", "quick", "--output", output, url=down)
+    done = runner("run", model, "--output", output, url=down, program=("python", "-c", HASTY))
     assert done.returncode == 0
     assert "Can't reach" in done.stderr and "1 result kept" in done.stderr
 

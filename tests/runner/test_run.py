@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import sys
 from dataclasses import replace
 from functools import partial
 
@@ -13,8 +12,10 @@ from runners import preparation
 from runners.effort import EFFORTS
 from runners.errors import RunnerError
 from runners.models.loading import load_model
-from tests import needs
+from tests import needs, warm
 from tests.models import graphs
+
+pytestmark = pytest.mark.usefixtures("warm_workers")
 
 
 def spooled(tmp_path):
@@ -28,7 +29,15 @@ def one_node(operator, **attributes):
 
 def test_a_result_says_what_ran_and_is_spooled(run, tmp_path):
     code, results, output = run(
-        graphs.tiny_cnn(), "--batch", "1,4", "--threads", 1, "--name", "mine"
+        graphs.tiny_cnn(),
+        "--batch",
+        "1,4",
+        "--threads",
+        1,
+        "--name",
+        "mine",
+        "--python",
+        warm.PYTHON,
     )
     assert code == 0
     assert spooled(tmp_path) == results
@@ -56,7 +65,7 @@ def test_a_result_says_what_ran_and_is_spooled(run, tmp_path):
 
 def test_peak_memory_is_the_workers_own(run):
     ballast = np.ones(600 * 10**6, np.uint8)
-    _, (result,), _ = run(graphs.tiny_cnn())
+    _, (result,), _ = run(graphs.tiny_cnn(), "--python", warm.PYTHON)
     assert result["runs"][0]["peak_memory_bytes"] < ballast.nbytes / 2
 
 
@@ -172,7 +181,7 @@ def stand_in_python(tmp_path, script):
         ("kill -SEGV $$", "crashed while starting (Segmentation fault"),
         ("kill -KILL $$", "running out of memory"),
         ("echo no such library >&2; exit 3", "exited with code 3 while starting. no such library"),
-        (f'exec {sys.executable} -S "$@"', "ONNX Runtime is not installed"),
+        (f'exec {warm.PYTHON} -S "$@"', "ONNX Runtime is not installed"),
     ],
 )
 def test_a_worker_that_dies_is_a_failed_result_with_the_cause(run, tmp_path, script, reason):

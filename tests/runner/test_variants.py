@@ -15,6 +15,8 @@ from tests.models import graphs
 
 IMAGES = np.random.default_rng(1).standard_normal((10, 3, 8, 8))
 
+pytestmark = pytest.mark.usefixtures("warm_workers")
+
 
 def test_a_result_gives_the_precision_that_ran_and_an_unsupported_one_its_reason(run):
     code, (half, eight, bad), output = run(graphs.tiny_cnn(), "--precision", "fp16,int8,tf32")

@@ -41,11 +41,11 @@ _SPANS = {
 }
 
 
-def install(folder, version):
+def install(folder, version, python=sys.executable):
     """Writes the program, and returns the variables that make a worker use it."""
     folder.mkdir(parents=True, exist_ok=True)
     program = folder / "trtexec"
-    command = [sys.executable, "-I", __file__, version, str(folder / "calls.jsonl")]
+    command = [python, "-I", __file__, version, str(folder / "calls.jsonl")]
     program.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     program.chmod(0o755)
     return {"PARETOBOARD_TRTEXEC": str(program)}
