@@ -22,7 +22,7 @@ def _twin(row: Model, names: tuple[str, ...], change: dict[str, Any]) -> Model |
 
 
 def absorb(old: Model, new: Model) -> None:
-    """Deletes `old`. Where two rows that refer to them would clash, that of `new` absorbs too."""
+    """Deletes `old`. Where two rows that refer to them would clash, those are joined too."""
     # These are _meta.related_objects, and also the relations that have no reverse name.
     for relation in old._meta.get_fields(include_hidden=True):
         # A many-to-many relation is met again as the foreign key of its own table.
@@ -33,6 +33,8 @@ def absorb(old: Model, new: Model) -> None:
         for names in _unique_sets(kind, name):
             for row in list(referring.all()):
                 if twin := _twin(row, names, {name: new}):
-                    absorb(row, twin)
+                    # A one-to-one row describes its subject, and the later description holds.
+                    keeps_own = relation.one_to_one and row.pk > twin.pk
+                    absorb(*((twin, row) if keeps_own else (row, twin)))
         referring.update(**{name: new})
     old.delete()

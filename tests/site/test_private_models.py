@@ -101,10 +101,13 @@ def test_an_upgrade_that_ships_a_private_name_leaves_the_private_model_alone(sec
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     with (tmp_path / "models.csv").open("a") as file:
         file.write("hush_net,Shipped title,other-name,3x8x8,,,,,\n")
+    for table in (tmp_path / "hardware.csv", tmp_path / "prices.csv"):
+        table.write_text("\n".join(table.read_text().splitlines()[:2]))
     header, *rows = (tmp_path / "published.csv").read_text().splitlines()
     row = next(row for row in rows if ",resnet50," in row)
     new_row = f"new-{row.replace(',resnet50,', ',hush_net,')}"
     (tmp_path / "published.csv").write_text(f"{header}\n{new_row}\n")
+    # Or the rows left out of this short table would be retracted, one by one.
     Result.objects.update(shipped=False)
 
     def upgrade():

@@ -1,0 +1,127 @@
+"""Walks every URL pattern, so that a new route is checked for leaks without being listed here.
+
+A route that takes an id must open for staff with some row that `private_work` made. If a new one
+does not, the test fails until `private_work` makes such a row.
+"""
+
+import re
+from itertools import product
+
+import pytest
+from django.apps import apps
+from django.test import Client
+from django.urls import URLResolver, get_resolver
+
+from benchmarks_site.catalog.lookup import claim_model
+from tests.documents import FROM_OUR_RUNNER, document
+from tests.site.callers import contributor, send, staff, text_of
+
+# Every private text starts with this.
+HUSH = "hush"
+PARAMETER = re.compile(r"<(?:(\w+):)?\w+>")
+# Their parameter is not private, so outsiders may open them.
+ABOUT_HARDWARE = {"hardware"}
+# Their parameter is no row's id.
+WITHOUT_A_ROW = {"sign-in"}
+OPEN_ON_A_PRIVATE_SITE = {
+    "login",
+    "logout",
+    "sign-in",
+    "admin:login",
+    "healthz",
+    "runner",
+    "favicon",
+}
+
+
+def routes(patterns=None, prefix="/", namespace=""):
+    for entry in get_resolver().url_patterns if patterns is None else patterns:
+        route = prefix + str(entry.pattern)
+        if isinstance(entry, URLResolver):
+            inner = f"{entry.namespace}:" if entry.namespace else namespace
+            yield from routes(entry.url_patterns, route, inner)
+        else:
+            yield f"{namespace}{entry.name}", route
+
+
+def our_rows():
+    tables = [t for t in apps.get_models() if t.__module__.startswith("benchmarks_site.")]
+    return {(table, pk) for table in tables for pk in table.objects.values_list("pk", flat=True)}
+
+
+def private_work(post):
+    claim_model("hushnet", private=True)
+    about = {"model": {"name": "hushnet", "variant": "hushcut", "shape": "hushinput=3"}}
+    post(document(**about, hardware="box", options={"hushoption": 1}, **FROM_OUR_RUNNER))
+    send(contributor(), "results", document(**about))
+
+
+@pytest.fixture
+def addresses(post):
+    """For each route, its addresses with the ids of all the private rows."""
+    before = our_rows()
+    private_work(post)
+    rows = [table.objects.get(pk=pk) for table, pk in our_rows() - before]
+
+    def values(*names):
+        return sorted({str(getattr(r, n)) for r in rows for n in names if getattr(r, n, None)})
+
+    ids = [pk for pk in values("pk") if pk.isdecimal()]
+    words = values("slug", "sha256")
+    fillings = {"int": ids, "uuid": values("uuid"), "slug": words, "str": words}
+    found = []
+    for name, route in routes():
+        if name.startswith("admin:"):
+            # One check guards all of the admin, whatever the id.
+            found.append((name, False, [PARAMETER.sub("1", route)]))
+            continue
+        kinds = [kind or "str" for kind in PARAMETER.findall(route)]
+        template = PARAMETER.sub("{}", route)
+        paths = [template.format(*parts) for parts in product(*(fillings[k] for k in kinds))]
+        found.append((name, bool(kinds), paths[:1] if name in WITHOUT_A_ROW else paths))
+    return found
+
+
+def everything_in(reply):
+    return f"{text_of(reply)} {reply.headers}".lower()
+
+
+def test_no_route_tells_an_outsider_of_a_private_model(addresses):
+    insider, outsiders, telling = staff(), (Client(), contributor()), set()
+    for name, takes_id, paths in addresses:
+        if takes_id and name not in WITHOUT_A_ROW:
+            paths = [path for path in paths if insider.get(path).status_code in (200, 405)]
+            assert paths, f"{name} opens with none of the rows that private_work made"
+        for path in paths[:3]:
+            is_ours = not name.startswith("admin:")
+            if is_ours and HUSH in everything_in(insider.get(path)):
+                telling.add(name)
+            queries = ["", "?format=csv&hardware=box"] if name.startswith("api:") else [""]
+            for outsider, query in product(outsiders if is_ours else outsiders[:1], queries):
+                reply = outsider.get(path + query)
+                assert HUSH not in everything_in(reply).replace(path, ""), path
+                if takes_id and name not in ABOUT_HARDWARE:
+                    assert reply.status_code >= 300, path
+    assert {"home", "hardware", "model", "result", "api:results", "api:result"} <= telling
+
+
+def test_outsiders_can_write_nothing_but_their_own_results(addresses):
+    outsiders = Client(), contributor()
+    for name, _, paths in addresses:
+        if name.startswith("api:") and name != "api:results":
+            for outsider in outsiders:
+                reply = outsider.post(paths[0], "{}", "application/json")
+                assert reply.status_code in (401, 403, 404, 405), paths[0]
+                assert HUSH not in everything_in(reply), paths[0]
+
+
+def test_a_private_site_opens_nothing_else_to_outsiders(addresses, settings):
+    settings.PRIVATE_SITE = True
+    for outsider, api_status in [(Client(), 401), (contributor(), 403)]:
+        for name, _, (path, *_) in addresses:
+            reply = outsider.get(path)
+            is_closed = reply.status_code == api_status or reply.get("Location", "").startswith(
+                "/sign-in/?next="
+            )
+            if name != "sign-in":
+                assert is_closed != (name in OPEN_ON_A_PRIVATE_SITE), path
