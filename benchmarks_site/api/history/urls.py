@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from benchmarks_site.api.history import views
+
+urlpatterns = [
+    path("notices/", views.NoticeList.as_view(), name="notices"),
+    path("results/<uuid:id>/history/", views.ResultHistory.as_view(), name="history"),
+]

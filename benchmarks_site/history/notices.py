@@ -1,0 +1,112 @@
+"""A notice as pages, the API and messages show it."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import msgspec
+from django.conf import settings
+from django.db.models import QuerySet
+from django.urls import reverse
+
+from benchmarks_site.analysis.change import Verdict
+from benchmarks_site.history.models import Notice
+from benchmarks_site.results.models import Result, Series
+
+ALARMING = (Verdict.SLOWER, Verdict.BROKEN)
+
+
+class SoftwareChange(msgspec.Struct):
+    name: str
+    old: str
+    new: str
+
+
+class NoticeRow(msgspec.Struct):
+    """`ratio` is the result's latency over the baseline's. `date` is when it was measured."""
+
+    id: int
+    kind: Verdict
+    summary: str
+    configuration: str
+    model: str
+    hardware: str
+    owner: str
+    result: str
+    baseline: str
+    date: datetime
+    baseline_date: datetime
+    latency_ms: float | None
+    baseline_latency_ms: float | None
+    ratio: float | None
+    p_value: float | None
+    changes: list[SoftwareChange]
+    # Why the result failed or is invalid.
+    reason: str | None
+    warnings: list[str]
+    withdrawn_because: str | None
+    url: str
+
+
+def notices_for_rows() -> QuerySet[Notice]:
+    series = (f"result__series__{name}" for name in ("model", "hardware", "owner"))
+    notices = Notice.objects.select_related("result__observation", "baseline__observation", *series)
+    return notices.order_by("-result__measured_at", "-pk")
+
+
+def describe_series(series: Series) -> str:
+    hardware = series.hardware.name if series.units == 1 else f"{series.units} × {series.hardware}"
+    parts = [
+        f"{series.model.label} {series.variant}".strip() + f" on {hardware}",
+        f"{series.runtime} {series.precision}",
+        f"batch {series.batch}",
+        series.shape if series.shape != series.model.usual_shape else "",
+        series.scenario if series.scenario != "sync" else "",
+        series.options,
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def describe_changes(changes: Iterable[Sequence[str]]) -> str:
+    return ", ".join(f"{name} {old} → {new}" for name, old, new in changes)
+
+
+def _effect(notice: Notice) -> str:
+    if notice.kind == Verdict.BROKEN:
+        return "now invalid" if notice.result.status == Result.Status.INVALID else "now fails"
+    if notice.kind == Verdict.BACK:
+        return "back to its earlier speed"
+    if notice.ratio is None:
+        return "works again"
+    return f"{abs(notice.ratio - 1):.0%} {notice.kind}"
+
+
+def summarise(notice: Notice) -> str:
+    is_known = notice.result.runtime_version and notice.baseline.runtime_version
+    no_change = "No software changed" if is_known else "Runtime version unknown"
+    return f"{describe_changes(notice.changes) or no_change}: {_effect(notice)}"
+
+
+def to_notice_row(notice: Notice) -> NoticeRow:
+    result, baseline, series = notice.result, notice.baseline, notice.result.series
+    return NoticeRow(
+        id=notice.pk,
+        kind=Verdict(notice.kind),
+        summary=summarise(notice),
+        configuration=describe_series(series),
+        model=series.model.name,
+        hardware=series.hardware.name,
+        owner=series.owner.name,
+        result=str(result.uuid),
+        baseline=str(baseline.uuid),
+        date=result.measured_at,
+        baseline_date=baseline.measured_at,
+        latency_ms=result.observation.typical_ms if notice.ratio else None,
+        baseline_latency_ms=baseline.observation.typical_ms if notice.ratio else None,
+        ratio=notice.ratio,
+        p_value=notice.p_value,
+        changes=[SoftwareChange(*change) for change in notice.changes],
+        reason=result.reason or None,
+        warnings=[*result.warnings, *(f"In the baseline: {text}" for text in baseline.warnings)],
+        withdrawn_because=notice.withdrawn_because or None,
+        url=settings.PUBLIC_URL + reverse("history", args=[result.uuid]),
+    )

@@ -1,0 +1,85 @@
+from typing import Any
+from uuid import UUID
+
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from benchmarks_site.analysis import change
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.history import browsing
+from benchmarks_site.history.browsing import PAGE_SIZE, ModelPageForm, PageForm
+from benchmarks_site.history.channels import configured_channels
+from benchmarks_site.history.delivery import failed_deliveries
+from benchmarks_site.history.lineage import results_like
+from benchmarks_site.history.notices import describe_series, notices_for_rows, to_notice_row
+from benchmarks_site.history.timeline import entries
+from benchmarks_site.web.history.figure import history_figure
+
+MAX_PLOTTED = 3000
+_LATEST_NOTICES = 3
+
+
+def _bad_query(request: HttpRequest, form: PageForm) -> HttpResponse:
+    return render(request, "bad_query.html", {"errors": form.errors}, status=400)
+
+
+def _page(items: QuerySet[Any], form: PageForm) -> Page[Any]:
+    return Paginator(items, PAGE_SIZE).get_page(form.cleaned_data["page"])
+
+
+def _list_context(form: ModelPageForm, page: Page[Any]) -> dict[str, Any]:
+    return {
+        "page": page,
+        "model": form.cleaned_data["model"],
+        "models": browsing.visible_models(form.role),
+        "min_effect_percent": 100 * change.MIN_EFFECT,
+        "min_processes": change.MIN_PROCESSES,
+    }
+
+
+def notice_list(request: HttpRequest) -> HttpResponse:
+    form = ModelPageForm(request.GET, role_of(request))
+    if not form.is_valid():
+        return _bad_query(request, form)
+    page = _page(browsing.notices_of(form.models()), form)
+    context = _list_context(form, page) | {"notices": list(map(to_notice_row, page))}
+    if form.role == Role.STAFF:
+        context["failures"] = failed_deliveries().filter(notice__in=[n.pk for n in page])
+        context["has_no_channel"] = not configured_channels()
+    return render(request, "history/notices.html", context)
+
+
+def history_list(request: HttpRequest) -> HttpResponse:
+    form = ModelPageForm(request.GET, role_of(request))
+    if not form.is_valid():
+        return _bad_query(request, form)
+    page = _page(browsing.series_with_history(form.models()), form)
+    rows = [(describe_series(series), series) for series in page]
+    return render(request, "history/list.html", _list_context(form, page) | {"rows": rows})
+
+
+def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
+    result, form = browsing.find_result(result_id, role_of(request)), PageForm(request.GET)
+    if result is None:
+        raise Http404
+    if not form.is_valid():
+        return _bad_query(request, form)
+    history = results_like(result.series)
+    page = _page(history, form)
+    # The plot holds many pages of the table, and moves on when the table has passed its end.
+    skipped, offset = divmod((page.number - 1) * PAGE_SIZE, MAX_PLOTTED)
+    plotted = entries(history, skipped * MAX_PLOTTED, MAX_PLOTTED)
+    notices = notices_for_rows().filter(result__in=history, withdrawn_because="")
+    context = {
+        "result_id": str(result_id),
+        "series": result.series,
+        "configuration": describe_series(result.series),
+        "page": page,
+        "entries": plotted[offset : offset + PAGE_SIZE],
+        "plotted_count": len(plotted),
+        "figure": history_figure(plotted[::-1]),
+        "notices": list(map(to_notice_row, notices[:_LATEST_NOTICES])),
+    }
+    return render(request, "history/page.html", context)
