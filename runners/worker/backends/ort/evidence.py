@@ -8,6 +8,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 
 from runners.worker.backends.base import Facts
 from runners.worker.backends.ort.providers import CPU, TENSORRT
+from runners.worker.backends.precision import layer_notes, overall_precision
 
 _PRODUCT = re.compile(r"Conv|Gemm|MatMul|Attention|LSTM|GRU|Einsum")
 _QUANTISED = re.compile(r"^Q[A-Z]|Integer|DynamicQuantize")
@@ -38,16 +39,21 @@ def read_kernels(profile_path: Path) -> List[Kernel]:
     return [kernel for kernel in kernels if not kernel.op.startswith("Memcpy")]
 
 
-def precision_of(kernels: List[Kernel]) -> Optional[str]:
+def _layer_precisions(kernels: List[Kernel]) -> List[str]:
     """The products decide. Without a kernel for a type, ONNX Runtime quietly casts to fp32."""
     products = [kernel for kernel in kernels if _PRODUCT.search(kernel.op)]
     if any(kernel.op.endswith("Bits") for kernel in products):
-        return None
-    found = {
+        return []
+    found = (
         "int8" if _QUANTISED.search(kernel.op) else _FLOATS.get(kernel.input_type or "")
         for kernel in products or [kernel for kernel in kernels if kernel.op != "Cast"]
-    } - {None}
-    return "mixed" if len(found) > 1 else next(iter(found), None)
+    )
+    return list(filter(None, found))
+
+
+def precision_of(kernels: List[Kernel]) -> Optional[str]:
+    layers = _layer_precisions(kernels)
+    return overall_precision(layers)[0] if layers else None
 
 
 def count_fused(graph_path: Path) -> Optional[int]:
@@ -81,11 +87,13 @@ def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Dict[
     else:
         found.update(kernels=len(kernels), fused_kernels=count_fused(graph_path))
         found["precision"] = precision_of(kernels)
+        notes = layer_notes(_layer_precisions(kernels))
         if any(kernel.op == "FusedConv" and kernel.place == "CUDA" for kernel in kernels):
-            found["notes"] = [
+            notes.append(
                 "FusedConv nodes count as fused, though ONNX Runtime makes separate calls for any "
                 "that cuDNN refuses. They also choose their algorithm differently from Conv."
-            ]
+            )
+        found["notes"] = notes or None
     has_tf32 = provider != CPU and request["device"].get("compute_capability", [8])[0] >= 8
     if request["precision"] == "tf32" and found["precision"] in ("fp32", "tf32"):
         found["precision"] = "tf32" if has_tf32 else "fp32"

@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax import transform
 
 from runners.worker.backends.base import Arrays, Facts
+from runners.worker.backends.precision import overall_precision
 from runners.worker.backends.tvm.batch_norm import fold_batch_norms
 from runners.worker.backends.tvm.importing import import_model
 from runners.worker.backends.tvm.packing import packed_operators
@@ -22,7 +23,7 @@ class Graph(NamedTuple):
     input_names: List[str]  # in the order that `main` takes them
     launches: List[str]  # the kernels' names, in the order of one call
     fused: Set[str]
-    precisions: Set[str]  # of the convolutions and matrix products
+    precisions: List[str]  # of each convolution and matrix product
     notes: List[str]
 
     def facts(self, place: str) -> Facts:
@@ -35,7 +36,8 @@ class Graph(NamedTuple):
             "notes": list(self.notes),
         }
         if self.precisions:
-            facts["precision"] = "mixed" if len(self.precisions) > 1 else min(self.precisions)
+            facts["precision"], notes = overall_precision(self.precisions)
+            facts["notes"] += notes
         return facts
 
 
@@ -139,14 +141,14 @@ def _fused_groups(module: Any) -> Set[str]:
     }
 
 
-def _precisions(function: Any) -> Set[str]:
+def _precisions(function: Any) -> List[str]:
     operands = (call.args[0] for call in _calls(function, *_PRODUCTS))
     # Einsum takes its operands as a tuple.
     types = (each.ty.fields[0] if hasattr(each.ty, "fields") else each.ty for each in operands)
-    return {_PRECISIONS.get(str(each.dtype).replace("uint", "int"), "unknown") for each in types}
+    return [_PRECISIONS.get(str(each.dtype).replace("uint", "int"), "unknown") for each in types]
 
 
-def _precision_notes(model: Any, precisions: Set[str]) -> List[str]:
+def _precision_notes(model: Any, precisions: List[str]) -> List[str]:
     operators = {node.op_type for node in model.graph.node}
     if "MatMulInteger" in operators and "int8" not in precisions:
         return ["TVM widens this model's 8-bit products to 32-bit integers."]
