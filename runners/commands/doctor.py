@@ -44,6 +44,13 @@ def _devices(devices: list[Device]) -> Iterator[str]:
         yield _entry(device.label, f"{device.hardware_name}; {power}", state)
 
 
+def _missing(problem: str, hint: str | None) -> list[str | None]:
+    """A back end knows nothing of the devices, so the hint for them replaces its command."""
+    cause = problem.partition(" Run: ")[0] if hint else problem
+    # A broken installation comes with its own repair.
+    return [f"missing: {cause}", None if "pip install" in cause else hint]
+
+
 def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str]:
     for name, runtime in RUNTIMES.items():
         suited = [device for device in devices if device.kind in runtime.device_kinds]
@@ -52,7 +59,7 @@ def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str
             continue
         found, hint = interpreters.installation(name), install_hint(name, devices)
         if found.problem:
-            yield _entry(name, f"missing: {found.problem}", hint, _ALSO_FOR.get(name))
+            yield _entry(name, *_missing(found.problem, hint), _ALSO_FOR.get(name))
             continue
         usable = (
             ", ".join(d.label for d in suited if d.kind in found.device_kinds) or "no device here"

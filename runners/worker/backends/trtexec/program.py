@@ -95,8 +95,9 @@ def _find() -> str:
     if chosen:
         raise BackendError("PARETOBOARD_TRTEXEC must be the full path of the trtexec program.")
     raise BackendError(
-        "TensorRT's trtexec was not found. Run: sudo apt install tensorrt (from JetPack's or "
-        "NVIDIA's repository; pip's package lacks it), or set PARETOBOARD_TRTEXEC to its path."
+        "TensorRT's trtexec was not found. If it is installed, set PARETOBOARD_TRTEXEC to its "
+        "path. Run: sudo apt install tensorrt (from JetPack's or NVIDIA's repository; pip's "
+        "package lacks it)."
     )
 
 

@@ -27,7 +27,7 @@ def _require_tvm() -> None:
     if not Path(spec.origin).with_name("s_tir").is_dir():
         raise BackendError(
             "The `tvm` package here is not a recent Apache TVM; PyPI's `tvm` is unrelated. "
-            f"Run: pip uninstall tvm apache-tvm && {_INSTALL}"
+            f"Remove it with `pip uninstall tvm apache-tvm`. Run: {_INSTALL}"
         )
 
 

@@ -1,0 +1,35 @@
+import sys
+
+import pytest
+
+from runners import cli
+from runners.commands import doctor
+from runners.devices.install import install_hint
+from runners.interpreters import Installation, Interpreters
+
+
+@pytest.fixture(autouse=True)
+def no_site(tmp_path, monkeypatch):
+    monkeypatch.setenv("PARETOBOARD_RUNNER_HOME", str(tmp_path))
+    monkeypatch.delenv("PARETOBOARD_URL", raising=False)
+
+
+def test_each_missing_runtime_gets_one_command_which_suits_the_devices(tmp_path, capsys):
+    bare = tmp_path / "python"
+    bare.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
+    bare.chmod(0o755)
+
+    assert cli.main(["doctor", "--python", str(bare)]) == 0
+    text = capsys.readouterr().out
+    runtimes = ("onnxruntime", "tvm", "openvino")
+    assert text.count("pip install") == len(runtimes)
+    assert all(install_hint(name, doctor.find_devices()) in text for name in runtimes)
+
+
+def test_a_broken_runtime_keeps_its_own_repair(monkeypatch, capsys):
+    broken = Installation(problem="It is broken, so run: pip install --force-reinstall it")
+    monkeypatch.setattr(Interpreters, "installation", lambda *_: broken)
+
+    assert cli.main(["doctor"]) == 0
+    text = capsys.readouterr().out
+    assert text.count("pip install") == text.count("pip install --force-reinstall") > 0
