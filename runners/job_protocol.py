@@ -1,4 +1,4 @@
-"""What an agent and the site say to each other about jobs. The routes are in docs/api.md.
+"""What an agent and the site say to each other about jobs. The routes are in docs/lab.md.
 
 A job is data: names from fixed tables, numbers, and files by hash. As with the result document,
 both sides use these classes, and unknown fields are ignored.
@@ -122,7 +122,7 @@ class JobWorkload:
     """A model at one batch, prepared by the site. Each `*_path` is the path of one of `files`.
 
     `model_path` is before any conversion, and `precision` is that file's. With a `variant`, such
-    as fp16 or int8, the runtime gets `variant_path` instead, and `model_path` is left out.
+    as fp16 or int8, the runtime gets `variant_path` instead, and `model_path` may be left out.
     """
 
     model: Model

@@ -10,6 +10,7 @@ from django.utils import timezone
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.jobs import tasks, uploading
 from benchmarks_site.jobs.models import ModelFile, StoredFile
+from runners.outputs import check_outputs
 from tests.lab import Caller, prepare, zipped
 from tests.models import graphs
 
@@ -45,9 +46,8 @@ def test_a_zip_with_weights_becomes_a_job_that_needs_no_conversion(staff, agent,
         np.load(folder / workload[f"{k}_path"])["arr_0"] for k in ("inputs", "reference")
     )
     (scores,) = graphs.session(variant).run(None, {"input": inputs})
-    assert (
-        scores.shape == (3, 10) and np.abs(scores - reference).max() < 0.1 * np.abs(reference).max()
-    )
+    assert scores.shape == (3, 10)
+    assert check_outputs([scores], [reference], "int8").verdict == "pass"
 
 
 def test_a_workload_that_cannot_be_prepared_fails_its_jobs_with_the_cause(staff, agent):

@@ -1,0 +1,94 @@
+import re
+
+import pytest
+from django.contrib.auth.models import User
+
+from benchmarks_site.fleet.tokens import find_token
+from benchmarks_site.jobs.models import Machine, Sweep
+from tests.lab import CPU, skip_preparing
+
+MARKUP = "<script>alert(1)</script>"
+
+
+@pytest.fixture
+def member(client):
+    client.force_login(user := User.objects.create_user("member"))
+    return user
+
+
+def test_the_form_queues_what_was_ticked(client, member, staff, agent):
+    ticks = {"runtimes": ["tvm"], "precisions": ["fp16"], "batches": [4], "other_batches": "3, 4"}
+    reply = client.post("/sweeps/new/", {"model": "resnet18", "effort": "quick", **ticks})
+    assert reply["Location"] == f"/sweeps/{Sweep.objects.get(created_by='member').pk}/"
+    jobs = [(job["runtime"], job["precision"], job["batch"]) for job in staff.jobs()]
+    assert jobs == [("tvm", "fp16", 3), ("tvm", "fp16", 4)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"other_batches": "few"}, "is not a batch size"),
+        ({"other_batches": "0"}, "0 is not from 1"),
+    ],
+)
+def test_the_form_says_what_is_wrong_and_keeps_the_rest(client, member, fields, words):
+    sent = {"model": "resnet101", "runtimes": ["tvm"], "effort": "quick", **fields}
+    reply = client.post("/sweeps/new/", sent)
+    assert reply.status_code == 400 and words in reply.text
+    assert '<option value="resnet101" selected>' in reply.text
+
+
+def test_a_visitor_can_follow_a_sweep_but_not_steer_it(client, staff, agent):
+    url = f"/sweeps/{staff.sweep()['id']}/"
+    page = client.get(url).text
+    assert "queued" in page and "Cancel" not in page
+    for path in (
+        f"{url}steer/?action=cancel",
+        "/sweeps/new/",
+        "/model-files/new/",
+        "/runners/new/",
+    ):
+        assert client.post(path)["Location"].startswith("/sign-in/")
+    assert staff.states() == ["queued"]
+
+
+def test_one_job_can_be_cancelled_and_retried_and_the_sweep_watched(client, member, staff, agent):
+    sweep = staff.sweep(batches=[1, 2])
+    steer, job = f"/sweeps/{sweep['id']}/steer/?action=", sweep["jobs"][1]["id"]
+    assert "Cancelled 1 job." in client.post(f"{steer}cancel&job={job}", follow=True).text
+    assert staff.states() == ["queued", "cancelled"]
+    client.post(f"{steer}retry")
+    client.post(f"{steer}watch")
+    assert staff.states() == ["queued", "queued"] and Sweep.objects.get().is_watched
+
+
+def test_what_agents_say_stays_text(client, staff, agent):
+    agent.announce(CPU | {"software": {"items": MARKUP}, "problems": {"openvino": MARKUP}})
+    sweep = staff.sweep(runtimes=["onnxruntime", "openvino"])
+    skip_preparing()
+    agent.release(agent.claim(), "failed", MARKUP)
+    for path, count in ((f"/sweeps/{sweep['id']}/", 2), ("/runners/", 1)):
+        page = client.get(path).text
+        assert MARKUP not in page and page.count("&lt;script&gt;alert") == count
+
+
+def test_the_runners_page_shows_the_current_job_and_who_is_offline(client, staff, agent):
+    staff.sweep()
+    skip_preparing()
+    agent.beat(agent.claim())
+    page = client.get("/runners/").text
+    for words in (">online<", "onnxruntime 1.31", "resnet18, onnxruntime fp32, batch 1", "timing"):
+        assert words in page
+    Machine.objects.update(seen_at="2026-01-01T00:00Z")
+    assert "last heard from 2026-01-01" in client.get("/runners/").text
+
+
+def test_only_staff_add_a_runner_and_a_known_name_must_be_meant(client, member, agent):
+    assert client.post("/runners/new/", {"name": "jetson"}).status_code == 403
+    User.objects.update(is_staff=True)
+    assert "A runner has this name" in client.post("/runners/new/", {"name": "bench"}).text
+    reply = client.post("/runners/new/", {"name": "jetson"})
+    secret = re.search(r"PARETOBOARD_TOKEN=(\S+)", reply.text)[1]
+    token = find_token(secret)
+    assert (token.owner.name, token.is_staff) == ("jetson", False)
+    assert "no-store" in reply["Cache-Control"] and secret not in client.get("/runners/").text
