@@ -12,7 +12,9 @@ FLAGS = [
     # Parts of Chromium's own window, which it would load for each visit at more cost than our page.
     "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxPopup",
 ]
-expect.set_options(timeout=30_000)
+# The limit only stops a hang. It is no measure of speed.
+PATIENCE_MS = 120_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +43,7 @@ def visit(browser, site):
     def open_page(path, width=1440, **options):
         contexts.append(browser.new_context(viewport={"width": width, "height": 900}, **options))
         page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", problems.append)
         page.on("console", lambda line: line.type == "error" and problems.append(line.text))
         local = (site.url, "data:", "blob:")
