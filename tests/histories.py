@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from benchmarks_site.history import observing, verdicts
 from tests.documents import FROM_OUR_RUNNER, document
 
 
@@ -19,8 +20,6 @@ def timed(hours_ago, latency_ms, version="1.31", **fields):
 
 def check_everything():
     """Does what the periodic tasks would, until they have nothing left."""
-    from benchmarks_site.history import observing, verdicts
-
     verdicts.reopen_retracted()
     while observing.observe_batch() or verdicts.judge_batch():
         pass

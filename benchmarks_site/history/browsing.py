@@ -1,25 +1,19 @@
 """What a reader may see of histories and notices, and the query that picks among them."""
 
 from typing import Any
-from uuid import UUID
 
 from django import forms
 from django.db.models import Exists, OuterRef, QuerySet
 
-from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.history.models import Notice
 from benchmarks_site.history.notices import notices_for_rows
-from benchmarks_site.reports.fields import OneValue, parse_batch
+from benchmarks_site.reports.fields import OneValue, parse_batch, parse_model, read_as
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import results_for_rows
+from benchmarks_site.results.visibility import visible_models
 
 PAGE_SIZE = 100
-
-
-def visible_models(role: Role) -> QuerySet[Model]:
-    return Model.objects.all() if role.sees_private else Model.objects.filter(is_private=False)
 
 
 class PageForm(forms.Form):
@@ -30,26 +24,16 @@ class PageForm(forms.Form):
 
 
 class ModelPageForm(PageForm):
-    model = OneValue(str, "A name or alias.")
+    model = OneValue(parse_model, "A name or alias.")
 
     def __init__(self, data: Any, role: Role) -> None:
         super().__init__(data)
         self.role = role
-
-    def clean_model(self) -> Model | None:
-        name = self.cleaned_data["model"]
-        model = find(Model, name) if name else None
-        if name and (model is None or (model.is_private and not self.role.sees_private)):
-            raise forms.ValidationError(f"{name[:200]!r} is not known to this site.")
-        return model
+        read_as(role, self)
 
     def models(self) -> QuerySet[Model]:
         model = self.cleaned_data["model"]
         return Model.objects.filter(pk=model.pk) if model else visible_models(self.role)
-
-
-def find_result(result_id: UUID, role: Role) -> Result | None:
-    return results_for_rows().filter(uuid=result_id, series__model__in=visible_models(role)).first()
 
 
 def notices_of(models: QuerySet[Model]) -> QuerySet[Notice]:

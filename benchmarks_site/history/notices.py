@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.urls import reverse
 
 from benchmarks_site.analysis.change import Verdict
+from benchmarks_site.analysis.digits import plain
 from benchmarks_site.history.models import Notice
 from benchmarks_site.results.models import Result, Series
 
@@ -53,17 +54,23 @@ def notices_for_rows() -> QuerySet[Notice]:
     return notices.order_by("-result__measured_at", "-pk")
 
 
-def describe_series(series: Series) -> str:
-    hardware = series.hardware.name if series.units == 1 else f"{series.units} × {series.hardware}"
+def describe_setup(series: Series) -> str:
     parts = [
-        f"{series.model.label} {series.variant}".strip() + f" on {hardware}",
         f"{series.runtime} {series.precision}",
         f"batch {series.batch}",
         series.shape if series.shape != series.model.usual_shape else "",
         series.scenario if series.scenario != "sync" else "",
+        f"{series.concurrency} in flight" if (series.concurrency or 1) > 1 else "",
+        f"{plain(series.rate_per_s)} calls/s" if series.rate_per_s else "",
+        f"{series.units} units" if series.units > 1 else "",
         series.options,
+        series.variant and f"model {series.variant}",
     ]
     return ", ".join(filter(None, parts))
+
+
+def describe_series(series: Series) -> str:
+    return f"{series.model.label} on {series.hardware}, {describe_setup(series)}"
 
 
 def describe_changes(changes: Iterable[Sequence[str]]) -> str:

@@ -6,7 +6,7 @@ from benchmarks_site.history.models import Delivery
 from benchmarks_site.history.observing import observe_batch
 from benchmarks_site.history.verdicts import judge_batch, reopen_retracted
 
-# Inside `serve`, periodic tasks take turns on one thread.
+# A backlog is worked off in turns, so that other quick tasks get the worker too.
 _TURN_S = 3
 
 

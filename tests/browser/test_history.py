@@ -15,7 +15,7 @@ def test_an_uploaded_slowdown_turns_up_as_a_notice_and_on_the_plot(visit, site):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.get_by_role("link", name="watched-net on Bench board").first.click()
     expect(page.locator("#latencies .point")).to_have_count(4)
-    expect(page.locator("#latencies .shape-label-text")).to_have_text(
+    expect(page.locator("#latencies .shape-label-text")).to_contain_text(
         ["onnxruntime 1.32 → <b>2", "onnxruntime 1.31 → 1.32"]
     )
     drawn = page.evaluate("Object.fromEntries(latencies.data.map(t => [t.name, t.x.length]))")

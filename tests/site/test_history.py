@@ -4,13 +4,15 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from benchmarks_site.catalog.models import Model
+from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.history import observing, tasks, verdicts
 from benchmarks_site.history.models import Notice, Observation
 from benchmarks_site.results.ingest import retract
+from benchmarks_site.results.merging import merge_hardware
 from benchmarks_site.results.models import Payload, Result
 from benchmarks_site.web.history import views
+from runners.agent.inventory import SOFTWARE
 from tests.documents import document
 from tests.histories import check_everything, timed
 
@@ -105,10 +107,9 @@ def test_a_late_result_moves_the_notice_to_where_the_change_began(standing, get)
     assert "has since arrived" in get("notices")["results"][0]["withdrawn_because"]
 
 
-def test_the_order_of_arrival_and_the_batches_do_not_change_the_notices(
-    standing, post, monkeypatch
-):
-    monkeypatch.setattr(observing, "BATCH_RESULTS", 100)
+def test_the_order_of_arrival_and_the_batches_do_not_change_the_notices(standing, monkeypatch):
+    check_everything()
+    monkeypatch.setattr(observing, "BATCH_RESULTS", 2)
     monkeypatch.setattr(verdicts, "WINDOW", 3)
     sent = [timed(50 - n, 10 * 1.5 ** (n // 5), str(n // 5)) for n in range(20)]
     random.Random(1).shuffle(sent)
@@ -128,6 +129,22 @@ def test_retracting_a_result_withdraws_its_notice_and_judges_the_next_again(stan
         "The result that it was compared with was retracted.",
         "Its result was retracted.",
     ]
+
+
+def test_merged_hardware_has_one_history_and_keeps_its_notices(standing, get):
+    standing(timed(4, 10, hardware="Card"), timed(3, 12, "1.32", hardware="Card"), timed(2, 12))
+    merge_hardware(*(Hardware.objects.get(name=name) for name in ("Card", "NVIDIA T4")))
+    assert standing(last := timed(1, 18, "1.33")) == [
+        "onnxruntime 1.31 → 1.32: 20% slower",
+        "onnxruntime 1.31 → 1.33: 50% slower",
+    ]
+    assert len(get(f"results/{last['id']}/history")["results"]) == 4
+
+
+def test_whatever_reruns_a_watched_sweep_is_named_in_the_notice(standing, get):
+    old, new = (dict.fromkeys(SOFTWARE, version) for version in "12")
+    standing(timed(2, 10, environment=old), timed(1, 12, environment=new))
+    assert len(get("notices")["results"][0]["changes"]) == len(SOFTWARE)
 
 
 def test_two_workers_on_one_batch_observe_each_result_once(post, monkeypatch):

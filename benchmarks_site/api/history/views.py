@@ -15,6 +15,7 @@ from benchmarks_site.history.browsing import PAGE_SIZE, ModelPageForm, PageForm
 from benchmarks_site.history.lineage import results_like
 from benchmarks_site.history.notices import NoticeRow, describe_series, to_notice_row
 from benchmarks_site.history.timeline import HistoryEntry, entries
+from benchmarks_site.results.visibility import visible_results
 
 _BAD_QUERY = schema.error("A parameter or its value is unknown.")
 
@@ -73,7 +74,7 @@ class ResultHistory(View):
     def get(self, request: Request, id: UUID) -> Response:
         """Gives every result of this one's configuration on its device, latest measured first."""
         start = _start(request, PageForm(request.query_params))
-        result = browsing.find_result(id, role_of(request))
+        result = visible_results(role_of(request)).filter(uuid=id).first()
         if result is None:
             raise NotFound(f"No result has the id {id}.")
         rows = list(entries(results_like(result.series), start, PAGE_SIZE + 1))

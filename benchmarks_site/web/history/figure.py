@@ -80,11 +80,12 @@ def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figu
         name = name if len(name) <= _LABEL_CHARS else f"{entry.changes[0].name[:30]} changed"
         more = f" (+{len(entry.changes) - 1})" if len(entry.changes) > 1 else ""
         marks[at] = {
-            **{"type": "line", "layer": "below", "x0": _x(at), "x1": _x(at)},
+            **{"type": "line", "layer": "between", "x0": _x(at), "x1": _x(at)},
             **{"yref": "paper", "y0": 0.06, "y1": 1},
             "line": {"color": style.MUTED, "width": 1, "dash": "dot"},
             "label": {
-                "text": style.text(name + more),
+                # The label is centred on the line, so a blank second row moves it clear.
+                "text": style.text(name + more) + "<br>\u00a0",
                 **{"textposition": "start", "textangle": -90},
                 **{"xanchor": "left", "yanchor": "bottom"},
                 "font": {"color": style.INK, "size": 12},

@@ -3,8 +3,8 @@ from uuid import UUID
 
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
 
 from benchmarks_site.analysis import change
 from benchmarks_site.fleet.roles import Role, role_of
@@ -13,8 +13,14 @@ from benchmarks_site.history.browsing import PAGE_SIZE, ModelPageForm, PageForm
 from benchmarks_site.history.channels import configured_channels
 from benchmarks_site.history.delivery import failed_deliveries
 from benchmarks_site.history.lineage import results_like
-from benchmarks_site.history.notices import describe_series, notices_for_rows, to_notice_row
+from benchmarks_site.history.notices import (
+    describe_series,
+    describe_setup,
+    notices_for_rows,
+    to_notice_row,
+)
 from benchmarks_site.history.timeline import entries
+from benchmarks_site.results.visibility import visible_models, visible_results
 from benchmarks_site.web.history.figure import history_figure
 
 MAX_PLOTTED = 3000
@@ -33,7 +39,7 @@ def _list_context(form: ModelPageForm, page: Page[Any]) -> dict[str, Any]:
     return {
         "page": page,
         "model": form.cleaned_data["model"],
-        "models": browsing.visible_models(form.role),
+        "models": visible_models(form.role),
         "min_effect_percent": 100 * change.MIN_EFFECT,
         "min_processes": change.MIN_PROCESSES,
     }
@@ -61,9 +67,8 @@ def history_list(request: HttpRequest) -> HttpResponse:
 
 
 def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
-    result, form = browsing.find_result(result_id, role_of(request)), PageForm(request.GET)
-    if result is None:
-        raise Http404
+    result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
+    form = PageForm(request.GET)
     if not form.is_valid():
         return _bad_query(request, form)
     history = results_like(result.series)
@@ -75,7 +80,7 @@ def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     context = {
         "result_id": str(result_id),
         "series": result.series,
-        "configuration": describe_series(result.series),
+        "setup": describe_setup(result.series),
         "page": page,
         "entries": plotted[offset : offset + PAGE_SIZE],
         "plotted_count": len(plotted),
