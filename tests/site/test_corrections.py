@@ -5,9 +5,13 @@ from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.catalog.reference import load_catalog
 from benchmarks_site.fleet.models import Device, DevicePrice
+from benchmarks_site.history.models import Notice
+from benchmarks_site.jobs.models import Skip
 from benchmarks_site.results.merging import merge_hardware
 from benchmarks_site.results.models import Result, Series
 from tests.documents import FROM_OUR_RUNNER, document
+from tests.histories import check_everything, timed
+from tests.lab import CPU, Agent, Staff, skip_preparing
 from tests.site.callers import contributor, send, signed_in, staff, with_token
 
 PRICE = {"kind": "rent", "usd": 2.0, "date": "2026-01-02", "source": "A made-up quote", "units": 1}
@@ -74,6 +78,28 @@ def test_merging_joins_devices_and_series_and_keeps_the_old_name(correct, post, 
     assert client.get("/hardware/first/?model=m").url == "/hardware/third/?model=m"
     post(run("first", 4))
     assert Series.objects.filter(hardware=merged).count() == 3
+
+
+def test_a_merge_keeps_jobs_and_notices(post, get):
+    agent, boss = Agent(Client(), "bench"), Staff(Client())
+    for hardware in ("old name", "new name"):
+        agent.announce(CPU | {"hardware_name": hardware})
+        boss.sweep(runtimes=["onnxruntime", "openvino"])
+    post([timed(3, 10, hardware="old name"), timed(2, 10, hardware="new name")])
+    post(timed(1, 20, "1.32", hardware="new name"))
+    check_everything()
+    skip_preparing()
+    held, skip_count = agent.claim(), Skip.objects.count()
+
+    merge_hardware(find(Hardware, "new name"), find(Hardware, "old name"))
+
+    device = Device.objects.get(owner__name="bench")
+    assert device.station.is_present and device.skips.count() == skip_count > 0
+    agent.answer(held)
+    agent.answer(agent.claim())
+    assert boss.states() == ["done", "done"]
+    (notice,) = Notice.objects.all()
+    assert len(get(f"results/{notice.result.uuid}/history")["results"]) == 3
 
 
 def test_merges_survive_reloading_the_shipped_catalogue(post):

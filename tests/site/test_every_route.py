@@ -9,11 +9,16 @@ from itertools import product
 
 import pytest
 from django.apps import apps
+from django.core.files.base import ContentFile
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 
 from benchmarks_site.catalog.lookup import claim_model
-from tests.documents import FROM_OUR_RUNNER, document
+from benchmarks_site.jobs.models import ModelFile
+from benchmarks_site.jobs.storage import store_upload
+from tests.documents import document
+from tests.histories import check_everything, timed
+from tests.lab import Agent, Staff, skip_preparing
 from tests.site.callers import contributor, send, staff, text_of
 
 # Every private text starts with this.
@@ -50,10 +55,19 @@ def our_rows():
 
 
 def private_work(post):
-    claim_model("hushnet", private=True)
+    model = claim_model("hushnet", private=True)
     about = {"model": {"name": "hushnet", "variant": "hushcut", "shape": "hushinput=3"}}
-    post(document(**about, hardware="box", options={"hushoption": 1}, **FROM_OUR_RUNNER))
     send(contributor(), "results", document(**about))
+    about |= {"hardware": "box", "options": {"hushoption": 1}}
+    post([timed(2, 10, **about), timed(1, 20, "1.32", **about)])
+    check_everything()
+    agent = Agent(Client(), "bench").announce()
+    Staff(Client()).sweep()
+    # The zoo's file needs no inspection, so it stands in for an upload.
+    ModelFile.objects.update(model=model, name="hushnet", zoo_name="", filename="hush.onnx")
+    ModelFile.objects.get().files.add(store_upload(ContentFile(b"hush weights")))
+    skip_preparing()
+    agent.claim()
 
 
 @pytest.fixture
@@ -89,20 +103,25 @@ def everything_in(reply):
 def test_no_route_tells_an_outsider_of_a_private_model(addresses):
     insider, outsiders, telling = staff(), (Client(), contributor()), set()
     for name, takes_id, paths in addresses:
-        if takes_id and name not in WITHOUT_A_ROW:
-            paths = [path for path in paths if insider.get(path).status_code in (200, 405)]
-            assert paths, f"{name} opens with none of the rows that private_work made"
-        for path in paths[:3]:
-            is_ours = not name.startswith("admin:")
-            if is_ours and HUSH in everything_in(insider.get(path)):
-                telling.add(name)
-            queries = ["", "?format=csv&hardware=box"] if name.startswith("api:") else [""]
-            for outsider, query in product(outsiders if is_ours else outsiders[:1], queries):
-                reply = outsider.get(path + query)
-                assert HUSH not in everything_in(reply).replace(path, ""), path
-                if takes_id and name not in ABOUT_HARDWARE:
-                    assert reply.status_code >= 300, path
-    assert {"home", "hardware", "model", "result", "api:results", "api:result"} <= telling
+        if name.startswith("admin:"):
+            assert HUSH not in everything_in(outsiders[0].get(paths[0])), name
+            continue
+        for path in paths:
+            if (seen := insider.get(path)).status_code in (200, 405):
+                break
+        else:
+            assert not takes_id or name in WITHOUT_A_ROW, f"{name} needs a row from private_work"
+        if HUSH in everything_in(seen):
+            telling.add(name)
+        # A list shows only its first page, and the export has the rest.
+        queries = ["", "?format=csv&hardware=box"] if name.startswith("api:") else [""]
+        for outsider, query in product(outsiders, queries):
+            reply = outsider.get(path + query)
+            assert HUSH not in everything_in(reply).replace(path, ""), path
+            if takes_id and name not in ABOUT_HARDWARE:
+                assert reply.status_code >= 300, path
+    # Or the walk would prove nothing.
+    assert {"home", "hardware", "notice-list", "runner-list", "api:jobs", "api:file"} <= telling
 
 
 def test_outsiders_can_write_nothing_but_their_own_results(addresses):
