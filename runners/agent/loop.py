@@ -36,12 +36,16 @@ PROBE_EVERY_S = 600.0
 FULL_DISK_PAUSES_S = (60.0, 1800.0)
 OBSTRUCTED_PAUSES_S = (2.0, 300.0)
 _FAREWELL_TIMEOUT_S = 5.0
-_PREPARING_POLL_S = 1.0
-_WAITING = "Another run has this machine. Waiting for it to end."
+_PREPARING_POLL_S = 0.5
+_ROOM_POLL_S = 5.0
 
 
 class _MachineBusyError(Exception):
     pass
+
+
+def _say_waiting() -> None:
+    say("Another run has this machine. Waiting for it to end.")
 
 
 def _refuse_to_wait() -> None:
@@ -52,7 +56,7 @@ class Agent:
     def __init__(
         self, client: Client, home: Path, pythons: Sequence[str], cache_bytes: int, once: bool
     ) -> None:
-        self._site, self._pythons, self._once = Site(client), pythons, once
+        self._site, self._home, self._pythons, self._once = Site(client), home, pythons, once
         self._patience_s = ONCE_PATIENCE_S if once else math.inf
         self._outbox = Outbox(Spool(home / "spool"), self._site)
         self._cache = Cache(home / "cache", cache_bytes, self._site.download)
@@ -79,8 +83,8 @@ class Agent:
 
     def _round(self) -> bool:
         # A claim ends the attempt that we hold, so its result must be there first.
-        self._deliver(lambda: say(_WAITING))
-        announcement = self._announcement or self._probe(lambda: say(_WAITING))
+        self._deliver()
+        announcement = self._announcement or self._probe(_say_waiting)
         if self._welcome is None:
             self._welcome = persist(lambda: self._site.announce(announcement), self._patience_s)
         poll_s = self._welcome.poll_s
@@ -130,9 +134,7 @@ class Agent:
             self._probe_due_s = time.monotonic() + PROBE_EVERY_S
 
     def _take_a_job(self, machine: str) -> Offer | None:
-        self._slot.clear_leftovers()
-        self._cache.trim()
-        room.require_room(self._cache.folder)
+        self._make_room()
         claim = Claim(machine, self._slot.name, str(uuid.uuid4()))
         self._attempt = claim.attempt
         offer = persist(lambda: self._site.claim(claim), self._patience_s)
@@ -166,13 +168,13 @@ class Agent:
                 raise UnfitJobError(f"The runner failed: {error!r}") from None
             self._full_disk.reset()
             self._obstructed.reset()
-            self._deliver(lambda: pulse.report("waiting to upload"), setback)
+            self._deliver(setback)
 
     def _measure(self, job: JobDocument, pulse: Pulse) -> UnavailableError | None:
         """Returns why the result is still waiting, if it is."""
 
         def on_wait() -> None:
-            say(_WAITING)
+            _say_waiting()
             pulse.report("waiting for the machine")
 
         with machine_to_ourselves(on_wait, pulse.checkpoint):
@@ -190,12 +192,10 @@ class Agent:
                 return error
         return None
 
-    def _deliver(
-        self, on_wait: Callable[[], object], setback: UnavailableError | None = None
-    ) -> None:
+    def _deliver(self, setback: UnavailableError | None = None) -> None:
         def send() -> None:
             if self._outbox.has_results:
-                with machine_to_ourselves(on_wait):
+                with machine_to_ourselves(_say_waiting):
                     self._outbox.spool_again()
                     self._outbox.send_results()
             self._outbox.send_releases(TIMEOUT_S)
@@ -207,17 +207,32 @@ class Agent:
         return attempt
 
     def _step_back(self, error: ObstructedError) -> None:
-        if self._attempt:
-            self._outbox.give_back(self._let_go(), "obstructed", str(error))
-            self._deliver(lambda: say(_WAITING))
+        self._outbox.give_back(self._let_go(), "obstructed", str(error))
+        self._deliver()
         is_full = isinstance(error, NoRoomError)
         if is_full and self._once:
-            raise RunnerError(f"{error} Make room for {self._cache.folder.parent}.")
+            raise self._no_room(error)
         pause_s = (self._full_disk if is_full else self._obstructed).next_s()
         say(f"warning: {error} The next claim is in {pause_s:.0f} s.")
         time.sleep(pause_s)
         if not is_full:
             self._announcement = None  # A device may have gone.
+
+    def _make_room(self) -> None:
+        """With none, we claim nothing: each job would only lose an attempt."""
+        self._slot.clear_leftovers()
+        self._cache.trim()
+        try:
+            room.require_room(self._home)
+        except NoRoomError as error:
+            if self._once:
+                raise self._no_room(error) from None
+            say(f"warning: {self._no_room(error)}")
+            while room.spare_bytes(self._home) < 0:
+                time.sleep(_ROOM_POLL_S)
+
+    def _no_room(self, error: ObstructedError) -> RunnerError:
+        return RunnerError(f"{error} Make room for {self._home}.")
 
     def _farewell(self, cause: BaseException) -> None:
         """One try, so that the job need not wait for its lease to lapse."""

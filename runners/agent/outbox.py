@@ -62,7 +62,10 @@ class Outbox:
         """For results in memory, in case there is room by now."""
         results, self.unspooled = self.unspooled, []
         for result in results:
-            self.add(result)
+            try:
+                self.spool.add(result)
+            except OSError:
+                self.unspooled.append(result)
 
     def send_releases(self, timeout_s: float) -> None:
         for attempt, release in list(self._releases.items()):
