@@ -68,6 +68,8 @@ class Client:
         context = ssl.create_default_context() if parts.scheme == "https" else None
         tls = urllib.request.HTTPSHandler(context=context)
         self._opener = urllib.request.build_opener(_NoRedirects, proxies, tls)
+        # Once the site has been heard, an odd answer is a proxy's passing fault, not a wrong URL.
+        self.was_heard = False
 
     @classmethod
     def from_environment(cls) -> Client | None:
@@ -149,8 +151,9 @@ class Client:
         if error.code in _REJECTIONS and detail:
             return RejectedError(message, error.code)
         if "Location" in error.headers:
-            return RunnerError(f"{message}. It redirects to {error.headers['Location']}")
-        if error.code >= 500 or error.code in (408, 429):
+            kind = UnavailableError if self.was_heard else RunnerError
+            return kind(f"{message}. It redirects to {error.headers['Location']}")
+        if error.code >= 500 or error.code in (408, 429) or (self.was_heard and not detail):
             retry_after = error.headers.get("Retry-After", "").strip()
             return UnavailableError(message, float(retry_after) if retry_after.isdecimal() else 0)
         return RefusedError(message, error.code) if detail else RunnerError(message)

@@ -42,7 +42,9 @@ class Site:
             raise self.client.stranger() from None
 
     def announce(self, announcement: Announcement) -> Welcome:
-        return self._read(Welcome, self.client.post("runners/announce/", asdict(announcement)))
+        welcome = self._read(Welcome, self.client.post("runners/announce/", asdict(announcement)))
+        self.client.was_heard = True
+        return welcome
 
     def claim(self, claim: Claim) -> Offer | None:
         """None if the site doesn't know this machine."""
