@@ -1,0 +1,20 @@
+"""The runner's command, with a budget of a few calls, short pauses and a lock of its own."""
+
+import os
+import sys
+from pathlib import Path
+
+from runners import cli, lock
+from runners.agent import backoff, loop
+from runners.effort import EFFORTS, Effort
+from runners.worker.timing import Budget
+
+lock.LOCK_PATH = Path(os.environ["TEST_LOCK"])
+for name, processes in (("quick", 1), ("standard", 2)):
+    EFFORTS[name] = Effort(name, processes, Budget(0, 0, 5, 5, 5))
+del EFFORTS["paper"]
+backoff.FIRST_S, backoff.LONGEST_S = 0.1, 0.4
+loop.OBSTRUCTED_PAUSES_S = (0.1, 0.1)
+loop.ONCE_PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 240))
+loop.PROBE_EVERY_S = float(os.environ.get("TEST_PROBE_EVERY_S", 600))
+sys.exit(cli.main())

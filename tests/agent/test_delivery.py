@@ -1,0 +1,44 @@
+import time
+
+import msgspec
+import pytest
+
+from runners.agent import backoff
+from runners.client import UnavailableError
+from runners.protocol import ResultDocument
+from runners.spool import Spool
+from tests.documents import document
+
+
+def test_the_spool_keeps_its_order_after_a_file_from_the_future_and_clears_drafts(tmp_path):
+    (tmp_path / f"{time.time_ns() * 5}-first.json").write_text("{}")
+    (tmp_path / "1-killed.draft").write_text("{")
+    spool, results = Spool(tmp_path), [msgspec.convert(document(), ResultDocument) for _ in "abcde"]
+    for result in results:
+        spool.add(result)
+    ids = [path.stem.partition("-")[2] for path in spool.waiting()]
+    assert ids == ["first", *(result.id for result in results)]
+    assert not list(tmp_path.glob("*.draft"))
+
+
+def pauses_s(errors, **options):
+    def action():
+        if errors:
+            raise errors.pop(0)
+
+    taken = []
+    backoff.persist(action, sleep=taken.append, **options)
+    return taken
+
+
+def test_pauses_double_up_to_a_minute_and_differ_between_agents():
+    ours, theirs = (pauses_s([UnavailableError("down")] * 9) for _ in "ab")
+    for pause_s, ceiling_s in zip(ours, [1, 2, 4, 8, 16, 32, 60, 60, 60], strict=True):
+        assert ceiling_s / 2 <= pause_s <= ceiling_s
+    assert ours != theirs
+
+
+def test_retry_after_is_waited_out_or_else_not_tried_at_all():
+    assert pauses_s([UnavailableError("busy", retry_after_s=90)])[0] >= 90
+    with pytest.raises(UnavailableError):
+        pauses_s([UnavailableError("busy", retry_after_s=90)], patience_s=60)

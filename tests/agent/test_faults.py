@@ -1,0 +1,210 @@
+"""Real agents and a real site. Whatever goes wrong, each job ends with exactly one result."""
+
+import json
+import resource
+import signal
+import subprocess
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.agent import relay
+from tests.processes import wait_for
+
+_SHIFTED_CLOCK = """
+import datetime, time
+real_s, real_ns = time.time, time.time_ns
+time.time, time.time_ns = lambda: real_s() + {shift_s}, lambda: real_ns() + {shift_s} * 10**9
+class Shifted(datetime.datetime):
+    @classmethod
+    def now(cls, tz=None):
+        return cls.fromtimestamp(time.time(), tz)
+datetime.datetime = Shifted
+"""
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_the_job_of_an_agent_killed_mid_job_is_done_when_it_is_back(board):
+    agent, worker = board.hold_mid_job()
+    agent.process.kill()
+    wait_for(lambda: is_gone(worker), "the worker's end")
+    assert list(board.home.glob("agents/1/work/*"))
+    board.let_go()
+    board.finish_the_jobs()
+    board.assert_each_job_done_once(2)
+
+
+def test_an_agent_killed_mid_upload_and_again_before_the_reply_times_nothing_twice(board):
+    def kill_half_way(exchange):
+        connection = exchange.connect()
+        half = exchange.body[: len(exchange.body) // 2]
+        connection.request("POST", exchange.path, half, dict(exchange.headers))
+        board.agents[-1].process.kill()
+        connection.close()
+
+    def kill_before_the_reply(exchange):
+        exchange.ask_site()
+        board.agents[-1].process.kill()
+
+    board.relay.faults["results"] = [kill_half_way, kill_before_the_reply]
+    board.queue()
+    for stored in (0, 1):
+        board.start().ends_with(-signal.SIGKILL)
+        assert (len(board.spooled()), len(board.new_results())) == (1, stored)
+    board.finish_the_jobs()
+    board.assert_each_job_done_once(1)
+
+
+def test_lost_replies_and_a_cut_download_cost_nothing(board):
+    board.queue()
+    board.relay.faults |= {
+        "claim": [relay.answered(409, detail="Who are you?"), relay.reply_lost],
+        "files": [relay.cut_at(100), relay.answered(404), relay.cut_at(50)],
+        "results": [relay.reply_lost, relay.answered(200, page="Please sign in")],
+    }
+    board.finish_the_jobs()
+    board.assert_each_job_done_once(1)
+    seen = board.relay.requests
+    ranges = [exchange.headers["Range"] for exchange in seen("files")[:4]]
+    assert ranges == [None, "bytes=100-", "bytes=100-", "bytes=150-"]
+    assert (len(seen("announce")), seen("claim")[1].body) == (2, seen("claim")[2].body)
+    assert [exchange.body for exchange in seen("results")] == [seen("results")[0].body] * 3
+
+
+def test_a_job_outlasts_a_restart_of_the_site(board):
+    agent, _ = board.hold_mid_job("--once")
+    board.lab.stop()
+    try:
+        agent.said("The job goes on")
+        claims = len(board.relay.requests("claim"))
+        board.let_go()
+        agent.until(lambda: len(board.relay.requests("results")) > 1, "a second try")
+        assert (len(board.spooled()), len(board.relay.requests("claim"))) == (1, claims)
+    finally:
+        board.lab.start()
+    agent.ends_with(0)
+    board.assert_each_job_done_once(1)
+
+
+def test_a_late_result_is_kept_but_does_not_finish_the_next_attempt(board):
+    board.queue(effort="standard")
+    board.relay.faults["results"] = [relay.answered(503, {"Retry-After": "3000"})]
+    # `--once` doesn't wait that long, so it leaves with its result.
+    assert "1 result kept" in board.start("--once").ends_with(1)
+    (board.folder / "hold").touch()
+    other = board.start(PARETOBOARD_RUNNER_HOME=board.folder / "other")
+    other.until((board.folder / "held").exists, "the lease lapsed")
+
+    (late,) = board.spooled()
+    assert board.lab.post(late.read_bytes(), board.lab.runner_token)[0] == 201
+    assert board.states() == [("running", 2)]
+    board.let_go()
+    other.said("Uploaded")
+    (job,) = board.jobs()
+    assert job["state"] == "done"
+    assert board.new_results() - {job["result"]} == {json.loads(late.read_text())["id"]}
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 24 MiB, reached through the process that has it mounted."""
+    (folder := tmp_path / "disk").mkdir()
+    script = 'mount -t tmpfs -o size=24m disk "$0" && echo ready && exec cat'
+    command = ["sh", "-c", 'exec unshare -rm sh -c "$0" "$1"', script, folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("this user can't mount a file system")
+        yield Path(f"/proc/{holder.pid}/root{folder}")
+
+
+def test_a_disk_that_fills_up_costs_one_job_one_attempt_and_blames_no_runtime(board, small_disk):
+    board.home = small_disk
+    agent, _ = board.hold_mid_job("--once")
+    board.queue()
+    with pytest.raises(OSError, match="No space"):
+        (small_disk / "ballast").write_bytes(bytes(24 * 2**20))
+    board.let_go()
+    assert "disk is too full" in agent.ends_with(1)
+    assert "disk is too full" in board.jobs()[0]["reason"]
+    assert "Make room" in board.start("--once").ends_with(1)
+    assert (board.states(), board.new_results()) == ([("queued", 1), ("queued", 0)], set())
+
+    (small_disk / "ballast").unlink()
+    board.finish_the_jobs()
+    board.assert_each_job_done_once(2, 1)
+
+
+def test_a_result_that_the_disk_has_no_room_for_is_uploaded_from_memory(board):
+    agent, _ = board.hold_mid_job("--once")
+    resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, (100, 100))
+    board.relay.faults["results"] = [relay.answered(503)]
+    board.let_go()
+    assert "kept in memory" in agent.ends_with(0)
+    board.assert_each_job_done_once(1)
+
+
+@pytest.mark.parametrize("years", [-20, 20])
+def test_a_wrong_clock_moves_neither_the_lease_nor_the_results_date(board, years):
+    shift_s = years * 365 * 86400
+    (board.shims / "sitecustomize.py").write_text(_SHIFTED_CLOCK.format(shift_s=shift_s))
+    before = datetime.now(UTC).date()
+    board.queue()
+    board.finish_the_jobs()
+    board.assert_each_job_done_once(1)
+    sent = json.loads(board.relay.requests("results")[0].body)
+    assert abs(int(sent["measured_at"][:4]) - before.year - years) <= 1
+    date = board.lab.call(f"results/{sent['id']}/")["date"]
+    assert before.isoformat() <= date[:10] <= datetime.now(UTC).date().isoformat()
+    assert sent["id"] in {point["id"] for point in board.lab.call("pareto/?model=tiny")["points"]}
+
+
+def test_cancelling_kills_the_worker_and_leaves_no_partial_result(board):
+    agent, worker = board.hold_mid_job("--once")
+    agent.until(lambda: board.jobs()[0]["progress"] == 0.5, "progress was shown")
+    assert board.jobs()[0]["stage"] == "timing"
+    board.lab.call(f"sweeps/{board.sweeps[0]}/cancel/", {})
+    assert "cancelled" in agent.ends_with(0)
+    assert is_gone(worker)
+    assert (board.states(), board.new_results(), board.spooled()) == ([("cancelled", 1)], set(), [])
+
+
+def test_an_agent_that_is_told_to_stop_gives_its_job_back(board):
+    agent, worker = board.hold_mid_job()
+    agent.process.terminate()
+    agent.ends_with(0)
+    assert is_gone(worker)
+    assert (board.states(), board.new_results(), board.spooled()) == ([("queued", 1)], set(), [])
+    assert board.jobs()[0]["reason"] == "The agent stopped."
+
+
+def test_no_file_moves_while_another_agent_times_and_the_waiting_one_stays_alive(board):
+    # Its first claim is held back until the other agent is in the middle of a job.
+    may_claim = threading.Event()
+    board.relay.faults["claim"] = [lambda x: may_claim.wait(240) and relay.passed_on(x)]
+    second = board.start(PARETOBOARD_RUNNER_HOME=board.folder / "other")
+    second.until(lambda: board.relay.requests("claim"), "its claim")
+    first, _ = board.hold_mid_job("--once")
+    board.queue()
+    fetched = len(board.relay.requests("files"))
+    may_claim.set()
+
+    def beats():
+        return sum(b"waiting for the machine" in x.body for x in board.relay.requests("heartbeat"))
+
+    second.until(lambda: beats() >= 2, "two heartbeats")
+    assert len(board.relay.requests("files")) == fetched
+    assert len({json.loads(x.body)["agent"] for x in board.relay.requests("claim")}) == 2
+    board.let_go()
+    second.said("Uploaded")
+    assert len(board.relay.requests("files")) == 2 * fetched
+    first.ends_with(0)
+    board.assert_each_job_done_once(1, 1)
