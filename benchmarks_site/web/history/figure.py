@@ -80,7 +80,7 @@ def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figu
         name = name if len(name) <= _LABEL_CHARS else f"{entry.changes[0].name[:30]} changed"
         more = f" (+{len(entry.changes) - 1})" if len(entry.changes) > 1 else ""
         marks[at] = {
-            **{"type": "line", "layer": "between", "x0": _x(at), "x1": _x(at)},
+            **{"type": "line", "x0": _x(at), "x1": _x(at)},
             **{"yref": "paper", "y0": 0.06, "y1": 1},
             "line": {"color": style.MUTED, "width": 1, "dash": "dot"},
             "label": {
@@ -127,8 +127,10 @@ def history_figure(history: Sequence[HistoryEntry]) -> Figure | None:
         highs_ms = (entry.interval_ms[1] for entry in valid if entry.interval_ms)
         y_axis["range"] = [0, 1.08 * min(max([top_ms, *highs_ms]), 1.5 * top_ms)]
     x_range = [_x(first - min(span / 20, first - _DAWN)), _x(last + span / 20)]
+    # With no grid, every upright line is a change of software.
+    x_axis: Figure = {"type": "date", "title": {"text": "Measured, UTC"}, "showgrid": False}
     layout = {
-        "xaxis": {"type": "date", "title": {"text": "Measured, UTC"}, "range": x_range},
+        "xaxis": x_axis | {"range": x_range},
         "yaxis": y_axis,
         "yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         "shapes": _software_marks(shown, span),
