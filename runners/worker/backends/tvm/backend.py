@@ -1,12 +1,13 @@
 """Apache TVM, through Relax. One process tunes and compiles, and the timed ones load its files."""
 
+import contextlib
 import importlib.util
 import json
 import os
 import platform
 import sys
 from pathlib import Path
-from typing import Any, Dict, List
+from typing import Any, Dict, Iterator, List
 
 from runners.worker.backends.base import Arrays, Backend, BackendError, Facts, Progress
 
@@ -31,11 +32,26 @@ def _require_tvm() -> None:
         )
 
 
+@contextlib.contextmanager
+def _without_torch() -> Iterator[None]:
+    """TVM imports PyTorch if it can, whose memory would then be charged to the model."""
+    if "torch" in sys.modules:
+        yield
+        return
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["torch"]
+
+
 _require_tvm()
 
+with _without_torch():
+    import tvm
+    from tvm import relax
+
 import numpy as np  # noqa: E402
-import tvm  # noqa: E402
-from tvm import relax  # noqa: E402
 
 from runners.worker.backends.tvm import artefact as tvm_artefact  # noqa: E402
 from runners.worker.backends.tvm.target import open_device, target_for  # noqa: E402
