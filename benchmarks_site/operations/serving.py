@@ -57,11 +57,13 @@ def _proxy_options() -> dict[str, Any]:
     """Waitress drops these headers unless it is told who may send them."""
     if not settings.BEHIND_PROXY:
         return {}
+    # Unless a proxy of ours adds to it, a client could give itself any address.
+    client = ["x-forwarded-for"] if settings.PROXY_COUNT else []
     return {
         # In a container, the proxy's address is not known in advance.
         "trusted_proxy": "*",
         "trusted_proxy_count": max(1, settings.PROXY_COUNT),
-        "trusted_proxy_headers": "x-forwarded-for x-forwarded-proto",
+        "trusted_proxy_headers": {"x-forwarded-proto", *client},
     }
 
 
