@@ -14,7 +14,7 @@ from pathlib import Path
 import psycopg
 
 from tests import needs
-from tests.processes import free_port, wait_for
+from tests.processes import Site, free_port, wait_for
 
 
 @cache
@@ -51,6 +51,21 @@ def database_url(database):
     return {"sqlite": str, "postgresql": postgres_url}[database]()
 
 
+@cache
+def _prepared_home():
+    folder = Path(tempfile.mkdtemp(prefix="paretoboard-prepared-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder / "home", Site(folder).token("staff", "--staff")
+
+
+def prepared_site(folder, **variables):
+    """A site on SQLite with a `staff_token`. It is a copy, because setting one up takes seconds."""
+    site = Site(folder, **variables)
+    home, site.staff_token = _prepared_home()
+    shutil.copytree(home, folder / "home")
+    return site
+
+
 class Redis:
     """Keeps nothing on disk, so stopping it loses every message. It returns on the same port."""
 
@@ -82,12 +97,12 @@ class Redis:
 
 
 @contextmanager
-def celery(site, command, *arguments):
-    """Runs `paretoboard worker` or `beat` for a site. Yields the process, which has a `log`."""
+def running(site, program, command, *arguments):
+    """Yields the process, which has a `log`."""
     log = site.folder / f"{command}-{uuid.uuid4().hex[:8]}.log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [site.programs / "paretoboard", command, *arguments],
+            [site.programs / program, command, *arguments],
             env=site.environment,
             cwd=site.folder,
             stdout=output,
@@ -99,3 +114,8 @@ def celery(site, command, *arguments):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def celery(site, command, *arguments):
+    """Runs `worker` or `beat` for a site."""
+    return running(site, "paretoboard", command, *arguments)

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from tests.processes import BIN, Site, wait_for
-from tests.services import postgres_url
+from tests.services import postgres_url, prepared_site
 
 GIB = 2**30
 
@@ -16,7 +16,7 @@ GIB = 2**30
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
-    with Site(folder, PARETOBOARD_MAX_MODEL_GIB="0.5").started() as site:
+    with prepared_site(folder, PARETOBOARD_MAX_MODEL_GIB="0.5").started() as site:
         yield site
 
 

@@ -1,0 +1,1 @@
+"""One archive of a whole site, which restores on either database and in any later release."""
