@@ -12,7 +12,7 @@ import msgspec
 from benchmarks_site.jobs.packer.messages import Refused, Reply, Request
 
 log = logging.getLogger(__name__)
-_SECRETS = ("PARETOBOARD_", "DATABASE_URL", "CELERY_", "EMAIL_URL")
+_SECRETS = ("PARETOBOARD_", "DATABASE_URL", "PG", "CELERY_", "EMAIL_URL")
 _ENDINGS: dict[int, str] = {
     -signal.SIGKILL: "was killed, most likely for running out of memory",
     -signal.SIGALRM: "took more than an hour, and was stopped",
