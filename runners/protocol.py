@@ -30,6 +30,8 @@ Status = Literal["ok", "invalid", "failed"]
 Origin = Literal["measured", "reported", "published", "estimated"]
 Suite = Literal["default", "mlperf"]
 Calibration = Literal["seeded", "samples"]
+# Besides computing, a kernel may change a tensor's layout or precision, or copy it to a device.
+LayerRole = Literal["compute", "layout", "cast", "copy"]
 Verdict = Literal["pass", "fail", "unchecked"]
 
 # The check that a result needs before the site calls it measured.
@@ -181,7 +183,15 @@ class Check:
 
 @dataclass
 class Layer:
-    """One kernel of a profile."""
+    """One kernel of a profile, for one call of the whole batch. Whatever is unknown is null.
+
+    `op` is the main ONNX operator of `source_nodes`, or else the runtime's own word, and
+    `source_ops` has each node's. `shape` is of the main operator: `1x3x224x224 * 64x3x7x7 ->
+    1x64x112x112`, with `/2` after the weights for a stride and `g32` for groups. `moved_bytes` is
+    the least that it could read and write, weights included; a tool's own figure goes in
+    `bandwidth_mb_s`. `after` has the positions of the layers whose outputs it reads. `place` is
+    where it ran, in the words of the placement. The cycles are an estimator's.
+    """
 
     name: str
     op: str | None = None
@@ -189,10 +199,60 @@ class Layer:
     mflops: float | None = None
     source_nodes: list[str] = field(default_factory=list)
     tuned: bool | None = None
+    role: LayerRole | None = None
+    source_ops: list[str] = field(default_factory=list)
+    shape: str | None = None
+    moved_bytes: int | None = None
+    weight_bytes: int | None = None
+    bandwidth_mb_s: float | None = None
+    after: list[int] = field(default_factory=list)
+    place: str | None = None
+    precision: Precision | None = None
+    implementation: str | None = None
+    compute_cycles: float | None = None
+    transfer_cycles: float | None = None
 
     def __post_init__(self) -> None:
-        _check_figure("time_ms", self.time_ms, least=0)
-        _check_figure("mflops", self.mflops, least=0)
+        for label in ("time_ms", "mflops", "bandwidth_mb_s", "compute_cycles", "transfer_cycles"):
+            _check_figure(label, getattr(self, label), least=0)
+        for label in ("moved_bytes", "weight_bytes"):
+            _check_count(label, getattr(self, label), 0, 2**63 - 1)
+
+
+@dataclass
+class Peaks:
+    """The best that a short matrix product and a copy reached, with the run's own threads."""
+
+    precision: Precision
+    method: str
+    gflop_per_s: float | None = None
+    gb_per_s: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_text("method", self.method)
+        _check_figure("gflop_per_s", self.gflop_per_s)
+        _check_figure("gb_per_s", self.gb_per_s)
+
+
+@dataclass
+class Profile:
+    """How the times in `layers` were taken.
+
+    By the `device` clock, they are the time that each kernel took where it ran. By the `host`
+    clock, they are how long an accelerator's kernels took to launch, and say nothing of how long
+    they ran. `call_ms` is a whole call's time in the same pass.
+    """
+
+    clock: Literal["device", "host", "estimated"]
+    calls: int | None = None
+    call_ms: float | None = None
+    peaks: Peaks | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        _check_count("calls", self.calls)
+        _check_figure("call_ms", self.call_ms)
+        _check_text("notes", *self.notes)
 
 
 @dataclass
@@ -327,6 +387,7 @@ class ResultDocument:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
+    profile: Profile | None = None
 
     def __post_init__(self) -> None:
         try:

@@ -102,9 +102,12 @@ def _extent(tensor: onnx.TensorProto) -> Extent:
     return Extent(str(PurePosixPath(location)), int(numbers[0]), length_bytes)
 
 
-def _size_bytes(tensor: onnx.TensorProto) -> int:
-    type_name = onnx.TensorProto.DataType.Name(tensor.data_type)
+def item_bits(data_type: int) -> int:
+    type_name = onnx.TensorProto.DataType.Name(data_type)
     packed = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}
     bits = next((bits for part, bits in packed.items() if part in type_name), None)
-    bits = bits or 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    return (math.prod(tensor.dims) * bits + 7) // 8
+    return bits or 8 * helper.tensor_dtype_to_np_dtype(data_type).itemsize
+
+
+def _size_bytes(tensor: onnx.TensorProto) -> int:
+    return (math.prod(tensor.dims) * item_bits(tensor.data_type) + 7) // 8
