@@ -136,6 +136,8 @@ class JobWorkload:
     variant: str | None = None
     variant_path: str | None = None
     reference_path: str | None = None
+    # An Outline, as JSON, of the file that the runtime gets.
+    outline_path: str | None = None
     # Why there is no reference.
     excuse: str = ""
     checks: list[Check] = field(default_factory=list)
@@ -145,7 +147,13 @@ class JobWorkload:
         if not (self.model_path or self.variant_path):
             raise ValueError("there is neither a model_path nor a variant_path")
         listed = {file.path for file in self.files}
-        for label in ("inputs_path", "model_path", "variant_path", "reference_path"):
+        for label in (
+            "inputs_path",
+            "model_path",
+            "variant_path",
+            "reference_path",
+            "outline_path",
+        ):
             if getattr(self, label) not in (None, *listed):
                 raise ValueError(f"{label} is not among the files")
 
@@ -166,6 +174,7 @@ class JobDocument:
     effort: str
     workload: JobWorkload
     precision: str | None = None
+    profile: bool = False
 
 
 @dataclass

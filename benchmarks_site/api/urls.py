@@ -14,6 +14,7 @@ urlpatterns = [
     path("pareto/", pareto.ParetoChart.as_view(), name="pareto"),
     path("", include("benchmarks_site.api.history.urls")),
     path("", include("benchmarks_site.api.lab.urls")),
+    path("", include("benchmarks_site.api.layers.urls")),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", TemplateView.as_view(template_name="api_docs.html"), name="docs"),
     re_path("", base.NoSuchRoute.as_view()),

@@ -75,6 +75,7 @@ class ResultDetail(ResultRow):
     checks: list[protocol.Check]
     runs: list[protocol.Run]
     layers: list[protocol.Layer]
+    profile: protocol.Profile | None
     # Top-level fields of the document that this version does not know.
     extra: dict[str, Any]
 
@@ -148,5 +149,6 @@ def to_detail(result: Result) -> ResultDetail:
         checks=document.checks,
         runs=document.runs,
         layers=document.layers,
+        profile=document.profile,
         extra={name: value for name, value in sent.items() if name not in vars(document)},
     )

@@ -19,6 +19,8 @@ urlpatterns = [
     path("", chart.home, name="home"),
     path("", include("benchmarks_site.web.history.urls")),
     path("", include("benchmarks_site.web.lab.urls")),
+    path("", include("benchmarks_site.web.layers.urls")),
+    path("", include("benchmarks_site.web.npu.urls")),
     path("hardware/", catalog.hardware_list, name="hardware-list"),
     path("hardware/<slug:slug>/", catalog.hardware_page, name="hardware"),
     path("hardware/<slug:slug>/price/", staff.add_price, name="hardware-price"),

@@ -1,0 +1,1 @@
+"""Profiles, their findings, and comparisons."""
