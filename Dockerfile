@@ -1,15 +1,41 @@
-# The site, on SQLite in the /data volume. See docs/site.md.
-FROM python:3.11-slim
+# Two targets: `site`, the default, and `runner`, for NVIDIA GPUs. See docs/operations.md.
+
+# The pinned onnxruntime-gpu needs CUDA 13 and cuDNN 9, and TVM needs the toolkit's headers.
+FROM nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04 AS runner
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --create-home paretoboard \
+    && install --directory --owner paretoboard /data \
+    && python3 -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH
 WORKDIR /src
-COPY requirements.txt .
+COPY requirements-gpu.txt ./
+RUN pip install --no-cache-dir --requirement requirements-gpu.txt
+COPY . .
+RUN pip install --no-cache-dir --no-deps .
+USER 10001
+ENV PARETOBOARD_RUNNER_HOME=/data
+WORKDIR /data
+VOLUME /data
+# A check would start a process in the middle of a timing. The site shows whether it is online.
+HEALTHCHECK NONE
+CMD ["paretoboard-runner", "agent"]
+
+FROM python:3.11-slim AS site
+RUN useradd --uid 10001 --create-home paretoboard \
+    && install --directory --owner paretoboard --mode 700 /data
+WORKDIR /src
+COPY requirements.txt ./
 RUN pip install --no-cache-dir --requirement requirements.txt
 COPY . .
-RUN pip install --no-cache-dir --no-deps . \
-    && useradd --create-home paretoboard \
-    && install --directory --owner paretoboard /data
-USER paretoboard
+RUN pip install --no-cache-dir --no-deps .
+USER 10001
 ENV PARETOBOARD_HOME=/data
+WORKDIR /data
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
-CMD ["paretoboard", "serve", "--host", "0.0.0.0"]
+# The empty ProxyHandler keeps a site's http_proxy out of it.
+HEALTHCHECK --interval=10s --start-period=5m \
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/healthz', timeout=10)"]
+CMD ["paretoboard", "serve", "--host", "0.0.0.0", "--port", "8000"]
