@@ -41,7 +41,7 @@ def test_a_result_says_where_and_how_the_model_ran(run, gpu, runtime, precision)
         assert result["power_scope"] == "board" and 1 < result["power_w"] < 2000
 
 
-# `infer` opens a back end at the shape of all its items, so this makes the calls itself.
+# No worker task both keeps a back end at one shape and saves the outputs of several calls.
 CALLS = """
 import json, sys
 import numpy as np
