@@ -111,6 +111,8 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         checks=[check, *found.other_checks],
         warnings=_warnings(measurement),
         notes=_notes(measurement),
+        layers=found.layers,
+        profile=found.profile,
         **_evidence(found.facts),
     )
 

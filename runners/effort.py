@@ -19,6 +19,17 @@ class Effort:
     def deadline_s(self) -> float:
         return self.patience_s + self.budget.warmup_s + self.budget.max_s
 
+    @property
+    def profile_budget(self) -> Budget:
+        """A median needs few calls, and profilers keep a record of every kernel in each."""
+        budget = self.budget
+        return budget._replace(
+            warmup_s=min(budget.warmup_s, 0.3),
+            min_s=budget.min_s / 4,
+            min_samples=min(budget.min_samples, 15),
+            max_samples=min(budget.max_samples, 200),
+        )
+
 
 # Unless the time runs out, quick gathers the 64 samples that a p90 needs, and the others the 662
 # that a p99 needs.

@@ -1,9 +1,10 @@
-"""Takes configurations through their workers: prepare, build, time and classify."""
+"""Takes configurations through their workers: prepare, build, time, classify and profile."""
 
 from __future__ import annotations
 
 import tempfile
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Callable, Sequence
 
 from runners import protocol
@@ -12,6 +13,7 @@ from runners.devices.load import LoadMeter
 from runners.devices.watch import Watch
 from runners.home import runner_home
 from runners.outputs import check_outputs
+from runners.profiles.layers import read_profile
 from runners.supply import PreparationError, Supply
 from runners.sweep import Configuration
 from runners.worker.backends import RUNTIMES
@@ -40,6 +42,8 @@ class Findings:
     power_scope: str | None = None
     device_state: dict[str, Any] = field(default_factory=dict)
     accuracy: protocol.Accuracy | None = None
+    layers: list[protocol.Layer] = field(default_factory=list)
+    profile: protocol.Profile | None = None
 
     def take(self, reply: dict[str, Any]) -> None:
         facts = dict(reply.get("facts", {}))
@@ -192,9 +196,25 @@ class Measurement:
         top1 = float((self.shared.last_outputs()[0] == samples.labels).mean())
         self.found.accuracy = protocol.Accuracy(top1, len(samples), samples.sha256)
 
+    def profile(self, workload: Workload, progress: Progress) -> None:
+        """Each kernel's time, if it was asked for. The timings stand even if this fails."""
+        if not self.configuration.profile:
+            return
+        found, budget = self.found, self.shared.effort.profile_budget
+        path = Path(self._fields.get("model_path", workload.model_path))
+        try:
+            kernels = self._work("profile", workload, budget=budget._asdict())["profile"]
+            try:
+                outline = self.shared.outline(workload, path)
+            except PreparationError as error:
+                outline, kernels["notes"] = None, [*kernels.get("notes", ()), str(error)]
+            found.layers, found.profile = read_profile(kernels, outline)
+        except (WorkerError, ValueError, LookupError, TypeError) as error:
+            found.warnings.append(f"No profile was taken. {error}")
+
 
 def count_steps(processes: int) -> int:
-    return processes + 2
+    return processes + 3
 
 
 def measure(
@@ -208,7 +228,7 @@ def measure(
     `on_step` gets a measurement's index after each step, and `progress` news from within one.
     """
     timings = [Measurement.time_one_process] * processes
-    for action in (Measurement.prepare, *timings, Measurement.classify):
+    for action in (Measurement.prepare, *timings, Measurement.classify, Measurement.profile):
         for index, measurement in enumerate(measurements):
             measurement.step(action, progress)
             on_step(index)

@@ -15,13 +15,18 @@ from runners.errors import RunnerError
 from runners.home import runner_home
 from runners.interpreters import Interpreters
 from runners.models.loading import ModelFile, load_model
+from runners.models.outlining import make_outline
+from runners.models.reading import read_onnx
 from runners.models.samples import Samples, load_samples
 from runners.models.signature import find_batching
+from runners.models.skeleton import make_skeleton
 from runners.models.traversal import all_nodes
 from runners.models.workload import BatchError, Workload, parse_shapes, prepare_workload
+from runners.outline import Outline
 from runners.outputs import check_outputs
 from runners.protocol import Check, Model, check_name
 from runners.supply import PreparationError, Reference, Supply
+from runners.worker.tasks import read_arrays
 
 __all__ = ["Preparation", "PreparationError", "Reference", "Setup", "load_setup"]
 
@@ -97,6 +102,16 @@ class Preparation(Supply):
                 np.savez(workload.inputs_path, *setup.inputs.first(workload.batch).values())
             self._workloads[batch] = workload
         return self._workloads[batch]
+
+    def outline(self, workload: Workload, path: Path) -> Outline:
+        model = self.setup.model
+        inputs = read_arrays(str(workload.inputs_path), list(workload.input_names))
+        try:
+            is_own = path == model.path
+            skeleton = model.skeleton if is_own else make_skeleton(read_onnx(path), path.parent)
+        except RunnerError:
+            raise PreparationError("The converted file could not be read.") from None
+        return make_outline(skeleton, {name: array.shape for name, array in inputs.items()})
 
     def describe(self, workload: Workload | None) -> Model:
         model = self.setup.model

@@ -14,6 +14,7 @@ import numpy as np
 
 from runners.effort import Effort
 from runners.interpreters import Interpreters
+from runners.outline import Outline
 from runners.outputs import read_outputs
 from runners.protocol import Check, Model
 from runners.worker.backends.base import Progress
@@ -55,6 +56,10 @@ class Supply(ABC):
     @abstractmethod
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
         """A converted file, and notes about it. See models/variants.py for the names."""
+
+    @abstractmethod
+    def outline(self, workload: Workload, path: Path) -> Outline:
+        """Of the workload's file or a variant. Raises PreparationError if there is none."""
 
     @abstractmethod
     def describe(self, workload: Workload | None) -> Model:

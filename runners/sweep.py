@@ -37,6 +37,7 @@ class Configuration:
     fusion: str | None = None
     tune_trials: int = 0
     options: Mapping[str, str] = field(default_factory=dict)
+    profile: bool = False
 
     @property
     def by_tensorrt(self) -> bool:
@@ -97,6 +98,7 @@ class Sweep:
     tune_trials: Sequence[int] = (0,)
     # By runtime, and then by name.
     options: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+    profile: bool = False
 
     def configurations(self) -> Iterator[Configuration]:
         """Every combination. A setting multiplies only the targets that it means something to."""
@@ -115,5 +117,5 @@ class Sweep:
                     n: v for n, v in zip(options, values) if v not in CUDA_OPTIONS.get(n, ())[:1]
                 }
                 yield Configuration(
-                    runtime, device, precision, batch, threads, fusion, trials, chosen
+                    runtime, device, precision, batch, threads, fusion, trials, chosen, self.profile
                 )

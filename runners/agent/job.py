@@ -36,7 +36,8 @@ def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
         raise ObstructedError(f"{device.label} can't be used. {device.obstacle}")
 
     sent = job.workload
-    (asked,) = Sweep([(job.runtime, device)], [job.precision], [sent.batch]).configurations()
+    sweep = Sweep([(job.runtime, device)], [job.precision], [sent.batch], profile=job.profile)
+    (asked,) = sweep.configurations()
     needed = asked.variant_name(
         sent.precision, lambda: interpreters.installation(job.runtime).version
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from runners.effort import EFFORTS
 from runners.interpreters import Interpreters
 from runners.job_protocol import JobDocument
 from runners.measure import Measurement, measure
+from runners.outline import Outline
 from runners.outputs import read_outputs
 from runners.protocol import Model, ResultDocument
-from runners.supply import Reference, Supply
+from runners.supply import PreparationError, Reference, Supply
 from runners.sweep import Configuration
 from runners.workload import Workload
 
@@ -54,6 +56,11 @@ class JobSupply(Supply):
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
         # Its notes are among the workload's.
         return self._files / str(self._sent.variant_path), []
+
+    def outline(self, workload: Workload, path: Path) -> Outline:
+        if not self._sent.outline_path:
+            raise PreparationError("The site sent no outline of the graph.")
+        return Outline.from_json(json.loads((self._files / self._sent.outline_path).read_bytes()))
 
     def describe(self, workload: Workload | None) -> Model:
         return self._sent.model

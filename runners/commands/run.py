@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--inputs", type=Path, metavar="FILE", help="your samples, as .npz; with labels for top-1")
     add("--calibration", type=Path, metavar="FILE", help="samples for int8 (default: --inputs)")
     add("--effort", choices=list(EFFORTS), default="standard", help="default: standard")
+    add("--profile", action="store_true", help="also time each layer, in a separate pass")
     add("--output", type=Path, metavar="FILE", help="also write the results here, as a JSON array")
     add_python_argument(parser)
 
@@ -129,6 +130,7 @@ def _plan(arguments: argparse.Namespace, interpreters: Interpreters) -> Sweep:
         arguments.fusion,
         arguments.tune,
         options,
+        arguments.profile,
     )
 
 

@@ -90,6 +90,12 @@ def measure(request: Request, reply: Reply) -> None:
     reply.update(facts=backend.inspect() if request["inspect"] else {})
 
 
+def profile(request: Request, reply: Reply) -> None:
+    backend = _open(request, reply)
+    reply.update(stage="profiling")
+    reply.update(profile=backend.profile(Budget(**request["budget"])))
+
+
 def infer(request: Request, reply: Reply) -> None:
     """One untimed call. With `chunk_items`, the model takes only so many items at a time."""
     import numpy as np
@@ -127,4 +133,4 @@ def classify(request: Request, reply: Reply) -> None:
     _save_outputs(request["outputs_path"], [np.array(picks[:items])])
 
 
-TASKS = {task.__name__: task for task in (probe, convert, build, measure, infer, classify)}
+TASKS = {task.__name__: task for task in (probe, convert, build, measure, profile, infer, classify)}

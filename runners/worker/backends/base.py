@@ -22,6 +22,15 @@ A request holds:
   tuning_now_s   how much of this very call of `build` went on tuning
   environment    more facts about the device, such as its temperature
   notes          short sentences for the result
+
+`profile` returns `clock`, `calls`, `call_ms` and `notes`, as protocol.Profile has them, and
+`kernels` in the order that they ran. Each has `name` and `time_ms`, and any of protocol.Layer's
+`op`, `place`, `precision`, `implementation`, `tuned` and `role`. These help to find its nodes:
+  nodes          names of ONNX nodes fused into it. Names that the graph lacks are ignored.
+  outputs        names of tensors that such nodes produce, which also finds unnamed nodes
+  then           operators fused after the last node that those two name, in order
+  reads          the positions of the kernels whose outputs it reads
+  moved_bytes    for a reorder or a copy, which has no node to tell its size
 """
 
 from abc import ABC, abstractmethod
@@ -30,6 +39,7 @@ from typing import Any, Callable, Dict, List
 from runners.worker.timing import Budget
 
 Facts = Dict[str, Any]
+Kernel = Dict[str, Any]
 Arrays = Dict[str, Any]
 # Called with what is being done, the steps done and the steps in all. It renews the deadline.
 Progress = Callable[[str, int, int], None]
@@ -81,3 +91,7 @@ class Backend(ABC):
     def inspect(self) -> Facts:
         """Finds out what really ran. Called after timing, so it may be slow."""
         return {}
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        """Times each kernel, warm-up aside. It has a process to itself, with nothing loaded."""
+        raise BackendError("This runtime can't be profiled.")
