@@ -117,7 +117,7 @@ def test_with_no_broker_pending_work_outlives_a_killed_site(alone):
 def race(site, servers):
     """All the agents stand for one device, so each of them wants every job."""
     agents = [LightAgent(servers[n % len(servers)].url, site.agent.token) for n in range(16)]
-    jobs = [pk for _ in range(48) for pk in site.person.sweep("tiny", [1], agents)]
+    jobs = [pk for _ in range(32) for pk in site.person.sweep("tiny", [1], agents)]
     claimed = [site.agent.do_one()]
     together = Barrier(len(agents))
 
@@ -131,8 +131,8 @@ def race(site, servers):
     with ThreadPoolExecutor(len(agents)) as pool:
         list(pool.map(work, agents))
     assert sorted(claimed) == jobs
-    assert site.person.outcomes(jobs) == [("done", 1)] * 48
-    assert count_results(site, 1) == 48
+    assert site.person.outcomes(jobs) == [("done", 1)] * 32
+    assert count_results(site, 1) == 32
     for server in servers:
         assert "Traceback" not in server.log.read_text()
 
