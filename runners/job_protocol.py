@@ -42,8 +42,12 @@ class AnnouncedDevice:
     problems: dict[str, str] = field(default_factory=dict)
     # Why the device can't be used at all.
     obstacle: str | None = None
+    # An accelerator's, so that sweeps can skip what won't fit.
+    memory_bytes: int | None = None
 
     def __post_init__(self) -> None:
+        if self.memory_bytes is not None and not 0 < self.memory_bytes < 2**63:
+            raise ValueError("memory_bytes must be above zero")
         check_name("kind", self.kind, 20)
         check_name("hardware_name", self.hardware_name)
         check_name("fingerprint", self.fingerprint)

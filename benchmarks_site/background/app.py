@@ -12,7 +12,6 @@ from typing import Any
 
 from celery import Celery, Task
 from django.conf import settings
-from django.db import transaction
 from kombu.exceptions import OperationalError
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "benchmarks_site.settings")
@@ -27,6 +26,7 @@ app = Celery("paretoboard", broker=settings.CELERY_BROKER_URL or "memory://local
 app.conf.update(
     task_default_queue=QUICK_QUEUE,
     task_queues={name: {} for name in (QUICK_QUEUE, SLOW_QUEUE)},
+    task_routes={},
     task_ignore_result=True,
     result_expires=None,
     task_publish_retry=False,
@@ -58,6 +58,14 @@ def periodic(every_s: float) -> Callable[[Callable[[], None]], "Task[[], None]"]
     return register
 
 
+def slow(function: Callable[[int], None]) -> "Task[[int], None]":
+    """Makes a task, for the slow queue, of a function that takes a row's id."""
+    task = app.task(function)
+    app.conf.task_routes[task.name] = {"queue": SLOW_QUEUE}
+    app.amqp.flush_routes()
+    return task
+
+
 def send(task: "Task[Any, Any]", *ids: int) -> bool:
     """Returns whether the broker took it. One that is down is left alone for a while."""
     global _broker_rests_until_s
@@ -72,7 +80,3 @@ def send(task: "Task[Any, Any]", *ids: int) -> bool:
         log.warning("The broker does not answer, so background work has to wait: %s", error)
         return False
     return True
-
-
-def send_on_commit(task: "Task[Any, Any]", *ids: int) -> None:
-    transaction.on_commit(lambda: send(task, *ids))

@@ -1,6 +1,7 @@
 """Records what an agent has, and reruns watched sweeps when its software has changed."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from django.db.models import Q
 from django.utils import timezone
@@ -9,7 +10,9 @@ from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import find_or_add
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.fleet.models import Device, Owner
+from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Machine, Station, Sweep
+from benchmarks_site.jobs.outlines import graph_of_file
 from benchmarks_site.jobs.planning import plan, start_preparing
 from runners.job_protocol import AnnouncedDevice, Announcement
 
@@ -54,6 +57,7 @@ def _record(machine: Machine, announced: AnnouncedDevice) -> Station:
         software=announced.software,
         problems=announced.problems,
         obstacle=announced.obstacle or "",
+        memory_bytes=announced.memory_bytes,
     )
     station.save()
     Device.objects.filter(pk=device.pk, name="").update(name=station.as_device().label)
@@ -62,7 +66,16 @@ def _record(machine: Machine, announced: AnnouncedDevice) -> Station:
     return station
 
 
+def _outline_waiting_sweeps() -> None:
+    """Planning can then tell what fits, without the wait inside its transaction."""
+    for sweep in Sweep.objects.filter(awaits_devices=True):
+        with suppress(Refusal):
+            graph_of_file(sweep.model_file, sweep.shapes)
+
+
 def announce(owner: Owner, announcement: Announcement) -> None:
+    if any(device.kind != "cpu" for device in announcement.devices):
+        _outline_waiting_sweeps()
     with exclusive_transaction():
         machine, _ = Machine.objects.update_or_create(
             owner=owner,

@@ -26,4 +26,5 @@ def job_document(attempt: Attempt) -> JobDocument:
         effort=job.sweep.effort,
         workload=workload,
         precision=job.precision or None,
+        profile=job.sweep.profile,
     )

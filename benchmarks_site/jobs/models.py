@@ -70,6 +70,17 @@ class ModelFile(Chore):
         return str(self.inspection["precision"]) if self.inspection else "fp32"
 
 
+class StoredGraph(models.Model):
+    """A model file's analysis.fit.Graph at some shapes. It can always be worked out again."""
+
+    model_file = models.ForeignKey(ModelFile, models.CASCADE, related_name="graphs")
+    shapes = models.TextField(blank=True)
+    document = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"Graph of model file {self.model_file_id}"
+
+
 class Workload(Chore):
     """A file at one batch, converted or not, with inputs and reference outputs. Jobs share it."""
 
@@ -117,6 +128,7 @@ class Station(models.Model):
     software = models.JSONField(default=dict)
     problems = models.JSONField(default=dict)
     obstacle = models.TextField(blank=True)
+    memory_bytes = models.BigIntegerField(null=True)
 
     class Meta:
         ordering = ["id"]
@@ -139,6 +151,7 @@ class Sweep(models.Model):
     batches = models.JSONField()
     shapes = models.TextField(blank=True)
     effort = models.CharField(max_length=20)
+    profile = models.BooleanField(default=False)
     is_watched = models.BooleanField(default=False)
     # No device could run any of it, so it goes to the first machine that can.
     awaits_devices = models.BooleanField(default=False)

@@ -1,15 +1,19 @@
 """Turns a sweep into jobs for one device. Call it within an exclusive transaction."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from benchmarks_site.analysis.fit import Graph, Target, check_fit
+from benchmarks_site.catalog.targets import target_of
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.jobs import tasks
 from benchmarks_site.jobs.models import Chore, Job, Skip, Station, Sweep, Workload
+from benchmarks_site.jobs.outlines import stored_graph
 from runners import sweep as combinations
 from runners.worker.backends import RUNTIMES
 
@@ -50,6 +54,23 @@ def _obstacle(station: Station, runtime: str) -> str | None:
     return None
 
 
+def limits_of(station: Station) -> Target | None:
+    target = target_of(station.device.hardware)
+    if station.memory_bytes:
+        return replace(target, memory_bytes=station.memory_bytes)
+    return target if target.memory_bytes or target.rules == "ncs" else None
+
+
+def _misfit(
+    graph: Graph | None, limits: Target | None, asked: combinations.Configuration
+) -> str | None:
+    if graph is None or limits is None or (graph.batch is None and asked.batch not in (None, 1)):
+        return None
+    fit = check_fit(graph, limits, limits.precision or asked.precision, asked.batch)
+    failed = [limit.detail for limit in fit.limits if limit.verdict == "fail"]
+    return f"At batch {fit.batch} it can't fit. {failed[0]}" if failed else None
+
+
 def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> int:
     target: dict[str, Any] = {"sweep": sweep, "device": station.device, "runtime": runtime}
     Skip.objects.filter(**target).delete()
@@ -57,11 +78,15 @@ def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> i
         Skip.objects.create(**target, reason=reason)
         return 0
     model_file, count = sweep.model_file, 0
+    limits = limits_of(station)
+    graph = stored_graph(model_file, sweep.shapes) if limits else None
     targets = [(runtime, station.as_device())]
     asked = combinations.Sweep(targets, sweep.precisions or [None], sweep.batches or [None])
     for configuration in asked.configurations():
         precision = configuration.precision or ""
-        if reason := configuration.obstacle(model_file.precision):
+        if reason := configuration.obstacle(model_file.precision) or _misfit(
+            graph, limits, configuration
+        ):
             Skip.objects.get_or_create(**target, precision=precision, reason=reason)
             continue
         variant = configuration.variant_name(

@@ -41,7 +41,7 @@ def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
     if isinstance(reply, messages.Refused):
         return partial(refuse_file, model_file, reply.reason)
     assert isinstance(reply, messages.Inspection)
-    stored = storage.store_from(folder, reply.files)
+    stored = storage.store_from(folder, [*reply.files, reply.skeleton])
 
     def finish() -> None:
         try:

@@ -75,6 +75,7 @@ class SweepRow(msgspec.Struct):
     batches: list[int]
     shapes: str | None
     effort: str
+    profile: bool
     watched: bool
     awaits_devices: bool
     created_at: datetime
@@ -200,6 +201,7 @@ def sweep_rows(sweeps: list[Sweep]) -> list[SweepRow]:
             batches=sweep.batches,
             shapes=sweep.shapes or None,
             effort=sweep.effort,
+            profile=sweep.profile,
             watched=sweep.is_watched,
             awaits_devices=sweep.awaits_devices,
             created_at=sweep.created_at,
@@ -241,7 +243,9 @@ def runner_rows(role: Role) -> list[RunnerRow]:
     shown = list(jobs_for(role).filter(state=Job.State.RUNNING))
     machines = Machine.objects.prefetch_related(Prefetch("stations", usable_stations()))
     rows = []
-    for owner in lab_owners().prefetch_related(Prefetch("machines", machines)):
+    for owner in lab_owners().prefetch_related(Prefetch("machines", machines), "tokens"):
+        # A staff token is usually a script's, and no sign of a device.
+        is_awaited = role >= Role.MEMBER and not all(t.is_staff for t in owner.tokens.all())
         rows += [
             RunnerRow(
                 name=owner.name,
@@ -255,5 +259,5 @@ def runner_rows(role: Role) -> list[RunnerRow]:
                 ],
             )
             for machine in owner.machines.all()
-        ] or ([RunnerRow(owner.name)] if role >= Role.MEMBER else [])
-    return rows
+        ] or ([RunnerRow(owner.name)] if is_awaited else [])
+    return sorted(rows, key=lambda row: row.seen_at is None)

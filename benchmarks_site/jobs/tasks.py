@@ -1,14 +1,14 @@
-from benchmarks_site.background.app import SLOW_QUEUE, app, periodic
+from benchmarks_site.background.app import periodic, slow
 from benchmarks_site.jobs import chores, leases, preparing, storage
 from benchmarks_site.jobs.models import ModelFile, Workload
 
 
-@app.task(queue=SLOW_QUEUE)
+@slow
 def inspect_file(pk: int) -> None:
     chores.do(ModelFile, pk, preparing.inspect_file, preparing.refuse_file)
 
 
-@app.task(queue=SLOW_QUEUE)
+@slow
 def prepare_workload(pk: int) -> None:
     chores.do(Workload, pk, preparing.prepare_workload, preparing.fail_workload)
 

@@ -73,4 +73,5 @@ def remove_file(model_file: ModelFile) -> None:
         Sweep.objects.filter(model_file=model_file).update(is_watched=False)
         for workload in model_file.workloads.all():
             fail_workload(workload, reason)
+        model_file.graphs.all().delete()
         refuse_file(model_file, reason)

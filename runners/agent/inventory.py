@@ -37,6 +37,8 @@ def describe(device: Device, interpreters: Interpreters) -> AnnouncedDevice:
         {n: one_line(str(environment[n]), MAX_NAME_CHARS) for n in SOFTWARE if environment.get(n)},
         problems,
         one_line(device.obstacle) if device.obstacle else None,
+        # A Jetson's GPU has the board's memory.
+        environment.get("memory_bytes" if "soc" in environment else "gpu_memory_bytes") or None,
     )
 
 

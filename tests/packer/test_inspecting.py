@@ -48,7 +48,7 @@ def test_zips_from_any_system_give_the_model_and_nothing_else(
     found = inspected(zipped({model: parts[0], weights: parts[1], litter: b"x"}))
     assert (found.parameters, found.precision) == (2682, "fp32")
     assert [file.path.lower() for file in found.files] == ["model/m.onnx", "model/é.bin"]
-    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 5
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 6
 
 
 @pytest.mark.parametrize("location", ["../made/é.bin", "/made/é.bin", "a/../../é.bin", "C:\\é.bin"])

@@ -127,7 +127,7 @@ def test_removing_a_file_cancels_its_jobs_and_frees_only_its_space(staff, agent)
     sweep = staff.sweep("tiny", watched=True)
     StoredFile.objects.update(stored_at=timezone.now() - timedelta(days=1))
     tasks.delete_leftovers()
-    name = StoredFile.objects.get().storage_name
+    name = StoredFile.objects.get(sha256=file["file_sha256"]).storage_name
     staff.call(f"models/{file['id']}/", expect=204, method="DELETE")
     tasks.delete_leftovers()
     assert staff.states() == ["cancelled"] and not default_storage.exists(name)

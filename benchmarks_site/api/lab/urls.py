@@ -1,11 +1,12 @@
 from django.urls import path
 
-from benchmarks_site.api.lab import agents, files, sweeps
+from benchmarks_site.api.lab import agents, files, fit, sweeps
 
 urlpatterns = [
     path("models/", files.ModelFileList.as_view(), name="model-files"),
     path("models/<int:id>/", files.OneModelFile.as_view(), name="model-file"),
     path("files/<slug:sha256>/", files.Download.as_view(), name="file"),
+    path("fit/", fit.FitCheck.as_view(), name="fit"),
     path("sweeps/", sweeps.SweepList.as_view(), name="sweeps"),
     path("sweeps/<int:id>/", sweeps.OneSweep.as_view(), name="sweep"),
     path("sweeps/<int:id>/cancel/", sweeps.CancelSweep.as_view(), name="sweep-cancel"),

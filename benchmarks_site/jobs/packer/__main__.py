@@ -24,13 +24,15 @@ def _end_with_parent() -> None:
 
 
 def _answer(request: messages.Request, folder: Path) -> messages.Reply:
-    # An agent may be timing on this machine. Someone is waiting for an inspection, though.
-    is_urgent = isinstance(request, messages.Inspect)
+    # An agent may be timing on this machine. But only preparing can wait for it.
+    is_urgent = not isinstance(request, messages.Prepare)
     with nullcontext() if is_urgent else machine_to_ourselves(lambda: None):
         signal.alarm(_DEADLINE_S)
         try:
             if isinstance(request, messages.Inspect):
                 return work.inspect(request, folder)
+            if isinstance(request, messages.Describe):
+                return work.describe(request, folder)
             return work.prepare(request, folder)
         except (RunnerError, PreparationError, ValueError) as error:
             reason = str(error)

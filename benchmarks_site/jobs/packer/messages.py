@@ -2,9 +2,11 @@
 
 import msgspec
 
+from benchmarks_site.analysis.fit import Graph
 from runners.job_protocol import JobFile, JobWorkload
 
 UPLOAD_PATH = "upload"
+SKELETON_PATH = "skeleton.onnx"
 MODEL_FOLDER = "model"
 
 
@@ -24,6 +26,13 @@ class Prepare(msgspec.Struct, tag=True):
     variant: str
 
 
+class Describe(msgspec.Struct, tag=True):
+    """With no `zoo_name`, the model without its weights' values is at SKELETON_PATH."""
+
+    zoo_name: str
+    shapes: str
+
+
 class ModelInput(msgspec.Struct):
     """A dynamic dimension is its name, or empty. `dims` is null if even the rank is unknown."""
 
@@ -36,6 +45,7 @@ class Inspection(msgspec.Struct, tag=True):
     """The first of `files` is the model, and the rest are its weights."""
 
     files: list[JobFile]
+    skeleton: JobFile
     file_sha256: str
     graph_sha256: str
     parameters: int
@@ -47,12 +57,16 @@ class Prepared(msgspec.Struct, tag=True):
     workload: JobWorkload
 
 
+class Described(msgspec.Struct, tag=True):
+    graph: Graph
+
+
 class Refused(msgspec.Struct, tag=True):
     reason: str
 
 
-Request = Inspect | Prepare
-Reply = Inspection | Prepared | Refused
+Request = Inspect | Prepare | Describe
+Reply = Inspection | Prepared | Described | Refused
 
 
 def in_site_words(message: str) -> str:

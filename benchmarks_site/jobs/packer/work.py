@@ -1,12 +1,18 @@
-"""The packer's two tasks. Both are the runner's own code, so a job times what `run` would."""
+"""The packer's tasks. They are the runner's own code, so a job times what `run` would."""
 
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import onnx
 
+from benchmarks_site.jobs.packer.graphs import graph_of
 from benchmarks_site.jobs.packer.messages import (
     MODEL_FOLDER,
+    SKELETON_PATH,
     UPLOAD_PATH,
+    Describe,
+    Described,
     Inspect,
     Inspection,
     ModelInput,
@@ -23,9 +29,13 @@ from runners.models.external import weight_files
 from runners.models.hashing import sha256_of_file
 from runners.models.inference import infer
 from runners.models.loading import load_model
+from runners.models.outlining import make_outline
 from runners.models.precision import file_precision
 from runners.models.reading import read_onnx
+from runners.models.skeleton import make_skeleton
 from runners.preparation import Preparation, load_setup
+from runners.worker.tasks import read_arrays
+from runners.workload import Workload
 
 _FILE_NAME = "model.onnx"
 
@@ -62,7 +72,9 @@ def inspect(request: Inspect, folder: Path) -> Inspection:
             message = str(error).replace(str(target / _FILE_NAME), request.filename)
             raise RunnerError(message) from None
     model = load_model(str(path), folder)
+    (folder / SKELETON_PATH).write_bytes(model.skeleton.SerializeToString())
     return Inspection(
+        skeleton=_listed(folder, folder / SKELETON_PATH)[0],
         files=_listed(folder, path, *(target / location for location in model.weight_files)),
         file_sha256=model.file_sha256,
         graph_sha256=model.graph_sha256,
@@ -73,6 +85,22 @@ def inspect(request: Inspect, folder: Path) -> Inspection:
             for i in model.inputs
         ],
     )
+
+
+def describe(request: Describe, folder: Path) -> Described:
+    if request.zoo_name:
+        skeleton = load_model(request.zoo_name, folder).skeleton
+    else:
+        skeleton = onnx.load_model_from_string((folder / SKELETON_PATH).read_bytes())
+    return Described(graph_of(skeleton, request.shapes))
+
+
+def _write_outline(path: Path, workload: Workload, target: Path) -> Path:
+    inputs = read_arrays(str(workload.inputs_path), list(workload.input_names))
+    skeleton = make_skeleton(read_onnx(path), path.parent)
+    outline = make_outline(skeleton, {name: array.shape for name, array in inputs.items()})
+    target.write_bytes(msgspec.json.encode(outline.to_json()))
+    return target
 
 
 def _gather(paths: list[Path], folder: Path) -> list[Path]:
@@ -103,6 +131,8 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
         converted = _listed(folder, *_gather(_with_weights(path), folder / "variant"))
         notes += variant_notes
     original = _listed(folder, *_gather(_with_weights(workload.model_path), folder / MODEL_FOLDER))
+    runs = folder / (converted or original)[0].path
+    (outline,) = _listed(folder, _write_outline(runs, workload, folder / "outline.json"))
     arrays = _listed(folder, workload.inputs_path.replace(folder / "inputs.npz"))
     if reference.outputs is not None:
         np.savez(folder / "reference.npz", *reference.outputs)
@@ -125,7 +155,8 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
             precision=workload.precision,
             input_names=list(workload.input_names),
             batched_inputs=list(workload.batched_inputs),
-            files=[*original, *converted, *arrays],
+            files=[*original, *converted, *arrays, outline],
+            outline_path=outline.path,
             inputs_path=arrays[0].path,
             model_path=original[0].path,
             variant=request.variant or None,

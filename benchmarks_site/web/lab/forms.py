@@ -79,6 +79,11 @@ class SweepForm(forms.Form):
         choices=[(e.name, f"{e.name}: {e.processes} processes") for e in EFFORTS.values()],
         initial="standard",
     )
+    profile = forms.BooleanField(
+        required=False,
+        label="Profile each layer",
+        help_text="In a separate pass, after the timing.",
+    )
     watched = forms.BooleanField(
         required=False,
         label="Watch this sweep",
@@ -102,6 +107,7 @@ class SweepForm(forms.Form):
             effort=given["effort"],
             shapes=given["shapes"],
             devices=list(map(int, given["devices"])),
+            profile=given["profile"],
             watched=given["watched"],
             from_zoo=given["model"] in zoo.NAMES,
         )

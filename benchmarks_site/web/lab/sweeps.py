@@ -45,7 +45,8 @@ def _choice_for(name: str) -> int | str | None:
 def new_sweep(request: HttpRequest) -> HttpResponse:
     name = request.GET.get("model", "")
     choice = request.GET.get("file") or _choice_for(name)
-    form = SweepForm(request.POST if request.method == "POST" else None, initial={"model": choice})
+    initial = {"model": choice, "profile": "profile" in request.GET}
+    form = SweepForm(request.POST if request.method == "POST" else None, initial=initial)
     if form.is_valid():
         try:
             sweep = create_sweep(form.request(), by=request.user.get_username())

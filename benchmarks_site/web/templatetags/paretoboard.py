@@ -48,6 +48,11 @@ def fact(value: object) -> str:
 
 
 @register.filter
+def in_words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+@register.filter
 def pairs(mapping: dict[str, object]) -> list[tuple[str, object]]:
     """For mappings with users' keys, where `.items` would find a key named "items"."""
     return list(mapping.items())

@@ -1,5 +1,7 @@
 """Hardware and model pages."""
 
+from typing import Any
+
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -18,6 +20,7 @@ from benchmarks_site.results.models import Series
 from benchmarks_site.results.visibility import visible_models
 from benchmarks_site.web.figures.scaling import scaling_figures
 from benchmarks_site.web.figures.style import COLOUR_COUNT, short_name
+from benchmarks_site.web.lab.fit import fit_section
 from benchmarks_site.web.wording import software
 
 _IS_VALID = Q(series__latest_valid__isnull=False)
@@ -91,10 +94,12 @@ def model_page(request: HttpRequest, slug: str) -> HttpResponse:
     sweeps = best_of_each_hardware(comparable_sweeps(rows, model.usual_shape))
     # Lone points would crowd out the curves, so they are drawn only where there is no curve.
     drawn = [sweep for sweep in sweeps if len(sweep) > 1] or sweeps
-    context = {
+    context: dict[str, Any] = {
         "model": model,
         "has_results": bool(rows),
         "rows": [max(sweep, key=lambda row: row.throughput_per_s or 0) for sweep in sweeps],
         "figures": scaling_figures(drawn, lambda row: short_name(row.hardware)),
+        **fit_section(request, model),
     }
-    return render(request, "catalog/model.html", context)
+    status = 400 if context["fit_form"].errors else 200
+    return render(request, "catalog/model.html", context, status=status)

@@ -1,0 +1,189 @@
+"""Whether a graph fits a device's limits. docs/fit.md has the method and its sources."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from benchmarks_site.analysis.digits import figure
+from benchmarks_site.analysis.footprint import Footprint, footprint
+from runners.outline import Outline
+
+Verdict = Literal["pass", "fail", "unknown"]
+FLOAT_BITS = {"fp32": 32, "tf32": 32, "fp16": 16, "bf16": 16, "int8": 8}
+
+# Intel doesn't say which megabyte it means, so this is the stricter one.
+NCS_GRAPH_BYTES, NCS_BUFFER_BYTES = 320_000_000, 100_000_000
+# Documented as 112 KB. The compiler's own message has the exact figure.
+NCS_SCRATCH_BYTES = 112_640
+_SCRATCH_ERROR = re.compile(
+    r"scratch\s+memory\s*\[(\d{1,15})\]\s*lower\s+than\s+required\s*\[(\d{1,15})\]", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """`rules` is `ncs` for the first stick's own limits, and otherwise `memory`."""
+
+    name: str
+    rules: Literal["ncs", "memory"] = "memory"
+    memory_bytes: int | None = None
+    # The only one that it computes in, if so.
+    precision: str | None = None
+    # Why the memory is not known, and what to do about it.
+    no_memory: str = "Its memory is not in the catalogue, so give it yourself."
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`batch` is the outline's, and None for a model with no batch axis."""
+
+    outline: Outline
+    batch: int | None
+    precision: str
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The margin is negative by as much as the limit is passed."""
+
+    name: str
+    verdict: Verdict
+    needed_bytes: int | None
+    limit_bytes: int | None
+    margin_bytes: int | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class LargestTensor:
+    name: str
+    shape: list[int]
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    """It fails if any limit does, and passes only if all do. `largest_batch` is a ceiling."""
+
+    target: str
+    precision: str
+    batch: int
+    verdict: Verdict
+    limits: list[Limit]
+    largest_tensor: LargestTensor | None
+    largest_batch: int | None
+
+
+def size(size_bytes: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size_bytes >= scale:
+            return f"{figure(size_bytes / scale)} {unit}"
+    return f"{size_bytes} bytes"
+
+
+def _limit(name: str, needed: int, limit: int, detail: str, unknown_tensors: int = 0) -> Limit:
+    if needed >= limit:
+        words = f"That is {size(needed - limit)} over the limit of {size(limit)}."
+        return Limit(name, "fail", needed, limit, limit - needed, f"{detail} {words}")
+    if unknown_tensors:
+        words = f"But the graph does not give the size of {unknown_tensors} of its tensors."
+        return Limit(name, "unknown", None, limit, None, f"{detail} {words}")
+    words = f"That leaves {size(limit - needed)} of {size(limit)}."
+    return Limit(name, "pass", needed, limit, limit - needed, f"{detail} {words}")
+
+
+def _scratch(log: str) -> Limit:
+    errors = [(int(needed), int(limit)) for limit, needed in _SCRATCH_ERROR.findall(log)]
+    if errors:
+        needed, limit = max(errors)
+        return _limit("scratch", needed, limit, f"The compiler asked for {size(needed)}.")
+    detail = "Intel published no formula for it, so only the compiler can tell."
+    if "not enough resources" in log.lower():
+        detail += " The log has no scratch error, but shows that the stick ran out of resources."
+    elif log.strip():
+        detail += " The log has no scratch error, which gives no figure."
+    return Limit("scratch", "unknown", None, NCS_SCRATCH_BYTES, None, detail)
+
+
+def _ncs_limits(needs: Footprint, largest: LargestTensor | None, log: str) -> list[Limit]:
+    weights = f"The weights take {size(needs.weight_bytes)} at 2 bytes each."
+    buffer = "No tensor's size is known."
+    if largest:
+        shape = "×".join(map(str, largest.shape))
+        buffer = (
+            f"The largest tensor is {largest.name}: {shape} values at 2 bytes each, or "
+            f"{size(largest.size_bytes)}."
+        )
+    if needs.largest_bytes < NCS_BUFFER_BYTES <= needs.total_activation_bytes:
+        buffer = (
+            f"All tensors together take {size(needs.total_activation_bytes)}, which would be too "
+            f"much if the limit is on their sum; Intel does not say. {buffer}"
+        )
+    unknown = needs.unknown_tensors
+    return [
+        _limit("graph_file", needs.weight_bytes, NCS_GRAPH_BYTES, weights),
+        _limit("intermediate_buffer", needs.largest_bytes, NCS_BUFFER_BYTES, buffer, unknown),
+        _scratch(log),
+    ]
+
+
+def _memory_limit(needs: Footprint, target: Target) -> Limit:
+    needed = needs.weight_bytes + needs.peak_bytes
+    where = f" at {needs.peak_node}" if needs.peak_node else ""
+    detail = (
+        f"The weights take {size(needs.weight_bytes)} and the activations peak at "
+        f"{size(needs.peak_bytes)}{where}, so it needs at least {size(needed)}."
+    )
+    if target.memory_bytes is None:
+        known = None if needs.unknown_tensors else needed
+        return Limit("memory", "unknown", known, None, None, f"{detail} {target.no_memory}")
+    return _limit("memory", needed, target.memory_bytes, detail, needs.unknown_tensors)
+
+
+def _largest_batch(needs: Footprint, batch: int, target: Target) -> int | None:
+    if target.rules == "ncs":
+        room = NCS_BUFFER_BYTES if needs.weight_bytes < NCS_GRAPH_BYTES else 0
+        grows = needs.largest_bytes
+    elif target.memory_bytes is None:
+        return None
+    else:
+        room, grows = target.memory_bytes - needs.weight_bytes, needs.peak_bytes
+    return max(0, (room - 1) * batch // grows) if grows and not needs.unknown_tensors else None
+
+
+def _largest_tensor(needs: Footprint, own_batch: int | None, batch: int) -> LargestTensor | None:
+    if needs.largest_name is None or needs.largest_shape is None:
+        return None
+    shape = needs.largest_shape
+    if batch != (own_batch or 1) and own_batch:
+        leads = shape[:1] == [own_batch]
+        shape = [batch, *shape[1:]] if leads else [-(-batch // own_batch), *shape]
+    return LargestTensor(needs.largest_name, shape, needs.largest_bytes)
+
+
+def check_fit(
+    graph: Graph,
+    target: Target,
+    precision: str | None = None,
+    batch: int | None = None,
+    log: str = "",
+) -> Fit:
+    """Raises ValueError for a precision or batch that the target or the model can't have."""
+    if target.precision and precision not in (None, target.precision):
+        raise ValueError(f"The {target.name} computes only in {target.precision}.")
+    if graph.batch is None and batch not in (None, 1):
+        raise ValueError("The model has no batch axis, so it runs only at batch 1.")
+    precision = precision or target.precision or graph.precision
+    own_batch = graph.batch or 1
+    batch = batch or own_batch
+    own_needs = footprint(graph.outline, FLOAT_BITS.get(precision))
+    needs = own_needs.times(batch / own_batch)
+    largest = _largest_tensor(needs, graph.batch, batch)
+    is_ncs = target.rules == "ncs"
+    limits = _ncs_limits(needs, largest, log) if is_ncs else [_memory_limit(needs, target)]
+    verdicts = {limit.verdict for limit in limits}
+    verdict: Verdict = (
+        "fail" if "fail" in verdicts else "unknown" if "unknown" in verdicts else "pass"
+    )
+    largest_batch = _largest_batch(own_needs, own_batch, target) if graph.batch else None
+    return Fit(target.name, precision, batch, verdict, limits, largest, largest_batch)

@@ -1,0 +1,46 @@
+"""The fit check of a model on the site, as the page and the API ask for it."""
+
+from typing import Any
+
+from django import forms
+
+from benchmarks_site.analysis.fit import FLOAT_BITS, Fit, check_fit
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.catalog.targets import find_target, parse_size
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.outlines import graph_of_model
+from runners.protocol import MAX_COUNT
+
+
+class FitForm(forms.Form):
+    target = forms.CharField(help_text="Hardware from the catalogue, or an Ethos-U.")
+    precision = forms.ChoiceField(
+        required=False,
+        choices=[("", "its own"), *((name, name) for name in FLOAT_BITS)],
+        help_text="By default, the file's or the target's own.",
+    )
+    batch = forms.IntegerField(required=False, min_value=1, max_value=MAX_COUNT)
+    memory = forms.CharField(required=False, help_text="Such as 2MiB. An Ethos-U needs it.")
+    shapes = forms.CharField(required=False, help_text="For dynamic inputs, such as ids=1x128.")
+    log = forms.CharField(
+        required=False, label="Compiler's error", help_text="mvNCCompile's line on scratch memory."
+    )
+
+    def clean_memory(self) -> int | None:
+        try:
+            return parse_size(self.cleaned_data["memory"]) if self.cleaned_data["memory"] else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+    def fit(self, model: Model, role: Role) -> Fit:
+        """Raises Refusal."""
+        given: dict[str, Any] = self.cleaned_data
+        try:
+            target = find_target(given["target"], given["memory"])
+            graph = graph_of_model(model, role, given["shapes"])
+            return check_fit(
+                graph, target, given["precision"] or None, given["batch"], given["log"]
+            )
+        except ValueError as error:
+            raise Refusal("target", str(error)) from None

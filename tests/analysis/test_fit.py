@@ -1,0 +1,82 @@
+from math import prod
+
+import pytest
+
+from benchmarks_site.analysis.fit import Graph, Target, check_fit
+from benchmarks_site.analysis.footprint import footprint
+from runners.outline import Node, Outline, Tensor
+
+NCS = Target("stick", "ncs", precision="fp16")
+ERROR = '[Error 25] Myriad Error: "Matmul scratch memory [112640] lower than required [165392]"'
+
+
+def outline(*nodes, **shapes):
+    """Each node is `op output inputs...`. Tensors named w... are weights, and x is the input."""
+    made = [Node(f"{op}:{out}", op, ins, [out], 1) for op, out, *ins in map(str.split, nodes)]
+    tensors = {name: Tensor(shape, 32, True, name[0] == "w") for name, shape in shapes.items()}
+    return Outline(made, tensors, ["x"], made[-1].outputs)
+
+
+def conv(output=(1, 64, 112, 112), weights=(64, 3, 7, 7), batch=1):
+    shapes = {"x": [1, 3, 224, 224], "w": list(weights), "y": output and list(output)}
+    return Graph(outline("Conv y x w", **shapes), batch, "fp32")
+
+
+def verdicts(fit):
+    return {limit.name: limit.verdict for limit in fit.limits}
+
+
+def test_a_shortcut_stays_alive_and_activations_work_in_place():
+    nodes = "Conv a x w", "Relu b a", "Conv c b w", "Add y c x"
+    needs = footprint(outline(*nodes, x=[10], a=[100], b=[100], c=[10], y=[10], w=[7]))
+    assert (needs.weight_bytes, needs.peak_bytes, needs.peak_node) == (28, 480, "Conv:c")
+    assert (needs.largest_name, needs.total_activation_bytes) == ("a", 920)
+
+
+def test_the_stick_counts_two_bytes_a_value_and_cannot_tell_its_scratch():
+    fit = check_fit(conv(), NCS)
+    graph_file, buffer, scratch = fit.limits
+    assert (graph_file.verdict, graph_file.needed_bytes) == ("pass", 2 * 64 * 147)
+    assert (buffer.verdict, buffer.margin_bytes) == ("pass", 100_000_000 - 2 * 64 * 112 * 112)
+    assert "y: 1×64×112×112" in buffer.detail and "leaves 98.4 MB" in buffer.detail
+    assert (scratch.verdict, scratch.needed_bytes, fit.verdict) == ("unknown", None, "unknown")
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "failed"),
+    [
+        (conv(weights=[160_000_000]), {}, "graph_file"),
+        (conv(output=[1, 50_000_000]), {}, "intermediate_buffer"),
+        (conv(), {"batch": 63}, "intermediate_buffer"),
+        (conv(), {"log": f"mvNCCompile v02.00\n{ERROR}\n"}, "scratch"),
+    ],
+)
+def test_each_of_the_sticks_limits_fails_alone(graph, options, failed):
+    fit = check_fit(graph, NCS, **options)
+    assert [name for name, verdict in verdicts(fit).items() if verdict == "fail"] == [failed]
+    assert fit.verdict == "fail"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_the_largest_batch_is_the_last_that_passes(precision):
+    board = Target("board", memory_bytes=2**30)
+    largest = check_fit(conv(), board, precision).largest_batch
+    item_bytes = (prod((3, 224, 224)) + prod((64, 112, 112))) * {"fp32": 4, "fp16": 2, "int8": 1}[
+        precision
+    ]
+    assert largest == pytest.approx(2**30 / item_bytes, abs=1)
+    fits = [check_fit(conv(), board, precision, batch).verdict for batch in (largest, largest + 1)]
+    assert fits == ["pass", "fail"]
+
+
+def test_a_tensor_of_unknown_size_can_fail_a_check_but_never_pass_it():
+    fit = check_fit(conv(output=None), Target("board", memory_bytes=2**30))
+    assert (fit.verdict, fit.limits[0].needed_bytes, fit.largest_batch) == ("unknown", None, None)
+    assert check_fit(conv(output=None), Target("chip", memory_bytes=1000)).verdict == "fail"
+
+
+def test_what_a_target_or_a_model_cannot_do_is_refused():
+    with pytest.raises(ValueError, match="only in fp16"):
+        check_fit(conv(), NCS, "fp32")
+    with pytest.raises(ValueError, match="no batch axis"):
+        check_fit(conv(batch=None), NCS, batch=2)

@@ -1,0 +1,85 @@
+import json
+from io import StringIO
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from benchmarks_site.catalog.targets import find_target
+from tests.documents import document
+from tests.lab import CPU
+from tests.models import graphs
+
+GPU = CPU | {"kind": "cuda", "memory_bytes": 100_000}
+
+
+def check_fit(*arguments):
+    call_command("check_fit", *arguments, stdout=(out := StringIO()))
+    return out.getvalue()
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    return graphs.save(graphs.fixed_batch_cnn(), tmp_path / "tiny.onnx")
+
+
+def test_the_command_names_the_sticks_limits_and_reads_its_compilers_log(tiny, tmp_path):
+    error = 'Myriad Error: "Matmul scratch memory [112640] lower than required [165392]"\r\n'
+    (log := tmp_path / "compile.log").write_text(error, "utf-16")
+    for extra, scratch in (([], "unknown"), (["--log", log], "fail")):
+        limits = json.loads(check_fit(tiny, "--target", "ncs", "--json", *extra))["limits"]
+        assert [(limit["name"], limit["verdict"]) for limit in limits] == [
+            ("graph_file", "pass"),
+            ("intermediate_buffer", "pass"),
+            ("scratch", scratch),
+        ]
+
+
+def test_an_ethos_us_memory_must_be_given(tiny):
+    assert "int8, batch 1: unknown" in check_fit(tiny, "--target", "ethos-u55")
+    said = check_fit(tiny, "--target", "ethos-u55", "--memory", "4KiB", "--batch", "4")
+    assert "memory: fail" in said and "The largest batch that could fit: 3" in said
+    with pytest.raises(CommandError, match="'abacus' is not known"):
+        check_fit(tiny, "--target", "abacus")
+
+
+def test_targets_go_by_any_of_their_names():
+    assert find_target("jetson-nano").memory_bytes == 4 * 2**30
+    assert find_target("t4").memory_bytes == 16 * 2**30
+    assert find_target("ethos-u65-256").name == "Ethos-U65"
+    assert find_target("ncs2").rules == "memory"
+
+
+def test_an_upload_is_checked_by_api_and_page_and_sweeps_skip_what_cannot_fit(
+    client, staff, agent, get, tiny
+):
+    staff.upload(tiny.read_bytes())
+    fit = get("fit", model="tiny", target="t4", memory="100kB")
+    assert (fit["verdict"], fit["largest_batch"]) == ("pass", 49)
+    page = client.get("/models/tiny/", {"target": "NVIDIA T4", "memory": "100kB", "batch": 50})
+    assert "it does not fit" in page.text and "At most 49" in page.text
+    assert "Sign in" in get("fit", 400, model="tiny", target="t4", shapes="1x3x8x8")["detail"]
+
+    agent.announce(GPU)
+    sweep = staff.sweep("tiny", batches=[49, 50], profile=True)
+    assert [job["batch"] for job in sweep["jobs"]] == [49]
+    assert sweep["skipped"][0]["reason"].startswith("At batch 50 it can't fit. The weights take")
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ({"model": "resnet50"}, "target: This field is required"),
+        ({"model": "resnet50", "target": "abacus"}, "target: 'abacus' is not known"),
+        ({"model": "resnet50", "target": "t4", "memory": "2"}, "memory: '2' is not a size"),
+        ({"model": "resnet50", "target": "t4", "batch": "0"}, "batch:"),
+        ({"target": "t4"}, "model: This field is required"),
+    ],
+)
+def test_a_bad_query_names_its_parameter(get, query, words):
+    assert words in get("fit", 400, **query)["detail"]
+
+
+def test_a_model_with_no_file_says_how_to_check_it(client, post, get):
+    post(document(model="mine"))
+    assert "has no file" in get("fit", 400, model="mine", target="ncs")["detail"]
+    assert "check_fit FILE.onnx" in client.get("/models/mine/").text
