@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make requirements"
-RUNTIMES := --extra cpu --extra tvm --extra openvino
+RUNTIMES := --extra cpu --extra tvm --extra openvino --extra vela
 
 .PHONY: demo install test lint bench requirements
 
@@ -43,7 +43,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/runtimes.stamp: .venv/site.stamp requirements-runtimes.txt
-	@echo "Installing TVM and OpenVINO"
+	@echo "Installing TVM, OpenVINO and Vela"
 	@$(PIP) install --quiet --requirement requirements-runtimes.txt
 	@touch $@
 

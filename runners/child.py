@@ -90,12 +90,13 @@ def run_worker(
     variables: Mapping[str, str] | None = None,
     progress: Progress | None = None,
     checkpoint: Callable[[], object] | None = None,
+    module: str = "runners.worker.main",
 ) -> dict[str, Any]:
     """`checkpoint` is called now and then while the worker runs, and may raise to end it."""
     request_path, reply_path, log_path = (folder / n for n in ("request.json", "reply.json", "log"))
     request_path.write_text(json.dumps(request))
     reply_path.write_text("{}")
-    code = bootstrap("runners.worker.main", "*sys.argv[2:]")
+    code = bootstrap(module, "*sys.argv[2:]")
     command = [python, "-c", code, str(PACKAGE_PARENT), str(request_path), str(reply_path)]
     environment = {**os.environ, **(variables or {})}
     environment.pop("PARETOBOARD_TOKEN", None)

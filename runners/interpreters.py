@@ -14,6 +14,7 @@ from typing import Sequence
 
 from runners.child import PACKAGE_PARENT, WorkerError, bootstrap, run_worker
 from runners.errors import RunnerError
+from runners.vela import VELA
 from runners.worker.backends import RUNTIMES
 
 _PROBE_DEADLINE_S = 120
@@ -48,7 +49,7 @@ class Interpreters:
         self._installations: dict[str, Installation] = {}
         for choice in choices:
             runtime, _, path = choice.partition("=")
-            if runtime not in RUNTIMES:
+            if runtime not in (*RUNTIMES, VELA):
                 runtime, path = "", choice
             self._chosen[runtime] = _find(path)
 

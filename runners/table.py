@@ -20,6 +20,7 @@ def _figure(values: Sequence[float | None], scale: float = 1) -> str:
 
 def _cells(number: int, result: ResultDocument) -> dict[str, str]:
     mean_ms, fusion, asked = mean_latency_ms(result.runs), result.fusion, result.precision_requested
+    mean_ms = mean_ms or result.latency_mean_ms
     counted = fusion is not None and fusion.fused_kernels is not None
     return {
         "#": str(number),
@@ -39,7 +40,7 @@ def _cells(number: int, result: ResultDocument) -> dict[str, str]:
         "compile s": _figure([result.compile_s, *(run.compile_s for run in result.runs)]),
         "first ms": _figure([run.first_call_ms for run in result.runs]),
         "peak MB": _figure([run.peak_memory_bytes for run in result.runs], 1e-6),
-        "status": "unchecked"
+        "status": ("estimated" if result.origin == "estimated" else "unchecked")
         if (result.status, result.checks[0].verdict) == ("ok", "unchecked")
         else result.status,
     }

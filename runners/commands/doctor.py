@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import platform
 import sys
 import textwrap
@@ -19,6 +20,7 @@ from runners.home import runner_home
 from runners.interpreters import Interpreters, can_prepare_models
 from runners.spool import Spool
 from runners.terminal import count_results
+from runners.vela import VELA, compiler
 from runners.worker.backends import RUNTIMES
 
 _INDENT = " " * 14
@@ -67,6 +69,10 @@ def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str
         unusable = ", ".join(d.label for d in suited if d.kind not in found.device_kinds)
         gap = f"this build can't use {unusable}: {hint}" if unusable else None
         yield _entry(name, f"{found.version}, for {usable}", gap)
+    # No device needs Vela, so it is never missing.
+    with contextlib.suppress(RunnerError):
+        version = compiler.inspect(interpreters.python(VELA))["version"]
+        yield _entry(VELA, f"{version}, for estimates of .tflite files on Ethos-U")
     if not can_prepare_models():
         yield _entry(
             "onnx", "missing: `run` needs it to prepare models", install_hint("onnx", devices)

@@ -8,6 +8,8 @@ from typing import Callable, Iterable, TypeVar
 
 from runners.protocol import MAX_COUNT
 from runners.sweep import CUDA_OPTIONS
+from runners.vela import VELA
+from runners.vela import options as vela
 
 T = TypeVar("T")
 
@@ -42,7 +44,10 @@ def runtime_option(text: str) -> tuple[str, str, list[str]]:
     """Reads `[RUNTIME:]NAME=VALUES`. Other runtimes' back ends check their own names."""
     key, _, values = text.partition("=")
     runtime, _, name = key.rpartition(":")
-    runtime = one_of(("onnxruntime", "openvino", "tensorrt"))(runtime or "onnxruntime")
+    default = VELA if name.lower() in vela.NAMES else "onnxruntime"
+    runtime = one_of(("onnxruntime", "openvino", "tensorrt", VELA))(runtime or default)
+    if runtime == VELA:
+        return (runtime, *vela.parse_option(name, values))
     if runtime == "onnxruntime":
         name = one_of(CUDA_OPTIONS)(name)
         return runtime, name, list_of(one_of(CUDA_OPTIONS[name]))(values)

@@ -26,6 +26,8 @@ from runners.sweep import CUDA_OPTIONS, FUSION_LEVELS, PRECISIONS, Sweep, takes_
 from runners.table import format_results
 from runners.targets import ALL, choose_targets
 from runners.terminal import Bars, count_results, say
+from runners.vela import VELA
+from runners.vela import command as vela
 from runners.worker.backends import RUNTIMES
 
 EXIT_INTERRUPTED = 130
@@ -58,9 +60,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ).add_argument
     add(
         "--runtime",
-        type=list_of(one_of([*RUNTIMES, ALL])),
+        type=list_of(one_of([*RUNTIMES, VELA, ALL])),
         default=["onnxruntime"],
-        help=f"{', '.join(RUNTIMES)}, or all that are installed (default: onnxruntime)",
+        help=f"{', '.join(RUNTIMES)}, or all that are installed (default: onnxruntime); "
+        "or vela, to estimate an int8 .tflite file on Ethos-U",
     )
     add(
         "--device",
@@ -102,7 +105,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="[RUNTIME:]NAME=VALUES",
         help="a runtime's own setting; for onnxruntime on cuda: "
-        + "; ".join(f"{name}={','.join(values)}" for name, values in CUDA_OPTIONS.items()),
+        + "; ".join(f"{name}={','.join(values)}" for name, values in CUDA_OPTIONS.items())
+        + "; for vela: accelerator, system_config, memory_mode, and keys such as Dram_read_latency",
     )
 
 
@@ -163,14 +167,9 @@ def _measure(
     return assemble(measurements), False
 
 
-def execute(arguments: argparse.Namespace) -> int:
-    # Whatever can be wrong with the set-up should show before the wait, not after it.
-    client = Client.from_environment()
-    spool = Spool(runner_home() / "spool")
-    if arguments.output:
-        _check_writable(arguments.output)
-
-    interpreters = Interpreters(arguments.python)
+def _time(
+    arguments: argparse.Namespace, interpreters: Interpreters
+) -> tuple[list[ResultDocument], bool]:
     if not can_prepare_models():
         interpreters.hand_over(arguments.argv)
         hint = install_hint("onnx", find_devices())
@@ -180,7 +179,21 @@ def execute(arguments: argparse.Namespace) -> int:
     waiting = "Another run has this machine. Waiting for it to end."
     work_folder = tempfile.TemporaryDirectory(prefix="work-", dir=runner_home())
     with work_folder as folder, machine_to_ourselves(lambda: say(waiting)):
-        results, interrupted = _measure(arguments, interpreters, sweep, Path(folder))
+        return _measure(arguments, interpreters, sweep, Path(folder))
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    # Whatever can be wrong with the set-up should show before the wait, not after it.
+    client = Client.from_environment()
+    spool = Spool(runner_home() / "spool")
+    if arguments.output:
+        _check_writable(arguments.output)
+
+    interpreters = Interpreters(arguments.python)
+    if vela.is_asked_for(arguments):
+        results, interrupted = vela.estimate_all(arguments, interpreters.python(VELA))
+    else:
+        results, interrupted = _time(arguments, interpreters)
     for result in results:
         spool.add(result)
     if arguments.output and results:

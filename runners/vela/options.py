@@ -1,0 +1,145 @@
+"""The system to compile for. Vela ignores keys that it doesn't know, so all are checked here."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import re
+from dataclasses import dataclass
+from typing import Dict, Iterable, Mapping
+
+from runners.errors import RunnerError
+
+Sections = Mapping[str, Dict[str, str]]
+
+ACCELERATORS = (
+    *(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)),
+    *(f"ethos-u65-{macs}" for macs in (256, 512)),
+    *(f"ethos-u85-{macs}" for macs in (128, 256, 512, 1024, 2048)),
+)
+# Vela's own defaults: the accelerator, and each family's system and memory mode.
+_DEFAULT_ACCELERATOR = "ethos-u55-256"
+_DEFAULTS = {
+    "u55": ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
+    "u65": ("Ethos_U65_Client_Server", "Dedicated_Sram_384KB"),
+    "u85": ("Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"),
+}
+_CHOICES = {
+    "accelerator": ACCELERATORS,
+    "optimise": ("Performance", "Size"),
+    "weight_buffering": ("on", "off"),
+}
+# Their values are the sections of the installed Vela's configuration file.
+_SECTIONS = {"system_config": "System_Config.", "memory_mode": "Memory_Mode."}
+_MEMORIES = ("Sram", "Dram", "OffChipFlash")
+_PER_MEMORY = {
+    "clock_scale": (float, 0.001, 1),
+    "burst_length": (int, 1, 4096),
+    "read_latency": (int, 0, 100_000),
+    "write_latency": (int, 0, 100_000),
+    "max_reads": (int, 1, 1024),
+    "max_writes": (int, 1, 1024),
+    "ports_used": (int, 1, 4),
+}
+_NUMBERS: dict[str, tuple[type, float, float]] = {
+    "core_clock": (int, 10**6, 10**10),
+    "arena_cache_size": (int, 1024, 2**31 - 1),
+    **{f"{memory}_{key}": rule for memory in _MEMORIES for key, rule in _PER_MEMORY.items()},
+}
+NAMES = {name.lower(): name for name in (*_CHOICES, *_SECTIONS, *_NUMBERS)}
+
+
+def _spelt(text: str, choices: Iterable[str]) -> str | None:
+    return next((choice for choice in choices if choice.lower() == text.lower()), None)
+
+
+def _value(name: str, text: str) -> str:
+    if name in _CHOICES:
+        found, wanted = _spelt(text, _CHOICES[name]), f"one of: {', '.join(_CHOICES[name])}"
+    elif name in _SECTIONS:
+        found, wanted = text if re.fullmatch(r"\w{1,60}", text) else None, "a name from vela.ini"
+    else:
+        kind, least, most = _NUMBERS[name]
+        found, wanted = None, f"a {'whole ' * (kind is int)}number from {least} to {most}"
+        if re.fullmatch(r"\d*\.?\d+(e\d)?", text, re.ASCII) and least <= float(text) <= most:
+            found = str(kind(float(text))) if kind(float(text)) == float(text) else None
+    if found is None:
+        raise argparse.ArgumentTypeError(f"{name}: {text!r} is not {wanted}")
+    return found
+
+
+def parse_option(name: str, values: str) -> tuple[str, list[str]]:
+    """Returns the name and values as Vela spells them."""
+    known = NAMES.get(name.lower())
+    if known is None:
+        near = difflib.get_close_matches(name.lower(), NAMES, 1)
+        general = ", ".join(n for n in NAMES.values() if not n.startswith(_MEMORIES))
+        raise argparse.ArgumentTypeError(
+            f"vela has no option {name!r}. "
+            + (f"Did you mean {NAMES[near[0]]}? " if near else "")
+            + f"It has {general}, and MEMORY_KEY, where MEMORY is {', '.join(_MEMORIES)} "
+            f"and KEY is {', '.join(_PER_MEMORY)}"
+        )
+    return known, list(dict.fromkeys(_value(known, text.strip()) for text in values.split(",")))
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`options` tell results apart. `system` and `mode` are every key that Vela is given."""
+
+    accelerator: str
+    options: dict[str, str]
+    system: dict[str, str]
+    mode: dict[str, str]
+
+    @property
+    def clock_hz(self) -> float:
+        return float(self.system["core_clock"])
+
+    def ini(self) -> str:
+        lines = ["[System_Config.Chosen]", *map("=".join, self.system.items())]
+        return "\n".join([*lines, "[Memory_Mode.Chosen]", *map("=".join, self.mode.items()), ""])
+
+    def flags(self) -> list[str]:
+        return [
+            *("--accelerator-config", self.accelerator),
+            *("--system-config", "Chosen", "--memory-mode", "Chosen"),
+            *("--optimise", self.options.get("optimise", "Performance")),
+            *(["--disable-buffering"] if self.options.get("weight_buffering") == "off" else []),
+        ]
+
+
+def _inherited(sections: Sections, name: str) -> dict[str, str]:
+    keys = dict(sections[name])
+    return {**_inherited(sections, keys.pop("inherit")), **keys} if "inherit" in keys else keys
+
+
+def make_setup(asked: Mapping[str, str], sections: Sections) -> Setup:
+    """`asked` has one value of each option, from `parse_option`."""
+    options = dict(asked)
+    accelerator = options.pop("accelerator", _DEFAULT_ACCELERATOR)
+    chosen = []
+    for (name, prefix), default in zip(_SECTIONS.items(), _DEFAULTS[accelerator.split("-")[1]]):
+        known = [section[len(prefix) :] for section in sections if section.startswith(prefix)]
+        text = options.get(name, default)
+        found = _spelt(text, known)
+        if found is None:
+            raise RunnerError(f"--option {name}: {text!r} is not one of: {', '.join(known)}")
+        options[name] = found
+        chosen.append(_inherited(sections, prefix + found))
+    system, mode = chosen
+    memories = {
+        area: system[f"{mode[f'{area}_mem_area'].lower()}_port"] for area in ("const", "arena")
+    }
+    about = f"{options['system_config']} with {options['memory_mode']}"
+    if memories["arena"] == "OffChipFlash":
+        raise RunnerError(
+            f"--option memory_mode: {about} would write activations to flash. "
+            "Choose Shared_Sram or Sram_Only, or a system_config with DRAM."
+        )
+    for name in filter(_NUMBERS.__contains__, options):
+        memory = name.partition("_")[0]
+        if memory in _MEMORIES and memory not in ("Sram", *memories.values()):
+            raise RunnerError(f"--option {name} would do nothing: {about} uses no {memory}.")
+        (mode if name == "arena_cache_size" else system)[name] = options[name]
+    return Setup(accelerator, options, system, mode)
