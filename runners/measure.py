@@ -13,6 +13,7 @@ from runners.devices.load import LoadMeter
 from runners.devices.watch import Watch
 from runners.home import runner_home
 from runners.outputs import check_outputs
+from runners.peaks import measure_peaks
 from runners.profiles.layers import read_profile
 from runners.supply import PreparationError, Supply
 from runners.sweep import Configuration
@@ -209,6 +210,7 @@ class Measurement:
             except PreparationError as error:
                 outline, kernels["notes"] = None, [*kernels.get("notes", ()), str(error)]
             found.layers, found.profile = read_profile(kernels, outline)
+            found.profile.peaks = measure_peaks(self)
         except (WorkerError, ValueError, LookupError, TypeError) as error:
             found.warnings.append(f"No profile was taken. {error}")
 

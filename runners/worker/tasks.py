@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterator, List
 from runners.worker.backends import RUNTIMES, backend_class
 from runners.worker.backends.base import Arrays, Backend, BackendError
 from runners.worker.memory import peak_memory_bytes
+from runners.worker.peaks import peaks
 from runners.worker.reply import Reply
 from runners.worker.timing import Budget, time_calls, time_s
 
@@ -133,4 +134,7 @@ def classify(request: Request, reply: Reply) -> None:
     _save_outputs(request["outputs_path"], [np.array(picks[:items])])
 
 
-TASKS = {task.__name__: task for task in (probe, convert, build, measure, profile, infer, classify)}
+TASKS = {
+    task.__name__: task
+    for task in (probe, convert, build, measure, profile, peaks, infer, classify)
+}
