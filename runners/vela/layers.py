@@ -53,7 +53,7 @@ def _add_cycles(layer: Layer, row: Row, detail: Row, units: Row, clock_hz: float
     busy = max(_count(units, "mac_cycles"), _count(units, "ao_cycles"))
     accesses = [_count(row, column) for column in row if column.endswith("_ac")]
     layer.compute_cycles = busy if units else _count(row, "npu_cycles")
-    layer.transfer_cycles = max(_count(detail, "weight_transfer_cycles"), *accesses)
+    layer.transfer_cycles = max(accesses, default=0)
     layer.time_ms = _count(row, "op_cycles") * 1000 / clock_hz
     layer.mflops = 2 * _count(row, "mac_count") / 1e6
     layer.weight_bytes = _count(detail, "weight_total_bytes")

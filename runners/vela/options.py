@@ -97,13 +97,17 @@ class Setup:
         return float(self.system["core_clock"])
 
     def ini(self) -> str:
-        lines = ["[System_Config.Chosen]", *map("=".join, self.system.items())]
-        return "\n".join([*lines, "[Memory_Mode.Chosen]", *map("=".join, self.mode.items()), ""])
+        # The sections keep their names: under another, Vela doubles an Ethos-U55's bandwidth.
+        lines = []
+        for (name, prefix), keys in zip(_SECTIONS.items(), (self.system, self.mode)):
+            lines += [f"[{prefix}{self.options[name]}]", *map("=".join, keys.items())]
+        return "\n".join([*lines, ""])
 
     def flags(self) -> list[str]:
         return [
             *("--accelerator-config", self.accelerator),
-            *("--system-config", "Chosen", "--memory-mode", "Chosen"),
+            *("--system-config", self.options["system_config"]),
+            *("--memory-mode", self.options["memory_mode"]),
             *("--optimise", self.options.get("optimise", "Performance")),
             *(["--disable-buffering"] if self.options.get("weight_buffering") == "off" else []),
         ]
