@@ -17,6 +17,8 @@ CUDA_OPTIONS = {
     "conv_search": ("exhaustive", "heuristic", "default"),
     "cuda_graph": ("off", "on"),
 }
+TVM_OPTIONS = {"search": ("on", "off")}
+_DEFAULT_OPTIONS = {(name, values[0]) for name, values in {**CUDA_OPTIONS, **TVM_OPTIONS}.items()}
 # Devices that have no fp32. The first is their default.
 _ONLY_PRECISIONS = {"myriad": ("fp16",), "dla": ("fp16", "int8"), "npu": ("fp16", "int8")}
 
@@ -113,9 +115,7 @@ class Sweep:
                 self.tune_trials if RUNTIMES[runtime].tunes else [0],
                 product(*options.values()),
             ):
-                chosen = {
-                    n: v for n, v in zip(options, values) if v not in CUDA_OPTIONS.get(n, ())[:1]
-                }
+                chosen = dict(pair for pair in zip(options, values) if pair not in _DEFAULT_OPTIONS)
                 yield Configuration(
                     runtime, device, precision, batch, threads, fusion, trials, chosen, self.profile
                 )

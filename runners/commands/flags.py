@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import Callable, Iterable, TypeVar
+from typing import Callable, Iterable, Mapping, TypeVar
 
 from runners.protocol import MAX_COUNT
-from runners.sweep import CUDA_OPTIONS
+from runners.sweep import CUDA_OPTIONS, TVM_OPTIONS
 from runners.vela import VELA
 from runners.vela import options as vela
 
@@ -45,12 +45,13 @@ def runtime_option(text: str) -> tuple[str, str, list[str]]:
     key, _, values = text.partition("=")
     runtime, _, name = key.rpartition(":")
     default = VELA if name.lower() in vela.NAMES else "onnxruntime"
-    runtime = one_of(("onnxruntime", "openvino", "tensorrt", VELA))(runtime or default)
+    runtime = one_of(("onnxruntime", "tvm", "openvino", "tensorrt", VELA))(runtime or default)
     if runtime == VELA:
         return (runtime, *vela.parse_option(name, values))
-    if runtime == "onnxruntime":
-        name = one_of(CUDA_OPTIONS)(name)
-        return runtime, name, list_of(one_of(CUDA_OPTIONS[name]))(values)
+    if runtime in ("onnxruntime", "tvm"):
+        known: Mapping[str, Iterable[str]] = TVM_OPTIONS if runtime == "tvm" else CUDA_OPTIONS
+        name = one_of(known)(name)
+        return runtime, name, list_of(one_of(known[name]))(values)
     if not re.fullmatch(r"\w{1,60}=\w{1,60}(,\w{1,60})*", f"{name}={values}"):
         raise argparse.ArgumentTypeError(f"{text!r} is not like {runtime}:NAME=VALUE")
     return runtime, name, list_of(str)(values)

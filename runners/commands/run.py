@@ -106,6 +106,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[RUNTIME:]NAME=VALUES",
         help="a runtime's own setting; for onnxruntime on cuda: "
         + "; ".join(f"{name}={','.join(values)}" for name, values in CUDA_OPTIONS.items())
+        + "; tvm:search=off uses only stored trials"
         + "; for vela: accelerator, system_config, memory_mode, and keys such as Dram_read_latency",
     )
 
@@ -125,6 +126,8 @@ def _plan(arguments: argparse.Namespace, interpreters: Interpreters) -> Sweep:
         if not any(takes_options(*target) for target in kinds if target[0] == runtime):
             where = " with --device cuda" if runtime == "onnxruntime" else ""
             raise RunnerError(f"--option {name} is for --runtime {runtime}{where}")
+        if runtime == "tvm" and not any(arguments.tune):
+            raise RunnerError(f"--option tvm:{name} needs --tune, to say how many trials to use")
         options.setdefault(runtime, {})[name] = values
     return Sweep(
         targets,

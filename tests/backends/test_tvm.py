@@ -8,12 +8,17 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 from onnx import TensorProto, numpy_helper
+from onnx.helper import make_graph
 
 from runners import child
 from runners.child import WorkerError
+from runners.models.outlining import make_outline
+from runners.profiles.layers import read_profile
+from runners.worker.tasks import read_arrays
 from tests import needs, warm
 from tests.backends.workers import Worker
 from tests.models import graphs
@@ -81,6 +86,14 @@ def failure(worker, task="build"):
     return str(caught.value)
 
 
+def profiled(worker):
+    """Of a worker that has built. Returns the layers and the profile."""
+    inputs = read_arrays(worker.request["inputs_path"], worker.request["input_names"])
+    shapes = {n: a.shape for n, a in inputs.items()}
+    outline = make_outline(onnx.load(worker.workload.model_path), shapes)
+    return read_profile(worker.do("profile")["profile"], outline)
+
+
 def trials_in(cache):
     lines = [line for path in cache.rglob("*.jsonl") for line in path.read_text().split("\n")]
     return [line for line in lines if line]
@@ -97,6 +110,16 @@ def test_fusion_merges_a_convolution_with_what_follows_it(tmp_path, fusion, kern
     assert (facts["placement"], facts["target"]) == ({"CPU": kernels}, "CPU")
     assert (facts["precision"], reply["settings"]["threads"]) == ("fp32", 1)
 
+    layers, profile = profiled(worker)
+    ops = ["Conv", "BatchNormalization", "Add", "Clip"]
+    found = [layer.source_ops for layer in layers if layer.source_ops]
+    assert found == ([[op] for op in ops] if fusion else [ops])
+    assert [layer.role == "layout" for layer in layers] == [True, *[False] * (kernels - 2), True]
+    assert (layers[0].moved_bytes, layers[1].mflops) == (2 * 4 * 288, 2 * 288 * 72 / 1e6)
+    assert {(layer.tuned, layer.place) for layer in layers} == {(False, "CPU")}
+    assert all(layer.time_ms > 0 for layer in layers)
+    assert (profile.clock, profile.calls) == ("device", 5)
+
 
 def test_tuned_convolutions_of_every_kind_agree_on_two_threads(tmp_path):
     threads = min(2, os.cpu_count())
@@ -106,6 +129,79 @@ def test_tuned_convolutions_of_every_kind_agree_on_two_threads(tmp_path):
     assert_agrees(worker, reply)
     assert reply["facts"]["tuning"]["untuned_kernels"] == []
     assert reply["settings"]["threads"] == threads
+    assert {layer.tuned for layer in profiled(worker)[0]} == {True}
+
+
+def test_launches_that_share_a_kernel_each_get_their_own_nodes(tmp_path):
+    """The branches differ only in their weights, and the file lists them out of running order."""
+    nodes = [node("MatMul", ["input", f"w{n}"], [f"product{n}"], name=f"mul{n}") for n in "012"]
+    nodes += [node("Tanh", [f"product{n}"], [f"tanh{n}"], name=f"tanh{n}") for n in "210"]
+    nodes += [
+        node("MatMul", ["tanh2", "tanh1"], ["pair"], name="pair"),
+        node("MatMul", ["pair", "tanh0"], ["triple"], name="triple"),
+        node("Split", ["triple"], ["left", "right"], name="split", axis=1),
+        node("Sub", ["left", "right"], ["output"], name="sub"),
+    ]
+    ends = [value("input", [4, 4])], [value("output", [4, 2])]
+    weights = [weight(f"w{n}", 4, 4, seed=n) for n in range(3)]
+    worker = tvm_worker(tmp_path, model_of(nodes, *ends, weights))
+    worker.do("build")
+    layers, _ = profiled(worker)
+
+    by_node = {name: layer for layer in layers for name in layer.source_nodes}
+    assert by_node.keys() == {each.name for each in nodes}
+    for n in "012":
+        assert by_node[f"mul{n}"].source_nodes == [f"mul{n}", f"tanh{n}"]
+    assert len({by_node[f"mul{n}"].name for n in "012"}) == 1
+    assert {layers[at].source_nodes[0] for at in by_node["pair"].after} == {"mul1", "mul2"}
+
+
+def test_only_the_branch_that_ran_is_profiled(tmp_path):
+    def branch(op):
+        return make_graph([node(op, ["input"], [op])], op, [], [value(op, [4])])
+
+    nodes = [
+        node("ReduceMax", ["input"], ["most"], name="most", keepdims=0),
+        node("Greater", ["most", "limit"], ["huge"], name="huge"),
+        node(
+            "If", ["huge"], ["chosen"], "if", then_branch=branch("Exp"), else_branch=branch("Abs")
+        ),
+        node("Sqrt", ["chosen"], ["output"], name="root"),
+    ]
+    limit = numpy_helper.from_array(np.array(1e9, "f"), "limit")
+    worker = tvm_worker(
+        tmp_path, model_of(nodes, [value("input", [4])], [value("output", [4])], [limit])
+    )
+    worker.do("build")
+    layers, _ = profiled(worker)
+
+    assert [layer.source_nodes for layer in layers] == [["most"], ["huge"], ["if"], ["root"]]
+    assert "abs" in layers[2].name and layers[3].after == [2]
+
+
+BURSTS_SCRIPT = """
+import json, sys
+from runners.worker.backends.tvm.backend import Tvm
+from runners.worker.tasks import read_arrays
+from runners.worker.timing import Budget
+
+request = json.load(open(sys.argv[1]))
+backend = Tvm(request, read_arrays(request["inputs_path"], request["input_names"]))
+backend.kind = "cuda"
+print(json.dumps(backend.profile(Budget(0, 0, 3, 3, 3))))
+"""
+
+
+def test_the_gpus_way_of_profiling_finds_every_launch_on_the_cpu_too(tmp_path):
+    worker = tvm_worker(tmp_path, residual_block())
+    worker.do("build")
+    command = [warm.python("tvm"), "-c", BURSTS_SCRIPT, tmp_path / "request.json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+    kernels = json.loads(done.stdout)["kernels"]
+    assert [kernel.get("role") for kernel in kernels] == ["layout", None, "layout"]
+    assert "conv" in kernels[1]["outputs"] and all(kernel["time_ms"] > 0 for kernel in kernels)
 
 
 def test_integer_inputs_and_external_weights_are_tuned_and_run_without_a_compiler(tmp_path):
@@ -285,6 +381,9 @@ def test_a_gpu_gives_the_same_outputs(tmp_path, trials):
     assert_agrees(worker, reply)
     assert reply["facts"]["target"] == "CUDA"
     assert bool(reply["facts"]["tuning"]["untuned_kernels"]) == (trials == 0)
+    layers, profile = profiled(worker)
+    assert (profile.clock, layers[0].place, layers[0].tuned) == ("device", "CUDA", trials > 0)
+    assert layers[0].source_ops == ["Conv", "BatchNormalization", "Add", "Clip"]
 
 
 def test_cuda_without_a_gpu_fails_rather_than_running_on_the_cpu(tmp_path):

@@ -6,14 +6,17 @@ import json
 import os
 import platform
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any, Dict, Iterator, List
 
 from runners.worker.backends.base import Arrays, Backend, BackendError, Facts, Progress
+from runners.worker.timing import Budget
 
 _INSTALL = "pip install apache-tvm apache-tvm-ffi==0.1.14.post1 onnx"
 _TUNING_PACKAGES = {"cloudpickle": "cloudpickle", "psutil": "psutil", "xgboost": "xgboost-cpu"}
-_MANIFEST = "manifest.json"
+_MANIFEST, _LAUNCHES = "manifest.json", "launches.json"
+_UNTUNED = {"cpu": "plain loops", "cuda": "dlight"}
 
 
 def _require_tvm() -> None:
@@ -54,6 +57,7 @@ with _without_torch():
 import numpy as np  # noqa: E402
 
 from runners.worker.backends.tvm import artefact as tvm_artefact  # noqa: E402
+from runners.worker.backends.tvm import profiling  # noqa: E402
 from runners.worker.backends.tvm.target import open_device, target_for  # noqa: E402
 
 
@@ -89,7 +93,7 @@ class Tvm(Backend):
     def build(self, progress: Progress) -> Facts:
         _require({"onnx": "onnx"}, "read the model")
         # Imported here to keep the timed processes small.
-        from runners.worker.backends.tvm.graph import kernels_of, lower
+        from runners.worker.backends.tvm.graph import is_tunable, kernels_of, lower
 
         request, trials = self.request, self.request["tune_trials"]
         target = target_for(request["device"], request["threads"])
@@ -97,23 +101,31 @@ class Tvm(Backend):
         graph = lower(request["model_path"], self.inputs, target, fuse=fusion == "on")
         kernels, facts = kernels_of(graph), graph.facts(self.kind.upper())
         untuned, duration_s, now_s = list(kernels), 0.0, 0.0
+        default = {"tuned": False, "implementation": _UNTUNED[self.kind]}
+        schedules = {name: default for name, kernel in kernels.items() if is_tunable(kernel)}
         if trials > 0:
             _require(_TUNING_PACKAGES, "tune")
             from runners.worker.backends.tvm.records import database_folder
             from runners.worker.backends.tvm.tuning import tune
 
             folder = database_folder(request["cache_dir"], target)
-            scheduled, duration_s, now_s, notes = tune(kernels, target, trials, folder, progress)
-            for name, kernel in scheduled.items():
+            search = request["options"].get("search") != "off"
+            tuned = tune(kernels, target, trials, folder, progress, search)
+            for name, kernel in tuned.scheduled.items():
                 graph.module[name] = kernel
                 untuned.remove(name)
-            facts["notes"] += notes
+                source = f"schedule from {tuned.record_files[name]}"
+                schedules[name] = {"tuned": True, "implementation": source}
+            duration_s, now_s = tuned.duration_s, tuned.now_s
+            facts["notes"] += tuned.notes
             progress("compiling", 0, 1)
 
         tvm_artefact.save(tvm_artefact.compile_module(graph.module, target), self.folder)
         settings = {"target": str(target), "fusion": fusion}
         manifest = {"input_names": graph.input_names, "settings": settings}
         (self.folder / _MANIFEST).write_text(json.dumps(manifest))
+        launches = [{**each, **schedules.get(each["name"], {})} for each in graph.launches]
+        (self.folder / _LAUNCHES).write_text(json.dumps(launches))
         tuning = {
             "trials_per_kernel": trials,
             "duration_s": round(duration_s, 6),
@@ -124,7 +136,8 @@ class Tvm(Backend):
 
     def load(self) -> None:
         self.manifest = json.loads((self.folder / _MANIFEST).read_text())
-        self.machine = relax.VirtualMachine(tvm_artefact.load(self.folder), self.device)
+        self.program = tvm_artefact.load(self.folder)
+        self.machine = relax.VirtualMachine(self.program, self.device)
         self.main = self.machine["main"]
         names = self.manifest["input_names"]
         self.tensors = {name: tvm.runtime.tensor(self.inputs[name], self.device) for name in names}
@@ -140,6 +153,19 @@ class Tvm(Backend):
 
     def settings(self) -> Dict[str, Any]:
         return {**self.manifest["settings"], "threads": int(tvm.runtime.num_threads())}
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        self.load()
+        infer = partial(self.infer, self.inputs)
+        if self.kind == "cpu":
+            found = profiling.time_in_place(self.machine, infer, budget)
+        else:
+            library = next(iter(self.program.imports), None)
+            found = profiling.time_in_bursts(self.machine, infer, budget, library, self.device)
+        launches = json.loads((self.folder / _LAUNCHES).read_text())
+        timed = profiling.with_times(launches, found.pop("times"))
+        kernels = [{**kernel, "place": self.kind.upper()} for kernel in timed]
+        return {**found, "clock": "device", "kernels": kernels}
 
 
 def _to_host(output: Any) -> Any:

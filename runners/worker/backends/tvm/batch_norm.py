@@ -42,14 +42,16 @@ class _Folder(relax.PyExprMutator):  # type: ignore[misc]
         shift = beta - mean * scale
 
         bias = self.source(x, "relax.add")
-        conv = self.source(x if bias is None else bias.args[0], "relax.nn.conv2d")
+        convolved = x if bias is None else bias.args[0]
+        conv = self.source(convolved, "relax.nn.conv2d")
         # An Add could also broadcast one channel to many.
         if conv is None or conv.args[1].value.shape[0] != scale.size:
             scaled = relax.op.multiply(self.visit_expr(x), relax.const(scale.astype(dtype)))
         else:
             filters = _values(conv.args[1]) * scale.reshape(-1, 1, 1, 1)
             arguments = [self.visit_expr(conv.args[0]), relax.const(filters.astype(dtype))]
-            scaled = relax.Call(conv.op, arguments, conv.attrs)
+            # The name says which ONNX node it is.
+            scaled = self.builder_.emit(relax.Call(conv.op, arguments, conv.attrs), convolved.name)
             if bias is not None:
                 shift = shift + _values(bias.args[1]) * scale
         return relax.op.add(scaled, relax.const(shift.astype(dtype)))

@@ -6,11 +6,15 @@ import onnx
 import tvm
 from tvm import relax
 from tvm.relax import transform
+from tvm.s_tir import Schedule
+from tvm.s_tir.meta_schedule.arg_info import ArgInfo
 
-from runners.worker.backends.base import Arrays, Facts
+from runners.worker.backends.base import Arrays, Facts, Kernel
 from runners.worker.backends.precision import overall_precision
 from runners.worker.backends.tvm.batch_norm import fold_batch_norms
 from runners.worker.backends.tvm.importing import import_model
+from runners.worker.backends.tvm.launches import describe_launches
+from runners.worker.backends.tvm.origins import trace
 from runners.worker.backends.tvm.packing import packed_operators
 from runners.worker.backends.tvm.target import is_cuda, vector_lanes
 
@@ -21,7 +25,7 @@ _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8":
 class Graph(NamedTuple):
     module: Any
     input_names: List[str]  # in the order that `main` takes them
-    launches: List[str]  # the kernels' names, in the order of one call
+    launches: List[Kernel]  # in the order of one call
     fused: Set[str]
     precisions: List[str]  # of each convolution and matrix product
     notes: List[str]
@@ -29,7 +33,7 @@ class Graph(NamedTuple):
     def facts(self, place: str) -> Facts:
         facts: Facts = {
             "kernels": len(self.launches),
-            "fused_kernels": sum(name in self.fused for name in self.launches),
+            "fused_kernels": sum(launch["name"] in self.fused for launch in self.launches),
             # TVM compiles the whole graph for one device, and has no other to fall back on.
             "placement": {place: len(self.launches)},
             "target": place,
@@ -45,7 +49,8 @@ def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
     model = onnx.load(model_path)
     weights = {tensor.name for tensor in model.graph.initializer}
     input_names = [item.name for item in model.graph.input if item.name not in weights]
-    module = import_model(model, {name: list(inputs[name].shape) for name in input_names})
+    shapes = {name: list(inputs[name].shape) for name in input_names}
+    module, origins = import_model(model, shapes)
 
     with target:
         module = _apply(
@@ -77,9 +82,8 @@ def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
             transform.AnnotateTIROpPattern(),
             transform.FoldConstant(),
         )
-        if fuse:
-            module = transform.FuseOps()(module)
-        fused = _fused_groups(module)
+        unfused, module = module, transform.FuseOps()(module) if fuse else module
+        fused, outputs = _fused_groups(module), trace(unfused, module, origins)
         # A reshape becomes a view, so it is no kernel to count or tune.
         module = _apply(
             module,
@@ -87,12 +91,25 @@ def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
             transform.RewriteDataflowReshape(),
             transform.DeadCodeElimination(),
         )
-    return Graph(module, input_names, _launches(module["main"]), fused, precisions, notes)
+    launches = describe_launches(module["main"], outputs)
+    return Graph(module, input_names, launches, fused, precisions, notes)
 
 
 def kernels_of(graph: Graph) -> Dict[str, Any]:
     """Each kernel once, however often it is launched."""
-    return {name: graph.module[name] for name in graph.launches}
+    return {launch["name"]: graph.module[launch["name"]] for launch in graph.launches}
+
+
+def is_tunable(kernel: Any) -> bool:
+    """Not a call to a library, such as a sort, nor a kernel whose shapes depend on the data."""
+    if kernel.attrs.get("tirx.is_scheduled"):
+        return False
+    try:
+        ArgInfo.from_prim_func(kernel)
+        Schedule(kernel).get_sblock("root")
+    except (RuntimeError, ValueError, TypeError):
+        return False
+    return True
 
 
 def _apply(module: Any, *passes: Any) -> Any:

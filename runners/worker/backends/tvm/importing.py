@@ -1,12 +1,13 @@
 """Turns an ONNX model into a Relax module."""
 
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Tuple
 from unittest import mock
 
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from runners.worker.backends.base import BackendError
+from runners.worker.backends.tvm.origins import Origins, name_variables
 
 
 class _Clip(onnx_frontend.Clip):  # type: ignore[misc]
@@ -28,12 +29,22 @@ class _Clip(onnx_frontend.Clip):  # type: ignore[misc]
         return result
 
 
-def import_model(model: Any, shapes: Dict[str, List[int]]) -> Any:
+def import_model(model: Any, shapes: Dict[str, List[int]]) -> Tuple[Any, Origins]:
+    tensors: Dict[str, Any] = {}
+
+    class Importer(onnx_frontend.ONNXGraphImporter):  # type: ignore[misc]
+        def from_onnx(self, *arguments: Any) -> Any:
+            module = super().from_onnx(*arguments)
+            tensors.update(self._nodes)
+            return module
+
     try:
-        # The importer takes no converters of ours, but looks its own up by name.
-        with mock.patch.object(onnx_frontend, "Clip", _Clip):
-            return onnx_frontend.from_onnx(model, shapes)
+        # TVM takes no classes of ours, but looks its own up by name.
+        with mock.patch.multiple(onnx_frontend, Clip=_Clip, ONNXGraphImporter=Importer):
+            module = onnx_frontend.from_onnx(model, shapes)
     except MemoryError:
         raise
     except Exception as error:
         raise BackendError(f"TVM cannot import this model: {error}") from error
+    module["main"], origins = name_variables(module["main"], tensors)
+    return module, origins

@@ -9,10 +9,9 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 import tvm
 import tvm_ffi
-from tvm.s_tir import Schedule
-from tvm.s_tir.meta_schedule.arg_info import ArgInfo
 
 from runners.worker.backends.base import BackendError, Progress
+from runners.worker.backends.tvm.graph import is_tunable
 from runners.worker.backends.tvm.records import Records
 from runners.worker.backends.tvm.search import candidates
 from runners.worker.backends.tvm.seeds import reduces
@@ -26,14 +25,21 @@ _BROKEN_FFI = ("0.1.15", "0.1.16")
 
 class Tuning(NamedTuple):
     scheduled: Dict[str, Any]  # by name; a kernel with no working schedule is left out
+    record_files: Dict[str, str]  # by name, for the scheduled ones
     duration_s: float
     now_s: float
     notes: List[str]
 
 
 def tune(
-    kernels: Dict[str, Any], target: Any, trials: int, folder: Path, progress: Progress
+    kernels: Dict[str, Any],
+    target: Any,
+    trials: int,
+    folder: Path,
+    progress: Progress,
+    search: bool = True,
 ) -> Tuning:
+    """Without `search`, no trial is run, and a kernel that has no stored ones stays untuned."""
     if tvm_ffi.__version__.startswith(_BROKEN_FFI):
         raise BackendError(
             f"apache-tvm-ffi {tvm_ffi.__version__} crashes while tuning. "
@@ -42,18 +48,18 @@ def tune(
     modules = {
         name: tvm.IRModule({"main": kernel.with_attr("global_symbol", "main")})
         for name, kernel in kernels.items()
-        if _is_tunable(kernel)
+        if is_tunable(kernel)
     }
     budgets = {name: trials if reduces(m) else _ELEMENTWISE_TRIALS for name, m in modules.items()}
     notes: List[str] = []
-    scheduled, duration_s, now_s = {}, 0.0, 0.0
-    done, total = 0, sum(budgets.values())
+    scheduled, record_files, duration_s, now_s = {}, {}, 0.0, 0.0
+    done, short, total = 0, 0, sum(budgets.values())
     with _locked(folder), contextlib.closing(TrialProcess(target)) as process:
         for name, module in modules.items():
             records = Records(folder, module, target, budgets[name])
             known, last_failure = len(records.trials), None
             progress("tuning", done + known, total)
-            for failure in _run_trials(records, budgets[name], process):
+            for failure in _run_trials(records, budgets[name], process) if search else ():
                 last_failure = failure
                 progress("tuning", done + len(records.trials), total)
             done += budgets[name]
@@ -63,22 +69,17 @@ def tune(
             if best is not None:
                 function = records.replay(best).mod["main"].without_attr("global_symbol")
                 scheduled[name] = function.with_attr("tirx.is_scheduled", True)
+                record_files[name] = records.path.name
             elif last_failure and not notes:
                 notes.append(f"No schedule worked for {name}: {last_failure[:200]}")
+            short += len(records.trials) < budgets[name]
+    if short and not search:
+        notes.append(
+            f"{short} of {len(modules)} kernels had fewer trials stored than were asked for. "
+            "To run the missing ones, leave out --option tvm:search=off."
+        )
     progress("tuning", total, total)
-    return Tuning(scheduled, duration_s, now_s, notes)
-
-
-def _is_tunable(kernel: Any) -> bool:
-    """Not a call to a library, such as a sort, nor a kernel whose shapes depend on the data."""
-    if kernel.attrs.get("tirx.is_scheduled"):
-        return False
-    try:
-        ArgInfo.from_prim_func(kernel)
-        Schedule(kernel).get_sblock("root")
-    except (RuntimeError, ValueError, TypeError):
-        return False
-    return True
+    return Tuning(scheduled, record_files, duration_s, now_s, notes)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,152 @@
+"""Follows each ONNX node through TVM's passes, to the launches that do its work.
+
+TVM keeps no record of this. But its passes keep the names of variables until they fuse, so each
+variable is named for its node. Across fusion, a value is known by how it is computed.
+"""
+
+import re
+from typing import Any, Dict, Hashable, List, Set, Tuple
+
+import tvm
+from tvm import relax
+
+# TVM may add digits to a name, to keep it unique.
+_NAME, _NAME_PATTERN = "node{}_", re.compile(r"node(\d+)_")
+
+# The names of the ONNX tensors that a value stands for. A variable's name holds an index into it.
+Origins = List[List[str]]
+
+
+def bindings_of(function: Any) -> List[Any]:
+    return [binding for block in function.body.blocks for binding in block.bindings]
+
+
+def called(value: Any) -> str:
+    """The name of the kernel that this value is a call of, or else nothing."""
+    is_operator = isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op)
+    is_launch = is_operator and value.op.name.startswith("relax.call_tir")
+    return str(value.args[0].name_hint) if is_launch else ""
+
+
+def is_transpose(kernel_name: str) -> bool:
+    return bool(re.fullmatch(r"transpose\d*", kernel_name))
+
+
+def _spread_back(bindings: List[Any], labels: Dict[Any, int]) -> None:
+    """What has no label is a step towards what reads it, unless it is a change of layout."""
+    steps = {each.var for each in bindings if not is_transpose(called(each.value))}
+    for binding in reversed(bindings):
+        if binding.var in labels:
+            for read in steps.intersection(relax.analysis.free_vars(binding.value)):
+                labels.setdefault(read, labels[binding.var])
+
+
+def name_variables(function: Any, tensors: Dict[str, Any]) -> Tuple[Any, Origins]:
+    """`tensors` has the importer's expression for each ONNX tensor."""
+    names: Dict[Any, List[str]] = {}
+    for name, expression in tensors.items():
+        if isinstance(expression, (relax.Var, relax.Call, relax.TupleGetItem)):
+            names.setdefault(expression, []).append(name)
+    bindings = bindings_of(function)
+    labels: Dict[Any, int] = {}
+    origins: Origins = []
+    for binding in bindings:
+        is_alias = isinstance(binding.value, relax.Var)
+        own = [*([] if is_alias else names.get(binding.value, [])), *names.get(binding.var, [])]
+        if is_alias and binding.value in labels:
+            # Only one of the two names will survive.
+            labels[binding.var] = labels[binding.value]
+            origins[labels[binding.var]] += own
+        elif own:
+            labels[binding.var] = len(origins)
+            origins.append(own)
+    _spread_back(bindings, labels)
+    return _Namer(labels).visit_expr(function), origins
+
+
+@relax.expr_functor.mutator
+class _Namer(relax.PyExprMutator):  # type: ignore[misc]
+    def __init__(self, labels: Dict[Any, int]) -> None:
+        super().__init__()
+        self.labels = labels
+
+    def visit_var_def_(self, variable: Any) -> Any:
+        if variable not in self.labels:
+            return variable
+        return type(variable)(_NAME.format(self.labels[variable]), variable.ty)
+
+    def visit_dataflow_var_def_(self, variable: Any) -> Any:
+        return self.visit_var_def_(variable)
+
+
+class _Values:
+    """Gives one number to values that are computed alike, inside a fused function or outside."""
+
+    def __init__(self) -> None:
+        self._numbers: Dict[Hashable, int] = {}
+
+    def _number(self, *recipe: Hashable) -> int:
+        return self._numbers.setdefault(recipe, len(self._numbers))
+
+    def steps(self, module: Any) -> Dict[Any, List[Any]]:
+        """For each of main's variables, the values of the calls that it takes to compute it."""
+        main = module["main"]
+        scope = {param: self._number("input", at) for at, param in enumerate(main.params)}
+        found: Dict[Any, List[Any]] = {}
+        for binding in bindings_of(main):
+            found[binding.var] = []
+            scope[binding.var] = self._value(binding.value, scope, module, found[binding.var])
+        return found
+
+    def _value(self, node: Any, scope: Dict[Any, Any], module: Any, calls: List[Any]) -> Any:
+        def value(part: Any) -> Any:
+            return self._value(part, scope, module, calls)
+
+        if isinstance(node, relax.Var):
+            return scope.get(node)
+        if isinstance(node, relax.Tuple):
+            return tuple(map(value, node.fields))
+        if isinstance(node, relax.TupleGetItem):
+            whole = value(node.tuple_value)
+            is_split = isinstance(whole, tuple)
+            return whole[node.index] if is_split else self._number("item", whole, node.index)
+        if isinstance(node, tvm.ir.GenericConst):
+            # By identity: parallel branches may differ in nothing but their weights.
+            return self._number("constant", node.__chandle__())
+        if isinstance(node, relax.Call) and isinstance(node.op, tvm.ir.GlobalVar):
+            group = module[node.op]
+            inner = dict(zip(group.params, map(value, node.args)))
+            for binding in bindings_of(group):
+                inner[binding.var] = self._value(binding.value, inner, module, calls)
+            return self._value(group.body.body, inner, module, calls)
+        if isinstance(node, relax.Call):
+            name = called(node)
+            operands = node.args[1:2] if name else node.args
+            calls.append(self._number(name or str(node.op), *map(value, operands)))
+            return calls[-1]
+        if isinstance(node, relax.If):
+            calls.append(self._number("if", value(node.cond)))
+            return calls[-1]
+        return None
+
+
+def trace(unfused: Any, fused: Any, origins: Origins) -> Dict[Any, List[str]]:
+    """The ONNX tensors made on the way to each variable of the fused module's main."""
+    bindings, values = bindings_of(unfused["main"]), _Values()
+    matches = ((each.var, _NAME_PATTERN.match(each.var.name)) for each in bindings)
+    labels = {variable: int(match.group(1)) for variable, match in matches if match}
+    _spread_back(bindings, labels)
+
+    # A model may compute the same thing twice, and then the two are taken in order.
+    waiting: Dict[Any, List[List[str]]] = {}
+    for variable, calls in values.steps(unfused).items():
+        for call in calls:
+            names = origins[labels[variable]] if variable in labels else []
+            waiting.setdefault(call, []).append(names)
+    traced = {}
+    for variable, calls in values.steps(fused).items():
+        made: Set[str] = set()
+        for call in calls:
+            made.update(waiting[call].pop(0) if waiting.get(call) else ())
+        traced[variable] = sorted(made)
+    return traced
