@@ -1,3 +1,7 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from benchmarks_site.api.layers import views
+
+urlpatterns = [
+    path("results/<uuid:id>/layers/", views.ResultLayers.as_view(), name="layers"),
+]

@@ -1,0 +1,1 @@
+"""A profile's table, its roofs and findings, and how two profiles differ."""

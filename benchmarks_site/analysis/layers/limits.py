@@ -1,0 +1,162 @@
+"""Findings about what limits the layers that have no fault, and about what can't be told."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from benchmarks_site.analysis.digits import figure
+from benchmarks_site.analysis.layers.faults import operators_of
+from benchmarks_site.analysis.layers.findings import Case, Kind
+from benchmarks_site.analysis.layers.phrases import count, label, ms, percent, subject
+from benchmarks_site.analysis.layers.roofline import has_cycles
+from benchmarks_site.analysis.layers.table import LayerRow, slowest_first, time_of
+
+# These say where time goes, so they count by their time and not by their saving.
+_LEAST_SHARE = 0.02
+_LEAST_UNEXPLAINED_SHARE = 0.1
+# Starting a kernel costs some microseconds, on a CPU's thread pool or on a GPU.
+_SHORT_MS = 0.02
+_KINDS: dict[str, Kind] = {"compute": "compute_bound", "memory": "memory_bound"}
+_NEXT_STEPS = {
+    "compute": "Little is left to tune. Give them less arithmetic, with fewer channels or a "
+    "smaller input, or use a precision or a device with a higher peak.",
+    "memory": "Faster arithmetic would not help. Move fewer bytes: use a lower precision, fuse "
+    "them with their neighbours, or use a larger batch where the bytes are weights.",
+}
+
+
+def _matters(case: Case, rows: Sequence[LayerRow], least_share: float = _LEAST_SHARE) -> bool:
+    return bool(rows) and (case.share_of(time_of(rows)) or 0) >= least_share
+
+
+def _waiting_ms(row: LayerRow) -> float | None:
+    if row.bound != "memory" or row.time_ms is None or not row.transfer_cycles:
+        return None
+    return row.time_ms * (1 - (row.compute_cycles or 0) / row.transfer_cycles)
+
+
+def by_cycles(case: Case) -> None:
+    for bound, kind in _KINDS.items():
+        rows = [row for row in case.open_rows(has_cycles) if row.bound == bound]
+        if not rows:
+            continue
+        computing = sum(row.compute_cycles or 0 for row in rows)
+        moving = sum(row.transfer_cycles or 0 for row in rows)
+        waits = bound == "memory"
+        case.report(
+            kind,
+            rows,
+            _waiting_ms,
+            title=f"{subject(rows, 'is', 'are')} {'transfer' if waits else 'compute'}-bound",
+            evidence=[
+                f"The estimate is {computing:,.0f} cycles of computing and {moving:,.0f} of "
+                "transfers.",
+                "The saving is if transfers took no longer than computing."
+                if waits
+                else "Faster memory would save little, if anything.",
+            ],
+            next_step="Keep their weights and tensors in faster memory, allow longer bursts, or "
+            "leave room to buffer weights while computing."
+            if waits
+            else "Give them less arithmetic, or use an NPU with more multipliers.",
+        )
+
+
+def _gap_to_roof_ms(row: LayerRow) -> float:
+    return (row.time_ms or 0) * max(1 - (row.roof_share or 1), 0)
+
+
+def by_roofs(case: Case) -> None:
+    for bound, kind in _KINDS.items():
+        rows = slowest_first(row for row in case.open_rows() if row.bound == bound and row.time_ms)
+        roof = case.roofs.of(bound)
+        if roof is None or not _matters(case, rows):
+            continue
+        hedge = "" if roof.is_peak else "probably "
+        unit = "GFLOP/s" if bound == "compute" else "GB/s"
+        reached = sum((r.roof_share or 0) * (r.time_ms or 0) for r in rows) / (time_of(rows) or 1)
+        above = sum((row.roof_share or 0) > 1.05 for row in rows)
+        why_above = (
+            "a method such as Winograd's does less arithmetic than is counted, or the roof is low"
+            if bound == "compute"
+            else "caches serve that data, not main memory"
+        )
+        case.report(
+            kind,
+            rows,
+            _gap_to_roof_ms,
+            title=f"{subject(rows, 'is', 'are')} {hedge}{bound}-bound",
+            evidence=[
+                f"At {figure(reached * roof.value)} {unit}, that is {percent(reached)} of "
+                f"{figure(roof.value)} {unit}: {roof.description}.",
+                operators_of(rows),
+                f"Above the roof: {count(above, 'layer')}, where {why_above}." if above else "",
+                "The saving is if every one reached the roof, which few kernels do.",
+            ],
+            next_step=_NEXT_STEPS[bound],
+            is_certain=roof.is_peak,
+        )
+
+
+def _doubts(case: Case, rows: Sequence[LayerRow]) -> tuple[list[str], str]:
+    unknown = [row for row in rows if row.mflops is None and row.moved_mb is None]
+    placed = [row for row in rows if row.roof_share]
+    typical_ms = median(row.time_ms or 0 for row in rows)
+    roofs = {"arithmetic": case.roofs.gflop_per_s, "memory": case.roofs.gb_per_s}
+    missing = [name for name, roof in roofs.items() if not (roof and roof.is_peak)]
+    evidence = [
+        f"The work of {count(len(unknown), 'layer')} is unknown." if unknown else "",
+        f"{label(placed[0])} takes {ms(placed[0].time_ms or 0)}, and reaches only "
+        f"{percent(placed[0].roof_share or 0)} of the nearer roof."
+        if placed
+        else "",
+        f"No peak is known for this hardware's {' or '.join(missing)}." if missing else "",
+        operators_of(rows),
+    ]
+    if typical_ms < _SHORT_MS:
+        evidence.append(
+            f"Half take {ms(typical_ms)} or less, so starting the kernel may be most of it."
+        )
+        return (
+            evidence,
+            "Profile a larger batch. If time per item falls, the kernels are too small.",
+        )
+    return evidence, (
+        "Compare with a larger batch or another runtime. If the rate rises, these layers are too "
+        "small to keep the device busy, or this runtime's kernels for them are poor."
+    )
+
+
+def unexplained(case: Case) -> None:
+    if not case.total_ms:
+        if case.rows:
+            by_host = case.clock == "host"
+            case.report(
+                "inconclusive",
+                [],
+                lambda row: None,
+                title="This profile can't tell where the time goes",
+                evidence=[
+                    "Its times are how long the host took to launch each kernel. The accelerator "
+                    "runs them later, and may take far more or less."
+                    if by_host
+                    else "None of its layers has a time above zero."
+                ],
+                next_step="Profile with a runtime that times kernels on the device."
+                if by_host
+                else "Send each layer's time_ms.",
+                is_certain=False,
+            )
+        return
+    rows = slowest_first(case.open_rows(lambda row: row.time_ms and not row.bound))
+    if _matters(case, rows, _LEAST_UNEXPLAINED_SHARE):
+        evidence, next_step = _doubts(case, rows)
+        which = label(rows[0]) if len(rows) == 1 else count(len(rows), "layer")
+        case.report(
+            "inconclusive",
+            rows,
+            lambda row: None,
+            title=f"The evidence can't tell what limits {which}",
+            evidence=evidence,
+            next_step=next_step,
+            is_certain=False,
+        )

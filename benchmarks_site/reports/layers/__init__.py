@@ -1,0 +1,1 @@
+"""The layer report of one result, and the comparison of two."""

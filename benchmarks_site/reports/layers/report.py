@@ -1,0 +1,102 @@
+"""One result's layers: the table, the roofs and the findings."""
+
+import msgspec
+
+from benchmarks_site.analysis.layers import roofline
+from benchmarks_site.analysis.layers.diagnosis import bottleneck, diagnose
+from benchmarks_site.analysis.layers.faults import elsewhere
+from benchmarks_site.analysis.layers.findings import Case, Finding
+from benchmarks_site.analysis.layers.phrases import count, ms, percent
+from benchmarks_site.analysis.layers.table import LayerRow, ratio, time_of, to_rows
+from benchmarks_site.reports.layers.peaks import peaks_for
+from benchmarks_site.reports.layers.rerun import options_of, profile_command
+from benchmarks_site.results.models import Series
+from benchmarks_site.results.rows import ResultDetail, ResultRow
+from runners.protocol import Profile
+
+_CLOSE = 0.1
+
+
+class LayerReport(msgspec.Struct):
+    """`coverage` is `layers_ms` over `latency_ms`, which is the median, or else the mean.
+
+    `findings` has the largest saving first. With no layers, `how_to_profile` says how to get some.
+    """
+
+    id: str
+    summary: str | None
+    latency_ms: float | None
+    layers_ms: float | None
+    coverage: float | None
+    coverage_note: str | None
+    profile: Profile | None
+    roofs: roofline.Roofs
+    findings: list[Finding]
+    layers: list[LayerRow]
+    how_to_profile: str | None
+    profile_command: str | None
+
+
+def clock_of(detail: ResultDetail) -> str | None:
+    return detail.profile.clock if detail.profile else None
+
+
+def _coverage_note(row: ResultRow, rows: list[LayerRow], latency_ms: float | None) -> str | None:
+    layers_ms = time_of(rows)
+    if not layers_ms or not latency_ms:
+        return None
+    coverage = layers_ms / latency_ms
+    which = "median" if row.latency_p50_ms else "mean"
+    text = (
+        f"The layers add up to {ms(layers_ms)}, which is {percent(coverage)} of the "
+        f"{'estimated' if row.origin == 'estimated' else which} latency of {ms(latency_ms)}."
+    )
+    if untimed := sum(layer.time_ms is None for layer in rows):
+        text += f" That leaves out {count(untimed, 'layer')} with no time."
+    if coverage > 1 + _CLOSE:
+        text += (
+            " Timing each kernel slows it, kernels can overlap, and a profile is a pass of its "
+            "own, so trust the shares more than the times."
+        )
+    elif coverage < 1 - _CLOSE:
+        text += (
+            f" The other {ms(latency_ms - layers_ms)} is in no layer. It can be copies, the "
+            "runtime's own work, queueing or a faster profiling pass: the profile can't tell."
+        )
+    return text
+
+
+def _how_to_profile(detail: ResultDetail, command: str | None) -> str:
+    if command:
+        return "This result has no profile. Run its configuration again with --profile."
+    return (
+        f"This result has no profile, and the runner does not drive {detail.runtime}. Post a "
+        "result with `layers`, each with a name, time_ms and mflops from that runtime's profiler."
+    )
+
+
+def build_report(detail: ResultDetail, series: Series) -> LayerReport:
+    options, clock = options_of(detail), clock_of(detail)
+    target = detail.placement.target if detail.placement else None
+    rows = to_rows(detail.layers, clock)
+    away = {row.position for row in elsewhere(rows, target)}
+    on_device = [row for row in rows if row.position not in away]
+    roofs = roofline.complete(peaks_for(series.hardware, detail, options), on_device)
+    for row in on_device:
+        roofline.mark_bound(row, roofs)
+    latency_ms = detail.latency_p50_ms or detail.latency_mean_ms
+    command = profile_command(detail, series.model.usual_shape)
+    return LayerReport(
+        id=detail.id,
+        summary=bottleneck(rows),
+        latency_ms=latency_ms,
+        layers_ms=time_of(rows),
+        coverage=ratio(time_of(rows), latency_ms),
+        coverage_note=_coverage_note(detail, rows, latency_ms),
+        profile=detail.profile,
+        roofs=roofs,
+        findings=diagnose(Case(detail.layers, rows, roofs, options, target, clock)),
+        layers=rows,
+        how_to_profile=None if rows else _how_to_profile(detail, command),
+        profile_command=command,
+    )
