@@ -44,11 +44,12 @@ def _lines(row: NoticeRow) -> list[str]:
     return [_one_line(line) for line in lines if line]
 
 
+def _links(row: NoticeRow) -> list[str]:
+    return [row.url, f"What changed: {row.compare_url}"] if settings.PUBLIC_URL else []
+
+
 def _text(rows: Sequence[NoticeRow], escape: Callable[[str], str] = str) -> str:
-    blocks = [
-        [*map(escape, _lines(row)), row.url if settings.PUBLIC_URL else ""]
-        for row in rows[:MAX_SPELT_OUT]
-    ]
+    blocks = [[*map(escape, _lines(row)), *_links(row)] for row in rows[:MAX_SPELT_OUT]]
     if len(rows) > MAX_SPELT_OUT:
         page = settings.PUBLIC_URL + reverse("notice-list")
         blocks.append([f"And {len(rows) - MAX_SPELT_OUT} more, at {page}"])

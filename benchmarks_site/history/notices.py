@@ -46,6 +46,8 @@ class NoticeRow(msgspec.Struct):
     warnings: list[str]
     withdrawn_because: str | None
     url: str
+    # The page that sets the result against its baseline, layer by layer.
+    compare_url: str
 
 
 def notices_for_rows() -> QuerySet[Notice]:
@@ -116,4 +118,6 @@ def to_notice_row(notice: Notice) -> NoticeRow:
         warnings=[*result.warnings, *(f"In the baseline: {text}" for text in baseline.warnings)],
         withdrawn_because=notice.withdrawn_because or None,
         url=settings.PUBLIC_URL + reverse("history", args=[result.uuid]),
+        compare_url=settings.PUBLIC_URL
+        + reverse("compare", query={"a": str(baseline.uuid), "b": str(result.uuid)}),
     )

@@ -101,6 +101,7 @@ def test_a_slowdown_is_sent_once_on_each_channel(hook, mail, slow_down, settings
     for text in (call["text"], message.get_content()):
         assert summary in text and "Warning: The GPU was hot." in text
         assert f"https://board.example.org/results/{new['id']}/history/" in text
+        assert f".org/compare/?a={call['notices'][0]['baseline']}&b={new['id']}" in text
     assert call["notices"][0]["ratio"] == pytest.approx(1.18)
 
 

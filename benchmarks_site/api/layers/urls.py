@@ -4,4 +4,5 @@ from benchmarks_site.api.layers import views
 
 urlpatterns = [
     path("results/<uuid:id>/layers/", views.ResultLayers.as_view(), name="layers"),
+    path("compare/", views.CompareResults.as_view(), name="compare"),
 ]

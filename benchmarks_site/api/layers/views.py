@@ -3,15 +3,18 @@ from uuid import UUID
 from django import forms
 from django.http.response import HttpResponseBase
 from drf_spectacular.utils import extend_schema
-from rest_framework.exceptions import NotFound
+from rest_framework.exceptions import NotFound, ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from benchmarks_site.analysis.layers.difference import Pair
 from benchmarks_site.analysis.layers.table import LayerRow
 from benchmarks_site.api import schema
 from benchmarks_site.api.base import View, check_query
 from benchmarks_site.api.formats import csv_response
 from benchmarks_site.fleet.roles import role_of
+from benchmarks_site.reports.layers.comparison import Comparison, compare
+from benchmarks_site.reports.layers.query import CompareForm
 from benchmarks_site.reports.layers.report import LayerReport, build_report
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import to_detail
@@ -41,3 +44,23 @@ class ResultLayers(View):
         if wanted == "csv":
             return csv_response(LayerRow, report.layers, f"layers-{id}.csv")
         return Response(report)
+
+
+class CompareResults(View):
+    @extend_schema(
+        operation_id="compare_results",
+        parameters=schema.query_parameters(CompareForm.base_fields),
+        responses=schema.json_or_csv(Comparison) | _NO_SUCH_ID,
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        """Pairs the layers of results `a` and `b`, and says where the difference in time is."""
+        form = CompareForm(request.query_params)
+        wanted = check_query(request, form)
+        for name, id in form.cleaned_data.items():
+            if id is None:
+                raise ParseError(f"{name}: give a result's id.")
+        a, b = form.cleaned_data["a"], form.cleaned_data["b"]
+        comparison = compare(_result(request, a), _result(request, b))
+        if wanted == "csv":
+            return csv_response(Pair, comparison.pairs, f"compare-{a}-{b}.csv")
+        return Response(comparison)

@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from benchmarks_site.web.layers import views
+
+urlpatterns = [
+    path("results/<uuid:result_id>/layers/", views.layer_page, name="layers"),
+    path("compare/", views.compare_page, name="compare"),
+]

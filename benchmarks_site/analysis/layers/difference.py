@@ -1,0 +1,171 @@
+"""Splits the difference between two profiles into parts that add up to it."""
+
+from collections.abc import Iterable, Sequence
+from math import fsum
+from typing import Literal
+
+import msgspec
+
+from benchmarks_site.analysis.layers import operators
+from benchmarks_site.analysis.layers.pairing import Basis, Group, Match, lead
+from benchmarks_site.analysis.layers.phrases import count, label
+from benchmarks_site.analysis.layers.table import ratio
+
+PartKind = Literal[
+    "work", "pace", "unsplit", "pair", "other_pairs", "only_a", "only_b", "outside_layers"
+]
+_NAMED_PAIRS = 8
+
+
+class Pair(msgspec.Struct):
+    """Layers that do the same job in A and in B. `paired_by` is null if one side has none.
+
+    `difference_ms` is B's time less A's. Of that, `work_ms` is what B's work would add at A's
+    pace, and `pace_ms` is the rest. `work_ratio` is B's work over A's, in `work_unit`, and
+    `pace_ratio` is B's time per unit of work over A's.
+    """
+
+    name: str
+    op: str | None
+    paired_by: Basis | None
+    a_layers: list[str]
+    b_layers: list[str]
+    a_position: int | None
+    b_position: int | None
+    a_shape: str | None
+    b_shape: str | None
+    a_ms: float | None
+    b_ms: float | None
+    a_mflops: float | None
+    b_mflops: float | None
+    difference_ms: float | None
+    work_ms: float | None
+    pace_ms: float | None
+    work_unit: Literal["flops", "bytes"] | None
+    work_ratio: float | None
+    pace_ratio: float | None
+    notes: list[str]
+
+
+class Part(msgspec.Struct):
+    """One step of a waterfall from A's latency to B's."""
+
+    kind: PartKind
+    label: str
+    difference_ms: float
+
+
+def _whole_sum(values: Iterable[float | None]) -> float | None:
+    listed = list(values)
+    return None if not listed or None in listed else fsum(filter(None, listed))
+
+
+def _mflops(group: Group) -> float | None:
+    """As within a fused kernel, only products count where there are any."""
+    products = [row for row in group if operators.is_product(row.op)]
+    return _whole_sum(row.mflops for row in products or group)
+
+
+def _work(match: Match) -> tuple[Literal["flops", "bytes"] | None, float | None]:
+    if by_flops := ratio(_mflops(match.b), _mflops(match.a)):
+        return "flops", by_flops
+    a_mb, b_mb = (_whole_sum(row.moved_mb for row in group) for group in (match.a, match.b))
+    by_bytes = ratio(b_mb, a_mb)
+    return ("bytes", by_bytes) if by_bytes else (None, None)
+
+
+def _notes(match: Match) -> list[str]:
+    notes = [
+        f"untuned in {side}"
+        for side, group in (("A", match.a), ("B", match.b))
+        if any(row.tuned is False for row in group)
+    ]
+    if match.a and match.b:
+        if len(match.a) != len(match.b):
+            notes.append(f"{count(len(match.a), 'kernel')} in A, {len(match.b):,} in B")
+        for field in ("place", "precision"):
+            ours, theirs = (getattr(lead(group), field) for group in (match.a, match.b))
+            if ours and theirs and ours != theirs:
+                notes.append(f"{ours} in A, {theirs} in B")
+    return notes
+
+
+def to_pair(match: Match) -> Pair:
+    a, b = (lead(group) if group else None for group in (match.a, match.b))
+    a_ms, b_ms = (_whole_sum(row.time_ms for row in group) for group in (match.a, match.b))
+    work_unit, work_ratio = _work(match)
+    difference_ms = work_ms = pace_ms = None
+    if (a_ms is not None or not a) and (b_ms is not None or not b):
+        difference_ms = (b_ms or 0) - (a_ms or 0)
+        if work_ratio and a_ms:
+            work_ms = a_ms * (work_ratio - 1)
+            pace_ms = difference_ms - work_ms
+    main = lead(match.a or match.b)
+    return Pair(
+        name=label(main),
+        op=main.op,
+        paired_by=match.basis,
+        a_layers=[row.name for row in match.a],
+        b_layers=[row.name for row in match.b],
+        a_position=a.position if a else None,
+        b_position=b.position if b else None,
+        a_shape=a.shape if a else None,
+        b_shape=b.shape if b else None,
+        a_ms=a_ms,
+        b_ms=b_ms,
+        a_mflops=_mflops(match.a),
+        b_mflops=_mflops(match.b),
+        difference_ms=difference_ms,
+        work_ms=work_ms,
+        pace_ms=pace_ms,
+        work_unit=work_unit,
+        work_ratio=work_ratio,
+        pace_ratio=ratio(ratio(b_ms, a_ms), work_ratio),
+        notes=_notes(match),
+    )
+
+
+def largest_first(pairs: Iterable[Pair]) -> list[Pair]:
+    return sorted(pairs, key=lambda pair: -abs(pair.difference_ms or 0))
+
+
+def _part(kind: PartKind, text: str, pairs: Sequence[Pair]) -> list[Part]:
+    return [Part(kind, text, fsum(pair.difference_ms or 0 for pair in pairs))] if pairs else []
+
+
+def _completed(parts: list[Part], pairs: Sequence[Pair], difference_ms: float) -> list[Part]:
+    """What no timed layer accounts for is a part too, so the parts add up exactly."""
+    timed = [pair for pair in pairs if pair.difference_ms is not None]
+    only_a, only_b = [p for p in timed if not p.b_layers], [p for p in timed if not p.a_layers]
+    a_count, b_count = sum(len(p.a_layers) for p in only_a), sum(len(p.b_layers) for p in only_b)
+    parts += _part("only_a", f"{count(a_count, 'layer')} only in A", only_a)
+    parts += _part("only_b", f"{count(b_count, 'layer')} only in B", only_b)
+    rest = "Outside any layer" + (", or in untimed ones" if len(timed) < len(pairs) else "")
+    rest_ms = difference_ms - fsum(part.difference_ms for part in parts)
+    return [*parts, Part("outside_layers", rest, rest_ms)]
+
+
+def _timed_pairs(pairs: Iterable[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if pair.paired_by and pair.difference_ms is not None]
+
+
+def by_cause(pairs: Sequence[Pair], difference_ms: float) -> list[Part]:
+    split = [pair for pair in _timed_pairs(pairs) if pair.work_ms is not None]
+    unsplit = [pair for pair in _timed_pairs(pairs) if pair.work_ms is None]
+    parts = []
+    if split:
+        work_ms, pace_ms = fsum(p.work_ms or 0 for p in split), fsum(p.pace_ms or 0 for p in split)
+        amount = "More work" if work_ms > 0 else "Less work" if work_ms else "The same work"
+        pace = "Slower" if pace_ms > 0 else "Faster" if pace_ms else "As fast"
+        parts = [Part("work", amount, work_ms), Part("pace", f"{pace} per unit of work", pace_ms)]
+    parts += _part("unsplit", f"{count(len(unsplit), 'pair')} with no work to go by", unsplit)
+    return _completed(parts, pairs, difference_ms)
+
+
+def by_layer(pairs: Sequence[Pair], difference_ms: float) -> list[Part]:
+    ordered = largest_first(_timed_pairs(pairs))
+    named = [pair for pair in ordered[:_NAMED_PAIRS] if pair.difference_ms]
+    others = ordered[len(named) :]
+    parts = [Part("pair", pair.name, pair.difference_ms or 0) for pair in named]
+    parts += _part("other_pairs", count(len(others), "other pair" if named else "pair"), others)
+    return _completed(parts, pairs, difference_ms)

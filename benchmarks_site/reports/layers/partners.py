@@ -1,0 +1,77 @@
+"""The results that someone would most likely compare one with."""
+
+from dataclasses import dataclass
+
+import msgspec
+from django.db.models import Case, Q, QuerySet, When
+
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.reports.layers.fusing import differ_only_in_fusion, fusion_level
+from benchmarks_site.reports.layers.rerun import options_of
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import ResultRow, to_row
+from benchmarks_site.results.visibility import visible_results, visible_series
+
+_EACH = 6
+_LOOKED_AT = 200
+
+
+class Partner(msgspec.Struct):
+    """`is_baseline` puts it first, so that the comparison reads from before to after."""
+
+    row: ResultRow
+    is_baseline: bool = False
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    title: str
+    partners: list[Partner]
+
+
+def _latest(result: Result, role: Role, wanted: Q) -> QuerySet[Result]:
+    """One for each other series, those most like the result's own first."""
+    own = result.series
+    series = visible_series(role).filter(wanted).exclude(pk=own.pk)
+    unlike = [
+        Case(When(Q(**{f"series__{name}": getattr(own, name)}), then=0), default=1)
+        for name in ("device_id", "batch", "runtime", "precision", "options")
+    ]
+    results = visible_results(role).filter(pk__in=series.values("latest_valid"))
+    return results.order_by(*unlike, "-measured_at", "-pk")
+
+
+def other_fusion_levels(result: Result, role: Role) -> list[Partner]:
+    own, row = result.series, to_row(result)
+    same = Q(model=own.model, hardware=own.hardware, device=own.device, runtime=own.runtime)
+    others = map(to_row, _latest(result, role, same & Q(batch=own.batch))[:_LOOKED_AT])
+    level = fusion_level(options_of(row))
+    return [
+        Partner(other, fusion_level(options_of(other)) < level)
+        for other in others
+        if differ_only_in_fusion(row, other)
+    ]
+
+
+def suggestions(result: Result, role: Role) -> list[Suggestion]:
+    own = result.series
+    earlier = visible_results(role).filter(
+        series=own, status=Result.Status.OK, measured_at__lte=result.measured_at
+    )
+    previous = earlier.exclude(pk=result.pk).order_by("-measured_at", "-pk")[:1]
+    fusion = other_fusion_levels(result, role)[:_EACH]
+    model, hardware, runtime = Q(model=own.model), Q(hardware=own.hardware), Q(runtime=own.runtime)
+    others = {
+        "Other runtimes on this hardware": model & hardware & ~runtime,
+        "Other settings of this runtime": model & hardware & runtime,
+        "Other models on this hardware": ~model & hardware,
+        "This model on other hardware": model & ~hardware & Q(suite=own.suite),
+    }
+    found = {
+        "The same run, fused differently": fusion,
+        "The previous result of this configuration": [Partner(to_row(r), True) for r in previous],
+    }
+    for title, wanted in others.items():
+        results = _latest(result, role, wanted).exclude(uuid__in=[p.row.id for p in fusion])
+        found[title] = [Partner(to_row(other)) for other in results[:_EACH]]
+    return [Suggestion(title, partners) for title, partners in found.items() if partners]
