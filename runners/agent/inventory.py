@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from runners import __version__
 from runners.agent.wording import one_line
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
-from runners.devices.system import ROOT, fingerprint, machine_id
+from runners.devices.system import ROOT, fingerprint, machine_id, read_text
 from runners.interpreters import Interpreters
 from runners.job_protocol import JOB_SCHEMA_VERSION, AnnouncedDevice, Announcement
 from runners.protocol import MAX_NAME_CHARS
@@ -42,8 +44,13 @@ def describe(device: Device, interpreters: Interpreters) -> AnnouncedDevice:
     )
 
 
+def machine_key(root: Path) -> str:
+    # Boards flashed from one image share a machine id, and would unplug each other's devices.
+    serial = read_text(root / "proc/device-tree/serial-number")
+    return fingerprint("machine", machine_id(root), *filter(None, [serial]))
+
+
 def take_inventory(interpreters: Interpreters) -> Announcement:
     """Imports each runtime in a worker, so hold the machine's lock."""
     devices = [describe(device, interpreters) for device in find_devices()]
-    machine = fingerprint("machine", machine_id(ROOT))
-    return Announcement(JOB_SCHEMA_VERSION, __version__, machine, devices)
+    return Announcement(JOB_SCHEMA_VERSION, __version__, machine_key(ROOT), devices)
