@@ -42,6 +42,10 @@ def _free(kind: type[ChoreT]) -> QuerySet[ChoreT]:
     return kind.objects.filter(lapsed, state=Chore.State.PENDING)
 
 
+def waiting_ids(kind: type[ChoreT]) -> list[int]:
+    return list(_free(kind).order_by("pk").values_list("pk", flat=True))
+
+
 def send_waiting(kind: type[ChoreT], task: "Task[Any, Any]") -> None:
     """A message may have been lost, or its worker killed, so each is sent again until done."""
     long_ago = timezone.now() - timedelta(seconds=_lease_s() / 2)

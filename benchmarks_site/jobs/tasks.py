@@ -10,6 +10,9 @@ def inspect_file(pk: int) -> None:
 
 @slow
 def prepare_workload(pk: int) -> None:
+    # Someone is waiting for an upload's verdict, and its own message may be behind a whole sweep's.
+    for file_id in chores.waiting_ids(ModelFile):
+        inspect_file(file_id)
     chores.do(Workload, pk, preparing.prepare_workload, preparing.fail_workload)
 
 

@@ -11,7 +11,7 @@ from benchmarks_site.catalog.models import Model
 from benchmarks_site.jobs import tasks, uploading
 from benchmarks_site.jobs.models import ModelFile, StoredFile
 from runners.outputs import check_outputs
-from tests.lab import Caller, prepare, zipped
+from tests.lab import Caller, prepare, skip_preparing, zipped
 from tests.models import graphs
 
 TINY = graphs.tiny_cnn().SerializeToString()
@@ -102,6 +102,13 @@ def test_an_upload_outlasts_a_broker_that_is_down_and_is_stored_once(staff, unin
     for _ in range(2):
         tasks.inspect_file(uninspected["id"])
     assert ModelFile.objects.get().tries == 1
+    assert staff.get(f"models/{uninspected['id']}/")["state"] == "ready"
+
+
+def test_an_upload_does_not_wait_behind_a_sweeps_files(staff, agent, uninspected):
+    staff.sweep()
+    skip_preparing()
+    prepare()
     assert staff.get(f"models/{uninspected['id']}/")["state"] == "ready"
 
 
