@@ -32,9 +32,15 @@ def usable_stations() -> QuerySet[Station]:
 
 
 def prepare_again_if_failed(workload: Workload) -> None:
-    """The cause may have passed, as a full disk does."""
-    failed = Workload.objects.filter(pk=workload.pk, state=Chore.State.FAILED)
-    failed.update(state=Chore.State.PENDING, reason="", tries=0, sent_at=None, taken_until=None)
+    """The cause may have passed, as a full disk does, or a site's lack of ONNX Runtime."""
+    failed = Q(state=Chore.State.FAILED)
+    # With no reference outputs it can still be timed, so jobs that have it already keep it.
+    is_unchecked = workload.document and workload.document.get("excuse")
+    if is_unchecked and not workload.jobs.filter(state__in=Job.OPEN).exists():
+        failed |= Q(state=Chore.State.READY)
+    Workload.objects.filter(failed, pk=workload.pk).update(
+        state=Chore.State.PENDING, reason="", tries=0, sent_at=None, taken_until=None
+    )
 
 
 def start_preparing() -> None:

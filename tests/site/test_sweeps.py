@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks_site.fleet.models import Token
+from benchmarks_site.jobs.models import Workload
 from tests.lab import CPU, STICK, Agent, skip_preparing
 
 
@@ -79,6 +80,15 @@ def test_new_software_reruns_only_watched_sweeps_and_only_once(staff, agent, cha
     agent.announce(CPU | change).announce(CPU | change)
     queued = staff.get("jobs/?state=queued")["results"][::-1]
     assert [(job["runtime"], job["cause"]) for job in queued] == reruns
+
+
+@pytest.mark.parametrize(("excuse", "is_ready"), [("", True), ("No onnxruntime.", False)])
+def test_a_later_sweep_tries_again_for_reference_outputs(staff, agent, excuse, is_ready):
+    staff.sweep()
+    finish_all(agent)
+    Workload.objects.update(document=Workload.objects.get().document | {"excuse": excuse})
+    staff.sweep()
+    assert bool(agent.claim()) == is_ready
 
 
 def test_a_job_that_is_still_queued_is_not_doubled_by_an_upgrade(staff, agent):
