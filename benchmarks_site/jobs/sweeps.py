@@ -82,6 +82,8 @@ def create_sweep(request: SweepRequest, *, by: str) -> Sweep:
     if any(map(limits_of, stations)):
         graph_of_file(sweep.model_file, sweep.shapes)
     with exclusive_transaction():
+        # It may have been removed meanwhile, and planning would bring its workloads back.
+        choose_file(sweep.model_file.pk)
         sweep.save()
         jobs = sum(plan(sweep, station, RUNTIMES) for station in stations)
         sweep.awaits_devices = not (jobs or request.devices)

@@ -8,7 +8,7 @@ from django.core.files.storage import default_storage
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.jobs import tasks, uploading
+from benchmarks_site.jobs import sweeps, tasks, uploading
 from benchmarks_site.jobs.models import ModelFile, StoredFile
 from runners.outputs import check_outputs
 from tests.lab import Caller, prepare, skip_preparing, zipped
@@ -127,6 +127,13 @@ def test_a_download_can_be_resumed_and_is_only_for_the_lab(client, agent, uninsp
     assert client.get(url, headers=agent.headers | {"Range": "bytes=999999-"}).status_code == 416
     outsider = Caller(client, "outsider", needs_approval=True)
     assert [client.get(url, headers=h).status_code for h in ({}, outsider.headers)] == [401, 401]
+
+
+def test_a_file_removed_while_a_sweep_is_being_checked_gets_no_jobs(staff, agent, monkeypatch):
+    staff.sweep()
+    monkeypatch.setattr(sweeps, "check_shapes", lambda file, shapes: uploading.remove_file(file))
+    assert "removed" in staff.sweep(expect=400)["detail"]
+    assert staff.states() == ["cancelled"]
 
 
 def test_removing_a_file_cancels_its_jobs_and_frees_only_its_space(staff, agent):
