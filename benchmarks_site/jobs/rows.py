@@ -101,6 +101,7 @@ class RunnerRow(msgspec.Struct):
     """One machine, or a runner whose agent has yet to call. `jobs` leaves out hidden ones."""
 
     name: str
+    machine: int | None = None
     online: bool = False
     busy: bool = False
     seen_at: datetime | None = None
@@ -249,6 +250,7 @@ def runner_rows(role: Role) -> list[RunnerRow]:
         rows += [
             RunnerRow(
                 name=owner.name,
+                machine=machine.pk,
                 online=machine.is_online,
                 busy=machine.pk in busy,
                 seen_at=machine.seen_at,
@@ -259,5 +261,6 @@ def runner_rows(role: Role) -> list[RunnerRow]:
                 ],
             )
             for machine in owner.machines.all()
+            if machine.is_online or machine.stations.all()
         ] or ([RunnerRow(owner.name)] if is_awaited else [])
     return sorted(rows, key=lambda row: row.seen_at is None)

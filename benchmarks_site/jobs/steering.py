@@ -1,11 +1,11 @@
-"""What people do to work that is queued: cancel, retry and watch."""
+"""What people do to work that is queued: cancel, retry, watch, and give up on a machine."""
 
 from django.db.models import QuerySet
 
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.leases import end_attempt, locked
-from benchmarks_site.jobs.models import Attempt, Chore, Job, ModelFile, Sweep
+from benchmarks_site.jobs.models import Attempt, Chore, Job, Machine, ModelFile, Sweep
 from benchmarks_site.jobs.planning import prepare_again_if_failed, start_preparing
 
 
@@ -28,6 +28,14 @@ def cancel_sweep(sweep: Sweep) -> int:
         sweep.awaits_devices = False
         sweep.save(update_fields=["awaits_devices"])
         return cancel(sweep.jobs.all())
+
+
+def forget_machine(machine: Machine) -> int:
+    """Its devices get no jobs until it announces them again. Returns how many were cancelled."""
+    with exclusive_transaction():
+        count = cancel(Job.objects.filter(device__in=machine.stations.values("device")))
+        machine.stations.all().delete()
+    return count
 
 
 def retry(jobs: QuerySet[Job]) -> int:

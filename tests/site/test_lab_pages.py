@@ -83,6 +83,20 @@ def test_the_runners_page_shows_the_current_job_and_who_is_offline(client, staff
     assert "last heard from 2026-01-01" in client.get("/runners/").text
 
 
+def test_a_forgotten_machine_gets_no_jobs_until_it_reports_again(client, member, staff, agent):
+    staff.sweep()
+    Machine.objects.update(seen_at="2026-01-01T00:00Z")
+    url = f"/runners/{Machine.objects.get().pk}/forget/"
+    assert client.post(url).status_code == 403
+    User.objects.update(is_staff=True)
+    assert url in client.get("/runners/").text
+    assert "Test CPU" not in client.post(url, follow=True).text
+    staff.sweep()
+    assert staff.states() == ["cancelled"]
+    agent.announce()
+    assert staff.states() == ["cancelled", "queued"]
+
+
 def test_only_staff_add_a_runner_and_a_known_name_must_be_meant(client, member, agent):
     assert client.post("/runners/new/", {"name": "jetson"}).status_code == 403
     User.objects.update(is_staff=True)

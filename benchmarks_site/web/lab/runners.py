@@ -1,15 +1,20 @@
-"""The runners, and adding one."""
+"""The runners, and adding or forgetting one."""
 
 from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
 from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
 
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.fleet.tokens import issue_token
+from benchmarks_site.jobs.models import Machine
 from benchmarks_site.jobs.rows import runner_rows
+from benchmarks_site.jobs.steering import forget_machine
 from benchmarks_site.web.access import needs
 from benchmarks_site.web.lab.forms import RunnerForm
 
@@ -34,3 +39,11 @@ def new_runner(request: HttpRequest) -> HttpResponse:
         "is_local": urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"),
     }
     return render(request, "lab/runner_token.html", context)
+
+
+@require_POST
+@needs(Role.STAFF)
+def forget(request: HttpRequest, machine_id: int) -> HttpResponse:
+    count = forget_machine(get_object_or_404(Machine, pk=machine_id))
+    messages.info(request, f"Forgot the machine, and cancelled {count} job{pluralize(count)}.")
+    return redirect("runner-list")

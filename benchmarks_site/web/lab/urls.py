@@ -13,4 +13,5 @@ urlpatterns = [
     path("model-files/<int:file_id>/remove/", files.remove, name="sweep-file-remove"),
     path("runners/", runners.runner_list, name="runner-list"),
     path("runners/new/", runners.new_runner, name="runner-new"),
+    path("runners/<int:machine_id>/forget/", runners.forget, name="runner-forget"),
 ]
