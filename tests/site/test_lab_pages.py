@@ -1,7 +1,9 @@
+import html
 import re
 
 import pytest
 from django.contrib.auth.models import User
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from benchmarks_site.fleet.tokens import find_token
 from benchmarks_site.jobs.models import Machine, Sweep
@@ -36,6 +38,13 @@ def test_the_form_says_what_is_wrong_and_keeps_the_rest(client, member, fields, 
     reply = client.post("/sweeps/new/", sent)
     assert reply.status_code == 400 and words in reply.text
     assert '<option value="resnet101" selected>' in reply.text
+
+
+def test_a_refused_private_upload_is_still_private_at_the_second_try(client, member, staff):
+    sent = {"name": "ours", "private": "on", "file": SimpleUploadedFile("a.onnx", b"corrupt")}
+    page = client.post("/model-files/new/", sent, follow=True).text
+    again = html.unescape(re.search(r'href="([^"]+)">Upload another file', page)[1])
+    assert re.search(r'<input[^>]+name="private"[^>]+checked', client.get(again).text)
 
 
 def test_a_visitor_can_follow_a_sweep_but_not_steer_it(client, staff, agent):

@@ -23,7 +23,9 @@ def file_list(request: HttpRequest) -> HttpResponse:
 
 @needs(Role.MEMBER)
 def upload(request: HttpRequest) -> HttpResponse:
-    form = UploadForm(initial={"name": request.GET.get("name")})
+    form = UploadForm(
+        initial={"name": request.GET.get("name"), "private": "private" in request.GET}
+    )
     if request.method == "POST" and (form := UploadForm(request.POST, request.FILES)).is_valid():
         given, by = form.cleaned_data, request.user.get_username()
         try:
