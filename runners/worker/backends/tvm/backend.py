@@ -93,13 +93,13 @@ class Tvm(Backend):
     def build(self, progress: Progress) -> Facts:
         _require({"onnx": "onnx"}, "read the model")
         # Imported here to keep the timed processes small.
-        from runners.worker.backends.tvm.graph import is_tunable, kernels_of, lower
+        from runners.worker.backends.tvm.graph import is_tunable, kernels_of, lower, with_schedules
 
         request, trials = self.request, self.request["tune_trials"]
         target = target_for(request["device"], request["threads"])
         fusion = request["fusion"] or "on"
         graph = lower(request["model_path"], self.inputs, target, fuse=fusion == "on")
-        kernels, facts = kernels_of(graph), graph.facts(self.kind.upper())
+        kernels, notes = kernels_of(graph), []
         untuned, duration_s, now_s = list(kernels), 0.0, 0.0
         default = {"tuned": False, "implementation": _UNTUNED[self.kind]}
         schedules = {name: default for name, kernel in kernels.items() if is_tunable(kernel)}
@@ -111,13 +111,12 @@ class Tvm(Backend):
             folder = database_folder(request["cache_dir"], target)
             search = request["options"].get("search") != "off"
             tuned = tune(kernels, target, trials, folder, progress, search)
-            for name, kernel in tuned.scheduled.items():
-                graph.module[name] = kernel
+            graph = with_schedules(graph, tuned.scheduled)
+            for name in tuned.scheduled:
                 untuned.remove(name)
                 source = f"schedule from {tuned.record_files[name]}"
                 schedules[name] = {"tuned": True, "implementation": source}
-            duration_s, now_s = tuned.duration_s, tuned.now_s
-            facts["notes"] += tuned.notes
+            duration_s, now_s, notes = tuned.duration_s, tuned.now_s, tuned.notes
             progress("compiling", 0, 1)
 
         tvm_artefact.save(tvm_artefact.compile_module(graph.module, target), self.folder)
@@ -132,6 +131,8 @@ class Tvm(Backend):
             "kernels": len(kernels),
             "untuned_kernels": untuned,
         }
+        facts = graph.facts(self.kind.upper())
+        facts["notes"] += notes
         return {**facts, "tuning": tuning, "tuning_now_s": round(now_s, 6)}
 
     def load(self) -> None:

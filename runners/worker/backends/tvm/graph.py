@@ -26,6 +26,7 @@ class Graph(NamedTuple):
     module: Any
     input_names: List[str]  # in the order that `main` takes them
     launches: List[Kernel]  # in the order of one call
+    outputs: Dict[Any, List[str]]  # the ONNX tensors made on the way to each variable
     fused: Set[str]
     precisions: List[str]  # of each convolution and matrix product
     notes: List[str]
@@ -84,15 +85,22 @@ def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
         )
         unfused, module = module, transform.FuseOps()(module) if fuse else module
         fused, outputs = _fused_groups(module), trace(unfused, module, origins)
-        # A reshape becomes a view, so it is no kernel to count or tune.
-        module = _apply(
-            module,
-            transform.FuseTIR(),
-            transform.RewriteDataflowReshape(),
-            transform.DeadCodeElimination(),
-        )
+        module = _with_views(transform.FuseTIR()(module))
     launches = describe_launches(module["main"], outputs)
-    return Graph(module, input_names, launches, fused, precisions, notes)
+    return Graph(module, input_names, launches, outputs, fused, precisions, notes)
+
+
+def with_schedules(graph: Graph, scheduled: Dict[str, Any]) -> Graph:
+    for name, kernel in scheduled.items():
+        graph.module[name] = kernel
+    # With its steps inlined, a kernel may turn out to be a reshape.
+    module = _with_views(graph.module)
+    return graph._replace(module=module, launches=describe_launches(module["main"], graph.outputs))
+
+
+def _with_views(module: Any) -> Any:
+    """A reshape becomes a view, so it is no kernel to count or tune."""
+    return _apply(module, transform.RewriteDataflowReshape(), transform.DeadCodeElimination())
 
 
 def kernels_of(graph: Graph) -> Dict[str, Any]:
