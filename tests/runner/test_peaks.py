@@ -72,6 +72,18 @@ def test_a_gpu_that_cannot_be_used_never_gets_the_hosts_figures(measure):
     assert measure(device={"kind": "cuda", "index": 0}) == (None, None)
 
 
+def test_the_gpus_tests_count_their_work_when_tried_on_the_cpu(measure, monkeypatch):
+    for name, small in [("ROWS", (8, 32)), ("WIDTH", 64), ("DEPTH", 3), ("COPY_BYTES", 2**20)]:
+        monkeypatch.setattr(peaks, f"_GPU_{name}", small)
+    monkeypatch.setattr(peaks, "_cpu_products", peaks._gpu_products)
+    monkeypatch.setattr(peaks, "_cpu_copies", peaks._gpu_copies)
+    product, copy = measure(precision="fp16")
+
+    assert product["billions_per_s"] == pytest.approx(3 * 2 * 32 * 64 * 64 / 1e6)
+    assert copy["billions_per_s"] == pytest.approx((1 + 3 * 2 + 1) * 2**20 / 1e6)
+    assert measure(precision="int8")[0] is None
+
+
 def test_a_shared_cache_is_counted_once(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     for cpu in range(3):
