@@ -105,12 +105,23 @@ class Outline:
                 found[name].append(node)
         return found
 
-    def stored_as(self, name: str) -> Tensor:
+    def live_readers(self, node: Node) -> list[Node]:
+        readers = (reader for name in node.outputs for reader in self.readers[name])
+        return [reader for reader in readers if not reader.is_constant]
+
+    def live_writers(self, node: Node) -> list[Node]:
+        writers = map(self.producers.get, node.inputs)
+        return [writer for writer in writers if writer and not writer.is_constant]
+
+    def stored_name(self, name: str) -> str:
         """A quantised weight is read as it is stored, not as DequantizeLinear widens it."""
         node = self.producers.get(name)
-        if node and node.is_constant and node.op == "DequantizeLinear":
-            return self.tensors[node.inputs[0]]
-        return self.tensors[name]
+        return (
+            node.inputs[0] if node and node.is_constant and node.op == "DequantizeLinear" else name
+        )
+
+    def stored_as(self, name: str) -> Tensor:
+        return self.tensors[self.stored_name(name)]
 
     def work_of(self, nodes: Iterable[Node], float_bits: int | None = None) -> Work:
         """Beside a product, biases and activations are not counted, as in vendors' profilers."""

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import json
+import re
 from typing import Any, Sequence
 
 from runners.outline import Node, Outline, Work
 from runners.profiles.mapping import Mapping
+from runners.profiles.naming import CASTS, RENAMERS
+from runners.profiles.work import kernel_work
 from runners.protocol import Layer, LayerRole, Profile
 from runners.worker.backends.base import Kernel
 
-_ROLES: dict[str, LayerRole] = {
-    "Transpose": "layout",
-    **dict.fromkeys(("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"), "cast"),
-}
-_FLOAT_BITS = {"fp16": 16, "bf16": 16}
-_PASSED_ON = ("tuned", "place", "precision", "implementation")
+_PASSED_ON = ("tuned", "place", "precision")
 _MAX_NAME_CHARS = 300
+# Half of what the site takes in one request, which leaves room for the samples.
+MAX_LAYERS_BYTES = 16 * 2**20
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def main_node(nodes: Sequence[Node]) -> Node:
     """The largest product, or else the first node that does the most."""
+    # Between a DequantizeLinear and a QuantizeLinear, a node runs on integers and casts nothing.
+    is_quantised = {"DequantizeLinear", "QuantizeLinear"} <= {node.op for node in nodes}
 
-    def weight(node: Node) -> tuple[bool, bool, float]:
+    def weight(node: Node) -> tuple[bool, float, bool]:
         flops = float("inf") if node.flops is None else node.flops
-        return node.is_product, _ROLES.get(node.op) != "cast", flops
+        if node.op in CASTS:
+            flops = -1 if is_quantised else 0.5
+        return node.is_product, flops, node.op not in RENAMERS
 
     return max(nodes, key=weight)
 
@@ -46,25 +52,12 @@ def describe_shape(node: Node, outline: Outline) -> str | None:
     return f"{' * '.join(texts[:-1])}{extras} -> {texts[-1]}"
 
 
-def _role(nodes: Sequence[Node]) -> LayerRole | None:
-    roles = {
-        _ROLES.get(node.op, "compute") for node in nodes if node.flops != 0 or node.op in _ROLES
-    }
-    if not nodes:
-        return None
-    return "compute" if not roles or "compute" in roles else "cast" if "cast" in roles else "layout"
+def _text(name: str) -> str:
+    return _UNPRINTABLE.sub(" ", name)
 
 
-def _work(position: int, mapping: Mapping) -> Work:
-    kernel, nodes, outline = mapping.kernels[position], mapping.nodes[position], mapping.outline
-    if not nodes:
-        flops = None if kernel.get("role") in (None, "compute") else 0
-        return Work(flops, kernel.get("moved_bytes"), flops)
-    if all(node.is_constant for node in nodes):
-        # It was not folded away, so it does on every call what the outline leaves out.
-        counts = [node.flops for node in nodes]
-        return Work(None if None in counts else sum(filter(None, counts)), None, None)
-    return outline.work_of(nodes, _FLOAT_BITS.get(kernel.get("precision", "")))
+def _role(main: Node) -> LayerRole:
+    return "cast" if main.op in CASTS else "layout" if main.op == "Transpose" else "compute"
 
 
 def _after(position: int, mapping: Mapping) -> list[int]:
@@ -76,32 +69,28 @@ def _after(position: int, mapping: Mapping) -> list[int]:
     return sorted(owner for owner in owners if owner < position)
 
 
-def _layer(position: int, mapping: Mapping) -> Layer:
-    kernel, nodes, work = (
-        mapping.kernels[position],
-        mapping.nodes[position],
-        _work(position, mapping),
-    )
+def _layer(position: int, mapping: Mapping, work: Work) -> Layer:
+    kernel, nodes = mapping.kernels[position], mapping.nodes[position]
     main = main_node(nodes) if nodes else None
     return Layer(
-        name=kernel["name"][:_MAX_NAME_CHARS],
+        name=_text(kernel["name"])[:_MAX_NAME_CHARS],
         op=main.op if main else kernel.get("op"),
         time_ms=round(kernel["time_ms"], 6),
         mflops=None if work.flops is None else work.flops / 1e6,
-        source_nodes=[node.name for node in nodes],
+        source_nodes=[_text(node.name) for node in nodes],
         source_ops=[node.op for node in nodes],
-        role=kernel.get("role") or _role(nodes),
+        role=kernel.get("role") or (_role(main) if main else None),
         shape=describe_shape(main, mapping.outline) if main else None,
         moved_bytes=work.moved_bytes,
         weight_bytes=work.weight_bytes,
         after=_after(position, mapping),
+        implementation=_text(kernel.get("implementation") or "")[:_MAX_NAME_CHARS] or None,
         **{name: kernel.get(name) for name in _PASSED_ON},
     )
 
 
 def _gaps(layers: Sequence[Layer], mapping: Mapping) -> list[str]:
-    live = [node for node in mapping.outline.nodes if not node.is_constant]
-    lost = sum(node.name not in mapping.owners for node in live)
+    lost = sum(name not in mapping.owners for name in mapping.loose)
     strangers = sum(not x.source_nodes and x.role in (None, "compute") for x in layers)
     notes = []
     if strangers:
@@ -111,8 +100,8 @@ def _gaps(layers: Sequence[Layer], mapping: Mapping) -> list[str]:
         )
     if lost:
         notes.append(
-            f"{lost} of {len(live)} nodes are in no layer: the runtime removed them, or does not "
-            "say where they went."
+            f"{lost} of {len(mapping.needed)} nodes are in no layer: the runtime removed them, "
+            "or does not say where they went."
         )
     return notes
 
@@ -122,12 +111,16 @@ def make_layers(
 ) -> tuple[list[Layer], list[str]]:
     """Returns notes too. Without an outline, the layers have times but no work."""
     mapping = Mapping(kernels, outline or Outline([], {}, [], []))
-    layers = [_layer(position, mapping) for position in range(len(kernels))]
+    layers = [_layer(at, mapping, work) for at, work in enumerate(kernel_work(mapping))]
     return layers, _gaps(layers, mapping)
 
 
 def read_profile(found: dict[str, Any], outline: Outline | None) -> tuple[list[Layer], Profile]:
-    """`found` is what a back end's `profile` returned."""
+    """`found` is from a back end's `profile`. Raises ValueError if it is of no use."""
     layers, notes = make_layers(found["kernels"], outline)
+    if not layers:
+        raise ValueError("The runtime reported no kernels.")
+    if len(json.dumps([vars(layer) for layer in layers])) > MAX_LAYERS_BYTES:
+        raise ValueError(f"Its {len(layers)} layers take more than {MAX_LAYERS_BYTES >> 20} MiB.")
     notes = [*found.get("notes", ()), *notes]
     return layers, Profile(found["clock"], found.get("calls"), found.get("call_ms"), notes=notes)

@@ -28,9 +28,12 @@ A request holds:
 `op`, `place`, `precision`, `implementation`, `tuned` and `role`. These help to find its nodes:
   nodes          names of ONNX nodes fused into it. Names that the graph lacks are ignored.
   outputs        names of tensors that such nodes produce, which also finds unnamed nodes
-  then           operators fused after the last node that those two name, in order
+  names          either of those two, where the runtime doesn't say which
+  then           operators fused after the last node that those name, in order
   reads          the positions of the kernels whose outputs it reads
+  like, inputs   its main ONNX operator and the tensors that it reads, for when no name is known
   moved_bytes    for a reorder or a copy, which has no node to tell its size
+In place of any name, a list gives several spellings, and the first that the graph has is taken.
 """
 
 from abc import ABC, abstractmethod

@@ -5,6 +5,7 @@ from typing import Any, Dict, List
 
 from runners.worker.backends.base import Arrays
 from runners.worker.backends.openvino.graph import Node
+from runners.worker.backends.openvino.profile import Counter
 
 
 class Api(ABC):
@@ -36,3 +37,7 @@ class Api(ABC):
 
     @abstractmethod
     def compiled_nodes(self) -> List[Node]: ...
+
+    @abstractmethod
+    def counters(self) -> List[Counter]:
+        """As they stand after the last call. The model must be compiled with PERF_COUNT."""

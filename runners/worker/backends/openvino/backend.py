@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 from functools import lru_cache
+from statistics import median
 from typing import Any, Callable, Dict, List
 
 from runners.worker.backends.base import Arrays, Backend, BackendError, Facts
@@ -13,6 +14,9 @@ from runners.worker.backends.openvino.core import CoreApi
 from runners.worker.backends.openvino.devices import PLUGINS, cause_of, device_name, has_plugin
 from runners.worker.backends.openvino.graph import graph_facts
 from runners.worker.backends.openvino.iecore import IECoreApi
+from runners.worker.backends.openvino.profile import Counter, list_kernels, steady_time_us
+from runners.worker.profiling import profile_calls
+from runners.worker.timing import Budget
 
 # What each plugin can't compute in. It would quietly use fp16 instead.
 _REFUSED = {"MYRIAD": ("fp32", "bf16", "int8"), "NPU": ("fp32", "bf16")}
@@ -153,6 +157,33 @@ class OpenVino(Backend):
         # A graph that the plugin keeps to itself counts as one node.
         facts.update(placement={self.plugin: facts.get("kernels", 1)}, target=self.plugin)
         return {**facts, "environment": environment}
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        self.config["PERF_COUNT"] = "YES"
+        self.load()
+        readings: List[List[Counter]] = []
+        calls = profile_calls(
+            lambda: self.infer(self.inputs), budget, lambda: readings.append(self.api.counters())
+        )
+        # These two plugins keep running means. The others give the last call's times.
+        are_means = self.plugin in ("CPU", "GPU")
+        counters = []
+        for series in zip(*readings):
+            times_us = [counter.time_us for counter in series]
+            warm_us = times_us[calls.warmups :]
+            time_us = steady_time_us(times_us, calls.warmups) if are_means else median(warm_us)
+            counters.append(series[-1]._replace(time_us=time_us))
+        kernels = list_kernels(counters, _if_offered(self.api.compiled_nodes) or [])
+        for kernel in kernels:
+            kernel["place"] = self.plugin
+            if self.plugin == "MYRIAD":
+                kernel["precision"] = "fp16"
+        return {
+            "clock": "device",
+            "calls": calls.counted,
+            "call_ms": calls.median_ms,
+            "kernels": kernels,
+        }
 
     def _environment(self) -> Dict[str, Any]:
         environment: Dict[str, Any] = {"openvino_build": self.api.build_name()}

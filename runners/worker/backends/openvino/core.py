@@ -1,13 +1,19 @@
 """The `Core` API, of OpenVINO 2022.1 and later."""
 
+from functools import reduce
+from operator import mul
 from typing import Any, Dict, List
 
 from runners.worker.backends.base import Arrays
 from runners.worker.backends.openvino.api import Api
 from runners.worker.backends.openvino.graph import Node
+from runners.worker.backends.openvino.profile import Counter
 
 _HINTS = {"fp16": "f16", "bf16": "bf16"}
-_NODE_FIELDS = ("layerType", "primitiveType", "runtimePrecision", "originalLayersNames")
+_NODE_FIELDS = (
+    *("layerType", "primitiveType", "runtimePrecision", "originalLayersNames"),
+    *("execOrder", "outputLayouts", "outputPrecisions"),
+)
 
 
 def _input_names(ports: List[Any], inputs: Arrays) -> List[str]:
@@ -26,7 +32,10 @@ def _node(op: Any) -> Node:
     info = op.get_rt_info()
     node: Node = {key: _text(info[key]) for key in _NODE_FIELDS if key in info}
     sources = [value.get_node().get_name() for value in op.input_values()]
-    return {**node, "id": op.get_name(), "sources": sources}
+    if op.get_output_size() == 1 and op.get_output_partial_shape(0).is_static:
+        bits = op.get_output_element_type(0).bitwidth
+        node["size_bytes"] = reduce(mul, op.get_output_shape(0), bits) // 8
+    return {**node, "id": op.get_name(), "name": op.get_friendly_name(), "sources": sources}
 
 
 class CoreApi(Api):
@@ -84,3 +93,9 @@ class CoreApi(Api):
 
     def compiled_nodes(self) -> List[Node]:
         return [_node(op) for op in self.compiled.get_runtime_model().get_ordered_ops()]
+
+    def counters(self) -> List[Counter]:
+        return [
+            Counter(c.node_name, c.node_type, c.exec_type, round(c.real_time.total_seconds() * 1e6))
+            for c in self.call.profiling_info
+        ]

@@ -6,8 +6,8 @@ from typing import Any, Dict, List, Optional, Set
 from runners.worker.backends.base import Facts
 from runners.worker.backends.precision import overall_precision
 
-# A node of the compiled graph: its `id`, the ids of its `sources`, and what the plugin says of
-# it, such as `layerType` and `runtimePrecision`.
+# A node of the compiled graph: its `id` and `name`, the ids of its `sources`, and what the plugin
+# says of it, such as `layerType` and `runtimePrecision`.
 Node = Dict[str, Any]
 
 _PRECISIONS = {
@@ -27,7 +27,7 @@ _ARITHMETIC = re.compile(r"convolution|fully_?connected|matmul|gemm|rnn|lstm|att
 _INVENTED = re.compile(r".*/(WithoutBiases|Dequantization\w*|transpose_[ab])|Multiply_\d{4,}")
 
 
-def _precision(node: Node) -> Optional[str]:
+def precision_of(node: Node) -> Optional[str]:
     # Before 2021 only the kernel's name has it, as in jit_avx2_FP32.
     name = node.get("runtimePrecision") or node.get("primitiveType", "").rpartition("_")[2]
     return _PRECISIONS.get(name.lower())
@@ -38,28 +38,28 @@ def _is_fused(node: Node) -> bool:
     return len({name for name in names if name and not _INVENTED.fullmatch(name)}) > 1
 
 
-def _launched(nodes: List[Node]) -> List[Node]:
+def launched(nodes: List[Node]) -> List[Node]:
     """Leaves out work on weights alone, which is done once, while compiling."""
     constants: Set[str] = set()
-    launched = []
+    kernels = []
     for node in nodes:
         kind, sources = node.get("layerType", ""), node.get("sources")
         if _WEIGHTS.fullmatch(kind) or (sources and constants.issuperset(sources)):
             constants.add(node["id"])
         elif kind and not _IDLE.fullmatch(kind):
-            launched.append(node)
-    return launched
+            kernels.append(node)
+    return kernels
 
 
 def graph_facts(nodes: List[Node]) -> Facts:
-    kernels = _launched(nodes)
+    kernels = launched(nodes)
     if not kernels:
         return {}
     facts: Facts = {"kernels": len(kernels), "fused_kernels": sum(map(_is_fused, kernels))}
     # Conversions at the edges are fp32 whatever the model computes in.
     arithmetic = [node for node in kernels if _ARITHMETIC.search(node["layerType"])]
     others = [node for node in kernels if node["layerType"].lower() not in ("reorder", "convert")]
-    precisions = list(filter(None, map(_precision, arithmetic or others)))
+    precisions = list(filter(None, map(precision_of, arithmetic or others)))
     if precisions:
         facts["precision"], facts["notes"] = overall_precision(precisions)
     return facts

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from runners.worker.backends.base import Arrays, BackendError
 from runners.worker.backends.openvino.api import Api
 from runners.worker.backends.openvino.graph import Node
+from runners.worker.backends.openvino.profile import Counter
 from runners.worker.backends.trtexec.signature import read_signature
 
 _OPTIMIZER = "deployment_tools/model_optimizer/mo.py"
@@ -104,8 +105,16 @@ class IECoreApi(Api):
         nodes: Dict[str, Node] = {}
         for layer in graph.findall("layers/layer"):
             node: Node = {key: text for data in layer.findall("data") for key, text in data.items()}
-            node.update(id=layer.get("id"), layerType=layer.get("type"), sources=[])
+            node.update(
+                id=layer.get("id"), name=layer.get("name"), layerType=layer.get("type"), sources=[]
+            )
             nodes[node["id"]] = node
         for edge in graph.findall("edges/edge"):
             nodes[edge.attrib["to-layer"]]["sources"].append(edge.get("from-layer"))
         return list(nodes.values())
+
+    def counters(self) -> List[Counter]:
+        found = self.compiled.requests[0].get_perf_counts()
+        names = sorted(found, key=lambda name: found[name].get("execution_index", 0))
+        fields = ("layer_type", "exec_type", "real_time")
+        return [Counter(name, *(found[name][field] for field in fields)) for name in names]

@@ -4,11 +4,14 @@ import contextlib
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Tuple
 
 from runners.worker.backends.base import Arrays, Backend, BackendError, Facts
 from runners.worker.backends.ort import evidence as ort_evidence
 from runners.worker.backends.ort import providers as ort_providers
+from runners.worker.backends.ort.profile import read_profile
+from runners.worker.profiling import profile_calls
+from runners.worker.timing import Budget
 
 # The first event is sent on import, before the API's switch could be reached.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -132,9 +135,8 @@ class OnnxRuntime(Backend):
             **ort_providers.in_effect(self.session.get_provider_options()),
         }
 
-    def inspect(self) -> Facts:
-        """Profiles one call in a session of its own, since profiling slows every call."""
-        del self.session, self.call  # A GPU may not have room for two.
+    def _traced_session(self) -> Tuple[Any, Path]:
+        """Also returns where its optimised graph is, if that could be saved."""
         self.providers = ort_providers.without_cuda_graphs(self.providers)
         folder = Path(self.request["artefact_dir"])
         wanted = {"enable_profiling": True, "profile_file_prefix": str(folder / "profile")}
@@ -143,10 +145,27 @@ class OnnxRuntime(Backend):
         if self.provider != ort_providers.TENSORRT:  # Its compiled nodes can't be saved.
             with contextlib.suppress(Exception):  # Nor can a graph over 2 GB.
                 session = self._session(optimized_model_filepath=str(graph_path), **wanted)
-        session = session or self._session(**wanted)
+        return session or self._session(**wanted), graph_path
+
+    def inspect(self) -> Facts:
+        """Profiles one call in a session of its own, since profiling slows every call."""
+        del self.session, self.call  # A GPU may not have room for two.
+        session, graph_path = self._traced_session()
         session.run(None, self.inputs)
         kernels = ort_evidence.read_kernels(Path(session.end_profiling()))
         return ort_evidence.facts(kernels, graph_path, self.provider, self.request)
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        session, graph_path = self._traced_session()
+        on_cpu = self.provider == ort_providers.CPU
+        call = partial(session.run, None) if on_cpu else BoundCall(session, self.inputs, "cuda")
+        calls = profile_calls(partial(call, self.inputs), budget)
+        trace_path = Path(session.end_profiling())
+        found = read_profile(trace_path, graph_path, calls.warmups)
+        trace_path.unlink()
+        if self.request["options"].get("cuda_graph") == "on":
+            found["notes"].append("Profiled without the CUDA graph, which would hide its kernels.")
+        return {**found, "call_ms": calls.median_ms}
 
 
 BACKEND = OnnxRuntime

@@ -22,8 +22,22 @@ class Kernel(NamedTuple):
     input_type: Optional[str]
 
 
-def _place(provider: str) -> str:
+def place_of(provider: str) -> str:
     return provider.replace("ExecutionProvider", "")
+
+
+def _input_type(about: Dict[str, Any]) -> Optional[str]:
+    first_input: Dict[str, Any] = next(iter(about.get("input_type_shape", [])), {})
+    return next(iter(first_input), None)
+
+
+def kernel_precision(about: Dict[str, Any]) -> Optional[str]:
+    """`about` is an event's arguments."""
+    if about["op_name"].endswith("Bits"):
+        return None
+    written = _input_type(about) or ""
+    is_int8 = _QUANTISED.search(about["op_name"]) or written in ("int8", "uint8")
+    return "int8" if is_int8 else _FLOATS.get(written)
 
 
 def read_kernels(profile_path: Path) -> List[Kernel]:
@@ -31,9 +45,8 @@ def read_kernels(profile_path: Path) -> List[Kernel]:
     for event in json.loads(profile_path.read_text(encoding="utf-8", errors="replace")):
         if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
             about = event["args"]
-            first_input: Dict[str, Any] = next(iter(about.get("input_type_shape", [])), {})
             kernels.append(
-                Kernel(about["op_name"], _place(about["provider"]), next(iter(first_input), None))
+                Kernel(about["op_name"], place_of(about["provider"]), _input_type(about))
             )
     # The GPU's provider owns the copies even when all the work stays on the CPU.
     return [kernel for kernel in kernels if not kernel.op.startswith("Memcpy")]
@@ -76,7 +89,7 @@ def count_fused(graph_path: Path) -> Optional[int]:
 def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Dict[str, Any]) -> Facts:
     found: Facts = {
         "placement": dict(Counter(k.place for k in kernels)),
-        "target": _place(provider),
+        "target": place_of(provider),
     }
     if provider == TENSORRT:
         found["precision"] = request["precision"]

@@ -7,7 +7,8 @@ from typing import Any, Dict, List, Optional, Tuple
 
 from runners.worker.backends.base import Arrays, Backend, BackendError, Facts, Progress
 from runners.worker.backends.trtexec import flags
-from runners.worker.backends.trtexec.layers import engine_facts, read_layers
+from runners.worker.backends.trtexec.layers import Layer, engine_facts, read_layers
+from runners.worker.backends.trtexec.profile import read_profile
 from runners.worker.backends.trtexec.program import Log, cause_of, find_program
 from runners.worker.backends.trtexec.signature import read_signature
 from runners.worker.backends.trtexec.tensors import read_outputs, shape_flags, write_inputs
@@ -35,6 +36,7 @@ class TensorRt(Backend):
         self.signature = read_signature(self.model_path)
         self.folder = Path(request["artefact_dir"]).absolute()
         self.engine_path = self.folder / "model.engine"
+        self.layers_path = self.folder / "layers.json"
         self.timed_outputs: Optional[List[Any]] = None
 
     @staticmethod
@@ -53,8 +55,11 @@ class TensorRt(Backend):
             *([*core, "--allowGPUFallback"] if core else []),
         ]
 
+    def _layers(self) -> List[Layer]:
+        path = self.layers_path
+        return read_layers(path.read_text("utf-8", "replace")) if path.exists() else []
+
     def build(self, progress: Progress) -> Facts:
-        layers_path = self.folder / "layers.json"
         arguments = [
             f"--onnx={Path(self.model_path).absolute()}",
             f"--saveEngine={self.engine_path}",
@@ -62,31 +67,35 @@ class TensorRt(Backend):
             *shape_flags(self.signature, self.inputs, "--minShapes", "--optShapes", "--maxShapes"),
         ]
         if "--exportLayerInfo" in self.program.flags:
-            arguments += ["--profilingVerbosity=detailed", f"--exportLayerInfo={layers_path}"]
+            arguments += ["--profilingVerbosity=detailed", f"--exportLayerInfo={self.layers_path}"]
         log = self.program.run(arguments, self.folder)
         _exported(self.engine_path, log)
 
-        layers_text = layers_path.read_text("utf-8", "replace") if layers_path.exists() else ""
         allowed, on_dla = self.request["precision"], self.request["device"]["kind"] == "dla"
         if allowed == "bf16" and "--bf16" not in self.precision_flags:
             allowed = "unknown"  # Only the file decides, and it may well be fp32.
-        return engine_facts(read_layers(layers_text), log.text, allowed, on_dla)
+        return engine_facts(self._layers(), log.text, allowed, on_dla)
 
     def load(self) -> None:
         """Each run of trtexec loads the engine for itself."""
         if not self.engine_path.exists():
             raise BackendError("The TensorRT engine has not been built.")
 
+    def _call_flags(self, inputs: Arrays, folder: Path) -> List[str]:
+        return [
+            f"--loadEngine={self.engine_path}",
+            *flags.core_flags(self.request["device"]),
+            *shape_flags(self.signature, inputs, "--shapes"),
+            write_inputs(inputs, self.program.major, folder),
+            *flags.timing_flags(self.program),
+        ]
+
     def _run(self, inputs: Arrays, length_flags: List[str]) -> Tuple[List[Any], List[Call], Log]:
         # A fresh folder, so that an earlier run's files can't pass for this one's.
         with tempfile.TemporaryDirectory(dir=str(self.folder)) as name:
             folder = Path(name)
             arguments = [
-                f"--loadEngine={self.engine_path}",
-                *flags.core_flags(self.request["device"]),
-                *shape_flags(self.signature, inputs, "--shapes"),
-                write_inputs(inputs, self.program.major, folder),
-                *flags.timing_flags(self.program),
+                *self._call_flags(inputs, folder),
                 *length_flags,
                 "--exportTimes=times.json",
                 "--exportOutput=outputs.json",
@@ -118,6 +127,23 @@ class TensorRt(Backend):
         length_flags = budget_flags(budget, self._rough_latency_s())
         self.timed_outputs, calls, log = self._run(self.inputs, length_flags)
         return timed_run(calls, log, budget)
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        """Its profiler counts every call, so an unprofiled run goes first, as the warm-up."""
+        warming = self.program.offered("--separateProfileRun")
+        length_flags = budget_flags(budget._replace(warmup_s=0), self._rough_latency_s())
+        with tempfile.TemporaryDirectory(dir=str(self.folder)) as name:
+            folder = Path(name)
+            arguments = [*self._call_flags(self.inputs, folder), *length_flags, *warming]
+            log = self.program.run([*arguments, "--exportProfile=profile.json"], folder)
+            text = _exported(folder / "profile.json", log).read_text("utf-8", "replace")
+        on_dla = self.request["device"]["kind"] == "dla"
+        found = read_profile(text, self._layers(), log.text, on_dla)
+        if not warming:
+            found["notes"].append(
+                "This trtexec has no --separateProfileRun, so its first calls may be counted too."
+            )
+        return found
 
     def settings(self) -> Dict[str, Any]:
         return {

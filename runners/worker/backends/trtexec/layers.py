@@ -33,7 +33,7 @@ def read_layers(text: str) -> List[Layer]:
     return [layer for layer in layers if isinstance(layer, dict) and "LayerType" in layer]
 
 
-def _precision(layer: Layer) -> Optional[str]:
+def precision_of(layer: Layer) -> Optional[str]:
     tensor = (layer.get("Inputs") or [{}])[0]
     written = tensor.get("Datatype") or tensor.get("Format/Datatype", "")
     found = next((name for name, words in _PRECISIONS if re.search(words, written, re.I)), None)
@@ -74,7 +74,7 @@ def _dla_placement(layers: List[Layer], log: str) -> Dict[str, int]:
 def engine_facts(layers: List[Layer], log: str, allowed: str, on_dla: bool) -> Facts:
     kernels = [layer for layer in layers if layer["LayerType"].lower() not in _IDLE]
     arithmetic = [layer for layer in kernels if _ARITHMETIC.search(layer["LayerType"])]
-    precisions = list(filter(None, map(_precision, arithmetic)))
+    precisions = list(filter(None, map(precision_of, arithmetic)))
     opaque = any(layer["LayerType"].lower() in _OPAQUE for layer in kernels)
     # What is left outside a subgraph can add to what was allowed, but not speak for the whole.
     if precisions and not (opaque and allowed not in precisions):

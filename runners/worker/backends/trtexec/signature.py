@@ -3,11 +3,9 @@
 The field numbers are those of onnx.proto.
 """
 
-import mmap
-from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Tuple
+from typing import Dict, List, NamedTuple, Tuple
 
-Span = Tuple[int, int]
+from runners.worker.protobuf import Message, open_graph
 
 _DTYPES = {
     1: "float32",
@@ -19,7 +17,6 @@ _DTYPES = {
     10: "float16",
     11: "float64",
 }
-_FIXED_BYTES = {1: 8, 5: 4}
 
 
 class Tensor(NamedTuple):
@@ -34,48 +31,7 @@ class Signature(NamedTuple):
     producers: Dict[str, Tuple[str, int]]  # a tensor's node, and which of its outputs it is
 
 
-class _Message:
-    """One protobuf message. Weights are stepped over, so they are never read from disk."""
-
-    def __init__(self, data: mmap.mmap, span: Span) -> None:
-        self.data, self.span = data, span
-
-    def _varint(self, at: int) -> Tuple[int, int]:
-        value = shift = 0
-        while True:
-            byte = self.data[at]
-            value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
-            if byte < 0x80:
-                return value, at
-
-    def _spans(self, field: int) -> Iterator[Span]:
-        at, end = self.span
-        while at < end:
-            key, start = self._varint(at)
-            if key & 7 == 0:
-                at = self._varint(start)[1]
-            elif key & 7 == 2:
-                size_bytes, start = self._varint(start)
-                at = start + size_bytes
-            else:
-                at = start + _FIXED_BYTES[key & 7]
-            if key >> 3 == field:
-                yield start, at
-
-    def children(self, field: int) -> List["_Message"]:
-        return [_Message(self.data, span) for span in self._spans(field)]
-
-    def child(self, field: int) -> "_Message":
-        return _Message(self.data, next(self._spans(field), (0, 0)))
-
-    def texts(self, field: int) -> List[str]:
-        return [self.data[start:end].decode() for start, end in self._spans(field)]
-
-    def number(self, field: int) -> int:
-        return next((self._varint(start)[0] for start, _ in self._spans(field)), 0)
-
-
-def _tensor(value_info: _Message) -> Tensor:
+def _tensor(value_info: Message) -> Tensor:
     tensor_type = value_info.child(2).child(1)
     # Some exporters write a free size as -1, which reads as a very large number.
     fixed = [0 < size.number(1) < 2**63 for size in tensor_type.child(2).children(1)]
@@ -84,8 +40,7 @@ def _tensor(value_info: _Message) -> Tensor:
 
 
 def read_signature(path: str) -> Signature:
-    with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        graph = _Message(data, (0, len(data))).child(7)
+    with open_graph(path) as graph:
         weights = {name for weight in graph.children(5) for name in weight.texts(8)}
         return Signature(
             inputs=[item for item in map(_tensor, graph.children(11)) if item.name not in weights],

@@ -1,0 +1,57 @@
+"""Reads an ONNX file's fields by their numbers in onnx.proto, since old boards lack onnx."""
+
+import contextlib
+import mmap
+from pathlib import Path
+from typing import Iterator, List, Tuple
+
+Span = Tuple[int, int]
+
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+class Message:
+    """One protobuf message. Weights are stepped over, so they are never read from disk."""
+
+    def __init__(self, data: mmap.mmap, span: Span) -> None:
+        self.data, self.span = data, span
+
+    def _varint(self, at: int) -> Tuple[int, int]:
+        value = shift = 0
+        while True:
+            byte = self.data[at]
+            value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
+            if byte < 0x80:
+                return value, at
+
+    def _spans(self, field: int) -> Iterator[Span]:
+        at, end = self.span
+        while at < end:
+            key, start = self._varint(at)
+            if key & 7 == 0:
+                at = self._varint(start)[1]
+            elif key & 7 == 2:
+                size_bytes, start = self._varint(start)
+                at = start + size_bytes
+            else:
+                at = start + _FIXED_BYTES[key & 7]
+            if key >> 3 == field:
+                yield start, at
+
+    def children(self, field: int) -> List["Message"]:
+        return [Message(self.data, span) for span in self._spans(field)]
+
+    def child(self, field: int) -> "Message":
+        return Message(self.data, next(self._spans(field), (0, 0)))
+
+    def texts(self, field: int) -> List[str]:
+        return [self.data[start:end].decode() for start, end in self._spans(field)]
+
+    def number(self, field: int) -> int:
+        return next((self._varint(start)[0] for start, _ in self._spans(field)), 0)
+
+
+@contextlib.contextmanager
+def open_graph(path: str) -> Iterator[Message]:
+    with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        yield Message(data, (0, len(data))).child(7)
