@@ -202,17 +202,26 @@ class Measurement:
         if not self.configuration.profile:
             return
         found, budget = self.found, self.shared.effort.profile_budget
+        try:
+            timed = self._work("profile", workload, budget=budget._asdict())["profile"]
+            found.layers, found.profile = self._read_profile(timed, workload)
+        except (WorkerError, PreparationError) as error:
+            found.warnings.append(f"No profile was taken. {error}")
+            return
+        found.profile.peaks = measure_peaks(self)
+
+    def _read_profile(
+        self, timed: dict[str, Any], workload: Workload
+    ) -> tuple[list[protocol.Layer], protocol.Profile]:
         path = Path(self._fields.get("model_path", workload.model_path))
         try:
-            kernels = self._work("profile", workload, budget=budget._asdict())["profile"]
             try:
                 outline = self.shared.outline(workload, path)
             except PreparationError as error:
-                outline, kernels["notes"] = None, [*kernels.get("notes", ()), str(error)]
-            found.layers, found.profile = read_profile(kernels, outline)
-            found.profile.peaks = measure_peaks(self)
-        except (WorkerError, ValueError, LookupError, TypeError) as error:
-            found.warnings.append(f"No profile was taken. {error}")
+                outline, timed["notes"] = None, [*timed.get("notes", ()), str(error)]
+            return read_profile(timed, outline)
+        except Exception as error:  # No oddity of a graph may cost a sweep its timings.
+            raise PreparationError(str(error)[:500] or type(error).__name__) from error
 
 
 def count_steps(processes: int) -> int:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from statistics import median
 from typing import Iterator, Sequence
 
-from runners.protocol import ResultDocument, mean_latency_ms
+from runners.protocol import Layer, ResultDocument, mean_latency_ms
 
-_TEXT_COLUMNS = ("#", "device", "runtime", "precision", "options")
+_TEXT_COLUMNS = ("#", "device", "runtime", "precision", "options", "layer", "operators")
+_SLOWEST_LAYERS = 5
 
 
 def _figure(values: Sequence[float | None], scale: float = 1) -> str:
@@ -63,6 +64,48 @@ def _remarks(result: ResultDocument) -> Iterator[str]:
         yield "Calibrated on seeded data. For real accuracy, give --inputs or --calibration."
 
 
+def _aligned(rows: Sequence[dict[str, str]]) -> list[str]:
+    columns = []
+    for title in (title for title in rows[0] if any(row[title] for row in rows)):
+        cells = [title, *(row[title] or "-" for row in rows)]
+        pad = str.ljust if title in _TEXT_COLUMNS else str.rjust
+        columns.append([pad(cell, max(map(len, cells))) for cell in cells])
+    return ["  ".join(cells) for cells in zip(*columns)]
+
+
+def _layer_cells(layer: Layer, total_ms: float) -> dict[str, str]:
+    # A kernel's own name may be one that the runtime made up.
+    is_named = layer.op in layer.source_ops
+    name = layer.source_nodes[layer.source_ops.index(str(layer.op))] if is_named else layer.name
+    operators = (
+        "+".join(op for op in layer.source_ops if "uantizeLinear" not in op) or layer.op or ""
+    )
+    time_ms = layer.time_ms or 0
+    return {
+        "layer": name if len(name) <= 44 else f"...{name[-41:]}",
+        "operators": operators if len(operators) <= 36 else f"{operators[:33]}...",
+        "ms": _figure([time_ms]),
+        "share": f"{time_ms / total_ms:.0%}",
+        "MFLOPs": _figure([layer.mflops]),
+        "GFLOP/s": _figure([layer.mflops or None], 1 / time_ms),
+    }
+
+
+def _slowest_layers(number: int, result: ResultDocument) -> list[str]:
+    if result.profile is None:
+        return []
+    notes = [note for note in result.profile.notes if note not in result.warnings]
+    timed = [layer for layer in result.layers if layer.time_ms]
+    if result.profile.clock == "host" or not timed:
+        return ["", f"#{number}: The profile does not show which layers are slow.", *notes]
+    total_ms = sum(layer.time_ms or 0 for layer in timed)
+    slowest = sorted(timed, key=lambda layer: -(layer.time_ms or 0))[:_SLOWEST_LAYERS]
+    title = (
+        f"#{number}: The slowest of {len(result.layers)} layers ({_figure([total_ms])} ms in all)"
+    )
+    return ["", title, *_aligned([_layer_cells(layer, total_ms) for layer in slowest]), *notes]
+
+
 def format_results(results: Sequence[ResultDocument]) -> str:
     model = results[0].model
     hardware = " and ".join(dict.fromkeys(result.hardware.name for result in results))
@@ -72,13 +115,7 @@ def format_results(results: Sequence[ResultDocument]) -> str:
     weights = " (seeded random weights)" if model.random_weights else ""
     lines = [", ".join([f"{model.name}{weights} on {hardware}", *versions])]
 
-    rows = [_cells(number, result) for number, result in enumerate(results, 1)]
-    columns = []
-    for title in (title for title in rows[0] if any(row[title] for row in rows)):
-        cells = [title, *(row[title] or "-" for row in rows)]
-        pad = str.ljust if title in _TEXT_COLUMNS else str.rjust
-        columns.append([pad(cell, max(map(len, cells))) for cell in cells])
-    lines += map("  ".join, zip(*columns))
+    lines += _aligned([_cells(number, result) for number, result in enumerate(results, 1)])
 
     numbers_by_remark: dict[str, list[str]] = {}
     for number, result in enumerate(results, 1):
@@ -87,4 +124,6 @@ def format_results(results: Sequence[ResultDocument]) -> str:
     lines += [f"{' '.join(numbers)}: {remark}" for remark, numbers in numbers_by_remark.items()]
     if not any(result.power_w for result in results):
         lines.append("Power was not measured.")
+    for number, result in enumerate(results, 1):
+        lines += _slowest_layers(number, result)
     return "\n".join(lines)

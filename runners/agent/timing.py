@@ -60,7 +60,11 @@ class JobSupply(Supply):
     def outline(self, workload: Workload, path: Path) -> Outline:
         if not self._sent.outline_path:
             raise PreparationError("The site sent no outline of the graph.")
-        return Outline.from_json(json.loads((self._files / self._sent.outline_path).read_bytes()))
+        text = (self._files / self._sent.outline_path).read_bytes()
+        try:
+            return Outline.from_json(json.loads(text))
+        except (ValueError, LookupError, TypeError):
+            raise PreparationError("The site's outline of the graph could not be read.") from None
 
     def describe(self, workload: Workload | None) -> Model:
         return self._sent.model

@@ -116,8 +116,8 @@ class Mapping:
     def _give_to_writers(self) -> None:
         """What no reader could have done, such as a last Reshape or a quantisation."""
         read_by_strangers = 0
-        for position, sources in enumerate(self._sources):
-            read_by_strangers |= sources if self._strangers >> position & 1 else 0
+        for at, sources in enumerate(self._sources):
+            read_by_strangers |= sources if self._strangers >> at & 1 else 0
         for name, node in self.loose.items():
             writers = self.outline.live_writers(node)
             owners = {self.owners.get(writer.name) for writer in writers}

@@ -82,7 +82,7 @@ class Claims:
             self._take(node, position)
 
     def _sources(self, position: int) -> set[int]:
-        found = set()
+        found: set[int] = set()
         for read in self.kernels[position].get("reads", ()):
             is_known = self._nodes[read] or computes(self.kernels[read]) or read >= position
             found |= {read} if is_known else self._sources(read)

@@ -87,6 +87,20 @@ def test_it_runs_checks_and_says_what_ran(runtime, cold_run, tmp_path):
         assert (result["power_w"], result["power_scope"]) == (pytest.approx(50, rel=0.05), "board")
 
 
+def test_a_profile_has_each_node_in_one_layer_with_its_work(runtime_run, monkeypatch):
+    monkeypatch.setattr("runners.measure.measure_peaks", lambda _: None)
+    (result,) = runtime_run(graphs.fixed_batch_cnn(), "--batch", 2, "--profile")
+    assert "profile" in result, result["warnings"]
+    layers = result["layers"]
+    assert [n for x in layers for n in x["source_nodes"]] == ["conv", "relu", "flatten", "fc"]
+    products = [layer for layer in layers if layer.get("op") in ("Conv", "Gemm")]
+    assert [layer["mflops"] for layer in products] == [0.027648, 0.01024]
+    assert products[0]["shape"] == "2x3x8x8 * 4x3x3x3 -> 2x4x8x8"
+    assert sum(layer["time_ms"] for layer in layers) > 0
+    assert (result["profile"]["clock"], result["options"]) == ("device", {})
+    assert [len(run["samples_ms"]) for run in result["runs"]] == [5, 5]
+
+
 def test_it_takes_several_integer_inputs(runtime_run):
     (result,) = runtime_run(graphs.tiny_text_model(), "--shape", "input_ids=2x6")
     assert (result["status"], result["checks"][0]["verdict"]) == ("ok", "pass"), result.get(

@@ -8,6 +8,7 @@ import pytest
 from runners.child import WorkerError
 from runners.outputs import check_outputs
 from runners.worker.backends.openvino.graph import graph_facts
+from runners.worker.backends.openvino.profile import steady_time_us
 from runners.worker.backends.precision import overall_precision
 from tests import needs
 from tests.backends.stand_ins import inference_engine, lowered
@@ -161,6 +162,32 @@ def on_a_stick(folder, sticks, model=None, *, python=sys.executable, precision="
     variables = inference_engine.install(folder / "toolkit", sticks, model)
     fields = {"precision": precision, "device": {"kind": "myriad", "index": 0} | device}
     return Worker(folder, "openvino", model, batch=2, python=python, variables=variables, **fields)
+
+
+def test_a_sticks_profile_is_in_its_own_order_without_the_first_call(tmp_path):
+    layers, _ = on_a_stick(tmp_path, STICKS[:1]).profile()
+
+    assert [(x.source_nodes, x.time_ms, x.place) for x in layers] == [
+        (["second"], 0.04, "MYRIAD"),
+        (["first"], 0.04, "MYRIAD"),
+    ]
+
+
+def test_every_release_profiles_each_node_once(tmp_path, release):
+    layers, profile = Worker(tmp_path, "openvino", graphs.residual_cnn(), **release).profile()
+
+    names = sorted(name for layer in layers for name in layer.source_nodes)
+    assert (names, profile.notes) == (sorted(n.name for n in graphs.residual_cnn().graph.node), [])
+    assert layers[-1].op == "Gemm"
+
+
+@pytest.mark.parametrize(("steady_us", "error_us"), [(3, 2), (40, 3), (5000, 30)])
+def test_running_means_lose_their_warm_up_and_a_stall(steady_us, error_us):
+    times_us = [90_000, 700] + [steady_us] * 30
+    times_us[20] += 4 * steady_us if steady_us > 1000 else 0
+    means_us = [sum(times_us[:count]) // count for count in range(1, len(times_us) + 1)]
+
+    assert steady_time_us(means_us, warmups=2) == pytest.approx(steady_us, abs=error_us)
 
 
 def test_the_first_stick_runs_on_python_3_6(tmp_path):

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ from runners.worker.backends.base import BackendError
 from runners.worker.backends.trtexec import tensors
 from runners.worker.backends.trtexec.flags import file_and_precision_flags
 from runners.worker.backends.trtexec.layers import engine_facts, read_layers
+from runners.worker.backends.trtexec.profile import read_profile
 from runners.worker.backends.trtexec.program import Log, Program, banner_version
 from runners.worker.backends.trtexec.signature import Signature, Tensor, read_signature
 from runners.worker.backends.trtexec.times import Call, budget_flags, read_calls, timed_run
@@ -340,3 +342,53 @@ def test_the_command_labels_a_partial_fallback_and_fails_a_total_one(
     _, (result,), output = run(graphs.tiny_cnn(), "--runtime", "tensorrt", "--device", "dla")
     assert (result["status"], bool(result["runs"])) == (status, status == "ok")
     assert ("Partly ran elsewhere" if status == "ok" else "fell back to GPU") in output.out
+
+
+def test_a_release_with_only_means_is_profiled_warm(tmp_path):
+    layers, profile = stand_in(tmp_path, "8.2.1").profile()
+
+    assert [(x.role, x.source_nodes) for x in layers[:2]] == [
+        ("layout", []),
+        ("compute", ["conv", "relu"]),
+    ]
+    assert {layer.time_ms for layer in layers} == {0.25}
+    assert (profile.clock, layers[1].precision) == ("device", "fp32")
+
+
+def test_a_dlas_launch_time_does_not_pass_for_its_own(tmp_path):
+    fields = {"device": DLA, "precision": "fp16", "dla_ops": "Conv"}
+    layers, profile = stand_in(tmp_path, "7.1.3", **fields).profile()
+
+    assert [(x.place, x.source_nodes) for x in layers[1:3]] == [
+        ("DLA", ["conv", "relu"]),
+        ("GPU", ["flatten"]),
+    ]
+    assert profile.clock == "host" and "first calls may be counted" in profile.notes[-1]
+
+
+def test_a_recorded_profile_has_its_reformats_apart_from_its_layers():
+    found = read_profile(recorded("exportProfile-resnet18-a100-fp16-b32.json"), [], "", False)
+    computing = [kernel for kernel in found["kernels"] if not kernel["role"]]
+
+    assert [k["time_ms"] for k in found["kernels"] if k["role"]] == [0.080896, 0.007168]
+    assert sum("Conv_" in kernel["name"] for kernel in computing) == 20
+    assert {"Conv_5", "Add_6", "Relu_7"} < {spellings[0] for spellings in computing[3]["nodes"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "metadata", "nodes"),
+    [
+        ("PWN(PWN(a), b)", "", {"a", "b"}),
+        ("a + b || c", "", {"a", "b", "c"}),
+        ("{ForeignNode[a...c]}", "", {"a", "c"}),
+        ("b_myl8_1", "", {"b"}),
+        ("__myl_MulSum_myl4_1", "[ONNX Layer: a]\x1f[ONNX Layer: x[0]]", {"a", "x[0]"}),
+        ("Reformatting CopyNode for Input Tensor 0 to a + b", "", set()),
+    ],
+)
+def test_a_layers_name_and_metadata_give_its_nodes(name, metadata, nodes):
+    text = json.dumps([{"count": 1}, {"name": name, "averageMs": 1}])
+    (kernel,) = read_profile(text, [{"Name": name, "Metadata": metadata}], "", False)["kernels"]
+
+    hinted = {name for spellings in kernel.get("nodes", ()) for name in spellings}
+    assert hinted & {"a", "b", "c", "x[0]"} == nodes

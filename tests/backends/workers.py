@@ -1,9 +1,15 @@
 """Drives one back end through real worker processes, below the command line."""
 
+from pathlib import Path
+
 from runners.child import run_worker
 from runners.models.loading import load_model
+from runners.models.outlining import make_outline
+from runners.models.reading import read_onnx
+from runners.models.skeleton import make_skeleton
 from runners.models.workload import prepare_workload
 from runners.outputs import read_outputs
+from runners.profiles.layers import read_profile
 from runners.worker.backends import RUNTIMES
 from runners.worker.timing import Budget
 from tests import warm
@@ -50,6 +56,15 @@ class Worker:
             variables=self.variables,
             progress=progress,
         )
+
+    def profile(self):
+        """Builds if need be, and returns the layers and the profile."""
+        if RUNTIMES[self.request["runtime"]].builds_once:
+            self.do("build")
+        path = Path(self.request["model_path"])
+        shapes = {name: array.shape for name, array in graphs.inputs_of(self.workload).items()}
+        outline = make_outline(make_skeleton(read_onnx(path), path.parent), shapes)
+        return read_profile(self.do("profile")["profile"], outline)
 
     def measure(self):
         """Builds if need be, and times. The reply has all the facts, and the outputs."""

@@ -60,6 +60,30 @@ def fixed_batch_cnn(batch=1):
     return onnx.shape_inference.infer_shapes(tiny_cnn(batch, flatten_to=(batch, -1)))
 
 
+def residual_cnn(named=True):
+    """A stem and a block with a shortcut convolution, wide enough for blocked layouts."""
+    nodes, weights = [], [weight("fc.w", 16, 10)]
+
+    def add(op, name, *inputs, **attributes):
+        nodes.append(node(op, inputs, [f"{name}.out"], name=name if named else "", **attributes))
+        return f"{name}.out"
+
+    def conv(name, source, channels, size):
+        weights.append(weight(f"{name}.w", 16, channels, size, size, seed=len(nodes)))
+        norms = [f"{name}.{part}" for part in ("scale", "shift", "mean", "variance")]
+        values = np.random.default_rng(len(nodes)).uniform(1, 2, (4, 16)).astype(np.float32)
+        weights.extend(map(numpy_helper.from_array, values, norms))
+        made = add("Conv", name, source, f"{name}.w", pads=[size // 2] * 4)
+        return add("BatchNormalization", f"{name}.bn", made, *norms)
+
+    stem = add("Relu", "stem.relu", conv("stem", "input", 3, 3))
+    pooled = add("MaxPool", "pool", stem, kernel_shape=[2, 2], strides=[2, 2])
+    body = conv("b", add("Relu", "a.relu", conv("a", pooled, 16, 3)), 16, 3)
+    block = add("Relu", "relu", add("Add", "sum", body, conv("shortcut", pooled, 16, 1)))
+    add("Gemm", "fc", add("Flatten", "flatten", add("GlobalAveragePool", "mean", block)), "fc.w")
+    return model_of(nodes, [value("input", [1, 3, 16, 16])], [value("fc.out", [1, 10])], weights)
+
+
 def tiny_text_model(batch="batch", sequence="sequence"):
     """Integer inputs `input_ids`, `attention_mask` and `token_type_ids`; 50 words."""
     nodes = [

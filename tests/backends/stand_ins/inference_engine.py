@@ -40,10 +40,21 @@ class IENetwork:
 
 
 class ExecutableNetwork:
-    def __init__(self, network):
-        self.network = network
+    def __init__(self, network, is_counting):
+        self.network, self.is_counting, self.requests, self.calls = network, is_counting, [self], 0
+
+    def get_perf_counts(self):
+        """Of the last call alone: 40 microseconds for each layer, but 9,000 at first."""
+        assert self.is_counting
+        time_us = 9000 if self.calls == 1 else 40
+        ran = {"exec_type": "Power", "real_time": time_us}
+        return {
+            name: dict(ran, layer_type=op, execution_index=-index)
+            for index, (name, (op, _)) in enumerate(self.network.outputs.items())
+        }
 
     def infer(self, inputs):
+        self.calls += 1
         assert {name: list(array.shape) for name, array in inputs.items()} == self.network.inputs
         return {
             name: (inputs[source] * (-1 if op == "Neg" else 1)).astype("float16").astype("float32")
@@ -80,10 +91,12 @@ class IECore:
         return IENetwork(json.loads(Path(model).read_text()))
 
     def load_network(self, network, device_name, config=None, num_requests=1):
+        config = dict(config or {})
+        is_counting = config.pop("PERF_COUNT", "NO") == "YES"
         if config:
             raise RuntimeError(f"[NOT_FOUND] {next(iter(config))} key is not supported for VPU")
         self.opened = self._stick(device_name)
-        return ExecutableNetwork(network)
+        return ExecutableNetwork(network, is_counting)
 
 
 def optimize(arguments):

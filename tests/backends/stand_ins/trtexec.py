@@ -26,14 +26,14 @@ FAULTS = {
 
 _ALWAYS = """onnx saveEngine loadEngine minShapes optShapes maxShapes shapes loadInputs iterations
 warmUp duration exposeDMA useSpinWait useCudaGraph noTF32 useDLACore allowGPUFallback avgTiming
-exportTimes exportOutput verbose help"""
+exportTimes exportOutput exportProfile verbose help"""
 # The first release with the flag, and the first without it.
 _SPANS = {
     "fp16 int8 best": ((7,), (11,)),
     "bf16": ((9,), (11,)),
     "stronglyTyped": ((9,), (99,)),
     "explicitBatch workspace buildOnly": ((7,), (10,)),
-    "noDataTransfers": ((8,), (99,)),
+    "noDataTransfers separateProfileRun": ((8,), (99,)),
     "exportLayerInfo profilingVerbosity": ((8, 2), (99,)),
     "memPoolSize": ((8, 4), (99,)),
     "skipInference builderOptimizationLevel": ((8, 6), (99,)),
@@ -70,6 +70,10 @@ def pairs(text):
 
 def shapes_in(text):
     return {name: [int(size) for size in sizes.split("x")] for name, sizes in pairs(text).items()}
+
+
+def layer_name(nodes):
+    return " + ".join(node.name or f"node_of_{node.output[0]}" for node in nodes)
 
 
 class Trtexec:
@@ -123,7 +127,6 @@ class Trtexec:
             raise Failure("Static model does not take explicit shapes")
         shapes = {name: given.get(name, [s or 1 for s in declared[name]]) for name in declared}
         engine = {"onnx": self.flags["onnx"], "shapes": shapes, "dynamic": dynamic}
-        Path(self.flags["saveEngine"]).write_text(json.dumps(engine))
 
         groups = []
         for node in graph.node:
@@ -141,6 +144,9 @@ class Trtexec:
             self.list_places(on_dla, on_gpu)
         if "exportLayerInfo" in self.flags:
             self.describe(graph, on_dla, on_gpu)
+        engine["layers"] = [f"{{{','.join(n.name for g in on_dla for n in g)}}}"] if on_dla else []
+        engine["layers"] += [layer_name(group) for group in on_gpu]
+        Path(self.flags["saveEngine"]).write_text(json.dumps(engine))
         return engine
 
     def list_places(self, on_dla, on_gpu):
@@ -176,7 +182,7 @@ class Trtexec:
         layers = [{"Name": "{ForeignNode[a...b]}", "LayerType": "DLA"}] if on_dla else []
         layers += [
             {
-                "Name": " + ".join(node.name for node in group),
+                "Name": layer_name(group),
                 "LayerType": kinds.get(group[0].op_type, "kgen"),
                 "Inputs": tensors,
                 "TacticName": "sm80_xmma_f32f32_tf32f32_f32" if tf32 else "sm80_xmma",
@@ -233,6 +239,16 @@ class Trtexec:
             rows.append(row | {into: copy_ms, out: copy_ms, "latencyMs": compute_ms + 2 * copy_ms})
         return rows, warmups, now_ms
 
+    def export_profile(self, engine, count):
+        """A layer takes 0.25 ms. On its first call it takes 9, and only a separate run is warm."""
+        first_ms = 0.25 if "separateProfileRun" in self.flags else 9
+        total_ms = first_ms + 0.25 * (count - 1)
+        times = {"timeMs": total_ms, "averageMs": total_ms / count}
+        times |= {"medianMs": 0.25} if self.version >= (8, 4) else {}
+        names = [f"Reformatting CopyNode for Input Tensor 0 to {n}" for n in engine["layers"][:1]]
+        rows = [{"name": name} | times for name in [*names, *engine["layers"]]]
+        Path(self.flags["exportProfile"]).write_text(json.dumps([{"count": count}, *rows]))
+
     def infer(self, engine):
         outputs = self.outputs(engine)
         rows, warmups, end_ms = self.trace()
@@ -246,6 +262,8 @@ class Trtexec:
         if "exportTimes" in self.flags:
             kept = rows[warmups:] if self.version >= (8, 5) else rows
             Path(self.flags["exportTimes"]).write_text(json.dumps(kept))
+        if "exportProfile" in self.flags:
+            self.export_profile(engine, len(rows))
         if "exportOutput" in self.flags:
             entries = []
             for name, array in reversed(outputs.items()):

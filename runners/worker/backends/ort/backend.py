@@ -161,7 +161,9 @@ class OnnxRuntime(Backend):
         call = partial(session.run, None) if on_cpu else BoundCall(session, self.inputs, "cuda")
         calls = profile_calls(partial(call, self.inputs), budget)
         trace_path = Path(session.end_profiling())
-        found = read_profile(trace_path, graph_path, calls.warmups)
+        found = read_profile(
+            trace_path, graph_path, Path(self.request["model_path"]), calls.warmups
+        )
         trace_path.unlink()
         if self.request["options"].get("cuda_graph") == "on":
             found["notes"].append("Profiled without the CUDA graph, which would hide its kernels.")

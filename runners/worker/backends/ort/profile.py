@@ -120,15 +120,24 @@ def _hints(name: str, op: str, node: Optional[GraphNode]) -> Kernel:
     return hints
 
 
-def _graph_nodes(call: List[Event], graph: List[GraphNode]) -> List[Optional[GraphNode]]:
-    """The graph is saved in the order that one device runs it, which finds unnamed nodes too."""
+def _graph_nodes(
+    call: List[Event], saved: List[GraphNode], given: List[GraphNode]
+) -> List[Optional[GraphNode]]:
+    """Finds unnamed nodes by their places: a graph is saved in the order that it runs in.
+
+    But one that no pass changed is saved as it was given, and so in the order of its indices.
+    """
     names = [event["name"][: -len(_SUFFIX)] for event in call]
+    indices = [int(_key(event)[1] or 0) for event in call]
+    is_unchanged = [n.outputs for n in saved] == [n.outputs for n in given if n.op != "Constant"]
+    if is_unchanged and sorted(indices) == list(range(len(saved))):
+        saved = [saved[index] for index in indices]
     ran = [(event["args"]["op_name"], name) for event, name in zip(call, names)]
-    if len(ran) == len(graph) and all(
-        node.op == op and node.name in ("", name) for node, (op, name) in zip(graph, ran)
+    if len(ran) == len(saved) and all(
+        node.op == op and node.name in ("", name) for node, (op, name) in zip(saved, ran)
     ):
-        return list(graph)
-    by_name = {node.name: node for node in graph}
+        return list(saved)
+    by_name = {node.name: node for node in saved}
     return [by_name.get(name) for name in names]
 
 
@@ -154,7 +163,9 @@ def _kernel(event: Event, node: Optional[GraphNode]) -> Kernel:
     return kernel
 
 
-def read_profile(trace_path: Path, graph_path: Path, warmups: int) -> Dict[str, Any]:
+def read_profile(
+    trace_path: Path, graph_path: Path, model_path: Path, warmups: int
+) -> Dict[str, Any]:
     events = json.loads(trace_path.read_text("utf-8", "replace"), strict=False)
     calls = split_calls(events)[warmups:]
     if not calls:
@@ -167,7 +178,7 @@ def read_profile(trace_path: Path, graph_path: Path, warmups: int) -> Dict[str, 
         timed = event["launched"] if with_gpu_times and _is_on_gpu(event) else [event]
         times_us.setdefault(_key(event), []).append(sum(part["dur"] for part in timed))
 
-    nodes = _graph_nodes(calls[-1], read_graph(graph_path))
+    nodes = _graph_nodes(calls[-1], read_graph(graph_path), read_graph(model_path))
     writers = {name: at for at, node in enumerate(nodes) if node for name in node.outputs if name}
     kernels = []
     for event, node in zip(calls[-1], nodes):
