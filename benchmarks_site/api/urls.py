@@ -2,7 +2,7 @@ from django.urls import include, path, re_path
 from django.views.generic import TemplateView
 from drf_spectacular.views import SpectacularAPIView
 
-from benchmarks_site.api import base, pareto, results, staff
+from benchmarks_site.api import base, ethos_u, pareto, results, staff
 
 app_name = "api"
 urlpatterns = [
@@ -12,6 +12,7 @@ urlpatterns = [
     path("prices/", staff.AddPrice.as_view(), name="prices"),
     path("hardware/merge/", staff.MergeHardware.as_view(), name="merge"),
     path("pareto/", pareto.ParetoChart.as_view(), name="pareto"),
+    path("ethos-u/", ethos_u.EthosUEstimate.as_view(), name="ethos-u"),
     path("", include("benchmarks_site.api.history.urls")),
     path("", include("benchmarks_site.api.lab.urls")),
     path("", include("benchmarks_site.api.layers.urls")),

@@ -21,8 +21,8 @@ def pins(name):
     ("name", "extras", "rival"),
     [
         ("requirements.txt", ["cpu"], "onnxruntime-gpu"),
-        ("requirements-runtimes.txt", ["cpu", "tvm", "openvino"], "onnxruntime-gpu"),
-        ("requirements-dev.txt", ["cpu", "tvm", "openvino", "dev"], "onnxruntime-gpu"),
+        ("requirements-runtimes.txt", ["cpu", "tvm", "openvino", "vela"], "onnxruntime-gpu"),
+        ("requirements-dev.txt", ["cpu", "tvm", "openvino", "vela", "dev"], "onnxruntime-gpu"),
         ("requirements-gpu.txt", ["gpu", "tvm"], "onnxruntime"),
     ],
 )

@@ -20,6 +20,7 @@ from benchmarks_site.jobs.storage import store_upload
 from tests.documents import document
 from tests.histories import check_everything, timed
 from tests.lab import Agent, Staff, skip_preparing
+from tests.models.outlines import chain, conv
 from tests.site.callers import contributor, send, staff, text_of
 
 # Every private text starts with this.
@@ -67,6 +68,10 @@ def private_work(post):
     # The zoo's file needs no inspection, so it stands in for an upload.
     ModelFile.objects.update(model=model, name="hushnet", zoo_name="", filename="hush.onnx")
     ModelFile.objects.get().files.add(store_upload(ContentFile(b"hush weights")))
+    outline = chain((1, 3, 8, 8), conv(8, name="hushlayer")).to_json()
+    ModelFile.objects.get().graphs.create(
+        document={"outline": outline, "batch": 1, "precision": "fp32"}
+    )
     skip_preparing()
     agent.claim()
 

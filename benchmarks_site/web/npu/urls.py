@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from benchmarks_site.web.npu import views
+
+urlpatterns = [path("models/<slug:slug>/ethos-u/", views.estimate_page, name="npu")]
