@@ -11,7 +11,7 @@ from django.utils import timezone
 from benchmarks_site.analysis.fit import Graph, Target, check_fit
 from benchmarks_site.catalog.targets import target_of
 from benchmarks_site.fleet.models import Owner, Token
-from benchmarks_site.jobs import tasks
+from benchmarks_site.jobs import storage, tasks
 from benchmarks_site.jobs.models import Chore, Job, Skip, Station, Sweep, Workload
 from benchmarks_site.jobs.outlines import stored_graph
 from runners import sweep as combinations
@@ -31,14 +31,18 @@ def usable_stations() -> QuerySet[Station]:
     return stations.select_related("machine", "device__owner", "device__hardware")
 
 
-def prepare_again_if_failed(workload: Workload) -> None:
+def _lacks_something(workload: Workload) -> bool:
+    has_no_reference = bool(workload.document and workload.document.get("excuse"))
+    return has_no_reference or not all(map(storage.exists, workload.files.all()))
+
+
+def prepare_again_if_lacking(workload: Workload) -> None:
     """The cause may have passed, as a full disk does, or a site's lack of ONNX Runtime."""
-    failed = Q(state=Chore.State.FAILED)
-    # With no reference outputs it can still be timed, so jobs that have it already keep it.
-    is_unchecked = workload.document and workload.document.get("excuse")
-    if is_unchecked and not workload.jobs.filter(state__in=Job.OPEN).exists():
-        failed |= Q(state=Chore.State.READY)
-    Workload.objects.filter(failed, pk=workload.pk).update(
+    states = [Chore.State.FAILED]
+    # Jobs that have it already keep it as it is.
+    if not workload.jobs.filter(state__in=Job.OPEN).exists() and _lacks_something(workload):
+        states.append(Chore.State.READY)
+    Workload.objects.filter(pk=workload.pk, state__in=states).update(
         state=Chore.State.PENDING, reason="", tries=0, sent_at=None, taken_until=None
     )
 
@@ -104,7 +108,7 @@ def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> i
             shapes=sweep.shapes,
             variant=variant or "",
         )
-        prepare_again_if_failed(workload)
+        prepare_again_if_lacking(workload)
         waiting = Job.objects.filter(
             **target, precision=precision, workload__batch=workload.batch, state=Job.State.QUEUED
         )

@@ -6,7 +6,7 @@ from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.leases import end_attempt, locked
 from benchmarks_site.jobs.models import Attempt, Chore, Job, Machine, ModelFile, Sweep
-from benchmarks_site.jobs.planning import prepare_again_if_failed, start_preparing
+from benchmarks_site.jobs.planning import prepare_again_if_lacking, start_preparing
 
 
 def _check_file(model_file: ModelFile) -> None:
@@ -44,7 +44,7 @@ def retry(jobs: QuerySet[Job]) -> int:
         found = locked(jobs.filter(state__in=Job.RETRIABLE))
         for job in found:
             _check_file(job.workload.model_file)
-            prepare_again_if_failed(job.workload)
+            prepare_again_if_lacking(job.workload)
             job.state, job.reason, job.lost_attempts, job.result = Job.State.QUEUED, "", 0, None
             job.save()
         start_preparing()

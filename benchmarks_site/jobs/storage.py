@@ -25,6 +25,10 @@ class _Movable(File[bytes]):
         return str(self.name)
 
 
+def exists(stored: StoredFile) -> bool:
+    return default_storage.exists(stored.storage_name)
+
+
 def _known(sha256: str) -> StoredFile | None:
     found = StoredFile.objects.filter(sha256=sha256)
     return found.first() if found.update(stored_at=timezone.now()) else None
@@ -37,7 +41,7 @@ def _save(sha256: str, content: File[bytes]) -> StoredFile:
     stored, is_new = StoredFile.objects.get_or_create(sha256=sha256, defaults=about)
     if not is_new and stored.storage_name != name:
         # Either another process was quicker, or the row's own file has gone missing.
-        if default_storage.exists(stored.storage_name):
+        if exists(stored):
             default_storage.delete(name)
         else:
             StoredFile.objects.filter(pk=stored.pk).update(storage_name=name)
@@ -46,7 +50,7 @@ def _save(sha256: str, content: File[bytes]) -> StoredFile:
 
 def _store(sha256: str, content: File[bytes]) -> StoredFile:
     known = _known(sha256)
-    if known and default_storage.exists(known.storage_name):
+    if known and exists(known):
         return known
     return _save(sha256, content)
 

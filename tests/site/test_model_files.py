@@ -59,6 +59,17 @@ def test_a_workload_that_cannot_be_prepared_fails_its_jobs_with_the_cause(staff,
     assert staff.call(f"jobs/{job['id']}/retry/")["stage"] == "the site is preparing its files"
 
 
+def test_a_retry_makes_again_a_file_that_the_site_has_lost(staff, agent, tmp_path):
+    staff.upload(TINY)
+    staff.sweep("tiny")
+    prepare()
+    agent.release(job := agent.claim(), "failed")
+    default_storage.delete(f"blobs/{job['workload']['files'][-1]['sha256']}")
+    staff.call(f"jobs/{job['id']}/retry/")
+    prepare()
+    download(agent, agent.claim(), tmp_path / "job")
+
+
 def test_a_corrupt_model_is_refused_and_leaves_no_name(staff):
     detail = staff.upload(TINY[:-40], "broken", 400, filename="mine.onnx")["detail"]
     assert detail.startswith("file: mine.onnx is not an ONNX model, or is corrupt")
