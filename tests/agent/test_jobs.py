@@ -56,7 +56,7 @@ def test_external_weights_run_on_every_cpu_runtime(board):
     agent.until(lambda: not board.spooled(), "the last receipt")
     board.assert_each_job_done_once(1, 1, 1)
     fetched = [exchange.path for exchange in board.relay.requests("files")]
-    assert len(fetched) == len(set(fetched)) == 4
+    assert len(fetched) == len(set(fetched)) == 5
 
 
 def test_jobs_that_cannot_be_done_fail_with_the_cause_and_hold_up_no_other(board):
