@@ -91,7 +91,7 @@ function ticks(figure, layout) {
 async function draw(element) {
   const plot = plots.get(element);
   const colour = colourResolver();
-  const figure = JSON.parse(plot.source, (key, value) => (key !== "color" ? value : Array.isArray(value) ? value.map(colour) : colour(value)));
+  const figure = JSON.parse(plot.source, (key, value) => (key === "color" ? colour(value) : value));
   const layout = themedLayout(figure.layout, element, colour);
   layout.annotations = annotations(figure, layout);
   for (const [name, marks] of ticks(figure, layout)) Object.assign(layout[name], marks);

@@ -11,10 +11,12 @@ def test_a_phone_shows_a_profile_and_what_fusing_bought(visit, site):
     assert site.post([unfused, fused], site.secret)[0] == 201
 
     page = visit(f"/results/{unfused['id']}/layers/", 360)
-    expect(page.locator("#timeline .point")).to_have_count(3)
-    expect(page.locator("#roofline .point")).to_have_count(3)
+    expect(page.locator("#timeline rect")).to_have_count(3)
+    expect(page.locator("#roofline circle")).to_have_count(3)
     expect(page.get_by_text("The slowest layer is <b>stem</b>")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.locator("#timeline rect").last.click()
+    expect(page.locator("tr:target")).to_contain_text("head")
 
     page.get_by_role("link", name="What did fusing buy?").click()
     expect(page.get_by_text("Fusing turned 3 kernels into 2.")).to_be_visible()

@@ -51,7 +51,7 @@ def test_the_table_sorts_across_its_pages_with_unknown_last(post, client):
 def test_launch_times_are_headed_as_such_and_not_plotted(post, client):
     post(sent := profiled([conv("conv")], clock="host"))
     page = client.get(f"/results/{sent['id']}/layers/").text
-    assert "Launch, ms" in page and "Time, ms" not in page and 'class="plot' not in page
+    assert "Launch, ms" in page and "Time, ms" not in page and "<svg" not in page
 
 
 def test_a_result_without_a_profile_leads_to_the_command_and_a_sweep(post, client):
@@ -61,3 +61,16 @@ def test_a_result_without_a_profile_leads_to_the_command_and_a_sweep(post, clien
     page = client.get(path).text
     assert "run resnet50 --runtime onnxruntime --precision fp32 --batch 1 --profile" in page
     assert "/sweeps/new/?model=resnet50" in page
+
+
+def test_a_layer_at_either_peak_is_drawn_on_that_roof(post, client):
+    post(sent := profiled([conv("at_flat", 1), relu("at_slope", 0.16)]))
+    page = client.get(f"/results/{sent['id']}/layers/").text
+    flat, slope = (
+        list(map(float, re.findall(r"([\d.]+)%", line)))
+        for line in re.findall(r'<line class="roof"[^>]*', page)
+    )
+    (_, flat_y), (x, y) = (map(float, p) for p in re.findall(r'cx="(.+?)%" cy="(.+?)%"', page))
+    x1, y1, x2, y2 = slope
+    assert flat_y == flat[1] == flat[3] and [x2, y2] == flat[:2]
+    assert y == pytest.approx(y1 + (x - x1) * (y2 - y1) / (x2 - x1), abs=0.05)

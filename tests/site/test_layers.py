@@ -41,22 +41,22 @@ def test_the_one_untuned_convolution_is_the_top_finding(report):
 
 def test_findings_are_ranked_by_saving_and_count_no_layer_twice(report):
     layers = [
-        *three_convs(place="CUDA"),
+        *three_convs(time_ms=1.5, place="CUDA"),
         relu("act", 2, after=[2], place="CUDA"),
         conv("odd", 9, after=[3], place="CUDA"),
         conv("away", 20, tuned=False, place="CPU"),
         {"name": "reorder", "role": "layout", "time_ms": 4, "place": "CUDA"},
-        relu("pool", 1.5, op="MaxPool", moved_bytes=12_000_000, place="CUDA"),
+        relu("pool", 2, op="MaxPool", moved_bytes=12_000_000, place="CUDA"),
     ]
     placement = {"target": "CUDA", "nodes": {"CUDA": 7, "CPU": 1}}
     findings = report(profiled(layers, placement=placement))["findings"]
     assert [(f["kind"], f["layers"], round(f["saving_ms"], 2)) for f in findings] == [
         ("cpu_fallback", ["away"], 20),
-        ("slower_than_similar", ["odd"], 7.8),
+        ("slower_than_similar", ["odd"], 7.5),
         ("layout_conversion", ["reorder"], 4),
         ("missed_fusion", ["act"], 2),
-        ("compute_bound", ["conv0", "conv1", "conv2"], 0.6),
-        ("memory_bound", ["pool"], 0.3),
+        ("compute_bound", ["conv0", "conv1", "conv2"], 0.75),
+        ("memory_bound", ["pool"], 0.5),
     ]
 
 
@@ -96,7 +96,7 @@ def test_a_tools_bare_table_gets_a_bottleneck_and_hedged_findings(report):
         for n, (mflops, mb_per_s, time_ms) in enumerate(table)
     ]
     found = report(profiled(layers, clock=None, hardware="NCS", precision="fp16"))
-    assert "is l0" in found["summary"] and "its size explains its time" in found["summary"]
+    assert "is l0" in found["summary"] and "Its size explains its time" in found["summary"]
     assert found["layers"][0]["intensity_flop_per_byte"] == 200
     assert [roof["source"] for roof in found["roofs"].values()] == ["observed"] * 2
     assert kinds(found) == ["compute_bound", "memory_bound", "inconclusive"]

@@ -20,6 +20,13 @@ _RULES = (
     limits.by_roofs,
     limits.unexplained,
 )
+_VERDICTS = {
+    "compute_bound": " Its size explains its time.",
+    "memory_bound": " The data that it moves explains its time.",
+    "untuned": " It is untuned.",
+    "cpu_fallback": " It fell back to the CPU.",
+    "slower_than_similar": " Similar layers are far faster.",
+}
 
 
 def diagnose(case: Case) -> list[Finding]:
@@ -31,8 +38,8 @@ def diagnose(case: Case) -> list[Finding]:
     )
 
 
-def bottleneck(rows: Sequence[LayerRow]) -> str | None:
-    """Names the slowest layer, and says whether its work accounts for that."""
+def bottleneck(rows: Sequence[LayerRow], findings: Sequence[Finding]) -> str | None:
+    """Names the slowest layer, and says why it is slow if that is known."""
     ordered = slowest_first(row for row in rows if row.share)
     if not ordered:
         return None
@@ -42,17 +49,13 @@ def bottleneck(rows: Sequence[LayerRow]) -> str | None:
         return f"{text}."
     text += f", or {percent(top.share or 0)} of the layers' time."
     work_share = ratio(top.mflops, known_sum(row.mflops for row in ordered))
-    if work_share and top.gflop_per_s and top.share:
-        is_fair = work_share >= top.share * 2 / 3
+    if work_share and top.gflop_per_s:
         text += (
             f" It does {percent(work_share)} of the counted arithmetic, at "
-            f"{figure(top.gflop_per_s)} GFLOP/s, so "
-            + (
-                "its size explains its time."
-                if is_fair
-                else "arithmetic does not explain its time."
-            )
+            f"{figure(top.gflop_per_s)} GFLOP/s."
         )
+    kind = next((found.kind for found in findings if top.position in found.positions), "")
+    text += _VERDICTS.get(kind, "")
     shares = accumulate(row.share or 0 for row in ordered)
     half = next(number for number, share in enumerate(shares, 1) if share >= 0.5)
     if half > 1:

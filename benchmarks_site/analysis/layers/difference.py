@@ -25,7 +25,8 @@ class Pair(msgspec.Struct):
     `pace_ratio` is B's time per unit of work over A's.
     """
 
-    name: str
+    a_name: str | None
+    b_name: str | None
     op: str | None
     paired_by: Basis | None
     a_layers: list[str]
@@ -100,10 +101,10 @@ def to_pair(match: Match) -> Pair:
         if work_ratio and a_ms:
             work_ms = a_ms * (work_ratio - 1)
             pace_ms = difference_ms - work_ms
-    main = lead(match.a or match.b)
     return Pair(
-        name=label(main),
-        op=main.op,
+        a_name=label(a) if a else None,
+        b_name=label(b) if b else None,
+        op=lead(match.a or match.b).op,
         paired_by=match.basis,
         a_layers=[row.name for row in match.a],
         b_layers=[row.name for row in match.b],
@@ -166,6 +167,6 @@ def by_layer(pairs: Sequence[Pair], difference_ms: float) -> list[Part]:
     ordered = largest_first(_timed_pairs(pairs))
     named = [pair for pair in ordered[:_NAMED_PAIRS] if pair.difference_ms]
     others = ordered[len(named) :]
-    parts = [Part("pair", pair.name, pair.difference_ms or 0) for pair in named]
+    parts = [Part("pair", pair.a_name or "", pair.difference_ms or 0) for pair in named]
     parts += _part("other_pairs", count(len(others), "other pair" if named else "pair"), others)
     return _completed(parts, pairs, difference_ms)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from benchmarks_site.analysis.layers.difference import Pair, Part, largest_first
-from benchmarks_site.analysis.layers.phrases import ms, short, times
+from benchmarks_site.analysis.layers.phrases import ms, percent, times
 
 # Nearer than this, two figures are called the same.
 _SAME = 0.02
@@ -36,6 +36,16 @@ def causes(parts: Sequence[Part]) -> str | None:
     return f"The main {'part is' if len(said) == 1 else 'parts are'}: {'; '.join(said)}."
 
 
+def doubt(parts: Sequence[Part], a_coverage: float, b_coverage: float) -> str | None:
+    largest = max(parts, key=lambda part: abs(part.difference_ms))
+    if largest.kind != "outside_layers" or not largest.difference_ms:
+        return None
+    return (
+        f"The layers add up to {percent(a_coverage)} of A's latency and {percent(b_coverage)} of "
+        "B's, so the profiles can't tell where most of the difference is."
+    )
+
+
 def _why(pair: Pair) -> str:
     if not pair.work_ratio or not pair.pace_ratio:
         return "Without its work, the profiles can't tell why."
@@ -50,10 +60,10 @@ def largest_change(pairs: Sequence[Pair]) -> str | None:
     if top is None or not top.difference_ms:
         return None
     if top.a_ms is None or top.b_ms is None:
-        side = "A" if top.a_layers else "B"
-        told = f"{top.name}, which takes {ms(abs(top.difference_ms))} and is only in {side}."
+        side, name = ("A", top.a_name) if top.a_layers else ("B", top.b_name)
+        told = f"{name}, which takes {ms(abs(top.difference_ms))} and is only in {side}."
     else:
-        renamed = "" if set(top.a_layers) & set(top.b_layers) else f" ({short(top.b_layers[0])})"
-        told = f"{top.name}: {ms(top.a_ms)} in A, and {ms(top.b_ms)} in B{renamed}. {_why(top)}"
+        renamed = "" if top.a_name == top.b_name else f", where it is {top.b_name}"
+        told = f"{top.a_name}: {ms(top.a_ms)} in A, and {ms(top.b_ms)} in B{renamed}. {_why(top)}"
     notes = f" Note: {'; '.join(top.notes)}." if top.notes else ""
     return f"The largest change is in {told}{notes}"

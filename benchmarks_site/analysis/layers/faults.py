@@ -114,7 +114,7 @@ def untuned(case: Case) -> None:
         if least_ms:
             return (
                 f"{label(row)} takes {ms(row.time_ms)}, where the hardware's peaks allow "
-                f"{ms(least_ms)}. No tuned layer is like it, so the saving is up to that limit."
+                f"{ms(least_ms)}. With no tuned layer to go by, the saving is up to the peaks."
             )
         return "Nothing says how fast tuning would make it: the saving is at most the whole time."
 

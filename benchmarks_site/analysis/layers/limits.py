@@ -13,12 +13,14 @@ from benchmarks_site.analysis.layers.table import LayerRow, slowest_first, time_
 # These say where time goes, so they count by their time and not by their saving.
 _LEAST_SHARE = 0.02
 _LEAST_UNEXPLAINED_SHARE = 0.1
+# The whole gap to a roof would put savings that no one can have above real ones.
+_WITHIN_REACH = 0.8
 # Starting a kernel costs some microseconds, on a CPU's thread pool or on a GPU.
 _SHORT_MS = 0.02
 _KINDS: dict[str, Kind] = {"compute": "compute_bound", "memory": "memory_bound"}
 _NEXT_STEPS = {
-    "compute": "Little is left to tune. Give them less arithmetic, with fewer channels or a "
-    "smaller input, or use a precision or a device with a higher peak.",
+    "compute": "Faster memory would not help. For a large gain, do less arithmetic, with fewer "
+    "channels or a smaller input, or use a precision or a device with a higher peak.",
     "memory": "Faster arithmetic would not help. Move fewer bytes: use a lower precision, fuse "
     "them with their neighbours, or use a larger batch where the bytes are weights.",
 }
@@ -62,7 +64,7 @@ def by_cycles(case: Case) -> None:
 
 
 def _gap_to_roof_ms(row: LayerRow) -> float:
-    return (row.time_ms or 0) * max(1 - (row.roof_share or 1), 0)
+    return (row.time_ms or 0) * max(1 - (row.roof_share or 1) / _WITHIN_REACH, 0)
 
 
 def by_roofs(case: Case) -> None:
@@ -90,11 +92,24 @@ def by_roofs(case: Case) -> None:
                 f"{figure(roof.value)} {unit}: {roof.description}.",
                 operators_of(rows),
                 f"Above the roof: {count(above, 'layer')}, where {why_above}." if above else "",
-                "The saving is if every one reached the roof, which few kernels do.",
+                f"The saving is if each reached {percent(_WITHIN_REACH)} of the roof."
+                if any(map(_gap_to_roof_ms, rows))
+                else "A better kernel has little to gain.",
             ],
             next_step=_NEXT_STEPS[bound],
             is_certain=roof.is_peak,
         )
+
+
+def _smallness(case: Case, rows: Sequence[LayerRow]) -> str:
+    ours = [row.mflops for row in rows if row.mflops]
+    fast = [row.mflops for row in case.rows if row.mflops and row.bound == "compute"]
+    if not ours or not fast or 2 * median(ours) > median(fast):
+        return ""
+    return (
+        f"They are small: typically {figure(median(ours))} MFLOPs, against "
+        f"{figure(median(fast))} for the compute-bound layers."
+    )
 
 
 def _doubts(case: Case, rows: Sequence[LayerRow]) -> tuple[list[str], str]:
@@ -109,6 +124,7 @@ def _doubts(case: Case, rows: Sequence[LayerRow]) -> tuple[list[str], str]:
         f"{percent(placed[0].roof_share or 0)} of the nearer roof."
         if placed
         else "",
+        _smallness(case, rows),
         f"No peak is known for this hardware's {' or '.join(missing)}." if missing else "",
         operators_of(rows),
     ]

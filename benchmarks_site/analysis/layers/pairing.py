@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,10 @@ class Side:
     rows: Sequence[LayerRow]
     batch: int
 
+    @cached_property
+    def fusable_into(self) -> dict[int, int]:
+        return wiring.fusable_into(self.layers)
+
 
 @dataclass(frozen=True)
 class Match:
@@ -45,11 +50,10 @@ def lead(group: Group) -> LayerRow:
 
 def _as_if_fused(side: Side, rows: Iterable[LayerRow]) -> list[Group]:
     """Element-wise layers join the one that feeds them, however each runtime fused them."""
-    hosts = wiring.fusable_into(side.layers)
     groups: list[Group] = []
     group_of: dict[int, Group] = {}
     for row in rows:
-        group = group_of.get(hosts.get(row.position - 1, -1))
+        group = group_of.get(side.fusable_into.get(row.position - 1, -1))
         if group is None:
             groups.append(group := [])
         group.append(row)

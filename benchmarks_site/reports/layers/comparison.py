@@ -9,7 +9,7 @@ from benchmarks_site.analysis.layers import difference, explanation
 from benchmarks_site.analysis.layers.difference import Pair, Part
 from benchmarks_site.analysis.layers.pairing import Kinship, Side, pair
 from benchmarks_site.analysis.layers.phrases import count, times
-from benchmarks_site.analysis.layers.table import time_of, to_rows
+from benchmarks_site.analysis.layers.table import ratio, time_of, to_rows
 from benchmarks_site.reports.layers import fusing
 from benchmarks_site.reports.layers.report import clock_of
 from benchmarks_site.reports.layers.rerun import options_of
@@ -127,10 +127,15 @@ def compare(first: Result, second: Result) -> Comparison:
     matches = pair(ours, theirs, _kinship(a, b)) if a.layers and b.layers else []
     pairs = list(map(difference.to_pair, matches))
     waterfall, by_layer, said = [], [], []
-    if difference_ms is not None and time_of(ours.rows) and time_of(theirs.rows):
+    coverages = ratio(time_of(ours.rows), a_ms) or 0, ratio(time_of(theirs.rows), b_ms) or 0
+    if difference_ms is not None and all(coverages):
         waterfall = difference.by_cause(pairs, difference_ms)
         by_layer = difference.by_layer(pairs, difference_ms)
-        said = [explanation.causes(waterfall), explanation.largest_change(pairs)]
+        said = [
+            explanation.causes(waterfall),
+            explanation.doubt(waterfall, *coverages),
+            explanation.largest_change(pairs),
+        ]
     fusion = None
     if fusing.differ_only_in_fusion(a, b):
         both = [fusing.measure(a, ours, a_ms), fusing.measure(b, theirs, b_ms)]

@@ -3,7 +3,6 @@
 import msgspec
 
 from benchmarks_site.analysis.digits import figure
-from benchmarks_site.analysis.layers import wiring
 from benchmarks_site.analysis.layers.pairing import Side
 from benchmarks_site.analysis.layers.phrases import ms, percent, times
 from benchmarks_site.analysis.layers.table import known_sum, ratio, time_of
@@ -47,7 +46,7 @@ def differ_only_in_fusion(a: ResultRow, b: ResultRow) -> bool:
 
 
 def measure(detail: ResultDetail, side: Side, latency_ms: float | None) -> Fusing:
-    elementwise = [side.rows[index] for index in wiring.fusable_into(side.layers)]
+    elementwise = [side.rows[index] for index in side.fusable_into]
     return Fusing(
         kernels=len(side.rows) or (detail.fusion.kernels if detail.fusion else None),
         moved_mb=known_sum(row.moved_mb for row in side.rows),

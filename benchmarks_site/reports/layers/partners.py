@@ -42,15 +42,16 @@ def _latest(result: Result, role: Role, wanted: Q) -> QuerySet[Result]:
 
 
 def other_fusion_levels(result: Result, role: Role) -> list[Partner]:
+    """The level furthest from its own first."""
     own, row = result.series, to_row(result)
     same = Q(model=own.model, hardware=own.hardware, device=own.device, runtime=own.runtime)
     others = map(to_row, _latest(result, role, same & Q(batch=own.batch))[:_LOOKED_AT])
     level = fusion_level(options_of(row))
-    return [
-        Partner(other, fusion_level(options_of(other)) < level)
-        for other in others
-        if differ_only_in_fusion(row, other)
+    found = [
+        (fusion_level(options_of(o)) - level, o) for o in others if differ_only_in_fusion(row, o)
     ]
+    found.sort(key=lambda entry: -abs(entry[0]))
+    return [Partner(other, step < 0) for step, other in found]
 
 
 def suggestions(result: Result, role: Role) -> list[Suggestion]:

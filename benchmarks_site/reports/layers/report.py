@@ -1,5 +1,7 @@
 """One result's layers: the table, the roofs and the findings."""
 
+from dataclasses import replace
+
 import msgspec
 
 from benchmarks_site.analysis.layers import roofline
@@ -86,16 +88,18 @@ def build_report(detail: ResultDetail, series: Series) -> LayerReport:
         roofline.mark_bound(row, roofs)
     latency_ms = detail.latency_p50_ms or detail.latency_mean_ms
     command = profile_command(detail, series.model.usual_shape)
+    findings = diagnose(Case(detail.layers, rows, roofs, options, target, clock))
     return LayerReport(
         id=detail.id,
-        summary=bottleneck(rows),
+        summary=bottleneck(rows, findings),
         latency_ms=latency_ms,
         layers_ms=time_of(rows),
         coverage=ratio(time_of(rows), latency_ms),
         coverage_note=_coverage_note(detail, rows, latency_ms),
-        profile=detail.profile,
+        # Decoding leaves nulls unset, and they would be missing from the reply.
+        profile=replace(detail.profile) if detail.profile else None,
         roofs=roofs,
-        findings=diagnose(Case(detail.layers, rows, roofs, options, target, clock)),
+        findings=findings,
         layers=rows,
         how_to_profile=None if rows else _how_to_profile(detail, command),
         profile_command=command,

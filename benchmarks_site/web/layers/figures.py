@@ -1,7 +1,10 @@
-"""A profile's time per layer, and its roofline."""
+"""A profile's time per layer, and its roofline.
+
+They are drawn as SVG by the server: starting Plotly would take most of the time that the page has.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 
 from benchmarks_site.analysis.digits import figure
@@ -9,12 +12,11 @@ from benchmarks_site.analysis.layers.findings import Finding
 from benchmarks_site.analysis.layers.phrases import label, ms, percent, short
 from benchmarks_site.analysis.layers.roofline import Roof, Roofs
 from benchmarks_site.analysis.layers.table import LayerRow, slowest_first
-from benchmarks_site.web.figures import style
-from benchmarks_site.web.figures.style import Figure
+from benchmarks_site.web.layers import axes
 from benchmarks_site.web.layers.tables import row_link
 
-# More would be thinner than a pixel, and slow to draw.
-MAX_MARKS = 300
+# More bars would be thinner than a pixel.
+MAX_MARKS = 500
 
 
 @dataclass(frozen=True)
@@ -38,88 +40,106 @@ LOOKS = {
 UNEXPLAINED = Look("no cause found", 6)
 
 
+@dataclass(frozen=True)
+class Mark:
+    """A layer's bar or point. `box` has the attributes that place it."""
+
+    box: dict[str, str]
+    look: Look
+    tip: str
+    link: str
+
+
+@dataclass(frozen=True)
+class Plot:
+    x: axes.Axis
+    y: axes.Axis
+    bars: list[Mark] = field(default_factory=list)
+    points: list[Mark] = field(default_factory=list)
+    lines: list[dict[str, str]] = field(default_factory=list)
+
+
 class Painter:
     """Colours each layer by the finding that it is in."""
 
-    def __init__(self, findings: Sequence[Finding], page_url: str) -> None:
+    def __init__(self, findings: Sequence[Finding]) -> None:
         self._looks = {p: LOOKS[f.kind] for f in findings if f.kind in LOOKS for p in f.positions}
-        self._page_url = page_url
 
     def look(self, row: LayerRow) -> Look:
         return self._looks.get(row.position) or LOOKS.get(f"{row.bound}_bound", UNEXPLAINED)
 
-    def _hover(self, row: LayerRow) -> str:
-        rates = {
-            "MFLOPs": row.mflops,
-            "GFLOP/s": row.gflop_per_s,
-            "MB/s": row.mb_per_s,
-        }
-        return style.hover(
+    def mark(self, row: LayerRow, **box: str) -> Mark:
+        rates = {"MFLOPs": row.mflops, "GFLOP/s": row.gflop_per_s, "MB/s": row.mb_per_s}
+        tip = [
             f"{row.position}. {label(row)}",
-            [
-                short(row.shape or row.op or ""),
-                f"{ms(row.time_ms or 0)}, {percent(row.share or 0)}: {self.look(row).name}",
-                ", ".join(f"{figure(v)} {unit}" for unit, v in rates.items() if v is not None),
-            ],
-        )
-
-    def marks(self, rows: Sequence[LayerRow], **marker: object) -> Figure:
-        return {
-            "marker": {"color": [style.colour(self.look(row).colour) for row in rows], **marker},
-            "hovertext": list(map(self._hover, rows)),
-            "hoverinfo": "text",
-            "customdata": [self._page_url + row_link(row.position) for row in rows],
-        }
+            short(row.shape or row.op or ""),
+            f"{ms(row.time_ms or 0)}, {percent(row.share or 0)}: {self.look(row).name}",
+            ", ".join(f"{figure(v)} {unit}" for unit, v in rates.items() if v is not None),
+        ]
+        return Mark(box, self.look(row), "\n".join(filter(None, tip)), row_link(row.position))
 
 
-def timeline_figure(rows: Sequence[LayerRow], painter: Painter) -> Figure | None:
-    stride = ceil(len(rows) / MAX_MARKS)
-    starts = range(0, len(rows), stride or 1)
-    slowest = {start: slowest_first(rows[start : start + stride])[0] for start in starts}
-    drawn = {start: row for start, row in slowest.items() if row.time_ms}
-    if not drawn:
+def timeline(rows: Sequence[LayerRow], painter: Painter) -> Plot | None:
+    longest_ms = max((row.time_ms or 0 for row in rows), default=0)
+    if not longest_ms:
         return None
-    bars = {
-        "type": "bar",
-        "x": [start + (stride + 1) / 2 for start in drawn],
-        "y": [row.time_ms for row in drawn.values()],
-        "width": stride * 0.85,
-        **painter.marks(list(drawn.values()), line={"width": 0}),
-    }
-    title = "Layer, in execution order" + (f" (the slowest of every {stride})" * (stride > 1))
-    x_axis = {"title": {"text": title}, "range": [0.4, len(starts) * stride + 0.6]}
-    ticks = {"dtick": 1} if len(rows) < 10 else {}
-    layout = {"xaxis": x_axis | ticks, "yaxis": {"title": {"text": "Time, ms"}}}
-    return {"data": [bars], "layout": layout}
+    stride = ceil(len(rows) / MAX_MARKS)
+    starts = range(0, len(rows), stride)
+    title = "Layer, in execution order" + f" (the slowest of every {stride})" * (stride > 1)
+    x = axes.linear(title, 0.5, len(starts) * stride + 0.5, least_step=1)
+    y = axes.linear("Time, ms", 0, longest_ms * 1.04).flipped()
+    slowest = {start: slowest_first(rows[start : start + stride])[0] for start in starts}
+    bars = [
+        painter.mark(
+            row,
+            x=x.at(start + 0.5 + stride * 0.08),
+            y=y.at(row.time_ms),
+            width=f"{0.84 / len(starts):.3%}",
+            height=f"{1 - y.share(row.time_ms):.2%}",
+        )
+        for start, row in slowest.items()
+        if row.time_ms
+    ]
+    return Plot(x, y, bars=bars)
 
 
-def _stroke(roof: Roof) -> Figure:
-    return {"color": style.INK, "width": 1.5, "dash": "solid" if roof.is_peak else "dot"}
+def _roof_lines(roofs: Roofs, x: axes.Axis, y: axes.Axis) -> list[dict[str, str]]:
+    def line(roof: Roof, x1: float, y1: float, x2: float, y2: float) -> dict[str, str]:
+        ends = {"x1": x.at(x1), "y1": y.at(y1), "x2": x.at(x2), "y2": y.at(y2)}
+        return ends | {"class": "roof" if roof.is_peak else "roof observed"}
+
+    compute, memory, lines = roofs.gflop_per_s, roofs.gb_per_s, []
+    if compute:
+        ridge = compute.value / memory.value if memory else x.start
+        lines.append(line(compute, ridge, compute.value, x.end, compute.value))
+    if memory:
+        left = max(x.start, y.end / memory.value)
+        right = min(x.end, (compute.value if compute else y.start) / memory.value)
+        lines.append(line(memory, left, left * memory.value, right, right * memory.value))
+    return lines
 
 
-def roofline_figure(rows: Sequence[LayerRow], roofs: Roofs, painter: Painter) -> Figure | None:
+def roofline(rows: Sequence[LayerRow], roofs: Roofs, painter: Painter) -> Plot | None:
     placed = (row for row in rows if row.intensity_flop_per_byte and row.gflop_per_s)
     drawn = slowest_first(placed)[:MAX_MARKS]
     if not drawn:
         return None
     xs = [row.intensity_flop_per_byte or 0 for row in drawn]
     ys = [row.gflop_per_s or 0 for row in drawn]
+    # The axes take in a stretch of each roof, however far it is from the points.
     compute, memory = roofs.gflop_per_s, roofs.gb_per_s
     ridge = [compute.value / memory.value] if compute and memory else []
-    x_axis = style.log_axis("Intensity, FLOP/byte", [*xs, *ridge])
-    left, right = (10**limit for limit in x_axis["range"])
-    lines, heights = [], [compute.value] if compute else []
-    if compute:
-        lines.append(style.line([*(ridge or [left]), right], heights * 2, _stroke(compute)))
-    if memory:
-        ends = [left, *(ridge or [right])]
-        lines.append(style.line(ends, [x * memory.value for x in ends], _stroke(memory)))
-        heights.append(min(xs) * memory.value)
-    sizes = [6 + 16 * ((row.time_ms or 0) / (drawn[0].time_ms or 1)) ** 0.5 for row in drawn]
-    marks = painter.marks(
-        drawn, size=sizes, opacity=0.75, line={"color": style.SURFACE, "width": 1}
-    )
-    return {
-        "data": [*lines, {"type": "scatter", "mode": "markers", "x": xs, "y": ys, **marks}],
-        "layout": {"xaxis": x_axis, "yaxis": style.log_axis("GFLOP/s", [*ys, *heights])},
-    }
+    top = [compute.value] if compute else [min(xs) * memory.value] if memory else []
+    x = axes.logarithmic("Intensity, FLOP/byte", xs + ridge)
+    y = axes.logarithmic("GFLOP/s", ys + top).flipped()
+    longest_ms = drawn[0].time_ms or 1
+    points = [
+        painter.mark(
+            row,
+            cx=x.at(intensity),
+            cy=y.at(rate),
+            r=f"{3 + 8 * ((row.time_ms or 0) / longest_ms) ** 0.5:.1f}",
+        )
+        for row, intensity, rate in zip(drawn, xs, ys, strict=True)
+    ]
+    return Plot(x, y, points=points, lines=_roof_lines(roofs, x, y))

@@ -37,14 +37,14 @@ def layer_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
     detail = to_detail(result)
     report = build_report(detail, result.series)
-    rows, painter = report.layers, figures.Painter(report.findings, request.path)
+    rows, painter = report.layers, figures.Painter(report.findings)
     context = {
         "result": detail,
         "series": result.series,
         "report": report,
         "cards": [_card(finding, report) for finding in report.findings],
-        "timeline": figures.timeline_figure(rows, painter),
-        "roofline": figures.roofline_figure(rows, report.roofs, painter),
+        "timeline": figures.timeline(rows, painter),
+        "roofline": figures.roofline(rows, report.roofs, painter),
         "max_marks": figures.MAX_MARKS,
         "key": dict.fromkeys(painter.look(row) for row in rows if row.time_ms),
         "fusion_partners": partners.other_fusion_levels(result, role_of(request))[:1],
