@@ -1,11 +1,15 @@
 """The two chores: inspecting an upload, and preparing a workload."""
 
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 import msgspec
 from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
 
+from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import claim_model
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.chores import Finish
@@ -13,6 +17,8 @@ from benchmarks_site.jobs.models import Chore, Job, ModelFile, Workload
 from benchmarks_site.jobs.packer import messages
 from benchmarks_site.jobs.packer.calling import call_packer
 from runners.protocol import MAX_TEXT_CHARS
+
+_IDLE = timedelta(days=30)
 
 
 def _fail(chore: ModelFile | Workload, reason: str) -> None:
@@ -29,6 +35,15 @@ def fail_workload(workload: Workload, reason: str) -> None:
     _fail(workload, reason)
     queued = workload.jobs.filter(state=Job.State.QUEUED)
     queued.update(state=Job.State.FAILED, reason=workload.reason)
+
+
+def drop_idle_workloads() -> None:
+    """Frees their files. A sweep that needs one again has it prepared again."""
+    wanted = Q(state__in=Job.OPEN) | Q(created_at__gt=timezone.now() - _IDLE)
+    ready = Workload.objects.filter(state=Chore.State.READY)
+    with exclusive_transaction():
+        for workload in ready.exclude(pk__in=Job.objects.filter(wanted).values("workload")):
+            _fail(workload, "It was not used for a month.")
 
 
 def inspection_of(model_file: ModelFile) -> messages.Inspection:

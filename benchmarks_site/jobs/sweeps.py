@@ -1,6 +1,7 @@
 """Checks a request for a sweep, and queues it."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -80,7 +81,9 @@ def create_sweep(request: SweepRequest, *, by: str) -> Sweep:
     check_shapes(sweep.model_file, sweep.shapes)
     stations = _stations(request.devices)
     if any(map(limits_of, stations)):
-        graph_of_file(sweep.model_file, sweep.shapes)
+        # A graph that can't be outlined may still run, so it is only left unchecked.
+        with suppress(Refusal):
+            graph_of_file(sweep.model_file, sweep.shapes)
     with exclusive_transaction():
         # It may have been removed meanwhile, and planning would bring its workloads back.
         choose_file(sweep.model_file.pk)

@@ -29,5 +29,6 @@ def expire_leases() -> None:
 
 @periodic(every_s=600)
 def delete_leftovers() -> None:
+    preparing.drop_idle_workloads()
     storage.delete_unused()
     chores.delete_abandoned_folders()

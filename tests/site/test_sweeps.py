@@ -1,7 +1,8 @@
 import pytest
 
 from benchmarks_site.fleet.models import Token
-from benchmarks_site.jobs.models import Workload
+from benchmarks_site.jobs import tasks
+from benchmarks_site.jobs.models import Job, Workload
 from tests.lab import CPU, STICK, Agent, skip_preparing
 
 
@@ -89,6 +90,18 @@ def test_a_later_sweep_tries_again_for_reference_outputs(staff, agent, excuse, i
     Workload.objects.update(document=Workload.objects.get().document | {"excuse": excuse})
     staff.sweep()
     assert bool(agent.claim()) == is_ready
+
+
+def test_files_unused_for_a_month_are_dropped_and_made_again_when_needed(staff, agent):
+    staff.sweep(batches=[1])
+    finish_all(agent)
+    staff.sweep(batches=[2])
+    skip_preparing()
+    Job.objects.update(created_at="2020-01-01T00:00Z")
+    tasks.delete_leftovers()
+    staff.sweep(batches=[1])
+    stages = [job["stage"] for job in staff.jobs()]
+    assert stages == [None, "waiting for its turn", "the site is preparing its files"]
 
 
 def test_a_job_that_is_still_queued_is_not_doubled_by_an_upgrade(staff, agent):

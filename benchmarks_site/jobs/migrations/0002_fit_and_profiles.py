@@ -5,29 +5,40 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('jobs', '0001_initial'),
+        ("jobs", "0001_initial"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='station',
-            name='memory_bytes',
+            model_name="station",
+            name="memory_bytes",
             field=models.BigIntegerField(null=True),
         ),
         migrations.AddField(
-            model_name='sweep',
-            name='profile',
+            model_name="sweep",
+            name="profile",
             field=models.BooleanField(default=False),
         ),
         migrations.CreateModel(
-            name='StoredGraph',
+            name="StoredGraph",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('shapes', models.TextField(blank=True)),
-                ('document', models.JSONField()),
-                ('model_file', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='graphs', to='jobs.modelfile')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("shapes", models.TextField(blank=True)),
+                ("document", models.JSONField()),
+                (
+                    "model_file",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="graphs",
+                        to="jobs.modelfile",
+                    ),
+                ),
             ],
         ),
     ]
