@@ -224,8 +224,8 @@ class Measurement:
             raise PreparationError(str(error)[:500] or type(error).__name__) from error
 
 
-def count_steps(processes: int) -> int:
-    return processes + 3
+def count_steps(processes: int, profile: bool = False) -> int:
+    return processes + 2 + profile
 
 
 def measure(
@@ -239,7 +239,8 @@ def measure(
     `on_step` gets a measurement's index after each step, and `progress` news from within one.
     """
     timings = [Measurement.time_one_process] * processes
-    for action in (Measurement.prepare, *timings, Measurement.classify, Measurement.profile):
+    profiles = [Measurement.profile] * any(m.configuration.profile for m in measurements)
+    for action in (Measurement.prepare, *timings, Measurement.classify, *profiles):
         for index, measurement in enumerate(measurements):
             measurement.step(action, progress)
             on_step(index)

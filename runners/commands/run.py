@@ -162,7 +162,8 @@ def _measure(
     )
     shared, processes = Preparation(setup), setup.effort.processes
     measurements = [Measurement(shared, asked) for asked in sweep.configurations()]
-    with contextlib.closing(Bars([m.label for m in measurements], count_steps(processes))) as bars:
+    steps = count_steps(processes, sweep.profile)
+    with contextlib.closing(Bars([m.label for m in measurements], steps)) as bars:
         try:
             measure(measurements, processes, bars.step, bars.within_step)
         except KeyboardInterrupt:
