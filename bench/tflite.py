@@ -193,8 +193,6 @@ class _Converter:
             code, table = _POOLS["AveragePool"], "Pool2DOptions"
         elif node.op == "Add":
             code, table = "ADD", "AddOptions"
-        elif node.op == "Concat":
-            code, table, options = "CONCATENATION", "ConcatenationOptions", {"Axis": 3}
         else:
             code, table = _WITHOUT_OPTIONS[node.op], ""
         self.positions[node.outputs[0]] = self.activation(node.name, node.outputs[0])

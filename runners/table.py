@@ -53,7 +53,7 @@ def _remarks(result: ResultDocument) -> Iterator[str]:
         return
     if result.checks[0].verdict == "unchecked":
         yield result.checks[0].detail
-    if result.placement and result.placement.is_partial:
+    if result.placement and result.placement.is_partial and result.origin != "estimated":
         yield f"Partly ran elsewhere. Nodes: {result.placement.describe()}."
     if result.tuning and not result.tuning.trials_per_kernel:
         yield "Untuned, so it may be far slower than it could be. Try --tune 8."

@@ -36,7 +36,7 @@ def _add_layers(result: ResultDocument, layers: list[Layer]) -> None:
     bound = [item for item in timed if (item.transfer_cycles or 0) > (item.compute_cycles or 0)]
     result.status, result.latency_mean_ms, result.layers = "ok", total_ms, layers
     result.placement = protocol.Placement(NPU, dict(Counter(str(item.place) for item in layers)))
-    result.profile = protocol.Profile("estimated", call_ms=total_ms, notes=[_NOT_RUN])
+    result.profile = protocol.Profile("estimated", call_ms=total_ms)
     result.notes.append(
         f"Transfer-bound: {len(bound)} of {len(timed)} NPU layers, with "
         f"{sum(layer.time_ms or 0 for layer in bound) / total_ms:.0%} of the time."
@@ -44,12 +44,10 @@ def _add_layers(result: ResultDocument, layers: list[Layer]) -> None:
     if any(layer.precision is None for layer in timed if layer.weight_bytes):
         result.precision = "mixed"
     if result.placement.is_partial:
-        warning = (
-            f"The time is a lower bound. It leaves out what falls back to the CPU "
+        result.warnings.append(
+            "The time is a lower bound. It leaves out what falls back to the CPU "
             f"({_left_out(layers)}), whose time is unknown."
         )
-        result.warnings.append(warning)
-        result.profile.notes.append(warning)
 
 
 def estimate(

@@ -18,7 +18,7 @@ from runners.vela import worker
 from runners.vela.layers import read_layers
 from runners.vela.options import make_setup
 from tests.models import graphs
-from tests.models.outlines import chain, conv, outline_of
+from tests.models.outlines import chain, chain_model, conv, outline_of
 
 FLASH, DRAM = PRESETS["u55-high-end"].system, PRESETS["u65-high-end"].system
 WIDE = chain((1, 32, 32, 32), conv(32, 3))
@@ -94,6 +94,14 @@ def test_a_batch_and_groups_multiply_the_work():
 def test_activations_fuse_and_views_are_free():
     found = layers(outline_of(graphs.fixed_batch_cnn()))
     assert [(layer.name, layer.fused_ops) for layer in found] == [("conv", "Relu"), ("fc", "")]
+
+
+def test_a_quantised_graph_is_estimated_as_its_float_original():
+    model = chain_model((1, 32, 32, 32), "QuantizeLinear", "DequantizeLinear", conv(32, 3))
+    model.graph.initializer.append(graphs.weight("scale", 1))
+    for node in model.graph.node[:2]:
+        node.input.append("scale")
+    assert cycles(outline_of(model), DRAM) == cycles(WIDE, DRAM)
 
 
 def test_an_activation_does_not_fuse_into_a_tensor_that_is_also_an_output():

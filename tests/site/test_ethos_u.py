@@ -14,10 +14,10 @@ def test_the_page_and_the_api_say_which_layers_become_transfer_bound(client, sta
     model = chain_model((1, 32, 32, 32), conv(32, 3, name="<b>first"), "Relu", "Sin")
     staff.upload(model.SerializeToString())
 
-    usual = get("ethos-u", model="tiny")
+    usual = get("ethos-u", model="tiny", preset="u55-high-end")
     assert usual["origin"] == "estimated" and usual["error"]["median"] == MEASURED_ERROR.median
     assert usual["totals"] == usual["totals_in_preset"] and usual["unknown_layers"] == 1
-    query = {"weight_buffering": "off", "external_read_latency_cycles": 0}
+    query = {"preset": "u55-high-end", "weight_buffering": "off", "external_read_latency_cycles": 0}
     changed = get("ethos-u", model="tiny", **query)
     assert changed["system"]["external"] == usual["system"]["external"] | {"read_latency_cycles": 0}
     assert changed["totals_in_preset"] == usual["totals"]
@@ -30,7 +30,7 @@ def test_the_page_and_the_api_say_which_layers_become_transfer_bound(client, sta
     assert f"{changed['totals']['waiting_share']:.1%} of that waiting" in text
     assert f"a median of {MEASURED_ERROR.median:.0%}" in text and "nothing has run" in text
     assert "Sin" not in client.get(PAGE, query | {"show": "changed"}).text
-    by_cycles = client.get(PAGE, {"sort": "cycles", "preset": "u65-high-end", "page": 9})
+    by_cycles = client.get(PAGE, {"sort": "cycles", "page": 9})
     assert 'value="3.75"' in by_cycles.text
     assert PAGE in client.get("/models/tiny/").text
     assert client.get(PAGE, {"shapes": "absent=1x2"}).status_code == 400

@@ -93,4 +93,5 @@ PRESETS = {
         System("ethos-u65-256", 1000, "dedicated_sram", _U65_SRAM, Memory(3.75, 128, 500, 250)),
     ),
 }
-DEFAULT_PRESET = "u55-high-end"
+# Every memory parameter has an effect in this one.
+DEFAULT_PRESET = "u65-high-end"

@@ -12,7 +12,7 @@ _CHOICES = {
     "accelerator": {name: name.title() for name in ACCELERATORS},
     "memory_mode": {
         "shared_sram": "Activations in SRAM",
-        "dedicated_sram": "All in DRAM, SRAM as a cache",
+        "dedicated_sram": "SRAM as a cache",
         "sram_only": "All in SRAM",
     },
     "weight_buffering": {"on": "On", "off": "Off"},
