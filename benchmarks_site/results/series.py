@@ -12,6 +12,7 @@ from django.db.models import OuterRef, Subquery
 from benchmarks_site.catalog.lookup import find_or_add, identify_variant
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import runtime_name
+from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.fleet.models import Device, Owner
 from benchmarks_site.results.labels import SHAPE_ASSUMED
 from benchmarks_site.results.models import Result, Series
@@ -44,6 +45,18 @@ def _asked_options(document: ResultDocument) -> str:
     fell_short = document.precision_requested not in (None, document.precision)
     requested = {"requested": str(document.precision_requested)} if fell_short else {}
     return format_options(document.options | requested)
+
+
+def _sets_usual_shape(result: Result, model: Model, shape: str) -> bool:
+    """The first shape stands, unless only estimates have it: a .tflite puts its channels last."""
+    if not model.usual_shape:
+        return True
+    if shape == model.usual_shape or result.origin == Result.Origin.ESTIMATED:
+        return False
+    if model.edited or is_shipped_model(model.name):
+        return False
+    series = Series.objects.filter(model=model, shape=model.usual_shape)
+    return set(series.values_list("is_estimate", flat=True).distinct()) == {True}
 
 
 class SeriesFinder:
@@ -109,9 +122,11 @@ class SeriesFinder:
             result.notes.append(SHAPE_ASSUMED)
             return model.usual_shape
         shape = self._first_spelling(model, document.model.shape)
-        if not model.usual_shape and result.status == Result.Status.OK:
+        if result.status == Result.Status.OK and _sets_usual_shape(result, model, shape):
             # Another spelling of the name may have its own copy of this row in memory.
-            Model.objects.filter(pk=model.pk, usual_shape="").update(usual_shape=shape)
+            Model.objects.filter(pk=model.pk, usual_shape=model.usual_shape).update(
+                usual_shape=shape
+            )
             model.refresh_from_db()
         return shape
 

@@ -265,3 +265,11 @@ def test_a_total_fallback_is_never_charted_whatever_it_claims(post, chart):
     sent = toy(placement={"target": "CUDA", "nodes": {"CPU": 9}})
     post(sent)
     assert reasons(chart()) == {sent["id"]: "Failed: No part of the model ran on CUDA."}
+
+
+def test_an_estimates_shape_gives_way_to_the_first_that_was_run(post, get):
+    post(document(model={"name": "mine", "shape": "8x8x3"}, origin="estimated"))
+    assert get("pareto", model="mine", origin="estimated")["shape"] == "8x8x3"
+    for shape in ("3x8x8", "3x9x9"):
+        post(document(model={"name": "mine", "shape": shape}))
+    assert get("pareto", model="mine")["shape"] == "3x8x8"
