@@ -31,6 +31,18 @@ def test_rates_follow_from_time_and_work_and_unknown_stays_unknown(report):
     assert found["findings"][-1]["layers"] == ["custom"]
 
 
+def test_a_faster_profiling_pass_is_not_taken_for_time_outside_the_layers(report):
+    sent = profiled([conv("conv", 4)], outside_ms=4)
+    sent["profile"]["call_ms"] = 4.1
+    note = report(sent)["coverage_note"]
+    assert "50% of the median" in note and "98% of a call" in note and "no layer" not in note
+
+
+def test_a_kernel_named_after_its_last_node_is_also_called_by_its_main_one(report):
+    nodes = {"source_nodes": ["pad", "stem", "act"], "source_ops": ["Pad", "Conv", "Relu"]}
+    assert "act_nchwc (stem)" in report(profiled([conv("act_nchwc", **nodes)]))["summary"]
+
+
 def test_the_one_untuned_convolution_is_the_top_finding(report):
     layers = [conv("stem", 37, tuned=False), *three_convs(tuned=True), relu("last", tuned=False)]
     top = report(profiled(layers))["findings"][0]

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from benchmarks_site.analysis.digits import figure
 from benchmarks_site.analysis.layers import operators
 from benchmarks_site.analysis.layers.pairing import Basis, Group, Match, lead
 from benchmarks_site.analysis.layers.phrases import count, label
@@ -134,13 +135,18 @@ def _part(kind: PartKind, text: str, pairs: Sequence[Pair]) -> list[Part]:
     return [Part(kind, text, fsum(pair.difference_ms or 0 for pair in pairs))] if pairs else []
 
 
+def _unpaired(kind: PartKind, side: str, pairs: Sequence[Pair]) -> list[Part]:
+    layers = count(sum(len(pair.a_layers or pair.b_layers) for pair in pairs), "layer")
+    mflops = sum(pair.a_mflops or pair.b_mflops or 0 for pair in pairs)
+    work = f", doing {figure(mflops)} MFLOPs" if mflops else ""
+    return _part(kind, f"{layers} only in {side}{work}", pairs)
+
+
 def _completed(parts: list[Part], pairs: Sequence[Pair], difference_ms: float) -> list[Part]:
     """What no timed layer accounts for is a part too, so the parts add up exactly."""
     timed = [pair for pair in pairs if pair.difference_ms is not None]
-    only_a, only_b = [p for p in timed if not p.b_layers], [p for p in timed if not p.a_layers]
-    a_count, b_count = sum(len(p.a_layers) for p in only_a), sum(len(p.b_layers) for p in only_b)
-    parts += _part("only_a", f"{count(a_count, 'layer')} only in A", only_a)
-    parts += _part("only_b", f"{count(b_count, 'layer')} only in B", only_b)
+    parts += _unpaired("only_a", "A", [pair for pair in timed if not pair.b_layers])
+    parts += _unpaired("only_b", "B", [pair for pair in timed if not pair.a_layers])
     rest = "Outside any layer" + (", or in untimed ones" if len(timed) < len(pairs) else "")
     rest_ms = difference_ms - fsum(part.difference_ms for part in parts)
     return [*parts, Part("outside_layers", rest, rest_ms)]

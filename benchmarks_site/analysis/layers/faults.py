@@ -120,6 +120,10 @@ def untuned(case: Case) -> None:
 
     rows.sort(key=lambda row: -(saving_ms(row) or 0))
     any_tuned = any(row.tuned for row in case.rows)
+    trials = case.options.get("tune", "")
+    how = f"more trials than --tune {short(trials)}" if trials else "--tune 8"
+    if trials and case.options.get("search") == "off":
+        how = f"--tune {short(trials)}, but without search=off"
     # One kernel that tuning missed should not hide among many that hardly need it.
     stands_out = (
         any_tuned and rows and 2 * (saving_ms(rows[0]) or 0) > sum(saving_ms(r) or 0 for r in rows)
@@ -136,8 +140,7 @@ def untuned(case: Case) -> None:
                     f"{'it' if len(group) == 1 else 'them'}, and used a default schedule.",
                     basis(group[0]),
                 ],
-                next_step="Run again with --tune 8, or more. Kernels that have records keep them, "
-                "and the others are tuned.",
+                next_step=f"Run again with {how}. Trials that are already stored are not repeated.",
             )
 
 

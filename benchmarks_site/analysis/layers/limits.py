@@ -18,6 +18,8 @@ _WITHIN_REACH = 0.8
 # Starting a kernel costs some microseconds, on a CPU's thread pool or on a GPU.
 _SHORT_MS = 0.02
 _KINDS: dict[str, Kind] = {"compute": "compute_bound", "memory": "memory_bound"}
+_ROOMY = 0.6
+_ROOM_LEFT = "There is room for better kernels, so compare with another runtime or setting. "
 _NEXT_STEPS = {
     "compute": "Faster memory would not help. For a large gain, do less arithmetic, with fewer "
     "channels or a smaller input, or use a precision or a device with a higher peak.",
@@ -96,7 +98,7 @@ def by_roofs(case: Case) -> None:
                 if any(map(_gap_to_roof_ms, rows))
                 else "A better kernel has little to gain.",
             ],
-            next_step=_NEXT_STEPS[bound],
+            next_step=(_ROOM_LEFT if reached < _ROOMY else "") + _NEXT_STEPS[bound],
             is_certain=roof.is_peak,
         )
 

@@ -14,10 +14,10 @@ def short(text: str) -> str:
 
 
 def label(row: LayerRow) -> str:
-    """A kernel's own name may say nothing of where in the model it is."""
+    """A kernel's own name may be made up, or be that of the last node fused into it."""
     name = short(row.name.strip()) or f"layer {row.position}"
-    if row.source_nodes and not any(node in row.name for node in row.source_nodes):
-        return f"{name} ({short(row.source_nodes[0])})"
+    if row.main_node and row.main_node not in row.name:
+        return f"{name} ({short(row.main_node)})"
     return name
 
 

@@ -43,6 +43,7 @@ class LayerRow(msgspec.Struct):
     precision: str | None
     implementation: str | None
     tuned: bool | None
+    main_node: str | None
     source_nodes: list[str]
 
 
@@ -59,6 +60,13 @@ def ratio(over: float | None, under: float | None, scale: float = 1) -> float | 
 def _floored(value: float | None) -> float | None:
     """Dividing by anything smaller could overflow."""
     return 0.0 if value is not None and value < MIN_FIGURE else value
+
+
+def _main_node(layer: Layer) -> str | None:
+    nodes = zip(layer.source_nodes, layer.source_ops, strict=False)
+    return next(
+        (node for node, op in nodes if op == layer.op), next(iter(layer.source_nodes), None)
+    )
 
 
 def _row(position: int, layer: Layer, by_host: bool) -> LayerRow:
@@ -92,6 +100,7 @@ def _row(position: int, layer: Layer, by_host: bool) -> LayerRow:
         precision=layer.precision,
         implementation=layer.implementation,
         tuned=layer.tuned,
+        main_node=_main_node(layer),
         source_nodes=layer.source_nodes,
     )
 

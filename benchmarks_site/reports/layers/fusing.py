@@ -78,7 +78,7 @@ def fusion_gain(unfused: Fusing, fused: Fusing) -> FusionGain:
             )
             if saved_ms > 2 * (unfused.elementwise_ms - fused.elementwise_ms) > 0:
                 said.append(
-                    "That is under half of the gain. The rest is in the other kernels, whose "
+                    "That explains under half of the gain. The rest is in the other kernels, whose "
                     "layout or algorithm the same setting can change, or is between kernels."
                 )
     summary = " ".join(said) or "These results record too little to say what fusing changed."

@@ -13,7 +13,7 @@ from benchmarks_site.analysis.layers.table import LayerRow, ratio, time_of, to_r
 from benchmarks_site.reports.layers.peaks import peaks_for
 from benchmarks_site.reports.layers.rerun import options_of, profile_command
 from benchmarks_site.results.models import Series
-from benchmarks_site.results.rows import ResultDetail, ResultRow
+from benchmarks_site.results.rows import ResultDetail
 from runners.protocol import Profile
 
 _CLOSE = 0.1
@@ -43,7 +43,7 @@ def clock_of(detail: ResultDetail) -> str | None:
     return detail.profile.clock if detail.profile else None
 
 
-def _coverage_note(row: ResultRow, rows: list[LayerRow], latency_ms: float | None) -> str | None:
+def _coverage_note(row: ResultDetail, rows: list[LayerRow], latency_ms: float | None) -> str | None:
     layers_ms = time_of(rows)
     if not layers_ms or not latency_ms:
         return None
@@ -55,7 +55,14 @@ def _coverage_note(row: ResultRow, rows: list[LayerRow], latency_ms: float | Non
     )
     if untimed := sum(layer.time_ms is None for layer in rows):
         text += f" That leaves out {count(untimed, 'layer')} with no time."
-    if coverage > 1 + _CLOSE:
+    call_ms = row.profile.call_ms if row.profile else None
+    if call_ms and min(abs(call_ms / latency_ms - 1), abs(coverage - 1)) > _CLOSE:
+        text += (
+            f" They are {percent(layers_ms / call_ms)} of a call in the profiling pass, which took "
+            f"{ms(call_ms)}. The two passes ran at different speeds, so trust the shares more "
+            "than the times."
+        )
+    elif coverage > 1 + _CLOSE:
         text += (
             " Timing each kernel slows it, kernels can overlap, and a profile is a pass of its "
             "own, so trust the shares more than the times."
@@ -63,7 +70,7 @@ def _coverage_note(row: ResultRow, rows: list[LayerRow], latency_ms: float | Non
     elif coverage < 1 - _CLOSE:
         text += (
             f" The other {ms(latency_ms - layers_ms)} is in no layer. It can be copies, the "
-            "runtime's own work, queueing or a faster profiling pass: the profile can't tell."
+            "runtime's own work or queueing: the profile can't tell."
         )
     return text
 

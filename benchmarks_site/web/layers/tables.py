@@ -12,7 +12,6 @@ PAGE_SIZE = 200
 LAYER_COLUMNS = {
     "position": "#",
     "name": "Layer",
-    "op": "Operator",
     "time_ms": "Time, ms",
     "share": "Share",
     "host_ms": "Launch, ms",
@@ -23,6 +22,7 @@ LAYER_COLUMNS = {
     "compute_cycles": "Compute cycles",
     "transfer_cycles": "Transfer cycles",
     "bound": "Limit",
+    "op": "Operator",
 }
 PAIR_COLUMNS = {
     "a_position": "In A",
