@@ -111,6 +111,11 @@ def test_results_without_profiles_still_show_their_totals_and_what_differs(compa
     assert "How to profile B" in client.get("/compare/", {"a": a["id"], "b": b["id"]}).text
 
 
+def test_results_with_only_a_throughput_are_compared_by_it(compare):
+    a, b = (document(samples_ms=[], scenario="async", throughput_per_s=n) for n in (100, 300))
+    assert "3.0× the throughput of A" in compare(a, b)["headline"]
+
+
 def test_the_pairs_come_as_csv(post, get):
     post(sent := list(unfused_and_fused()))
     text = get("compare", a=sent[0]["id"], b=sent[1]["id"], format="csv")

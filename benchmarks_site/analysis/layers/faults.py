@@ -140,7 +140,8 @@ def untuned(case: Case) -> None:
                     f"{'it' if len(group) == 1 else 'them'}, and used a default schedule.",
                     basis(group[0]),
                 ],
-                next_step=f"Run again with {how}. Trials that are already stored are not repeated.",
+                next_step=f"Run again with {how}. Stored trials are not repeated. A kernel that "
+                "calls a library, or whose shapes depend on the data, can't be tuned.",
             )
 
 

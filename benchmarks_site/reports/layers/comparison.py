@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from benchmarks_site.analysis.digits import figure
 from benchmarks_site.analysis.layers import difference, explanation
 from benchmarks_site.analysis.layers.difference import Pair, Part
 from benchmarks_site.analysis.layers.pairing import Kinship, Side, pair
@@ -111,7 +112,13 @@ def _caveats(a: ResultDetail, b: ResultDetail, pairs: list[Pair]) -> Iterator[st
 
 def _headline(a: ResultRow, b: ResultRow, a_ms: float | None, b_ms: float | None) -> str:
     if not a_ms or not b_ms:
-        return "These results have no latency in common to compare."
+        text = "These results have no latency in common to compare."
+        if a.throughput_per_s and b.throughput_per_s:
+            text += (
+                f" B has {times(b.throughput_per_s / a.throughput_per_s)} the throughput of A: "
+                f"{figure(b.throughput_per_s)} items/s against {figure(a.throughput_per_s)}."
+            )
+        return text
     text = explanation.totals(a_ms, b_ms)
     if a.batch != b.batch:
         per_item = times(b_ms / b.batch / (a_ms / a.batch))
