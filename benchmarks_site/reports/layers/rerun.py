@@ -31,8 +31,8 @@ def _shape_words(detail: ResultDetail, usual_shape: str) -> list[str]:
         return []
     inputs = (part.rpartition("=") for part in detail.shape.split(";"))
     return [
-        f"--shape={name or 'input'}={detail.batch}x{sizes}"
-        for name, _, sizes in inputs
+        f"--shape={name}{equals}{detail.batch}x{sizes}"
+        for name, equals, sizes in inputs
         if sizes != "scalar"
     ]
 
