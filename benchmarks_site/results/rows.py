@@ -1,5 +1,6 @@
 """A result as the API, the CSV files and the pages show it."""
 
+from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
 
@@ -148,7 +149,8 @@ def to_detail(result: Result) -> ResultDetail:
         environment=document.environment,
         checks=document.checks,
         runs=document.runs,
-        layers=document.layers,
-        profile=document.profile,
+        # msgspec leaves a default on the class, where it would not be written as null.
+        layers=list(map(replace, document.layers)),
+        profile=document.profile and replace(document.profile),
         extra={name: value for name, value in sent.items() if name not in vars(document)},
     )

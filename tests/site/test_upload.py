@@ -232,3 +232,8 @@ def test_a_token_is_stored_only_as_a_hash_and_its_owner_outlives_it():
     (first, secret), (second, _) = issue_token("lab"), issue_token("lab")
     assert secret.partition(".")[2] not in str(list(Token.objects.values()))
     assert first.owner == second.owner
+
+
+def test_what_is_unknown_of_a_layer_is_null(stored):
+    (layer,) = stored(document(layers=[{"name": "conv"}]))["layers"]
+    assert [layer[name] for name in ("op", "time_ms", "mflops", "tuned")] == [None] * 4
