@@ -27,7 +27,7 @@ def by_tensorrt(layers, folder):
 def by_tvm(layers, folder):
     from runners.worker.backends.tvm.graph import Graph  # slow to import
 
-    return Graph(None, [], [], set(), layers, []).facts("CPU")
+    return Graph(None, [], [], {}, set(), layers, []).facts("CPU")
 
 
 @pytest.mark.parametrize("read", [by_onnxruntime, by_openvino, by_tensorrt, by_tvm])

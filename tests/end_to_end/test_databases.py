@@ -10,8 +10,10 @@ from tests.services import database_url, postgres_url
 
 
 def test_the_sites_tests_pass_on_postgresql():
+    # These two are slow, and about models rather than the database.
+    chosen = "not zoos_graph and not untuned_layer"
     done = subprocess.run(
-        [BIN / "pytest", "tests/site", "-q", "-p", "no:cacheprovider", "-k", "not zoos_graph"],
+        [BIN / "pytest", "tests/site", "-q", "-p", "no:cacheprovider", "-k", chosen],
         env=os.environ | {"TEST_DATABASE_URL": postgres_url()},
         cwd=ROOT,
         capture_output=True,

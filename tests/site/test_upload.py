@@ -76,7 +76,7 @@ def test_every_field_of_the_row_is_stored(stored):
     )
     expected = plain | {"variant": "v1", "shape": "3x64x64", "units": 2, "date": "2025-02-04"}
     assert {name: detail[name] for name in expected} == expected
-    assert detail["layers"] == [layer]
+    assert [{name: sent[name] for name in layer} for sent in detail["layers"]] == [layer]
 
 
 def test_raw_samples_and_unknown_fields_come_back_as_sent(stored):
