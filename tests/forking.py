@@ -1,5 +1,6 @@
 """The two ends of a warm Python: one that has done the imports, and one that asks it to fork."""
 
+import contextlib
 import marshal
 import os
 import select
@@ -73,7 +74,8 @@ def _answer(connection, usual):
 
     def end_with_the_asker():
         connection.recv(1)
-        os.killpg(pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
 
     threading.Thread(target=end_with_the_asker, daemon=True).start()
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

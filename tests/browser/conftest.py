@@ -3,7 +3,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests import needs
 from tests.documents import FROM_OUR_RUNNER, document
-from tests.processes import Site
+from tests.services import prepared_site
 
 FLAGS = [
     "--disable-background-networking",
@@ -19,7 +19,7 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site")).started() as site:
+    with prepared_site(tmp_path_factory.mktemp("site")).started() as site:
         site.secret = site.token()
         runs = [{"samples_ms": [20 + n % 7 / 10 for n in range(70)]}] * 2
         site.measured = document(hardware="L4", runs=runs, **FROM_OUR_RUNNER)

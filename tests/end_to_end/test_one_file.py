@@ -13,12 +13,13 @@ from tests import needs
 from tests.commands import HASTY
 from tests.documents import document
 from tests.models import graphs
-from tests.processes import BIN, Site, wait_for
+from tests.processes import BIN, wait_for
+from tests.services import prepared_site
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site")).started() as site:
+    with prepared_site(tmp_path_factory.mktemp("site")).started() as site:
         (site.folder / "runner.pyz").write_bytes(site.get("/runner.pyz"))
         graphs.save(graphs.tiny_cnn(), site.folder / "tiny.onnx")
         site.environment |= {"PARETOBOARD_TOKEN": site.token(), "PARETOBOARD_URL": site.url}

@@ -8,12 +8,13 @@ import pytest
 from tests.commands import HASTY
 from tests.documents import document
 from tests.models import graphs
-from tests.processes import Site, free_port
+from tests.processes import free_port
+from tests.services import prepared_site
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site")).started() as site:
+    with prepared_site(tmp_path_factory.mktemp("site")).started() as site:
         site.secret = site.token()
         yield site
 
