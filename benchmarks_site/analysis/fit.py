@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks_site.analysis.digits import figure
-from benchmarks_site.analysis.footprint import Footprint, footprint
+from benchmarks_site.analysis.footprint import Footprint, all_at, footprint
 from runners.outline import Outline
 
 Verdict = Literal["pass", "fail", "unknown"]
@@ -81,13 +81,19 @@ def size(size_bytes: int) -> str:
     return f"{size_bytes} bytes"
 
 
-def _limit(name: str, needed: int, limit: int, detail: str, unknown_tensors: int = 0) -> Limit:
+def _gap(unknown_tensors: int, bodies: int) -> str:
+    """Says what a figure leaves out, if anything."""
+    if unknown_tensors:
+        return f"But the graph does not give the size of {unknown_tensors} of its tensors."
+    return "But that leaves out what is inside its If, Loop or Scan nodes." if bodies else ""
+
+
+def _limit(name: str, needed: int, limit: int, detail: str, gap: str = "") -> Limit:
     if needed >= limit:
         words = f"That is {size(needed - limit)} over the limit of {size(limit)}."
         return Limit(name, "fail", needed, limit, limit - needed, f"{detail} {words}")
-    if unknown_tensors:
-        words = f"But the graph does not give the size of {unknown_tensors} of its tensors."
-        return Limit(name, "unknown", None, limit, None, f"{detail} {words}")
+    if gap:
+        return Limit(name, "unknown", None, limit, None, f"{detail} {gap}")
     words = f"That leaves {size(limit - needed)} of {size(limit)}."
     return Limit(name, "pass", needed, limit, limit - needed, f"{detail} {words}")
 
@@ -119,10 +125,12 @@ def _ncs_limits(needs: Footprint, largest: LargestTensor | None, log: str) -> li
             f"All tensors together take {size(needs.total_activation_bytes)}, which would be too "
             f"much if the limit is on their sum; Intel does not say. {buffer}"
         )
-    unknown = needs.unknown_tensors
+    weights_gap, gap = (
+        _gap(unknown, needs.bodies) for unknown in (needs.unknown_weights, needs.unknown_tensors)
+    )
     return [
-        _limit("graph_file", needs.weight_bytes, NCS_GRAPH_BYTES, weights),
-        _limit("intermediate_buffer", needs.largest_bytes, NCS_BUFFER_BYTES, buffer, unknown),
+        _limit("graph_file", needs.weight_bytes, NCS_GRAPH_BYTES, weights, weights_gap),
+        _limit("intermediate_buffer", needs.largest_bytes, NCS_BUFFER_BYTES, buffer, gap),
         _scratch(log),
     ]
 
@@ -134,10 +142,11 @@ def _memory_limit(needs: Footprint, target: Target) -> Limit:
         f"The weights take {size(needs.weight_bytes)} and the activations peak at "
         f"{size(needs.peak_bytes)}{where}, so it needs at least {size(needed)}."
     )
+    gap = _gap(needs.unknown_tensors, needs.bodies)
     if target.memory_bytes is None:
-        known = None if needs.unknown_tensors else needed
+        known = None if gap else needed
         return Limit("memory", "unknown", known, None, None, f"{detail} {target.no_memory}")
-    return _limit("memory", needed, target.memory_bytes, detail, needs.unknown_tensors)
+    return _limit("memory", needed, target.memory_bytes, detail, gap)
 
 
 def _largest_batch(needs: Footprint, batch: int, target: Target) -> int | None:
@@ -148,7 +157,8 @@ def _largest_batch(needs: Footprint, batch: int, target: Target) -> int | None:
         return None
     else:
         room, grows = target.memory_bytes - needs.weight_bytes, needs.peak_bytes
-    return max(0, (room - 1) * batch // grows) if grows and not needs.unknown_tensors else None
+    is_known = grows and not (needs.unknown_tensors or needs.bodies)
+    return max(0, (room - 1) * batch // grows) if is_known else None
 
 
 def _largest_tensor(needs: Footprint, own_batch: int | None, batch: int) -> LargestTensor | None:
@@ -159,6 +169,13 @@ def _largest_tensor(needs: Footprint, own_batch: int | None, batch: int) -> Larg
         leads = shape[:1] == [own_batch]
         shape = [batch, *shape[1:]] if leads else [-(-batch // own_batch), *shape]
     return LargestTensor(needs.largest_name, shape, needs.largest_bytes)
+
+
+def _needs_at(graph: Graph, precision: str, is_ncs: bool) -> Footprint:
+    bits, own_bits = FLOAT_BITS.get(precision), FLOAT_BITS.get(graph.precision, 16)
+    if bits and (is_ncs or bits > own_bits):
+        return footprint(all_at(graph.outline, bits))
+    return footprint(graph.outline, bits)
 
 
 def check_fit(
@@ -176,10 +193,10 @@ def check_fit(
     precision = precision or target.precision or graph.precision
     own_batch = graph.batch or 1
     batch = batch or own_batch
-    own_needs = footprint(graph.outline, FLOAT_BITS.get(precision))
+    is_ncs = target.rules == "ncs"
+    own_needs = _needs_at(graph, precision, is_ncs)
     needs = own_needs.times(batch / own_batch)
     largest = _largest_tensor(needs, graph.batch, batch)
-    is_ncs = target.rules == "ncs"
     limits = _ncs_limits(needs, largest, log) if is_ncs else [_memory_limit(needs, target)]
     verdicts = {limit.verdict for limit in limits}
     verdict: Verdict = (

@@ -11,11 +11,16 @@ _IN_PLACE = {
     *("Relu", "LeakyRelu", "PRelu", "Elu", "Sigmoid", "Tanh", "Gelu", "Clip", "Softmax"),
     *("HardSigmoid", "HardSwish", "BatchNormalization", "QuantizeLinear", "DequantizeLinear"),
 }
+# An outline has neither the weights nor the activations inside these.
+_WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """Tensors of unknown size are left out of the figures, and counted in `unknown_tensors`."""
+    """The figures leave out tensors of unknown size, and what the `bodies` of loops and ifs hold.
+
+    `unknown_tensors` includes `unknown_weights`.
+    """
 
     weight_bytes: int
     peak_bytes: int
@@ -26,6 +31,8 @@ class Footprint:
     largest_shape: list[int] | None
     largest_bytes: int
     unknown_tensors: int
+    unknown_weights: int
+    bodies: int
 
     def times(self, factor: float) -> "Footprint":
         """At another batch: activations grow with it, and weights don't."""
@@ -58,7 +65,7 @@ def footprint(outline: Outline, float_bits: int | None = None) -> Footprint:
     nodes = [node for node in outline.nodes if not node.is_constant]
     read = [name for node in nodes for name in node.inputs]
     weights = {
-        name: outline.stored_as(name).size_bytes(float_bits)
+        outline.stored_name(name): outline.stored_as(name).size_bytes(float_bits)
         for name in read
         if outline.tensors[name].is_weight
     }
@@ -78,4 +85,12 @@ def footprint(outline: Outline, float_bits: int | None = None) -> Footprint:
         largest_shape=None if largest is None else outline.tensors[largest].shape,
         largest_bytes=0 if largest is None else sizes[largest],
         unknown_tensors=[*weights.values(), *activations.values()].count(None),
+        unknown_weights=list(weights.values()).count(None),
+        bodies=sum(node.op in _WITH_BODIES for node in nodes),
     )
+
+
+def all_at(outline: Outline, bits: int) -> Outline:
+    """With every value that wide, for a device that would not keep the file's narrower ones."""
+    tensors = {name: replace(tensor, item_bits=bits) for name, tensor in outline.tensors.items()}
+    return replace(outline, tensors=tensors)

@@ -80,3 +80,33 @@ def test_what_a_target_or_a_model_cannot_do_is_refused():
         check_fit(conv(), NCS, "fp32")
     with pytest.raises(ValueError, match="no batch axis"):
         check_fit(conv(batch=None), NCS, batch=2)
+
+
+def test_weights_of_unknown_size_do_not_pass_as_none():
+    graph = conv()
+    graph.outline.tensors["w"].shape = None
+    graph_file = check_fit(graph, NCS).limits[0]
+    assert (graph_file.verdict, graph_file.needed_bytes) == ("unknown", None)
+
+
+@pytest.mark.parametrize("target", [NCS, Target("board", memory_bytes=2**30)])
+def test_a_graph_with_a_branch_cannot_pass_since_the_branch_may_hold_weights(target):
+    fit = check_fit(Graph(outline("If y x", x=[1], y=[1]), 1, "fp32"), target)
+    assert (set(verdicts(fit).values()), fit.largest_batch) == ({"unknown"}, None)
+    assert "inside its If" in fit.limits[0].detail
+
+
+def test_quantised_weights_count_once_and_take_two_bytes_each_on_the_stick():
+    nodes = "DequantizeLinear w1 w", "DequantizeLinear w2 w", "MatMul a x w1", "MatMul y a w2"
+    made = outline(*nodes, **dict.fromkeys(["w", "w1", "w2", "x", "a", "y"], (10, 10)))
+    made.tensors["w"] = Tensor([10, 10], 8, is_weight=True)
+    made.nodes[0].is_constant = made.nodes[1].is_constant = True
+    assert footprint(made).weight_bytes == 100
+    assert check_fit(Graph(made, 1, "int8"), NCS).limits[0].needed_bytes == 200
+
+
+def test_an_fp16_file_checked_as_fp32_needs_what_the_fp32_file_does():
+    half, board = conv().outline, Target("board", memory_bytes=2**30)
+    for tensor in half.tensors.values():
+        tensor.item_bits = 16
+    assert check_fit(Graph(half, 1, "fp16"), board, "fp32") == check_fit(conv(), board)
