@@ -91,12 +91,18 @@ def _layer(position: int, mapping: Mapping, work: Work) -> Layer:
 
 def _gaps(layers: Sequence[Layer], mapping: Mapping) -> list[str]:
     lost = sum(name not in mapping.owners for name in mapping.loose)
-    strangers = sum(not x.source_nodes and x.role in (None, "compute") for x in layers)
+    bare = {at for at, x in enumerate(layers) if not x.source_nodes and x.role in (None, "compute")}
+    parts, strangers = len(bare & mapping.parts), len(bare - mapping.parts)
     notes = []
     if strangers:
         notes.append(
             f"{strangers} of {len(layers)} kernels could not be traced to the graph's nodes, so "
             "their work is unknown."
+        )
+    if parts:
+        notes.append(
+            f"{parts} of {len(layers)} kernels did part of a node that is listed with another "
+            "kernel, so their own work is unknown."
         )
     if lost:
         notes.append(

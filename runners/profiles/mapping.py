@@ -40,7 +40,8 @@ class Mapping:
 
     def __init__(self, kernels: Sequence[Kernel], outline: Outline) -> None:
         self.kernels, self.outline = kernels, outline
-        self.owners = Claims(kernels, outline).owners
+        claims = Claims(kernels, outline)
+        self.owners, self.parts = claims.owners, claims.parts
         self.needed = _needed(outline)
         self.loose = {node.name: node for node in self.needed if node.name not in self.owners}
         self._named = set(self.owners.values())

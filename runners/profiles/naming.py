@@ -44,7 +44,10 @@ def _named(kernel: Kernel, outline: Outline) -> list[Node]:
 
 
 class Claims:
-    """`owners` has a kernel's position for each node that a hint leads to."""
+    """`owners` has a kernel's position for each node that a hint leads to.
+
+    `parts` has the kernels that did only parts of nodes which went to others.
+    """
 
     def __init__(self, kernels: Sequence[Kernel], outline: Outline) -> None:
         self.kernels, self.outline = kernels, outline
@@ -57,6 +60,11 @@ class Claims:
                 self._take_the_only_match(position)
             if self._nodes[position]:
                 self._take_followers(position)
+        self.parts = {
+            position
+            for position, kernel in enumerate(kernels)
+            if not self._nodes[position] and computes(kernel) and _named(kernel, outline)
+        }
 
     def _take(self, node: Node, position: int) -> None:
         if node.name not in self.owners:

@@ -70,7 +70,8 @@ def test_two_nameless_kernels_that_read_the_same_are_not_guessed_at():
 
 def test_a_node_split_among_kernels_is_counted_once():
     kernels = [kernel("Pack", "a", time_ms=5), kernel("Conv", "a"), kernel("Conv", "a", time_ms=2)]
-    assert mapped(graph("a Conv x"), *kernels)[0] == ["", "", "a"]
+    found, (note,) = mapped(graph("a Conv x"), *kernels)
+    assert found == ["", "", "a"] and note.startswith("2 of 3 kernels did part of a node")
 
 
 def test_an_operator_of_unknown_work_is_not_zero():
