@@ -1,7 +1,5 @@
 """One result's layers: the table, the roofs and the findings."""
 
-from dataclasses import replace
-
 import msgspec
 
 from benchmarks_site.analysis.layers import roofline
@@ -103,8 +101,7 @@ def build_report(detail: ResultDetail, series: Series) -> LayerReport:
         layers_ms=time_of(rows),
         coverage=ratio(time_of(rows), latency_ms),
         coverage_note=_coverage_note(detail, rows, latency_ms),
-        # Decoding leaves nulls unset, and they would be missing from the reply.
-        profile=replace(detail.profile) if detail.profile else None,
+        profile=detail.profile,
         roofs=roofs,
         findings=findings,
         layers=rows,
