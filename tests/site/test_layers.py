@@ -108,11 +108,20 @@ def test_a_tools_bare_table_gets_a_bottleneck_and_hedged_findings(report):
         for n, (mflops, mb_per_s, time_ms) in enumerate(table)
     ]
     found = report(profiled(layers, clock=None, hardware="NCS", precision="fp16"))
-    assert "is l0" in found["summary"] and "Its size explains its time" in found["summary"]
+    assert "is l0" in found["summary"] and "Its size may explain its time" in found["summary"]
     assert found["layers"][0]["intensity_flop_per_byte"] == 200
     assert [roof["source"] for roof in found["roofs"].values()] == ["observed"] * 2
     assert kinds(found) == ["compute_bound", "memory_bound", "inconclusive"]
     assert not any(finding["is_certain"] for finding in found["findings"])
+    # l3 set the memory roof itself, which says nothing of what it could gain.
+    assert (found["findings"][1]["layers"], found["findings"][1]["saving_ms"]) == (["l3"], None)
+
+
+@pytest.mark.parametrize(("first_ms", "is_blamed"), [(0.01, True), (5, False)])
+def test_starting_kernels_is_blamed_only_if_short_ones_take_the_time(report, first_ms, is_blamed):
+    layers = [{"name": "l", "time_ms": time_ms} for time_ms in (first_ms, 0.01, 0.01)]
+    (finding,) = report(profiled(layers))["findings"]
+    assert ("kernels are too small" in finding["next_step"]) == is_blamed
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from benchmarks_site.analysis.digits import figure
 from benchmarks_site.analysis.layers import faults, limits
 from benchmarks_site.analysis.layers.findings import Case, Finding
 from benchmarks_site.analysis.layers.phrases import count, label, ms, percent
+from benchmarks_site.analysis.layers.roofline import has_cycles
 from benchmarks_site.analysis.layers.table import LayerRow, known_sum, ratio, slowest_first
 
 # A layer goes to the first that explains it, so the more specific causes come first.
@@ -20,9 +21,8 @@ _RULES = (
     limits.by_roofs,
     limits.unexplained,
 )
+_LIMITS = {"compute_bound": "Its size", "memory_bound": "The data that it moves"}
 _VERDICTS = {
-    "compute_bound": " Its size explains its time.",
-    "memory_bound": " The data that it moves explains its time.",
     "untuned": " It is untuned.",
     "cpu_fallback": " It fell back to the CPU.",
     "slower_than_similar": " Similar layers are far faster.",
@@ -36,6 +36,15 @@ def diagnose(case: Case) -> list[Finding]:
     return sorted(
         case.findings, key=lambda found: (found.saving_ms is None, -(found.saving_ms or 0))
     )
+
+
+def _verdict(row: LayerRow, finding: Finding) -> str:
+    if finding.kind not in _LIMITS:
+        return _VERDICTS.get(finding.kind, "")
+    if not finding.is_certain:
+        return f" {_LIMITS[finding.kind]} may explain its time, but the peak is unknown."
+    has_room = not has_cycles(row) and (row.roof_share or 0) < limits.ROOMY
+    return f" {_LIMITS[finding.kind]} explains {'only part of ' if has_room else ''}its time."
 
 
 def bottleneck(rows: Sequence[LayerRow], findings: Sequence[Finding]) -> str | None:
@@ -54,8 +63,7 @@ def bottleneck(rows: Sequence[LayerRow], findings: Sequence[Finding]) -> str | N
             f" It does {percent(work_share)} of the counted arithmetic, at "
             f"{figure(top.gflop_per_s)} GFLOP/s."
         )
-    kind = next((found.kind for found in findings if top.position in found.positions), "")
-    text += _VERDICTS.get(kind, "")
+    text += "".join(_verdict(top, found) for found in findings if top.position in found.positions)
     shares = accumulate(row.share or 0 for row in ordered)
     half = next(number for number, share in enumerate(shares, 1) if share >= 0.5)
     if half > 1:

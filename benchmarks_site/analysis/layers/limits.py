@@ -18,7 +18,7 @@ _WITHIN_REACH = 0.8
 # Starting a kernel costs some microseconds, on a CPU's thread pool or on a GPU.
 _SHORT_MS = 0.02
 _KINDS: dict[str, Kind] = {"compute": "compute_bound", "memory": "memory_bound"}
-_ROOMY = 0.6
+ROOMY = 0.6
 _ROOM_LEFT = "There is room for better kernels, so compare with another runtime or setting. "
 _NEXT_STEPS = {
     "compute": "Faster memory would not help. For a large gain, do less arithmetic, with fewer "
@@ -75,6 +75,9 @@ def by_roofs(case: Case) -> None:
         roof = case.roofs.of(bound)
         if roof is None or not _matters(case, rows):
             continue
+        has_gap = any(map(_gap_to_roof_ms, rows))
+        # That the best layer here is as fast as itself says nothing of what it could gain.
+        has_saving = has_gap or roof.is_peak
         hedge = "" if roof.is_peak else "probably "
         unit = "GFLOP/s" if bound == "compute" else "GB/s"
         reached = sum((r.roof_share or 0) * (r.time_ms or 0) for r in rows) / (time_of(rows) or 1)
@@ -87,7 +90,7 @@ def by_roofs(case: Case) -> None:
         case.report(
             kind,
             rows,
-            _gap_to_roof_ms,
+            _gap_to_roof_ms if has_saving else lambda row: None,
             title=f"{subject(rows, 'is', 'are')} {hedge}{bound}-bound",
             evidence=[
                 f"At {figure(reached * roof.value)} {unit}, that is {percent(reached)} of "
@@ -95,10 +98,12 @@ def by_roofs(case: Case) -> None:
                 operators_of(rows),
                 f"Above the roof: {count(above, 'layer')}, where {why_above}." if above else "",
                 f"The saving is if each reached {percent(_WITHIN_REACH)} of the roof."
-                if any(map(_gap_to_roof_ms, rows))
-                else "A better kernel has little to gain.",
+                if has_gap
+                else "A better kernel has little to gain."
+                if has_saving
+                else "With no peak, nothing says what a better kernel would gain.",
             ],
-            next_step=(_ROOM_LEFT if reached < _ROOMY else "") + _NEXT_STEPS[bound],
+            next_step=(_ROOM_LEFT if reached < ROOMY else "") + _NEXT_STEPS[bound],
             is_certain=roof.is_peak,
         )
 
@@ -117,12 +122,12 @@ def _smallness(case: Case, rows: Sequence[LayerRow]) -> str:
 def _doubts(case: Case, rows: Sequence[LayerRow]) -> tuple[list[str], str]:
     unknown = [row for row in rows if row.mflops is None and row.moved_mb is None]
     placed = [row for row in rows if row.roof_share]
-    typical_ms = median(row.time_ms or 0 for row in rows)
+    brief = [row for row in rows if (row.time_ms or 0) < _SHORT_MS]
     roofs = {"arithmetic": case.roofs.gflop_per_s, "memory": case.roofs.gb_per_s}
     missing = [name for name, roof in roofs.items() if not (roof and roof.is_peak)]
     evidence = [
         f"The work of {count(len(unknown), 'layer')} is unknown." if unknown else "",
-        f"{label(placed[0])} takes {ms(placed[0].time_ms or 0)}, and reaches only "
+        f"{label(placed[0])} takes {ms(placed[0].time_ms or 0)}, and reaches "
         f"{percent(placed[0].roof_share or 0)} of the nearer roof."
         if placed
         else "",
@@ -130,9 +135,10 @@ def _doubts(case: Case, rows: Sequence[LayerRow]) -> tuple[list[str], str]:
         f"No peak is known for this hardware's {' or '.join(missing)}." if missing else "",
         operators_of(rows),
     ]
-    if typical_ms < _SHORT_MS:
+    if 2 * (time_of(brief) or 0) > (time_of(rows) or 0):
         evidence.append(
-            f"Half take {ms(typical_ms)} or less, so starting the kernel may be most of it."
+            f"Most of this time is in kernels that take under {ms(_SHORT_MS)}, so starting them "
+            "may be much of it."
         )
         return (
             evidence,
