@@ -49,6 +49,12 @@ def test_fusion_off_against_on_says_what_fusing_bought(compare, order):
         assert said in summary
 
 
+def test_traffic_that_is_unknown_is_said_to_be_left_out(compare):
+    unfused, fused = unfused_and_fused()
+    unfused["layers"][0]["moved_bytes"] = None
+    assert "leaves out 1 unfused and 0 fused" in compare(unfused, fused)["fusion"]["summary"]
+
+
 def test_kernels_that_fuse_the_same_nodes_differently_are_paired_as_one_group(compare):
     a = [conv("k1", source_nodes=["x", "y"]), conv("k2", source_nodes=["z"])]
     b = [conv("k3", source_nodes=["x"]), conv("k4", source_nodes=["y", "z"])]

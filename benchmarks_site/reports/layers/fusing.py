@@ -24,6 +24,7 @@ class Fusing(msgspec.Struct):
     moved_mb: float | None
     elementwise_ms: float | None
     latency_ms: float | None
+    kernels_of_unknown_traffic: int = 0
 
 
 class FusionGain(msgspec.Struct):
@@ -52,6 +53,7 @@ def measure(detail: ResultDetail, side: Side, latency_ms: float | None) -> Fusin
         moved_mb=known_sum(row.moved_mb for row in side.rows),
         elementwise_ms=(time_of(elementwise) or 0) if time_of(side.rows) else None,
         latency_ms=latency_ms,
+        kernels_of_unknown_traffic=sum(row.moved_mb is None for row in side.rows),
     )
 
 
@@ -65,6 +67,11 @@ def fusion_gain(unfused: Fusing, fused: Fusing) -> FusionGain:
             f"{figure(fused.moved_mb or 0)} MB, {percent(abs(traffic - 1))} "
             f"{'more' if traffic > 1 else 'less'}."
         )
+        if unfused.kernels_of_unknown_traffic or fused.kernels_of_unknown_traffic:
+            said.append(
+                f"That leaves out {unfused.kernels_of_unknown_traffic:,} unfused and "
+                f"{fused.kernels_of_unknown_traffic:,} fused kernels, whose traffic is unknown."
+            )
     if unfused.latency_ms and fused.latency_ms:
         saved_ms = unfused.latency_ms - fused.latency_ms
         said.append(
