@@ -6,7 +6,15 @@ import sys
 
 from runners.worker.main import NO_TELEMETRY
 
-NAMES = ("demo_start", "overhead", "agreement", "tvm_tuning", "changes", "layers", "ethos_u")
+NAMES = (
+    "demo_start",
+    "overhead",
+    "agreement",
+    "tvm_tuning",
+    "changes",
+    "layers",
+    "ethos_u",
+)
 
 os.environ.update(NO_TELEMETRY)
 if not set(sys.argv[1:]) <= set(NAMES):

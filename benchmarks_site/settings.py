@@ -58,6 +58,7 @@ INSTALLED_APPS = [
     "benchmarks_site.results",
     "benchmarks_site.history",
     "benchmarks_site.jobs",
+    "benchmarks_site.snapshots",
     "benchmarks_site.web",
     "django.contrib.admin",
     "django.contrib.auth",

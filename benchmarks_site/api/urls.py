@@ -16,6 +16,8 @@ urlpatterns = [
     path("", include("benchmarks_site.api.history.urls")),
     path("", include("benchmarks_site.api.lab.urls")),
     path("", include("benchmarks_site.api.layers.urls")),
+    path("", include("benchmarks_site.api.plan.urls")),
+    path("", include("benchmarks_site.api.snapshots.urls")),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", TemplateView.as_view(template_name="api_docs.html"), name="docs"),
     re_path("", base.NoSuchRoute.as_view()),

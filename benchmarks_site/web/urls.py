@@ -20,6 +20,8 @@ urlpatterns = [
     path("", include("benchmarks_site.web.history.urls")),
     path("", include("benchmarks_site.web.lab.urls")),
     path("", include("benchmarks_site.web.layers.urls")),
+    path("", include("benchmarks_site.web.plan.urls")),
+    path("", include("benchmarks_site.web.snapshots.urls")),
     path("", include("benchmarks_site.web.npu.urls")),
     path("hardware/", catalog.hardware_list, name="hardware-list"),
     path("hardware/<slug:slug>/", catalog.hardware_page, name="hardware"),

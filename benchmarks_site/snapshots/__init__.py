@@ -1,0 +1,1 @@
+"""Charts frozen under a permanent address."""

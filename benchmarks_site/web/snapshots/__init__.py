@@ -1,0 +1,1 @@
+"""Charts frozen for citing."""
