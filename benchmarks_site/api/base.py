@@ -12,6 +12,7 @@ from benchmarks_site.api.formats import JsonRenderer
 from benchmarks_site.reports.fields import describe_errors
 
 FORMATS = ("json", "csv")
+TABLE_FORMATS = (*FORMATS, "tex", "md")
 
 
 class View(APIView):
@@ -27,15 +28,20 @@ class NoSuchRoute(View):
         raise NotFound("There is no such route. Routes end in a slash; see /api/v1/docs/.")
 
 
-def check_query(request: Request, form: forms.Form, others: Collection[str] = ()) -> str:
+def check_query(
+    request: Request,
+    form: forms.Form,
+    others: Collection[str] = (),
+    formats: Collection[str] = FORMATS,
+) -> str:
     """Returns the format asked for. A misspelt parameter is an error, not a filter ignored."""
     known = [*form.fields, *others, "format"]
     for name in request.query_params:
         if name not in known:
             raise ParseError(f"{name[:100]}: no such parameter. There are: {', '.join(known)}.")
     wanted = request.query_params.get("format") or "json"
-    if wanted not in FORMATS:
-        raise ParseError(f"format: {wanted[:100]!r} is not one of: {', '.join(FORMATS)}.")
+    if wanted not in formats:
+        raise ParseError(f"format: {wanted[:100]!r} is not one of: {', '.join(formats)}.")
     if not form.is_valid():
         raise ParseError(describe_errors(form.errors))
     return wanted

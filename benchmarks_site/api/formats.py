@@ -4,12 +4,23 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from rest_framework.renderers import BaseRenderer
 
+from benchmarks_site.reports.exports.table import Table
+from benchmarks_site.reports.exports.writers import write_table
 from benchmarks_site.tabular.writing import csv_chunks
 
+MEDIA_TYPES = {
+    "json": "application/json",
+    "csv": "text/csv; charset=utf-8",
+    "tex": "application/x-tex",
+    "md": "text/markdown; charset=utf-8",
+    "pdf": "application/pdf",
+    "svg": "image/svg+xml",
+    "png": "image/png",
+}
 # DRF's error messages are a subclass of str.
 _ENCODER = msgspec.json.Encoder(enc_hook=str.__str__)
 
@@ -30,7 +41,18 @@ def csv_response(
 ) -> StreamingHttpResponse:
     response = StreamingHttpResponse(
         csv_chunks(row_type.__struct_fields__, map(msgspec.structs.astuple, rows)),
-        content_type="text/csv; charset=utf-8",
+        content_type=MEDIA_TYPES["csv"],
     )
     response["Content-Disposition"] = content_disposition_header(True, filename) or ""
     return response
+
+
+def file_response(content: bytes, format: str, stem: str) -> HttpResponse:
+    response = HttpResponse(content, content_type=MEDIA_TYPES[format])
+    response["Content-Disposition"] = content_disposition_header(True, f"{stem}.{format}") or ""
+    return response
+
+
+def table_response(table: Table, format: str, stem: str) -> HttpResponse:
+    """For a view that passes `formats=TABLE_FORMATS` to `check_query`."""
+    return file_response(write_table(table, format), format, stem)

@@ -1,6 +1,6 @@
 """Builds the OpenAPI description from the same classes and forms that do the work."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from benchmarks_site.api import replies
 from benchmarks_site.api.base import FORMATS
+from benchmarks_site.api.formats import MEDIA_TYPES
 from benchmarks_site.reports.fields import ManyValues
 
 _REF = "#/components/schemas/{name}"
@@ -37,7 +38,20 @@ def json_or_csv(kind: type) -> dict[Any, OpenApiResponse]:
     }
 
 
-def query_parameters(fields: Mapping[str, forms.Field]) -> list[OpenApiParameter]:
+def in_formats(kind: type, formats: Sequence[str]) -> dict[Any, OpenApiResponse]:
+    files = {
+        (200, MEDIA_TYPES[name].partition(";")[0]): OpenApiResponse(
+            {"type": "string", "format": "binary"}, f"A file, with `format={name}`."
+        )
+        for name in formats
+        if name not in FORMATS
+    }
+    return json_or_csv(kind) | files
+
+
+def query_parameters(
+    fields: Mapping[str, forms.Field], formats: Sequence[str] = FORMATS
+) -> list[OpenApiParameter]:
     return [
         *(
             OpenApiParameter(
@@ -48,7 +62,7 @@ def query_parameters(fields: Mapping[str, forms.Field]) -> list[OpenApiParameter
             )
             for name, field in fields.items()
         ),
-        OpenApiParameter("format", str, enum=FORMATS, default="json"),
+        OpenApiParameter("format", str, enum=formats, default="json"),
     ]
 
 

@@ -1,0 +1,56 @@
+"""Writes a table as GitHub's Markdown."""
+
+import re
+from collections.abc import Iterable
+
+from benchmarks_site.reports.exports.table import Cell, Table, as_number
+
+_MARK = "★"
+# As entities, because not every dialect lets a backslash escape these.
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_SPECIAL = re.compile(r"[\\`*_\[\]|~^$#{}]|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
+_URL = re.compile(r"(https?://[\w\-./:%#?=+~@]*[\w/])(?=[.,;]?(?:\s|$))", re.ASCII)
+
+
+def escape(text: str) -> str:
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
+    return _LIST_NUMBER.sub(r"\1\\\2", _SPECIAL.sub(r"\\\g<0>", line)).translate(_ENTITIES)
+
+
+def _note(text: str) -> str:
+    """A backslash inside a bare address would become part of the link."""
+    parts = _URL.split(text)
+    return " ".join(f"<{p}>" if i % 2 else escape(p) for i, p in enumerate(parts) if p.strip())
+
+
+def _cell(cell: Cell) -> str:
+    if number := as_number(cell):
+        return " ± ".join(filter(None, number.spell()))
+    return escape(cell) if isinstance(cell, str) else "–"
+
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _grid(table: Table) -> str:
+    titles = [escape(f"{c.title} ({c.unit})" if c.unit else c.title) for c in table.columns]
+    rules = ["---:" if table.numbers(index) else ":---" for index in range(len(titles))]
+    lines = [_line(titles), _line(rules)]
+    for row in table.rows:
+        first, *others = map(_cell, row.cells)
+        lines.append(_line([f"{_MARK} **{first}**" if row.is_marked else first, *others]))
+    return "\n".join(lines)
+
+
+def to_markdown(table: Table) -> str:
+    notes = list(table.notes)
+    if table.mark_means and any(row.is_marked for row in table.rows):
+        notes.insert(0, f"{_MARK} {table.mark_means}")
+    blocks = [
+        escape(table.caption),
+        _grid(table) if table.rows else escape(table.if_empty),
+        "\n".join(f"- {_note(note)}" for note in notes),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
