@@ -13,6 +13,7 @@ from runners.devices.jetson.device import JetsonDevice
 from runners.measure import Findings, Measurement
 from runners.protocol import mean_latency_ms
 from runners.steadiness import steadiness_warnings
+from runners.under_load import check_pace, delivered_per_s, load_warnings
 from runners.worker.backends import RUNTIMES
 
 _WORST_FIRST = ("fail", "unchecked", "pass")
@@ -45,8 +46,13 @@ def _notes(measurement: Measurement) -> list[str]:
 
 def _warnings(measurement: Measurement) -> list[str]:
     found, processes = measurement.found, measurement.shared.effort.processes
-    warnings = [*steadiness_warnings(found.runs, found.other_loads), *dict.fromkeys(found.warnings)]
-    if not found.failure and len(found.runs) < processes:
+    # Waits in a queue swing by chance, so under load it is the calls that should be steady.
+    calls = [protocol.Run(run.calls_ms) for run in found.served] or found.runs
+    warnings = [*steadiness_warnings(calls, found.other_loads), *dict.fromkeys(found.warnings)]
+    rate_per_s = measurement.configuration.rate_per_s
+    if rate_per_s and found.served and not found.failure:
+        warnings += load_warnings(rate_per_s, measurement.batch, found.served)
+    if not (found.failure or found.was_overrun) and len(found.runs) < processes:
         warnings.append(f"Stopped after {len(found.runs)} of {processes} processes.")
     return warnings
 
@@ -65,11 +71,14 @@ def _evidence(facts: dict[str, Any]) -> dict[str, Any]:
 
 def _document(measurement: Measurement) -> protocol.ResultDocument:
     asked, found = measurement.configuration, measurement.found
-    device, check = asked.device, _output_check(found)
+    device, checks = asked.device, [_output_check(found)]
+    if asked.rate_per_s and found.served:
+        checks.append(check_pace(asked.rate_per_s, found.served))
+    faults = [check.detail for check in checks if check.verdict == "fail"]
     status: protocol.Status = "ok"
     if found.failure:
         status = "failed"
-    elif check.verdict == "fail":
+    elif faults:
         status = "invalid"
     # A run whose precision nothing confirms must not pass for the one that was asked for.
     unconfirmed = "unknown" if found.runs and asked.precision not in (None, "fp32") else None
@@ -90,11 +99,14 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         precision_requested=cast("protocol.Precision | None", asked.precision),
         batch=measurement.batch,
         options={**asked.asked(), **part, **measurement.device_options},
+        scenario="load" if asked.rate_per_s else "sync",
+        rate_per_s=asked.rate_per_s,
+        throughput_per_s=delivered_per_s(found.served) if found.served else None,
         timing_scope="host",
         timed_by="runtime" if RUNTIMES[asked.runtime].times_itself else "runner",
         runs=found.runs,
         status=status,
-        reason=found.failure or (check.detail if status == "invalid" else None),
+        reason=found.failure or " ".join(faults) or None,
         measured_at=datetime.now(timezone.utc).isoformat(),
         compile_s=found.reply.get("compile_s"),
         power_w=round(mean(found.powers_w), 3) if found.powers_w else None,
@@ -108,7 +120,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
             "python": found.reply.get("python"),
             "numpy": found.reply.get("numpy"),
         },
-        checks=[check, *found.other_checks],
+        checks=[*checks, *found.other_checks],
         warnings=_warnings(measurement),
         notes=_notes(measurement),
         layers=found.layers,
@@ -122,7 +134,8 @@ def assemble(measurements: Sequence[Measurement]) -> list[protocol.ResultDocumen
     pairs = [
         (m.configuration, _document(m)) for m in measurements if m.found.runs or m.found.failure
     ]
-    valid = [(asked, result) for asked, result in pairs if result.status == "ok"]
+    # Under load, throughput is the rate asked for, with fusion or without.
+    valid = [(a, result) for a, result in pairs if result.status == "ok" and not a.rate_per_s]
     for asked, result in valid:
         unfused = next(
             (r for a, r in valid if a == replace(asked, fusion="off") and a != asked), None

@@ -14,6 +14,8 @@ from typing import Literal
 from runners.protocol import MAX_TEXT_CHARS, Check, Model, check_name
 
 JOB_SCHEMA_VERSION = 1
+# Of jobs with a rate. An agent that would ignore the rate refuses this version.
+LOAD_JOB_VERSION = 2
 MAX_DEVICES = 256
 MAX_ENTRIES = 100
 
@@ -61,12 +63,16 @@ class AnnouncedDevice:
 
 @dataclass
 class Announcement:
-    """All the devices of one machine. `machine` tells apart machines that share a token."""
+    """All the devices of one machine. `machine` tells apart machines that share a token.
+
+    Only an agent that `takes_rates` is given jobs under load.
+    """
 
     schema_version: int
     runner_version: str
     machine: str
     devices: list[AnnouncedDevice]
+    takes_rates: bool = False
 
     def __post_init__(self) -> None:
         check_name("runner_version", self.runner_version)
@@ -179,6 +185,7 @@ class JobDocument:
     workload: JobWorkload
     precision: str | None = None
     profile: bool = False
+    rate_per_s: float | None = None
 
 
 @dataclass

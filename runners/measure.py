@@ -17,6 +17,7 @@ from runners.peaks import measure_peaks
 from runners.profiles.layers import read_profile
 from runners.supply import PreparationError, Supply
 from runners.sweep import Configuration
+from runners.under_load import Served, format_rate, plan_arrivals, rate_obstacle
 from runners.worker.backends import RUNTIMES
 from runners.worker.backends.base import Progress
 from runners.workload import Workload
@@ -31,6 +32,8 @@ class Findings:
 
     failure: str | None = None
     runs: list[protocol.Run] = field(default_factory=list)
+    # Under load, one for each run.
+    served: list[Served] = field(default_factory=list)
     output_checks: list[protocol.Check] = field(default_factory=list)
     other_checks: list[protocol.Check] = field(default_factory=list)
     # The workers' replies and their back end's facts, each merged into one.
@@ -45,6 +48,10 @@ class Findings:
     accuracy: protocol.Accuracy | None = None
     layers: list[protocol.Layer] = field(default_factory=list)
     profile: protocol.Profile | None = None
+
+    @property
+    def was_overrun(self) -> bool:
+        return any(run.unserved for run in self.served)
 
     def take(self, reply: dict[str, Any]) -> None:
         facts = dict(reply.get("facts", {}))
@@ -67,6 +74,8 @@ class Measurement:
             self.found.failure = configuration.obstacle(self.workload.precision)
         except PreparationError as error:
             self.found.failure = str(error)
+        if configuration.rate_per_s and not self.found.failure:
+            self.found.failure = rate_obstacle(configuration.rate_per_s, self.batch, shared.effort)
 
     @property
     def batch(self) -> int:
@@ -83,6 +92,8 @@ class Measurement:
         asked = self.configuration
         options = (f"{name}={value}" for name, value in asked.asked().items())
         words = [asked.device.label, asked.runtime, self.precision, f"batch {self.batch}", *options]
+        if asked.rate_per_s:
+            words.append(f"at {format_rate(asked.rate_per_s)}/s")
         return " ".join(words)
 
     def step(
@@ -132,7 +143,15 @@ class Measurement:
         if RUNTIMES[asked.runtime].builds_once:
             self._work("build", workload, progress=progress, deadline_s=BUILD_DEADLINE_S)
 
+    def _arrivals(self) -> dict[str, Any] | None:
+        rate_per_s, process = self.configuration.rate_per_s, len(self.found.runs)
+        if rate_per_s is None:
+            return None
+        return plan_arrivals(rate_per_s, self.batch, self.shared.effort, process)._asdict()
+
     def time_one_process(self, workload: Workload, progress: Progress) -> None:
+        if self.found.was_overrun:
+            return  # No other process could make it valid.
         found, meter = self.found, LoadMeter()
         # Inside ONNX Runtime, TensorRT builds its engine in the first timed process.
         may_build = self.configuration.by_tensorrt and not found.runs
@@ -142,6 +161,7 @@ class Measurement:
                 "measure",
                 workload,
                 budget=budget._asdict(),
+                arrivals=self._arrivals(),
                 inspect=not found.runs,
                 deadline_s=BUILD_DEADLINE_S if may_build else None,
             )
@@ -154,7 +174,7 @@ class Measurement:
             )
 
         run = dict(reply["run"])
-        window_s = run.pop("busy_window_s", None)
+        window_s, served = run.pop("busy_window_s", None), run.pop("served", None)
         power_w = watch.power_w(window_s) if window_s else None
         if power_w:
             found.powers_w.append(power_w)
@@ -171,6 +191,8 @@ class Measurement:
             replace(check, detail=f"{check.detail} {reference.excuse}".strip())
         )
         found.runs.append(protocol.Run(**run))
+        if served:
+            found.served.append(Served(**served))
 
     def classify(self, workload: Workload, progress: Progress) -> None:
         """Top-1 accuracy, if the samples are labelled. The timings stand even if this fails."""

@@ -147,7 +147,10 @@ class Runtime:
 
 @dataclass
 class Run:
-    """One process: its timed calls in order, each the latency of a whole batch."""
+    """One process: its timed calls in order, each the latency of a whole batch.
+
+    Under load, each sample is one request's, from its arrival to its batch's end.
+    """
 
     samples_ms: list[float]
     compile_s: float | None = None

@@ -27,6 +27,13 @@ def takes_options(runtime: str, device_kind: str) -> bool:
     return runtime != "onnxruntime" or device_kind == "cuda"
 
 
+def times_itself(runtime: str) -> str:
+    return (
+        f"{runtime} runs in {RUNTIMES[runtime].package}, which times itself back to back, so it "
+        "can't be timed under load."
+    )
+
+
 @dataclass(frozen=True)
 class Configuration:
     """None leaves the choice to the model, the device or the runtime."""
@@ -40,6 +47,8 @@ class Configuration:
     tune_trials: int = 0
     options: Mapping[str, str] = field(default_factory=dict)
     profile: bool = False
+    # Requests a second. With none, calls run back to back.
+    rate_per_s: float | None = None
 
     @property
     def by_tensorrt(self) -> bool:
@@ -55,6 +64,8 @@ class Configuration:
         runtime, kind = RUNTIMES[self.runtime], self.device.kind
         if kind not in runtime.device_kinds:
             return f"{self.runtime} runs on {', '.join(runtime.device_kinds)}, and not on {kind}."
+        if self.rate_per_s and runtime.times_itself:
+            return times_itself(self.runtime)
         if self.fusion and self.fusion not in runtime.fusion_levels:
             levels = ", ".join(runtime.fusion_levels)
             return f"{self.runtime} has no fusion level {self.fusion}. It has: {levels}."
@@ -101,21 +112,22 @@ class Sweep:
     # By runtime, and then by name.
     options: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
     profile: bool = False
+    rates_per_s: Sequence[float | None] = (None,)
 
     def configurations(self) -> Iterator[Configuration]:
         """Every combination. A setting multiplies only the targets that it means something to."""
         for runtime, device in self.targets:
             options = self.options.get(runtime, {}) if takes_options(runtime, device.kind) else {}
             default_precision = _ONLY_PRECISIONS.get(device.kind, [None])[0]
-            for precision, batch, threads, fusion, trials, values in product(
+            for precision, batch, threads, fusion, trials, values, rate in product(
                 [precision or default_precision for precision in self.precisions],
                 self.batches,
                 self.threads if device.kind == "cpu" else [None],
                 self.fusions,
                 self.tune_trials if RUNTIMES[runtime].tunes else [0],
                 product(*options.values()),
+                self.rates_per_s,
             ):
                 chosen = dict(pair for pair in zip(options, values) if pair not in _DEFAULT_OPTIONS)
-                yield Configuration(
-                    runtime, device, precision, batch, threads, fusion, trials, chosen, self.profile
-                )
+                settings = (precision, batch, threads, fusion, trials, chosen)
+                yield Configuration(runtime, device, *settings, self.profile, rate)

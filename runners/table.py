@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from statistics import median
 from typing import Iterator, Sequence
 
 from runners.protocol import Layer, ResultDocument, mean_latency_ms
+from runners.under_load import P99_REQUESTS, format_rate
 
 _TEXT_COLUMNS = ("#", "device", "runtime", "precision", "options", "layer", "operators")
 _SLOWEST_LAYERS = 5
@@ -19,9 +21,23 @@ def _figure(values: Sequence[float | None], scale: float = 1) -> str:
     return f"{middle:.0f}" if middle >= 100 else f"{middle:.3g}"
 
 
+def _p99_ms(samples_ms: Sequence[float]) -> float | None:
+    """By nearest rank, as the site has it."""
+    if len(samples_ms) < P99_REQUESTS:
+        return None
+    return sorted(samples_ms)[math.ceil(len(samples_ms) * 99 / 100) - 1]
+
+
 def _cells(number: int, result: ResultDocument) -> dict[str, str]:
     mean_ms, fusion, asked = mean_latency_ms(result.runs), result.fusion, result.precision_requested
     mean_ms = mean_ms or result.latency_mean_ms
+    samples_ms = [sample_ms for run in result.runs for sample_ms in run.samples_ms]
+    rate_per_s, throughput_per_s = result.rate_per_s, result.throughput_per_s
+    if mean_ms and not rate_per_s:
+        throughput_per_s = result.batch * 1000 / mean_ms
+    # The waits of a unit that fell behind say only how long the run was.
+    if rate_per_s and result.status != "ok":
+        mean_ms, samples_ms = None, []
     counted = fusion is not None and fusion.fused_kernels is not None
     return {
         "#": str(number),
@@ -31,9 +47,11 @@ def _cells(number: int, result: ResultDocument) -> dict[str, str]:
         + (f" (not {asked})" if asked not in (None, result.precision) else ""),
         "options": " ".join(f"{name}={value}" for name, value in result.options.items()),
         "batch": str(result.batch),
+        "requests/s": format_rate(rate_per_s) if rate_per_s else "",
         "mean ms": _figure([mean_ms]),
-        "median ms": _figure([sample_ms for run in result.runs for sample_ms in run.samples_ms]),
-        "items/s": _figure([result.batch * 1000 / mean_ms if mean_ms else None]),
+        "median ms": _figure(samples_ms),
+        "p99 ms": _figure([_p99_ms(samples_ms) if rate_per_s else None]),
+        "items/s": _figure([throughput_per_s]),
         "fused": f"{fusion.fused_kernels}/{fusion.kernels}" if fusion and counted else "",
         "gain": f"{fusion.throughput_gain:.2f}x" if fusion and fusion.throughput_gain else "",
         "top-1": f"{result.accuracy.top1:.1%}" if result.accuracy else "",
@@ -122,7 +140,9 @@ def format_results(results: Sequence[ResultDocument]) -> str:
         for remark in _remarks(result):
             numbers_by_remark.setdefault(remark, []).append(f"#{number}")
     lines += [f"{' '.join(numbers)}: {remark}" for remark, numbers in numbers_by_remark.items()]
-    if not any(result.power_w for result in results):
+    if any(result.rate_per_s for result in results):
+        lines.append("Times are for each request, from its arrival. Power is left out under load.")
+    elif not any(result.power_w for result in results):
         lines.append("Power was not measured.")
     for number, result in enumerate(results, 1):
         lines += _slowest_layers(number, result)

@@ -100,8 +100,8 @@ class Staff(Caller):
 
 
 class Agent(Caller):
-    def announce(self, *devices, expect=200):
-        about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box"}
+    def announce(self, *devices, expect=200, **fields):
+        about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box", **fields}
         self.call("runners/announce/", about | {"devices": devices or [CPU]}, expect)
         return self
 

@@ -63,7 +63,7 @@ def describe_setup(series: Series) -> str:
         series.shape if series.shape != series.model.usual_shape else "",
         series.scenario if series.scenario != "sync" else "",
         f"{series.concurrency} in flight" if (series.concurrency or 1) > 1 else "",
-        f"{plain(series.rate_per_s)} calls/s" if series.rate_per_s else "",
+        f"{plain(series.rate_per_s)} requests/s" if series.rate_per_s else "",
         f"{series.units} units" if series.units > 1 else "",
         series.options,
         series.variant and f"model {series.variant}",

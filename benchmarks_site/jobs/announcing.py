@@ -80,7 +80,11 @@ def announce(owner: Owner, announcement: Announcement) -> None:
         machine, _ = Machine.objects.update_or_create(
             owner=owner,
             key=announcement.machine,
-            defaults={"runner_version": announcement.runner_version, "seen_at": timezone.now()},
+            defaults={
+                "runner_version": announcement.runner_version,
+                "takes_rates": announcement.takes_rates,
+                "seen_at": timezone.now(),
+            },
         )
         machine.stations.update(is_present=False)
         stations = [_record(machine, announced) for announced in announcement.devices]

@@ -5,7 +5,7 @@ from django.conf import settings
 
 from benchmarks_site.jobs.models import Attempt
 from benchmarks_site.jobs.packer.messages import MODEL_FOLDER
-from runners.job_protocol import JOB_SCHEMA_VERSION, JobDocument, JobWorkload
+from runners.job_protocol import JOB_SCHEMA_VERSION, LOAD_JOB_VERSION, JobDocument, JobWorkload
 
 
 def job_document(attempt: Attempt) -> JobDocument:
@@ -17,7 +17,7 @@ def job_document(attempt: Attempt) -> JobDocument:
         workload.model_path = None
         workload.files = [f for f in workload.files if not f.path.startswith(f"{MODEL_FOLDER}/")]
     return JobDocument(
-        schema_version=JOB_SCHEMA_VERSION,
+        schema_version=LOAD_JOB_VERSION if job.sweep.rate_per_s else JOB_SCHEMA_VERSION,
         id=job.pk,
         attempt=str(attempt.uuid),
         lease_s=settings.LEASE_S,
@@ -27,4 +27,5 @@ def job_document(attempt: Attempt) -> JobDocument:
         workload=workload,
         precision=job.precision or None,
         profile=job.sweep.profile,
+        rate_per_s=job.sweep.rate_per_s,
     )

@@ -102,6 +102,7 @@ class Machine(models.Model):
     owner = models.ForeignKey(Owner, models.PROTECT, related_name="machines")
     key = models.CharField(max_length=MAX_NAME_CHARS)
     runner_version = models.CharField(max_length=MAX_NAME_CHARS)
+    takes_rates = models.BooleanField(default=False)
     seen_at = models.DateTimeField()
 
     class Meta:
@@ -152,6 +153,8 @@ class Sweep(models.Model):
     shapes = models.TextField(blank=True)
     effort = models.CharField(max_length=20)
     profile = models.BooleanField(default=False)
+    # For each device. With none, calls run back to back.
+    rate_per_s = models.FloatField(null=True)
     is_watched = models.BooleanField(default=False)
     # No device could run any of it, so it goes to the first machine that can.
     awaits_devices = models.BooleanField(default=False)

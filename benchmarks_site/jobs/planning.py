@@ -15,7 +15,11 @@ from benchmarks_site.jobs import storage, tasks
 from benchmarks_site.jobs.models import Chore, Job, Skip, Station, Sweep, Workload
 from benchmarks_site.jobs.outlines import stored_graph
 from runners import sweep as combinations
+from runners.effort import EFFORTS
+from runners.under_load import rate_obstacle
 from runners.worker.backends import RUNTIMES
+
+OLD_AGENT = "The agent is too old to time under load. Upgrade it from this site's /runner.pyz."
 
 
 def lab_owners() -> QuerySet[Owner]:
@@ -64,6 +68,20 @@ def _obstacle(station: Station, runtime: str) -> str | None:
     return None
 
 
+def _load_obstacle(sweep: Sweep, station: Station, runtime: str) -> str | None:
+    if sweep.rate_per_s is None:
+        return None
+    if RUNTIMES[runtime].times_itself:
+        return combinations.times_itself(runtime)
+    return None if station.machine.takes_rates else OLD_AGENT
+
+
+def _too_few_arrivals(sweep: Sweep, batch: int | None) -> str | None:
+    if sweep.rate_per_s is None:
+        return None
+    return rate_obstacle(sweep.rate_per_s, batch or 1, EFFORTS[sweep.effort])
+
+
 def limits_of(station: Station) -> Target | None:
     target = target_of(station.device.hardware)
     if station.memory_bytes:
@@ -84,7 +102,7 @@ def _misfit(
 def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> int:
     target: dict[str, Any] = {"sweep": sweep, "device": station.device, "runtime": runtime}
     Skip.objects.filter(**target).delete()
-    if reason := _obstacle(station, runtime):
+    if reason := _obstacle(station, runtime) or _load_obstacle(sweep, station, runtime):
         Skip.objects.create(**target, reason=reason)
         return 0
     model_file, count = sweep.model_file, 0
@@ -94,8 +112,10 @@ def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> i
     asked = combinations.Sweep(targets, sweep.precisions or [None], sweep.batches or [None])
     for configuration in asked.configurations():
         precision = configuration.precision or ""
-        if reason := configuration.obstacle(model_file.precision) or _misfit(
-            graph, limits, configuration
+        if reason := (
+            configuration.obstacle(model_file.precision)
+            or _too_few_arrivals(sweep, configuration.batch)
+            or _misfit(graph, limits, configuration)
         ):
             Skip.objects.get_or_create(**target, precision=precision, reason=reason)
             continue

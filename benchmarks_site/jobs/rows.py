@@ -49,6 +49,7 @@ class JobRow(msgspec.Struct):
     runtime: str
     precision: str
     batch: int | None
+    rate: float | None
     stage: str | None
     progress: float | None
     reason: str | None
@@ -76,6 +77,7 @@ class SweepRow(msgspec.Struct):
     shapes: str | None
     effort: str
     profile: bool
+    rate: float | None
     watched: bool
     awaits_devices: bool
     created_at: datetime
@@ -126,7 +128,7 @@ def sweeps_for(role: Role) -> QuerySet[Sweep]:
 def jobs_for(role: Role) -> QuerySet[Job]:
     return (
         Job.objects.filter(_shown(role, "sweep__model_file__"))
-        .select_related("workload__model_file__model", "attempt", "result")
+        .select_related("sweep", "workload__model_file__model", "attempt", "result")
         .select_related("device__owner", "device__hardware", "device__station__machine")
         .annotate(attempt_count=Count("attempts"))
     )
@@ -166,6 +168,8 @@ def _stage(job: Job) -> str | None:
         return "waiting for its runner, which is offline"
     if station.obstacle or not station.is_present:
         return "waiting for the device to be usable again"
+    if job.sweep.rate_per_s and not station.machine.takes_rates:
+        return "waiting for its agent to be upgraded, as it is too old to time under load"
     return "waiting for its turn"
 
 
@@ -180,6 +184,7 @@ def job_row(job: Job) -> JobRow:
         runtime=job.runtime,
         precision=job.precision or workload.model_file.precision,
         batch=workload.document["batch"] if workload.document else workload.batch,
+        rate=job.sweep.rate_per_s,
         stage=_stage(job),
         progress=attempt.done / attempt.total if attempt and attempt.total else None,
         reason=job.reason or None,
@@ -203,6 +208,7 @@ def sweep_rows(sweeps: list[Sweep]) -> list[SweepRow]:
             shapes=sweep.shapes or None,
             effort=sweep.effort,
             profile=sweep.profile,
+            rate=sweep.rate_per_s,
             watched=sweep.is_watched,
             awaits_devices=sweep.awaits_devices,
             created_at=sweep.created_at,

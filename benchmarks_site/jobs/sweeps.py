@@ -15,6 +15,7 @@ from benchmarks_site.jobs.planning import limits_of, plan, start_preparing, usab
 from runners.effort import EFFORTS
 from runners.protocol import MAX_COUNT
 from runners.sweep import PRECISIONS
+from runners.under_load import NO_PROFILE, check_rate, rate_obstacle
 from runners.worker.backends import RUNTIMES
 
 MAX_BATCHES = 32
@@ -26,6 +27,7 @@ class SweepRequest(msgspec.Struct, forbid_unknown_fields=True):
 
     With no precisions or batches, the file's own are used. `shapes` sizes dynamic inputs, as in
     `ids=1x128,mask=1x128`. `devices` are ids from `runners/`; with none, it is all of them.
+    With a `rate`, each device is timed under a load of so many requests a second.
     """
 
     model: str | int
@@ -38,6 +40,7 @@ class SweepRequest(msgspec.Struct, forbid_unknown_fields=True):
     watched: bool = False
     from_zoo: bool = False
     profile: bool = False
+    rate: float | None = None
 
 
 def _among(field: str, values: Sequence[str], allowed: Collection[str]) -> list[str]:
@@ -54,6 +57,18 @@ def _batches(batches: Sequence[int]) -> list[int]:
     if len(set(batches)) > MAX_BATCHES:
         raise Refusal("batches", f"A sweep takes at most {MAX_BATCHES} sizes.")
     return list(dict.fromkeys(batches))
+
+
+def _check_load(sweep: Sweep, rate_per_s: float) -> None:
+    try:
+        check_rate(rate_per_s)
+    except ValueError as error:
+        raise Refusal("rate", str(error)) from None
+    if sweep.profile:
+        raise Refusal("profile", NO_PROFILE)
+    # Larger batches that the rate can't fill are only skipped.
+    if reason := rate_obstacle(rate_per_s, min(sweep.batches, default=1), EFFORTS[sweep.effort]):
+        raise Refusal("rate", reason)
 
 
 def _stations(device_ids: Sequence[int]) -> list[Station]:
@@ -74,9 +89,12 @@ def create_sweep(request: SweepRequest, *, by: str) -> Sweep:
         effort=_among("effort", [request.effort], EFFORTS)[0],
         shapes=request.shapes.strip(),
         profile=request.profile,
+        rate_per_s=request.rate,
         is_watched=request.watched,
         created_by=by,
     )
+    if request.rate is not None:
+        _check_load(sweep, request.rate)
     sweep.model_file = choose_file(request.model, request.from_zoo)
     check_shapes(sweep.model_file, sweep.shapes)
     stations = _stations(request.devices)

@@ -53,4 +53,6 @@ def machine_key(root: Path) -> str:
 def take_inventory(interpreters: Interpreters) -> Announcement:
     """Imports each runtime in a worker, so hold the machine's lock."""
     devices = [describe(device, interpreters) for device in find_devices()]
-    return Announcement(JOB_SCHEMA_VERSION, __version__, machine_key(ROOT), devices)
+    return Announcement(
+        JOB_SCHEMA_VERSION, __version__, machine_key(ROOT), devices, takes_rates=True
+    )

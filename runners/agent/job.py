@@ -15,6 +15,7 @@ from runners.interpreters import Interpreters
 from runners.job_protocol import JobDocument
 from runners.protocol import ResultDocument
 from runners.sweep import PRECISIONS, Configuration, Sweep
+from runners.under_load import check_rate
 from runners.worker.backends import RUNTIMES
 
 
@@ -29,6 +30,11 @@ def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
             raise UnfitJobError(
                 f"This runner has no {label} {value!r}. It has: {', '.join(known)}."
             )
+    if job.rate_per_s is not None:
+        try:
+            check_rate(job.rate_per_s)
+        except ValueError as error:
+            raise UnfitJobError(str(error)) from None
     device = next((found for found in find_devices() if found.fingerprint == job.device), None)
     if device is None:
         raise ObstructedError("The device is no longer there.")
@@ -36,7 +42,13 @@ def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
         raise ObstructedError(f"{device.label} can't be used. {device.obstacle}")
 
     sent = job.workload
-    sweep = Sweep([(job.runtime, device)], [job.precision], [sent.batch], profile=job.profile)
+    sweep = Sweep(
+        [(job.runtime, device)],
+        [job.precision],
+        [sent.batch],
+        profile=job.profile,
+        rates_per_s=[job.rate_per_s],
+    )
     (asked,) = sweep.configurations()
     needed = asked.variant_name(
         sent.precision, lambda: interpreters.installation(job.runtime).version

@@ -26,6 +26,7 @@ from runners.job_protocol import Announcement, Claim, JobDocument, Offer, Welcom
 from runners.lock import machine_to_ourselves
 from runners.spool import Spool
 from runners.terminal import count_results, say
+from runners.under_load import format_rate
 
 # How long `--once` waits for a site that is down.
 ONCE_PATIENCE_S = 60.0
@@ -145,9 +146,10 @@ class Agent:
 
     def _work_on(self, job: JobDocument) -> None:
         sent = job.workload
+        load = f", at {format_rate(job.rate_per_s)} requests/s" if job.rate_per_s else ""
         say(
             f"Job {job.id}: {sent.model.name}, {job.runtime} "
-            f"{job.precision or sent.precision}, batch {sent.batch}"
+            f"{job.precision or sent.precision}, batch {sent.batch}{load}"
         )
         patience_s = min(self._patience_s, DOWNLOAD_PATIENCE_S)
         with Pulse(self._site, job.attempt, job.lease_s) as pulse:

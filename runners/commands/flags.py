@@ -8,6 +8,7 @@ from typing import Callable, Iterable, Mapping, TypeVar
 
 from runners.protocol import MAX_COUNT
 from runners.sweep import CUDA_OPTIONS, TVM_OPTIONS
+from runners.under_load import check_rate
 from runners.vela import VELA
 from runners.vela import options as vela
 
@@ -23,6 +24,18 @@ def count_from(least: int, most: int = MAX_COUNT) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def request_rate(text: str) -> float:
+    try:
+        rate_per_s = float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of requests a second") from None
+    try:
+        check_rate(rate_per_s)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return rate_per_s
 
 
 def one_of(choices: Iterable[str]) -> Callable[[str], str]:

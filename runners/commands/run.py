@@ -10,8 +10,16 @@ import tempfile
 from pathlib import Path
 
 from runners.client import Client, UnavailableError
-from runners.commands.flags import add_python_argument, count_from, list_of, one_of, runtime_option
+from runners.commands.flags import (
+    add_python_argument,
+    count_from,
+    list_of,
+    one_of,
+    request_rate,
+    runtime_option,
+)
 from runners.commands.upload import deliver
+from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
 from runners.effort import EFFORTS
@@ -22,10 +30,18 @@ from runners.lock import machine_to_ourselves
 from runners.models import zoo
 from runners.protocol import ResultDocument
 from runners.spool import Spool
-from runners.sweep import CUDA_OPTIONS, FUSION_LEVELS, PRECISIONS, Sweep, takes_options
+from runners.sweep import (
+    CUDA_OPTIONS,
+    FUSION_LEVELS,
+    PRECISIONS,
+    Sweep,
+    takes_options,
+    times_itself,
+)
 from runners.table import format_results
 from runners.targets import ALL, choose_targets
 from runners.terminal import Bars, count_results, say
+from runners.under_load import NO_PROFILE, rate_obstacle
 from runners.vela import VELA
 from runners.vela import command as vela
 from runners.worker.backends import RUNTIMES
@@ -80,6 +96,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--batch", type=list_of(count_from(1)), default=[None], help="default: the model's own")
     add(
+        "--rate",
+        type=list_of(request_rate),
+        default=[None],
+        metavar="REQUESTS_PER_S",
+        help="time single requests that arrive at random, waits included "
+        "(default: calls back to back)",
+    )
+    add(
         "--threads",
         type=list_of(count_from(1, 4096)),
         default=[None],
@@ -116,8 +140,32 @@ def _check_writable(path: Path) -> None:
         raise RunnerError(f"--output: can't write to {path}")
 
 
+def _check_rates(arguments: argparse.Namespace) -> None:
+    if VELA in arguments.runtime:
+        raise RunnerError("--rate is not for --runtime vela, which runs nothing.")
+    if arguments.profile:
+        raise RunnerError(f"--rate: {NO_PROFILE}")
+    for runtime in arguments.runtime:
+        if runtime != ALL and RUNTIMES[runtime].times_itself:
+            raise RunnerError(f"--rate: {times_itself(runtime)}")
+    largest_batch = max(batch or 1 for batch in arguments.batch)
+    if reason := rate_obstacle(min(arguments.rate), largest_batch, EFFORTS[arguments.effort]):
+        raise RunnerError(f"--rate: {reason}")
+
+
+def _timed_by_us(targets: list[tuple[str, Device]]) -> list[tuple[str, Device]]:
+    kept = [target for target in targets if not RUNTIMES[target[0]].times_itself]
+    for runtime in dict.fromkeys(target[0] for target in targets if target not in kept):
+        if not kept:
+            raise RunnerError(f"--rate: {times_itself(runtime)}")
+        say(f"Skipped: {times_itself(runtime)}")
+    return kept
+
+
 def _plan(arguments: argparse.Namespace, interpreters: Interpreters) -> Sweep:
     targets = choose_targets(arguments.runtime, arguments.device, find_devices(), interpreters)
+    if any(arguments.rate):
+        targets = _timed_by_us(targets)
     kinds = {(runtime, device.kind) for runtime, device in targets}
     if any(arguments.tune) and not any(RUNTIMES[runtime].tunes for runtime, _ in kinds):
         raise RunnerError("--tune is for --runtime tvm")
@@ -138,6 +186,7 @@ def _plan(arguments: argparse.Namespace, interpreters: Interpreters) -> Sweep:
         arguments.tune,
         options,
         arguments.profile,
+        arguments.rate,
     )
 
 
@@ -192,6 +241,8 @@ def execute(arguments: argparse.Namespace) -> int:
     spool = Spool(runner_home() / "spool")
     if arguments.output:
         _check_writable(arguments.output)
+    if any(arguments.rate):
+        _check_rates(arguments)
 
     interpreters = Interpreters(arguments.python)
     if vela.is_asked_for(arguments):

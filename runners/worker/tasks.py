@@ -11,7 +11,7 @@ from runners.worker.backends.base import Arrays, Backend, BackendError
 from runners.worker.memory import peak_memory_bytes
 from runners.worker.peaks import peaks
 from runners.worker.reply import Reply
-from runners.worker.timing import Budget, time_calls, time_s
+from runners.worker.timing import Arrivals, Budget, time_calls, time_requests, time_s
 
 Request = Dict[str, Any]
 
@@ -83,7 +83,10 @@ def measure(request: Request, reply: Reply) -> None:
     if runtime.times_itself:
         run = backend.time_itself(budget)
     else:
-        run = time_calls(infer, budget)
+        if request.get("arrivals"):
+            run = time_requests(infer, budget, Arrivals(**request["arrivals"]))
+        else:
+            run = time_calls(infer, budget)
         run["load_s" if runtime.builds_once or backend.was_built_before else "compile_s"] = ready_s
         run["peak_memory_bytes"] = peak_memory_bytes()
     _save_outputs(request["outputs_path"], infer())

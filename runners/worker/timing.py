@@ -1,10 +1,16 @@
-"""The one timing loop."""
+"""The timing loops: calls back to back, and requests that arrive at a rate."""
 
 import gc
+import itertools
+import random
 import time
 from typing import Any, Callable, Dict, List, NamedTuple
 
 Clock = Callable[[], float]
+Sleep = Callable[[float], object]
+
+# A sleep ends late, so the last of a wait is spent watching the clock. No call runs meanwhile.
+SPIN_S = 0.0005
 
 
 class Budget(NamedTuple):
@@ -17,6 +23,22 @@ class Budget(NamedTuple):
     max_samples: int
     # Calls go on, untimed, until the device has been busy this long: power sensors are slow.
     busy_s: float = 0
+
+
+class Arrivals(NamedTuple):
+    """Single requests at `rate_per_s`, as many as fill `batches` calls."""
+
+    rate_per_s: float
+    batch: int
+    batches: int
+    seed: int
+
+    def times_s(self) -> List[float]:
+        """A Poisson process, given its count: the rate is then as stated, and not just near it."""
+        draw, count = random.Random(self.seed), self.batch * self.batches
+        times = list(itertools.accumulate(draw.expovariate(1) for _ in range(count)))
+        scale_s = count / self.rate_per_s / times[-1]
+        return [each * scale_s for each in times]
 
 
 def time_s(action: Callable[[], object], clock: Clock = time.perf_counter) -> float:
@@ -33,6 +55,18 @@ def _repeat_until(infer: Callable[[], object], end_s: float, clock: Clock) -> in
     return calls
 
 
+def _in_ms(span_s: float) -> float:
+    return round(span_s * 1000, 6)
+
+
+def _warm_up(infer: Callable[[], object], budget: Budget, clock: Clock) -> Dict[str, Any]:
+    first_call_s = time_s(infer, clock)
+    warm_at_s = clock() + budget.warmup_s
+    infer()
+    warmup_calls = 1 + _repeat_until(infer, warm_at_s, clock)
+    return {"first_call_ms": _in_ms(first_call_s), "warmup_calls": warmup_calls}
+
+
 def time_calls(
     infer: Callable[[], object], budget: Budget, clock: Clock = time.perf_counter
 ) -> Dict[str, Any]:
@@ -41,10 +75,7 @@ def time_calls(
     `busy_window_s` is when calls ran back to back after the warm-up, by `time.time()`, which
     other processes can read too.
     """
-    first_call_s = time_s(infer, clock)
-    warm_at_s = clock() + budget.warmup_s
-    infer()
-    warmup_calls = 1 + _repeat_until(infer, warm_at_s, clock)
+    warmed = _warm_up(infer, budget, clock)
 
     samples_s: List[float] = []
     # A collection in the middle of a call would be charged to the model.
@@ -67,8 +98,67 @@ def time_calls(
         gc.enable()
 
     return {
-        "first_call_ms": round(first_call_s * 1000, 6),
-        "warmup_calls": warmup_calls,
-        "samples_ms": [round(sample_s * 1000, 6) for sample_s in samples_s],
+        **warmed,
+        "samples_ms": list(map(_in_ms, samples_s)),
         "busy_window_s": [busy_from_s, busy_until_s],
+    }
+
+
+def _wait_until(due_s: float, clock: Clock, sleep: Sleep) -> None:
+    left_s = due_s - clock()
+    while left_s > 0:
+        if left_s > SPIN_S:
+            sleep(left_s - SPIN_S)
+        left_s = due_s - clock()
+
+
+def time_requests(
+    infer: Callable[[], object],
+    budget: Budget,
+    arrivals: Arrivals,
+    clock: Clock = time.perf_counter,
+    sleep: Sleep = time.sleep,
+) -> Dict[str, Any]:
+    """Warms up, then starts each batch once it is full and the call before has ended.
+
+    A request is timed from when it was due to arrive, so a stall is charged to all that it held
+    up. Arrivals last at most `max_s`, so a unit that has been busy for longer can't keep up, and
+    the rest are left unserved.
+    """
+    times_s, batch = arrivals.times_s(), arrivals.batch
+    full_times_s = times_s[batch - 1 :: batch]
+    warmed = _warm_up(infer, budget, clock)
+
+    ends_s: List[float] = []
+    calls_s: List[float] = []
+    busy_s = free_s = 0.0
+    gc.disable()
+    try:
+        began_s = clock()
+        for full_s in full_times_s:
+            _wait_until(began_s + full_s, clock, sleep)
+            start_s = clock()
+            infer()
+            end_s = clock()
+            calls_s.append(end_s - start_s)
+            # Our own time between calls counts, as it holds the queue up too.
+            busy_s += end_s - began_s - max(full_s, free_s)
+            free_s = end_s - began_s
+            ends_s.append(free_s)
+            if busy_s > budget.max_s:
+                break
+    finally:
+        gc.enable()
+
+    served = len(ends_s) * batch
+    return {
+        **warmed,
+        "samples_ms": [_in_ms(ends_s[n // batch] - times_s[n]) for n in range(served)],
+        "served": {
+            "requests": served,
+            "unserved": len(times_s) - served,
+            "calls_ms": list(map(_in_ms, calls_s)),
+            "busy_s": busy_s,
+            "elapsed_s": free_s,
+        },
     }

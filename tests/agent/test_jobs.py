@@ -79,7 +79,7 @@ def test_jobs_that_cannot_be_done_fail_with_the_cause_and_hold_up_no_other(board
 
 
 def test_a_job_of_a_later_version_is_given_back_and_asks_for_an_upgrade(board):
-    board.relay.faults["claim"] = [relay.job_changed(schema_version=2, workload="unheard of")]
+    board.relay.faults["claim"] = [relay.job_changed(schema_version=3, workload="unheard of")]
     board.queue()
     assert "Upgrade it from" in board.start().ends_with(1)
     assert board.states() == [("queued", 1)]

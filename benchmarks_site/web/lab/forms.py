@@ -75,6 +75,12 @@ class SweepForm(forms.Form):
         label="Input shapes",
         help_text="For dynamic dimensions other than the batch, such as ids=1x128,mask=1x128.",
     )
+    rate = forms.FloatField(
+        required=False,
+        label="Requests a second",
+        help_text="Each device gets single requests at random, and their waits are timed too. "
+        "With none, calls run back to back.",
+    )
     effort = forms.ChoiceField(
         choices=[(e.name, f"{e.name}: {e.processes} processes") for e in EFFORTS.values()],
         initial="standard",
@@ -107,6 +113,7 @@ class SweepForm(forms.Form):
             effort=given["effort"],
             shapes=given["shapes"],
             devices=list(map(int, given["devices"])),
+            rate=given["rate"],
             profile=given["profile"],
             watched=given["watched"],
             from_zoo=given["model"] in zoo.NAMES,

@@ -69,6 +69,7 @@ def _points(sweep: Sweep) -> dict[str, Any]:
     return {
         "results": by_id,
         "shape": shape,
+        "has_points": bool(latest),
         "figures": {field: {**figure, "labels": []} for field, figure in figures.items()},
         "legend": [(curve[0], index % COLOUR_COUNT) for index, curve in enumerate(curves)],
     }
