@@ -39,10 +39,12 @@ class JsonRenderer(BaseRenderer):
 def csv_response(
     row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct], filename: str
 ) -> StreamingHttpResponse:
-    response = StreamingHttpResponse(
-        csv_chunks(row_type.__struct_fields__, map(msgspec.structs.astuple, rows)),
-        content_type=MEDIA_TYPES["csv"],
-    )
+    chunks = csv_chunks(row_type.__struct_fields__, map(msgspec.structs.astuple, rows))
+    return csv_stream(chunks, filename)
+
+
+def csv_stream(chunks: Iterable[str | bytes], filename: str) -> StreamingHttpResponse:
+    response = StreamingHttpResponse(chunks, content_type=MEDIA_TYPES["csv"])
     response["Content-Disposition"] = content_disposition_header(True, filename) or ""
     return response
 

@@ -1,40 +1,58 @@
+from django import forms
+from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
-from rest_framework.response import Response
 
 from benchmarks_site.api import schema
 from benchmarks_site.api.base import View, check_query
-from benchmarks_site.api.formats import csv_response
-from benchmarks_site.api.replies import Excluded, Pareto
+from benchmarks_site.api.formats import MEDIA_TYPES, csv_stream, file_response
 from benchmarks_site.fleet.roles import role_of
-from benchmarks_site.reports.chart import Point, build_chart
+from benchmarks_site.reports.chart import build_chart
+from benchmarks_site.reports.exports.chart import CHART_FORMATS, EmptyChartError, export_chart
+from benchmarks_site.reports.exports.records import Pareto
+from benchmarks_site.reports.fields import OneValue, one_of
 from benchmarks_site.reports.query import ChartForm
+
+
+class FigureForm(forms.Form):
+    width = OneValue(one_of(["1", "2"]), "A figure's width in columns: 1, the default, or 2.")
+    notes = OneValue(
+        one_of(["on", "off"]), "With `off`, a figure has its sources only in its metadata."
+    )
 
 
 class ParetoChart(View):
     @extend_schema(
         operation_id="get_pareto",
-        parameters=schema.query_parameters(ChartForm.base_fields),
-        responses=schema.json_or_csv(Pareto),
+        parameters=schema.query_parameters(
+            ChartForm.base_fields | FigureForm.base_fields, CHART_FORMATS
+        ),
+        responses=schema.in_formats(Pareto, CHART_FORMATS),
     )
     def get(self, request: Request) -> HttpResponseBase:
-        """Gives a chart's points, fastest first, and the results that it leaves out."""
+        """Gives a chart's points, fastest first, and the results that it leaves out.
+
+        With no points, JSON and CSV are empty, and the other formats give a 400 that says why.
+        """
         form = ChartForm(request.query_params, role=role_of(request))
-        wanted = check_query(request, form)
+        look = FigureForm(request.query_params)
+        wanted = check_query(request, form, look.fields, CHART_FORMATS)
+        check_query(request, look, form.fields, CHART_FORMATS)
         query = form.query()
-        chart = build_chart(query)
-        if wanted == "csv":
-            return csv_response(Point, chart.points, f"pareto-{query.model.slug}.csv")
-        return Response(
-            Pareto(
-                model=query.model.name,
-                shape=query.shape or None,
-                latency=query.latency,
-                cost=query.cost,
-                assumptions=query.assumptions,
-                points=chart.points,
-                excluded=[Excluded(item.row.id, item.reason) for item in chart.excluded],
-                hidden_count=chart.hidden_count,
+        try:
+            content = export_chart(
+                build_chart(query),
+                wanted,
+                width=int(look.cleaned_data["width"] or 1),
+                notes=look.cleaned_data["notes"] != "off",
             )
-        )
+        except EmptyChartError as error:
+            raise ParseError(str(error)) from None
+        if wanted == "json":
+            return HttpResponse(content, content_type=MEDIA_TYPES["json"])
+        stem = f"pareto-{query.model.slug}"
+        if wanted == "csv":
+            return csv_stream([content], f"{stem}.csv")
+        return file_response(content, wanted, stem)

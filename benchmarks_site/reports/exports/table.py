@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmarks_site.reports.exports.numbers import Number
+from benchmarks_site.reports.exports.rounding import Number
 
 # None is unknown. An int is exact, and a float is a Number with the usual digits.
 Cell = str | int | float | Number | None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmarks_site.reports.exports.latex import to_latex
 from benchmarks_site.reports.exports.markdown import to_markdown
-from benchmarks_site.reports.exports.numbers import Number
+from benchmarks_site.reports.exports.rounding import Number
 from benchmarks_site.reports.exports.table import Table
 from benchmarks_site.tabular.writing import csv_chunks
 

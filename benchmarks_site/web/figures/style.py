@@ -2,10 +2,11 @@
 
 import html
 import math
-import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+from benchmarks_site.reports.wording import without_maker
 
 Figure = dict[str, Any]
 
@@ -19,7 +20,6 @@ SYMBOLS = {
     "estimated": "triangle-up",
 }
 _HOVER_CHARS = 64
-_MAKER = re.compile(r"^(?:NVIDIA GeForce|NVIDIA|Intel) (?=\S)")
 
 
 def colour(index: int) -> str:
@@ -33,7 +33,7 @@ def text(value: str) -> str:
 
 def short_name(hardware: str) -> str:
     return (
-        textwrap.shorten(_MAKER.sub("", hardware), 44, placeholder="…").strip("…") or hardware[:44]
+        textwrap.shorten(without_maker(hardware), 44, placeholder="…").strip("…") or hardware[:44]
     )
 
 

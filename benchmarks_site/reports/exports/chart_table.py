@@ -1,0 +1,123 @@
+"""A chart's points as a table for print."""
+
+from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.exports import credits
+from benchmarks_site.reports.exports.rounding import USUAL_DIGITS, Number, supported_digits
+from benchmarks_site.reports.exports.table import Cell, Column, Row, Table
+from benchmarks_site.reports.exports.uncertainty import Runs, digits_of, half_width_ms, runs_of
+from benchmarks_site.reports.wording import caveats, hardware_in_brief
+
+_COST_COLUMNS = {
+    "usd_per_million": Column("cost", "Cost", "USD/million"),
+    "usd_per_hour": Column("cost", "Cost", "USD/h"),
+    "purchase_usd": Column("cost", "Cost", "USD"),
+    "joules": Column("cost", "Energy", "J/item"),
+}
+_IN_THE_WORKING = {
+    " W rated": "rated power",
+    "electricity left out": "electricity left out",
+    "Host left out": "host left out",
+}
+_DIGITS = (
+    "Latency is per batch. ± is half a 95% interval over processes; other figures have no "
+    "interval, and at most three digits. A dash is unknown."
+)
+
+
+def _figures(point: Point, statistic: str, runs_ms: Runs) -> list[Cell]:
+    """Latency, throughput and cost."""
+    if runs_ms:
+        latency = Number(point.latency_ms, half_width_ms(runs_ms, statistic))
+        digits = USUAL_DIGITS
+        # Throughput is known no better than the mean latency is.
+        spread_ms = half_width_ms(runs_ms, "mean")
+        if spread_ms and point.throughput_per_s and point.latency_mean_ms:
+            spread_per_s = point.throughput_per_s * spread_ms / point.latency_mean_ms
+            digits = min(digits, supported_digits(point.throughput_per_s, spread_per_s))
+    else:
+        latency = Number(point.latency_ms, digits=digits_of(point, f"latency_{statistic}_ms"))
+        digits = digits_of(point, "throughput_per_s")
+    throughput = Number(point.throughput_per_s, digits=digits) if point.throughput_per_s else None
+    cost = {
+        "purchase_usd": Number(point.cost, decimals=0),
+        "usd_per_hour": Number(point.cost),
+    }.get(point.cost_axis, Number(point.cost, digits=digits))
+    return [latency, throughput, cost]
+
+
+def _caveats(point: Point) -> list[str]:
+    working = " ".join(point.cost_working[1:])
+    return [*caveats(point), *(tag for words, tag in _IN_THE_WORKING.items() if words in working)]
+
+
+def _key(keys: dict[str, int], text: str) -> int:
+    return keys.setdefault(text, len(keys) + 1)
+
+
+def _letter(key: int) -> str:
+    return chr(ord("a") + key - 1)
+
+
+def chart_table(chart: Chart) -> Table:
+    query, points = chart.query, chart.points
+    runs = runs_of(points)
+    sources: dict[str, int] = {}
+    prices: dict[str, int] = {}
+    tags: dict[str, int] = {}
+    has_load = any(point.rate_per_s for point in points)
+    has_accuracy = any(point.top1_accuracy is not None for point in points)
+    has_variants = len({point.variant for point in points}) > 1
+
+    def cells(point: Point) -> list[Cell]:
+        concurrency = f"{point.concurrency} in flight" if (point.concurrency or 1) > 1 else ""
+        runtime = f"{point.runtime} {point.runtime_version or ''}".strip()
+        top1 = None if point.top1_accuracy is None else point.top1_accuracy * 100
+        return [
+            hardware_in_brief(point),
+            ", ".join(filter(None, [runtime, point.options, concurrency])),
+            *[point.variant] * has_variants,
+            None if point.precision == "unknown" else point.precision,
+            point.batch,
+            *[point.rate_per_s] * has_load,
+            *[top1] * has_accuracy,
+            *_figures(point, query.latency, runs.get(point.id, [])),
+            f"{point.pricing} P{_key(prices, credits.price(point))}"
+            if point.pricing
+            else point.power_scope,
+            f"{point.origin} [{_key(sources, credits.source(point))}]",
+            "".join(map(_letter, sorted(_key(tags, tag) for tag in _caveats(point)))),
+        ]
+
+    rows = [Row(cells(point), point.on_frontier) for point in points]
+    columns = [
+        Column("hardware", "Hardware"),
+        Column("runtime", "Runtime"),
+        *[Column("variant", "Variant")] * has_variants,
+        Column("precision", "Precision"),
+        Column("batch", "Batch"),
+        *[Column("rate_per_s", "Load", "requests/s")] * has_load,
+        *[Column("top1_percent", "Top-1", "%")] * has_accuracy,
+        Column("latency_ms", "Latency", "ms"),
+        Column("throughput_per_s", "Throughput", "items/s"),
+        _COST_COLUMNS[query.cost],
+        Column("basis", "Power" if query.cost == "joules" else "Price"),
+        Column("origin", "Origin"),
+        Column("notes", "Notes"),
+    ]
+    explained = "; ".join(f"{_letter(key)}, {tag}" for tag, key in tags.items())
+    both = len({point.pricing for point in points}) > 1
+    variant = points[0].variant if points and not has_variants else None
+    return Table(
+        caption=credits.caption(query) + (f" Variant {variant}." if variant else ""),
+        columns=columns,
+        rows=rows,
+        notes=[
+            _DIGITS,
+            *[f"Notes: {explained}."] * bool(tags),
+            *credits.notes(chart),
+            *(f"[{key}] {text}" for text, key in sources.items()),
+            *(f"P{key}. {text}" for text, key in prices.items()),
+        ],
+        mark_means="On the Pareto frontier." + " Renting and owning each have their own." * both,
+        label=f"pareto-{query.model.slug}-{query.latency}-{query.cost}",
+    )

@@ -1,0 +1,116 @@
+"""What every export says of its origins, sources and cost assumptions."""
+
+from collections.abc import Iterable, Sequence
+
+from benchmarks_site.analysis.cost import Assumptions
+from benchmarks_site.analysis.digits import plain
+from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.reports.wording import ORIGINS
+from benchmarks_site.results.rows import ResultRow
+
+# The last three sentences are the notice that MLCommons prescribes.
+MLPERF_FOOTNOTE = (
+    "MLPerf® results may not be compared with other results. Cost is not an MLPerf metric. "
+    "Result not verified by MLCommons Association, unless its source says so. "
+    "The MLPerf name and logo are registered and unregistered trademarks of MLCommons "
+    "Association in the United States and other countries. All rights reserved. "
+    "Unauthorized use strictly prohibited. See www.mlcommons.org for more information."
+)
+
+
+def footnotes(rows: Iterable[ResultRow]) -> list[str]:
+    return [MLPERF_FOOTNOTE] if any(row.suite == "mlperf" for row in rows) else []
+
+
+def origins(rows: Sequence[ResultRow]) -> str:
+    present = {row.origin for row in rows}
+    meanings = [f"{name}, {meaning}" for name, meaning in ORIGINS.items() if name in present]
+    text = f"Origins: {'; '.join(meanings)}."
+    if len({row.source for row in rows if row.origin == "published"}) > 1:
+        text += " The sources differ in software and year, as well as in hardware."
+    return text
+
+
+def source(row: ResultRow, *, with_url: bool = True) -> str:
+    if row.origin == "published":
+        text = f"{row.source} ({row.date.year})"
+    else:
+        text = f"{row.origin.capitalize()} by {row.owner} ({row.date.isoformat()})"
+        text += f": {row.source}" if row.source else ""
+    return f"{text}, {row.source_url}" if with_url and row.source_url else text
+
+
+def price(point: Point) -> str:
+    """Only for a point that has one."""
+    text = f"{point.hardware}: {point.cost_working[0]}"
+    return f"{text}, {point.price_source}" if point.price_source else text
+
+
+def owning(assumed: Assumptions) -> str:
+    return (
+        f"Owning assumes {plain(assumed.years)} years of use, {plain(assumed.usd_per_kwh)} USD/kWh "
+        f"at measured or else rated power, and {_hosts(assumed)}."
+    )
+
+
+def _hosts(assumed: Assumptions) -> str:
+    return (
+        f"a host at {plain(assumed.host_card_usd)} USD for a card or processor, "
+        f"{plain(assumed.host_stick_usd)} for a stick and {plain(assumed.host_board_usd)} "
+        "for a board"
+    )
+
+
+def assumptions(chart: Chart) -> str:
+    query = chart.query
+    if query.cost == "joules":
+        scopes = sorted({point.power_scope or "not stated" for point in chart.points})
+        return f"Energy is measured power ÷ throughput. Power scope: {', '.join(scopes)}."
+    if query.cost == "purchase_usd":
+        return f"Cost assumes {_hosts(query.assumptions)}."
+    sentences = []
+    if query.cost == "usd_per_million":
+        busy = plain(query.assumptions.utilization * 100)
+        sentences.append(f"Cost assumes that hardware is busy {busy}% of the time.")
+    if query.pricing != "own":
+        sentences.append("Renting is at the instance's hourly price.")
+    if query.pricing != "rent":
+        sentences.append(owning(query.assumptions))
+    return " ".join(sentences)
+
+
+def caption(query: ChartQuery) -> str:
+    shape = f" at {query.shape}" if query.shape else ""
+    suite = (
+        "" if query.suite == "default" else f", {query.suite.replace('mlperf', 'MLPerf®')} suite"
+    )
+    return (
+        f"{query.model.label}{shape}: {LATENCIES[query.latency].lower()} latency against "
+        f"{COST_AXES[query.cost].replace('Joules', 'joules')} ({query.scenario} scenario{suite})."
+    )
+
+
+def selection(chart: Chart) -> list[str]:
+    """Says what is not shown, so that a reader doesn't take a part for the whole."""
+    filters = [
+        f"{name.replace('_', ' ')} {', '.join(map(str, sorted(values)))}"
+        for name, values in chart.query.filters.items()
+    ]
+    if chart.query.min_top1:
+        filters.append(f"top-1 accuracy of at least {chart.query.min_top1:g}")
+    return [f"Only: {'; '.join(filters)}."] if filters else []
+
+
+def sources(chart: Chart) -> list[str]:
+    return list(dict.fromkeys(map(source, chart.points)))
+
+
+def prices(chart: Chart) -> list[str]:
+    return list(dict.fromkeys(price(point) for point in chart.points if point.pricing))
+
+
+def notes(chart: Chart) -> list[str]:
+    if not chart.points:
+        return []
+    return [*selection(chart), origins(chart.points), assumptions(chart), *footnotes(chart.points)]

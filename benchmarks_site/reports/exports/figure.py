@@ -1,0 +1,87 @@
+"""A chart as plain data, which drawing.py turns into a figure."""
+
+import os
+from typing import Any
+
+from django.conf import settings
+
+from benchmarks_site.analysis.pareto import on_frontier
+from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.exports import credits
+from benchmarks_site.reports.grouping import group_by
+from benchmarks_site.reports.query import COST_AXES, LATENCIES
+from benchmarks_site.reports.wording import hardware_in_brief
+from benchmarks_site.results.labels import UNTUNED
+
+_MOST_SOURCES_PRINTED = 12
+
+
+def _series(name: str, points: list[Point]) -> dict[str, Any]:
+    best = on_frontier([(point.latency_ms, point.cost) for point in points])
+    return {
+        "name": name,
+        "pricing": points[0].pricing,
+        "points": [
+            {
+                "id": point.id,
+                "x": point.latency_ms,
+                "y": point.cost,
+                "origin": point.origin,
+                "on_frontier": point.on_frontier,
+                "is_best": is_best,
+            }
+            for point, is_best in zip(points, best, strict=True)
+        ],
+    }
+
+
+def _printed_notes(chart: Chart) -> list[str]:
+    points = chart.points
+    cited = list(dict.fromkeys(credits.source(point, with_url=False) for point in points))
+    if len(cited) > _MOST_SOURCES_PRINTED:
+        rest = len(cited) - _MOST_SOURCES_PRINTED
+        cited[_MOST_SOURCES_PRINTED:] = [f"and {rest} more, in this file's metadata"]
+    years = sorted({point.price_date.year for point in points if point.price_date})
+    dated = " to ".join(map(str, sorted({*years[:1], *years[-1:]})))
+    applies = {
+        f"Prices are from {dated}.": years,
+        "Some prices are assumed.": any(point.price_is_assumed for point in points),
+        "Some timings leave out the copies to and from the device.": any(
+            point.timing_scope == "device" for point in points
+        ),
+    }
+    return [
+        " ".join([credits.caption(chart.query), *credits.selection(chart)]),
+        " ".join([credits.assumptions(chart), *(text for text in applies if applies[text])]),
+        f"{credits.origins(points)} Sources: {'; '.join(cited)}.",
+    ]
+
+
+def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str, Any]:
+    """Ready for JSON. `width` is in columns. Without `notes`, only the metadata has them."""
+    query = chart.query
+    # Untuned runs get a name of their own, or they would pass for what the hardware can do.
+    groups = group_by(
+        chart.points, lambda p: (p.hardware, p.units, p.pricing, UNTUNED in p.notes)
+    ).items()
+    return {
+        "width": width,
+        "title": credits.caption(query),
+        "x_title": f"{LATENCIES[query.latency]} latency per batch (ms)",
+        "y_title": COST_AXES[query.cost],
+        "series": [
+            _series(hardware_in_brief(points[0]) + ", untuned" * is_untuned, points)
+            for (*_, is_untuned), points in groups
+        ],
+        "notes": [*(_printed_notes(chart) if notes else []), *credits.footnotes(chart.points)],
+        "description": [*credits.notes(chart), *credits.sources(chart), *credits.prices(chart)],
+    }
+
+
+def draw_figure(data: dict[str, Any], format: str) -> bytes:
+    # A service's account often has no home folder for Matplotlib's list of fonts.
+    os.environ.setdefault("MPLCONFIGDIR", str(settings.HOME / "matplotlib"))
+    # Imported late, because Matplotlib would slow every command's start.
+    from benchmarks_site.reports.exports import drawing
+
+    return drawing.draw(data, format)

@@ -1,0 +1,67 @@
+"""Short descriptions of a result, which tables, hovers and exports share."""
+
+import re
+
+from benchmarks_site.reports.chart import Point
+from benchmarks_site.results import labels
+from benchmarks_site.results.rows import ResultRow
+
+ORIGINS = {
+    "measured": "timed by a Paretoboard runner, with its checks",
+    "reported": "posted or imported, not checked by us",
+    "published": "from a cited public source",
+    "estimated": "predicted, not run",
+}
+_TAGS = {
+    labels.UNTUNED: "untuned",
+    labels.PARTLY_TUNED: "partly tuned",
+    labels.PARTIAL_FALLBACK: "partial fallback",
+    labels.SELF_TIMED: "self-timed",
+    labels.SEEDED_CALIBRATION: "seeded calibration",
+    labels.SHAPE_ASSUMED: "shape assumed",
+    labels.OUTPUTS_UNCHECKED: "outputs unchecked",
+    labels.RANDOM_WEIGHTS: "random weights",
+}
+_MAKER = re.compile(r"^(?:NVIDIA GeForce|NVIDIA|Intel) (?=\S)")
+
+
+def without_maker(hardware: str) -> str:
+    return _MAKER.sub("", hardware)
+
+
+def hardware_in_brief(row: ResultRow) -> str:
+    return f"{row.units} × " * (row.units > 1) + without_maker(row.hardware)
+
+
+def software(row: ResultRow) -> str:
+    runtime = f"{row.runtime} {row.runtime_version or ''}".strip()
+    precision = "precision unknown" if row.precision == "unknown" else row.precision
+    return ", ".join(
+        filter(None, [runtime, precision, row.options, row.variant and f"model {row.variant}"])
+    )
+
+
+def _whence(row: ResultRow) -> str:
+    if row.origin == "published":
+        return f"Published: {row.source} ({row.date.year})"
+    return f"{row.origin.capitalize()} by {row.owner} on {row.date.isoformat()}"
+
+
+def caveats(row: ResultRow) -> list[str]:
+    """What a reader should know before comparing this with another."""
+    applies = {
+        f"{row.derived} derived": row.derived,
+        "copies not timed": row.timing_scope == "device",
+        **{tag: label in row.notes for label, tag in _TAGS.items()},
+        "has warnings": row.warnings,
+        "old price": isinstance(row, Point) and row.price_is_old,
+        "assumed price": isinstance(row, Point) and row.price_is_assumed,
+    }
+    return [caveat for caveat, holds in applies.items() if holds]
+
+
+def provenance(row: ResultRow) -> list[str]:
+    """Lines for a hover: where the result is from, its caveats, and what its source says of it."""
+    said_briefly = {*_TAGS, *labels.DERIVED.values()}
+    notes = [note for note in row.notes if note not in said_briefly]
+    return [_whence(row), "; ".join(caveats(row)).capitalize(), *notes[:2]]
