@@ -10,6 +10,19 @@ from benchmarks_site.reports.exports import credits
 from benchmarks_site.tabular.writing import csv_chunks
 
 
+class ExportedPoint(Point):
+    """A point, with what holds for its whole chart, so that any one row stands alone."""
+
+    latency_statistic: str
+    assumed_years: float
+    assumed_usd_per_kwh: float
+    assumed_utilization: float
+    assumed_host_card_usd: float
+    assumed_host_stick_usd: float
+    assumed_host_board_usd: float
+    footnote: str | None
+
+
 class Excluded(msgspec.Struct):
     id: str
     reason: str
@@ -26,12 +39,21 @@ class Pareto(msgspec.Struct):
     latency: str
     cost: str
     assumptions: Assumptions
-    points: list[Point]
+    points: list[ExportedPoint]
     excluded: list[Excluded]
     hidden_count: int
     notes: list[str]
     sources: list[str]
     prices: list[str]
+
+
+def _exported(chart: Chart) -> list[ExportedPoint]:
+    shared = {
+        "latency_statistic": chart.query.latency,
+        **{f"assumed_{name}": value for name, value in asdict(chart.query.assumptions).items()},
+        "footnote": " ".join(credits.footnotes(chart.points)) or None,
+    }
+    return [ExportedPoint(**msgspec.structs.asdict(point), **shared) for point in chart.points]
 
 
 def chart_json(chart: Chart) -> bytes:
@@ -43,7 +65,7 @@ def chart_json(chart: Chart) -> bytes:
             latency=query.latency,
             cost=query.cost,
             assumptions=query.assumptions,
-            points=chart.points,
+            points=_exported(chart),
             excluded=[Excluded(item.row.id, item.reason) for item in chart.excluded],
             hidden_count=chart.hidden_count,
             notes=credits.notes(chart),
@@ -54,11 +76,5 @@ def chart_json(chart: Chart) -> bytes:
 
 
 def chart_csv(chart: Chart) -> bytes:
-    """What holds for the whole chart is repeated in each row, so that the file is one grid."""
-    shared = {
-        "latency_statistic": chart.query.latency,
-        **{f"assumed_{name}": value for name, value in asdict(chart.query.assumptions).items()},
-        "footnote": credits.footnotes(chart.points),
-    }
-    rows = ((*msgspec.structs.astuple(point), *shared.values()) for point in chart.points)
-    return "".join(csv_chunks([*Point.__struct_fields__, *shared], rows)).encode()
+    rows = map(msgspec.structs.astuple, _exported(chart))
+    return "".join(csv_chunks(ExportedPoint.__struct_fields__, rows)).encode()
