@@ -10,6 +10,7 @@ NAMES = (
     "demo_start",
     "overhead",
     "agreement",
+    "load",
     "tvm_tuning",
     "changes",
     "layers",

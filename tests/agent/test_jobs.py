@@ -41,6 +41,14 @@ def test_a_jobs_result_is_the_one_that_run_makes(board, run):
     assert theirs == ours
 
 
+def test_a_job_with_a_rate_is_timed_under_load(board):
+    board.queue(rate=10)
+    board.finish_the_jobs()
+    (point,) = board.lab.call("pareto/?model=tiny&pricing=rent&scenario=load")["points"]
+    assert (point["origin"], point["rate_per_s"]) == ("measured", 10)
+    assert point["throughput_per_s"] < 10
+
+
 def test_external_weights_run_on_every_cpu_runtime(board):
     (board.shims / "onnx.py").unlink()
     folder, archive = board.folder / "model", board.folder / "model.zip"

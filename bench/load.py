@@ -1,0 +1,162 @@
+"""The planner's simulation, beside our load scenario and MLPerf LoadGen's Server scenario."""
+
+import re
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from statistics import mean
+from typing import Any
+
+import mlperf_loadgen as loadgen
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tqdm import trange
+
+from benchmarks_site.analysis.pools import Pool, Service
+from benchmarks_site.analysis.queueing import Simulator
+from runners.effort import EFFORTS
+from runners.interpreters import Interpreters
+from runners.lock import machine_to_ourselves
+from runners.preparation import load_setup
+from runners.worker.timing import Arrivals, Budget, time_calls, time_requests
+
+MODEL, LOADS = "mobilenet_v2", (0.3, 0.6)
+ROUNDS, BACK_TO_BACK_S, UNDER_LOAD_S, WARMUP_S = 8, 2.0, 5.5, 0.1
+STATISTICS = ("mean", "p50", "p90", "p99")
+RESAMPLES = 200
+
+Infer = Callable[[], object]
+# The samples of each round.
+Rounds = list[list[float]]
+
+
+def open_model() -> Infer:
+    with tempfile.TemporaryDirectory() as folder:
+        setup = load_setup(
+            MODEL, effort=EFFORTS["quick"], interpreters=Interpreters(), folder=Path(folder)
+        )
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(setup.model.path, options, ["CPUExecutionProvider"])
+    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+    return partial(session.run, None, {"input": image})
+
+
+def back_to_back_ms(infer: Infer) -> list[float]:
+    budget = Budget(WARMUP_S, BACK_TO_BACK_S, 1, BACK_TO_BACK_S, 10_000)
+    return list(time_calls(infer, budget)["samples_ms"])
+
+
+def ours_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
+    run = time_requests(infer, Budget(WARMUP_S, 0, 0, UNDER_LOAD_S, 0), arrivals)
+    assert not run["served"]["unserved"], "The model fell behind. Is the machine busy?"
+    return list(run["samples_ms"])
+
+
+def _read_latencies_ms(folder: Path) -> list[float]:
+    """Rounds are pooled, and only the trace has each request. The summary vouches for it."""
+    # Despite its name, it is not valid JSON.
+    trace = (folder / "mlperf_log_trace.json").read_text()
+    latencies_ms = [int(ns) / 1e6 for ns in re.findall(r'"complete_ns":(\d+)', trace)]
+    summary = (folder / "mlperf_log_summary.txt").read_text()
+    stated = re.search(r"Mean latency \(ns\)\s*: (\d+)", summary)
+    assert stated and abs(mean(latencies_ms) * 1e6 / int(stated[1]) - 1) < 0.001, summary
+    return latencies_ms
+
+
+def loadgens_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
+    waiting: SimpleQueue[int | None] = SimpleQueue()
+
+    def issue(queries: Any) -> None:
+        for query in queries:
+            waiting.put(query.id)
+
+    def drain() -> None:
+        while (query_id := waiting.get()) is not None:
+            infer()
+            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(query_id, 0, 0)])
+
+    def warm_up(_: object) -> None:
+        time_calls(infer, Budget(WARMUP_S, 0, 1, 0, 1))
+
+    def nothing(*_: object) -> None:
+        pass
+
+    settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
+    settings.scenario = loadgen.TestScenario.Server
+    settings.mode = loadgen.TestMode.PerformanceOnly
+    settings.server_target_qps = arrivals.rate_per_s
+    settings.schedule_rng_seed = arrivals.seed
+    settings.min_query_count = settings.max_query_count = arrivals.batches
+    settings.min_duration_ms = 0
+    worker = threading.Thread(target=drain)
+    worker.start()
+    with tempfile.TemporaryDirectory() as folder:
+        logs.log_output.outdir, logs.enable_trace = folder, True
+        system = loadgen.ConstructSUT(issue, nothing)
+        samples = loadgen.ConstructQSL(1, 1, warm_up, nothing)
+        loadgen.StartTestWithLogSettings(system, samples, settings, logs)
+        waiting.put(None)
+        worker.join()
+        loadgen.DestroyQSL(samples)
+        loadgen.DestroySUT(system)
+        return _read_latencies_ms(Path(folder))
+
+
+def measured(rounds: Rounds) -> NDArray[np.float64]:
+    samples_ms = np.concatenate(rounds)
+    tails_ms = np.percentile(samples_ms, [50, 90, 99], method="inverted_cdf")
+    return np.array([samples_ms.mean(), *tails_ms])
+
+
+def table_rows(load: float, rate_per_s: float, calls: Rounds, ours: Rounds, theirs: Rounds) -> str:
+    def figures_ms(picks: NDArray[np.int64], simulator: Simulator) -> NDArray[np.float64]:
+        sides = [[side[pick] for pick in picks] for side in (calls, ours, theirs)]
+        pool = Pool(Service(np.concatenate(sides[0])), rate_per_s)
+        return np.array([*simulator.latencies_ms([pool], STATISTICS), *map(measured, sides[1:])])
+
+    figures = figures_ms(np.arange(ROUNDS), Simulator(lanes=256, steps=4096))
+    # Requests in one queue depend on each other, so it is whole rounds that are resampled.
+    draws = np.random.default_rng(0).integers(ROUNDS, size=(RESAMPLES, ROUNDS))
+    shorter = Simulator(lanes=64, steps=1024)
+    resampled = np.array([figures_ms(picks, shorter) for picks in draws])
+    lines = []
+    for index, name in enumerate(STATISTICS):
+        cells = [f"{load:.0%}, {rate_per_s:.0f}/s", name, *(f"{f:.1f}" for f in figures[:, index])]
+        for over, under in ((0, 1), (0, 2), (1, 2)):
+            ratios = resampled[:, over, index] / resampled[:, under, index]
+            low, high = np.percentile(ratios, [2.5, 97.5])
+            ratio = figures[over, index] / figures[under, index]
+            cells.append(f"{ratio:.2f} ({low:.2f} to {high:.2f})")
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    calls: Rounds = []
+    timed: dict[tuple[float, object], Rounds] = {}
+    with machine_to_ourselves(lambda: print("Waiting for another run to end.")):
+        infer = open_model()
+        capacity_per_s = 1000 / mean(back_to_back_ms(infer))
+        for index in trange(ROUNDS, leave=False):
+            calls.append(back_to_back_ms(infer))
+            for load in LOADS:
+                rate_per_s = load * capacity_per_s
+                arrivals = Arrivals(rate_per_s, 1, int(rate_per_s * UNDER_LOAD_S), seed=index)
+                for side in (ours_ms, loadgens_ms) if index % 2 else (loadgens_ms, ours_ms):
+                    timed.setdefault((load, side), []).append(side(infer, arrivals))
+
+    counts = " and ".join(f"{sum(map(len, timed[load, ours_ms])):,}" for load in LOADS)
+    print(
+        f"{MODEL} on one thread: {measured(calls)[0]:.2f} ms a call back to back. {counts} "
+        f"requests for each side, in {ROUNDS} rounds. Ratios have their 95% intervals.\n\n"
+        "| load | statistic | simulated, ms | ours, ms | LoadGen, ms "
+        "| simulated ÷ ours | simulated ÷ LoadGen | ours ÷ LoadGen |\n" + "|---" * 8 + "|"
+    )
+    for load in LOADS:
+        sides = timed[load, ours_ms], timed[load, loadgens_ms]
+        print(table_rows(load, load * capacity_per_s, calls, *sides))
