@@ -52,7 +52,7 @@ def back_to_back_ms(infer: Infer) -> list[float]:
 
 
 def ours_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
-    run = time_requests(infer, Budget(WARMUP_S, 0, 0, UNDER_LOAD_S, 0), arrivals)
+    run = time_requests(infer, Budget(WARMUP_S, 0, 0, 10 * UNDER_LOAD_S, 0), arrivals)
     assert not run["served"]["unserved"], "The model fell behind. Is the machine busy?"
     return list(run["samples_ms"])
 
@@ -64,7 +64,8 @@ def _read_latencies_ms(folder: Path) -> list[float]:
     latencies_ms = [int(ns) / 1e6 for ns in re.findall(r'"complete_ns":(\d+)', trace)]
     summary = (folder / "mlperf_log_summary.txt").read_text()
     stated = re.search(r"Mean latency \(ns\)\s*: (\d+)", summary)
-    assert stated and abs(mean(latencies_ms) * 1e6 / int(stated[1]) - 1) < 0.001, summary
+    assert stated, summary
+    assert abs(mean(latencies_ms) * 1e6 / int(stated[1]) - 1) < 0.001, summary
     return latencies_ms
 
 

@@ -48,7 +48,8 @@ def _warnings(measurement: Measurement) -> list[str]:
     found, processes = measurement.found, measurement.shared.effort.processes
     # Waits in a queue swing by chance, so under load it is the calls that should be steady.
     calls = [protocol.Run(run.calls_ms) for run in found.served] or found.runs
-    warnings = [*steadiness_warnings(calls, found.other_loads), *dict.fromkeys(found.warnings)]
+    warnings = steadiness_warnings(calls, found.other_loads, with_pauses=bool(found.served))
+    warnings += dict.fromkeys(found.warnings)
     rate_per_s = measurement.configuration.rate_per_s
     if rate_per_s and found.served and not found.failure:
         warnings += load_warnings(rate_per_s, measurement.batch, found.served)

@@ -18,16 +18,20 @@ def _drift(samples_ms: Sequence[float]) -> float:
     return median(samples_ms[-third:]) / median(samples_ms[:third]) - 1
 
 
-def steadiness_warnings(runs: Sequence[Run], other_loads: Sequence[float]) -> list[str]:
+def steadiness_warnings(
+    runs: Sequence[Run], other_loads: Sequence[float], with_pauses: bool = False
+) -> list[str]:
     """`other_loads` holds, for each process, the share of the CPUs that went to other work."""
     warnings = []
     drifts = [_drift(r.samples_ms) for r in runs if len(r.samples_ms) >= _MIN_SAMPLES_FOR_DRIFT]
     drift = median(drifts) if drifts else 0
     if drift > MAX_DRIFT:
-        warnings.append(
-            f"Calls became {drift:.0%} slower during a run. The device may be throttling: "
-            "check its cooling."
+        cause = (
+            "lowering its clocks between requests, or throttling"
+            if with_pauses
+            else "throttling: check its cooling"
         )
+        warnings.append(f"Calls became {drift:.0%} slower during a run. The device may be {cause}.")
     elif drift < -MAX_DRIFT:
         warnings.append(
             f"Calls became {-drift:.0%} faster during a run. Try a higher --effort, which warms "

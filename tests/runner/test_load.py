@@ -5,6 +5,7 @@ from statistics import mean, pstdev
 
 import pytest
 
+from runners import measure
 from runners.effort import EFFORTS, Effort
 from runners.under_load import (
     MAX_REQUESTS,
@@ -135,6 +136,24 @@ def test_run_times_each_rate_and_one_beyond_the_unit_is_invalid(run, warm_worker
     assert (code, hard["status"]) == (1, "invalid")
     assert hard["reason"].startswith("It can't keep up with 1000000 requests/s")
     assert "requests/s" in output.out and hard["reason"] in output.out
+
+
+def test_an_overrun_ends_the_run_and_growing_waits_are_not_taken_for_drift(
+    run, warm_workers, monkeypatch
+):
+    real_work = measure.Measurement._work
+
+    def work(self, task, workload, arrivals, **fields):
+        reply = real_work(self, task, workload, **fields)
+        samples_ms, served = Machine(0.05).serve(Arrivals(**arrivals), max_s=5)
+        return reply | {"run": {"samples_ms": samples_ms, "served": vars(served)}}
+
+    monkeypatch.setattr(measure.Measurement, "_work", work)
+    monkeypatch.setitem(EFFORTS, "standard", Effort("standard", 2, Budget(0, 0, 1, 5, 200)))
+    _, (result,), _ = run(graphs.tiny_cnn(), "--rate", 100)
+    assert (result["status"], len(result["runs"])) == ("invalid", 1)
+    assert "100 requests unserved" in result["reason"]
+    assert not any(warning.startswith(("Calls", "Stopped")) for warning in result["warnings"])
 
 
 @pytest.mark.parametrize("rate", ["0", "-1", "nan", "inf", "1e7", "fast"])

@@ -1,4 +1,5 @@
 import pytest
+from django.urls import reverse
 
 from runners.job_protocol import JOB_SCHEMA_VERSION
 from tests.lab import CPU, Agent, skip_preparing
@@ -21,7 +22,9 @@ def test_a_rate_reaches_the_agent_and_its_result_the_pages(client, staff, agent)
     page = client.get(f"/sweeps/{sweep['id']}/").text
     for words in ("12.5 requests/s on each device", "p99, ms", ">44", "scenario=load"):
         assert words in page
-    assert "Latency is per request" in client.get(f"/results/{sent['id']}/").text
+    page = client.get(f"/results/{sent['id']}/").text
+    assert "Latency is per request" in page and "requests near" in page
+    assert "Latency per request" in client.get(reverse("history", args=[sent["id"]])).text
 
 
 def test_an_agent_that_knows_no_rates_is_never_given_one(client, staff, agent):

@@ -13,7 +13,7 @@ _MAX_BINS = 60
 _MAX_DRAWN = 4000
 
 
-def histogram_figure(runs: Sequence[Run]) -> Figure:
+def histogram_figure(runs: Sequence[Run], timed: str = "call") -> Figure:
     samples_ms = np.concatenate([run.samples_ms for run in runs])
     low_ms, high_ms = samples_ms.min(), samples_ms.max()
     if high_ms < low_ms * 1.001:
@@ -25,9 +25,10 @@ def histogram_figure(runs: Sequence[Run]) -> Figure:
         "x": ((edges_ms[:-1] + edges_ms[1:]) / 2).tolist(),
         "y": counts.tolist(),
         "marker": {"color": style.colour(0)},
-        "hovertemplate": "%{y} calls near %{x:.4~r} ms<extra></extra>",
+        "hovertemplate": f"%{{y}} {timed}s near %{{x:.4~r}} ms<extra></extra>",
     }
-    axes = {"xaxis": {"title": {"text": "Latency, ms"}}, "yaxis": {"title": {"text": "Calls"}}}
+    y_title = f"{timed.capitalize()}s"
+    axes = {"xaxis": {"title": {"text": "Latency, ms"}}, "yaxis": {"title": {"text": y_title}}}
     return {"data": [bars], "layout": {**axes, "bargap": 0.06}}
 
 
@@ -38,7 +39,7 @@ def _extremes(samples_ms: NDArray[np.float64], stride: int) -> list[int]:
     return sorted({s + int(pick(samples_ms[s : s + stride])) for s in starts for pick in picks})
 
 
-def timeline_figure(runs: Sequence[Run]) -> Figure:
+def timeline_figure(runs: Sequence[Run], timed: str = "call") -> Figure:
     total = sum(len(run.samples_ms) for run in runs)
     stride = 1 if total <= _MAX_DRAWN else 2 * total // _MAX_DRAWN + 1
     traces, before = [], 0
@@ -52,10 +53,11 @@ def timeline_figure(runs: Sequence[Run]) -> Figure:
                 "y": [run.samples_ms[call] for call in drawn],
                 "line": {"color": style.colour(index), "width": 0.7},
                 "marker": {"color": style.colour(index), "size": 3.5},
-                "hovertemplate": f"Process {index + 1}, call %{{x}}: %{{y:.4~r}} ms<extra></extra>",
+                "hovertemplate": f"Process {index + 1}, {timed} %{{x}}: %{{y:.4~r}} ms"
+                "<extra></extra>",
             }
         )
         before += len(run.samples_ms)
-    x_title = "Call" if stride == 1 else f"Call (the extremes of every {stride})"
+    x_title = timed.capitalize() + f" (the extremes of every {stride})" * (stride > 1)
     axes = {"xaxis": {"title": {"text": x_title}}, "yaxis": {"title": {"text": "Latency, ms"}}}
     return {"data": traces, "layout": axes}

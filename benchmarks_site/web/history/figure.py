@@ -94,7 +94,7 @@ def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figu
     return list(marks.values())
 
 
-def history_figure(history: Sequence[HistoryEntry]) -> Figure | None:
+def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figure | None:
     """Takes the oldest first. Retracted results are left out."""
     shown = [entry for entry in history if entry.status != "retracted"]
     if not shown:
@@ -120,7 +120,7 @@ def history_figure(history: Sequence[HistoryEntry]) -> Figure | None:
 
     first, last = shown[0].measured_at, shown[-1].measured_at
     span = max(last - first, timedelta(minutes=1))
-    y_axis: Figure = {"title": {"text": "Latency per batch, ms"}, "visible": bool(valid)}
+    y_axis: Figure = {"title": {"text": f"Latency per {per}, ms"}, "visible": bool(valid)}
     if valid:
         # Two processes give an interval so wide that it would flatten everything else.
         top_ms = max(filter(None, latencies_ms))

@@ -77,6 +77,7 @@ def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     skipped, offset = divmod((page.number - 1) * PAGE_SIZE, MAX_PLOTTED)
     plotted = entries(history, skipped * MAX_PLOTTED, MAX_PLOTTED)
     notices = notices_for_rows().filter(result__in=history, withdrawn_because="")
+    is_load = result.series.scenario == "load"
     context = {
         "result_id": str(result_id),
         "series": result.series,
@@ -84,7 +85,7 @@ def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
         "page": page,
         "entries": plotted[offset : offset + PAGE_SIZE],
         "plotted_count": len(plotted),
-        "figure": history_figure(plotted[::-1]),
+        "figure": history_figure(plotted[::-1], "request" if is_load else "batch"),
         "notices": list(map(to_notice_row, notices[:_LATEST_NOTICES])),
     }
     return render(request, "history/page.html", context)

@@ -49,8 +49,9 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     if series.latest_valid is not None and series.latest_valid != result:
         context["charted_id"] = series.latest_valid.uuid
     if detail.runs:
-        context["histogram"] = histogram_figure(detail.runs)
-        context["timeline"] = timeline_figure(detail.runs)
+        timed = "request" if detail.scenario == "load" else "call"
+        context["histogram"] = histogram_figure(detail.runs, timed)
+        context["timeline"] = timeline_figure(detail.runs, timed)
     try:
         book = PriceBook([series.hardware_id])
         context["costs"] = costs_of(result, book, "usd_per_million", "any", Assumptions())
