@@ -18,9 +18,9 @@ from django.utils import timezone
 
 from benchmarks_site.background.app import send
 from benchmarks_site.catalog.locking import exclusive_transaction
-from benchmarks_site.jobs.models import Chore, ModelFile, Workload
+from benchmarks_site.jobs.models import Chore
 
-ChoreT = TypeVar("ChoreT", ModelFile, Workload)
+ChoreT = TypeVar("ChoreT", bound=Chore)
 # Records what came of a chore. It runs inside the transaction that marks the chore as done.
 Finish = Callable[[], None]
 
@@ -39,7 +39,7 @@ def _lease_end() -> datetime:
 
 def _free(kind: type[ChoreT]) -> QuerySet[ChoreT]:
     lapsed = Q(taken_until=None) | Q(taken_until__lt=timezone.now())
-    return kind.objects.filter(lapsed, state=Chore.State.PENDING)
+    return kind._default_manager.filter(lapsed, state=Chore.State.PENDING)
 
 
 def waiting_ids(kind: type[ChoreT]) -> list[int]:
@@ -53,7 +53,7 @@ def send_waiting(kind: type[ChoreT], task: "Task[Any, Any]") -> None:
     for pk in waiting.order_by("pk").values_list("pk", flat=True):
         if not send(task, pk):
             return
-        kind.objects.filter(pk=pk).update(sent_at=timezone.now())
+        kind._default_manager.filter(pk=pk).update(sent_at=timezone.now())
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def do(
     taken = _free(kind).filter(pk=pk, tries=chore.tries)
     if not taken.update(tries=F("tries") + 1, taken_until=_lease_end()):
         return
-    ours = kind.objects.filter(pk=pk, tries=chore.tries + 1, state=Chore.State.PENDING)
+    ours = kind._default_manager.filter(pk=pk, tries=chore.tries + 1, state=Chore.State.PENDING)
     finish: Finish | None = None
     reason = f"The site's worker stopped each of the {MAX_TRIES} times that it tried. See its log."
     if chore.tries < MAX_TRIES:
@@ -101,7 +101,7 @@ def do(
         except InterruptedError:
             return
         except OSError as error:
-            reason = f"The site could not read or write the model's files: {error.strerror}."
+            reason = f"The site could not read or write its files: {error.strerror}."
     with exclusive_transaction():
         if ours.update(state=Chore.State.READY):
             if finish:

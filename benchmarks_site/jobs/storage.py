@@ -80,6 +80,8 @@ def copy_out(sha256: str, path: Path) -> None:
 
 def delete_unused() -> None:
     old = StoredFile.objects.filter(stored_at__lt=timezone.now() - _GRACE)
-    for stored in old.filter(modelfile=None, workload=None):
+    # Every kind of chore, whichever app it is in.
+    unused = {relation.name: None for relation in StoredFile._meta.related_objects}
+    for stored in old.filter(**unused):
         if old.filter(pk=stored.pk).delete()[0]:
             default_storage.delete(stored.storage_name)

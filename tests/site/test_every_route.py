@@ -17,11 +17,13 @@ from benchmarks_site.catalog.lookup import claim_model, find
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.jobs.models import ModelFile
 from benchmarks_site.jobs.storage import store_upload
+from benchmarks_site.snapshots.models import Snapshot
+from tests.citing import build_all, skip_drawing
 from tests.documents import document
 from tests.histories import check_everything, timed
 from tests.lab import Agent, Staff, skip_preparing
 from tests.models.outlines import chain, conv
-from tests.site.callers import contributor, send, staff, text_of
+from tests.site.callers import contributor, send, staff, text_of, with_token
 
 # Every private text starts with this.
 HUSH = "hush"
@@ -74,14 +76,21 @@ def private_work(post):
     )
     skip_preparing()
     agent.claim()
+    price = {"kind": "rent", "usd": 1, "date": "2025-01-01", "source": "a quote"}
+    send(with_token("admin", is_staff=True), "prices", {"hardware": "box", **price})
+    send(with_token("lab"), "snapshots", {"title": "hushtitle", "query": {"model": "hushnet"}})
+    build_all()
 
 
 @pytest.fixture
-def addresses(post):
+def addresses(post, monkeypatch):
     """For each route, its addresses with the ids of all the private rows."""
+    skip_drawing(monkeypatch)
     before = our_rows()
     private_work(post)
     rows = [table.objects.get(pk=pk) for table, pk in our_rows() - before]
+    # Zipped, its text would not show, and the model's file has to be the one that is tried.
+    rows.remove(Snapshot.objects.get().files.get())
 
     def values(*names):
         return sorted({str(getattr(r, n)) for r in rows for n in names if getattr(r, n, None)})
@@ -89,6 +98,7 @@ def addresses(post):
     ids = [pk for pk in values("pk") if pk.isdecimal()]
     words = values("slug", "sha256")
     fillings = {"int": ids, "uuid": values("uuid"), "slug": words, "str": words}
+    fillings["path"] = ["table.md"]
     found = []
     for name, route in routes():
         if name.startswith("admin:"):
@@ -129,6 +139,7 @@ def test_no_route_tells_an_outsider_of_a_private_model(addresses):
                 assert reply.status_code >= 300, path
     # Or the walk would prove nothing.
     assert {"home", "hardware", "notice-list", "runner-list", "api:jobs", "api:file"} <= telling
+    assert {"snapshot", "snapshot-list", "api:snapshot", "api:snapshot-file"} <= telling
 
 
 def test_outsiders_can_write_nothing_but_their_own_results(addresses):

@@ -1,3 +1,10 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from benchmarks_site.web.snapshots import views
+
+urlpatterns = [
+    path("snapshots/", views.snapshot_list, name="snapshot-list"),
+    path("snapshots/new/", views.new_snapshot, name="snapshot-new"),
+    path("snapshots/<uuid:snapshot_id>/", views.snapshot_page, name="snapshot"),
+    path("snapshots/<uuid:snapshot_id>/withdraw/", views.withdraw, name="snapshot-withdraw"),
+]

@@ -1,0 +1,178 @@
+"""Making a snapshot, reading about it, and withdrawing it."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from django import forms
+from django.http import QueryDict
+from django.urls import reverse
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import ParseError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.api import schema
+from benchmarks_site.api.lab.bodies import read_body, sender, takes
+from benchmarks_site.api.pareto import FigureForm
+from benchmarks_site.api.snapshots import base
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.reports.fields import ManyValues, describe_errors
+from benchmarks_site.reports.query import ChartForm
+from benchmarks_site.snapshots import making
+from benchmarks_site.snapshots.changes import SnapshotChange, changes_since
+from benchmarks_site.snapshots.citing import bibtex, site_url
+from benchmarks_site.snapshots.freezing import Look, as_query_dict
+from benchmarks_site.snapshots.frozen import thaw
+from benchmarks_site.snapshots.models import Snapshot
+
+_MAX_VALUES = 200
+_NO_TOKEN = {401: schema.error("The token is missing or not valid.")}
+
+
+class SnapshotRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """`query` has the parameters of `pareto/`. Each is a string, a number, or a list of those."""
+
+    title: str
+    query: dict[str, Any]
+
+
+class SnapshotAddress(msgspec.Struct):
+    """`url` is the page to cite. `bundle_url` answers 202 until the zip is ready."""
+
+    id: str
+    url: str
+    bundle_url: str
+
+
+class SnapshotDetail(SnapshotAddress):
+    """`changes` are as of today, as is the access date in `bibtex`."""
+
+    title: str
+    is_a_visitors: bool
+    created_at: datetime
+    query: dict[str, list[str]]
+    # Null until the zip is ready.
+    bundle_sha256: str | None
+    bibtex: str
+    live_url: str
+    changes: list[SnapshotChange]
+
+
+class SnapshotWithdrawal(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str
+
+
+def _values(name: str, given: Any) -> list[str]:
+    fields = ChartForm.base_fields | FigureForm.base_fields
+    if name not in fields:
+        raise ParseError(f"{name[:100]}: no such parameter. There are: {', '.join(fields)}.")
+    values = given if isinstance(given, list) else [] if given is None else [given]
+    if not all(type(value) in (str, int, float) for value in values):
+        raise ParseError(f"{name}: give a string, a number, or a list of those.")
+    most = _MAX_VALUES if isinstance(fields[name], ManyValues) else 1
+    if len(values) > most:
+        raise ParseError(f"{name}: it has {len(values)} values, and takes at most {most}.")
+    return list(map(str, values))
+
+
+def _parameters(query: dict[str, Any]) -> QueryDict:
+    # A bundle has every format.
+    return as_query_dict({name: _values(name, query[name]) for name in query if name != "format"})
+
+
+def _checked(form: forms.Form) -> dict[str, Any]:
+    if not form.is_valid():
+        raise ParseError(describe_errors(form.errors))
+    return form.cleaned_data
+
+
+def _look(parameters: QueryDict) -> Look:
+    given = _checked(FigureForm(parameters))
+    return Look(int(given["width"] or 1), given["notes"] != "off")
+
+
+def _address(request: Request, snapshot: Snapshot) -> SnapshotAddress:
+    site = site_url(request)
+    bundle_path = reverse("api:snapshot-bundle", args=[snapshot.uuid])
+    return SnapshotAddress(
+        str(snapshot.uuid), site + snapshot.get_absolute_url(), site + bundle_path
+    )
+
+
+class MakeSnapshot(base.SnapshotView):
+    writer_role = Role.RUNNER
+
+    @extend_schema(
+        operation_id="make_snapshot",
+        request=takes(SnapshotRequest),
+        responses={
+            201: schema.reply(SnapshotAddress, "The chart is frozen."),
+            200: schema.reply(SnapshotAddress, "One with this title and content existed."),
+            400: schema.error("The title or a parameter is wrong, or the chart is empty."),
+            **_NO_TOKEN,
+            403: schema.error("It is a contributor's token."),
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Freezes a chart, with its results, prices and assumptions, under a permanent address."""
+        sent = read_body(request, SnapshotRequest)
+        title = _checked(making.TitleForm({"title": sent.title}))["title"]
+        parameters = _parameters(sent.query)
+        maker = making.Maker(role_of(request), sender(request).name)
+        try:
+            snapshot, is_new = making.make_snapshot(
+                title, parameters, _look(parameters), maker, site_url(request)
+            )
+        except making.SnapshotError as error:
+            raise ParseError(str(error)) from None
+        return Response(_address(request, snapshot), 201 if is_new else 200)
+
+
+class OneSnapshot(base.SnapshotView):
+    @extend_schema(
+        operation_id="get_snapshot",
+        responses={200: schema.reply(SnapshotDetail, "The snapshot."), **base.ABSENT},
+    )
+    def get(self, request: Request, id: UUID) -> Response:
+        """Gives a snapshot's query and citation, and what has changed since it was made."""
+        snapshot = base.standing_snapshot(request, id)
+        address, frozen = _address(request, snapshot), thaw(snapshot.document)
+        since = changes_since(frozen, snapshot.model, role_of(request))
+        return Response(
+            SnapshotDetail(
+                **msgspec.structs.asdict(address),
+                title=snapshot.title,
+                is_a_visitors=snapshot.is_a_visitors,
+                created_at=snapshot.created_at,
+                query=frozen.query,
+                bundle_sha256=snapshot.files.values_list("sha256", flat=True).first(),
+                bibtex=bibtex(snapshot, address.url, timezone.localdate()),
+                live_url=f"{site_url(request)}{reverse('home')}?{since.live_query.urlencode()}",
+                changes=since.changes,
+            )
+        )
+
+
+class Withdraw(base.SnapshotView):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="withdraw_snapshot",
+        request=takes(SnapshotWithdrawal),
+        responses={
+            200: schema.reply(SnapshotWithdrawal, "It is withdrawn, for this reason."),
+            400: schema.error("There is no reason."),
+            **_NO_TOKEN,
+            403: schema.error("It is not a staff token."),
+            **base.UNKNOWN,
+        },
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        """From now on, its addresses answer 410. One withdrawn already keeps its first reason."""
+        sent = read_body(request, SnapshotWithdrawal)
+        reason = _checked(making.WithdrawalForm({"reason": sent.reason}))["reason"]
+        making.withdraw(snapshot := base.find_snapshot(request, id), reason)
+        return Response(SnapshotWithdrawal(snapshot.withdrawn_reason))

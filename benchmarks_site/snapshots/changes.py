@@ -1,0 +1,125 @@
+"""What has happened to a snapshot's chart since it was frozen."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from django.http import QueryDict
+
+from benchmarks_site.analysis.digits import figure, usd
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.reports.chart import Point, build_chart
+from benchmarks_site.reports.fields import describe_errors
+from benchmarks_site.reports.query import ChartForm
+from benchmarks_site.results.models import Result
+from benchmarks_site.snapshots.freezing import Prices, as_query_dict, label_of, results_by_id
+from benchmarks_site.snapshots.frozen import Frozen, FrozenPoint, FrozenPrice
+
+Kind = Literal["retracted", "newer", "added", "dropped", "price", "name", "query"]
+HEADINGS: dict[Kind, str] = {
+    "retracted": "Retracted",
+    "newer": "Newer results",
+    "added": "New points",
+    "dropped": "Points no longer on the chart",
+    "price": "Prices and costs",
+    "name": "Merged or renamed",
+    "query": "The query",
+}
+
+
+class SnapshotChange(msgspec.Struct, frozen=True):
+    kind: Kind
+    text: str
+    # The result to look at, if it is about one.
+    result_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Since:
+    changes: list[SnapshotChange]
+    # The same chart today, under today's names.
+    live_query: QueryDict
+
+
+def _price_in_words(price: FrozenPrice) -> str:
+    amount = usd(price.usd) + "/h" * (price.kind == "rent")
+    units = f" for {price.units} units" * (price.units > 1)
+    offer = " ".join(filter(None, [price.provider, price.instance, price.region]))
+    return f"{amount}{units} ({', '.join(filter(None, [offer, price.date.isoformat()]))})"
+
+
+def _of_record(point: FrozenPoint, result: Result, prices: Prices) -> Iterator[SnapshotChange]:
+    """What holds whatever today's chart shows."""
+    if result.status == Result.Status.RETRACTED:
+        yield SnapshotChange("retracted", f"{point.label}: {result.reason}", point.result_id)
+    hardware = result.series.hardware
+    if hardware.name != point.hardware:
+        is_merged = any(former.name == point.hardware for former in hardware.merged.all())
+        verb = "merged into" if is_merged else "renamed"
+        yield SnapshotChange("name", f"{point.hardware} was {verb} {hardware.name}.")
+    if point.price and (price := prices.of(point.result_id, point.pricing)) != point.price:
+        verb = "Renting" if point.price.kind == "rent" else "Buying"
+        now = f"is now {_price_in_words(price)}" if price else "now has no price"
+        was = _price_in_words(point.price)
+        yield SnapshotChange("price", f"{verb} {point.hardware} was {was}, and {now}.")
+
+
+def _of_chart(
+    frozen: Frozen, results: dict[str, Result], prices: Prices, live: list[Point]
+) -> Iterator[SnapshotChange]:
+    unmatched = {(point.id, point.pricing): point for point in live}
+    today = dict(unmatched)
+    for point in frozen.points:
+        result = results[point.result_id]
+        heir = result.series.latest_valid
+        key = (str(heir.uuid) if heir else "", point.pricing)
+        now = today.get(key)
+        unmatched.pop(key, None)
+        is_retracted = result.status == Result.Status.RETRACTED
+        if heir and heir != result:
+            is_newer = (heir.measured_at, heir.pk) > (result.measured_at, result.pk)
+            what = "a result" if is_newer else "the earlier result"
+            gives = f"gives {figure(now.latency_ms)} ms" if now else "is not on this chart"
+            was = f"{point.label} was {figure(point.latency_ms)} ms"
+            text = f"{was}; {what} of {heir.measured_at.date()} {gives}."
+            yield SnapshotChange("newer" if is_newer else "added", text, key[0])
+        elif prices.of(point.result_id, point.pricing) != point.price or is_retracted:
+            continue
+        elif now is None:
+            yield SnapshotChange("dropped", point.label, point.result_id)
+        elif not math.isclose(now.cost, point.cost):
+            costs = f"cost {figure(point.cost)}, and now {figure(now.cost)}"
+            text = f"{point.label} {costs} at the same price: its hardware's details have changed."
+            yield SnapshotChange("price", text, point.result_id)
+    for added in unmatched.values():
+        facts = [f"{figure(added.latency_ms)} ms", added.pricing and f"to {added.pricing}"]
+        facts += ["on the frontier"] * added.on_frontier
+        text = f"{label_of(added)}: {', '.join(filter(None, facts))}."
+        yield SnapshotChange("added", text, added.id)
+
+
+def _live_query(frozen: Frozen, model: Model, results: dict[str, Result]) -> QueryDict:
+    names = {p.hardware: results[p.result_id].series.hardware.name for p in frozen.points}
+    hardware = [names.get(name, name) for name in frozen.query.get("hardware", [])]
+    today = {"model": [model.name], "hardware": list(dict.fromkeys(hardware))}
+    return as_query_dict(frozen.query | today)
+
+
+def changes_since(frozen: Frozen, model: Model, role: Role) -> Since:
+    results = results_by_id(frozen.result_ids)
+    prices = Prices(results)
+    changes = [c for p in frozen.points for c in _of_record(p, results[p.result_id], prices)]
+    if model.name != frozen.model:
+        changes.append(SnapshotChange("name", f"{frozen.model} was renamed {model.name}."))
+    live_query = _live_query(frozen, model, results)
+    form = ChartForm(live_query, role=role)
+    if form.is_valid():
+        changes += _of_chart(frozen, results, prices, build_chart(form.query()).points)
+    else:
+        text = f"It no longer works, so newer results are not noted. {describe_errors(form.errors)}"
+        changes.append(SnapshotChange("query", text))
+    in_order = sorted(dict.fromkeys(changes), key=lambda change: list(HEADINGS).index(change.kind))
+    return Since(in_order, live_query)

@@ -1,0 +1,138 @@
+"""Turns today's chart into the plain values that a snapshot keeps."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+import msgspec
+from django.http import QueryDict
+
+from benchmarks_site.fleet.pricing import PRICINGS, PriceBook
+from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.exports.chart import export_chart
+from benchmarks_site.reports.exports.chart_table import chart_table
+from benchmarks_site.reports.exports.figure import figure_data
+from benchmarks_site.reports.exports.table import Cell, Table, as_number
+from benchmarks_site.reports.exports.writers import write_table
+from benchmarks_site.reports.headline import hardware_label
+from benchmarks_site.reports.query import ChartQuery
+from benchmarks_site.reports.wording import software
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import ResultRow
+from benchmarks_site.snapshots.frozen import (
+    FORMAT_VERSION,
+    Column,
+    Frozen,
+    FrozenPoint,
+    FrozenPrice,
+    FrozenTable,
+    LeftOut,
+)
+from runners import __version__
+
+
+@dataclass(frozen=True)
+class Look:
+    """The figure's options, as `figure_data` takes them."""
+
+    width: int = 1
+    notes: bool = True
+
+
+class Prices:
+    """The prices in force for some results."""
+
+    def __init__(self, results: Mapping[str, Result]) -> None:
+        self._results = results
+        self._book = PriceBook(result.series.hardware_id for result in results.values())
+
+    def of(self, result_id: str, pricing: str | None) -> FrozenPrice | None:
+        series = self._results[result_id].series
+        for kind in PRICINGS:
+            if kind == pricing:
+                quote = self._book.quote(kind, series.hardware_id, series.device_id)
+                return msgspec.convert(asdict(quote), FrozenPrice) if quote else None
+        return None
+
+
+def results_by_id(ids: list[str]) -> dict[str, Result]:
+    results = Result.objects.select_related("series__hardware", "series__latest_valid")
+    results = results.prefetch_related("series__hardware__merged")
+    return {str(id): result for id, result in results.in_bulk(ids, field_name="uuid").items()}
+
+
+def label_of(row: ResultRow) -> str:
+    return f"{hardware_label(row)}, {software(row)}, batch {row.batch}"
+
+
+def as_query_dict(parameters: Mapping[str, list[str]]) -> QueryDict:
+    query = QueryDict(mutable=True)
+    for name, values in parameters.items():
+        query.setlist(name, values)
+    return query
+
+
+def _parameters(query: ChartQuery) -> dict[str, list[str]]:
+    names = ("model", "shape", "scenario", "suite", "latency", "cost", "pricing", "min_top1")
+    return {
+        **{name: [str(getattr(query, name))] for name in names if getattr(query, name)},
+        **{name: list(map(str, sorted(values))) for name, values in query.filters.items()},
+        **{
+            name: [repr(float(value)).removesuffix(".0")]
+            for name, value in asdict(query.assumptions).items()
+        },
+    }
+
+
+def _point(point: Point, prices: Prices) -> FrozenPoint:
+    return FrozenPoint(
+        result_id=point.id,
+        hardware=point.hardware,
+        label=label_of(point),
+        latency_ms=point.latency_ms,
+        cost=point.cost,
+        price=prices.of(point.id, point.pricing),
+        on_frontier=point.on_frontier,
+    )
+
+
+def _shown(cell: Cell) -> str:
+    if number := as_number(cell):
+        return " ± ".join(filter(None, number.spell()))
+    return cell if isinstance(cell, str) else "–"
+
+
+def _table(table: Table) -> FrozenTable:
+    return FrozenTable(
+        caption=table.caption,
+        columns=[
+            Column(f"{c.title} ({c.unit})" if c.unit else c.title, bool(table.numbers(index)))
+            for index, c in enumerate(table.columns)
+        ],
+        rows=[list(map(_shown, row.cells)) for row in table.rows],
+        notes=list(table.notes),
+    )
+
+
+def freeze(chart: Chart, look: Look, url: str) -> Frozen:
+    """Call it in the same view of the database as the chart was built in."""
+    prices = Prices(results_by_id([point.id for point in chart.points]))
+    table = chart_table(chart)
+    return Frozen(
+        format_version=FORMAT_VERSION,
+        release=__version__,
+        url=url,
+        model=chart.query.model.name,
+        query=_parameters(chart.query),
+        assumptions=asdict(chart.query.assumptions),
+        points=[_point(point, prices) for point in chart.points],
+        left_out=[LeftOut(item.row.id, label_of(item.row), item.reason) for item in chart.excluded],
+        hidden_count=chart.hidden_count,
+        table=_table(table),
+        figure=figure_data(chart, width=look.width, notes=look.notes),
+        texts={
+            "table.tex": write_table(table, "tex").decode(),
+            "table.md": write_table(table, "md").decode(),
+            "points.csv": export_chart(chart, "csv").decode(),
+            "chart.json": export_chart(chart, "json").decode(),
+        },
+    )

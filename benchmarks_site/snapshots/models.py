@@ -1,0 +1,42 @@
+from uuid import uuid4
+
+from django.db import models
+from django.urls import reverse
+
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.jobs.models import Chore
+from runners.protocol import MAX_NAME_CHARS
+
+MAX_TITLE_CHARS = 200
+
+
+class Snapshot(Chore):
+    """A chart as it once was. Its chore is to build the bundle, which is its only file."""
+
+    uuid = models.UUIDField(unique=True, default=uuid4)
+    title = models.CharField(max_length=MAX_TITLE_CHARS)
+    # Only to say who may see it. No other row is referred to, so no merge can touch a snapshot.
+    model = models.ForeignKey(Model, models.PROTECT, related_name="snapshots")
+    # Empty for a visitor.
+    made_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
+    created_at = models.DateTimeField()
+    # Of the title and the content, so that asking again gives the same snapshot.
+    fingerprint = models.CharField(max_length=64, unique=True)
+    # See frozen.py.
+    document = models.BinaryField()
+    withdrawn_at = models.DateTimeField(null=True)
+    withdrawn_reason = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return reverse("snapshot", args=[self.uuid])
+
+    @property
+    def is_a_visitors(self) -> bool:
+        return not self.made_by
+
+    @property
+    def citation_key(self) -> str:
+        return f"paretoboard-{self.uuid.hex[:8]}"

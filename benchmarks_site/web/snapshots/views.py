@@ -1,0 +1,117 @@
+"""Citing a chart, a snapshot's page, and the lab's list of them."""
+
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.cache import cache_control
+
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.reports.grouping import group_by
+from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartForm
+from benchmarks_site.snapshots import bundle, making
+from benchmarks_site.snapshots.changes import HEADINGS, changes_since
+from benchmarks_site.snapshots.citing import bibtex, site_url
+from benchmarks_site.snapshots.finding import visible_snapshots
+from benchmarks_site.snapshots.freezing import Look
+from benchmarks_site.snapshots.frozen import thaw
+from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
+from benchmarks_site.web.access import needs
+from benchmarks_site.web.lab.paging import newest_first
+from benchmarks_site.web.links import only
+from benchmarks_site.web.throttling import client_address
+
+
+class CiteForm(making.TitleForm):
+    width = forms.TypedChoiceField(
+        label="The figure’s width",
+        choices=[(1, "One column"), (2, "Two columns")],
+        coerce=int,
+        required=False,
+    )
+
+
+def _maker(request: HttpRequest) -> making.Maker:
+    return making.Maker(role_of(request), request.user.get_username(), client_address(request))
+
+
+def new_snapshot(request: HttpRequest) -> HttpResponse:
+    """The chart's query stays in the address, and only the title is posted."""
+    maker = _maker(request)
+    parameters = only(request.GET, ChartForm.base_fields)
+    form = CiteForm(request.POST if request.method == "POST" else None)
+    context: dict[str, Any] = {"form": form, "parameters": parameters}
+    try:
+        if form.is_valid():
+            title, look = form.cleaned_data["title"], Look(form.cleaned_data["width"] or 1)
+            made, _ = making.make_snapshot(title, parameters, look, maker, site_url(request))
+            return redirect(made)
+        chart = making.chart_to_cite(parameters, maker)
+    except making.SnapshotError as error:
+        return render(request, "snapshots/refused.html", context | {"error": error}, status=400)
+    except making.TooManyError as error:
+        response = render(request, "429.html", {"detail": error}, status=429)
+        response["Retry-After"] = error.wait_s
+        return response
+    query = chart.query
+    axes = f"{LATENCIES[query.latency].lower()} latency against {COST_AXES[query.cost]}"
+    form.initial["title"] = f"{query.model.label}: {axes}"[:MAX_TITLE_CHARS]
+    status = 400 if form.is_bound else 200
+    return render(request, "snapshots/new.html", context | {"chart": chart}, status=status)
+
+
+def _page_context(request: HttpRequest, snapshot: Snapshot) -> dict[str, Any]:
+    frozen = thaw(snapshot.document)
+    since = changes_since(frozen, snapshot.model, role_of(request))
+    url = site_url(request) + snapshot.get_absolute_url()
+    problem = bundle.problem_with(snapshot)
+    is_ready = snapshot.state == Snapshot.State.READY and not problem
+    table = frozen.table
+    return {
+        "frozen": frozen,
+        "url": url,
+        "bibtex": bibtex(snapshot, url, timezone.localdate()),
+        "problem": problem,
+        "stored": snapshot.files.first(),
+        "files": list(bundle.file_sizes_bytes(snapshot)) if is_ready else [],
+        "rows": [
+            (point, list(zip(table.columns, row, strict=True)))
+            for point, row in zip(frozen.points, table.rows, strict=True)
+        ],
+        "retracted": {change.result_id for change in since.changes if change.kind == "retracted"},
+        "changes": list(group_by(since.changes, lambda change: HEADINGS[change.kind]).items()),
+        "live_query": since.live_query.urlencode(),
+        "left_out": list(group_by(frozen.left_out, lambda item: item.reason).items()),
+    }
+
+
+@cache_control(no_cache=True)
+def snapshot_page(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
+    snapshot = get_object_or_404(visible_snapshots(role_of(request)), uuid=snapshot_id)
+    context = {"snapshot": snapshot}
+    if snapshot.withdrawn_at:
+        return render(request, "snapshots/withdrawn.html", context, status=410)
+    response = render(request, "snapshots/page.html", context | _page_context(request, snapshot))
+    if snapshot.is_a_visitors:
+        response["X-Robots-Tag"] = "noindex, nofollow"
+    return response
+
+
+@needs(Role.MEMBER)
+def snapshot_list(request: HttpRequest) -> HttpResponse:
+    snapshots = visible_snapshots(role_of(request)).select_related("model")
+    return render(request, "snapshots/list.html", {"page": newest_first(snapshots, request)})
+
+
+@needs(Role.STAFF)
+def withdraw(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
+    snapshot = get_object_or_404(visible_snapshots(role_of(request)), uuid=snapshot_id)
+    form = making.WithdrawalForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        making.withdraw(snapshot, form.cleaned_data["reason"])
+    if snapshot.withdrawn_at:
+        return redirect(snapshot)
+    return render(request, "snapshots/withdraw.html", {"form": form, "snapshot": snapshot})
