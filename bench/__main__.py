@@ -14,6 +14,7 @@ NAMES = (
     "tvm_tuning",
     "changes",
     "layers",
+    "exports",
     "ethos_u",
 )
 

@@ -7,12 +7,17 @@ from rest_framework.exceptions import NotFound, ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from benchmarks_site.analysis.layers.difference import Pair
 from benchmarks_site.analysis.layers.table import LayerRow
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import View, check_query
-from benchmarks_site.api.formats import csv_response
+from benchmarks_site.api.base import TABLE_FORMATS, View, check_query
+from benchmarks_site.api.formats import csv_response, table_response
 from benchmarks_site.fleet.roles import role_of
+from benchmarks_site.reports.exports.comparison import (
+    CreditedPair,
+    comparison_table,
+    credited_pairs,
+    with_footnotes,
+)
 from benchmarks_site.reports.layers.comparison import Comparison, compare
 from benchmarks_site.reports.layers.query import CompareForm
 from benchmarks_site.reports.layers.report import LayerReport, build_report
@@ -49,18 +54,20 @@ class ResultLayers(View):
 class CompareResults(View):
     @extend_schema(
         operation_id="compare_results",
-        parameters=schema.query_parameters(CompareForm.base_fields),
-        responses=schema.json_or_csv(Comparison) | _NO_SUCH_ID,
+        parameters=schema.query_parameters(CompareForm.base_fields, TABLE_FORMATS),
+        responses=schema.in_formats(Comparison, TABLE_FORMATS) | _NO_SUCH_ID,
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Pairs the layers of results `a` and `b`, and says where the difference in time is."""
         form = CompareForm(request.query_params)
-        wanted = check_query(request, form)
+        wanted = check_query(request, form, formats=TABLE_FORMATS)
         for name, id in form.cleaned_data.items():
             if id is None:
                 raise ParseError(f"{name}: give a result's id.")
         a, b = form.cleaned_data["a"], form.cleaned_data["b"]
         comparison = compare(_result(request, a), _result(request, b))
         if wanted == "csv":
-            return csv_response(Pair, comparison.pairs, f"compare-{a}-{b}.csv")
-        return Response(comparison)
+            return csv_response(CreditedPair, credited_pairs(comparison), f"compare-{a}-{b}.csv")
+        if wanted != "json":
+            return table_response(comparison_table(comparison), wanted, f"compare-{a}-{b}")
+        return Response(with_footnotes(comparison))

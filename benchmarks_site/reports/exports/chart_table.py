@@ -4,8 +4,15 @@ from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.exports import credits
 from benchmarks_site.reports.exports.rounding import USUAL_DIGITS, Number, supported_digits
 from benchmarks_site.reports.exports.table import Cell, Column, Row, Table
-from benchmarks_site.reports.exports.uncertainty import Runs, digits_of, half_width_ms, runs_of
-from benchmarks_site.reports.wording import caveats, hardware_in_brief
+from benchmarks_site.reports.exports.uncertainty import (
+    FEWEST_DERIVED_DIGITS,
+    Runs,
+    digits_of,
+    half_width_ms,
+    runs_of,
+)
+from benchmarks_site.reports.headline import hardware_label
+from benchmarks_site.reports.wording import caveats
 
 _COST_COLUMNS = {
     "usd_per_million": Column("cost", "Cost", "USD/million"),
@@ -37,17 +44,26 @@ def _figures(point: Point, statistic: str, runs_ms: Runs) -> list[Cell]:
     else:
         latency = Number(point.latency_ms, digits=digits_of(point, f"latency_{statistic}_ms"))
         digits = digits_of(point, "throughput_per_s")
-    throughput = Number(point.throughput_per_s, digits=digits) if point.throughput_per_s else None
+    worked_out = max(digits, FEWEST_DERIVED_DIGITS)
+    throughput = None
+    if point.throughput_per_s:
+        throughput = Number(point.throughput_per_s, digits=worked_out if runs_ms else digits)
     cost = {
         "purchase_usd": Number(point.cost, decimals=0),
         "usd_per_hour": Number(point.cost),
-    }.get(point.cost_axis, Number(point.cost, digits=digits))
+    }.get(point.cost_axis, Number(point.cost, digits=worked_out))
     return [latency, throughput, cost]
 
 
 def _caveats(point: Point) -> list[str]:
     working = " ".join(point.cost_working[1:])
     return [*caveats(point), *(tag for words, tag in _IN_THE_WORKING.items() if words in working)]
+
+
+def _source(point: Point) -> str:
+    """Versions are here because a column of them would make the table too wide."""
+    version = f"With {point.runtime} {point.runtime_version}. " if point.runtime_version else ""
+    return version + credits.source(point)
 
 
 def _key(keys: dict[str, int], text: str) -> int:
@@ -70,11 +86,10 @@ def chart_table(chart: Chart) -> Table:
 
     def cells(point: Point) -> list[Cell]:
         concurrency = f"{point.concurrency} in flight" if (point.concurrency or 1) > 1 else ""
-        runtime = f"{point.runtime} {point.runtime_version or ''}".strip()
         top1 = None if point.top1_accuracy is None else point.top1_accuracy * 100
         return [
-            hardware_in_brief(point),
-            ", ".join(filter(None, [runtime, point.options, concurrency])),
+            hardware_label(point),
+            ", ".join(filter(None, [point.runtime, point.options, concurrency])),
             *[point.variant] * has_variants,
             None if point.precision == "unknown" else point.precision,
             point.batch,
@@ -84,7 +99,7 @@ def chart_table(chart: Chart) -> Table:
             f"{point.pricing} P{_key(prices, credits.price(point))}"
             if point.pricing
             else point.power_scope,
-            f"{point.origin} [{_key(sources, credits.source(point))}]",
+            f"{point.origin} [{_key(sources, _source(point))}]",
             "".join(map(_letter, sorted(_key(tags, tag) for tag in _caveats(point)))),
         ]
 
@@ -104,7 +119,7 @@ def chart_table(chart: Chart) -> Table:
         Column("origin", "Origin"),
         Column("notes", "Notes"),
     ]
-    explained = "; ".join(f"{_letter(key)}, {tag}" for tag, key in tags.items())
+    explained = "; ".join(f"({_letter(key)}) {tag}" for tag, key in tags.items())
     both = len({point.pricing for point in points}) > 1
     variant = points[0].variant if points and not has_variants else None
     return Table(

@@ -1,5 +1,6 @@
 """What every export says of its origins, sources and cost assumptions."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from benchmarks_site.analysis.cost import Assumptions
@@ -17,6 +18,7 @@ MLPERF_FOOTNOTE = (
     "Association in the United States and other countries. All rights reserved. "
     "Unauthorized use strictly prohibited. See www.mlcommons.org for more information."
 )
+_COMMIT = re.compile(r", \S+/\S+ @ [0-9a-f]{7,40}$")
 
 
 def footnotes(rows: Iterable[ResultRow]) -> list[str]:
@@ -25,20 +27,27 @@ def footnotes(rows: Iterable[ResultRow]) -> list[str]:
 
 def origins(rows: Sequence[ResultRow]) -> str:
     present = {row.origin for row in rows}
-    meanings = [f"{name}, {meaning}" for name, meaning in ORIGINS.items() if name in present]
+    meanings = [f"{name} ({meaning})" for name, meaning in ORIGINS.items() if name in present]
     text = f"Origins: {'; '.join(meanings)}."
     if len({row.source for row in rows if row.origin == "published"}) > 1:
         text += " The sources differ in software and year, as well as in hardware."
     return text
 
 
-def source(row: ResultRow, *, with_url: bool = True) -> str:
+def source(row: ResultRow) -> str:
     if row.origin == "published":
         text = f"{row.source} ({row.date.year})"
     else:
         text = f"{row.origin.capitalize()} by {row.owner} ({row.date.isoformat()})"
         text += f": {row.source}" if row.source else ""
-    return f"{text}, {row.source_url}" if with_url and row.source_url else text
+    return f"{text}, {row.source_url}" if row.source_url else text
+
+
+def source_in_brief(row: ResultRow) -> str:
+    """Without its address, repository or day."""
+    if row.origin == "published":
+        return f"{_COMMIT.sub('', row.source or '')[:120]} ({row.date.year})"
+    return f"{row.origin} by {row.owner} ({row.date.year})"
 
 
 def price(point: Point) -> str:

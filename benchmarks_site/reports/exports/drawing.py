@@ -11,8 +11,9 @@ import math
 import threading
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import cycle, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ PRICINGS: dict[str | None, tuple[str, Any, str]] = {
     "own": ("#a34400", (0, (4, 2)), "Owned frontier"),
     None: ("#0b4f8a", "solid", "Frontier"),
 }
+PALE = "#86b3da"
 STYLE = {
     "font.family": "DejaVu Sans",
     "font.size": TICK_PT,
@@ -52,8 +54,10 @@ STYLE = {
     "svg.hashsalt": "paretoboard",
 }
 _LONGEST_NAME = 44
+# A longer key would be larger than the plot.
+_MOST_NUMBERS = 24
 _DIRECTIONS = [(math.cos(n * math.pi / 6), math.sin(n * math.pi / 6)) for n in range(12)]
-_GAPS = (5, 9, 14, 20, 28)
+_GAPS = (4, 8, 13, 20, 28, 38)
 # Matplotlib's settings are global, and it reads some of them as it saves.
 _LOCK = threading.Lock()
 
@@ -198,9 +202,10 @@ class Plot:
         widest_tick = max(self.lettering.width(text, TICK_PT) for text in self.y.ticks().values())
         self.left = widest_tick + TITLE_PT + 11
         self.width = self.full_width - self.left - 8
-        # No label may cover anything, but a leader only has to miss labels and other leaders.
+        # No label may cover anything, but a leader may cross lines and faint points.
         self.inked = Ground(self.width, self.height)
         self.lettered = Ground(self.width, self.height)
+        self.marked = Ground(self.width, self.height)
 
     def spot(self, point: Data) -> Spot:
         y = max(point["y"], self.floor)
@@ -211,6 +216,9 @@ class Plot:
             p for series in self.series if series["pricing"] == pricing for p in series["points"]
         ]
 
+    def join(self, series: Data) -> list[Spot]:
+        return [self.spot(point) for point in series["points"] if point["is_best"]]
+
     def frontier(self, pricing: str | None) -> list[Spot]:
         """Steps down from the fastest point to the cheapest, and runs on to the edges."""
         corners, level = [], self.height
@@ -219,80 +227,109 @@ class Plot:
             level = y
         return [*corners, (self.width, level)] if corners else []
 
-    def _place(self, text: str, series: Data, gaps: Iterable[float]) -> Label | None:
+    def _candidates(self, text: str, series: Data, gaps: Iterable[float]) -> Iterator[Label]:
+        """Nearest first, around each of the series' best points."""
         half_w, half_h = self.lettering.width(text, LABEL_PT) / 2 + 1, LABEL_PT * 0.62
         best = [point for point in series["points"] if point["is_best"]]
         anchors = [point for point in best if point["on_frontier"]] or best
-        for gap in gaps:
-            for point in anchors[:8]:
-                (x, y), radius = self.spot(point), _marker_pt(point) / 2
-                for dx, dy in _DIRECTIONS:
-                    start = x + dx * radius, y + dy * radius
-                    end = x + dx * (radius + gap), y + dy * (radius + gap)
-                    centre_x = end[0] + half_w * max(-1, min(1, dx * 2))
-                    centre_y = end[1] + half_h * max(-1, min(1, dy * 1.2))
-                    box = centre_x - half_w, centre_y - half_h, centre_x + half_w, centre_y + half_h
-                    if self.inked.is_free(box) and all(
-                        map(self.lettered.is_free, _along(start, end))
-                    ):
-                        for taken in (box, *_along(start, end)):
-                            self.inked.take(taken)
-                            self.lettered.take(taken)
-                        return Label(text, box, (start, end), series)
+        for gap, point in product(gaps, anchors[:8]):
+            (x, y), radius = self.spot(point), _marker_pt(point) / 2
+            for dx, dy in _DIRECTIONS:
+                start = x + dx * radius, y + dy * radius
+                end = x + dx * (radius + gap), y + dy * (radius + gap)
+                centre_x = end[0] + half_w * max(-1, min(1, dx * 2))
+                centre_y = end[1] + half_h * max(-1, min(1, dy * 1.2))
+                box = centre_x - half_w, centre_y - half_h, centre_x + half_w, centre_y + half_h
+                yield Label(text, box, (start, end), series)
+
+    def _place(self, text: str, series: Data, *, may_cross: bool = False) -> Label | None:
+        for label in self._candidates(
+            text, series, _GAPS if any(_importance(series)) else _GAPS[:4]
+        ):
+            if not self.inked.is_free(label.box):
+                continue
+            leader = list(_along(*label.leader))
+            # A leader that crossed another marker would seem to name it. Its own is at its start.
+            if all(map(self.lettered.is_free, leader)) and (
+                may_cross or all(map(self.marked.is_free, leader[2:]))
+            ):
+                for taken in (label.box, *leader):
+                    self.inked.take(taken)
+                    self.lettered.take(taken)
+                return label
         return None
+
+    def _reserve(self) -> None:
+        for series in self.series:
+            for point in series["points"]:
+                spot, radius = self.spot(point), _marker_pt(point) / 2
+                self.inked.take(_around(spot, radius + 0.4))
+                if point["is_best"]:
+                    self.marked.take(_around(spot, radius * 0.7))
+        for line in (*map(self.frontier, PRICINGS), *map(self.join, self.series)):
+            for start, end in pairwise(line):
+                for box in _along(start, end):
+                    self.inked.take(box)
 
     def place_labels(self) -> tuple[list[Label], list[str]]:
         """Names as many as fit, the frontier first, then numbers the rest. Also gives the key."""
-        for pricing in PRICINGS:
-            for point in self.points(pricing):
-                self.inked.take(_around(self.spot(point), _marker_pt(point) / 2 + 0.4))
-            for start, end in pairwise(self.frontier(pricing)):
-                for box in _along(start, end):
-                    self.inked.take(box)
-        labels, numbers, unnamed = [], dict[str, int](), 0
+        self._reserve()
+        labels, numbers = [], dict[str, int]()
         for series in self.series:
             name = self.lettering.printable(series["name"])
-            short = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
-            reach = len(_GAPS) if any(_importance(series)) else 3
-            label = self._place(short, series, _GAPS[:reach])
-            if label is None:
-                number = numbers.get(name, len(numbers) + 1)
-                label = self._place(str(number), series, _GAPS[: reach + 1])
+            number = numbers.get(name, len(numbers) + 1)
+            label = self._place(name, series) if len(name) <= _LONGEST_NAME else None
+            if label is None and number <= _MOST_NUMBERS:
+                label = self._place(str(number), series)
+                if label is None and any(_importance(series)):
+                    label = self._place(str(number), series, may_cross=True)
                 if label:
                     numbers[name] = number
             if label:
                 labels.append(label)
-            else:
-                unnamed += 1
-        key = ["; ".join(f"{n}: {name}" for name, n in numbers.items()) + "."] if numbers else []
-        if unnamed:
-            key.append(f"No room to name {unnamed} of the {len(self.series)} series.")
+        key = [f"({number})\u00a0{name}" for name, number in numbers.items()]
+        sentences = ["; ".join(key) + "."] if key else []
+        if unnamed := len(self.series) - len(labels):
+            sentences.append(f"No room to name {unnamed} of the {len(self.series)} series.")
         if self.has_zero:
-            key.append("The lowest points cost nothing, which a logarithmic axis cannot show.")
-        return labels, key
+            sentences.append("The lowest points cost nothing, which this axis cannot show.")
+        return labels, sentences
 
     def draw_points(self, axes: Axes) -> None:
         for pricing, (ink, dashes, _) in PRICINGS.items():
-            joins = [
-                [self.spot(point) for point in series["points"] if point["is_best"]]
-                for series in self.series
-                if series["pricing"] == pricing
-            ]
+            joins = [self.join(series) for series in self.series if series["pricing"] == pricing]
             _line(axes, joins, color=ink, linewidth=0.4, alpha=0.45)
             _line(axes, [self.frontier(pricing)], color=ink, linewidth=1.0, linestyle=dashes)
-            alike: dict[tuple[float, str, bool], list[Spot]] = {}
-            for point in self.points(pricing):
-                look = _marker_pt(point), point["origin"], point["is_best"]
-                alike.setdefault(look, []).append(self.spot(point))
-            for (size, origin, is_best), spots in sorted(alike.items()):
-                style = _marker(origin, size, ink, pricing == "own")
+            alike: dict[tuple[float, str, bool, str], list[Spot]] = {}
+            for fill, series in self._fills(pricing):
+                for point in series["points"]:
+                    # Pale and faint at once, it would pass for hollow.
+                    shade = ink if fill == PALE and not point["is_best"] else fill
+                    look = _marker_pt(point), point["origin"], point["is_best"], shade
+                    alike.setdefault(look, []).append(self.spot(point))
+            for (size, origin, is_best, fill), spots in sorted(alike.items()):
+                style = _marker(origin, size, ink, pricing == "own") | {"markerfacecolor": fill}
                 _line(axes, [spots], alpha=1 if is_best else 0.5, zorder=3 + size / 10, **style)
+
+    def _fills(self, pricing: str | None) -> Iterator[tuple[str, Data]]:
+        """Rivals can take turns along a frontier, so every other one is pale."""
+        ink = PRICINGS[pricing][0]
+        shades = cycle([ink, PALE])
+        for series in self.series:
+            if series["pricing"] == pricing:
+                is_on_frontier, _ = _importance(series)
+                yield (
+                    "white" if pricing == "own" else next(shades) if is_on_frontier else ink,
+                    series,
+                )
 
     def legend(self) -> list[tuple[str, dict[str, Any]]]:
         entries = []
         for pricing, (ink, dashes, name) in PRICINGS.items():
-            if self.points(pricing):
-                marker = _marker("published", 4, ink, pricing == "own") | {"markevery": [1]}
+            if points := self.points(pricing):
+                marker = _marker(points[-1]["origin"], 4, ink, pricing == "own") | {
+                    "markevery": [1]
+                }
                 entries.append((name, marker | {"color": ink, "linestyle": dashes, "linewidth": 1}))
         present = {point["origin"] for series in self.series for point in series["points"]}
         for origin in MARKERS:
@@ -336,8 +373,15 @@ def _sample_pt(style: dict[str, Any]) -> float:
     return 6 if style["linestyle"] == "none" else 20
 
 
+@contextmanager
+def styled() -> Iterator[None]:
+    """Starts from Matplotlib's defaults, so that nobody's own settings change the figure."""
+    with _LOCK, matplotlib.style.context(["default", STYLE]):
+        yield
+
+
 def build_figure(data: Data) -> Figure:
-    """Call it under STYLE."""
+    """Call it inside `styled`."""
     plot = Plot(data)
     labels, key = plot.place_labels()
     paragraphs = [(" ".join(key), LABEL_PT)] * bool(key)
@@ -363,7 +407,7 @@ def build_figure(data: Data) -> Figure:
     )
     _draw_frame(plot, axes)
     plot.draw_points(axes)
-    _line(axes, [label.leader for label in labels], color="0.15", linewidth=0.3, zorder=2.5)
+    _line(axes, [label.leader for label in labels], color="0.15", linewidth=0.3, zorder=4.5)
     for label in labels:
         is_major = any(_importance(label.series))
         x, y = label.box[0] + 1, label.box[1] + LABEL_PT * 0.34
@@ -380,6 +424,10 @@ def build_figure(data: Data) -> Figure:
     for line, size in footer:
         y -= size * LINE_SPACING
         figure.text(2, y, line, size=size, color="0.2", transform=on_page)
+    # From Matplotlib 3.11, a ligature makes a PDF embed the font twice, which is slow.
+    for text in (*figure.texts, *axes.texts):
+        if hasattr(text, "set_fontfeatures"):
+            text.set_fontfeatures(["-liga"])
     return figure
 
 
@@ -389,7 +437,9 @@ def _draw_frame(plot: Plot, axes: Axes) -> None:
     axes.set(xlim=(0, plot.width), ylim=(0, plot.height), axisbelow=True)
     axes.grid(color="0.92", linewidth=0.4)
     # Matplotlib's own minor ticks would take longer than all the rest.
-    marks = [((s * plot.width, 0), (s * plot.width, -1.4)) for s in plot.x.minor_shares()]
+    marks: list[tuple[Spot, Spot]] = [
+        ((s * plot.width, 0), (s * plot.width, -1.4)) for s in plot.x.minor_shares()
+    ]
     marks += [((0, s * plot.height), (-1.4, s * plot.height)) for s in plot.y.minor_shares()]
     _line(axes, marks, color="black", linewidth=0.3, clip_on=False)
 
@@ -401,17 +451,18 @@ def _metadata(data: Data, format: str) -> dict[str, Any]:
         for text in (data["title"], *data["description"])
     )
     about = "\n".join(lines)
-    return {
+    by_format: dict[str, dict[str, Any]] = {
         "pdf": {"Title": title, "Subject": about, "Creator": "Paretoboard", "CreationDate": None},
         "svg": {"Title": title, "Description": about, "Creator": "Paretoboard", "Date": None},
         "png": {"Title": title, "Description": about, "Software": "Paretoboard"},
-    }[format]
+    }
+    return by_format[format]
 
 
 def draw(data: Data, format: str) -> bytes:
     """`format` is pdf, svg or png."""
     buffer = io.BytesIO()
-    with _LOCK, matplotlib.style.context(["default", STYLE]):
+    with styled():
         metadata = _metadata(data, format)
         build_figure(data).savefig(buffer, format=format, dpi=PNG_DPI, metadata=metadata)
     return buffer.getvalue()

@@ -1,6 +1,7 @@
 """A chart as plain data, which drawing.py turns into a figure."""
 
 import os
+from types import ModuleType
 from typing import Any
 
 from django.conf import settings
@@ -13,7 +14,7 @@ from benchmarks_site.reports.query import COST_AXES, LATENCIES
 from benchmarks_site.reports.wording import hardware_in_brief
 from benchmarks_site.results.labels import UNTUNED
 
-_MOST_SOURCES_PRINTED = 12
+_MOST_SOURCES_PRINTED = 16
 
 
 def _series(name: str, points: list[Point]) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def _series(name: str, points: list[Point]) -> dict[str, Any]:
 
 def _printed_notes(chart: Chart) -> list[str]:
     points = chart.points
-    cited = list(dict.fromkeys(credits.source(point, with_url=False) for point in points))
+    cited = list(dict.fromkeys(map(credits.source_in_brief, points)))
     if len(cited) > _MOST_SOURCES_PRINTED:
         rest = len(cited) - _MOST_SOURCES_PRINTED
         cited[_MOST_SOURCES_PRINTED:] = [f"and {rest} more, in this file's metadata"]
@@ -78,10 +79,15 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
     }
 
 
-def draw_figure(data: dict[str, Any], format: str) -> bytes:
+def load_drawing() -> ModuleType:
     # A service's account often has no home folder for Matplotlib's list of fonts.
     os.environ.setdefault("MPLCONFIGDIR", str(settings.HOME / "matplotlib"))
     # Imported late, because Matplotlib would slow every command's start.
     from benchmarks_site.reports.exports import drawing
 
-    return drawing.draw(data, format)
+    return drawing
+
+
+def draw_figure(data: dict[str, Any], format: str) -> bytes:
+    content: bytes = load_drawing().draw(data, format)
+    return content

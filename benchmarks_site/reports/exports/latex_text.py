@@ -88,12 +88,12 @@ def _character(char: str) -> str:
         return _SPELLINGS[char]
     if " " <= char <= "~":
         return char
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if not (letter.isascii() and letter.isalpha() and set(marks) <= {*_ACCENTS, _OGONEK}):
         return f"{{[}}U+{ord(char):04X}{{]}}"
     for mark in marks:
         if mark == _OGONEK:
-            letter = f"\\UseTextAccent{{T1}}{{\\k}}{{{letter}}}"
+            letter = f"{{\\fontencoding{{T1}}\\selectfont\\k{{{letter}}}}}"
         else:
             letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
     return letter
@@ -105,8 +105,8 @@ def _word(word: str) -> str:
     for char in word:
         parts.append(_character(char))
         is_code = parts[-1].startswith("{[}U+")
-        run += 1
-        if is_code or (len(word) > _LONGEST_UNBROKEN and (char in "/_=;" or run >= 12)):
+        run = 0 if char == "-" else run + 1
+        if is_code or (len(word) > _LONGEST_UNBROKEN and (char in "/_=;" or run > 12)):
             parts.append(r"\allowbreak{}")
             run = 0
     return _LIGATURE.sub(r"\1{\\kern0pt}", "".join(parts))

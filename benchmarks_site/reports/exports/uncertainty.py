@@ -11,6 +11,9 @@ from benchmarks_site.results.packing import unpack
 from benchmarks_site.results.rows import ResultRow
 
 Runs = list[list[float]]
+# With one digit, the 143 items/s that follow from 7 ms would be printed as 100.
+FEWEST_DERIVED_DIGITS = 2
+_DERIVED_FIELDS = {"latency": "latency_mean_ms", "throughput": "throughput_per_s"}
 
 
 def runs_of(rows: Iterable[ResultRow]) -> dict[str, Runs]:
@@ -38,7 +41,8 @@ def half_width_ms(runs_ms: Runs, statistic: str) -> float | None:
 
 def digits_of(row: ResultRow, field: str) -> int:
     """For a figure that was stated: no more than it had, or than what it was derived from."""
-    if row.derived and field.startswith(row.derived):
-        field = "throughput_per_s" if row.derived == "latency" else "latency_mean_ms"
+    if field == _DERIVED_FIELDS.get(row.derived or ""):
+        stated = "throughput_per_s" if row.derived == "latency" else "latency_mean_ms"
+        return max(digits_of(row, stated), FEWEST_DERIVED_DIGITS)
     value = getattr(row, field)
     return min(stated_digits(value), USUAL_DIGITS) if value else USUAL_DIGITS
