@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from importlib.metadata import version
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -78,6 +79,8 @@ def build(snapshot: Snapshot, folder: Path) -> Finish:
             "url": frozen.url,
             "created_at": snapshot.created_at,
             "release": frozen.release,
+            # Another version may place a label or a pixel differently.
+            "drawn_with": f"matplotlib {version('matplotlib')}",
             "query": frozen.query,
             "files": [_add(archive, snapshot, *entry) for entry in _contents(snapshot, frozen)],
         }
