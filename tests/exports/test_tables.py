@@ -58,6 +58,14 @@ def test_an_unknown_figure_is_a_dash(add, export):
     assert row["Cost (USD/h)"] == "0.360"
 
 
+def test_energy_has_its_power_scope_and_no_prices(add, export):
+    add(power_w=50, power_scope="board")
+    text, figure = (export(format, model="toy", cost="joules") for format in ("md", "svg"))
+    (row,) = grid(text)
+    assert (row["Energy (J/item)"], row["Power"]) == ("0.400", "board")
+    assert all("Power scope: board" in each and "USD" not in each for each in (text, figure))
+
+
 def test_markdown_keeps_a_name_as_text(add, export):
     name = r"a|b *c* _d_ <i> [e](f) `g` $h$ \ &amp; é"
     add(name)

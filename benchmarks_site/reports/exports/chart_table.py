@@ -27,7 +27,7 @@ _IN_THE_WORKING = {
 }
 _DIGITS = (
     "Latency is per batch. ± is half a 95% interval over processes; other figures have no "
-    "interval, and at most three digits. A dash is unknown."
+    "interval. A dash is unknown."
 )
 
 
