@@ -1,4 +1,4 @@
-"""Lets one writer at a time add results, prices and catalogue entries."""
+"""Lets one writer at a time add results, prices and entries, and gives readers one view."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,3 +19,23 @@ def exclusive_transaction() -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK_ID])
         yield
+
+
+@contextmanager
+def one_moment() -> Iterator[None]:
+    """Every read inside sees the database as it was at the first. Nothing may be written.
+
+    Not the writers' lock, which would hold up uploads, and which the admin does not take. Nor
+    Django's atomic(), which on SQLite would keep every writer waiting.
+    """
+    if connection.in_atomic_block:
+        # Ending ours would end the caller's transaction.
+        yield
+        return
+    level = " ISOLATION LEVEL REPEATABLE READ" * (connection.vendor == "postgresql")
+    with connection.cursor() as cursor:
+        cursor.execute(f"BEGIN{level}")
+        try:
+            yield
+        finally:
+            cursor.execute("ROLLBACK")

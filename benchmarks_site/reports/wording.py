@@ -5,6 +5,7 @@ import re
 from benchmarks_site.reports.chart import Point
 from benchmarks_site.results import labels
 from benchmarks_site.results.rows import ResultRow
+from runners.under_load import format_rate
 
 ORIGINS = {
     "measured": "timed by a Paretoboard runner, with its checks",
@@ -50,6 +51,7 @@ def _whence(row: ResultRow) -> str:
 def caveats(row: ResultRow) -> list[str]:
     """What a reader should know before comparing this with another."""
     applies = {
+        f"at {format_rate(row.rate_per_s or 0)} requests/s": row.rate_per_s,
         f"{row.derived} derived": row.derived,
         "copies not timed": row.timing_scope == "device",
         **{tag: label in row.notes for label, tag in _TAGS.items()},

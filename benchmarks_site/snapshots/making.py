@@ -15,7 +15,7 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from benchmarks_site.background.app import send
-from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.locking import exclusive_transaction, one_moment
 from benchmarks_site.fleet import limits
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.chart import Chart, build_chart
@@ -26,7 +26,6 @@ from benchmarks_site.results.models import Payload
 from benchmarks_site.snapshots import tasks
 from benchmarks_site.snapshots.freezing import Look, freeze
 from benchmarks_site.snapshots.frozen import Frozen, pack
-from benchmarks_site.snapshots.isolation import one_moment
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
 from runners.protocol import MAX_TEXT_CHARS, check_name
 

@@ -30,6 +30,7 @@ _OWN_DATA = {
     "tokens": ("fleet_token", "TRUE"),
     "results": ("results_result", "NOT shipped"),
     "prices": ("catalog_price", "NOT shipped"),
+    "snapshots": ("snapshots_snapshot", "TRUE"),
 }
 
 

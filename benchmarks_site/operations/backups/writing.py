@@ -12,10 +12,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import msgspec
 from django.conf import settings
 from django.core.files.storage import default_storage
-from django.db import connection
 from django.db.models import Model
 from django.utils import timezone
 
+from benchmarks_site.catalog.locking import one_moment
 from benchmarks_site.operations.backups.archive import (
     FORMAT_VERSION,
     MANIFEST,
@@ -50,18 +50,6 @@ def private_replacement(path: Path) -> Iterator[IO[bytes]]:
         Path(draft).unlink(missing_ok=True)
 
 
-@contextmanager
-def _snapshot() -> Iterator[None]:
-    """Not Django's atomic(), which on SQLite would keep every writer waiting."""
-    is_postgresql = connection.vendor == "postgresql"
-    with connection.cursor() as cursor:
-        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ" if is_postgresql else "BEGIN")
-        try:
-            yield
-        finally:
-            cursor.execute("ROLLBACK")
-
-
 def _add_table(archive: ZipFile, name: str, model: type[Model]) -> Table:
     member = add_member(archive, f"tables/{name}.jsonl", dump_rows(model))
     return Table(name, list(fields_by_column(model)), model._base_manager.count(), member)
@@ -92,7 +80,7 @@ def _add_files(archive: ZipFile, warn: Callable[[str], None]) -> Iterator[Member
 
 
 def _fill(archive: ZipFile, warn: Callable[[str], None]) -> Manifest:
-    with _snapshot():
+    with one_moment():
         created_at = timezone.now().isoformat(timespec="seconds")
         migrations = applied_migrations()
         if not migrations:

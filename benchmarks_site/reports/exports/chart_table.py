@@ -26,7 +26,7 @@ _IN_THE_WORKING = {
     "Host left out": "host left out",
 }
 _DIGITS = (
-    "Latency is per batch. ± is half a 95% interval over processes; other figures have no "
+    "Latency is per {}. ± is half a 95% interval over processes; other figures have no "
     "interval. A dash is unknown."
 )
 
@@ -127,7 +127,7 @@ def chart_table(chart: Chart) -> Table:
         columns=columns,
         rows=rows,
         notes=[
-            _DIGITS,
+            _DIGITS.format("request, waits included" if query.scenario == "load" else "batch"),
             *[f"Notes: {explained}."] * bool(tags),
             *credits.notes(chart),
             *(f"[{key}] {text}" for text, key in sources.items()),

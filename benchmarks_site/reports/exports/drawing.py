@@ -470,8 +470,20 @@ def draw(data: Data, format: str) -> bytes:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Draws a Paretoboard chart for print.")
-    parser.add_argument("data", type=Path, help="the figure's JSON")
-    parser.add_argument("output", type=Path, help="a file ending in .pdf, .svg or .png")
+    parser.add_argument(
+        "data",
+        type=Path,
+        nargs="?",
+        default=Path(__file__).with_name("figure.json"),
+        help="the figure's JSON",
+    )
+    parser.add_argument(
+        "output",
+        type=Path,
+        nargs="?",
+        default=Path("redrawn.pdf"),
+        help="a file ending in .pdf, .svg or .png",
+    )
     parser.add_argument("--width", type=int, choices=list(SIZES), help="in columns")
     arguments = parser.parse_args()
     format = arguments.output.suffix[1:].lower()

@@ -65,10 +65,11 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
     groups = group_by(
         chart.points, lambda p: (p.hardware, p.units, p.pricing, UNTUNED in p.notes)
     ).items()
+    per = "request" if query.scenario == "load" else "batch"
     return {
         "width": width,
         "title": credits.caption(query),
-        "x_title": f"{LATENCIES[query.latency]} latency per batch (ms)",
+        "x_title": f"{LATENCIES[query.latency]} latency per {per} (ms)",
         "y_title": COST_AXES[query.cost],
         "series": [
             _series(hardware_in_brief(points[0]) + ", untuned" * is_untuned, points)

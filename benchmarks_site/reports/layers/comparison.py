@@ -102,6 +102,8 @@ def _caveats(a: ResultDetail, b: ResultDetail, pairs: list[Pair]) -> Iterator[st
         yield "MLPerf®'s rules forbid publishing its results in a comparison with others."
     if (a.scenario, a.timing_scope) != (b.scenario, b.timing_scope):
         yield "Their scenarios or timing scopes differ, so their latencies may not be alike."
+    if "load" in (a.scenario, b.scenario):
+        yield "Latency under load includes waiting, which depends on the rate."
     if a.median_interval_ms and b.median_interval_ms and a.id != b.id:
         (a_low, a_high), (b_low, b_high) = a.median_interval_ms, b.median_interval_ms
         if a_low <= b_high and b_low <= a_high:
@@ -120,7 +122,7 @@ def _headline(a: ResultRow, b: ResultRow, a_ms: float | None, b_ms: float | None
             )
         return text
     text = explanation.totals(a_ms, b_ms)
-    if a.batch != b.batch:
+    if a.batch != b.batch and "load" not in (a.scenario, b.scenario):
         per_item = times(b_ms / b.batch / (a_ms / a.batch))
         text += f" With batch {b.batch:,} against {a.batch:,}, B takes {per_item} as long per item."
     return text

@@ -43,6 +43,8 @@ def differ_only_in_fusion(a: ResultRow, b: ResultRow) -> bool:
         fusion_level(ours) != fusion_level(theirs)
         and ours | {"fusion": ""} == theirs | {"fusion": ""}
         and all(getattr(a, name) == getattr(b, name) for name in (*_SHARED, "scenario"))
+        # Waits in a queue would pass for fusion's gain.
+        and a.scenario != "load"
     )
 
 

@@ -77,7 +77,8 @@ def _frontier(pricing: str | None, points: list[Point], right: float, top: float
 def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
     query, points = chart.query, chart.points
     statistic = LATENCIES[query.latency]
-    x_axis = style.log_axis(f"{statistic} latency per batch, ms", [p.latency_ms for p in points])
+    per = "request" if query.scenario == "load" else "batch"
+    x_axis = style.log_axis(f"{statistic} latency per {per}, ms", [p.latency_ms for p in points])
     y_axis = style.log_axis(
         COST_AXES[query.cost], [p.cost for p in points], prefix="$" * (query.cost != "joules")
     )
