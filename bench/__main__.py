@@ -16,6 +16,7 @@ NAMES = (
     "layers",
     "exports",
     "ethos_u",
+    "planner",
 )
 
 os.environ.update(NO_TELEMETRY)

@@ -4,6 +4,7 @@ A run is many independent lanes that NumPy steps at once, and several pools shar
 Every pool gets the same random numbers, so that chance favours none of them.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,7 +58,14 @@ class Simulator:
         random = np.random.default_rng(seed)
         self._service_ranks = self._evenly(random)
         self._exponentials = -np.log(self._evenly(random))
+        self._places = self._evenly(random)[self._warm_up :].astype(np.float32)
         self._arrivals: dict[int, tuple[Steps, Steps | None]] = {}
+
+    def fresh(self) -> "Simulator":
+        """Shares the random numbers, but not what is kept for each batch size, which grows."""
+        twin = copy.copy(self)
+        twin._arrivals = {}
+        return twin
 
     def _evenly(self, random: np.random.Generator) -> Times:
         """Evenly spaced fractions, shuffled, so that every sample gets its exact share."""
@@ -74,12 +82,12 @@ class Simulator:
             self._arrivals[batch] = self._exponentials.astype(np.float32), None
         elif batch not in self._arrivals:
             random = np.random.default_rng([self._seed, batch])
-            behind = random.integers(batch, size=self._exponentials.shape).astype(np.float32)
-            fills = random.standard_gamma(behind, dtype=np.float32)
-            gaps = fills + random.standard_gamma(batch - behind, dtype=np.float32)
+            gaps = random.standard_gamma(batch, self._exponentials.shape, np.float32)
             # Near saturation, a slight error in the rate is a large one in the wait.
-            mean = gaps[self._warm_up :].mean()
-            self._arrivals[batch] = gaps / mean, fills[self._warm_up :] / mean
+            gaps /= gaps[self._warm_up :].mean()
+            # One request ends the gap, and the others lie at random within it.
+            shares = np.maximum(self._places * batch - 1, 0) / (batch - 1)
+            self._arrivals[batch] = gaps, gaps[self._warm_up :] * shares.astype(np.float32)
         return self._arrivals[batch]
 
     def _services_ms(self, service: Service) -> Times:

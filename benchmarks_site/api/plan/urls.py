@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from benchmarks_site.api.plan import views
+
+urlpatterns = [path("plan/", views.PlanView.as_view(), name="plan")]

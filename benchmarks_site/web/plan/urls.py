@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from benchmarks_site.web.plan import verifying, views
+
+urlpatterns = [
+    path("plan/", views.plan_page, name="plan"),
+    path("plan/verify/", verifying.verify, name="plan-verify"),
+]

@@ -1,0 +1,115 @@
+"""The fewest units that keep a queue's latency within a limit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from benchmarks_site.analysis.pools import Pool
+from benchmarks_site.analysis.queueing import Simulator
+
+MAX_UNITS = 1_000_000
+# A run's lanes, and the steps of each.
+SHORT, LONG, LONGEST = (32, 512), (128, 2048), (256, 4096)
+
+
+@dataclass(frozen=True)
+class Limit:
+    statistic: str
+    ms: float
+
+    def allows(self, latency_ms: float) -> bool:
+        # The margin is for rounding: the mean of many equal samples may differ from them.
+        return latency_ms <= self.ms * (1 + 1e-12)
+
+
+@dataclass(frozen=True)
+class Size:
+    """With no units, none would do, and the latency is that of a request that never queues."""
+
+    units: int | None
+    latency_ms: float
+
+
+class _Search:
+    """Strides away from a guess until the answer is bracketed, then halves the bracket."""
+
+    def __init__(self, pool: Pool, guess: int, tolerance: float) -> None:
+        self.pool, self._too_few = pool, int(pool.load)
+        self._slack = self._stride = max(1, int(pool.load * tolerance))
+        self.enough: Size | None = None
+        self._next = min(max(guess, self._too_few + 1), MAX_UNITS)
+
+    @property
+    def is_open(self) -> bool:
+        if self.enough and self.enough.units:
+            return self.enough.units - self._too_few > self._slack
+        return self._too_few < MAX_UNITS
+
+    @property
+    def trial(self) -> Pool:
+        return replace(self.pool, units=self._next)
+
+    def learn(self, latency_ms: float, limit: Limit) -> None:
+        if limit.allows(latency_ms):
+            self.enough = Size(self._next, latency_ms)
+        else:
+            self._too_few = self._next
+        if self.enough and self.enough.units:
+            middle = (self._too_few + self.enough.units) // 2
+            self._next = max(self.enough.units - self._stride, middle)
+        else:
+            self._next = min(self._too_few + self._stride, MAX_UNITS)
+        self._stride *= 2
+
+
+@cache
+def _simulator(lanes: int, steps: int) -> Simulator:
+    return Simulator(lanes, steps)
+
+
+class Sizer:
+    def __init__(self, limit: Limit, run: tuple[int, int] = SHORT) -> None:
+        self.limit = limit
+        self._simulator = _simulator(*run).fresh()
+        self._guesser = _simulator(4, 512).fresh()
+        # A large pool's search ends once it is within this share of the fewest units.
+        self._tolerance = 0.01 if run == SHORT else 0.002
+        self.requests = self._simulator.requests
+
+    def latencies_ms(self, pools: Sequence[Pool]) -> list[float]:
+        return [ms for (ms,) in self._simulator.latencies_ms(pools, [self.limit.statistic])]
+
+    def _guess(self, pool: Pool) -> int:
+        search = _Search(pool, math.ceil(pool.load + math.sqrt(pool.load) / 2), self._tolerance)
+        # So few draws may put even an empty queue over the limit.
+        floor_ms = self._guesser.unqueued_ms(pool, self.limit.statistic)
+        limit = replace(self.limit, ms=max(self.limit.ms, floor_ms))
+        while search.is_open:
+            search.learn(self._guesser.heavy_traffic_ms(search.trial, limit.statistic), limit)
+        return (search.enough and search.enough.units) or MAX_UNITS
+
+    def _may_fit(self, pool: Pool) -> bool:
+        """Only a close call needs the slower look."""
+        statistic = self.limit.statistic
+        return pool.load < MAX_UNITS and (
+            self.limit.allows(self._guesser.unqueued_ms(pool, statistic) * 1.25)
+            or self.limit.allows(self._simulator.unqueued_ms(pool, statistic))
+        )
+
+    def sizes(self, pools: Sequence[Pool], guesses: Sequence[int] | None = None) -> list[Size]:
+        """The pools' own units are ignored."""
+        searches = {
+            index: _Search(pool, guesses[index] if guesses else self._guess(pool), self._tolerance)
+            for index, pool in enumerate(pools)
+            if self._may_fit(pool)
+        }
+        while unsettled := [search for search in searches.values() if search.is_open]:
+            found_ms = self.latencies_ms([search.trial for search in unsettled])
+            for search, latency_ms in zip(unsettled, found_ms, strict=True):
+                search.learn(latency_ms, self.limit)
+        enough = {index: search.enough for index, search in searches.items()}
+        return [
+            enough.get(index) or Size(None, self._simulator.unqueued_ms(pool, self.limit.statistic))
+            for index, pool in enumerate(pools)
+        ]

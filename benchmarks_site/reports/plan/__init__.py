@@ -1,0 +1,1 @@
+"""What to buy or rent, for a rate of requests and a latency limit."""

@@ -1,0 +1,116 @@
+"""Gathers the configurations that a plan chooses among, with their prices and measurements."""
+
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+
+from benchmarks_site.analysis.cost import Cost, UnknownCostError
+from benchmarks_site.analysis.offers import Quote
+from benchmarks_site.analysis.pools import Service
+from benchmarks_site.fleet.pricing import PriceBook
+from benchmarks_site.reports.chart import Exclusion, _reason_to_exclude, current_results
+from benchmarks_site.reports.costing import costs_of
+from benchmarks_site.reports.grouping import group_by
+from benchmarks_site.reports.query import ChartQuery
+from benchmarks_site.results.models import Payload, Result
+from benchmarks_site.results.rows import ResultRow, to_row
+
+_CONFIGURATION = attrgetter(
+    *("owner_id", "device_id", "hardware_id", "variant", "units", "runtime", "precision"),
+    *("batch", "suite", "timing_scope", "options"),
+)
+_IN_FLIGHT = "Timed with several calls in flight, which doesn't tell how long one takes alone"
+_IDS_PER_QUERY = 500
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A configuration. One copy of it, with all of the result's units, is a worker."""
+
+    result: Result
+    row: ResultRow
+    # For one worker, by the hour.
+    costs: list[tuple[Quote, Cost]]
+    # The latest result at each rate, newest first.
+    loads: list[ResultRow]
+    # None if it was timed only under load.
+    service: Service | None = None
+
+
+@dataclass
+class Field:
+    book: PriceBook
+    candidates: list[Candidate] = field(default_factory=list)
+    excluded: list[Exclusion] = field(default_factory=list)
+    hidden_count: int = 0
+
+
+def _twin_key(result: Result, row: ResultRow) -> tuple[object, ...]:
+    return row.shape, *_CONFIGURATION(result.series)
+
+
+def _reason_to_skip(row: ResultRow, query: ChartQuery, *, has_twin: bool) -> str | None:
+    if row.scenario == "load":
+        if not row.rate_per_s:
+            return "Timed under load, at a rate that was not stated"
+        # That it could not keep up is evidence too, and its twin answers for its accuracy.
+        status = Result.Status.OK if row.status == Result.Status.INVALID else row.status
+        as_if = msgspec.structs.replace(row, status=status, latency_mean_ms=1)
+        floor = None if has_twin else query.min_top1
+        return _reason_to_exclude(as_if, replace(query, scenario="load", min_top1=floor))
+    if row.scenario == "async" and row.status == Result.Status.OK:
+        return _IN_FLIGHT
+    return _reason_to_exclude(row, query)
+
+
+def _read_services(candidates: list[Candidate]) -> None:
+    timed = {c.result.pk: c for c in candidates if c.row.scenario == "sync"}
+    ids = [pk for pk, candidate in timed.items() if candidate.result.sample_count]
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        payloads = Payload.objects.filter(pk__in=ids[start : start + _IDS_PER_QUERY])
+        for pk, samples in payloads.values_list("pk", "samples").iterator(chunk_size=20):
+            timed[pk].service = Service(np.frombuffer(samples, "<f8"))
+    for candidate in timed.values():
+        candidate.service = candidate.service or Service([candidate.row.latency_mean_ms or 0])
+
+
+def _enter(
+    found: Field, query: ChartQuery, result: Result, row: ResultRow, loads: list[ResultRow]
+) -> None:
+    # Owning is compared with renting even when only owning is asked for.
+    pricing = "rent" if query.pricing == "rent" else "any"
+    try:
+        costs = costs_of(result, found.book, "usd_per_hour", pricing, query.assumptions)
+    except UnknownCostError as error:
+        rows = {r.id: r for r in (row, *loads)}.values()
+        found.excluded += [Exclusion(unpriced, str(error)) for unpriced in rows]
+    else:
+        found.candidates.append(Candidate(result, row, [(q, c) for q, c in costs if q], loads))
+
+
+def gather(query: ChartQuery) -> Field:
+    results = sorted(current_results(query.model), key=attrgetter("measured_at", "pk"))[::-1]
+    found = Field(PriceBook(result.series.hardware_id for result in results))
+    shown = []
+    for result in results:
+        row = to_row(result)
+        if any(getattr(row, name) not in wanted for name, wanted in query.filters.items()):
+            found.hidden_count += 1
+        else:
+            shown.append((result, row))
+    for group in group_by(shown, lambda pair: _twin_key(*pair)).values():
+        timed: list[tuple[Result, ResultRow]] = []
+        loads: dict[float | None, tuple[Result, ResultRow]] = {}
+        for result, row in sorted(group, key=lambda pair: pair[1].scenario == "load"):
+            if reason := _reason_to_skip(row, query, has_twin=bool(timed)):
+                found.excluded.append(Exclusion(row, reason))
+            elif row.scenario == "sync":
+                timed.append((result, row))
+            elif loads.setdefault(row.rate_per_s, (result, row))[1] is not row:
+                found.excluded.append(Exclusion(row, "A later result at this rate replaces it"))
+        for result, row in timed or list(loads.values())[:1]:
+            _enter(found, query, result, row, [load for _, load in loads.values()])
+    _read_services(found.candidates)
+    return found

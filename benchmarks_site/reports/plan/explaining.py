@@ -1,0 +1,114 @@
+"""Why a candidate lost, and what a reader should know of one that didn't."""
+
+import math
+
+from benchmarks_site.analysis.digits import figure, plain
+from benchmarks_site.analysis.load_evidence import NEAR, Trial
+from benchmarks_site.analysis.offers import Quote
+from benchmarks_site.analysis.sizing import MAX_UNITS, Limit
+from benchmarks_site.analysis.summary import MIN_SAMPLES
+from benchmarks_site.reports.plan.fitting import Fit, least_ms, measured_ms
+from benchmarks_site.results.rows import ResultRow
+
+FROM_SAMPLES = "simulated from samples"
+FROM_MEAN = "simulated from a published mean"
+MEASURED = "measured under load"
+BASES = {
+    FROM_SAMPLES: "the queue was simulated with the result's own timings",
+    FROM_MEAN: "every call was taken to last the stated mean, which hides the tail, so the real "
+    "latency may be higher",
+    MEASURED: "one unit was timed with requests arriving at random, at about its share of the rate",
+}
+
+
+def basis_of(fit: Fit) -> str:
+    if fit.passed or not fit.candidate.service:
+        return MEASURED
+    return FROM_SAMPLES if fit.candidate.result.sample_count else FROM_MEAN
+
+
+def _miss(trial: Trial, limit: Limit) -> str:
+    outcome = (
+        "gave no valid result"
+        if math.isinf(trial.latency_ms)
+        else f"had a {limit.statistic} of {figure(trial.latency_ms)} ms"
+    )
+    return f"under a load of {plain(trial.rate_per_s)} requests/s, one unit {outcome}"
+
+
+def why_it_lost(fit: Fit, limit: Limit) -> str:
+    row, over = fit.candidate.row, f"over the limit of {plain(limit.ms)} ms"
+    if limit.allows(fit.latency_ms):
+        return f"Too many units: it would take more than {MAX_UNITS:,}"
+    took = f"a {limit.statistic} of {figure(fit.latency_ms)} ms"
+    alone_ms = least_ms(row, limit.statistic) or row.latency_mean_ms or 0
+    if row.batch == 1 or not limit.allows(alone_ms):
+        filling = " and filling its batch" * (row.batch > 1)
+        return f"Too slow: with no queue at all, the call{filling} has {took}, {over}"
+    return (
+        f"Too slow to fill: gathering a batch of {row.batch} at {plain(fit.rate_per_s)} "
+        f"requests/s and running it has {took}, {over}"
+    )
+
+
+def why_unused(load: ResultRow, fit: Fit, limit: Limit) -> str:
+    """For a result under load that no option rests on."""
+    latency_ms, rate = measured_ms(load, limit), plain(load.rate_per_s or 0)
+    if latency_ms is None:
+        return f"No {limit.statistic} under load: it was not stated, or there are too few requests"
+    if math.isinf(latency_ms):
+        return f"Invalid under load: at {rate} requests/s, {load.reason or 'no reason was given'}"
+    if not limit.allows(latency_ms):
+        return (
+            f"Too slow under load: at {rate} requests/s it had a {limit.statistic} of "
+            f"{figure(latency_ms)} ms, over the limit of {plain(limit.ms)} ms"
+        )
+    share = f", {figure(fit.rate_per_s / fit.workers)} requests/s" if fit.workers else ""
+    return (
+        f"Measured at another rate: {rate} requests/s is not the latest measurement at or up to "
+        f"{NEAR - 1:.0%} above one unit's share{share}"
+    )
+
+
+def _of_measuring(fit: Fit, limit: Limit) -> list[str]:
+    said = []
+    if fit.passed:
+        load = next(row for row in fit.candidate.loads if row.id == fit.passed.id)
+        if (fit.workers or 0) > 1:
+            said.append(
+                f"The latency is that of one unit with a queue of its own, at "
+                f"{plain(fit.passed.rate_per_s)} requests/s. It is an upper bound for units that "
+                "share a queue."
+            )
+        if load.runtime_version != fit.candidate.row.runtime_version:
+            said.append(f"It was timed under load with version {load.runtime_version or '?'}.")
+        said += load.warnings
+    if fit.missed:
+        shared = " Units that share a queue wait less, so that may still be enough."
+        said.append(
+            f"The simulation asks for only {fit.simulated_workers}, but {_miss(fit.missed, limit)}."
+            + shared * ((fit.simulated_workers or 0) > 1 and math.isfinite(fit.missed.latency_ms))
+        )
+    return said
+
+
+def caveats_of(fit: Fit, quote: Quote, units: int, limit: Limit) -> dict[str, str]:
+    """Each one's short name, and its sentence."""
+    row, count, basis = fit.candidate.row, fit.candidate.result.sample_count or 0, basis_of(fit)
+    needed = MIN_SAMPLES.get(int(limit.statistic[1:]) if limit.statistic != "mean" else 0, 0)
+    is_share = quote.kind == "rent" and units % quote.units
+    sentences = {
+        "tail hidden": basis == FROM_MEAN
+        and "Only a mean is known, which hides the tail. The real latency may be higher.",
+        "few samples": basis == FROM_SAMPLES
+        and count < needed
+        and f"It has {count} samples, and a {limit.statistic} needs {needed}.",
+        "copies not timed": row.timing_scope == "device"
+        and "The timing leaves out the copies to and from the device, which a request must make.",
+        "part of an instance": is_share
+        and f"The price is a share of an instance of {quote.units} units, which is rented whole.",
+        "measured miss" if fit.missed else "see the measurement": " ".join(
+            _of_measuring(fit, limit)
+        ),
+    }
+    return {name: text for name, text in sentences.items() if isinstance(text, str) and text}

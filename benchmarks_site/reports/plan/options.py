@@ -1,0 +1,134 @@
+"""One way to meet a demand, with what it costs."""
+
+from datetime import date
+
+import msgspec
+from django.utils import timezone
+
+from benchmarks_site.analysis.cost import HOURS_PER_YEAR, Cost
+from benchmarks_site.analysis.digits import figure, plain, usd
+from benchmarks_site.analysis.offers import Quote
+from benchmarks_site.analysis.payback import payback_month
+from benchmarks_site.fleet.pricing import PriceBook
+from benchmarks_site.reports.costing import costs_of
+from benchmarks_site.reports.exports.chart_table import _IN_THE_WORKING
+from benchmarks_site.reports.plan.explaining import basis_of, caveats_of
+from benchmarks_site.reports.plan.fitting import Fit
+from benchmarks_site.reports.plan.query import PlanQuery
+from benchmarks_site.reports.wording import caveats, software
+from benchmarks_site.results.rows import ResultRow
+
+
+class PlanOption(msgspec.Struct):
+    """`id` is the result's, and is listed once for each kind of price that it has.
+
+    A worker is one copy of the configuration. `units` counts all the hardware, spares included.
+    `payback_month` is when owning overtakes the cheapest rental. It is null for a rental, with no
+    rental to overtake, and if it never does; `payback` says which.
+    """
+
+    id: str
+    hardware: str
+    configuration: str
+    pricing: str
+    units: int
+    workers: int
+    spares: int
+    total_usd: float
+    usd_per_million: float
+    latency_ms: float
+    basis: str
+    # The share of their time that the workers are busy.
+    utilization: float | None
+    rate_per_worker_per_s: float
+    simulated_requests: int | None
+    measurement_id: str | None
+    caveats: dict[str, str]
+    upfront_usd: float
+    payback_month: int | None
+    payback: str | None
+    cost_working: list[str]
+    price_date: date
+    price_is_old: bool
+    price_is_assumed: bool
+    price_source: str | None
+    result: ResultRow
+
+
+def configuration_of(row: ResultRow) -> str:
+    return f"{software(row)}, batch {row.batch}"
+
+
+def tags_of(option: PlanOption) -> list[str]:
+    of_price = ["old price"] * option.price_is_old + ["assumed price"] * option.price_is_assumed
+    working = " ".join(option.cost_working[1:])
+    of_price += [tag for words, tag in _IN_THE_WORKING.items() if words in working]
+    return list(dict.fromkeys([*option.caveats, *caveats(option.result), *of_price]))
+
+
+def total_usd(fit: Fit, cost: Cost, query: PlanQuery) -> float:
+    return ((fit.workers or 0) + query.spares) * cost.value * query.years * HOURS_PER_YEAR
+
+
+def _payback(
+    upfront_usd: float, whole_usd: float, rental_usd: float | None, years: float
+) -> tuple[int | None, str]:
+    if rental_usd is None:
+        return None, "no rental meets the limit"
+    hours = years * HOURS_PER_YEAR
+    month = payback_month(upfront_usd, (whole_usd - upfront_usd) / hours, rental_usd / hours)
+    if month is None:
+        return None, "never"
+    return month, f"month {month:,}" + ", after the plan ends" * (whole_usd > rental_usd)
+
+
+def to_option(
+    fit: Fit, quote: Quote, cost: Cost, query: PlanQuery, book: PriceBook, rental_usd: float | None
+) -> PlanOption:
+    """`rental_usd` is the total of the cheapest rental that meets the limit."""
+    candidate, row, workers = fit.candidate, fit.candidate.row, fit.workers or 1
+    if fit.passed and not candidate.service:
+        row = next(load for load in candidate.loads if load.id == fit.passed.id)
+    paid, whole_usd = workers + query.spares, total_usd(fit, cost, query)
+    millions = query.rate_per_s * query.years * HOURS_PER_YEAR * 3600 / 1e6
+    counted = f"({workers:,} + {query.spares:,} spare)" if query.spares else f"{workers:,}"
+    upfront_usd, month, payback = 0.0, None, None
+    if quote.kind == "own":
+        assumed = query.selection.assumptions
+        [(_, outlay)] = costs_of(candidate.result, book, "purchase_usd", "own", assumed)
+        upfront_usd = outlay.value * paid
+        month, payback = _payback(upfront_usd, whole_usd, rental_usd, query.years)
+    service, share_per_s = candidate.service, query.rate_per_s / workers
+    return PlanOption(
+        id=row.id,
+        hardware=row.hardware,
+        configuration=configuration_of(row),
+        pricing=quote.kind,
+        units=paid * row.units,
+        workers=workers,
+        spares=query.spares,
+        total_usd=whole_usd,
+        usd_per_million=whole_usd / millions,
+        latency_ms=fit.latency_ms,
+        basis=basis_of(fit),
+        utilization=share_per_s / row.batch * service.mean_ms / 1000 if service else None,
+        rate_per_worker_per_s=share_per_s,
+        simulated_requests=None if fit.passed else fit.simulated_requests,
+        measurement_id=fit.passed.id if fit.passed else None,
+        caveats=caveats_of(fit, quote, paid * row.units, query.limit),
+        upfront_usd=upfront_usd,
+        payback_month=month,
+        payback=payback,
+        cost_working=[
+            *cost.working,
+            f"{counted} × {usd(cost.value)}/h × {plain(query.years)} years × 8,760 h = "
+            f"{usd(whole_usd)}",
+            f"{usd(whole_usd)} ÷ {figure(millions)} million requests = "
+            f"{usd(whole_usd / millions)} per million",
+        ],
+        price_date=quote.date,
+        price_is_old=quote.is_old(timezone.localdate()),
+        price_is_assumed=quote.assumed,
+        price_source=quote.source or None,
+        result=row,
+    )

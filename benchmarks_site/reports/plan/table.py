@@ -1,0 +1,119 @@
+"""A plan as a table to export."""
+
+from string import ascii_letters
+
+from benchmarks_site.analysis.digits import figure, plain
+from benchmarks_site.reports.chart import Chart
+from benchmarks_site.reports.exports import credits
+from benchmarks_site.reports.exports.rounding import Number
+from benchmarks_site.reports.exports.table import Cell, Column, Row, Table
+from benchmarks_site.reports.plan.explaining import BASES, FROM_MEAN, FROM_SAMPLES, MEASURED
+from benchmarks_site.reports.plan.options import PlanOption, tags_of
+from benchmarks_site.reports.plan.planner import Plan
+from benchmarks_site.reports.plan.query import PlanQuery
+
+_IN_BRIEF = {FROM_SAMPLES: "samples", FROM_MEAN: "mean", MEASURED: "load"}
+METHOD = (
+    "Requests arrive at random (Poisson), wait for a full batch, and share one queue. Rented "
+    "units are paid for every hour, busy or not. Each owned copy has a host of its own, and "
+    "draws its full power for every hour. Spares cost the same as the rest."
+)
+
+
+def demand(query: PlanQuery) -> str:
+    return (
+        f"{plain(query.rate_per_s)} requests/s with a {query.limit.statistic} latency within "
+        f"{plain(query.limit.ms)} ms"
+    )
+
+
+def why_empty(plan: Plan) -> str:
+    if miss := plan.nearest_miss:
+        return (
+            f"Nothing meets the limit. The nearest miss is {miss.hardware} "
+            f"({miss.configuration}), at {figure(miss.latency_ms)} ms."
+        )
+    if plan.rejected:
+        return (
+            "Nothing meets the limit: no result has both a price and a timing that a plan can use."
+        )
+    if plan.hidden_count:
+        return "The filters hide every result."
+    return f"{plan.query.selection.model.label} has no results yet."
+
+
+def _price(option: PlanOption) -> str:
+    return ", ".join(
+        filter(None, [f"{option.hardware}: {option.cost_working[0]}", option.price_source])
+    )
+
+
+def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
+    rows, used = [option.result for option in plan.options], {o.basis for o in plan.options}
+    selection, spares = plan.query.selection, plan.query.spares
+    return [
+        *credits.selection(Chart(selection)),
+        METHOD + f" Units include spare copies: {spares}." * bool(spares),
+        credits.owning(selection.assumptions),
+        "Payback is the month in which owning overtakes the cheapest rental that meets the limit.",
+        *(
+            f'Basis "{_IN_BRIEF[b]}" is {b}: {meaning}.'
+            for b, meaning in BASES.items()
+            if b in used
+        ),
+        credits.origins(rows),
+        *(f"[{key}] {source}" for source, key in sources.items()),
+        *dict.fromkeys(map(_price, plan.options)),
+        *credits.footnotes(rows),
+    ]
+
+
+def plan_table(plan: Plan, *, for_print: bool) -> Table:
+    """A page has no room for ids, and has the notes spell out what its cells abbreviate."""
+    query, model = plan.query, plan.query.selection.model
+    cited = dict.fromkeys(credits.source(option.result) for option in plan.options)
+    sources = {source: key for key, source in enumerate(cited, 1)}
+    tags = dict.fromkeys(tag for option in plan.options for tag in tags_of(option))
+    letters = dict(zip(tags, ascii_letters, strict=False))
+
+    def cells(option: PlanOption) -> list[Cell]:
+        row, own_tags = option.result, tags_of(option)
+        return [
+            *[option.id] * (not for_print),
+            option.hardware,
+            *(option.configuration, option.pricing, option.units),
+            Number(option.total_usd, decimals=0),
+            option.usd_per_million,
+            # A simulated tail is good to several percent.
+            Number(option.latency_ms, digits=2),
+            option.payback_month or (option.payback if option.payback == "never" else None),
+            _IN_BRIEF[option.basis] if for_print else option.basis,
+            f"{row.origin} [{sources[credits.source(row)]}]",
+            "".join(sorted(letters[t] for t in own_tags)) if for_print else ", ".join(own_tags),
+        ]
+
+    columns = [
+        *[Column("id", "Id")] * (not for_print),
+        Column("hardware", "Hardware"),
+        Column("configuration", "Configuration"),
+        Column("pricing", "Price"),
+        Column("units", "Units"),
+        Column("total_usd", "Total", "USD"),
+        Column("usd_per_million", "Million", "USD"),
+        Column("latency_ms", query.limit.statistic.replace("mean", "Mean"), "ms"),
+        Column("payback_month", "Payback", "month"),
+        Column("basis", "Basis"),
+        Column("origin", "Origin"),
+        Column("caveats", "Notes"),
+    ]
+    key = "Notes: " + "; ".join(f"{letter}, {tag}" for tag, letter in letters.items()) + "."
+    shape = f" at {query.selection.shape}" if query.selection.shape else ""
+    return Table(
+        caption=f"{model.label}{shape}: the cost of serving {demand(query)}, in total over "
+        f"{plain(query.years)} years and per million requests.",
+        columns=columns,
+        rows=[Row(cells(option)) for option in plan.options],
+        notes=[*[key] * bool(for_print and tags), *_notes(plan, sources)] if plan.options else [],
+        if_empty=why_empty(plan),
+        label=f"plan-{model.slug}",
+    )

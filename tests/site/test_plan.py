@@ -1,0 +1,183 @@
+import csv
+import io
+import json
+import re
+
+import pytest
+from django.test import Client
+
+from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.jobs.models import Sweep
+from benchmarks_site.reports.plan import planner
+from tests.documents import FROM_OUR_RUNNER, document
+from tests.lab import skip_preparing
+from tests.site.callers import signed_in, text_of
+from tests.site.test_pareto import price
+
+DEMAND = {"model": "toy", "rate": 200, "max_latency_ms": 10}
+HOURS = 3 * 8760
+
+
+def toy(ms=4.0, hardware="A", **fields):
+    return document(model="toy", hardware=hardware, samples_ms=[ms] * 700 if ms else (), **fields)
+
+
+def loaded(ms, rate, **fields):
+    return toy(ms, scenario="load", rate_per_s=rate, **fields)
+
+
+@pytest.fixture(autouse=True)
+def _shorter_runs(monkeypatch):
+    monkeypatch.setattr(planner, "LONGEST", (64, 1024))
+
+
+@pytest.fixture
+def plan(get):
+    price("A", "rent", 0.5)
+    return lambda **query: get("plan", **DEMAND | query)
+
+
+def reasons(reply):
+    return {loser["id"]: loser["reason"] for loser in reply["rejected"]}
+
+
+def test_the_queue_decides_the_units_and_every_hour_of_each_is_paid_for(post, plan):
+    post(sent := toy())
+    price("A", "own", 2000)
+    own, rent = plan()["options"]
+    assert (rent["id"], rent["units"], rent["basis"]) == (sent["id"], 2, "simulated from samples")
+    assert rent["latency_ms"] == pytest.approx(8.6, rel=0.03)
+    assert rent["total_usd"] == pytest.approx(2 * 0.5 * HOURS)
+    assert rent["usd_per_million"] == pytest.approx(1 / (200 * 3600) * 1e6)
+    # $4,000 against $730 a month.
+    assert (own["total_usd"], own["payback_month"]) == (pytest.approx(4000), 6)
+    [alone] = plan(pricing="own", max_latency_ms=60, years=0.25)["options"]
+    assert (alone["units"], alone["payback"]) == (1, "month 6, after the plan ends")
+
+
+def test_spares_and_a_results_own_units_multiply_the_cost(post, plan):
+    post(toy(hardware={"name": "A", "units": 4}))
+    [option] = plan(spares=1)["options"]
+    assert (option["workers"], option["units"]) == (2, 12)
+    assert option["total_usd"] == pytest.approx(12 * 0.5 * HOURS)
+
+
+def test_every_loser_has_its_reason_and_the_nearest_miss_is_named(post, plan, client):
+    losers = {
+        "Too slow: with no queue": toy(11),
+        "Too slow to fill": toy(2, batch=32),
+        "Too slow: with no queue at all, the call has a p99 of 30": toy(
+            None, precision="fp16", latency_mean_ms=2, latency_p99_ms=30
+        ),
+        "No price": toy(1, "B"),
+        "Failed: no memory": toy(None, batch=2, status="failed", reason="no memory"),
+        "Timed with several calls in flight": toy(1, scenario="async", concurrency=4),
+        "An estimate": toy(1, origin="estimated"),
+    }
+    post(list(losers.values()))
+    reply = plan()
+    for start, sent in losers.items():
+        assert reasons(reply)[sent["id"]].startswith(start)
+    assert (reply["options"], reply["nearest_miss"]["latency_ms"]) == ([], 11)
+    said = "Nothing meets the limit. The nearest miss is A"
+    assert said in reply["message"]
+    assert said in text_of(client.get("/plan/", DEMAND))
+    assert "accuracy was not measured" in str(plan(min_top1=0.7)["rejected"])
+
+
+def test_a_mean_few_samples_and_missing_copies_are_flagged(post, plan):
+    few = document(model="toy", hardware="A", samples_ms=[1, 2], timing_scope="device")
+    post([toy(None, latency_mean_ms=4), few])
+    assert [(o["basis"], list(o["caveats"])) for o in plan()["options"]] == [
+        ("simulated from samples", ["few samples", "copies not timed"]),
+        ("simulated from a published mean", ["tail hidden"]),
+    ]
+
+
+def test_a_measurement_under_load_outranks_the_simulation_either_way(post, plan):
+    post([toy(), miss := loaded(30, 52), good := loaded(9, 210)])
+    post(loaded(99, 200), owner="someone else")
+    [option] = plan()["options"]
+    assert (option["units"], option["latency_ms"]) == (1, 9)
+    assert (option["basis"], option["measurement_id"]) == ("measured under load", good["id"])
+    # Simulated, one unit has a p99 of 9.5 ms at this rate.
+    [option] = (reply := plan(rate=50, max_latency_ms=12))["options"]
+    assert (option["units"], option["basis"]) == (2, "simulated from samples")
+    assert "p99 of 30.0 ms" in option["caveats"]["measured miss"]
+    assert reasons(reply)[miss["id"]].startswith("Too slow under load")
+    post(loaded(9, 210, status="invalid", reason="It can't keep up."))
+    assert plan(max_latency_ms=90)["options"][0]["units"] == 2
+
+
+def test_a_result_timed_only_under_load_is_an_option_near_its_rate(post, plan):
+    post([sent := loaded(9, 100), loaded(5, 7)])
+    [option] = plan()["options"]
+    assert (option["id"], option["units"]) == (sent["id"], 2)
+    assert "upper bound" in str(option["caveats"])
+    assert reasons(plan(rate=130, max_latency_ms=9))[sent["id"]].startswith("Measured at another")
+
+
+def test_impossible_demands_get_a_400_that_names_the_parameter(get, client):
+    for name in ("rate", "max_latency_ms", "years", "spares"):
+        for value in ("0" if name != "spares" else "1.5", "-1", "nan", "inf", "1e30", "many"):
+            query = DEMAND | {"model": "resnet50", name: value}
+            assert get("plan", 400, **query)["detail"].startswith(f"{name}: ")
+        page = client.get("/plan/", query)
+        assert (page.status_code, f"<code>{name}</code>" in text_of(page)) == (400, True)
+    assert get("plan", 400, rate=1)["detail"].startswith("max_latency_ms: Give a number")
+
+
+def test_the_page_and_the_exports_give_the_plan_with_names_as_text(post, client):
+    price(name := "<i>A_1 & Co", "rent", 0.5)
+    post(toy(hardware=name))
+    page = text_of(client.get("/plan/", DEMAND))
+    assert "rent 2 × <a" in page
+    assert name not in page
+    figure = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+    costs = dict(zip(figure["data"][1]["x"], figure["data"][1]["y"], strict=True))
+    assert [costs[2], costs[200]] == pytest.approx([0.5 * HOURS, HOURS])
+    assert costs[20_000] > 80 * costs[2]
+
+    links = re.findall(r'href="(/api/v1/plan/[^"]+)"', page.replace("&amp;", "&"))
+    as_csv, _, markdown, latex = (text_of(client.get(link)) for link in links)
+    [row] = csv.DictReader(io.StringIO(as_csv))
+    assert (row["hardware"], row["units"], row["origin"]) == (name, "2", "reported [1]")
+    assert r"A\_1 \& Co" in latex
+    for text in (as_csv, markdown, latex):
+        assert all(said in text for said in ("Reported by lab", "Rented at", "3 years of use"))
+
+
+def test_verifying_queues_the_same_configuration_on_the_same_device(client, staff, agent):
+    price("Test CPU", "rent", 0.5)
+    agent.announce(takes_rates=True)
+    staff.sweep(batches=[2])
+    skip_preparing()
+    job = agent.claim()
+    about = FROM_OUR_RUNNER | {"device": {"fingerprint": "cpu-1"}, "hardware": "Test CPU"}
+    sent = document(model="resnet18", batch=2, attempt=job["attempt"], **about)
+    threaded = document(model="resnet18", options={"threads": 3}, **about)
+    agent.call("results/", [sent, threaded], 201)
+    member, asked = signed_in(), {"result": sent["id"], "rate": "33.4"}
+    query = {"model": "resnet18", "rate": 33.33, "max_latency_ms": 500, "hardware": "Test CPU"}
+    assert 'name="rate" value="33.4"><button' in text_of(member.get("/plan/", query))
+
+    assert client.post("/plan/verify/", asked).url.startswith("/sign-in/")
+    refused = text_of(member.post("/plan/verify/", asked | {"result": threaded["id"]}))
+    assert "t set threads" in refused
+    assert "--threads 3 --rate 33.4" in refused
+    assert Sweep.objects.count() == 1
+
+    reply, sweep = member.post("/plan/verify/", asked), Sweep.objects.latest("pk")
+    queued = sweep.jobs.get()
+    assert reply.url == f"/sweeps/{sweep.pk}/"
+    assert (sweep.rate_per_s, queued.workload.batch) == (33.4, 2)
+    assert queued.device.fingerprint == "cpu-1"
+
+
+def test_a_private_models_plan_is_unknown_to_visitors(post, get):
+    claim_model("toy", private=True)
+    post(sent := toy())
+    assert "not known" in get("plan", 400, **DEMAND)["detail"]
+    asked = {"result": sent["id"], "rate": 1}
+    assert Client().get("/plan/verify/", asked).status_code == 404
+    assert "No agent takes jobs" in text_of(signed_in().get("/plan/verify/", asked))
