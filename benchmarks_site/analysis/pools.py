@@ -17,11 +17,13 @@ class Service:
         self.ordered_ms = ordered_ms
         self.mean_ms = float(ordered_ms.mean())
         # The squared coefficient of variation.
-        self.variability = float((ordered_ms / self.mean_ms).var())
+        square_ms2 = float(np.einsum("i,i", ordered_ms, ordered_ms)) / len(ordered_ms)
+        self.variability = max(square_ms2 / self.mean_ms**2 - 1, 0)
         # The expected lesser of two draws, over the mean: 1 if constant, 1/2 if exponential.
-        count = len(ordered_ms)
-        chances = np.arange(2 * count - 1, 0, -2) / count**2
-        self.evenness = float((ordered_ms * chances).sum()) / self.mean_ms
+        # It ignores the tail, so a thousand or two of the samples give it.
+        some_ms = ordered_ms[:: max(1, len(ordered_ms) // 1000)]
+        chances = np.arange(2 * len(some_ms) - 1, 0, -2) / len(some_ms) ** 2
+        self.evenness = min(float((some_ms * chances).sum()) / self.mean_ms, 1)
 
 
 def erlang_c(units: int, load: float) -> float:
