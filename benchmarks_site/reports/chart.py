@@ -61,7 +61,7 @@ def current_results(model: Model) -> list[Result]:
     return list(results_for_rows().filter(pk__in=ids).order_by("pk"))
 
 
-def _reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
+def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
     if row.status != Result.Status.OK:
         return f"{row.status.capitalize()}: {row.reason or 'no reason was given'}"
     if row.suite != query.suite:
@@ -127,7 +127,7 @@ def build_chart(query: ChartQuery) -> Chart:
                 chart.filter_values[name][getattr(row, name)] += 1
         if any(getattr(row, name) not in wanted for name, wanted in query.filters.items()):
             chart.hidden_count += 1
-        elif reason := _reason_to_exclude(row, query):
+        elif reason := reason_to_exclude(row, query):
             chart.excluded.append(Exclusion(row, reason))
         else:
             try:

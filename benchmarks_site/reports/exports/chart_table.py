@@ -20,7 +20,7 @@ _COST_COLUMNS = {
     "purchase_usd": Column("cost", "Cost", "USD"),
     "joules": Column("cost", "Energy", "J/item"),
 }
-_IN_THE_WORKING = {
+IN_THE_WORKING = {
     " W rated": "rated power",
     "electricity left out": "electricity left out",
     "Host left out": "host left out",
@@ -57,7 +57,7 @@ def _figures(point: Point, statistic: str, runs_ms: Runs) -> list[Cell]:
 
 def _caveats(point: Point) -> list[str]:
     working = " ".join(point.cost_working[1:])
-    return [*caveats(point), *(tag for words, tag in _IN_THE_WORKING.items() if words in working)]
+    return [*caveats(point), *(tag for words, tag in IN_THE_WORKING.items() if words in working)]
 
 
 def _source(point: Point) -> str:

@@ -9,7 +9,7 @@ from runners.worker.backends import RUNTIMES
 
 _FLAGS = ("threads", "fusion", "tune")
 # Part of a configuration, but not chosen on the command line.
-_NOT_ASKED = ("requested", "device", "power_mode", "power_limit_w", "clocks", "vcpus")
+NOT_ASKED = ("requested", "device", "power_mode", "power_limit_w", "clocks", "vcpus")
 _DEVICES = {"cpu": "cpu", "cuda": "cuda", "tensorrt": "cuda", "myriad": "myriad", "dla": "dla"}
 
 
@@ -54,6 +54,6 @@ def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
     words = ["paretoboard-runner", "run", *_model_words(detail), *_shape_words(detail, usual_shape)]
     for name, value in flags.items():
         words += [f"--{name}", value] if value else []
-    for name in sorted(options.keys() - {*_FLAGS, *_NOT_ASKED}):
+    for name in sorted(options.keys() - {*_FLAGS, *NOT_ASKED}):
         words += ["--option", f"{detail.runtime}:{name}={options[name]}"]
     return shlex.join([*words, "--profile"])

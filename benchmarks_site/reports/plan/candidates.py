@@ -10,7 +10,7 @@ from benchmarks_site.analysis.cost import Cost, UnknownCostError
 from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.analysis.pools import Service
 from benchmarks_site.fleet.pricing import PriceBook
-from benchmarks_site.reports.chart import Exclusion, _reason_to_exclude, current_results
+from benchmarks_site.reports.chart import Exclusion, current_results, reason_to_exclude
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.query import ChartQuery
@@ -59,10 +59,10 @@ def _reason_to_skip(row: ResultRow, query: ChartQuery, *, has_twin: bool) -> str
         status = Result.Status.OK if row.status == Result.Status.INVALID else row.status
         as_if = msgspec.structs.replace(row, status=status, latency_mean_ms=1)
         floor = None if has_twin else query.min_top1
-        return _reason_to_exclude(as_if, replace(query, scenario="load", min_top1=floor))
+        return reason_to_exclude(as_if, replace(query, scenario="load", min_top1=floor))
     if row.scenario == "async" and row.status == Result.Status.OK:
         return _IN_FLIGHT
-    return _reason_to_exclude(row, query)
+    return reason_to_exclude(row, query)
 
 
 def _read_services(candidates: list[Candidate]) -> None:

@@ -11,10 +11,10 @@ from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import format_cost, hardware_label
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
+from benchmarks_site.reports.wording import provenance, software
 from benchmarks_site.results.labels import UNTUNED
 from benchmarks_site.web.figures import style
 from benchmarks_site.web.figures.style import Figure
-from benchmarks_site.web.wording import provenance, software
 
 _FRONTIERS = {
     "rent": ("Rented frontier", "solid"),

@@ -6,10 +6,10 @@ from django.urls import reverse
 
 from benchmarks_site.analysis.digits import figure
 from benchmarks_site.reports.headline import hardware_label
+from benchmarks_site.reports.wording import provenance, software
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.web.figures import style
 from benchmarks_site.web.figures.style import Figure
-from benchmarks_site.web.wording import provenance, software
 
 Sweep = list[ResultRow]
 _AXES = {

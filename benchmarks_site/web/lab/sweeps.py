@@ -18,13 +18,13 @@ from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Chore, Job, Sweep
 from benchmarks_site.jobs.sweeps import create_sweep
 from benchmarks_site.reports.scaling import comparable_sweeps
+from benchmarks_site.reports.wording import software
 from benchmarks_site.results.rows import results_for_rows, to_row
 from benchmarks_site.web.access import needs
 from benchmarks_site.web.figures.scaling import scaling_figures
 from benchmarks_site.web.figures.style import COLOUR_COUNT
 from benchmarks_site.web.lab.forms import SweepForm
 from benchmarks_site.web.lab.paging import newest_first
-from benchmarks_site.web.wording import software
 from runners.models import zoo
 
 

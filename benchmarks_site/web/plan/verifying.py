@@ -13,7 +13,7 @@ from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Chore, Job
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
-from benchmarks_site.reports.layers.rerun import _NOT_ASKED, options_of, profile_command
+from benchmarks_site.reports.layers.rerun import NOT_ASKED, options_of, profile_command
 from benchmarks_site.reports.plan.query import MAX_RATE_PER_S
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultDetail, to_detail
@@ -81,7 +81,7 @@ def _request(result: Result, detail: ResultDetail, rate_per_s: float) -> SweepRe
         raise Refusal("runtimes", reason)
     if device_id is None or not usable_stations().filter(device=device_id).exists():
         raise Refusal("devices", "No agent takes jobs for the device that made this result.")
-    if asked := sorted(options_of(detail).keys() - set(_NOT_ASKED)):
+    if asked := sorted(options_of(detail).keys() - set(NOT_ASKED)):
         raise Refusal("options", f"A sweep can't set {', '.join(asked)}, as this result did.")
     precision = detail.precision_requested or detail.precision.replace("mixed", "fp16")
     model, shapes = _file_and_shapes(result, detail)

@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from benchmarks_site.analysis import digits
 from benchmarks_site.analysis.offers import Quote
+from benchmarks_site.reports import wording
 from benchmarks_site.reports.headline import hardware_label
-from benchmarks_site.web import wording
 
 register = template.Library()
 register.filter(hardware_label)

@@ -16,12 +16,12 @@ from benchmarks_site.reports.scaling import (
     comparable_sweeps,
     latest_valid_rows,
 )
+from benchmarks_site.reports.wording import software
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.visibility import visible_models
 from benchmarks_site.web.figures.scaling import scaling_figures
 from benchmarks_site.web.figures.style import COLOUR_COUNT, short_name
 from benchmarks_site.web.lab.fit import fit_section
-from benchmarks_site.web.wording import software
 
 _IS_VALID = Q(series__latest_valid__isnull=False)
 _CONFIGURATIONS = Count("series", filter=_IS_VALID)

@@ -11,11 +11,11 @@ from benchmarks_site.reports.chart import Chart, build_chart
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import headline
 from benchmarks_site.reports.query import COST_AXES, ChartForm
+from benchmarks_site.reports.wording import ORIGINS
 from benchmarks_site.web import controls, sorting
 from benchmarks_site.web.figures.pareto import pareto_figure
 from benchmarks_site.web.figures.style import COLOUR_COUNT
 from benchmarks_site.web.links import only
-from benchmarks_site.web.wording import ORIGINS
 
 
 def _colours(chart: Chart) -> dict[str, int]:

@@ -13,13 +13,13 @@ from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.listing import ResultFilter
 from benchmarks_site.reports.paging import NewestFirst
+from benchmarks_site.reports.wording import ORIGINS
 from benchmarks_site.results.contributions import pending
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import results_for_rows, to_detail, to_row
 from benchmarks_site.results.visibility import visible_results
 from benchmarks_site.web.figures.samples import histogram_figure, timeline_figure
 from benchmarks_site.web.links import only
-from benchmarks_site.web.wording import ORIGINS
 
 
 def result_list(request: HttpRequest) -> HttpResponse:
