@@ -12,9 +12,8 @@ demo: .venv/site.stamp
 
 install: .venv/runtimes.stamp
 
-# Three workers even on two cores, because many tests wait for servers and leases.
 test: .venv/dev.stamp
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """`paretoboard`: Django's command line, with our settings."""
 
+import gc
 import os
 import sys
 
@@ -9,6 +10,8 @@ from runners import __version__
 
 
 def main() -> None:
+    # At the usual 700, collecting takes a fifth of each start, and finds next to nothing.
+    gc.set_threshold(50_000)
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "benchmarks_site.settings")
     if sys.argv[1:] in (["--version"], ["version"]):
         print(__version__)

@@ -1,6 +1,7 @@
 """The real settings, kept away from the user's own data and from any telemetry."""
 
 import atexit
+import gc
 import os
 import shutil
 import sys
@@ -23,6 +24,8 @@ os.environ.update(
 # Containers often set this, and each of those processes would then compile its imports again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# As the paretoboard command does.
+gc.set_threshold(50_000)
 
 from benchmarks_site.settings import *  # noqa: E402, F403
 

@@ -9,6 +9,8 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    # Emulating a GPU costs more than drawing without one.
+    "--disable-gpu",
     # Parts of Chromium's own window, which it would load for each visit at more cost than our page.
     "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxPopup",
 ]

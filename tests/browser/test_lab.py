@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.models import graphs
-from tests.processes import Site
+from tests.services import prepared_site
 
 PASSWORD = "a long test password"
 PATIENCE_MS = 240_000
@@ -13,7 +13,7 @@ PATIENCE_MS = 240_000
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("lab"), DJANGO_SUPERUSER_PASSWORD=PASSWORD)
+    site = prepared_site(tmp_path_factory.mktemp("lab"), DJANGO_SUPERUSER_PASSWORD=PASSWORD)
     account = ["--no-input", "--username", "boss", "--email", "boss@example.org"]
     assert site.run("paretoboard", "createsuperuser", *account).returncode == 0
     with site.started():

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
         ("/hardware/nvidia-t4/", 2),
         ("/models/", 0),
         ("/models/resnet50/", 2),
+        ("/plan/?model=resnet50&rate=200&max_latency_ms=50", 1),
         ("/results/", 0),
         ("/results/{id}/", 2),
     ],
