@@ -3,6 +3,7 @@
 from benchmarks_site.analysis.digits import figure, usd
 from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.results.rows import ResultRow
+from runners.under_load import format_rate
 
 _UNITS = {"usd_per_million": " per million", "usd_per_hour": " an hour", "purchase_usd": ""}
 _SUPERLATIVES = {
@@ -22,20 +23,23 @@ def format_cost(point: Point) -> str:
     return usd(point.cost) + _UNITS[point.cost_axis]
 
 
+def _setting(point: Point) -> str:
+    load = f" and {format_rate(point.rate_per_s)} requests/s" if point.rate_per_s else ""
+    return f" at batch {point.batch}{load}"
+
+
 def headline(chart: Chart) -> list[tuple[str, Point, str]]:
     """Each winner among the points shown: what it is best at, the point, and its figure."""
     if not chart.points:
         return []
     fastest = chart.points[0]
-    winners = [
-        ("the fastest", fastest, f"{figure(fastest.latency_ms)} ms at batch {fastest.batch}")
-    ]
+    winners = [("the fastest", fastest, f"{figure(fastest.latency_ms)} ms{_setting(fastest)}")]
     for pricing, superlative in _SUPERLATIVES.items():
         rivals = [point for point in chart.points if point.pricing == pricing]
         if rivals:
             best = min(rivals, key=lambda point: point.cost)
             per_item = best.cost_axis in ("usd_per_million", "joules")
-            detail = format_cost(best) + (f" at batch {best.batch}" if per_item else "")
+            detail = format_cost(best) + (_setting(best) if per_item else "")
             if best.price_is_assumed:
                 detail += ", on an assumed price"
             winners.append((superlative, best, detail))

@@ -34,6 +34,16 @@ def hardware_in_brief(row: ResultRow) -> str:
     return f"{row.units} × " * (row.units > 1) + without_maker(row.hardware)
 
 
+def at_load(row: ResultRow) -> str:
+    """Empty for a result that had no rate."""
+    return f"at {format_rate(row.rate_per_s)} requests/s" if row.rate_per_s else ""
+
+
+def load_suffix(row: ResultRow) -> str:
+    """For a label on a plot, which has little room."""
+    return f", {format_rate(row.rate_per_s)}/s" if row.rate_per_s else ""
+
+
 def software(row: ResultRow) -> str:
     runtime = f"{row.runtime} {row.runtime_version or ''}".strip()
     precision = "precision unknown" if row.precision == "unknown" else row.precision
@@ -51,7 +61,7 @@ def _whence(row: ResultRow) -> str:
 def caveats(row: ResultRow) -> list[str]:
     """What a reader should know before comparing this with another."""
     applies = {
-        f"at {format_rate(row.rate_per_s or 0)} requests/s": row.rate_per_s,
+        at_load(row): row.rate_per_s,
         f"{row.derived} derived": row.derived,
         "copies not timed": row.timing_scope == "device",
         **{tag: label in row.notes for label, tag in _TAGS.items()},

@@ -15,7 +15,7 @@ from benchmarks_site.reports.exports.table import Cell, Table, as_number
 from benchmarks_site.reports.exports.writers import write_table
 from benchmarks_site.reports.headline import hardware_label
 from benchmarks_site.reports.query import ChartQuery
-from benchmarks_site.reports.wording import software
+from benchmarks_site.reports.wording import at_load, software
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.snapshots.frozen import (
@@ -61,7 +61,8 @@ def results_by_id(ids: list[str]) -> dict[str, Result]:
 
 
 def label_of(row: ResultRow) -> str:
-    return f"{hardware_label(row)}, {software(row)}, batch {row.batch}"
+    parts = [hardware_label(row), software(row), f"batch {row.batch}", at_load(row)]
+    return ", ".join(filter(None, parts))
 
 
 def as_query_dict(parameters: Mapping[str, list[str]]) -> QueryDict:

@@ -12,7 +12,9 @@ from benchmarks_site.reports.exports.rounding import Number
 from benchmarks_site.reports.exports.table import Column, Row, Table
 from benchmarks_site.reports.exports.writers import write_table
 from tests.documents import document
+from tests.exports.test_figures import data_of
 from tests.profiles import conv, profiled, relu
+from tests.site.test_pareto import price
 
 
 def grid(markdown):
@@ -64,6 +66,32 @@ def test_energy_has_its_power_scope_and_no_prices(add, export):
     (row,) = grid(text)
     assert (row["Energy (J/item)"], row["Power"]) == ("0.400", "board")
     assert all("Power scope: board" in each and "USD" not in each for each in (text, figure))
+
+
+def test_a_result_under_load_shows_its_rate_wherever_it_is_shown(add, export, client):
+    for rate, ms in ((12.345, 5), (1234, 50)):
+        add(scenario="load", rate_per_s=rate, throughput_per_s=rate, samples_ms=[ms])
+    query = {"model": "toy", "scenario": "load"}
+    text = export("md", **query)
+    assert [(r["Load (requests/s)"], r["Notes"]) for r in grid(text)] == [
+        ("12.345", "a"),
+        ("1234", "a"),
+    ]
+    assert "serves its stated load" in text and "busy" not in text
+    rows = csv.DictReader(io.StringIO(export("csv", **query)))
+    assert [float(row["rate_per_s"]) for row in rows] == [12.345, 1234]
+    assert [s["name"] for s in data_of(**query)["series"]] == ["A, 12.345/s", "A, 1234/s"]
+    page = client.get("/", query).text
+    assert "ms at batch 1 and 12.345 requests/s" in page and "A, 1234/s" in page
+    assert '<span class="tag">at 1234 requests/s' in page
+
+
+def test_a_figure_says_when_a_cost_leaves_out_what_is_unknown(add):
+    add()
+    assert "left out" not in str(data_of(model="toy")["notes"])
+    price("A", "own", 100)
+    notes = str(data_of(model="toy")["notes"])
+    assert "Electricity is left out" in notes and "A host is left out" in notes
 
 
 def test_markdown_keeps_a_name_as_text(add, export):

@@ -2,7 +2,12 @@
 
 from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.exports import credits
-from benchmarks_site.reports.exports.rounding import USUAL_DIGITS, Number, supported_digits
+from benchmarks_site.reports.exports.rounding import (
+    USUAL_DIGITS,
+    Number,
+    stated_digits,
+    supported_digits,
+)
 from benchmarks_site.reports.exports.table import Cell, Column, Row, Table
 from benchmarks_site.reports.exports.uncertainty import (
     FEWEST_DERIVED_DIGITS,
@@ -12,7 +17,7 @@ from benchmarks_site.reports.exports.uncertainty import (
     runs_of,
 )
 from benchmarks_site.reports.headline import hardware_label
-from benchmarks_site.reports.wording import caveats
+from benchmarks_site.reports.wording import at_load, caveats
 
 _COST_COLUMNS = {
     "usd_per_million": Column("cost", "Cost", "USD/million"),
@@ -55,9 +60,17 @@ def _figures(point: Point, statistic: str, runs_ms: Runs) -> list[Cell]:
     return [latency, throughput, cost]
 
 
+def _rate(point: Point) -> Cell:
+    """It was chosen, so all of its digits are known."""
+    rate_per_s = point.rate_per_s
+    return Number(rate_per_s, digits=min(stated_digits(rate_per_s), 7)) if rate_per_s else None
+
+
 def _caveats(point: Point) -> list[str]:
     working = " ".join(point.cost_working[1:])
-    return [*caveats(point), *(tag for words, tag in IN_THE_WORKING.items() if words in working)]
+    # The rate has a column.
+    of_result = [tag for tag in caveats(point) if tag != at_load(point)]
+    return [*of_result, *(tag for words, tag in IN_THE_WORKING.items() if words in working)]
 
 
 def _source(point: Point) -> str:
@@ -93,7 +106,7 @@ def chart_table(chart: Chart) -> Table:
             *[point.variant] * has_variants,
             None if point.precision == "unknown" else point.precision,
             point.batch,
-            *[point.rate_per_s] * has_load,
+            *[_rate(point)] * has_load,
             *[top1] * has_accuracy,
             *_figures(point, query.latency, runs.get(point.id, [])),
             f"{point.pricing} P{_key(prices, credits.price(point))}"

@@ -81,7 +81,8 @@ def assumptions(chart: Chart) -> str:
     sentences = []
     if query.cost == "usd_per_million":
         busy = plain(query.assumptions.utilization * 100)
-        sentences.append(f"Cost assumes that hardware is busy {busy}% of the time.")
+        doing = "serves its stated load" if query.scenario == "load" else "is busy"
+        sentences.append(f"Cost assumes that hardware {doing} {busy}% of the time.")
     if query.pricing != "own":
         sentences.append("Renting is at the instance's hourly price.")
     if query.pricing != "rent":

@@ -11,7 +11,7 @@ from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.exports import credits
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
-from benchmarks_site.reports.wording import hardware_in_brief
+from benchmarks_site.reports.wording import hardware_in_brief, load_suffix
 from benchmarks_site.results.labels import UNTUNED
 
 _MOST_SOURCES_PRINTED = 16
@@ -44,9 +44,12 @@ def _printed_notes(chart: Chart) -> list[str]:
         cited[_MOST_SOURCES_PRINTED:] = [f"and {rest} more, in this file's metadata"]
     years = sorted({point.price_date.year for point in points if point.price_date})
     dated = " to ".join(map(str, sorted({*years[:1], *years[-1:]})))
+    working = " ".join(line for point in points for line in point.cost_working[1:])
     applies = {
         f"Prices are from {dated}.": years,
         "Some prices are assumed.": any(point.price_is_assumed for point in points),
+        "Electricity is left out where power is unknown.": "electricity left out" in working,
+        "A host is left out where the kind of hardware is unknown.": "Host left out" in working,
         "Some timings leave out the copies to and from the device.": any(
             point.timing_scope == "device" for point in points
         ),
@@ -63,7 +66,7 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
     query = chart.query
     # Untuned runs get a name of their own, or they would pass for what the hardware can do.
     groups = group_by(
-        chart.points, lambda p: (p.hardware, p.units, p.pricing, UNTUNED in p.notes)
+        chart.points, lambda p: (p.hardware, p.units, p.pricing, load_suffix(p), UNTUNED in p.notes)
     ).items()
     per = "request" if query.scenario == "load" else "batch"
     return {
@@ -72,8 +75,8 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
         "x_title": f"{LATENCIES[query.latency]} latency per {per} (ms)",
         "y_title": COST_AXES[query.cost],
         "series": [
-            _series(hardware_in_brief(points[0]) + ", untuned" * is_untuned, points)
-            for (*_, is_untuned), points in groups
+            _series(hardware_in_brief(points[0]) + load + ", untuned" * is_untuned, points)
+            for (*_, load, is_untuned), points in groups
         ],
         "notes": [*(_printed_notes(chart) if notes else []), *credits.footnotes(chart.points)],
         "description": [*credits.notes(chart), *credits.sources(chart), *credits.prices(chart)],

@@ -11,7 +11,7 @@ from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import format_cost, hardware_label
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
-from benchmarks_site.reports.wording import provenance, software
+from benchmarks_site.reports.wording import load_suffix, provenance, software
 from benchmarks_site.results.labels import UNTUNED
 from benchmarks_site.web.figures import style
 from benchmarks_site.web.figures.style import Figure
@@ -94,15 +94,18 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
 
     lines, markers = [], []
     # Untuned runs get a name of their own, or they would pass for what the hardware can do.
-    groups = group_by(points, lambda p: (p.hardware, p.units, p.pricing, UNTUNED in p.notes))
-    for (name, units, _, is_untuned), group in groups.items():
+    groups = group_by(
+        points, lambda p: (p.hardware, p.units, p.pricing, load_suffix(p), UNTUNED in p.notes)
+    )
+    for (name, units, _, load, is_untuned), group in groups.items():
         ink = style.colour(colours[name])
         is_best = on_frontier([(point.latency_ms, point.cost) for point in group])
         best = list(compress(group, is_best))
         xs, ys = [point.latency_ms for point in best], [point.cost for point in best]
         lines.append(style.line(xs, ys, {"color": ink, "width": 1.4}) | {"legendgroup": name})
         markers.append(_markers(group, is_best, ink, statistic))
-        words = f"{units} × " * (units > 1) + style.short_name(name) + ", untuned" * is_untuned
+        words = f"{units} × " * (units > 1) + style.short_name(name) + load
+        words += ", untuned" * is_untuned
         is_measured = any(point.origin == "measured" for point in group)
         labels.append(style.label(words, ink, name, xs, ys) | {"bold": is_measured})
     # The largest markers are drawn last, so that a measurement is never hidden.
