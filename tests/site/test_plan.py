@@ -82,7 +82,9 @@ def test_every_loser_has_its_reason_and_the_nearest_miss_is_named(post, plan, cl
     said = "Nothing meets the limit. The nearest miss is A"
     assert said in reply["message"]
     assert said in text_of(client.get("/plan/", DEMAND))
-    assert "accuracy was not measured" in str(plan(min_top1=0.7)["rejected"])
+    reply = plan(min_top1=0.7)
+    assert "accuracy was not measured" in str(reply["rejected"])
+    assert "top-1 accuracy of at least 0.7" in reply["message"]
 
 
 def test_a_mean_few_samples_and_missing_copies_are_flagged(post, plan):
@@ -117,6 +119,19 @@ def test_a_result_timed_only_under_load_is_an_option_near_its_rate(post, plan):
     assert reasons(plan(rate=130, max_latency_ms=9))[sent["id"]].startswith("Measured at another")
 
 
+def test_a_table_has_room_for_any_number_of_measured_rates(post, client):
+    price("A", "rent", 0.5)
+    post(
+        [
+            toy(None, scenario="load", rate_per_s=200 + n / 4, latency_p99_ms=9, options={"n": n})
+            for n in range(53)
+        ]
+    )
+    text = text_of(client.get("/api/v1/plan/", DEMAND | {"format": "md"}))
+    assert text.count(" requests/s | rent | 1 |") == 53
+    assert "optimistic" not in text
+
+
 def test_impossible_demands_get_a_400_that_names_the_parameter(get, client):
     for name in ("rate", "max_latency_ms", "years", "spares"):
         for value in ("0" if name != "spares" else "1.5", "-1", "nan", "inf", "1e30", "many"):
@@ -145,6 +160,8 @@ def test_the_page_and_the_exports_give_the_plan_with_names_as_text(post, client)
     assert r"A\_1 \& Co" in latex
     for text in (as_csv, markdown, latex):
         assert all(said in text for said in ("Reported by lab", "Rented at", "3 years of use"))
+    for text in (page, as_csv, markdown, latex):
+        assert "200 requests/s with a p99" in text and "simulation is optimistic" in text
 
 
 def test_verifying_queues_the_same_configuration_on_the_same_device(client, staff, agent):

@@ -13,7 +13,7 @@ from benchmarks_site.reports.exports.records import Excluded
 from benchmarks_site.reports.plan.options import PlanOption
 from benchmarks_site.reports.plan.planner import NearestMiss, build_plan
 from benchmarks_site.reports.plan.query import PlanForm
-from benchmarks_site.reports.plan.table import METHOD, plan_table, why_empty
+from benchmarks_site.reports.plan.table import METHOD, optimism, plan_table, why_empty
 
 
 class PlanReply(msgspec.Struct):
@@ -59,7 +59,7 @@ class PlanView(View):
                 max_latency_ms=query.limit.ms,
                 spares=query.spares,
                 assumptions={name: assumed[name] for name in assumed if name in form.fields},
-                notes=[METHOD, *footnotes(option.result for option in plan.options)],
+                notes=[METHOD, *optimism(plan), *footnotes(o.result for o in plan.options)],
                 options=plan.options,
                 rejected=[Excluded(loser.row.id, loser.reason) for loser in plan.rejected],
                 message=None if plan.options else why_empty(plan),

@@ -11,6 +11,7 @@ from benchmarks_site.reports.plan.explaining import BASES, FROM_MEAN, FROM_SAMPL
 from benchmarks_site.reports.plan.options import PlanOption, tags_of
 from benchmarks_site.reports.plan.planner import Plan
 from benchmarks_site.reports.plan.query import PlanQuery
+from benchmarks_site.reports.wording import at_load
 
 _IN_BRIEF = {FROM_SAMPLES: "samples", FROM_MEAN: "mean", MEASURED: "load"}
 METHOD = (
@@ -18,6 +19,16 @@ METHOD = (
     "units are paid for every hour, busy or not. Each owned copy has a host of its own, and "
     "draws its full power for every hour. Spares cost the same as the rest."
 )
+
+# From the comparison under load in docs/performance.md.
+_OPTIMISM = (
+    "The simulation is optimistic: in our benchmark, its latencies were 6% to 21% below those "
+    "measured under load. Verify an option that is close to the limit."
+)
+
+
+def optimism(plan: Plan) -> list[str]:
+    return [_OPTIMISM] * any(option.basis != MEASURED for option in plan.options)
 
 
 def demand(query: PlanQuery) -> str:
@@ -34,8 +45,10 @@ def why_empty(plan: Plan) -> str:
             f"({miss.configuration}), at {figure(miss.latency_ms)} ms."
         )
     if plan.rejected:
+        floor = plan.query.selection.min_top1
         return (
-            "Nothing meets the limit: no result has both a price and a timing that a plan can use."
+            "Nothing meets the limit: no result has both a price and a timing that a plan can use"
+            + (f", with a top-1 accuracy of at least {floor:g}." if floor else ".")
         )
     if plan.hidden_count:
         return "The filters hide every result."
@@ -61,6 +74,7 @@ def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
             for b, meaning in BASES.items()
             if b in used
         ),
+        *optimism(plan),
         credits.origins(rows),
         *(f"[{key}] {source}" for source, key in sources.items()),
         *dict.fromkeys(map(_price, plan.options)),
@@ -68,20 +82,26 @@ def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
     ]
 
 
+def _tags(option: PlanOption) -> list[str]:
+    """A rate goes with the configuration, as there can be more rates than letters."""
+    return [tag for tag in tags_of(option) if tag != at_load(option.result)]
+
+
 def plan_table(plan: Plan, *, for_print: bool) -> Table:
     """A page has no room for ids, and has the notes spell out what its cells abbreviate."""
     query, model = plan.query, plan.query.selection.model
     cited = dict.fromkeys(credits.source(option.result) for option in plan.options)
     sources = {source: key for key, source in enumerate(cited, 1)}
-    tags = dict.fromkeys(tag for option in plan.options for tag in tags_of(option))
+    tags = dict.fromkeys(tag for option in plan.options for tag in _tags(option))
     letters = dict(zip(tags, ascii_letters, strict=False))
 
     def cells(option: PlanOption) -> list[Cell]:
-        row, own_tags = option.result, tags_of(option)
+        row, own_tags = option.result, _tags(option)
         return [
             *[option.id] * (not for_print),
             option.hardware,
-            *(option.configuration, option.pricing, option.units),
+            ", ".join(filter(None, [option.configuration, at_load(row)])),
+            *(option.pricing, option.units),
             Number(option.total_usd, decimals=0),
             option.usd_per_million,
             # A simulated tail is good to several percent.
@@ -108,12 +128,17 @@ def plan_table(plan: Plan, *, for_print: bool) -> Table:
     ]
     key = "Notes: " + "; ".join(f"{letter}, {tag}" for tag, letter in letters.items()) + "."
     shape = f" at {query.selection.shape}" if query.selection.shape else ""
+    caption = (
+        f"{model.label}{shape}: the cost of serving {demand(query)}, in total over "
+        f"{plain(query.years)} years and per million requests."
+    )
+    # CSV has no caption, and its figures mean nothing without the demand.
+    lead = [key] * bool(tags) if for_print else [caption]
     return Table(
-        caption=f"{model.label}{shape}: the cost of serving {demand(query)}, in total over "
-        f"{plain(query.years)} years and per million requests.",
+        caption=caption,
         columns=columns,
         rows=[Row(cells(option)) for option in plan.options],
-        notes=[*[key] * bool(for_print and tags), *_notes(plan, sources)] if plan.options else [],
+        notes=[*lead, *_notes(plan, sources)] if plan.options else [],
         if_empty=why_empty(plan),
         label=f"plan-{model.slug}",
     )

@@ -15,7 +15,7 @@ from benchmarks_site.reports.plan.explaining import BASES
 from benchmarks_site.reports.plan.options import tags_of
 from benchmarks_site.reports.plan.planner import Plan, build_plan
 from benchmarks_site.reports.plan.query import DEFAULT_LATENCY, PlanForm
-from benchmarks_site.reports.plan.table import METHOD, demand, why_empty
+from benchmarks_site.reports.plan.table import METHOD, demand, optimism, why_empty
 from benchmarks_site.reports.query import FILTERS, LATENCIES, PRICINGS
 from benchmarks_site.results.visibility import visible_models
 from benchmarks_site.web.links import only
@@ -61,6 +61,7 @@ def _answer(plan: Plan, role: Role, *, show_all: bool) -> dict[str, Any]:
         "demand": demand(plan.query),
         "best": best,
         "rival": next((o for o in plan.options if best and o.pricing != best.pricing), None),
+        "optimism": optimism(plan),
         "why_empty": why_empty(plan),
         "rows": [
             (o, tags_of(o), rate_to_verify(o.rate_per_worker_per_s), o.id in with_agents)
