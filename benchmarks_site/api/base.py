@@ -2,17 +2,26 @@
 
 from collections.abc import Collection
 from typing import Any
+from uuid import UUID
 
 from django import forms
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework.exceptions import NotFound, ParseError
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from benchmarks_site.api.formats import JsonRenderer
+from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.reports.fields import describe_errors
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.visibility import visible_results
 
 FORMATS = ("json", "csv")
 TABLE_FORMATS = (*FORMATS, "tex", "md")
+PAGING = [
+    OpenApiParameter("cursor", str, description="Taken from `next`."),
+    OpenApiParameter("page_size", int, description="100 by default, and at most 1000."),
+]
 
 
 class View(APIView):
@@ -42,6 +51,18 @@ def check_query(
     wanted = request.query_params.get("format") or "json"
     if wanted not in formats:
         raise ParseError(f"format: {wanted[:100]!r} is not one of: {', '.join(formats)}.")
+    checked(form)
+    return wanted
+
+
+def checked(form: forms.BaseForm) -> dict[str, Any]:
     if not form.is_valid():
         raise ParseError(describe_errors(form.errors))
-    return wanted
+    return form.cleaned_data
+
+
+def find_result(request: Request, id: UUID) -> Result:
+    result = visible_results(role_of(request)).filter(uuid=id).first()
+    if result is None:
+        raise NotFound(f"No result has the id {id}.")
+    return result

@@ -3,13 +3,13 @@ from uuid import UUID
 
 from django.conf import settings
 from django.http.response import HttpResponseBase
-from drf_spectacular.utils import OpenApiExample, OpenApiParameter, extend_schema
-from rest_framework.exceptions import NotFound
+from drf_spectacular.utils import OpenApiExample, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import View, check_query
+from benchmarks_site.api.base import PAGING, View, check_query, find_result
+from benchmarks_site.api.bodies import read_bytes
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.formats import csv_response
 from benchmarks_site.api.replies import Receipts, ResultPage
@@ -29,13 +29,8 @@ from benchmarks_site.results.rows import (
     to_detail,
     to_row,
 )
-from benchmarks_site.results.visibility import visible_results
 from runners.protocol import ResultDocument
 
-_PAGING = [
-    OpenApiParameter("cursor", str, description="Taken from `next`."),
-    OpenApiParameter("page_size", int, description="100 by default, and at most 1000."),
-]
 _SMALLEST = {
     "schema_version": 1,
     "id": "0b9f6f0e-6c0d-4b7a-8a55-3d1e7c2f9a10",
@@ -49,12 +44,8 @@ _SMALLEST = {
 
 
 def _read_upload(request: Request) -> object:
-    limit_bytes, limit_results = settings.MAX_UPLOAD_BYTES, settings.MAX_UPLOAD_RESULTS
-    # Read as a stream, so that Django's smaller limit for forms stays in place.
-    body = request.stream.read(limit_bytes + 1) if request.stream else b""
-    if len(body) > limit_bytes:
-        raise TooLarge(f"The body is larger than the limit of {limit_bytes // 2**20} MiB.")
-    sent = parse_json(body)
+    limit_results = settings.MAX_UPLOAD_RESULTS
+    sent = parse_json(read_bytes(request, settings.MAX_UPLOAD_BYTES))
     if isinstance(sent, list) and len(sent) > limit_results:
         raise TooLarge(f"The array holds {len(sent)} results, and the limit is {limit_results}.")
     return sent
@@ -67,14 +58,14 @@ class ResultList(View):
         operation_id="list_results",
         parameters=[
             *schema.query_parameters(ResultFilter(None, results_for_rows()).form.fields),
-            *_PAGING,
+            *PAGING,
         ],
         responses=schema.json_or_csv(ResultPage),
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Lists results, newest first. JSON comes in pages; CSV streams every row."""
         filtered = ResultFilter(request.query_params, results_for_rows(), role_of(request))
-        if check_query(request, filtered.form, [p.name for p in _PAGING]) == "csv":
+        if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
             return csv_response(ResultRow, every_row(filtered.qs), "results.csv")
         pages = NewestFirst()
         rows = list(map(to_row, pages.paginate_queryset(filtered.qs, request) or []))
@@ -128,7 +119,5 @@ class OneResult(View):
     )
     def get(self, request: Request, id: UUID) -> Response:
         """Gives one result, with its samples, environment and checks."""
-        result = visible_results(role_of(request)).filter(uuid=id).first()
-        if result is None:
-            raise NotFound(f"No result has the id {id}.")
+        result = find_result(request, id)
         return Response(to_detail(result))

@@ -1,26 +1,26 @@
 """A staff token retracts a result, adds a price and merges hardware."""
 
 import datetime
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 from uuid import UUID
 
 import msgspec
 from django import forms
 from drf_spectacular.utils import extend_schema
-from rest_framework.exceptions import NotFound, ParseError
+from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import View
-from benchmarks_site.api.errors import TooLarge
+from benchmarks_site.api.base import View, checked, find_result
+from benchmarks_site.api.bodies import read_bytes, takes
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.corrections import PriceForm, RetractionForm
 from benchmarks_site.reports.fields import OneValue, describe_errors, parse_hardware
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merging import MergeError, merge_hardware
-from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
+from benchmarks_site.results.rows import ResultRow, to_row
 
 BodyT = TypeVar("BodyT", bound=msgspec.Struct)
 _MAX_BODY_BYTES = 2**16
@@ -59,19 +59,11 @@ class HardwareMerge(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def _read(request: Request, kind: type[BodyT]) -> BodyT:
-    body = request.stream.read(_MAX_BODY_BYTES + 1) if request.stream else b""
-    if len(body) > _MAX_BODY_BYTES:
-        raise TooLarge(f"The body is larger than the limit of {_MAX_BODY_BYTES // 2**10} KiB.")
+    body = read_bytes(request, _MAX_BODY_BYTES)
     try:
         return msgspec.json.decode(body, type=kind)
     except ValueError as error:
         raise ParseError(f"The body is not the JSON expected: {error}") from None
-
-
-def _check(form: forms.BaseForm) -> dict[str, Any]:
-    if not form.is_valid():
-        raise ParseError(describe_errors(form.errors))
-    return form.cleaned_data
 
 
 def _hardware(field: str, name: str) -> Hardware:
@@ -89,7 +81,7 @@ class RetractResult(View):
 
     @extend_schema(
         operation_id="retract_result",
-        request={"application/json": schema.ref(Retraction)},
+        request=takes(Retraction),
         responses={
             200: schema.reply(ResultRow, "The result, retracted."),
             404: schema.error("No such id."),
@@ -98,10 +90,8 @@ class RetractResult(View):
     )
     def post(self, request: Request, id: UUID) -> Response:
         """Takes a result off the charts. One that is retracted already keeps its first reason."""
-        reason = _check(RetractionForm({"reason": _read(request, Retraction).reason}))["reason"]
-        result = results_for_rows().filter(uuid=id).first()
-        if result is None:
-            raise NotFound(f"No result has the id {id}.")
+        reason = checked(RetractionForm({"reason": _read(request, Retraction).reason}))["reason"]
+        result = find_result(request, id)
         if not result.retracted_at:
             retract(result, reason)
         return Response(to_row(result))
@@ -112,7 +102,7 @@ class AddPrice(View):
 
     @extend_schema(
         operation_id="add_price",
-        request={"application/json": schema.ref(HardwarePrice)},
+        request=takes(HardwarePrice),
         responses={
             201: schema.reply(HardwarePrice, "It is added."),
             200: schema.reply(HardwarePrice, "The same price was in force already."),
@@ -123,7 +113,7 @@ class AddPrice(View):
         """Adds a price for hardware that is in the catalogue."""
         sent = _read(request, HardwarePrice)
         hardware = _hardware("hardware", sent.hardware)
-        _check(form := PriceForm(msgspec.structs.asdict(sent)))
+        checked(form := PriceForm(msgspec.structs.asdict(sent)))
         status = 201 if form.add_to(hardware) else 200
         return Response(msgspec.structs.replace(sent, hardware=hardware.name), status=status)
 
@@ -133,7 +123,7 @@ class MergeHardware(View):
 
     @extend_schema(
         operation_id="merge_hardware",
-        request={"application/json": schema.ref(HardwareMerge)},
+        request=takes(HardwareMerge),
         responses={200: schema.reply(HardwareMerge, "They are merged."), **_REFUSALS},
     )
     def post(self, request: Request) -> Response:

@@ -2,20 +2,19 @@ from uuid import UUID
 
 import msgspec
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.exceptions import NotFound, ParseError
+from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import View, check_query
+from benchmarks_site.api.base import View, check_query, find_result
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.history import browsing
 from benchmarks_site.history.browsing import PAGE_SIZE, ModelPageForm, PageForm
 from benchmarks_site.history.lineage import results_like
 from benchmarks_site.history.notices import NoticeRow, describe_series, to_notice_row
 from benchmarks_site.history.timeline import HistoryEntry, entries
-from benchmarks_site.results.visibility import visible_results
 
 _BAD_QUERY = schema.error("A parameter or its value is unknown.")
 
@@ -74,9 +73,7 @@ class ResultHistory(View):
     def get(self, request: Request, id: UUID) -> Response:
         """Gives every result of this one's configuration on its device, latest measured first."""
         start = _start(request, PageForm(request.query_params))
-        result = visible_results(role_of(request)).filter(uuid=id).first()
-        if result is None:
-            raise NotFound(f"No result has the id {id}.")
+        result = find_result(request, id)
         rows = list(entries(results_like(result.series), start, PAGE_SIZE + 1))
         next_url = _next_url(request, start, len(rows))
         return Response(HistoryPage(describe_series(result.series), rows[:PAGE_SIZE], next_url))

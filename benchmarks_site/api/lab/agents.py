@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
+from benchmarks_site.api.bodies import read_body, sender, takes
 from benchmarks_site.api.lab.base import LabView
-from benchmarks_site.api.lab.bodies import read_body, sender, takes
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import leases
 from benchmarks_site.jobs.announcing import announce

@@ -4,21 +4,16 @@ from typing import Any, TypeVar
 
 from django import forms
 from django.db.models import Model, QuerySet
-from drf_spectacular.utils import OpenApiParameter
 from rest_framework.exceptions import NotFound, ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from benchmarks_site.api.base import View, check_query
+from benchmarks_site.api.base import PAGING, View, check_query
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.errors import NotYet, Refusal
 from benchmarks_site.reports.paging import NewestFirst
 
 RowT = TypeVar("RowT", bound=Model)
-PAGING = [
-    OpenApiParameter("cursor", str, description="Taken from `next`."),
-    OpenApiParameter("page_size", int, description="100 by default, and at most 1000."),
-]
 
 
 class LabView(View):

@@ -15,15 +15,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
+from benchmarks_site.api.base import PAGING, checked
+from benchmarks_site.api.bodies import sender
 from benchmarks_site.api.errors import TooLarge
-from benchmarks_site.api.lab.base import PAGING, LabView, check_list_query, one_of, page_of
-from benchmarks_site.api.lab.bodies import sender
+from benchmarks_site.api.lab.base import LabView, check_list_query, one_of, page_of
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import uploading
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Chore, StoredFile
 from benchmarks_site.jobs.rows import ModelFileRow, model_file_row, model_files_for
-from benchmarks_site.reports.fields import describe_errors
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-")
 # A word that we can't read must not leave a model public.
@@ -90,9 +90,7 @@ class ModelFileList(LabView):
         form = _UploadForm(request.POST, request.FILES)
         for name in set(request.data) - set(form.fields):
             raise ParseError(f"{name[:100]}: no such field. There are: {', '.join(form.fields)}.")
-        if not form.is_valid():
-            raise ParseError(describe_errors(form.errors))
-        name, upload, private = form.cleaned_data.values()
+        name, upload, private = checked(form).values()
         if upload.size > settings.MAX_MODEL_BYTES:
             raise TooLarge(f"file: It is larger than the limit of {uploading.size_limit()}.")
         found = uploading.register_upload(name, upload, private=private, by=sender(request).name)

@@ -7,8 +7,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.lab.base import PAGING, LabView, check_list_query, one_of, page_of
-from benchmarks_site.api.lab.bodies import read_body, sender, takes
+from benchmarks_site.api.base import PAGING
+from benchmarks_site.api.bodies import read_body, sender, takes
+from benchmarks_site.api.lab.base import LabView, check_list_query, one_of, page_of
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.jobs import rows, steering
 from benchmarks_site.jobs.models import Job, Sweep

@@ -5,7 +5,6 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
-from django import forms
 from django.http import QueryDict
 from django.urls import reverse
 from django.utils import timezone
@@ -15,11 +14,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.lab.bodies import read_body, sender, takes
+from benchmarks_site.api.base import checked
+from benchmarks_site.api.bodies import read_body, sender, takes
 from benchmarks_site.api.pareto import FigureForm
 from benchmarks_site.api.snapshots import base
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.reports.fields import ManyValues, describe_errors
+from benchmarks_site.reports.fields import ManyValues
 from benchmarks_site.reports.query import ChartForm
 from benchmarks_site.snapshots import making
 from benchmarks_site.snapshots.changes import SnapshotChange, changes_since
@@ -83,14 +83,8 @@ def _parameters(query: dict[str, Any]) -> QueryDict:
     return as_query_dict({name: _values(name, query[name]) for name in query if name != "format"})
 
 
-def _checked(form: forms.Form) -> dict[str, Any]:
-    if not form.is_valid():
-        raise ParseError(describe_errors(form.errors))
-    return form.cleaned_data
-
-
 def _look(parameters: QueryDict) -> Look:
-    given = _checked(FigureForm(parameters))
+    given = checked(FigureForm(parameters))
     return Look(int(given["width"] or 1), given["notes"] != "off")
 
 
@@ -119,7 +113,7 @@ class MakeSnapshot(base.SnapshotView):
     def post(self, request: Request) -> Response:
         """Freezes a chart, with its results, prices and assumptions, under a permanent address."""
         sent = read_body(request, SnapshotRequest)
-        title = _checked(making.TitleForm({"title": sent.title}))["title"]
+        title = checked(making.TitleForm({"title": sent.title}))["title"]
         parameters = _parameters(sent.query)
         maker = making.Maker(role_of(request), sender(request).name)
         try:
@@ -173,6 +167,6 @@ class Withdraw(base.SnapshotView):
     def post(self, request: Request, id: UUID) -> Response:
         """From now on, its addresses answer 410. One withdrawn already keeps its first reason."""
         sent = read_body(request, SnapshotWithdrawal)
-        reason = _checked(making.WithdrawalForm({"reason": sent.reason}))["reason"]
+        reason = checked(making.WithdrawalForm({"reason": sent.reason}))["reason"]
         making.withdraw(snapshot := base.find_snapshot(request, id), reason)
         return Response(SnapshotWithdrawal(snapshot.withdrawn_reason))

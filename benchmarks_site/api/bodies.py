@@ -1,4 +1,4 @@
-"""Reads small JSON bodies into their classes."""
+"""Reads requests' bodies, each within its limit."""
 
 from typing import TypeVar
 
@@ -15,10 +15,18 @@ BodyT = TypeVar("BodyT")
 _LIMIT_BYTES = 2**20
 
 
+def read_bytes(request: Request, limit_bytes: int) -> bytes:
+    # Read as a stream, so that Django's smaller limit for forms stays in place.
+    body: bytes = request.stream.read(limit_bytes + 1) if request.stream else b""
+    if len(body) > limit_bytes:
+        mib, kib = limit_bytes // 2**20, limit_bytes // 2**10
+        limit = f"{mib} MiB" if mib else f"{kib} KiB"
+        raise TooLarge(f"The body is larger than the limit of {limit}.")
+    return body
+
+
 def read_body(request: Request, kind: type[BodyT]) -> BodyT:
-    body = request.stream.read(_LIMIT_BYTES + 1) if request.stream else b""
-    if len(body) > _LIMIT_BYTES:
-        raise TooLarge("The body is larger than the limit of 1 MiB.")
+    body = read_bytes(request, _LIMIT_BYTES)
     try:
         return msgspec.convert(parse_json(body), kind)
     except (msgspec.ValidationError, UnicodeError) as error:
