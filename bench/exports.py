@@ -1,24 +1,18 @@
 """How long a warm server takes over a chart's PDF, as a share of the time it is allowed."""
 
 import json
-import os
-import re
-import subprocess
-import sys
-import tempfile
 import time
-import urllib.request
-from pathlib import Path
 from statistics import median
+
+from bench.site import DIRECT, site_with
 
 ROUNDS = 20
 ALLOWED_S = 1
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def _fetch_s(url: str) -> float:
     start_s = time.monotonic()
-    content = _DIRECT.open(url).read()
+    content = DIRECT.open(url).read()
     took_s = time.monotonic() - start_s
     if not content.startswith(b"%PDF"):
         raise SystemExit(f"{url} gave no PDF.")
@@ -26,8 +20,8 @@ def _fetch_s(url: str) -> float:
 
 
 def _report(site_url: str) -> None:
-    url = f"{site_url}api/v1/pareto/?model=resnet50"
-    print(f"{len(json.load(_DIRECT.open(url))['points'])} points")
+    url = f"{site_url}/api/v1/pareto/?model=resnet50"
+    print(f"{len(json.load(DIRECT.open(url))['points'])} points")
     print(f"the first PDF, in an empty data folder: {_fetch_s(f'{url}&format=pdf'):.2f} s")
     for width in (1, 2):
         times_s = [_fetch_s(f"{url}&format=pdf&width={width}") for _ in range(ROUNDS)]
@@ -38,21 +32,5 @@ def _report(site_url: str) -> None:
 
 
 def main() -> None:
-    command = [str(Path(sys.executable).with_name("paretoboard")), "serve", "--port", "0"]
-    with (
-        tempfile.TemporaryDirectory() as home,
-        subprocess.Popen(
-            command,
-            env=os.environ | {"PARETOBOARD_HOME": home, "DATABASE_URL": ""},
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as server,
-    ):
-        try:
-            for line in server.stdout or []:
-                if found := re.match(r"Paretoboard is at (\S+)", line):
-                    _report(found[1])
-                    return
-        finally:
-            server.terminate()
-    raise SystemExit("The site did not start.")
+    with site_with([]) as url:
+        _report(url)

@@ -1,26 +1,17 @@
 """How long a profile of 5,000 layers takes to open, and two of them to compare."""
 
-import json
-import os
 import random
-import re
 import shutil
-import subprocess
-import sys
-import tempfile
 import time
-import urllib.request
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 from playwright.sync_api import Browser, sync_playwright
 
+from bench.site import DIRECT, site_with
+
 LAYERS, ROUNDS, ALLOWED_S = 5000, 5, 2
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
@@ -58,28 +49,9 @@ def made_up_result(model: str, seed: int) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def site_with(results: list[dict[str, Any]]) -> Iterator[str]:
-    program = str(Path(sys.executable).with_name("paretoboard"))
-    with tempfile.TemporaryDirectory() as home:
-        env = os.environ | {"PARETOBOARD_HOME": home, "DATABASE_URL": "", "CELERY_BROKER_URL": ""}
-        token = subprocess.check_output([program, "create_token", "bench"], env=env, text=True)
-        command = [program, "serve", "--port", "0"]
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                said = (re.search(r"is at (http\S+)/", line) for line in server.stdout or [])
-                url = next(filter(None, said))[1]
-                body, headers = json.dumps(results), {"Authorization": f"Token {token.strip()}"}
-                upload = urllib.request.Request(f"{url}/api/v1/results/", body.encode(), headers)
-                _DIRECT.open(upload).close()
-                yield url
-            finally:
-                server.terminate()
-
-
 def _fetch_s(url: str) -> float:
     start_s = time.monotonic()
-    _DIRECT.open(url).read()
+    DIRECT.open(url).read()
     return time.monotonic() - start_s
 
 

@@ -3,20 +3,18 @@
 import json
 import random
 import time
-import urllib.request
 import uuid
 from statistics import median
 from typing import Any
 from urllib.parse import urlencode
 
-from bench.layers import site_with
+from bench.site import DIRECT, site_with
 
 CONFIGURATIONS, SAMPLES, ROUNDS, ALLOWED_S = 250, 5000, 5, 1
 RATES_PER_S = (10, 1000, 100_000, 1_000_000)
 LIMITS_MS = (25, 1000)
 # The catalogue has a price for each.
 _HARDWARE = ("NVIDIA T4", "NVIDIA L4", "NVIDIA A10G", "NVIDIA A100 SXM4 40GB")
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def made_up_result(index: int) -> dict[str, Any]:
@@ -45,7 +43,7 @@ def _fetch(url: str) -> tuple[float, bytes]:
     times_s = []
     for _ in range(ROUNDS):
         start_s = time.monotonic()
-        body = _DIRECT.open(url).read()
+        body = DIRECT.open(url).read()
         times_s.append(time.monotonic() - start_s)
     return median(times_s), body
 
