@@ -20,7 +20,7 @@ from runners.models.reading import read_onnx
 from runners.models.samples import Samples, load_samples
 from runners.models.signature import find_batching
 from runners.models.skeleton import make_skeleton
-from runners.models.traversal import all_nodes
+from runners.models.traversal import RANDOM_OPERATORS, all_nodes
 from runners.models.workload import BatchError, Workload, parse_shapes, prepare_workload
 from runners.outline import Outline
 from runners.outputs import check_outputs
@@ -29,8 +29,6 @@ from runners.supply import PreparationError, Reference, Supply
 from runners.worker.tasks import read_arrays
 
 __all__ = ["Preparation", "PreparationError", "Reference", "Setup", "load_setup"]
-
-_RANDOM_OPERATORS = ("Random", "Multinomial", "Bernoulli")
 
 
 @dataclass(frozen=True)
@@ -87,6 +85,7 @@ class Preparation(Supply):
         self._workloads: dict[int | None, Workload] = {}
         self._references: dict[int, Reference] = {}
         self._variants: dict[tuple[Path, str], tuple[Path, list[str]]] = {}
+        self._outlines: dict[tuple[Path, int], Outline] = {}
 
     def workload(self, batch: int | None) -> Workload:
         if batch not in self._workloads:
@@ -104,6 +103,12 @@ class Preparation(Supply):
         return self._workloads[batch]
 
     def outline(self, workload: Workload, path: Path) -> Outline:
+        key = (path, workload.batch)
+        if key not in self._outlines:
+            self._outlines[key] = self._make_outline(workload, path)
+        return self._outlines[key]
+
+    def _make_outline(self, workload: Workload, path: Path) -> Outline:
         model = self.setup.model
         inputs = read_arrays(str(workload.inputs_path), list(workload.input_names))
         try:
@@ -141,7 +146,7 @@ class Preparation(Supply):
         chunked: dict[str, Any] = (
             {"model_path": str(model.path.absolute()), "chunk_items": exported} if exported else {}
         )
-        if any(node.op_type.startswith(_RANDOM_OPERATORS) for node in all_nodes(model.skeleton)):
+        if any(node.op_type.startswith(RANDOM_OPERATORS) for node in all_nodes(model.skeleton)):
             excuse = "The model draws random numbers."
         else:
             try:

@@ -1,6 +1,7 @@
 """The tables that ship with the product."""
 
 import csv
+from functools import cache
 from pathlib import Path
 
 from benchmarks_site.catalog.names import name_key
@@ -14,8 +15,13 @@ def read_shipped(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def is_shipped_model(name: str) -> bool:
-    """Whether the name belongs to the zoo or the shipped catalogue, on every site."""
+@cache
+def _shipped_keys() -> frozenset[str]:
     rows = read_shipped(DATA / "models.csv")
     names = [spelling for row in rows for spelling in (row["name"], *row["aliases"].split("|"))]
-    return name_key(name) in map(name_key, filter(None, [*names, *zoo.NAMES]))
+    return frozenset(map(name_key, filter(None, [*names, *zoo.NAMES])))
+
+
+def is_shipped_model(name: str) -> bool:
+    """Whether the name belongs to the zoo or the shipped catalogue, on every site."""
+    return name_key(name) in _shipped_keys()

@@ -10,12 +10,18 @@ from onnx import AttributeProto, TensorProto
 
 from runners.models.external import item_bits
 from runners.models.inference import Inferred, infer
-from runners.models.traversal import attribute, names_read, operator, stored_names, subgraphs
+from runners.models.traversal import (
+    RANDOM_OPERATORS,
+    attribute,
+    names_read,
+    operator,
+    stored_names,
+    subgraphs,
+)
 from runners.models.work import node_macs
 from runners.outline import Node, Outline, Tensor
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
 # These only move values, or rename them.
 _NO_ARITHMETIC = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Shape", "Size"),
@@ -90,7 +96,7 @@ def make_outline(skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]
             read += sorted(names_read(node).difference(read))
         # With the inputs' shapes fixed, so is all that is computed from shapes alone.
         is_fixed = op in ("Shape", "Size") and known.shape(read[0]) is not None
-        is_constant = is_fixed or (weights.issuperset(read) and not op.startswith(_RANDOM))
+        is_constant = is_fixed or (weights.issuperset(read) and not op.startswith(RANDOM_OPERATORS))
         if is_constant:
             weights.update(outputs)
         macs = node_macs(node, known)

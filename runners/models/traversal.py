@@ -8,6 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+# How the names of the operators that draw random numbers begin.
+RANDOM_OPERATORS = ("Random", "Multinomial", "Bernoulli")
+
 
 def operator(node: onnx.NodeProto) -> str:
     """`Conv` for a standard operator, `com.microsoft.Attention` for any other."""

@@ -29,13 +29,9 @@ from runners.models.external import weight_files
 from runners.models.hashing import sha256_of_file
 from runners.models.inference import infer
 from runners.models.loading import load_model
-from runners.models.outlining import make_outline
 from runners.models.precision import file_precision
 from runners.models.reading import read_onnx
-from runners.models.skeleton import make_skeleton
 from runners.preparation import Preparation, load_setup
-from runners.worker.tasks import read_arrays
-from runners.workload import Workload
 
 _FILE_NAME = "model.onnx"
 
@@ -95,14 +91,6 @@ def describe(request: Describe, folder: Path) -> Described:
     return Described(graph_of(skeleton, request.shapes))
 
 
-def _write_outline(path: Path, workload: Workload, target: Path) -> Path:
-    inputs = read_arrays(str(workload.inputs_path), list(workload.input_names))
-    skeleton = make_skeleton(read_onnx(path), path.parent)
-    outline = make_outline(skeleton, {name: array.shape for name, array in inputs.items()})
-    target.write_bytes(msgspec.json.encode(outline.to_json()))
-    return target
-
-
 def _gather(paths: list[Path], folder: Path) -> list[Path]:
     """Moves a model and its weights into a folder of their own."""
     targets = [folder / path.relative_to(paths[0].parent) for path in paths]
@@ -125,14 +113,16 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
     shared = Preparation(setup)
     workload = shared.workload(request.batch)
     reference = shared.reference(workload)
-    notes, converted = list(workload.notes), []
+    notes, runs, variant_files = list(workload.notes), workload.model_path, []
     if request.variant:
-        path, variant_notes = shared.variant(workload, request.variant)
-        converted = _listed(folder, *_gather(_with_weights(path), folder / "variant"))
+        runs, variant_notes = shared.variant(workload, request.variant)
+        variant_files = _with_weights(runs)
         notes += variant_notes
+    outline_path = folder / "outline.json"
+    outline_path.write_bytes(msgspec.json.encode(shared.outline(workload, runs).to_json()))
+    (outline,) = _listed(folder, outline_path)
+    converted = _listed(folder, *_gather(variant_files, folder / "variant"))
     original = _listed(folder, *_gather(_with_weights(workload.model_path), folder / MODEL_FOLDER))
-    runs = folder / (converted or original)[0].path
-    (outline,) = _listed(folder, _write_outline(runs, workload, folder / "outline.json"))
     arrays = _listed(folder, workload.inputs_path.replace(folder / "inputs.npz"))
     if reference.outputs is not None:
         np.savez(folder / "reference.npz", *reference.outputs)
