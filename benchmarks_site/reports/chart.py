@@ -61,6 +61,10 @@ def current_results(model: Model) -> list[Result]:
     return list(results_for_rows().filter(pk__in=ids).order_by("pk"))
 
 
+def is_hidden(row: ResultRow, query: ChartQuery) -> bool:
+    return any(getattr(row, name) not in wanted for name, wanted in query.filters.items())
+
+
 def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
     if row.status != Result.Status.OK:
         return f"{row.status.capitalize()}: {row.reason or 'no reason was given'}"
@@ -125,7 +129,7 @@ def build_chart(query: ChartQuery) -> Chart:
         for name in FILTERS:
             if getattr(row, name) is not None:
                 chart.filter_values[name][getattr(row, name)] += 1
-        if any(getattr(row, name) not in wanted for name, wanted in query.filters.items()):
+        if is_hidden(row, query):
             chart.hidden_count += 1
         elif reason := reason_to_exclude(row, query):
             chart.excluded.append(Exclusion(row, reason))

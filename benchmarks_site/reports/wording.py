@@ -1,12 +1,18 @@
 """Short descriptions of a result, which tables, hovers and exports share."""
 
 import re
+from collections.abc import Sequence
 
 from benchmarks_site.reports.chart import Point
 from benchmarks_site.results import labels
 from benchmarks_site.results.rows import ResultRow
 from runners.under_load import format_rate
 
+_IN_THE_WORKING = {
+    " W rated": "rated power",
+    "electricity left out": "electricity left out",
+    "Host left out": "host left out",
+}
 ORIGINS = {
     "measured": "timed by a Paretoboard runner, with its checks",
     "reported": "posted or imported, not checked by us",
@@ -77,3 +83,9 @@ def provenance(row: ResultRow) -> list[str]:
     said_briefly = {*_TAGS, *labels.DERIVED.values()}
     notes = [note for note in row.notes if note not in said_briefly]
     return [_whence(row), "; ".join(caveats(row)).capitalize(), *notes[:2]]
+
+
+def working_tags(cost_working: Sequence[str]) -> list[str]:
+    """What a cost assumed or left out. Its first line, the price's own, has users' words."""
+    working = " ".join(cost_working[1:])
+    return [tag for words, tag in _IN_THE_WORKING.items() if words in working]

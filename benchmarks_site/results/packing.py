@@ -34,9 +34,13 @@ def pack(decoded: Decoded) -> Packed:
     return Packed(zlib.compress(text), samples_ms, digest)
 
 
+def unpack_samples(samples: bytes | memoryview) -> NDArray[np.float64]:
+    return np.frombuffer(samples, _SAMPLE)
+
+
 def unpack(document: bytes | memoryview, samples: bytes | memoryview) -> dict[str, Any]:
     sent: dict[str, Any] = msgspec.json.decode(zlib.decompress(document))
-    samples_ms, start = np.frombuffer(samples, _SAMPLE), 0
+    samples_ms, start = unpack_samples(samples), 0
     for run in sent["runs"]:
         end = start + run["samples_ms"]
         run["samples_ms"], start = samples_ms[start:end].tolist(), end

@@ -17,18 +17,13 @@ from benchmarks_site.reports.exports.uncertainty import (
     runs_of,
 )
 from benchmarks_site.reports.headline import hardware_label
-from benchmarks_site.reports.wording import at_load, caveats
+from benchmarks_site.reports.wording import at_load, caveats, working_tags
 
 _COST_COLUMNS = {
     "usd_per_million": Column("cost", "Cost", "USD/million"),
     "usd_per_hour": Column("cost", "Cost", "USD/h"),
     "purchase_usd": Column("cost", "Cost", "USD"),
     "joules": Column("cost", "Energy", "J/item"),
-}
-IN_THE_WORKING = {
-    " W rated": "rated power",
-    "electricity left out": "electricity left out",
-    "Host left out": "host left out",
 }
 _DIGITS = (
     "Latency is per {}. ± is half a 95% interval over processes; other figures have no "
@@ -39,10 +34,11 @@ _DIGITS = (
 def _figures(point: Point, statistic: str, runs_ms: Runs) -> list[Cell]:
     """Latency, throughput and cost."""
     if runs_ms:
-        latency = Number(point.latency_ms, half_width_ms(runs_ms, statistic))
+        half_ms = half_width_ms(runs_ms, statistic)
+        latency = Number(point.latency_ms, half_ms)
         digits = USUAL_DIGITS
         # Throughput is known no better than the mean latency is.
-        spread_ms = half_width_ms(runs_ms, "mean")
+        spread_ms = half_ms if statistic == "mean" else half_width_ms(runs_ms, "mean")
         if spread_ms and point.throughput_per_s and point.latency_mean_ms:
             spread_per_s = point.throughput_per_s * spread_ms / point.latency_mean_ms
             digits = min(digits, supported_digits(point.throughput_per_s, spread_per_s))
@@ -67,10 +63,9 @@ def _rate(point: Point) -> Cell:
 
 
 def _caveats(point: Point) -> list[str]:
-    working = " ".join(point.cost_working[1:])
     # The rate has a column.
     of_result = [tag for tag in caveats(point) if tag != at_load(point)]
-    return [*of_result, *(tag for words, tag in IN_THE_WORKING.items() if words in working)]
+    return [*of_result, *working_tags(point.cost_working)]
 
 
 def _source(point: Point) -> str:

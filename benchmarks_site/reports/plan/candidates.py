@@ -4,17 +4,17 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 import msgspec
-import numpy as np
 
 from benchmarks_site.analysis.cost import Cost, UnknownCostError
 from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.analysis.pools import Service
 from benchmarks_site.fleet.pricing import PriceBook
-from benchmarks_site.reports.chart import Exclusion, current_results, reason_to_exclude
+from benchmarks_site.reports.chart import Exclusion, current_results, is_hidden, reason_to_exclude
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.query import ChartQuery
 from benchmarks_site.results.models import Payload, Result
+from benchmarks_site.results.packing import unpack_samples
 from benchmarks_site.results.rows import ResultRow, to_row
 
 _CONFIGURATION = attrgetter(
@@ -71,7 +71,7 @@ def _read_services(candidates: list[Candidate]) -> None:
     for start in range(0, len(ids), _IDS_PER_QUERY):
         payloads = Payload.objects.filter(pk__in=ids[start : start + _IDS_PER_QUERY])
         for pk, samples in payloads.values_list("pk", "samples").iterator(chunk_size=20):
-            timed[pk].service = Service(np.frombuffer(samples, "<f8"))
+            timed[pk].service = Service(unpack_samples(samples))
     for candidate in timed.values():
         candidate.service = candidate.service or Service([candidate.row.latency_mean_ms or 0])
 
@@ -96,7 +96,7 @@ def gather(query: ChartQuery) -> Field:
     shown = []
     for result in results:
         row = to_row(result)
-        if any(getattr(row, name) not in wanted for name, wanted in query.filters.items()):
+        if is_hidden(row, query):
             found.hidden_count += 1
         else:
             shown.append((result, row))

@@ -11,11 +11,10 @@ from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.analysis.payback import payback_month
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.reports.costing import costs_of
-from benchmarks_site.reports.exports.chart_table import IN_THE_WORKING
 from benchmarks_site.reports.plan.explaining import basis_of, caveats_of
 from benchmarks_site.reports.plan.fitting import Fit
 from benchmarks_site.reports.plan.query import PlanQuery
-from benchmarks_site.reports.wording import caveats, software
+from benchmarks_site.reports.wording import caveats, software, working_tags
 from benchmarks_site.results.rows import ResultRow
 
 
@@ -61,8 +60,7 @@ def configuration_of(row: ResultRow) -> str:
 
 def tags_of(option: PlanOption) -> list[str]:
     of_price = ["old price"] * option.price_is_old + ["assumed price"] * option.price_is_assumed
-    working = " ".join(option.cost_working[1:])
-    of_price += [tag for words, tag in IN_THE_WORKING.items() if words in working]
+    of_price += working_tags(option.cost_working)
     return list(dict.fromkeys([*option.caveats, *caveats(option.result), *of_price]))
 
 

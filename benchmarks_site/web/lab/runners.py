@@ -2,7 +2,6 @@
 
 from urllib.parse import urlsplit
 
-from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -15,6 +14,7 @@ from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.jobs.models import Machine
 from benchmarks_site.jobs.rows import runner_rows
 from benchmarks_site.jobs.steering import forget_machine
+from benchmarks_site.snapshots.citing import site_url
 from benchmarks_site.web.access import needs
 from benchmarks_site.web.lab.forms import RunnerForm
 
@@ -31,7 +31,7 @@ def new_runner(request: HttpRequest) -> HttpResponse:
         status = 400 if form.errors else 200
         return render(request, "lab/runner_new.html", {"form": form}, status=status)
     given = form.cleaned_data
-    url = settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
+    url = site_url(request)
     context = {
         **given,
         "secret": issue_token(given["name"], needs_approval=given["contributor"])[1],
