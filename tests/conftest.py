@@ -24,3 +24,7 @@ def pytest_collection_modifyitems(items):
         return [not item.nodeid.startswith(start) for start in _LONGEST_FIRST]
 
     items.sort(key=place)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--garblings", type=int, default=60, help="tried on each importer's sample")

@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import find, find_or_add
 from benchmarks_site.catalog.models import Hardware, Price
-from benchmarks_site.tabular.reading import Columns, Row, read_table
+from benchmarks_site.tabular.reading import Columns, Row, Table, read_table
 from runners.protocol import check_name
 
 _DOLLARS = ("$", "us$", "usd")
@@ -58,7 +58,10 @@ def _read_price(row: Row, notices: list[str]) -> Price:
 
 def import_prices(path: Path, *, shipped: bool = False) -> PriceImport:
     """Adds the prices that are new. If any row is bad, nothing is stored."""
-    table = read_table(path, COLUMNS)
+    return store_prices(read_table(path, COLUMNS), shipped=shipped)
+
+
+def store_prices(table: Table, *, shipped: bool = False) -> PriceImport:
     outcome = PriceImport(notices=table.notices)
     with exclusive_transaction():
         for row in table.rows:

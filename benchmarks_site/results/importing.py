@@ -13,8 +13,8 @@ from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import runtime_name
 from benchmarks_site.fleet.models import Owner
-from benchmarks_site.results.importers import own_csv
-from benchmarks_site.results.importers.own_csv import Imported
+from benchmarks_site.results.importers.completing import UNOWNED, Imported
+from benchmarks_site.results.importers.gathering import Progress
 from benchmarks_site.results.ingest import (
     ConflictError,
     Receipt,
@@ -26,9 +26,7 @@ from benchmarks_site.results.ingest import (
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import to_detail
 from benchmarks_site.tabular.errors import TableError
-from runners.protocol import LATENCY_FIELDS
-
-FORMATS = {"csv": own_csv.read}
+from runners.protocol import LATENCY_FIELDS, MAX_NAME_CHARS
 
 
 def _is_export_of(item: Imported, result: Result, find: Callable[..., object]) -> bool:
@@ -49,9 +47,25 @@ def _is_export_of(item: Imported, result: Result, find: Callable[..., object]) -
     return True
 
 
-def import_results(items: Sequence[Imported], *, shipped: bool = False) -> list[Receipt]:
+def _owner(stated: str | None, by: Owner | None, shipped: bool) -> Owner:
+    """Whoever imports can't pose as another, and so replace that one's points."""
+    if by and not stated:
+        return by
     kind = Owner.Kind.SOURCE if shipped else Owner.Kind.FILE
-    owner = cache(lambda name: Owner.objects.get_or_create(kind=kind, name=name)[0])
+    suffix = f", imported by {by.kind} {by.name}"[:MAX_NAME_CHARS] if by else ""
+    name = (stated or UNOWNED)[: MAX_NAME_CHARS - len(suffix)] + suffix
+    return Owner.objects.get_or_create(kind=kind, name=name)[0]
+
+
+def import_results(
+    items: Sequence[Imported],
+    *,
+    shipped: bool = False,
+    by: Owner | None = None,
+    progress: Progress = lambda stage, done, total: None,
+) -> list[Receipt]:
+    """With no `by`, the site's operator is importing, and the files' owners stand as stated."""
+    owner = cache(lambda name: _owner(name, by, shipped))
     find_once = cache(lookup.find)
     by_id = {item.decoded.document.id: item for item in items}
     with exclusive_transaction():
@@ -72,15 +86,16 @@ def import_results(items: Sequence[Imported], *, shipped: bool = False) -> list[
         retracted = (key for key, item in by_id.items() if item.is_retracted and key not in stored)
         for result in find_results(retracted).values():
             retract(result, result.reason or "Retracted before it was imported.")
+    progress("Storing", len(items), len(items))
     ids = (item.decoded.document.id for item in items)
     return [Receipt(key, created=False) if key in repeats else next(fresh) for key in ids]
 
 
-def preview_results(items: Sequence[Imported]) -> list[dict[str, Any]]:
+def preview_results(items: Sequence[Imported], by: Owner | None = None) -> list[dict[str, Any]]:
     """The details that an import would give, without ids or times of import. Stores nothing."""
     previews = []
     with exclusive_transaction():
-        stored = find_results(receipt.id for receipt in import_results(items))
+        stored = find_results(receipt.id for receipt in import_results(items, by=by))
         for item in items:
             detail = msgspec.to_builtins(to_detail(stored[item.decoded.document.id]))
             del detail["id"], detail["received_at"]

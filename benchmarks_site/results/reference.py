@@ -10,6 +10,8 @@ from benchmarks_site.catalog.lookup import names_private_model
 from benchmarks_site.catalog.models import LoadedReference
 from benchmarks_site.catalog.reference import load_catalog, read_shipped
 from benchmarks_site.results.importers import own_csv
+from benchmarks_site.results.importers.base import Draft
+from benchmarks_site.results.importers.completing import Imported, complete, stable_id
 from benchmarks_site.results.importing import import_results
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
@@ -18,7 +20,7 @@ from benchmarks_site.tabular.reading import Row
 DATA = Path(__file__).parent / "data"
 
 
-def _published(cells: dict[str, str], source: dict[str, str]) -> own_csv.Imported:
+def _published(cells: dict[str, str], source: dict[str, str]) -> Imported:
     cited = {
         "source": source["citation"],
         "source_url": source["url"],
@@ -26,9 +28,8 @@ def _published(cells: dict[str, str], source: dict[str, str]) -> own_csv.Importe
         "notes": " | ".join([cells["note"], source["note"]]),
     }
     row = Row(f"published figure {cells['key']}", cells | cited, own_csv.COLUMNS, decimal_mark=".")
-    result_id = own_csv.stable_id(f"published/{cells['key']}")
-    decoded = own_csv.decode_row(row, own_csv.document_fields(row), result_id)
-    return own_csv.Imported(decoded, row.place, Result.Origin.PUBLISHED, source["citation"])
+    fields = own_csv.document_fields(row) | {"id": stable_id(f"published/{cells['key']}")}
+    return complete(Draft(row.place, fields, origin="published", owner_name=source["citation"]))
 
 
 def load_published(folder: Path = DATA) -> None:

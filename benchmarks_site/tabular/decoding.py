@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from benchmarks_site.tabular.errors import TableError
+from benchmarks_site.tabular.errors import NotOursError, TableError
 
 MAX_FILE_BYTES = 128 * 2**20
 
@@ -45,10 +45,10 @@ def read_text(path: Path, notices: list[str]) -> str:
     except OSError as error:
         raise TableError(f"{path}: {error.strerror}") from None
     if too_big or len(data) > MAX_FILE_BYTES:
-        raise TableError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        raise NotOursError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
     for magic, what in _NOT_TEXT.items():
         if data.startswith(magic):
-            raise TableError(f"{path}: this is {what}. Save it as CSV.")
+            raise NotOursError(f"{path}: this is {what}. Save it as CSV.")
 
     stated = _stated_encoding(data)
     for encoding in [stated] if stated else ["utf-8", "cp1252"]:
@@ -61,4 +61,4 @@ def read_text(path: Path, notices: list[str]) -> str:
         if encoding == "cp1252":
             notices.append(f"{path}: not UTF-8, so read as Windows-1252. Check accented names.")
         return _CLUTTER.sub("", text)
-    raise TableError(f"{path}: this is not text that can be read. Save it as CSV in UTF-8.")
+    raise NotOursError(f"{path}: this is not text that can be read. Save it as CSV in UTF-8.")

@@ -21,6 +21,7 @@ from benchmarks_site.tabular.writing import unguard
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 50
+_HEAD_CHARS = 2**15
 _BLANKS = {"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
 
 
@@ -99,9 +100,7 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
 
 
-def _records(
-    path: Path, text: str, delimiter: str, strict: bool
-) -> Iterator[tuple[int, list[str]]]:
+def _records(path: str, text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
@@ -117,7 +116,7 @@ def _records(
             raise TableError(f"{path}, line {line}: a quoted cell is broken ({error})") from None
 
 
-def _find_header(path: Path, text: str, columns: Columns) -> tuple[str, int, list[str]]:
+def _find_header(path: str, text: str, columns: Columns) -> tuple[str, int, list[str]]:
     nearest: list[str] = []
     for delimiter in _DELIMITERS:
         for line, cells in islice(_records(path, text, delimiter, False), _MAX_TITLE_ROWS):
@@ -132,9 +131,25 @@ def _find_header(path: Path, text: str, columns: Columns) -> tuple[str, int, lis
     raise TableError(f"{path}: found no header row with the columns: {lacking}")
 
 
+def has_columns(text: str, *names: str) -> bool:
+    """Whether a header row with all of these comes near the start."""
+    try:
+        _find_header("", text[:_HEAD_CHARS], Columns(names, (), {}))
+    except TableError:
+        return False
+    return True
+
+
 def read_table(path: Path, columns: Columns) -> Table:
+    notices: list[str] = []
+    table = parse_table(str(path), read_text(path, notices), columns)
+    table.notices[:0] = notices
+    return table
+
+
+def parse_table(path: str, text: str, columns: Columns) -> Table:
+    """Columns go by their names in lower case, with `_` for each run of other characters."""
     table = Table()
-    text = read_text(path, table.notices)
     delimiter, header_line, names = _find_header(path, text, columns)
     known = {*columns.required, *columns.optional}
     for name in sorted(known):

@@ -1,1 +1,1 @@
-"""Readers of result files, one module for each format."""
+"""Readers of other tools' files, one module for each format. See base.py and formats.py."""

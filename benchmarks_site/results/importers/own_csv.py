@@ -1,25 +1,20 @@
 """Our own columns: those of a result row. Only the model, the hardware and a figure are needed."""
 
 import re
-import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, get_args
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, cast, get_args
 
-import msgspec
-
-from benchmarks_site.results.documents import Decoded, DocumentError, decode_document
+from benchmarks_site.results.importers.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow
-from benchmarks_site.tabular.reading import Columns, Row, read_table
+from benchmarks_site.tabular.reading import Columns, Row, has_columns
 from runners import protocol
 
-_ID_NAMESPACE = uuid.UUID("6f1d3c0e-5b0a-4c57-9a55-0d2f6a1c7e42")
-_MS = {"ms": 1, "s": 1e3, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ns": 1e-6}
+TITLE = "table of results"
 _PER_S = dict.fromkeys(("/s", "fps", "items/s", "images/s", "img/s"), 1)
 _FIGURES: dict[str, Mapping[str, float]] = {
-    **dict.fromkeys(protocol.LATENCY_FIELDS, _MS),
+    **dict.fromkeys(protocol.LATENCY_FIELDS, MS_PER_UNIT),
     "throughput_per_s": _PER_S,
     "rate_per_s": _PER_S,
     "compile_s": {"s": 1, "ms": 1e-3, "min": 60},
@@ -37,17 +32,9 @@ COLUMNS = Columns(
     numbers={**_FIGURES, "batch": {}, "units": {}, "concurrency": {}, "top1_accuracy": {"%": 0.01}},
     dates=("date", "measured_at"),
 )
-
-
-@dataclass(frozen=True)
-class Imported:
-    """A result read from a file, and what the file says around it."""
-
-    decoded: Decoded
-    place: str
-    origin: Result.Origin
-    owner_name: str
-    is_retracted: bool = False
+_ANY_CELL_EMPTY = replace(COLUMNS, required=())
+# Any one of these marks the header row.
+_HEADERS = [COLUMNS.required, *((name,) for name in (*protocol.LATENCY_FIELDS, "throughput_per_s"))]
 
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:
@@ -64,37 +51,33 @@ def _texts(row: Row, column: str) -> list[str]:
 
 
 def document_fields(row: Row) -> dict[str, Any]:
-    """A row as a result document, all but its id."""
+    """What a row says, as the fields of a result document."""
     figures = {name: row.number(name) for name in _FIGURES}
     # Worked out again from the figure that was stated, and so labelled again.
     derived = row.choice("derived", ("latency", "throughput"))
     if derived:
         figures["latency_mean_ms" if derived == "latency" else "throughput_per_s"] = None
-    batch, notes = row.integer("batch"), _texts(row, "notes")
-    if batch is None:
-        notes.append("No batch was stated, so 1 is assumed.")
     moment = row.moment("measured_at") or row.moment("date")
     status = row.choice("status", Result.Status.values)
     shape = re.sub(r"(?<=\d)\s*[xX×]\s*(?=\d)", "x", row.text("shape"))
     return _known(
         {
-            "schema_version": protocol.SCHEMA_VERSION,
             "model": _known(
                 {"name": row.name("model"), "variant": row.name("variant"), "shape": shape}
             ),
             "hardware": _known({"name": row.name("hardware"), "units": row.integer("units")}),
             "runtime": _known(
-                {"name": row.name("runtime") or "unknown", "version": row.name("runtime_version")}
+                {"name": row.name("runtime"), "version": row.name("runtime_version")}
             ),
-            "precision": row.choice("precision", get_args(protocol.Precision)) or "unknown",
-            "batch": 1 if batch is None else batch,
+            "precision": row.choice("precision", get_args(protocol.Precision)),
+            "batch": row.integer("batch"),
             "concurrency": row.integer("concurrency"),
             "options": _options(row),
             "accuracy": _known({"top1": row.number("top1_accuracy")}),
             # A retracted row need not have a figure. It is retracted again once it is stored.
             "status": "invalid" if status == Result.Status.RETRACTED else status,
             "measured_at": moment and moment.isoformat(),
-            "notes": notes,
+            "notes": _texts(row, "notes"),
             "warnings": _texts(row, "warnings"),
             **{name: row.text(name) for name in ("reason", "source", "source_url")},
             **{name: row.choice(name, choices) for name, choices in _CHOICES.items()},
@@ -103,46 +86,36 @@ def document_fields(row: Row) -> dict[str, Any]:
     )
 
 
-def decode_row(row: Row, fields: dict[str, Any], result_id: str) -> Decoded:
-    try:
-        return decode_document({**fields, "id": result_id})
-    except DocumentError as error:
-        raise row.error(str(error).replace("runs with samples_ms, or ", "")) from None
-
-
-def stable_id(text: str) -> str:
-    return str(uuid.uuid5(_ID_NAMESPACE, text))
-
-
-def _origin(row: Row) -> Result.Origin:
-    stated = Result.Origin(row.choice("origin", Result.Origin.values) or "reported")
-    if stated == Result.Origin.PUBLISHED and not row.text("source"):
+def _origin(row: Row) -> protocol.Origin:
+    stated = row.choice("origin", get_args(protocol.Origin))
+    if stated == "published" and not row.text("source"):
         raise row.error("a published figure needs its citation here", "source")
     # Only our runner's own document, with its environment and checks, earns "measured".
-    return Result.Origin.REPORTED if stated == Result.Origin.MEASURED else stated
+    return cast(protocol.Origin, "reported" if stated in (None, "measured") else stated)
 
 
-def read(path: Path, defaults: dict[str, str], notices: list[str]) -> list[Imported]:
-    """`defaults` fills in the model or the hardware where the file has none."""
-    required = [name for name in COLUMNS.required if name not in defaults]
-    table = read_table(path, replace(COLUMNS, required=required))
-    notices += table.notices
-    imported = []
+def detect(source: Source) -> bool:
+    return any(has_columns(source.text, *names) for names in _HEADERS)
+
+
+def read(source: Source) -> Iterator[Draft]:
+    header = next(
+        (names for names in _HEADERS if has_columns(source.text, *names)), COLUMNS.required
+    )
+    table = source.table(replace(COLUMNS, required=header))
+    claims_measured = False
     for row in table.rows:
-        row.cells.update({name: row.cells.get(name) or text for name, text in defaults.items()})
-        fields, origin = document_fields(row), _origin(row)
-        owner_name = row.name("owner") or row.name("source") or "Imported files"
-        # From the content, so that importing a file again adds nothing.
-        content = msgspec.json.encode([fields, origin.value, owner_name], order="sorted").decode()
-        imported.append(
-            Imported(
-                decode_row(row, fields, row.text("id") or stable_id(content)),
-                row.place,
-                origin,
-                owner_name[: protocol.MAX_NAME_CHARS],
-                is_retracted=row.text("status").lower() == Result.Status.RETRACTED,
-            )
+        # An empty name is asked for, as in any other format.
+        row.columns = _ANY_CELL_EMPTY
+        claims_measured |= row.text("origin").lower() == "measured"
+        yield Draft(
+            row.place,
+            _known({"id": row.text("id"), **document_fields(row)}),
+            origin=_origin(row),
+            owner_name=row.name("owner") or row.name("source") or None,
+            is_retracted=row.text("status").lower() == "retracted",
         )
-    if any(row.text("origin").lower() == Result.Origin.MEASURED for row in table.rows):
-        notices.append(f"{path}: a file can't claim the origin measured, so new rows are reported")
-    return imported
+    if claims_measured:
+        source.notices.append(
+            f"{source.name}: a file can't claim the origin measured, so new rows are reported"
+        )

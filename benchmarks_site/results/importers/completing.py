@@ -1,0 +1,93 @@
+"""Makes a checked result document of a draft and a person's answers."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from benchmarks_site.results.documents import Decoded, DocumentError, decode_document
+from benchmarks_site.results.importers.answers import QUESTIONS, lacking, parse_answer, stated
+from benchmarks_site.results.importers.base import Answers, Draft, tidy
+from benchmarks_site.results.models import Result
+from benchmarks_site.tabular.errors import TableError
+from runners import protocol
+
+UNOWNED = "Imported files"
+_DEFAULTS: dict[str, Any] = {
+    "schema_version": protocol.SCHEMA_VERSION,
+    "precision": "unknown",
+    "batch": 1,
+}
+_ID_NAMESPACE = uuid.UUID("6f1d3c0e-5b0a-4c57-9a55-0d2f6a1c7e42")
+
+
+class UnansweredError(TableError):
+    def __init__(self, place: str, names: Sequence[str]) -> None:
+        super().__init__(f"{place}: the file does not name the {' or the '.join(names)}")
+        self.names = names
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """A result read from files, and what they say around it."""
+
+    decoded: Decoded
+    place: str
+    origin: Result.Origin
+    owner_name: str | None
+    is_retracted: bool = False
+    # The names of the files that it rests on.
+    files: tuple[str, ...] = ()
+
+
+def stable_id(text: str) -> str:
+    return str(uuid.uuid5(_ID_NAMESPACE, text))
+
+
+def _filled(draft: Draft, answers: Answers, notes: list[str]) -> dict[str, Any]:
+    fields = dict(draft.fields)
+    for name, question in QUESTIONS.items():
+        text = answers.get(name) or draft.hints.get(name)
+        if not text or not question.path or stated(draft, name):
+            continue
+        try:
+            value = parse_answer(name, text)
+        except ValueError as error:
+            raise TableError(f"{draft.place}: {name}: {error}") from None
+        key, *inner = question.path
+        fields[key] = {**fields.get(key, {}), inner[0]: value} if inner else value
+        if draft.format != "csv":
+            how = "given at import" if answers.get(name) else "inferred"
+            notes.append(f"{question.label}: {how}, as the file does not state it.")
+    return fields
+
+
+def complete(draft: Draft, answers: Answers | None = None) -> Imported:
+    answers = answers or {}
+    if names := lacking(draft, answers):
+        raise UnansweredError(draft.place, names)
+    notes = list(draft.notes)
+    fields = _filled(draft, answers, notes)
+    if "batch" not in fields:
+        notes.append("No batch was stated, so 1 is assumed.")
+    fields = _DEFAULTS | fields
+    fields["runtime"] = {"name": "unknown"} | fields.get("runtime", {})
+    if draft.calls_per_s is not None:
+        fields.setdefault("throughput_per_s", tidy(draft.calls_per_s * fields["batch"]))
+    try:
+        if "id" not in fields:
+            # From what the files say, not their names, so that importing again adds nothing.
+            said = [{**fields, "profile": None}, draft.origin, draft.owner_name or UNOWNED]
+            fields["id"] = stable_id(msgspec.json.encode(said, order="sorted").decode())
+        for name, texts in (("notes", notes), ("warnings", draft.warnings)):
+            if texts:
+                fields[name] = list(dict.fromkeys([*fields.get(name, []), *texts]))
+        decoded = decode_document(fields)
+    except (DocumentError, UnicodeError) as error:
+        problem = str(error).replace("runs with samples_ms, or ", "")
+        raise TableError(f"{draft.place}: {problem}") from None
+    files = tuple(dict.fromkeys(source.file for source in draft.sources))
+    origin = Result.Origin(draft.origin)
+    return Imported(decoded, draft.place, origin, draft.owner_name, draft.is_retracted, files)
