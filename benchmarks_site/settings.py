@@ -59,6 +59,7 @@ INSTALLED_APPS = [
     "benchmarks_site.history",
     "benchmarks_site.jobs",
     "benchmarks_site.snapshots",
+    "benchmarks_site.imports",
     "benchmarks_site.web",
     "django.contrib.admin",
     "django.contrib.auth",
@@ -144,6 +145,12 @@ WHITENOISE_USE_FINDERS = True
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_UPLOAD_RESULTS = 1000
 MAX_MODEL_BYTES = int(env.float("PARETOBOARD_MAX_MODEL_GIB", default=8) * 2**30)
+MAX_IMPORT_FILES = DATA_UPLOAD_MAX_NUMBER_FILES = 5000
+FILE_UPLOAD_HANDLERS = [
+    "benchmarks_site.imports.receiving.FewFiles",
+    "django.core.files.uploadhandler.MemoryFileUploadHandler",
+    "django.core.files.uploadhandler.TemporaryFileUploadHandler",
+]
 
 MEDIA_ROOT = HOME / "files"
 # On the same disk as the files, because /tmp may be small, or in memory.

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from uuid import UUID
 
+import msgspec
 from django.conf import settings
 from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiExample, extend_schema
@@ -15,20 +16,16 @@ from benchmarks_site.api.formats import csv_response
 from benchmarks_site.api.replies import Receipts, ResultPage
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.imports.originals import ImportedFrom, imported_from
 from benchmarks_site.jobs.finishing import accept
 from benchmarks_site.reports.listing import ResultFilter, every_row
 from benchmarks_site.reports.paging import NewestFirst
+from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import hold
 from benchmarks_site.results.documents import decode_documents, parse_json
 from benchmarks_site.results.ingest import Receipt, Submission
 from benchmarks_site.results.judging import upload_origin
-from benchmarks_site.results.rows import (
-    ResultDetail,
-    ResultRow,
-    results_for_rows,
-    to_detail,
-    to_row,
-)
+from benchmarks_site.results.rows import ResultRow, results_for_rows, to_detail, to_row
 from runners.protocol import ResultDocument
 
 _SMALLEST = {
@@ -41,6 +38,12 @@ _SMALLEST = {
     "batch": 1,
     "runs": [{"samples_ms": [7.3, 7.4]}],
 }
+
+
+class ResultDetail(rows.ResultDetail):
+    """A row, with the raw samples, all that the sender recorded, and the files it came from."""
+
+    imported_from: list[ImportedFrom]
 
 
 def _read_upload(request: Request) -> object:
@@ -68,8 +71,8 @@ class ResultList(View):
         if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
             return csv_response(ResultRow, every_row(filtered.qs), "results.csv")
         pages = NewestFirst()
-        rows = list(map(to_row, pages.paginate_queryset(filtered.qs, request) or []))
-        return Response(ResultPage(rows, pages.get_next_link()))
+        page = list(map(to_row, pages.paginate_queryset(filtered.qs, request) or []))
+        return Response(ResultPage(page, pages.get_next_link()))
 
     @extend_schema(
         operation_id="upload_results",
@@ -120,4 +123,6 @@ class OneResult(View):
     def get(self, request: Request, id: UUID) -> Response:
         """Gives one result, with its samples, environment and checks."""
         result = find_result(request, id)
-        return Response(to_detail(result))
+        originals = imported_from(result, role_of(request))
+        detail = msgspec.structs.asdict(to_detail(result))
+        return Response(ResultDetail(**detail, imported_from=originals))

@@ -14,6 +14,7 @@ urlpatterns = [
     path("pareto/", pareto.ParetoChart.as_view(), name="pareto"),
     path("ethos-u/", ethos_u.EthosUEstimate.as_view(), name="ethos-u"),
     path("", include("benchmarks_site.api.history.urls")),
+    path("", include("benchmarks_site.api.imports.urls")),
     path("", include("benchmarks_site.api.lab.urls")),
     path("", include("benchmarks_site.api.layers.urls")),
     path("", include("benchmarks_site.api.plan.urls")),

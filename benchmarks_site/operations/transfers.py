@@ -1,14 +1,19 @@
-"""Teaches Waitress about model files, which are far larger than anything else that it carries."""
+"""Teaches Waitress about model files and imports, which are far larger than all else it carries."""
 
 import copy
+import json
 import shutil
+from typing import Any
 
 from django.conf import settings
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
 from waitress.utilities import Error, RequestEntityTooLarge
 
+from benchmarks_site.imports import receiving
+
 MODEL_UPLOAD_PATHS = ("/api/v1/models/", "/model-files/new/")
+IMPORT_PATHS = ("/api/v1/imports/", "/import/")
 _FORM_OVERHEAD_BYTES = 2**20
 _TURN_BYTES = 4 * 2**20
 
@@ -18,10 +23,29 @@ class _NoRoom(Error):
     reason = "Insufficient Storage"
 
 
-def _refusal(size_bytes: int) -> Error | None:
-    if size_bytes >= settings.MAX_MODEL_BYTES + _FORM_OVERHEAD_BYTES:
-        limit_gib = settings.MAX_MODEL_BYTES / 2**30
-        return RequestEntityTooLarge(f"A model may be up to {limit_gib:g} GiB on this site.")
+class _AsJson(Error):
+    """A refusal in the shape of the API's own."""
+
+    def __init__(self, error: Error) -> None:
+        super().__init__(error.body)
+        self.code, self.reason = error.code, error.reason
+
+    def to_response(self, ident: str | None = None) -> Any:
+        body = json.dumps({"detail": self.body}).encode()
+        return f"{self.code} {self.reason}", [("Content-Type", "application/json")], body
+
+
+def _limit(path: str) -> tuple[int, str] | None:
+    """The size from which a body is refused, and in what words."""
+    if path in MODEL_UPLOAD_PATHS:
+        words = f"A model may be up to {settings.MAX_MODEL_BYTES / 2**30:g} GiB on this site."
+        return settings.MAX_MODEL_BYTES + _FORM_OVERHEAD_BYTES, words
+    return (receiving.MAX_BODY_BYTES, receiving.TOO_LARGE) if path in IMPORT_PATHS else None
+
+
+def _refusal(size_bytes: int, limit_bytes: int, too_large: str) -> Error | None:
+    if size_bytes >= limit_bytes:
+        return RequestEntityTooLarge(too_large)
     # Waitress holds the whole body while Django copies the file out of it.
     if 2 * size_bytes > shutil.disk_usage(settings.FILE_UPLOAD_TEMP_DIR).free:
         return _NoRoom("The site's disk is too full: an upload needs twice its size for a while.")
@@ -36,10 +60,10 @@ class _Parser(HTTPRequestParser):
 
     def parse_header(self, header_plus: bytes) -> None:
         super().parse_header(header_plus)
-        if str(self.command) == "POST" and self.path in MODEL_UPLOAD_PATHS:
+        if str(self.command) == "POST" and (limit := _limit(self.path)):
             self.adj = copy.copy(self.adj)
-            self.adj.max_request_body_size = settings.MAX_MODEL_BYTES + _FORM_OVERHEAD_BYTES
-            self._refusal = _refusal(self.content_length)
+            self.adj.max_request_body_size = limit[0]
+            self._refusal = _refusal(self.content_length, *limit)
 
     def received(self, data: bytes) -> int:
         consumed = super().received(data)
@@ -48,6 +72,8 @@ class _Parser(HTTPRequestParser):
         if self.error is not None:
             # Waitress would invite the body that it has just refused.
             self.expect_continue = False
+            if getattr(self, "path", "") == IMPORT_PATHS[0]:
+                self.error = _AsJson(self.error)
         return consumed
 
 

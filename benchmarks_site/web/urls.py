@@ -18,6 +18,7 @@ from benchmarks_site.web.views import (
 urlpatterns = [
     path("", chart.home, name="home"),
     path("", include("benchmarks_site.web.history.urls")),
+    path("", include("benchmarks_site.web.imports.urls")),
     path("", include("benchmarks_site.web.lab.urls")),
     path("", include("benchmarks_site.web.layers.urls")),
     path("", include("benchmarks_site.web.plan.urls")),

@@ -80,6 +80,8 @@ def private_work(post):
     send(with_token("admin", is_staff=True), "prices", {"hardware": "box", **price})
     send(with_token("lab"), "snapshots", {"title": "hushtitle", "query": {"model": "hushnet"}})
     build_all()
+    table = "model,hardware,latency_mean_ms\nhushnet,box,3\n"
+    with_token("lab").post("/api/v1/imports/?name=hush.csv", table, "text/csv")
 
 
 @pytest.fixture
@@ -140,6 +142,7 @@ def test_no_route_tells_an_outsider_of_a_private_model(addresses):
     # Or the walk would prove nothing.
     assert {"home", "hardware", "notice-list", "runner-list", "api:jobs", "api:file"} <= telling
     assert {"snapshot", "snapshot-list", "api:snapshot", "api:snapshot-file"} <= telling
+    assert {"import", "api:import", "api:original"} <= telling
 
 
 def test_outsiders_can_write_nothing_but_their_own_results(addresses):

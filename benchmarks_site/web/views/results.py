@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from benchmarks_site.analysis.cost import Assumptions, UnknownCostError
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.imports.originals import imported_from
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.listing import ResultFilter
 from benchmarks_site.reports.paging import NewestFirst
@@ -46,6 +47,7 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
     detail, series = to_detail(result), result.series
     context = {"result": detail, "series": series, "origin_meaning": ORIGINS[detail.origin]}
+    context["originals"] = imported_from(result, role_of(request))
     if series.latest_valid is not None and series.latest_valid != result:
         context["charted_id"] = series.latest_valid.uuid
     if detail.runs:

@@ -1,46 +1,34 @@
-import json
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from benchmarks_site.operations.setup import prepare_database
+from benchmarks_site.imports.asking import FORMAT_NAMES, Asked, check_answers, parse_format
+from benchmarks_site.operations.importing import flag, run_import
 from benchmarks_site.results.importers.answers import QUESTIONS
-from benchmarks_site.results.importers.completing import UnansweredError
-from benchmarks_site.results.importers.formats import FORMATS, tool_of
-from benchmarks_site.results.importers.gathering import complete_all, files_at, read_files
-from benchmarks_site.results.importing import import_results, preview_results
-from benchmarks_site.tabular.errors import TableError
 
 
 class Command(BaseCommand):
-    help = "Adds results from logs, tables and folders of them: all, or nothing."
+    help = "Adds results and prices from logs, tables and folders of them: all, or nothing."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
-        parser.add_argument("--format", choices=sorted({*FORMATS, *map(tool_of, FORMATS)}))
-        for name, question in QUESTIONS.items():
-            parser.add_argument(f"--{name.replace('_', '-')}", help=question.help)
+        parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="or - for stdin")
+        parser.add_argument("--format", help=f"detected, or one of: {', '.join(FORMAT_NAMES)}")
         parser.add_argument(
             "--dry-run", action="store_true", help="print the results as JSON instead"
         )
+        answers = parser.add_argument_group("for what the files don't state")
+        for name, question in QUESTIONS.items():
+            answers.add_argument(flag(name), help=question.help or ", ".join(question.choices))
 
     def handle(self, *args: Any, **options: Any) -> None:
-        prepare_database()
-        answers = {name: options[name] for name in QUESTIONS if options[name]}
         try:
-            reading = read_files(list(files_at(options["paths"])), answers, options["format"])
-            items = complete_all(reading, answers)
-            if options["dry_run"]:
-                report = json.dumps(preview_results(items), indent=2)
-            else:
-                added = sum(receipt.created for receipt in import_results(items))
-                report = f"Results: {added} added, {len(items) - added} stored already."
-        except UnansweredError as error:
-            flags = " and ".join(f"--{name}" for name in error.names)
-            raise CommandError(f"{error}. Give {flags}. Nothing was stored.") from None
-        except TableError as error:
-            raise CommandError(f"{str(error).rstrip('.')}. Nothing was stored.") from None
-        for notice in reading.notices:
-            self.stderr.write(notice, self.style.WARNING)
-        self.stdout.write(report)
+            wanted = parse_format(options["format"] or "")
+        except ValueError as error:
+            raise CommandError(f"--format: {error}.") from None
+        try:
+            answers = check_answers({name: options[name] for name in QUESTIONS})
+        except ValueError as error:
+            name, _, problem = str(error).partition(": ")
+            raise CommandError(f"{flag(name)}: {problem.rstrip('.')}.") from None
+        run_import(self, options["paths"], Asked(wanted, answers), options["dry_run"])

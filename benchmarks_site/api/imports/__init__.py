@@ -1,0 +1,1 @@
+"""Importing files, and downloading the originals."""

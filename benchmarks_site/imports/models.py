@@ -1,0 +1,62 @@
+from pathlib import Path
+from uuid import uuid4
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from benchmarks_site.fleet.models import Owner
+from benchmarks_site.jobs.models import Chore, StoredFile
+from benchmarks_site.results.models import Result
+
+FOLDER_PREFIX = "import-"
+MAX_FILENAME_CHARS = 255
+
+
+class Import(Chore):
+    """Files sent by page or API. Its chore is to preview them, or else to store what they hold."""
+
+    uuid = models.UUIDField(unique=True, default=uuid4)
+    sender = models.ForeignKey(Owner, models.PROTECT, related_name="imports")
+    is_by_staff = models.BooleanField(default=False)
+    # Only the page can come back to its files, to answer, mend or confirm.
+    is_from_page = models.BooleanField(default=False)
+    is_dry_run = models.BooleanField(default=True)
+    asked_at = models.DateTimeField(default=timezone.now)
+    # Each file's name, with its folders. The nth is called n in `folder`.
+    names = models.JSONField(default=list)
+    # An asking.Asked and a report.Report, as JSON.
+    asked = models.BinaryField()
+    report = models.BinaryField(null=True)
+
+    def __str__(self) -> str:
+        return f"Import {self.uuid}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("import", args=[self.uuid])
+
+    @property
+    def folder(self) -> Path:
+        """Not in the storage, so that only what has been imported is kept and backed up."""
+        return Path(settings.FILE_UPLOAD_TEMP_DIR or "") / f"{FOLDER_PREFIX}{self.uuid}"
+
+    @property
+    def is_stored(self) -> bool:
+        return self.state == Chore.State.READY and not self.is_dry_run
+
+
+class Original(models.Model):
+    """A file as it was imported. A zip or a workbook has a row for each format that it gave."""
+
+    file = models.ForeignKey(StoredFile, models.PROTECT, related_name="originals")
+    format = models.CharField(max_length=50)
+    # Without its folders.
+    name = models.CharField(max_length=MAX_FILENAME_CHARS)
+    results = models.ManyToManyField(Result, related_name="originals")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["file", "format"], name="one_original")]
+
+    def __str__(self) -> str:
+        return self.name

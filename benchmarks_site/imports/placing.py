@@ -1,0 +1,89 @@
+"""Finds the chart that a result is on, by the chart's own rules, or says why there is none."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from urllib.parse import urlencode
+
+import msgspec
+from django.urls import reverse
+
+from benchmarks_site.analysis.cost import UnknownCostError
+from benchmarks_site.fleet.pricing import PriceBook
+from benchmarks_site.imports.report import ListedResult, Report
+from benchmarks_site.imports.surveying import without_price
+from benchmarks_site.reports.chart import reason_to_exclude
+from benchmarks_site.reports.costing import costs_of
+from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.results.ingest import find_results
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import ResultRow, to_row
+
+
+def _query(result: Result, row: ResultRow) -> ChartQuery:
+    stated = (name for name in LATENCIES if getattr(row, f"latency_{name}_ms") is not None)
+    filters = {"origin": set(Result.Origin.values)} if row.origin == "estimated" else {}
+    return ChartQuery(
+        result.series.model,
+        row.shape or "",
+        row.scenario,
+        row.suite,
+        next(stated, "mean"),
+        filters=filters,
+    )
+
+
+def _url(query: ChartQuery) -> str:
+    usual = ChartQuery(query.model, query.model.usual_shape)
+    parameters = {"model": query.model.name}
+    for name in ("shape", "scenario", "suite", "latency", "cost"):
+        if getattr(query, name) != getattr(usual, name):
+            parameters[name] = getattr(query, name)
+    origins = [("origin", origin) for origin in sorted(query.filters.get("origin", []))]
+    return f"{reverse('home')}?{urlencode([*parameters.items(), *origins])}"
+
+
+def _place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, str | None]:
+    """Its chart's address, and why that is not the usual chart of cost."""
+    query = _query(result, row)
+    if reason := reason_to_exclude(row, query):
+        return None, reason
+    if result.series.latest_valid_id != result.pk:
+        return None, "A later result of the same configuration takes its place"
+    for axis in COST_AXES:
+        try:
+            costs_of(result, book, axis, query.pricing, query.assumptions)
+        except UnknownCostError as error:
+            reason = reason or str(error)
+        else:
+            return _url(replace(query, cost=axis)), reason
+    return None, reason
+
+
+def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
+    """From each one's id, whether it is new, and how many layers it has."""
+    wanted = list(wanted)
+    results = find_results(result_id for result_id, _, _ in wanted)
+    book = PriceBook(result.series.hardware_id for result in results.values())
+    listed = []
+    for result_id, created, layer_count in wanted:
+        row = to_row(results[result_id])
+        chart_url, off_chart = _place(results[result_id], row, book)
+        listed.append(
+            ListedResult(
+                **msgspec.structs.asdict(row),
+                created=created,
+                layer_count=layer_count,
+                chart_url=chart_url,
+                off_chart=off_chart,
+            )
+        )
+    return listed
+
+
+def as_of_now(report: Report) -> Report:
+    """Of a stored import. A price that was added since puts its results on the chart."""
+    return msgspec.structs.replace(
+        report,
+        results=list_results((row.id, row.created, row.layer_count) for row in report.results),
+        unpriced_hardware=without_price(report.unpriced_hardware),
+    )

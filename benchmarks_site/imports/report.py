@@ -1,0 +1,63 @@
+"""What an import found and did, or would do."""
+
+from typing import Literal
+
+import msgspec
+
+from benchmarks_site.results.rows import ResultRow
+
+MAX_LISTED = 100
+
+
+class ReadFile(msgspec.Struct):
+    """A file, a member of a zip, or a sheet."""
+
+    name: str
+    format: str
+    title: str
+    # How many results rest on it.
+    result_count: int = 0
+    # The answers that its results could take, and of these, the ones that they can't do without.
+    unstated: list[str] = []
+    needs: list[str] = []
+    # What is taken where there is no answer, if that is the same for all of its results.
+    hints: dict[str, str] = {}
+
+
+class Counts(msgspec.Struct):
+    added: int = 0
+    stored_already: int = 0
+
+
+class ListedResult(ResultRow):
+    """A result, and where it is on the chart."""
+
+    created: bool
+    layer_count: int
+    # From the site's root. Null where it is on no chart.
+    chart_url: str | None
+    # Why it is not on the chart of cost against latency.
+    off_chart: str | None
+
+
+class Problem(msgspec.Struct):
+    detail: str
+    # What has to change: the files, the answers, who sends them, or the site itself.
+    cause: Literal["files", "answers", "sender", "site"] = "files"
+    # The answers that are needed, by name.
+    missing: list[str] = []
+
+
+class Report(msgspec.Struct):
+    """In a dry run, what an import would do. With a problem, nothing was stored."""
+
+    problem: Problem | None = None
+    files: list[ReadFile] = []
+    notices: list[str] = []
+    result_counts: Counts = msgspec.field(default_factory=Counts)
+    price_counts: Counts = msgspec.field(default_factory=Counts)
+    # The first 100.
+    results: list[ListedResult] = []
+    new_models: list[str] = []
+    new_hardware: list[str] = []
+    unpriced_hardware: list[str] = []

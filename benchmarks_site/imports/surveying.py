@@ -1,0 +1,73 @@
+"""What the files that were read say, and what they leave to be asked."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from benchmarks_site.catalog.models import Hardware, Model, Price
+from benchmarks_site.catalog.names import name_key
+from benchmarks_site.imports.asking import Asked
+from benchmarks_site.imports.report import Problem, ReadFile
+from benchmarks_site.results.importers.answers import QUESTIONS, unstated
+from benchmarks_site.results.importers.formats import FORMATS
+from benchmarks_site.results.importers.gathering import Reading
+
+_MAX_NAMED = 3
+
+
+def survey(reading: Reading) -> list[ReadFile]:
+    files = {
+        name: ReadFile(name, kind, FORMATS[kind].TITLE) for name, kind in reading.formats.items()
+    }
+    hints = defaultdict[tuple[str, str], set[str | None]](set)
+    for draft in reading.drafts:
+        for name in {source.name for source in draft.sources}:
+            files[name].result_count += 1
+        for question in unstated(draft):
+            hints[draft.sources[0].name, question].add(draft.hints.get(question))
+    for (name, question), found in hints.items():
+        files[name].unstated.append(question)
+        if None in found and QUESTIONS[question].is_required:
+            files[name].needs.append(question)
+        if len(found) == 1 and (hint := found.pop()):
+            files[name].hints[question] = hint
+    return list(files.values())
+
+
+def unanswered(files: list[ReadFile], asked: Asked) -> Problem | None:
+    lacks = {
+        file.name: [
+            q for q in file.needs if q not in asked.answers | asked.by_file.get(file.name, {})
+        ]
+        for file in files
+    }
+    names = [name for name, questions in lacks.items() if questions]
+    if not names:
+        return None
+    missing = [q for q in QUESTIONS if any(q in questions for questions in lacks.values())]
+    more = f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
+    lack = "the file does not name" if len(names) == 1 else "these files do not all name"
+    detail = f"{', '.join(names[:_MAX_NAMED])}{more}: {lack} the {' or the '.join(missing)}"
+    return Problem(detail, "answers", missing)
+
+
+def known_names(kind: type[Hardware] | type[Model]) -> dict[str, str]:
+    """Each entry's name, by the key of any spelling. One query, as a table may hold many names."""
+    spellings = kind.objects.values_list("aliases__key", "name")
+    return {key or name_key(name): name for key, name in spellings}
+
+
+def new_names(names: Iterable[str], known: dict[str, str]) -> list[str]:
+    fresh: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        if (key := name_key(name)) not in known:
+            fresh.setdefault(key, name.strip())
+    return list(fresh.values())
+
+
+def without_price(hardware_names: Iterable[str]) -> list[str]:
+    """By their names in the catalogue, where they have one."""
+    known = known_names(Hardware)
+    in_force = Price.objects.filter(withdrawn_reason="")
+    priced = set(in_force.values_list("hardware__name", flat=True))
+    names = {known.get(name_key(name), name) for name in set(hardware_names)}
+    return sorted(names - priced)

@@ -1,0 +1,85 @@
+"""An import's own page: its progress, then its preview, and in the end where its results went."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+
+from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.catalog.names import KNOWN_RUNTIMES
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.imports import steering
+from benchmarks_site.imports.models import Import
+from benchmarks_site.imports.progress import read_progress
+from benchmarks_site.imports.report import Report
+from benchmarks_site.imports.working import asked_of
+from benchmarks_site.reports.grouping import group_by
+from benchmarks_site.results.visibility import visible_models
+from benchmarks_site.web.access import needs
+from benchmarks_site.web.imports.forms import AnswersForm
+from benchmarks_site.web.imports.uploading import form_context
+
+_MAX_NAMED = 20
+
+
+def _act(request: HttpRequest, sent: Import, report: Report, form: AnswersForm) -> HttpResponse:
+    asked, wants_import = form.answered(), "confirm" in request.POST
+    # A result can't be edited, so only what has been shown is stored.
+    is_as_shown = asked == asked_of(sent) and not report.problem
+    if wants_import and not is_as_shown:
+        messages.info(request, "Nothing is stored yet: the preview now has your answers.")
+    steering.start_again(sent, request, asked, dry_run=not (wants_import and is_as_shown))
+    return redirect(sent)
+
+
+def _found(report: Report) -> dict[str, Any]:
+    counts, unpriced = report.result_counts, report.unpriced_hardware[:_MAX_NAMED]
+    slugs = dict(Hardware.objects.filter(name__in=unpriced).values_list("name", "slug"))
+    charted = [row for row in report.results if row.chart_url]
+    return {
+        "report": report,
+        "is_cut": counts.added + counts.stored_already > len(report.results),
+        "unpriced": [(name, slugs.get(name)) for name in unpriced],
+        "charts": list(group_by(charted, lambda row: row.chart_url).items()),
+        "off_chart_count": len(report.results) - len(charted),
+    }
+
+
+def _questions(request: HttpRequest, form: AnswersForm) -> dict[str, Any]:
+    suggestions = {
+        "model": visible_models(role_of(request)).values_list("name", flat=True),
+        "hardware": Hardware.objects.values_list("name", flat=True),
+        "runtime": sorted(KNOWN_RUNTIMES),
+    }
+    return {
+        "form": form,
+        "suggestions": [pair for pair in suggestions.items() if pair[0] in form.fields],
+    }
+
+
+@needs(Role.MEMBER)
+def import_page(request: HttpRequest, import_id: UUID) -> HttpResponse:
+    sent = steering.find_import(request, import_id)
+    if sent is None:
+        raise Http404
+    report = steering.report_of(sent)
+    may_act = sent.is_from_page and steering.is_sender(request, sent)
+    posted: QueryDict | None = request.POST if request.method == "POST" else None
+    if posted is not None and (report is None or sent.is_stored or not may_act):
+        return redirect(sent)
+    context: dict[str, Any] = {"sent": sent, "may_act": may_act}
+    if report is None:
+        return render(request, "imports/page.html", context | {"at": read_progress(sent.folder)})
+    if posted is not None and "discard" in posted:
+        steering.discard(sent)
+        messages.info(request, "The files are discarded, and nothing was stored.")
+        return redirect("import-new")
+    form = AnswersForm(posted, report.files, asked_of(sent))
+    if form.is_valid():
+        return _act(request, sent, report, form)
+    context |= _found(report) | _questions(request, form)
+    if may_act and report.problem and not report.problem.missing:
+        context |= form_context(sent)
+    return render(request, "imports/page.html", context, status=400 if form.errors else 200)

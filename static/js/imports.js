@@ -1,0 +1,119 @@
+// Gathers dropped and chosen files with their folders, and sends them with a progress bar.
+// Listeners are on the document, because the forms may arrive after the page has loaded.
+const chosen = new Map();
+const byId = (id) => document.getElementById(id);
+const isHidden = (path) => path.includes("/.");
+
+function refuse(words) {
+  Object.assign(byId("refusal"), { textContent: words, hidden: !words });
+}
+
+function setBusy(isBusy) {
+  byId("upload").querySelector("progress").hidden = !isBusy;
+  byId("send").disabled = isBusy;
+}
+
+function list() {
+  // A folder is one line.
+  const groups = Map.groupBy(chosen.keys(), (path) => path.replace(/\/.*/s, "/"));
+  const lines = [...groups].map(([name, paths]) => {
+    const line = document.createElement("li");
+    const remove = Object.assign(document.createElement("button"), { type: "button", className: "button", textContent: "Remove" });
+    remove.setAttribute("aria-label", `Remove ${name}`);
+    remove.onclick = () => {
+      for (const path of paths) chosen.delete(path);
+      list();
+      byId("send").focus();
+    };
+    line.append(name.endsWith("/") ? `${name} (${paths.length} file${paths.length > 1 ? "s" : ""})` : name, remove);
+    return line;
+  });
+  byId("chosen").replaceChildren(...lines);
+}
+
+function add(pairs) {
+  const limitBytes = Number(byId("upload").dataset.limitBytes);
+  const tooLarge = [];
+  for (const [path, file] of pairs.filter(([path]) => !isHidden(path))) {
+    // Logs often lie beside the engine that they timed.
+    if (file.size > limitBytes) tooLarge.push(path);
+    else chosen.set(path, file);
+  }
+  refuse(tooLarge.length ? `Left out, as larger than the limit of ${limitBytes / 2 ** 20} MiB: ${tooLarge.join(", ")}.` : "");
+  list();
+}
+
+async function filesIn(entry) {
+  if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise((done, fail) => entry.file(done, fail))]];
+  const [reader, found] = [entry.createReader(), []];
+  // A folder's entries come a hundred at a time.
+  for (let some; (some = await new Promise((done, fail) => reader.readEntries(done, fail))).length; ) {
+    for (const inner of some) if (!isHidden(`/${inner.name}`)) found.push(...(await filesIn(inner)));
+  }
+  return found;
+}
+
+function send(form) {
+  const { limitBytes, limitFiles } = form.dataset;
+  const [data, files] = [new FormData(form), [...chosen]];
+  // As a file, text keeps its line endings, and is not held to the limit for a field.
+  if (byId("text").value.trim()) files.unshift(["pasted.txt", new Blob([byId("text").value])]);
+  if (files.length > limitFiles) return refuse(`There are more than ${limitFiles} files. Send them as a zip.`);
+  if (files.reduce((sum, [, file]) => sum + file.size, 0) > limitBytes) {
+    return refuse(`The files are larger than the limit of ${limitBytes / 2 ** 20} MiB in all.`);
+  }
+  data.delete("text");
+  data.delete("file");
+  for (const [path, file] of files) data.append("file", file, path);
+
+  const [request, bar] = [new XMLHttpRequest(), form.querySelector("progress")];
+  request.open("POST", form.action);
+  request.responseType = "document";
+  request.upload.onprogress = ({ loaded, total }) => (bar.value = loaded / total);
+  request.upload.onload = () => bar.removeAttribute("value");
+  request.onloadend = () => setBusy(false);
+  request.onerror = () => refuse("The files could not be sent: the connection was lost, or one has changed since you added it.");
+  request.onload = () => {
+    if (request.status === 200) return location.assign(request.responseURL);
+    const said = request.response?.getElementById("refusal")?.textContent;
+    const why = request.status === 403 ? "Sign in again in another tab, copy your text, and reload this page." : `${request.status} ${request.statusText}.`;
+    refuse(said || `The upload was not accepted. ${why}`);
+  };
+  refuse("");
+  setBusy(true);
+  request.send(data);
+}
+
+for (const kind of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(kind, (event) => {
+    if (!byId("upload") || !event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    byId("upload").classList.toggle("dragging", kind === "dragover");
+    if (kind !== "drop") return;
+    const found = [...event.dataTransfer.items].filter((item) => item.kind === "file").map((item) => {
+      const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
+      return entry?.isDirectory ? filesIn(entry) : [[file.name, file]];
+    });
+    Promise.all(found).then((groups) => add(groups.flat()), (error) => refuse(`The folder can’t be read: ${error.message}`));
+  });
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("#upload [type=file]")) return;
+  add([...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
+  target.value = "";
+});
+
+// Only what has been previewed is imported, so a new answer needs a new preview first.
+document.addEventListener("input", ({ target }) => {
+  if (!target.closest("#answers") || !byId("confirm")) return;
+  byId("confirm").disabled = true;
+  byId("confirm").classList.remove("primary");
+  byId("update").classList.add("primary");
+});
+
+document.addEventListener("submit", (event) => {
+  if (event.target.id !== "upload") return;
+  event.preventDefault();
+  send(event.target);
+});
