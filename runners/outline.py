@@ -12,7 +12,7 @@ from math import prod
 from typing import Any, Iterable, Mapping
 
 # These read no more of their first input than they write.
-_PICKERS = frozenset({"Gather", "GatherND", "GatherElements", "Slice"})
+PICKERS = frozenset({"Gather", "GatherND", "GatherElements", "Slice"})
 
 
 @dataclass
@@ -135,7 +135,7 @@ class Outline:
                     read[name] = self.stored_as(name).size_bytes(float_bits)
                     if self.tensors[name].is_weight:
                         weights[name] = read[name]
-            if node.op in _PICKERS and node.inputs[0] in read:
+            if node.op in PICKERS and node.inputs[0] in read:
                 read[node.inputs[0]] = self.tensors[node.outputs[0]].size_bytes(float_bits)
         written = [
             self.tensors[name].size_bytes(float_bits)

@@ -8,6 +8,7 @@ from typing import Mapping
 import onnx
 from onnx import AttributeProto, TensorProto
 
+from runners.models.arithmetic import plain_flops
 from runners.models.external import item_bits
 from runners.models.inference import Inferred, infer
 from runners.models.traversal import (
@@ -22,43 +23,13 @@ from runners.models.work import node_macs
 from runners.outline import Node, Outline, Tensor
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-# These only move values, or rename them.
-_NO_ARITHMETIC = {
-    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Shape", "Size"),
-    *("Concat", "Split", "Slice", "Pad", "Transpose", "Expand", "Tile", "Cast", "CastLike"),
-    *("Gather", "GatherND", "GatherElements", "ScatterND", "ScatterElements", "Trilu"),
-    *("DepthToSpace", "SpaceToDepth", "Constant", "ConstantOfShape", "Range"),
-}
-# Operations for each output element. A function such as exp counts as one, by convention.
-_PER_OUTPUT = {
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Neg", "Abs", "Min", "Max"), 1),
-    **dict.fromkeys(("Sum", "Sqrt", "Exp", "Log", "Erf", "Tanh", "Sin", "Cos", "Reciprocal"), 1),
-    **dict.fromkeys(("Relu", "LeakyRelu", "PRelu", "Elu", "Sigmoid", "Softplus", "Gelu"), 1),
-    **dict.fromkeys(("Clip", "HardSigmoid", "HardSwish", "Mish", "Floor", "Ceil", "Round"), 1),
-    **dict.fromkeys(("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Where"), 1),
-    **dict.fromkeys(("Not", "And", "Or", "Xor", "Sign", "IsNaN", "CumSum"), 1),
-    **dict.fromkeys(("BatchNormalization", "QuantizeLinear", "DequantizeLinear"), 2),
-    # The maximum, a subtraction, exp, the sum and a division.
-    **dict.fromkeys(("Softmax", "LogSoftmax"), 5),
-    # The mean, three for the variance, and then a division, a scale and a shift.
-    **dict.fromkeys(("LayerNormalization", "InstanceNormalization", "GroupNormalization"), 7),
-}
-_PER_INPUT = ("Reduce", "GlobalAveragePool", "GlobalMaxPool", "ArgMax", "ArgMin")
-
-
-def _times(shape: tuple[int, ...] | None, factor: int) -> int | None:
-    return None if shape is None else math.prod(shape) * factor
 
 
 def _other_flops(node: onnx.NodeProto, known: Inferred) -> int | None:
     op, output = operator(node), known.shape(node.output[0]) if node.output else None
-    if op in _NO_ARITHMETIC:
-        return 0
-    if op in _PER_OUTPUT:
-        return _times(output, _PER_OUTPUT[op])
-    if op in ("MaxPool", "AveragePool"):
-        return _times(output, math.prod(attribute(node, "kernel_shape", [])))
-    return _times(known.shape(node.input[0]), 1) if op.startswith(_PER_INPUT) else None
+    if op in ("MaxPool", "AveragePool") and output is not None:
+        return math.prod(output) * math.prod(attribute(node, "kernel_shape", [1]))
+    return plain_flops(op, known.shape(node.input[0]) if node.input else None, output)
 
 
 def _whole_numbers(node: onnx.NodeProto) -> dict[str, int | list[int]]:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from runners.devices.power import PowerSensor
 from runners.devices.system import list_paths, read_int, read_text
+from runners.protocol import PowerScope
 
 # For each SoC, the sets of rails that cover a module once. Every other rail lies inside one of
 # these, as VDDQ_VDD2_1V8AO does in VIN_SYS_5V0, or belongs to the carrier board.
-_TOTALS: dict[str, list[tuple[str, ...]]] = {
+MODULE_RAILS: dict[str, list[tuple[str, ...]]] = {
     "tegra210": [("POM_5V_IN",), ("VDD_IN",)],
     "tegra186": [("VDD_IN",)],
     "tegra194": [("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"), ("VDD_IN",)],
@@ -58,10 +59,15 @@ def _rails(chip: Path) -> list[Rail]:
 def module_rails(root: Path, soc: str) -> list[Rail]:
     """Empty unless a whole set can be read: part of one would pass for the module's power."""
     found = {rail.name: rail for chip in monitor_chips(root) for rail in _rails(chip)}
-    for names in _TOTALS[soc]:
+    for names in MODULE_RAILS[soc]:
         if all(name in found and found[name].power_w() is not None for name in names):
             return [found[name] for name in names]
     return []
+
+
+def scope_of(first_rail: str) -> PowerScope:
+    """Thor's one rail feeds the carrier board too."""
+    return "system" if first_rail == "VIN" else "board"
 
 
 def rail_sensor(rails: list[Rail]) -> PowerSensor | None:
@@ -71,7 +77,7 @@ def rail_sensor(rails: list[Rail]) -> PowerSensor | None:
 
     if not rails:
         return None
-    scope = "system" if rails[0].name == "VIN" else "board"
+    scope = scope_of(rails[0].name)
     return PowerSensor(
         scope, total_w, counts_energy=False, min_span_s=2.0, lag_s=_AVERAGING_S, period_s=0.2
     )

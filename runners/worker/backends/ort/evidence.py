@@ -41,8 +41,12 @@ def kernel_precision(about: Dict[str, Any]) -> Optional[str]:
 
 
 def read_kernels(profile_path: Path) -> List[Kernel]:
+    return kernels_in(json.loads(profile_path.read_text(encoding="utf-8", errors="replace")))
+
+
+def kernels_in(events: List[Dict[str, Any]]) -> List[Kernel]:
     kernels = []
-    for event in json.loads(profile_path.read_text(encoding="utf-8", errors="replace")):
+    for event in events:
         if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
             about = event["args"]
             kernels.append(

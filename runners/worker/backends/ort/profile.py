@@ -18,6 +18,8 @@ _ROLES = {
     **dict.fromkeys(("Cast", "QuantizeLinear", "DequantizeLinear"), "cast"),
     **dict.fromkeys(("MemcpyFromHost", "MemcpyToHost"), "copy"),
 }
+# Their kernels return once they are queued. Other providers' return when they are done.
+_GPU_PLACES = ("CUDA", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu", "Js")
 _HOST_NOTE = (
     "These are the times that the host took to launch each kernel, and not the GPU's. ONNX "
     "Runtime has those only if it was built with --enable_cuda_profiling. --runtime tensorrt has "
@@ -85,7 +87,7 @@ def _key(event: Event) -> Tuple[str, Any]:
 
 
 def _is_on_gpu(event: Event) -> bool:
-    return place_of(event["args"]["provider"]) != "CPU"
+    return place_of(event["args"]["provider"]) in _GPU_PLACES
 
 
 def _has_gpu_times(call: List[Event]) -> bool:
@@ -141,15 +143,10 @@ def _graph_nodes(
     return [by_name.get(name) for name in names]
 
 
-def _kernel(event: Event, node: Optional[GraphNode]) -> Kernel:
+def _kernel(event: Event) -> Kernel:
     about, name = event["args"], event["name"][: -len(_SUFFIX)]
     op = about["op_name"]
-    kernel = {
-        "name": name,
-        "op": op,
-        "place": place_of(about["provider"]),
-        **_hints(name, op, node),
-    }
+    kernel = {"name": name, "op": op, "place": place_of(about["provider"])}
     if kernel["place"] != "Tensorrt":  # Only the types at its edges show.
         kernel["precision"] = kernel_precision(about)
     if op in _ROLES:
@@ -163,13 +160,8 @@ def _kernel(event: Event, node: Optional[GraphNode]) -> Kernel:
     return kernel
 
 
-def read_profile(
-    trace_path: Path, graph_path: Path, model_path: Path, warmups: int
-) -> Dict[str, Any]:
-    events = json.loads(trace_path.read_text("utf-8", "replace"), strict=False)
-    calls = split_calls(events)[warmups:]
-    if not calls:
-        raise BackendError("ONNX Runtime's profiler ran out of room before the warm-up ended.")
+def profile_of(calls: List[List[Event]]) -> Tuple[Dict[str, Any], List[Event]]:
+    """What the trace alone says, and the event of each of its kernels."""
     on_gpu = any(map(_is_on_gpu, calls[-1]))
     with_gpu_times = [call for call in calls if _has_gpu_times(call)] if on_gpu else []
     calls = with_gpu_times or calls
@@ -178,17 +170,27 @@ def read_profile(
         timed = event["launched"] if with_gpu_times and _is_on_gpu(event) else [event]
         times_us.setdefault(_key(event), []).append(sum(part["dur"] for part in timed))
 
-    nodes = _graph_nodes(calls[-1], read_graph(graph_path), read_graph(model_path))
-    writers = {name: at for at, node in enumerate(nodes) if node for name in node.outputs if name}
-    kernels = []
-    for event, node in zip(calls[-1], nodes):
-        kernels.append({**_kernel(event, node), "time_ms": median(times_us[_key(event)]) / 1000})
-        if node and all(nodes):
-            kernels[-1]["reads"] = sorted({writers[n] for n in node.inputs if n in writers})
-
+    kernels = [{**_kernel(e), "time_ms": median(times_us[_key(e)]) / 1000} for e in calls[-1]]
     is_host = on_gpu and not with_gpu_times
     notes = [_HOST_NOTE] if is_host else []
     if any(kernel["place"] == "Tensorrt" for kernel in kernels):
         notes.append(_TENSORRT_NOTE)
     clock = "host" if is_host else "device"
-    return {"clock": clock, "calls": len(calls), "notes": notes, "kernels": kernels}
+    return {"clock": clock, "calls": len(calls), "notes": notes, "kernels": kernels}, calls[-1]
+
+
+def read_profile(
+    trace_path: Path, graph_path: Path, model_path: Path, warmups: int
+) -> Dict[str, Any]:
+    events = json.loads(trace_path.read_text("utf-8", "replace"), strict=False)
+    calls = split_calls(events)[warmups:]
+    if not calls:
+        raise BackendError("ONNX Runtime's profiler ran out of room before the warm-up ended.")
+    found, call = profile_of(calls)
+    nodes = _graph_nodes(call, read_graph(graph_path), read_graph(model_path))
+    writers = {name: at for at, node in enumerate(nodes) if node for name in node.outputs if name}
+    for kernel, node in zip(found["kernels"], nodes):
+        kernel.update(_hints(kernel["name"], kernel["op"], node))
+        if node and all(nodes):
+            kernel["reads"] = sorted({writers[n] for n in node.inputs if n in writers})
+    return found

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 from runners.worker.backends.base import BackendError, Kernel
 from runners.worker.backends.trtexec.layers import Layer, precision_of
@@ -44,7 +44,7 @@ def _hints(name: str, layer: Layer) -> Kernel:
     }
 
 
-def _kernel(row: Dict[str, Any], layer: Layer, on_dla: bool) -> Kernel:
+def _kernel(row: Mapping[str, Any], layer: Layer, on_dla: bool) -> Kernel:
     name = row["name"]
     is_dla = layer.get("LayerType") == "DLA" if layer else on_dla and name.startswith("{")
     return {
@@ -66,15 +66,21 @@ def read_profile(text: str, layers: List[Layer], log: str, on_dla: bool) -> Dict
         raise BackendError(
             "trtexec's profile is not JSON: a node's name may hold a quote."
         ) from None
+    found = profile_of(rows, layers, log, on_dla)
+    # It lists every reformat that it planned, with no time for those that it found no need for.
+    kernels = [kernel for kernel in found["kernels"] if kernel["time_ms"] or not kernel["role"]]
+    return {**found, "calls": head["count"] or None, "kernels": kernels}
+
+
+def profile_of(
+    rows: Sequence[Mapping[str, Any]], layers: List[Layer], log: str, on_dla: bool
+) -> Dict[str, Any]:
     by_name = {layer["Name"]: layer for layer in layers}
     kernels = [_kernel(row, by_name.get(row["name"], {}), on_dla) for row in rows]
-    # It lists every reformat that it planned, with no time for those that it found no need for.
-    kernels = [kernel for kernel in kernels if kernel["time_ms"] or not kernel["role"]]
     has_dla = any(kernel["place"] == "DLA" for kernel in kernels)
     notes = [_DLA_NOTE] if has_dla else []
     if not all("medianMs" in row for row in rows):
         notes.append("This trtexec gives each layer's mean time, and no median.")
     if "auxiliary streams" in log:
         notes.append("Some layers run side by side, so their times add up to more than a call's.")
-    clock = "host" if has_dla else "device"
-    return {"clock": clock, "calls": head["count"] or None, "notes": notes, "kernels": kernels}
+    return {"clock": "host" if has_dla else "device", "notes": notes, "kernels": kernels}

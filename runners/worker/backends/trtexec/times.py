@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from typing import Any, Dict, List, NamedTuple
+from typing import Any, Dict, List, Mapping, NamedTuple
 
 from runners.worker.backends.base import BackendError
 from runners.worker.backends.trtexec.program import Log
@@ -20,17 +20,14 @@ class Call(NamedTuple):
     copies_ms: float
 
 
+def call_of(row: Mapping[str, Any]) -> Call:
+    # Release 7 has the shorter names.
+    copies_ms = sum(row.get(key, 0) for key in ("h2dMs", "d2hMs", "inMs", "outMs"))
+    return Call(row["startComputeMs"], row["endComputeMs"], row["latencyMs"], copies_ms)
+
+
 def read_calls(text: str) -> List[Call]:
-    return [
-        Call(
-            row["startComputeMs"],
-            row["endComputeMs"],
-            row["latencyMs"],
-            # Release 7 has the shorter names.
-            sum(row.get(key, 0) for key in ("h2dMs", "d2hMs", "inMs", "outMs")),
-        )
-        for row in json.loads(text)
-    ]
+    return [call_of(row) for row in json.loads(text)]
 
 
 def _warmup_ms(budget: Budget) -> int:
