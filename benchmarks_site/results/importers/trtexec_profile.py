@@ -1,11 +1,104 @@
-from benchmarks_site.results.importers.base import Draft, Source
+"""The JSON of trtexec --exportProfile. A log's table has the same rows."""
 
-TITLE = ""
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from benchmarks_site.analysis.layers.operators import is_product
+from benchmarks_site.results.importers.base import Answers, Draft, Source, Supplement, tidy
+from benchmarks_site.results.importers.joining import LayerTable, beside
+from benchmarks_site.results.importers.kernel_layers import profile_fields
+from benchmarks_site.results.importers.tegrastats import ClockedRun
+from runners.models.arithmetic import plain_flops
+from runners.worker.backends.trtexec.profile import profile_of
+
+TITLE = "trtexec profile"
+_HEAD = re.compile(r'\s*\[\s*\{\s*"count"\s*:\s*\d+\s*\}')
+# As PyTorch and tf2onnx name nodes: Conv_0, or /layer1/conv1/Conv.
+_OPERATOR = re.compile(r"([A-Z][A-Za-z]+)(?:_\d+)?")
+_NAMED = "Operators are read from the layers' names. trtexec gives no shapes, so work is unknown."
+
+
+class _Row(TypedDict, total=False):
+    count: int
+    name: str
+    averageMs: float
+    medianMs: float
+
+
+@dataclass(slots=True)
+class LoggedRun(ClockedRun):
+    """A run in a log, with the name of the file that it exported its profile to."""
+
+    profile_file: str = ""
 
 
 def detect(source: Source) -> bool:
-    return False
+    return source.is_json and bool(_HEAD.match(source.text) or source.has('"averageMs"'))
 
 
-def read(source: Source) -> list[Draft]:
-    raise NotImplementedError
+def _operator(node: str) -> str | None:
+    match = _OPERATOR.fullmatch(node.rpartition("/")[2])
+    op = match[1] if match else ""
+    return op if is_product(op) or op.endswith("Pool") or plain_flops(op, [], []) else None
+
+
+def _name_nodes(kernel: dict[str, Any]) -> None:
+    # "a...b" names only a subgraph's ends, and "__my" starts the compiler's own names.
+    if "..." in kernel["name"] or kernel["name"].startswith("__my"):
+        return
+    nodes = [spellings[-1] for spellings in kernel.get("nodes", [])[1:] if spellings[-1]]
+    kernel["source_nodes"] = nodes = list(dict.fromkeys(nodes))
+    ops = list(map(_operator, nodes))
+    kernel["op"] = next(filter(is_product, ops), None)
+    if ops and all(ops):
+        kernel |= {"source_ops": ops, "op": kernel["op"] or ops[0]}
+
+
+def layer_fields(
+    rows: Sequence[Mapping[str, Any]], calls: int | None, on_dla: bool, has_side_streams: bool
+) -> dict[str, Any]:
+    on_dla = on_dla or any(row["name"].endswith((" to nvm", " from nvm")) for row in rows)
+    found = profile_of(rows, [], "auxiliary streams" if has_side_streams else "", on_dla)
+    for kernel in found["kernels"]:
+        _name_nodes(kernel)
+    if any(kernel["op"] for kernel in found["kernels"]):
+        found["notes"].append(_NAMED)
+    found |= {"calls": calls, "call_ms": tidy(round(sum(row["averageMs"] for row in rows), 9))}
+    return profile_fields(found, "DLA" if on_dla else None)
+
+
+@dataclass
+class _Profile(Supplement):
+    source: Source
+    rows: list[_Row]
+    calls: int | None
+
+    def apply(self, drafts: list[Draft], answers: Answers) -> None:
+        runs = [draft for draft in drafts if draft.format.startswith("trtexec-")]
+        named = [run for run in runs if getattr(run, "profile_file", "") == self.source.path.name]
+        runs = beside(self.source, named or runs)
+        if named and len({id(run.sources[0]) for run in runs}) == 1:
+            runs = runs[-1:]  # Each run of a log wrote over the one before.
+        said = runs[0].fields if len(runs) == 1 else {}
+        on_dla = said.get("options", {}).get("device") == "dla"
+        in_parallel = any("side by side" in n for n in said.get("profile", {}).get("notes", []))
+        fields = layer_fields(self.rows, self.calls, on_dla, in_parallel)
+        fields |= {"runtime": {"name": "tensorrt"}, "timed_by": "runtime"}
+        if "placement" in fields:
+            fields["options"] = {"device": "dla"}
+        count = len(runs)
+        LayerTable(self.source, "trtexec", Draft(self.source.name, fields)).apply(runs, answers)
+        drafts += runs[count:]
+
+
+def read(source: Source) -> Iterator[Supplement]:
+    rows = source.json(list[_Row])
+    calls = rows.pop(0)["count"] if rows and "count" in rows[0] else None
+    for index, row in enumerate(rows, 1):
+        if lacking := [key for key in ("name", "averageMs") if key not in row]:
+            raise source.error(f"layer {index} has no {' and no '.join(lacking)}")
+    if not any(row["averageMs"] for row in rows):
+        raise source.no_timings("No layer was timed. With CUDA graphs, add --separateProfileRun")
+    yield _Profile(source, rows, calls)
