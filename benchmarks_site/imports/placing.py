@@ -46,7 +46,7 @@ def _place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None,
     """Its chart's address, and why that is not the usual chart of cost."""
     query = _query(result, row)
     if reason := reason_to_exclude(row, query):
-        return None, reason
+        return None, reason.rstrip(".")
     if result.series.latest_valid_id != result.pk:
         return None, "A later result of the same configuration takes its place"
     for axis in COST_AXES:

@@ -13,7 +13,7 @@ from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import steering
 from benchmarks_site.imports.models import Import
 from benchmarks_site.imports.progress import read_progress
-from benchmarks_site.imports.report import Report
+from benchmarks_site.imports.report import MAX_LISTED, Report
 from benchmarks_site.imports.working import asked_of
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.results.visibility import visible_models
@@ -35,12 +35,12 @@ def _act(request: HttpRequest, sent: Import, report: Report, form: AnswersForm) 
 
 
 def _found(report: Report) -> dict[str, Any]:
-    counts, unpriced = report.result_counts, report.unpriced_hardware[:_MAX_NAMED]
+    unpriced = report.unpriced_hardware[:_MAX_NAMED]
     slugs = dict(Hardware.objects.filter(name__in=unpriced).values_list("name", "slug"))
     charted = [row for row in report.results if row.chart_url]
     return {
         "report": report,
-        "is_cut": counts.added + counts.stored_already > len(report.results),
+        "is_cut": len(report.results) == MAX_LISTED,
         "unpriced": [(name, slugs.get(name)) for name in unpriced],
         "charts": list(group_by(charted, lambda row: row.chart_url).items()),
         "off_chart_count": len(report.results) - len(charted),
