@@ -1,1 +1,1 @@
-"""Reads and writes delimited text the way people and spreadsheets use it. No Django."""
+"""Reads tables, workbooks and zips the way people save them, and writes CSV. No Django."""

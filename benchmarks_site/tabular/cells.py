@@ -4,13 +4,16 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from dateutil import parser as date_parser
 
+_MAX_CELL_CHARS = 100
 _CELL = re.compile(
-    r"(?P<before>[^\d.,+\-−]*?)\s*(?P<sign>[+\-−]?)\s*"
-    r"(?P<digits>[.,]?\d(?:[\d.,'’\s]*\d)?[.,]?)(?P<exponent>[eE][+-]?\d+)?\s*(?P<after>\D*)"
+    r"(?P<before>[^\d.,+\-−]*+)(?P<sign>[+\-−]?)\s*+"
+    r"(?P<digits>[.,]?\d(?:[\d.,'’\s]*\d)?[.,]?)(?P<exponent>[eE][+-]?\d+)?(?P<after>\D*)"
 )
+_PLAIN = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 # One separator with three digits after it: a thousand and something, or a small number.
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _YEAR_LAST = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{4}")
@@ -27,20 +30,51 @@ def _shown_mark(digits: str) -> str | None:
     return marks[-1]
 
 
+def _match(cell: str) -> re.Match[str] | None:
+    return _CELL.fullmatch(cell) if len(cell) <= _MAX_CELL_CHARS else None
+
+
 def find_decimal_marks(cells: Iterable[str]) -> set[str]:
-    matches = filter(None, map(_CELL.fullmatch, cells))
-    return set(filter(None, (_shown_mark(match["digits"]) for match in matches)))
+    marks = set[str | None]()
+    for cell in cells:
+        # A cell with no other mark than the one that is proved already can add nothing.
+        if "," in cell or ("." in cell and ("." not in marks or cell.count(".") > 1)):
+            match = _match(cell)
+            marks.add(match and _shown_mark(match["digits"]))
+    return set(filter(None, marks))
 
 
-def parse_number(text: str, decimal_mark: str | None, units: Mapping[str, float]) -> float:
-    """`units` maps each unit that may stand beside the number to its size in the column's unit."""
-    match = _CELL.fullmatch(text)
+def could_be_thousands(cell: str) -> bool:
+    match = ("," in cell or "." in cell) and _match(cell)
+    return bool(match and _EITHER_WAY.fullmatch(match["digits"]))
+
+
+def unit_size(unit: str, units: Mapping[str, float]) -> float | None:
+    # Case matters where the table makes it matter: mW is not MW.
+    unit = "".join(unit.split())
+    return units.get(unit) or units.get(unit.lower())
+
+
+def parse_number(
+    text: str, decimal_mark: str | None, units: Mapping[str, float], bare_unit: str | None = None
+) -> float:
+    """`units` maps each unit that may stand beside the number to its size in the column's unit.
+
+    A number with none is in `bare_unit`, if that is given. Where it is "", a unit is needed.
+    """
+    if decimal_mark == "." and bare_unit is None and _PLAIN.fullmatch(text):
+        return float(text)
+    match = _match(text)
     if match is None or text.startswith("#"):
-        raise ValueError(f"{text!r} is not a number")
+        raise ValueError(f"{text[:_MAX_CELL_CHARS]!r} is not a number")
+    stated = list(filter(None, (match["before"].strip(), match["after"].strip())))
+    if not stated and bare_unit == "" and len(set(units.values())) > 1:
+        raise ValueError(
+            f"{text!r} has no unit. Put one in the header, in brackets: {', '.join(units)}"
+        )
     scale = 1.0
-    for unit in filter(None, (match["before"].strip(), match["after"].strip())):
-        # Case matters where the table makes it matter: mW is not MW.
-        size = units.get(unit.replace(" ", "")) or units.get(unit.replace(" ", "").lower())
+    for unit in stated or filter(None, [bare_unit]):
+        size = unit_size(unit, units)
         if size is None:
             allowed = f"only {', '.join(units)}" if units else "no unit"
             raise ValueError(f"{text!r} has {unit!r} beside the number, but this takes {allowed}")
@@ -80,7 +114,11 @@ def parse_moment(text: str, day_first: bool | None = None) -> datetime:
         raise ValueError(f"{text!r} is not a date. Write it like 2026-03-31.") from None
 
 
+# dateutil is slow, and a table's rows share few dates.
+@lru_cache(maxsize=4096)
 def _parse_spelled_date(text: str, day_first: bool | None) -> datetime:
+    if len(text) > _MAX_CELL_CHARS:
+        raise ValueError(f"{text[:_MAX_CELL_CHARS]!r} is not a date. Write it like 2026-03-31.")
     year_last = _YEAR_LAST.match(text)
     if re.match(r"\d{4}\D", text):
         orders = (False, False)

@@ -2,18 +2,39 @@
 
 import codecs
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 from benchmarks_site.tabular.errors import NotOursError, TableError
 
 MAX_FILE_BYTES = 128 * 2**20
+ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 
-# A terminal's colour codes, Markdown's code fences, and the Ctrl-Z that ends some Windows files.
-_CLUTTER = re.compile(r"\x1b\[[0-9;]*[mK]|^```\w*(?=\r?$)|\x1a\Z", re.MULTILINE)
+# Each is looked for only in a text that holds its first part, since a search is slow.
+_CLUTTER = {
+    # A terminal's codes: colours and the cursor, titles and links, and the character set.
+    "\x1b": re.compile(r"\x1b(?:\[[0-?]*[@-~]|\][^\x07\x1b\r\n]*(?:\x07|\x1b\\)|\([0-B]|[=>])"),
+    # Colour codes, copied from a console or pager that showed them instead.
+    **{
+        shown: re.compile(rf"{re.escape(shown)}[\d;]*[mK]")
+        for shown in ("←[", "␛[", "^[[", "#033[")
+    },
+    "```": re.compile(r"^```\w*(?=\r?$)", re.MULTILINE),
+    # Ctrl-Z ends some Windows files.
+    "\x1a": re.compile(r"\x1a\Z"),
+    # Files that were joined each bring their byte-order mark.
+    "\ufeff": re.compile("\ufeff"),
+}
+# PowerShell reads a program's UTF-8 in the console's code page before it writes it to a file.
+_MISREAD_MICROSECONDS = {
+    f"{micro}s".encode().decode(page) for micro in "µμ" for page in ("cp437", "cp850", "cp1252")
+}
 _NOT_TEXT = {
-    b"PK\x03\x04": "a workbook or zip file",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\x1f\x8b": "compressed",
+    **dict.fromkeys(ZIP_STARTS, "a workbook or zip file, where text is expected"),
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or has a password. Save it as .xlsx or CSV",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
 }
 # UTF-32's mark begins with UTF-16's, so it goes first.
 _MARKS = {
@@ -23,6 +44,10 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+
+
+def past_limit() -> str:
+    return f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
 
 
 def _stated_encoding(data: bytes) -> str | None:
@@ -37,19 +62,20 @@ def _stated_encoding(data: bytes) -> str | None:
     return None
 
 
-def read_text(path: Path, notices: list[str]) -> str:
-    try:
-        with path.open("rb") as file:
-            too_big = path.stat().st_size > MAX_FILE_BYTES
-            data = b"" if too_big else file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise TableError(f"{path}: {error.strerror}") from None
-    if too_big or len(data) > MAX_FILE_BYTES:
-        raise NotOursError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+def _without_clutter(text: str) -> str:
+    """No line is added or removed, so that messages give the file's own line numbers."""
+    for start, pattern in _CLUTTER.items():
+        if start in text:
+            text = pattern.sub("", text)
+    for misread in _MISREAD_MICROSECONDS:
+        text = text.replace(misread, "µs")
+    return text
+
+
+def decode(data: bytes, name: str, notices: list[str]) -> str:
     for magic, what in _NOT_TEXT.items():
         if data.startswith(magic):
-            raise NotOursError(f"{path}: this is {what}. Save it as CSV.")
-
+            raise NotOursError(f"{name}: this is {what}.")
     stated = _stated_encoding(data)
     for encoding in [stated] if stated else ["utf-8", "cp1252"]:
         try:
@@ -59,6 +85,30 @@ def read_text(path: Path, notices: list[str]) -> str:
         if "\0" in text:
             break
         if encoding == "cp1252":
-            notices.append(f"{path}: not UTF-8, so read as Windows-1252. Check accented names.")
-        return _CLUTTER.sub("", text)
-    raise NotOursError(f"{path}: this is not text that can be read. Save it as CSV in UTF-8.")
+            notices.append(f"{name}: not UTF-8, so read as Windows-1252. Check accented names.")
+        return _without_clutter(text)
+    raise NotOursError(f"{name}: this is not text that can be read. Save it in UTF-8.")
+
+
+@contextmanager
+def open_file(path: Path, name: str) -> Iterator[BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise NotOursError(f"{name}: {past_limit()}")
+            yield file
+    except OSError as error:
+        raise TableError(f"{name}: {error.strerror}") from None
+
+
+def read_bytes(file: BufferedReader, name: str) -> bytes:
+    # A pipe has no size to check beforehand.
+    data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise NotOursError(f"{name}: {past_limit()}")
+    return data
+
+
+def read_text(path: Path, notices: list[str]) -> str:
+    with open_file(path, str(path)) as file:
+        return decode(read_bytes(file, str(path)), str(path), notices)

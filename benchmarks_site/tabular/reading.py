@@ -1,56 +1,62 @@
 """Finds the table in a file, and hands out its rows with errors that name the line."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
+from functools import cache
 from pathlib import Path
 
 from benchmarks_site.tabular.cells import (
+    could_be_thousands,
     find_day_first,
     find_decimal_marks,
     parse_moment,
     parse_number,
 )
-from benchmarks_site.tabular.decoding import read_text
-from benchmarks_site.tabular.errors import TableError
+from benchmarks_site.tabular.errors import NotOursError, TableError
+from benchmarks_site.tabular.header import Columns as Columns
+from benchmarks_site.tabular.header import Header, column_name, find_header, possible_headers
+from benchmarks_site.tabular.opening import open_texts
+from benchmarks_site.tabular.records import place_of, records
+from benchmarks_site.tabular.sheet import ERRORS, NOT_CALCULATED, Sheet
 from benchmarks_site.tabular.writing import unguard
 
-_DELIMITERS = ",;\t|"
-_MAX_TITLE_ROWS = 50
-_HEAD_CHARS = 2**15
 _BLANKS = {"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
+_MAX_TEXTS_SHARED = 2**15
 
 
-@dataclass(frozen=True)
-class Columns:
-    """A kind of table. `numbers` maps each numeric column to the units its cells may carry."""
-
-    required: Sequence[str]
-    optional: Sequence[str]
-    numbers: Mapping[str, Mapping[str, float]]
-    dates: Sequence[str] = ("date",)
-
-
-@dataclass
+@dataclass(slots=True)
 class Row:
     place: str
     cells: dict[str, str]
     columns: Columns
     decimal_mark: str | None = None
     day_first: bool | None = None
+    # The columns where a workbook stores a number or an error, and not text.
+    typed: frozenset[str] = frozenset()
+    # See Header.units.
+    header_units: Mapping[str, str] | None = None
 
     def error(self, problem: object, column: str | None = None) -> TableError:
         return TableError(f"{self.place}{f', column {column}' if column else ''}: {problem}")
 
     def text(self, column: str) -> str:
-        value = unguard(self.cells.get(column, ""))
-        if not value and column in self.columns.required:
-            raise self.error("this cell is empty", column)
-        return value
+        value = self.cells.get(column)
+        if not value:
+            if column in self.columns.required:
+                raise self.error("this cell is empty", column)
+            return ""
+        if value[0] not in "#'":
+            return value
+        if value == NOT_CALCULATED:
+            raise self.error(
+                "this formula was never calculated. Open the workbook in a spreadsheet program, "
+                "and save it.",
+                column,
+            )
+        if value in ERRORS:
+            raise self.error(f"the cell holds the spreadsheet error {value}", column)
+        return unguard(value)
 
     def name(self, column: str) -> str:
         """The text on one line: a cell that was wrapped still names the same thing."""
@@ -58,14 +64,17 @@ class Row:
 
     def _value(self, column: str) -> str | None:
         """The cell, unless it holds one of the usual ways to write "nothing"."""
-        value = self.text(column)
-        return None if value.lower() in _BLANKS and column not in self.columns.required else value
+        is_blank = self.cells.get(column, "").lower() in _BLANKS and column not in self.typed
+        return None if is_blank and column not in self.columns.required else self.text(column)
 
     def number(self, column: str) -> float | None:
         value = self._value(column)
+        if value is None:
+            return None
+        mark = "." if column in self.typed else self.decimal_mark
+        bare_unit = self.header_units.get(column) if self.header_units else None
         try:
-            units = self.columns.numbers[column]
-            return None if value is None else parse_number(value, self.decimal_mark, units)
+            return parse_number(value, mark, self.columns.numbers[column], bare_unit)
         except ValueError as error:
             raise self.error(error, column) from None
 
@@ -96,89 +105,102 @@ class Table:
     notices: list[str] = field(default_factory=list)
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
-
-
-def _records(path: str, text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict
-    )
-    line = 1
-    try:
-        for record in reader:
-            cells = [cell.strip().strip("\ufeff\u200b") for cell in record]
-            if any(cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise TableError(f"{path}, line {line}: a quoted cell is broken ({error})") from None
-
-
-def _find_header(path: str, text: str, columns: Columns) -> tuple[str, int, list[str]]:
-    nearest: list[str] = []
-    for delimiter in _DELIMITERS:
-        for line, cells in islice(_records(path, text, delimiter, False), _MAX_TITLE_ROWS):
-            names = [_column_name(cell) for cell in cells]
-            found = [name for name in columns.required if name in names]
-            if len(found) == len(columns.required):
-                return delimiter, line, names
-            nearest = max(nearest, found, key=len)
-    if not text.strip():
-        raise TableError(f"{path}: the file is empty")
-    lacking = ", ".join(name for name in columns.required if name not in nearest)
-    raise TableError(f"{path}: found no header row with the columns: {lacking}")
-
-
 def has_columns(text: str, *names: str) -> bool:
     """Whether a header row with all of these comes near the start."""
-    try:
-        _find_header("", text[:_HEAD_CHARS], Columns(names, (), {}))
-    except TableError:
-        return False
-    return True
+    headers = possible_headers(text, Columns(names, (), {}))
+    return any(all(name in header.names for name in names) for header in headers)
 
 
 def read_table(path: Path, columns: Columns) -> Table:
-    notices: list[str] = []
-    table = parse_table(str(path), read_text(path, notices), columns)
-    table.notices[:0] = notices
+    """The rows of every sheet or member that has these columns."""
+    table, refusals = Table(), []
+    for text in open_texts(path, str(path), table.notices):
+        try:
+            part = parse_table(text.name, text.text, columns)
+        except TableError as error:
+            is_broken = not isinstance(error, NotOursError)
+            if not text.is_one_of_many or (is_broken and has_columns(text.text, *columns.required)):
+                raise
+            refusals.append(str(error))
+            continue
+        table.rows += part.rows
+        table.notices += part.notices
+    if not table.rows:
+        raise TableError("; ".join(refusals[:5]) or f"{path}: it holds no table")
+    table.notices += [f"Passed over {refusal}" for refusal in refusals]
     return table
+
+
+def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Row]:
+    names, width = header.names, len(header.names)
+    typed_names = cache(lambda bits: frozenset(n for i, n in enumerate(names) if bits >> i & 1))
+    spelled = list(map(column_name, header.cells))
+    first = next((index for index, name in enumerate(spelled) if name), 0)
+    # In a sheet, a remark beside the table can't have pushed other cells along.
+    has_own_cells = isinstance(text, Sheet) and header.delimiter == "\t"
+    # Most cells repeat one above, and then share its memory.
+    shared: dict[str, str] = {}
+    full_rows, short_rows, cells, place = 0, 0, names, path
+    for line, cells, typed in records(path, text, header.delimiter, strict=True):
+        is_comment = cells[0].startswith("#") and not any(cells[1:])
+        if line <= header.line or is_comment:
+            continue
+        lead = cells[first] if first < len(cells) else ""
+        # Files that were joined repeat their header, and Markdown draws a rule under it.
+        if lead.lower() == header.cells[first].lower() and list(map(column_name, cells)) == spelled:
+            continue
+        if "--" in lead and not "".join(cells).strip("-:"):
+            continue
+        place = place_of(path, text, line)
+        if len(cells) > width and any(cells[width:]) and not has_own_cells:
+            raise TableError(
+                f"{place}: {len(cells)} cells under {width} columns. "
+                f"Put a cell that holds {header.delimiter!r} in double quotes."
+            )
+        if len(shared) > _MAX_TEXTS_SHARED:
+            shared.clear()
+        by_name = dict(zip(names, map(shared.setdefault, cells, cells), strict=False))
+        full_rows, short_rows = full_rows + (len(cells) >= width), short_rows + (len(cells) < width)
+        yield Row(place, by_name, columns, typed=typed_names(typed), header_units=header.units)
+    if full_rows and short_rows == 1 and len(cells) < width and text[-1] not in "\r\n":
+        raise TableError(f"{place}: the file is cut short, after {len(cells)} of {width} cells")
+
+
+def _settle_conventions(path: str, table: Table, header: Header, columns: Columns) -> None:
+    """One cell that can be read in only one way settles how the others are read."""
+    numeric = [name for name in header.names if name in columns.numbers]
+
+    def numbers() -> Iterator[str]:
+        return (r.cells.get(c, "") for r in table.rows for c in numeric if c not in r.typed)
+
+    marks = find_decimal_marks(numbers())
+    # Where no number settles it, commas between cells mean that decimals have a point. So does
+    # a dollar sign in front, except with the semicolons that go with decimal commas.
+    if not marks and header.delimiter != ";":
+        unsettled = list(filter(could_be_thousands, numbers()))
+        if header.delimiter == "," or all(cell.startswith("$") for cell in unsettled):
+            marks = {"."}
+            if example := next((cell for cell in unsettled if "," in cell), None):
+                table.notices.append(f"{path}: the comma in {example!r} is taken to mark thousands")
+    day_first = find_day_first(row.cells.get(c, "") for row in table.rows for c in columns.dates)
+    decimal_mark = marks.pop() if len(marks) == 1 else None
+    for row in table.rows:
+        row.day_first, row.decimal_mark = day_first, decimal_mark
 
 
 def parse_table(path: str, text: str, columns: Columns) -> Table:
     """Columns go by their names in lower case, with `_` for each run of other characters."""
-    table = Table()
-    delimiter, header_line, names = _find_header(path, text, columns)
-    known = {*columns.required, *columns.optional}
-    for name in sorted(known):
-        if names.count(name) > 1:
-            raise TableError(f"{path}, line {header_line}: there are two columns named {name}")
-    unknown = [name for name in names if name and name not in known]
-    if unknown:
-        table.notices.append(f"{path}: passed over these columns: {', '.join(unknown)}")
-
-    for line, cells in _records(path, text, delimiter, True):
-        is_comment = cells[0].startswith("#") and not any(cells[1:])
-        # Files that were joined repeat their header.
-        if line <= header_line or is_comment or list(map(_column_name, cells)) == names:
-            continue
-        row = Row(f"{path}, line {line}", dict(zip(names, cells, strict=False)), columns)
-        if any(cells[len(names) :]):
-            raise row.error(
-                f"{len(cells)} cells under {len(names)} columns. "
-                f"Put a cell that holds {delimiter!r} in double quotes."
-            )
-        table.rows.append(row)
+    header = find_header(path, text, columns)
+    table = Table(list(_rows(path, text, header, columns)))
     if not table.rows:
-        raise TableError(f"{path}: there are no rows under the header")
-
-    marks = find_decimal_marks(row.cells.get(c, "") for row in table.rows for c in columns.numbers)
-    # Where no number settles it, commas between cells mean that decimals have a point.
-    marks = marks or ({"."} if delimiter == "," else set())
-    day_first = find_day_first(row.cells.get(c, "") for row in table.rows for c in columns.dates)
-    for row in table.rows:
-        row.day_first = day_first
-        row.decimal_mark = next(iter(marks)) if len(marks) == 1 else None
+        raise NotOursError(f"{path}: there are no rows under the header")
+    known = {*columns.required, *columns.optional}
+    if unknown := [name for name in header.names if name and name not in known]:
+        table.notices.append(f"{path}: passed over these columns: {', '.join(unknown)}")
+    table.notices += [
+        f"{path}: read the column {cell!r} as {name}"
+        for cell, name in zip(header.cells, header.names, strict=True)
+        if name in header.units
+    ]
+    _settle_conventions(path, table, header, columns)
     return table

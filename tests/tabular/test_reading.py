@@ -13,8 +13,8 @@ from benchmarks_site.tabular.errors import TableError
 from benchmarks_site.tabular.reading import Columns, read_table
 from benchmarks_site.tabular.writing import csv_chunks, unguard
 
-UNITS = {"ms": 1, "s": 1000, "$": 1}
-COLUMNS = Columns(["name", "time_ms"], ["date"], {"time_ms": UNITS})
+UNITS = {"ms": 1, "s": 1000, "µs": 0.001, "$": 1}
+COLUMNS = Columns(["name", "time_ms"], ["date"], {"time_ms": UNITS}, aliases={"time": "time_ms"})
 CLEAN = "name,time_ms\nCafé,7.3\nT4,1083\n"
 
 
@@ -33,6 +33,16 @@ def read(tmp_path, content):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
         f"```csv\n{CLEAN}```\n".replace("T4", "\x1b[32mT4\x1b[0m"),
+        CLEAN.replace("\n", "\r\r\n"),
+        "\x1b]0;title\x07\x1b[?25l" + CLEAN.replace("T4", "\x1b[38:5:2mT4\x1b(B\x1b[m"),
+        CLEAN.replace("T4", "←[1;32mT4←[0m"),
+        CLEAN.replace("7.3", "7300 µs".encode().decode("cp437")).encode("utf-16"),
+        "name\ttime_ms\nCafé\t7.3\nT4\t$1,083\n",
+        "| name | time_ms |\n|:--|--:|\n| Café | 7.3 |\n| T4 | 1083 |\n",
+        "name,Time (s)\nCafé,0.0073\nT4,1083 ms\n",
+        "name,time_s\nCafé,0.0073\nT4,1.083\n",
+        "name,time\nCafé,7.3 ms\nT4,1.083 s\n",
+        "name,time_s,time_ms\nCafé,1,7.3\nT4,1,1083\n",
         "sep=;\nname;time_ms\nCafé;7,3\nT4;1.083\n",
         "Lab results,\n\n Name , Time (ms)\n\nCafé, 7.3 ms\n,\nT4,1.083 s\n",
         'time_ms,name\n7.3,Café\ntime_ms,name\n"$1,083",T4\n# the end\n',
@@ -53,10 +63,16 @@ def test_files_as_people_save_them_read_the_same(tmp_path, content):
         ("name,time_ms\n,1\n", "line 2, column name: this cell is empty"),
         ('name,time_ms\n"a\nb",1\nc,NaN\n', "line 4, column time_ms: 'NaN' is not a number"),
         ("name,time_ms\na,7 €\n", "'€' beside the number"),
+        ("name,Time (min)\na,7\n", "line 1, column time_ms: it is in 'min', but takes only ms"),
+        ("name,time\na,7\n", "line 2, column time_ms: '7' has no unit"),
         ("name,time_ms\na,1.2.3\n", "not a number"),
         ("name;time_ms\na;1,083\n", "could mean 1.083 or 1083"),
         ('name,time_ms\n"a,1\nb,2\n', "line 2: a quoted cell is broken"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PK\x03\x04", "damaged or cut short"),
+        (b"\xd0\xcf\x11\xe0", r"old Excel workbook \(.xls\)"),
+        ("name,time_ms\n#REF!,1\n", "line 2, column name: .* spreadsheet error #REF!"),
+        ("name,time_ms,date\na,7.31,\nb,7.3", "line 3: the file is cut short"),
+        ("name\ttime_ms\na\t1,083\n", "could mean 1.083 or 1083"),
         (b"\x08\x00\x00\x12\x81", "not text"),
     ],
 )

@@ -1,23 +1,25 @@
 """Our own columns: those of a result row. Only the model, the hardware and a figure are needed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast, get_args
 
 from benchmarks_site.results.importers.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow
+from benchmarks_site.tabular.header import possible_headers
 from benchmarks_site.tabular.reading import Columns, Row, has_columns
 from runners import protocol
 
 TITLE = "table of results"
-_PER_S = dict.fromkeys(("/s", "fps", "items/s", "images/s", "img/s"), 1)
+_COUNTED = ("", "1", "items", "images", "img", "samples", "inferences", "inf")
+_PER_S = {"fps": 1} | {f"{what}/{s}": 1 for what in _COUNTED for s in ("s", "sec")}
 _FIGURES: dict[str, Mapping[str, float]] = {
     **dict.fromkeys(protocol.LATENCY_FIELDS, MS_PER_UNIT),
     "throughput_per_s": _PER_S,
     "rate_per_s": _PER_S,
-    "compile_s": {"s": 1, "ms": 1e-3, "min": 60},
+    "compile_s": {"s": 1, "sec": 1, "ms": 1e-3, "min": 60},
     "power_w": {"w": 1, "mW": 1e-3, "kw": 1e3},
 }
 _CHOICES = {
@@ -26,19 +28,43 @@ _CHOICES = {
     "timing_scope": get_args(protocol.TimingScope),
     "power_scope": get_args(protocol.PowerScope),
 }
+# No tool's own table has these, so they are enough to know ours by.
+_LATENCY_ALIASES = {name.removesuffix("_ms"): name for name in protocol.LATENCY_FIELDS}
+_ALIASES = {
+    **_LATENCY_ALIASES,
+    **{
+        alias: f"latency_{statistic}_ms"
+        for word, statistic in [
+            *((word, "mean") for word in ("mean", "average", "avg")),
+            *((word, "p50") for word in ("p50", "median")),
+            ("p90", "p90"),
+            ("p99", "p99"),
+        ]
+        for alias in (f"latency_{word}", f"{word}_latency", word)
+    },
+    "latency": "latency_mean_ms",
+    "throughput": "throughput_per_s",
+    "rate": "rate_per_s",
+    "compile": "compile_s",
+    "compile_time": "compile_s",
+    "power": "power_w",
+    "batch_size": "batch",
+    "top1_accuracy": "top1_accuracy",
+    "top_1_accuracy": "top1_accuracy",
+}
 COLUMNS = Columns(
     required=("model", "hardware"),
     optional=ResultRow.__struct_fields__,
     numbers={**_FIGURES, "batch": {}, "units": {}, "concurrency": {}, "top1_accuracy": {"%": 0.01}},
     dates=("date", "measured_at"),
+    aliases=_ALIASES,
 )
 _ANY_CELL_EMPTY = replace(COLUMNS, required=())
-# Any one of these marks the header row.
-_HEADERS = [COLUMNS.required, *((name,) for name in (*protocol.LATENCY_FIELDS, "throughput_per_s"))]
+_TIMINGS = (*protocol.LATENCY_FIELDS, "throughput_per_s")
 
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+    return {name: value for name, value in fields.items() if value or value == 0}
 
 
 def _options(row: Row) -> dict[str, str]:
@@ -94,17 +120,31 @@ def _origin(row: Row) -> protocol.Origin:
     return cast(protocol.Origin, "reported" if stated in (None, "measured") else stated)
 
 
+def _marks_of_header(text: str) -> Sequence[str] | None:
+    """Columns that tell the header row from any title above it."""
+    if has_columns(text, *COLUMNS.required):
+        return COLUMNS.required
+    for header in possible_headers(text, replace(COLUMNS, aliases=_LATENCY_ALIASES)):
+        if timings := [name for name in _TIMINGS if name in header.names]:
+            return timings
+    for header in possible_headers(text, COLUMNS):
+        named = [name for name in COLUMNS.required if name in header.names]
+        if named and (timings := [name for name in _TIMINGS if name in header.names]):
+            return named + timings
+    return None
+
+
 def detect(source: Source) -> bool:
-    return any(has_columns(source.text, *names) for names in _HEADERS)
+    return _marks_of_header(source.text) is not None
 
 
 def read(source: Source) -> Iterator[Draft]:
-    header = next(
-        (names for names in _HEADERS if has_columns(source.text, *names)), COLUMNS.required
-    )
-    table = source.table(replace(COLUMNS, required=header))
+    required = _marks_of_header(source.text) or COLUMNS.required
+    rows = source.table(replace(COLUMNS, required=required)).rows[::-1]
     claims_measured = False
-    for row in table.rows:
+    while rows:
+        # Each row is freed as its draft is made.
+        row = rows.pop()
         # An empty name is asked for, as in any other format.
         row.columns = _ANY_CELL_EMPTY
         claims_measured |= row.text("origin").lower() == "measured"

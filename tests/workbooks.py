@@ -1,0 +1,49 @@
+"""Workbooks and zips for tests: as openpyxl writes them, or with parts changed afterwards."""
+
+import io
+import zipfile
+
+import openpyxl
+
+
+def workbook(epoch=None, **sheets):
+    """Each sheet is a list of rows. A cell is a value, or a value and its number format."""
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    book.epoch = epoch or book.epoch
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "Hidden" else "visible"
+        for number, row in enumerate(rows, 1):
+            for column, given in enumerate(row, 1):
+                value, code = given if isinstance(given, tuple) else (given, None)
+                cell = sheet.cell(number, column, value)
+                cell.number_format = code or cell.number_format
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(saved := io.BytesIO(), "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, method)
+    return saved.getvalue()
+
+
+def members_of(content):
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def with_rows(rows_xml, strings_xml="", after=""):
+    """A workbook whose one sheet is this XML. Like Excel's, it has a table of shared strings."""
+    members = members_of(workbook(Data=[]))
+    members["xl/worksheets/sheet1.xml"] = (
+        f'<worksheet><dimension ref="A1:XFD1048576"/><sheetData>{rows_xml}</sheetData>{after}'
+        "</worksheet>"
+    )
+    members["xl/strings.xml"] = f"<sst>{strings_xml}</sst>"
+    link = b'<Relationship Id="s" Type="x/sharedStrings" Target="strings.xml"/></Relationships>'
+    links = "xl/_rels/workbook.xml.rels"
+    members[links] = members[links].replace(b"</Relationships>", link)
+    return zipped(members)
