@@ -21,7 +21,7 @@ from benchmarks_site.imports.receiving import files_of
 from benchmarks_site.imports.report import Report
 from benchmarks_site.jobs.models import Chore
 
-SMALL_BYTES = 2**20
+SMALL_BYTES, SMALL_FILES = 2**20, 200
 
 
 def _kind_and_name(request: HttpRequest) -> tuple[str, str]:
@@ -59,8 +59,9 @@ def _unpacked_bytes(path: Path) -> int:
 
 def _is_small(sent: Import) -> bool:
     paths = [file.path for file in files_of(sent) if file.path.exists()]
-    sizes = (lambda path: path.stat().st_size), _unpacked_bytes
-    return all(sum(map(size_bytes, paths)) <= SMALL_BYTES for size_bytes in sizes)
+    if len(paths) > SMALL_FILES or sum(path.stat().st_size for path in paths) > SMALL_BYTES:
+        return False
+    return sum(map(_unpacked_bytes, paths)) <= SMALL_BYTES
 
 
 def _run(sent: Import) -> None:

@@ -73,6 +73,9 @@ class _Parser(HTTPRequestParser):
             # Waitress would invite the body that it has just refused.
             self.expect_continue = False
             if getattr(self, "path", "") == IMPORT_PATHS[0]:
+                # A body in chunks states no size, so Waitress refuses it in its own words.
+                if isinstance(self.error, RequestEntityTooLarge):
+                    self.error.body = receiving.TOO_LARGE
                 self.error = _AsJson(self.error)
         return consumed
 

@@ -89,7 +89,7 @@ class NewImport(View):
         """Imports tools' logs and tables of results or prices: all that they hold, or nothing.
 
         Send files as a multipart form, or one file as the body, under any other content type.
-        Up to 1 MiB, unpacked, the reply has the outcome. Beyond that it is 202.
+        Up to 200 files and 1 MiB, unpacked, the reply has the outcome. Beyond that it is 202.
         """
         try:
             sent = _receive(request)
