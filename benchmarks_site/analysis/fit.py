@@ -1,7 +1,7 @@
 """Whether a graph fits a device's limits. docs/fit.md has the method and its sources."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchmarks_site.analysis.digits import figure
@@ -17,6 +17,14 @@ NCS_GRAPH_BYTES, NCS_BUFFER_BYTES = 320_000_000, 100_000_000
 NCS_SCRATCH_BYTES = 112_640
 _SCRATCH_ERROR = re.compile(
     r"scratch\s+memory\s*\[(\d{1,15})\]\s*lower\s+than\s+required\s*\[(\d{1,15})\]", re.IGNORECASE
+)
+_NO_RESOURCES = re.compile(r"not\s+enough\s+resources", re.IGNORECASE)
+# Either of the compiler's refusals for size, with its number if that is there.
+SIZE_ERROR = re.compile(
+    r'(?:\[error\s+25\]\s+myriad\s+error:\s+["“]?\w{1,20}\s+)?'
+    rf'{_SCRATCH_ERROR.pattern}["”]?|(?:\[error\s+35\]\s+setup\s+error:\s+)?'
+    rf"{_NO_RESOURCES.pattern}\s+on\s+myriad(?:\s+to\s+process\s+this\s+network)?",
+    re.IGNORECASE,
 )
 
 
@@ -63,7 +71,10 @@ class LargestTensor:
 
 @dataclass(frozen=True)
 class Fit:
-    """It fails if any limit does, and passes only if all do. `largest_batch` is a ceiling."""
+    """It fails if any limit does or the compiler refused it, and passes only if all limits do.
+
+    `largest_batch` is a ceiling.
+    """
 
     target: str
     precision: str
@@ -98,20 +109,33 @@ def _limit(name: str, needed: int, limit: int, detail: str, gap: str = "") -> Li
     return Limit(name, "pass", needed, limit, limit - needed, f"{detail} {words}")
 
 
-def _scratch(log: str) -> Limit:
+def _scratch(log: str, log_source: str) -> Limit:
     errors = [(int(needed), int(limit)) for limit, needed in _SCRATCH_ERROR.findall(log)]
     if errors:
         needed, limit = max(errors)
-        return _limit("scratch", needed, limit, f"The compiler asked for {size(needed)}.")
+        detail = f"The compiler asked for {size(needed)}, according to {log_source}."
+        return _limit("scratch", needed, limit, detail)
     detail = "Intel published no formula for it, so only the compiler can tell."
-    if "not enough resources" in log.lower():
-        detail += " The log has no scratch error, but shows that the stick ran out of resources."
-    elif log.strip():
+    if log.strip() and not _NO_RESOURCES.search(log):
         detail += " The log has no scratch error, which gives no figure."
     return Limit("scratch", "unknown", None, NCS_SCRATCH_BYTES, None, detail)
 
 
-def _ncs_limits(needs: Footprint, largest: LargestTensor | None, log: str) -> list[Limit]:
+def _after_refusal(limits: list[Limit], log_source: str) -> list[Limit]:
+    """Error 35 is for either of the two limits, and gives no figure."""
+    said = f"According to {log_source}, the compiler found that the stick ran out of resources"
+    if any(limit.verdict == "fail" for limit in limits):
+        return [
+            replace(limit, detail=f"{limit.detail} {said}.") if limit.verdict == "fail" else limit
+            for limit in limits
+        ]
+    doubt = f"{said}, which means that its graph file or a buffer is too large."
+    return [replace(limit, verdict="unknown", detail=f"{limit.detail} {doubt}") for limit in limits]
+
+
+def _ncs_limits(
+    needs: Footprint, largest: LargestTensor | None, log: str, log_source: str
+) -> list[Limit]:
     weights = f"The weights take {size(needs.weight_bytes)} at 2 bytes each."
     buffer = "No tensor's size is known."
     if largest:
@@ -128,11 +152,13 @@ def _ncs_limits(needs: Footprint, largest: LargestTensor | None, log: str) -> li
     weights_gap, gap = (
         _gap(unknown, needs.bodies) for unknown in (needs.unknown_weights, needs.unknown_tensors)
     )
-    return [
+    sizes = [
         _limit("graph_file", needs.weight_bytes, NCS_GRAPH_BYTES, weights, weights_gap),
         _limit("intermediate_buffer", needs.largest_bytes, NCS_BUFFER_BYTES, buffer, gap),
-        _scratch(log),
     ]
+    if _NO_RESOURCES.search(log):
+        sizes = _after_refusal(sizes, log_source)
+    return [*sizes, _scratch(log, log_source)]
 
 
 def _memory_limit(needs: Footprint, target: Target) -> Limit:
@@ -184,6 +210,7 @@ def check_fit(
     precision: str | None = None,
     batch: int | None = None,
     log: str = "",
+    log_source: str = "the log",
 ) -> Fit:
     """Raises ValueError for a precision or batch that the target or the model can't have."""
     if target.precision and precision not in (None, target.precision):
@@ -197,10 +224,16 @@ def check_fit(
     own_needs = _needs_at(graph, precision, is_ncs)
     needs = own_needs.times(batch / own_batch)
     largest = _largest_tensor(needs, graph.batch, batch)
-    limits = _ncs_limits(needs, largest, log) if is_ncs else [_memory_limit(needs, target)]
-    verdicts = {limit.verdict for limit in limits}
+    limits = (
+        _ncs_limits(needs, largest, log, log_source) if is_ncs else [_memory_limit(needs, target)]
+    )
+    # The compiler works at batch 1, so what it refuses fits at no batch.
+    was_refused = is_ncs and bool(_NO_RESOURCES.search(log) or limits[-1].verdict == "fail")
+    verdicts = {"fail"} if was_refused else {limit.verdict for limit in limits}
     verdict: Verdict = (
         "fail" if "fail" in verdicts else "unknown" if "unknown" in verdicts else "pass"
     )
     largest_batch = _largest_batch(own_needs, own_batch, target) if graph.batch else None
+    if was_refused:
+        largest_batch = 0
     return Fit(target.name, precision, batch, verdict, limits, largest, largest_batch)

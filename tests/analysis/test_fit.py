@@ -57,6 +57,15 @@ def test_each_of_the_sticks_limits_fails_alone(graph, options, failed):
     assert fit.verdict == "fail"
 
 
+def test_a_lack_of_resources_fails_the_check_without_blaming_a_limit():
+    log = "[Error 35] Setup Error: Not enough resources on Myriad to process this network"
+    fit = check_fit(conv(), NCS, log=log)
+    assert (fit.verdict, fit.largest_batch) == ("fail", 0)
+    assert set(verdicts(fit).values()) == {"unknown"}
+    graph_file, buffer, _ = check_fit(conv(weights=[160_000_000]), NCS, log=log).limits
+    assert "ran out of resources" in graph_file.detail and buffer.verdict == "pass"
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_the_largest_batch_is_the_last_that_passes(precision):
     board = Target("board", memory_bytes=2**30)

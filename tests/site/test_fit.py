@@ -4,12 +4,18 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
+from benchmarks_site.catalog.models import Model
 from benchmarks_site.catalog.targets import find_target
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.jobs.fitting import compiler_log
+from benchmarks_site.results.ingest import retract
+from benchmarks_site.results.models import Result
 from tests.documents import document
 from tests.lab import CPU
 from tests.models import graphs
 
 GPU = CPU | {"kind": "cuda", "memory_bytes": 100_000}
+ERROR = '[Error 25] Myriad Error: "Matmul scratch memory [112640] lower than required [{}]"'
 
 
 def check_fit(*arguments):
@@ -34,6 +40,28 @@ def test_the_command_names_the_sticks_limits_and_reads_its_compilers_log(tiny, t
         ]
 
 
+def test_the_latest_imported_error_stands_in_for_a_log_until_it_is_retracted(
+    command, post, tiny, tmp_path
+):
+    def scratch(*extra):
+        return json.loads(check_fit(tiny, "--target", "ncs", "--json", *extra))["limits"][2]
+
+    command("import_results", ERROR.format(300000), "--model", "tiny", "--date", "2024-02-01")
+    command("import_results", ERROR.format(200000), "--model", "tiny", "--date", "2024-01-01")
+    command("import_results", ERROR.format(400000), "--model", "other")
+    post(document(model="tiny", hardware="ncs", status="failed", reason="Unplugged."))
+    latest = Result.objects.get(reason__contains="300000")
+
+    assert f"300 kB, according to result {latest.uuid} of 2024-02-01" in scratch()["detail"]
+    (log := tmp_path / "own.log").write_text(ERROR.format(150000))
+    assert scratch("--log", log)["needed_bytes"] == 150000
+    retract(latest, "Another network's log.")
+    assert scratch()["needed_bytes"] == 200000
+
+    Model.objects.filter(name="tiny").update(is_private=True)
+    assert compiler_log("", latest.series.model, find_target("ncs"), Role.VISITOR)[0] == ""
+
+
 def test_an_ethos_us_memory_must_be_given(tiny):
     assert "int8, batch 1: unknown" in check_fit(tiny, "--target", "ethos-u55")
     said = check_fit(tiny, "--target", "ethos-u55", "--memory", "4KiB", "--batch", "4")
@@ -50,7 +78,7 @@ def test_targets_go_by_any_of_their_names():
 
 
 def test_an_upload_is_checked_by_api_and_page_and_sweeps_skip_what_cannot_fit(
-    client, staff, agent, get, tiny
+    client, command, staff, agent, get, tiny
 ):
     staff.upload(tiny.read_bytes())
     fit = get("fit", model="tiny", target="t4", memory="100kB")
@@ -58,6 +86,9 @@ def test_an_upload_is_checked_by_api_and_page_and_sweeps_skip_what_cannot_fit(
     page = client.get("/models/tiny/", {"target": "NVIDIA T4", "memory": "100kB", "batch": 50})
     assert "it does not fit" in page.text and "At most 49" in page.text
     assert "Sign in" in get("fit", 400, model="tiny", target="t4", shapes="1x3x8x8")["detail"]
+    command("import_results", ERROR.format(200000), "--model", "tiny")
+    assert get("fit", model="tiny", target="ncs")["limits"][2]["needed_bytes"] == 200000
+    assert "according to result" in client.get("/models/tiny/", {"target": "ncs"}).text
 
     agent.announce(GPU)
     sweep = staff.sweep("tiny", batches=[49, 50], profile=True)

@@ -13,9 +13,11 @@ from benchmarks_site.catalog.models import Model
 from benchmarks_site.catalog.targets import find_target, parse_size
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.fitting import compiler_log
 from benchmarks_site.jobs.outlines import graph_of_model
 from benchmarks_site.jobs.packer.graphs import graph_of
 from benchmarks_site.operations.setup import prepare_database
+from benchmarks_site.results.importers.naming import model_hint
 from benchmarks_site.tabular.decoding import read_text
 from benchmarks_site.tabular.errors import TableError
 from runners.commands.flags import count_from
@@ -30,9 +32,14 @@ def _size(text: str) -> int:
         raise argparse.ArgumentTypeError(error) from None
 
 
-def _graph(spec: str, shapes: str) -> Graph:
-    model = find(Model, spec) if spec.isprintable() and not Path(spec).exists() else None
-    if model and model.files.filter(zoo_name="").exists():
+def _model(spec: str) -> Model | None:
+    """A file is taken to be the model that it is named for."""
+    name = model_hint(spec).get("model", "") if Path(spec).exists() else spec
+    return find(Model, name) if name else None
+
+
+def _graph(spec: str, model: Model | None, shapes: str) -> Graph:
+    if model and not Path(spec).exists() and model.files.filter(zoo_name="").exists():
         return graph_of_model(model, Role.STAFF, shapes)
     return graph_of(load_model(spec, settings.HOME / "models").skeleton, shapes)
 
@@ -58,16 +65,18 @@ class Command(BaseCommand):
         add("--batch", type=count_from(1), help="default: the model's own")
         add("--shape", action="append", default=[], metavar="INPUT=DIMS", help="as for run")
         add("--memory", type=_size, metavar="SIZE", help="such as 2MiB; an Ethos-U needs it")
-        add("--log", type=Path, metavar="FILE", help="mvNCCompile's output, for scratch memory")
+        add("--log", type=Path, metavar="FILE", help="mvNCCompile's; default: the last imported")
         add("--json", action="store_true")
 
     def handle(self, *args: Any, **given: Any) -> None:
         prepare_database()
         try:
             target = find_target(given["target"], given["memory"])
+            model = _model(given["model"]) if given["model"].isprintable() else None
             log = read_text(given["log"], []) if given["log"] else ""
-            graph = _graph(given["model"], ",".join(given["shape"]))
-            fit = check_fit(graph, target, given["precision"], given["batch"], log)
+            log, log_source = compiler_log(log, model, target, Role.STAFF)
+            graph = _graph(given["model"], model, ",".join(given["shape"]))
+            fit = check_fit(graph, target, given["precision"], given["batch"], log, log_source)
         except (ValueError, RunnerError, Refusal, TableError) as error:
             raise CommandError(error) from None
         self.stdout.write(msgspec.json.encode(fit).decode() if given["json"] else _in_words(fit))
