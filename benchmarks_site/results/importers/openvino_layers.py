@@ -1,0 +1,124 @@
+"""Makes layers of benchmark_app's performance counters, which it lists for each request."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from benchmarks_site.results.importers.base import Source, tidy
+from runners.worker.backends.openvino.graph import precision_of
+from runners.worker.backends.precision import overall_precision
+
+_STATUS = re.compile(r"(?:status\.)?(?:executed|not_run|optimized_out) ?layertype: ?", re.I)
+_TIME = re.compile(r"realtime(?: ?\((\w{1,9})\))?: ?(\S+) (?=cpu)", re.I)
+_KERNEL = re.compile(r"exectype: ?(?!realtime)(\S+)", re.I)
+_TOTAL = re.compile(r"total time: ?(\S{1,40}) (milli|micro)seconds", re.I)
+# Some releases print Python's timedelta, whatever unit follows it.
+_CLOCK = re.compile(r"(\d{1,2}):(\d\d):(\d\d(?:\.\d{1,9})?)")
+_PRODUCT = re.compile(r"convolution|fully_?connected|matmul|gemm", re.I)
+
+
+class Count(NamedTuple):
+    name: str
+    op: str
+    kernel: str
+    time_ms: float
+
+
+@dataclass
+class Request:
+    """One request's table. Without its total, it was cut short."""
+
+    line: int | None = None
+    counts: list[Count] = field(default_factory=list)
+    total_ms: float | None = None
+
+
+def _time_ms(source: Source, text: str, unit: str, number: int) -> float:
+    if clock := _CLOCK.fullmatch(text):
+        hours, minutes, seconds = map(float, clock.groups())
+        return tidy(((hours * 60 + minutes) * 60 + seconds) * 1000)
+    return source.time_ms(text, unit, number, "realTime")
+
+
+@dataclass
+class PrintedCounters:
+    """Collects what -pc and -pcsort print."""
+
+    source: Source
+    requests: list[Request] = field(default_factory=list)
+    is_sorted: bool = False
+
+    def take(self, number: int, line: str) -> bool:
+        """Whether the line, with single spaces, was part of a table."""
+        is_open = bool(self.requests) and self.requests[-1].total_ms is None
+        if (status := _STATUS.search(line)) and (time := _TIME.search(line, status.end())):
+            if not is_open:
+                self.requests.append(Request(number))
+            kernel = _KERNEL.search(line, status.end())
+            op = line[status.end() : min(time.start(), (kernel or time).start())].strip()
+            # The releases that name no unit print microseconds.
+            time_ms = _time_ms(self.source, time[2], time[1] or "us", number)
+            name = line[: status.start()].strip()
+            self.requests[-1].counts.append(Count(name, op, kernel[1] if kernel else "", time_ms))
+            self.is_sorted |= "proportion:" in line.lower()
+            return True
+        if is_open and (total := _TOTAL.search(line)):
+            request, unit = self.requests[-1], "ms" if total[2].lower() == "milli" else "us"
+            request.total_ms = _time_ms(self.source, total[1], unit, number)
+            # What stands before the total, such as a timestamp, stands before each name too.
+            prefix_words = len(line[: total.start()].split())
+            request.counts = [
+                count._replace(name=count.name.split(" ", prefix_words)[-1])
+                for count in request.counts
+            ]
+            return True
+        return False
+
+
+def _check(source: Source, request: Request) -> None:
+    if request.total_ms is None:
+        raise source.error("these counters have no total, so they were cut short", request.line)
+    sum_ms = sum(count.time_ms for count in request.counts)
+    # Rows are rounded to 0.001 ms, and one kind of total to 0.01 ms.
+    if abs(sum_ms - request.total_ms) > 0.0051 + 0.0005 * len(request.counts) + 1e-4 * sum_ms:
+        problem = f"these counters add up to {sum_ms:g} ms, not to their total of "
+        raise source.error(f"{problem}{request.total_ms:g} ms, so rows are missing", request.line)
+
+
+def layer_fields(source: Source, requests: list[Request], is_sorted: bool) -> dict[str, Any]:
+    """A document's layers and profile, and its precision where the kernels' names show it."""
+    for request in requests:
+        _check(source, request)
+    used = [request for request in requests if any(count.time_ms for count in request.counts)]
+    if not used:
+        raise source.no_timings("Every counter is zero")
+    totals_ms = defaultdict[tuple[str, str, str, int], float](float)
+    for request in used:
+        # A log shortens names, so several layers can share one.
+        seen = Counter[tuple[str, str, str]]()
+        for name, op, kernel, time_ms in request.counts:
+            seen[name, op, kernel] += 1
+            totals_ms[name, op, kernel, seen[name, op, kernel]] += time_ms
+    layers: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "op": op or None,
+            "time_ms": tidy(round(total_ms / len(used), 9)),
+            "implementation": kernel or None,
+            "precision": precision_of({"primitiveType": kernel}),
+        }
+        for (name, op, kernel, _), total_ms in totals_ms.items()
+        if total_ms
+    ]
+    notes = ["Counters at zero are left out: those nodes were fused away, or took under 1 µs."]
+    if len(used) > 1:
+        notes.append(f"Each time is the mean of {len(used)} requests.")
+    if is_sorted:
+        notes.append("The layers may be in the order of their times, not the order they ran in.")
+    fields: dict[str, Any] = {"layers": layers, "profile": {"clock": "device", "notes": notes}}
+    precisions = [layer["precision"] for layer in layers if _PRODUCT.search(layer["op"] or "")]
+    if precisions and all(precisions):
+        fields["precision"], shares = overall_precision(precisions)
+        notes += ["The precision is read from the kernels' names.", *shares]
+    return fields
