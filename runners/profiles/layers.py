@@ -14,7 +14,7 @@ from runners.protocol import Layer, LayerRole, Profile
 from runners.worker.backends.base import Kernel
 
 _PASSED_ON = ("tuned", "place", "precision")
-_MAX_NAME_CHARS = 300
+MAX_LAYER_NAME_CHARS = 300
 # Half of what the site takes in one request, which leaves room for the samples.
 MAX_LAYERS_BYTES = 16 * 2**20
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -52,7 +52,7 @@ def describe_shape(node: Node, outline: Outline) -> str | None:
     return f"{' * '.join(texts[:-1])}{extras} -> {texts[-1]}"
 
 
-def _text(name: str) -> str:
+def printable(name: str) -> str:
     return _UNPRINTABLE.sub(" ", name)
 
 
@@ -73,18 +73,18 @@ def _layer(position: int, mapping: Mapping, work: Work) -> Layer:
     kernel, nodes = mapping.kernels[position], mapping.nodes[position]
     main = main_node(nodes) if nodes else None
     return Layer(
-        name=_text(kernel["name"])[:_MAX_NAME_CHARS],
+        name=printable(kernel["name"])[:MAX_LAYER_NAME_CHARS],
         op=main.op if main else kernel.get("op"),
         time_ms=round(kernel["time_ms"], 6),
         mflops=None if work.flops is None else work.flops / 1e6,
-        source_nodes=[_text(node.name) for node in nodes],
+        source_nodes=[printable(node.name) for node in nodes],
         source_ops=[node.op for node in nodes],
         role=kernel.get("role") or (_role(main) if main else None),
         shape=describe_shape(main, mapping.outline) if main else None,
         moved_bytes=work.moved_bytes,
         weight_bytes=work.weight_bytes,
         after=_after(position, mapping),
-        implementation=_text(kernel.get("implementation") or "")[:_MAX_NAME_CHARS] or None,
+        implementation=printable(kernel.get("implementation") or "")[:MAX_LAYER_NAME_CHARS] or None,
         **{name: kernel.get(name) for name in _PASSED_ON},
     )
 

@@ -202,6 +202,12 @@ def test_a_log_and_its_json_files_are_one_result_with_the_log_s_own_warm_up(pars
     assert not other.runs and not other.layers
 
 
+def test_a_profile_alone_has_its_total_as_latency_and_printable_names(parse):
+    (result,) = parse(PROFILE.read_text().replace("Gemm_3", "fc\\u0000"), model="net")
+    assert (result.latency_mean_ms, result.options) == (250.0001, {"profiled": True})
+    assert (result.layers[-1].name, result.profile.calls) == ("fc ", 10)
+
+
 def test_times_of_another_run_stay_apart(parse, tmp_path):
     (tmp_path / TIMES.name).write_text(TIMES.read_text())
     assert [bool(r.runs) for r in parse(log("11-defaults"), model="net")] == [False, True]

@@ -3,19 +3,28 @@
 from collections import Counter
 from typing import Any
 
+from benchmarks_site.results.importers.base import Source
+from runners.profiles.layers import MAX_LAYER_NAME_CHARS, printable
 from runners.protocol import Layer
 
-_MAX_NAME_CHARS = 300
+_MAX_LAYERS = 100_000
+
+
+def check_layer_count(source: Source, count: int, line: int | None = None) -> None:
+    if count > _MAX_LAYERS:
+        raise source.error(f"a profile can't have more than {_MAX_LAYERS:,} layers", line)
+
+
+def _tidied(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_tidied, value))
+    return printable(value[:MAX_LAYER_NAME_CHARS]) if isinstance(value, str) else value
 
 
 def _layer(kernel: dict[str, Any]) -> dict[str, Any]:
     known = {name: kernel.get(name) for name in Layer.__dataclass_fields__}
     known["time_ms"] = round(kernel["time_ms"], 6)
-    return {
-        name: value[:_MAX_NAME_CHARS] if isinstance(value, str) else value
-        for name, value in known.items()
-        if value not in (None, [])
-    }
+    return {name: _tidied(value) for name, value in known.items() if value not in (None, [])}
 
 
 def profile_fields(found: dict[str, Any], target: str | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import msgspec
 
 from benchmarks_site.results.importers.base import Answers, Draft, Source, Supplement, tidy
 from benchmarks_site.results.importers.joining import LayerTable
-from benchmarks_site.results.importers.kernel_layers import profile_fields
+from benchmarks_site.results.importers.kernel_layers import check_layer_count, profile_fields
 from benchmarks_site.results.importers.onnxruntime_work import shapes, work_of
 from runners.worker.backends.ort.evidence import kernels_in, precision_of
 from runners.worker.backends.ort.profile import Event, profile_of, split_calls
@@ -97,6 +97,7 @@ def _image_hints(about: dict[str, Any]) -> dict[str, str]:
 
 
 def _describe(source: Source, calls: list[list[Event]], call_ms: float) -> Draft:
+    check_layer_count(source, max(map(len, calls)))
     found, call = profile_of(calls)
     draft = Draft(source.name, {"runtime": {"name": "onnxruntime"}, "timed_by": "runtime"})
     if len({sum(e["args"].get("activation_size", 0) for e in each[:1]) for each in calls}) > 1:

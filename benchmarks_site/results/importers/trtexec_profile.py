@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from benchmarks_site.analysis.layers.operators import is_product
 from benchmarks_site.results.importers.base import Answers, Draft, Source, Supplement, tidy
 from benchmarks_site.results.importers.joining import LayerTable, beside
-from benchmarks_site.results.importers.kernel_layers import profile_fields
+from benchmarks_site.results.importers.kernel_layers import check_layer_count, profile_fields
 from benchmarks_site.results.importers.tegrastats import ClockedRun
 from runners.models.arithmetic import plain_flops
 from runners.worker.backends.trtexec.profile import profile_of
@@ -96,6 +96,7 @@ class _Profile(Supplement):
 def read(source: Source) -> Iterator[Supplement]:
     rows = source.json(list[_Row])
     calls = rows.pop(0)["count"] if rows and "count" in rows[0] else None
+    check_layer_count(source, len(rows))
     for index, row in enumerate(rows, 1):
         if lacking := [key for key in ("name", "averageMs") if key not in row]:
             raise source.error(f"layer {index} has no {' and no '.join(lacking)}")

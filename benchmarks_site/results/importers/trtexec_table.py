@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks_site.results.importers.base import Source
+from benchmarks_site.results.importers.kernel_layers import check_layer_count
 
 _TITLE = re.compile(r"=== ?profile \( ?(\d{1,12}) iterations", re.I)
 _UNIT = r" ?\((\w{1,4})\)"
@@ -56,6 +57,7 @@ class Table:
         else:
             # The average has as few as two decimals, and the sum over all calls says more.
             self.rows.append(row | {"averageMs": row["timeMs"] / self.calls} if self.calls else row)
+            check_layer_count(source, len(self.rows), line)
         return True
 
     @property
