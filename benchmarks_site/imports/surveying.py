@@ -33,17 +33,16 @@ def survey(reading: Reading) -> list[ReadFile]:
     return list(files.values())
 
 
+def lacks(file: ReadFile, asked: Asked) -> list[str]:
+    given = asked.answers | asked.by_file.get(file.name, {})
+    return [question for question in file.needs if question not in given]
+
+
 def unanswered(files: list[ReadFile], asked: Asked) -> Problem | None:
-    lacks = {
-        file.name: [
-            q for q in file.needs if q not in asked.answers | asked.by_file.get(file.name, {})
-        ]
-        for file in files
-    }
-    names = [name for name, questions in lacks.items() if questions]
+    names = [file.name for file in files if lacks(file, asked)]
     if not names:
         return None
-    missing = [q for q in QUESTIONS if any(q in questions for questions in lacks.values())]
+    missing = [q for q in QUESTIONS if any(q in lacks(file, asked) for file in files)]
     more = f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
     lack = "the file does not name" if len(names) == 1 else "these files do not all name"
     detail = f"{', '.join(names[:_MAX_NAMED])}{more}: {lack} the {' or the '.join(missing)}"

@@ -8,6 +8,7 @@ from django.http import QueryDict
 
 from benchmarks_site.imports.asking import Asked
 from benchmarks_site.imports.report import ReadFile
+from benchmarks_site.imports.surveying import lacks
 from benchmarks_site.results.importers.answers import QUESTIONS, parse_answer
 
 # With all of their questions, these stay within Django's limit on a form's fields.
@@ -46,6 +47,7 @@ class FileFields:
     name: str
     fields: list[forms.BoundField]
     is_open: bool
+    lacks: list[str]
 
 
 class AnswersForm(forms.Form):
@@ -92,7 +94,7 @@ class AnswersForm(forms.Form):
         for number, file in enumerate(self._singles):
             fields = [self[f"{number}-{name}"] for name in QUESTIONS if name in file.unstated]
             is_open = file.name in self._asked.by_file or any(field.errors for field in fields)
-            groups.append(FileFields(file.name, fields, is_open))
+            groups.append(FileFields(file.name, fields, is_open, lacks(file, self._asked)))
         return groups
 
     def answered(self) -> Asked:
