@@ -115,6 +115,11 @@ def test_a_log_its_report_and_its_counters_are_one_result(tmp_path):
     assert run.options == {"profiled": True, "threads": 1} and len(run.layers) == 2
 
 
+def test_a_unit_in_a_cell_wins_over_its_heading(pasted):
+    text = COUNTERS.read_text().replace(";0.004;", ";4 us;").replace(";", "\t")
+    assert documents(pasted(text), **NAMES) == documents(COUNTERS, **NAMES)
+
+
 def test_counters_are_the_mean_of_the_requests():
     (run,) = documents(SAMPLES / "openvino-counters/two-requests.json", **NAMES)
     assert [layer.time_ms for layer in run.layers] == [0.0005, 0.004, 0.003]

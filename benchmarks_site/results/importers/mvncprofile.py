@@ -34,7 +34,7 @@ _MARK = re.compile(
     r"(?<!\S)(?P<figure>\d{1,12}[.,]\d)"
     r"|(?P<title>per\s++layer\s++profile|mflops)"
     r"|total\s++inference\s++time:?\s*+(?P<total>\d{1,12}[.,](?:\d{1,9}(?=\s)|\d\d\Z))"
-    r"|mvnc(?:profile|compile|check)(?:\.py)?[ \t]++"
+    r"|mvnc(?:profile|compile|check)(?:\.py)?[ \t\xa0]++"
     r"(?:v(?P<version>\d\d\.\d\d)"
     r"|(?=(?P<command>(?:-|\S{1,300}\.(?:prototxt|meta|pb)\b)[^\r\n]{0,300})))"
     rf"|(?P<refusal>{SIZE_ERROR.pattern})",
@@ -43,7 +43,7 @@ _MARK = re.compile(
 _TOTAL = re.compile(r"total\s++inference\s++time\s++\d", re.I)
 _UNIT = re.compile(r"[^=]{0,200}?\((ns|us|µs|ms|s)\)", re.I)
 _MODEL_FILE = re.compile(r"(?<!\S)\S+\.(?:prototxt|meta|pb)\b", re.I)
-_SHAVES = re.compile(r"(?<!\S)-s[ \t=]*(\d\d?)\b")
+_SHAVES = re.compile(r"(?<!\S)-s[\s=]*(\d\d?)\b")
 _OTHER_ERROR = re.compile(r"\[Error \d{1,3}\][^\r\n]{0,200}", re.I)
 _MAX_NAME_CHARS = 1000
 

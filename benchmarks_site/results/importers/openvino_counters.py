@@ -1,6 +1,5 @@
 """benchmark_app's layer counters: its CSV and JSON reports, or the table that -pc prints."""
 
-import csv
 import re
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import msgspec
 
 from benchmarks_site.results.importers.base import Answers, Draft, Source
 from benchmarks_site.results.importers.joining import LayerTable, beside
+from benchmarks_site.results.importers.openvino_cells import cell_ms, cells_by_line
 from benchmarks_site.results.importers.openvino_layers import (
     Count,
     PrintedCounters,
@@ -17,7 +17,7 @@ from benchmarks_site.results.importers.openvino_layers import (
 
 TITLE = "OpenVINO layer counters"
 
-_HEADER = re.compile(r'layername"? ?([;,\t]) ?"?execstatus', re.I)
+_HEADER = re.compile(r'(?:layername|execstatus)"? ?([;,\t])', re.I)
 _TIME_COLUMN = re.compile(r"realtime ?\((\w{1,9})\)")
 _PRINTED_TOTAL = re.compile(r"total time: ?(\S{1,40}) milliseconds", re.I)
 
@@ -81,12 +81,8 @@ def _from_csv(source: Source, delimiter: str) -> tuple[list[Request], bool]:
     requests: list[Request] = []
     names: list[str] = []
     unit = ""
-    for number, line in source.lines():
-        try:
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
-        except csv.Error as error:
-            raise source.error(error, number) from None
-        if _HEADER.search(line):
+    for number, cells in cells_by_line(source, delimiter):
+        if "execstatus" in map(str.lower, cells):
             units = [_TIME_COLUMN.fullmatch(cell.lower()) for cell in cells]
             if not (stated := next(filter(None, units), None)):
                 raise source.error("there is no column like realTime (ms)", number)
@@ -96,11 +92,11 @@ def _from_csv(source: Source, delimiter: str) -> tuple[list[Request], bool]:
         if not requests or requests[-1].total_ms is not None:
             continue
         row = dict(zip(names, cells, strict=False))
-        if total := _PRINTED_TOTAL.search(line):
+        if total := _PRINTED_TOTAL.search(cells[0]):
             requests[-1].total_ms = source.number(total[1], number)
         # The next cell shows that the time was not cut.
         elif row.get("cputime") and "realtime" in row:
-            time_ms = source.time_ms(row["realtime"], unit, number, "realTime")
+            time_ms = cell_ms(source, row["realtime"], unit, number, "realTime")
             if row.get("execstatus"):
                 name, op, kernel = (row.get(n, "") for n in ("layername", "layertype", "exectype"))
                 requests[-1].counts.append(Count(name, op, kernel, time_ms))

@@ -22,7 +22,7 @@ _PATTERNS = {
     "device_name": r"full device name: ?(?P<name>.{1,150})",
     "batch": r"batch size(?: was changed to)?: ?(?P<batch>\d{1,9})\b",
     "inputs": r"\b(?:model|network) (?P<side>in|out)puts:",
-    "input": r"(?P<name>\S{1,200}) \(node: [^)]{0,200}\) ?: ?\w{1,9} / \S{1,40} / "
+    "input": r"(?<!\S)(?P<name>\S{1,200}+) \(node: [^)]{0,200}\) ?: ?\w{1,9} / \S{1,40} / "
     r"[\[{(](?P<dims>[^\]})]{0,200})[\]})]",
     "old_input": r"input '(?P<name>[^']{1,200})' precision \w{1,9}, dimensions \([^)]{0,40}\): "
     r"(?P<dims>.{1,200})",

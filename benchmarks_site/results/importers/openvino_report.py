@@ -1,6 +1,5 @@
 """benchmark_app's benchmark_report.csv and .json. Python's and C++'s name things differently."""
 
-import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from benchmarks_site.results.importers.base import Draft, Source
+from benchmarks_site.results.importers.openvino_cells import cell_ms, cells_by_line
 from benchmarks_site.results.importers.openvino_run import Run, to_draft
 
 TITLE = "OpenVINO benchmark_app report"
@@ -72,14 +72,14 @@ class _Report:
         # A dynamic batch is a question mark or a range.
         if not text or "?" in text or ".." in text:
             return None
-        if not re.fullmatch(r"[0-9]{1,12}", text):
+        if not (whole := re.fullmatch(r"([0-9]{1,12})(?:[.,]0+)?", text)):
             line = self.cells[section, name][2]
             raise self.source.error(f"{text[:40]!r} is not a whole number", line, name)
-        return int(text)
+        return int(whole[1])
 
     def time_ms(self, name: str) -> float | None:
         cell = self.cells.get(("execution_results", name))
-        return self.source.time_ms(*cell, name) if cell else None
+        return cell_ms(self.source, *cell, name) if cell else None
 
     def draft(self) -> Draft:
         run, results = self.run, "execution_results"
@@ -123,7 +123,8 @@ def _from_json(source: Source) -> _Report:
     for section, values in msgspec.structs.asdict(source.json(_Json)).items():
         for name, value in values.items():
             # Python writes each input shape's figures over those of the whole run.
-            if not ("group" in values and name in ("avg latency", "min latency", "max latency")):
+            is_lost = "group" in values and name in ("avg latency", "min latency", "max latency")
+            if value is not None and not is_lost:
                 report.add(section, name, str(value))
     return report
 
@@ -132,11 +133,7 @@ def _from_csv(source: Source) -> Iterator[_Report]:
     mark = re.search(r'(?:target device|throughput)"? ?([;,\t])', source.text, re.I)
     delimiter = mark[1] if mark else ";"
     report, section, cells, number = None, "", [""], 0
-    for number, line in source.lines():
-        try:
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
-        except csv.Error as error:
-            raise source.error(error, number) from None
+    for number, cells in cells_by_line(source, delimiter):
         if heading := _SECTIONS.get(" ".join(cells[0].lower().split())):
             if report is None or (
                 section in ("execution_results", "groups") and heading != "groups"
