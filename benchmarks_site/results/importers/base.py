@@ -37,6 +37,8 @@ class Source:
     file: str = ""
     # For the person importing: what was assumed or passed over.
     notices: list[str] = field(default_factory=list)
+    # Set once it has been detected.
+    format: str = ""
 
     @property
     def path(self) -> PurePosixPath:

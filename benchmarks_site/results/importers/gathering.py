@@ -61,7 +61,7 @@ def _read_file(
     for text in open_texts(file.path, file.name, reading.notices):
         source = Source(text.name, text.text, file.name, reading.notices)
         try:
-            name = detect_format(source, wanted)
+            name = source.format = detect_format(source, wanted)
             finds = list(FORMATS[name].read(source))
         except NotOursError as error:
             if not text.is_one_of_many:

@@ -1,9 +1,10 @@
 """Makes one result of a run that a tool wrote to several files."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import combinations, takewhile
+from itertools import combinations
 from statistics import fmean
 from typing import Any
 
@@ -51,6 +52,9 @@ def _agree(first: Draft, second: Draft) -> bool:
     ]
     if any(ours and theirs and ours != theirs for ours, theirs in zip(*stated, strict=True)):
         return False
+    rates = [draft.fields.get("throughput_per_s") for draft in (first, second)]
+    if rates[0] and rates[1] and not math.isclose(rates[0], rates[1], rel_tol=1e-3, abs_tol=0.01):
+        return False
     return math.isclose(means_ms[0], means_ms[1], rel_tol=1e-4, abs_tol=_ROUNDING_MS)
 
 
@@ -78,16 +82,17 @@ def join_twins(drafts: list[Draft], order: list[str]) -> list[Draft]:
     return [draft for draft in drafts if id(draft) not in absorbed]
 
 
+def _words(source: Source) -> set[str]:
+    return set(re.findall(r"[^\W_]+", source.path.stem.lower()))
+
+
 def beside(source: Source, drafts: list[Draft]) -> list[Draft]:
-    """The runs in the same folder. Where there are several, those with the nearest file name."""
-    near = [draft for draft in drafts if draft.sources[0].path.parent == source.path.parent]
-
-    def shared_chars(draft: Draft) -> int:
-        pairs = (zip(source.path.name, other.path.name, strict=False) for other in draft.sources)
-        return max(len(list(takewhile(lambda two: two[0] == two[1], chars))) for chars in pairs)
-
-    most = max(map(shared_chars, near), default=0)
-    return [draft for draft in near if shared_chars(draft) == most]
+    """The runs in the same folder. Of several, those whose file shares most words of its name."""
+    folder, words = source.path.parent, _words(source)
+    near = [draft for draft in drafts if draft.sources[0].path.parent == folder]
+    shared = [max(len(words & _words(other)) for other in draft.sources) for draft in near]
+    most = max(shared, default=0)
+    return [draft for draft, count in zip(near, shared, strict=True) if count == most]
 
 
 def stand_alone(draft: Draft) -> Draft:
@@ -118,15 +123,19 @@ class LayerTable(Supplement):
         self.draft.sources = [self.source]
         ours = [d for d in drafts if _tool(d) == self.tool and "-" in d.format]
         runs = beside(self.source, ours)
-        if len(runs) == 1:
+        is_taken = any(self.source.format == s.format for run in runs for s in run.sources)
+        if len(runs) == 1 and not is_taken:
             # The file has more digits, and whole names, where a log has the same table.
             runs[0].fields |= {name: self.draft.fields[name] for name in ("layers", "profile")}
             _absorb(runs[0], self.draft)
             return
         if runs:
+            why = (
+                f"could belong to {len(runs)} runs" if runs[1:] else "are the second for their run"
+            )
             self.source.notices.append(
-                f"{self.source.name}: these layers could belong to {len(runs)} runs, so they are "
-                "a result of their own. To join them to a run, import them with that run alone."
+                f"{self.source.name}: these layers {why}, so they are a result of their own. "
+                "To join them to a run, import them with that run alone."
             )
         self.draft.format = self.tool
         drafts.append(stand_alone(self.draft))
