@@ -1,0 +1,87 @@
+"""What a result of the `mlperf` suite says of its submission, which it keeps in its options."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import lru_cache
+
+from benchmarks_site.catalog.names import name_key
+from runners import protocol
+
+SUITE = "mlperf"
+# MLCommons prescribes these words, in its Results Messaging Guidelines.
+NOT_VERIFIED = "Result not verified by MLCommons Association."
+LEGEND = (
+    "The MLPerf name and logo are registered and unregistered trademarks of MLCommons "
+    "Association in the United States and other countries. All rights reserved. "
+    "Unauthorized use strictly prohibited. See www.mlcommons.org for more information."
+)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    ours: protocol.Scenario
+    # The statistic that it scores or bounds. In Offline, latency is only time in a queue.
+    latency: str | None
+    # The samples in a query, where the rules fix them.
+    batch: int | None = None
+
+
+# Of those that share one of our scenarios, the first is a chart's default.
+SCENARIOS = {
+    "SingleStream": Scenario("sync", "p90", 1),
+    "MultiStream": Scenario("sync", "p99", 8),
+    "Server": Scenario("load", "p99"),
+    "Interactive": Scenario("load", "p99"),
+    "Offline": Scenario("async", None),
+    # Up to v1.1 it counted streams, and the compatibility table keeps it apart from later rounds.
+    "MultiStreamLegacy": Scenario("async", "p99"),
+}
+_SCENARIO_NAMES = {name_key(name): name for name in SCENARIOS}
+
+
+def scenario_named(text: str) -> str | None:
+    """By any spelling, such as "Single Stream"."""
+    return _SCENARIO_NAMES.get(name_key(text))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Empty means not stated."""
+
+    scenario: str = ""
+    round: str = ""
+    division: str = ""
+    # Available, preview or RDI.
+    category: str = ""
+    submitter: str = ""
+    system: str = ""
+    # The result ID.
+    entry: str = ""
+    # Only where it is not the model's name.
+    benchmark: str = ""
+    inferred: str = ""
+    power: str = ""
+    mj_per_query: str = ""
+    # What the throughput counts, if not samples.
+    items: str = ""
+    run: str = ""
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, str]) -> "Entry":
+        return cls(**{f.name: options[f.name] for f in fields(cls) if f.name in options})
+
+    @property
+    def who(self) -> str:
+        return " ".join(filter(None, [self.submitter, self.system]))
+
+    def title(self, model: str) -> str:
+        """The benchmark's full name, with what is known of it."""
+        parts = [self.round, self.division.capitalize(), self.benchmark or model, self.scenario]
+        return " ".join(filter(None, ["MLPerf® Inference", *parts]))
+
+
+@lru_cache(maxsize=8192)
+def entry_of(options: str | None) -> Entry:
+    """From a row's options."""
+    pairs = (pair.partition("=") for pair in (options or "").split(";"))
+    return Entry.from_options({name: value for name, _, value in pairs})
