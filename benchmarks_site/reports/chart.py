@@ -14,6 +14,7 @@ from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.query import FILTERS, LATENCIES, ChartQuery
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
 
@@ -49,7 +50,7 @@ class Chart:
     excluded: list[Exclusion] = field(default_factory=list)
     # Results that the query's own filters hide are counted, not listed.
     hidden_count: int = 0
-    # For each filter, how many of the model's results have each value.
+    # For each filter, how many of the model's results in this suite have each value.
     filter_values: dict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
     measured_hardware: set[str] = field(default_factory=set)
 
@@ -72,7 +73,10 @@ def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
         return f"In another suite ({row.suite})"
     if (row.shape or "") != query.shape:
         return f"Run at another input shape ({row.shape})"
-    if row.scenario != query.scenario:
+    theirs = query.mlperf_scenario and mlperf.entry_of(row.options).scenario
+    if theirs and theirs != query.mlperf_scenario:
+        return f"Run in another scenario ({theirs}), which its rules forbid comparing with this"
+    if not theirs and row.scenario != query.scenario:
         return f"Run in another scenario ({row.scenario})"
     if row.origin == Result.Origin.ESTIMATED and "origin" not in query.filters:
         return "An estimate, shown only when its origin is asked for"
@@ -83,6 +87,8 @@ def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
     if getattr(row, f"latency_{query.latency}_ms") is None:
         if row.throughput_per_s and row.scenario != "sync" and query.latency == "mean":
             return "Only a throughput, which gives no latency when several calls are in flight"
+        if theirs and row.throughput_per_s and not row.latency_p99_ms and row.scenario != "sync":
+            return "Only a throughput, so it can be listed but not plotted"
         statistic = LATENCIES[query.latency].lower()
         return f"No {statistic} latency: it was not stated, or there are too few samples"
     return None
@@ -126,7 +132,7 @@ def build_chart(query: ChartQuery) -> Chart:
         row = to_row(result)
         if row.origin == Result.Origin.MEASURED:
             chart.measured_hardware.add(row.hardware)
-        for name in FILTERS:
+        for name in FILTERS if row.suite == query.suite else ():
             if getattr(row, name) is not None:
                 chart.filter_values[name][getattr(row, name)] += 1
         if is_hidden(row, query):

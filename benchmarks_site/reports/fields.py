@@ -15,6 +15,7 @@ from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import KNOWN_RUNTIMES, runtime_name
 from benchmarks_site.fleet.roles import Role
+from benchmarks_site.results.mlperf import SCENARIOS, scenario_named
 from benchmarks_site.results.visibility import visible_models, visible_series
 from runners.protocol import MAX_COUNT
 
@@ -66,6 +67,12 @@ def parse_model(text: str, role: Role = Role.VISITOR) -> Model:
     if model is None or (model.is_private and not role.sees_private):
         raise _unknown(text, visible_models(role).values_list("name", flat=True))
     return model
+
+
+def parse_mlperf_scenario(text: str) -> str:
+    if name := scenario_named(text):
+        return name
+    raise forms.ValidationError(f"{text[:200]!r} is not one of: {', '.join(SCENARIOS)}.")
 
 
 def parse_hardware(text: str) -> Hardware:

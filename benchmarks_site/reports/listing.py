@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports import fields
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow, to_row
 from benchmarks_site.results.visibility import only_visible
@@ -23,6 +24,14 @@ class _AnyOf(django_filters.Filter):  # type: ignore[misc]
         super().__init__(field_name, "in", parse=parse, **kwargs)
 
 
+class _MlperfScenario(_AnyOf):
+    def filter(self, results: QuerySet[Result], names: list[str]) -> QuerySet[Result]:
+        if not names:
+            return results
+        stated = f"(^|;)scenario=({'|'.join(names)})(;|$)"
+        return results.filter(series__suite=mlperf.SUITE, series__options__regex=stated)
+
+
 class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
     model = _AnyOf("series__model", fields.parse_model, help_text="Names or aliases.")
     hardware = _AnyOf("series__hardware", fields.parse_hardware, help_text="Names or aliases.")
@@ -32,6 +41,7 @@ class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
     batch = _AnyOf("series__batch", fields.parse_batch)
     suite = _AnyOf("series__suite", fields.one_of(get_args(protocol.Suite)))
     scenario = _AnyOf("series__scenario", fields.one_of(get_args(protocol.Scenario)))
+    mlperf_scenario = _MlperfScenario("series__options", fields.parse_mlperf_scenario)
     timing_scope = _AnyOf("series__timing_scope", fields.one_of(get_args(protocol.TimingScope)))
     origin = _AnyOf("origin", fields.one_of(Result.Origin.values))
     status = _AnyOf("status", fields.one_of(Result.Status.values))

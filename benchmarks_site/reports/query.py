@@ -15,11 +15,13 @@ from benchmarks_site.reports.fields import (
     one_of,
     parse_batch,
     parse_hardware,
+    parse_mlperf_scenario,
     parse_model,
     parse_runtime,
     parse_variant,
     read_as,
 )
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.series import shapes_of
 from benchmarks_site.results.visibility import visible_models
@@ -50,6 +52,8 @@ class ChartQuery:
     assumptions: Assumptions = field(default_factory=Assumptions)
     # Only the filters that are set. Hardware is by its name in the catalogue.
     filters: dict[str, set[Any]] = field(default_factory=dict)
+    # Only in that suite, whose scenarios are finer than ours.
+    mlperf_scenario: str | None = None
 
 
 def _choice(choices: Any, about: str) -> OneValue:
@@ -69,6 +73,11 @@ class ChartForm(forms.Form):
     )
     scenario = _choice(get_args(protocol.Scenario), "How calls arrived")
     suite = _choice(get_args(protocol.Suite), "Suites are never compared with each other")
+    mlperf_scenario = OneValue(
+        parse_mlperf_scenario,
+        f"Only in the suite mlperf, where it decides `scenario`: {', '.join(mlperf.SCENARIOS)}. "
+        "The default follows `scenario`: SingleStream, Offline or Server.",
+    )
     latency = _choice(LATENCIES, "The latency statistic")
     cost = _choice(COST_AXES, "The cost axis")
     pricing = _choice(PRICINGS, "Which frontiers to give")
@@ -119,4 +128,9 @@ class ChartForm(forms.Form):
         assumed = {f.name: given.pop(f.name) for f in fields(Assumptions) if f.name in given}
         filters = {name: set(given.pop(name)) for name in FILTERS if name in given}
         given.setdefault("shape", given["model"].usual_shape)
+        name = given.pop("mlperf_scenario", None)
+        if given.get("suite") == mlperf.SUITE:
+            ours = given.get("scenario", "sync")
+            name = name or next(n for n, s in mlperf.SCENARIOS.items() if s.ours == ours)
+            given |= {"mlperf_scenario": name, "scenario": mlperf.SCENARIOS[name].ours}
         return ChartQuery(**given, assumptions=Assumptions(**assumed), filters=filters)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from benchmarks_site.reports.chart import Point
-from benchmarks_site.results import labels
+from benchmarks_site.reports.footnote import is_unverified
+from benchmarks_site.results import labels, mlperf
 from benchmarks_site.results.rows import ResultRow
 from runners.under_load import format_rate
 
@@ -29,6 +30,7 @@ _TAGS = {
     labels.OUTPUTS_UNCHECKED: "outputs unchecked",
     labels.RANDOM_WEIGHTS: "random weights",
 }
+_MAX_WHO_CHARS = 40
 _MAKER = re.compile(r"^(?:NVIDIA GeForce|NVIDIA|Intel) (?=\S)")
 
 
@@ -50,11 +52,39 @@ def load_suffix(row: ResultRow) -> str:
     return f", {format_rate(row.rate_per_s)}/s" if row.rate_per_s else ""
 
 
+def _entry(row: ResultRow) -> mlperf.Entry:
+    return mlperf.entry_of(row.options if row.suite == mlperf.SUITE else None)
+
+
+def label_suffix(row: ResultRow) -> str:
+    """What sets a point apart from others of its hardware. MLPerf®'s rules want it on the plot."""
+    if row.suite != mlperf.SUITE:
+        return load_suffix(row)
+    entry = _entry(row)
+    division = entry.division if entry.division != "closed" else ""
+    marks = [entry.round, division, entry.power and "power", "unverified" * is_unverified(row)]
+    return load_suffix(row) + "".join(f", {mark}" for mark in marks if mark)
+
+
+def options_in_brief(row: ResultRow) -> str | None:
+    """A submission's are many, and read better as words."""
+    entry = _entry(row)
+    if not entry.scenario:
+        return row.options
+    what = " ".join(filter(None, [entry.round, entry.division.capitalize(), entry.scenario]))
+    # The footnote has it in full.
+    who = entry.who if len(entry.who) <= _MAX_WHO_CHARS else f"{entry.who[: _MAX_WHO_CHARS - 1]}…"
+    return ", ".join(filter(None, [who, what, entry.run and f"run {entry.run}"]))
+
+
 def software(row: ResultRow) -> str:
     runtime = f"{row.runtime} {row.runtime_version or ''}".strip()
     precision = "precision unknown" if row.precision == "unknown" else row.precision
     return ", ".join(
-        filter(None, [runtime, precision, row.options, row.variant and f"model {row.variant}"])
+        filter(
+            None,
+            [runtime, precision, options_in_brief(row), row.variant and f"model {row.variant}"],
+        )
     )
 
 
@@ -66,7 +96,12 @@ def _whence(row: ResultRow) -> str:
 
 def caveats(row: ResultRow) -> list[str]:
     """What a reader should know before comparing this with another."""
+    entry = _entry(row)
     applies = {
+        "unverified": is_unverified(row),
+        "inferred, not run": entry.inferred,
+        "power submission": entry.power,
+        "items are tokens": entry.items == "tokens",
         at_load(row): row.rate_per_s,
         f"{row.derived} derived": row.derived,
         "copies not timed": row.timing_scope == "device",
@@ -80,7 +115,7 @@ def caveats(row: ResultRow) -> list[str]:
 
 def provenance(row: ResultRow) -> list[str]:
     """Lines for a hover: where the result is from, its caveats, and what its source says of it."""
-    said_briefly = {*_TAGS, *labels.DERIVED.values()}
+    said_briefly = {*_TAGS, *labels.DERIVED.values(), mlperf.NOT_VERIFIED, mlperf.LEGEND}
     notes = [note for note in row.notes if note not in said_briefly]
     return [_whence(row), "; ".join(caveats(row)).capitalize(), *notes[:2]]
 

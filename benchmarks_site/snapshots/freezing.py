@@ -74,8 +74,9 @@ def as_query_dict(parameters: Mapping[str, list[str]]) -> QueryDict:
 
 def _parameters(query: ChartQuery) -> dict[str, list[str]]:
     names = ("model", "shape", "scenario", "suite", "latency", "cost", "pricing", "min_top1")
+    chosen = {name: getattr(query, name) for name in (*names, "mlperf_scenario")}
     return {
-        **{name: [str(getattr(query, name))] for name in names if getattr(query, name)},
+        **{name: [str(value)] for name, value in chosen.items() if value},
         **{name: list(map(str, sorted(values))) for name, values in query.filters.items()},
         **{
             name: [repr(float(value)).removesuffix(".0")]

@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, get_args
+from typing import Any
 
 from benchmarks_site.analysis.cost import Assumptions
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.chart import Chart
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, PRICINGS, ChartForm
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.series import shapes_of
 from benchmarks_site.results.visibility import visible_models
-from runners.protocol import Suite
 
 _SCENARIOS = {"sync": "One call at a time", "async": "Several in flight", "load": "Under load"}
+_SUITES = {"default": "Default", mlperf.SUITE: "MLPerf® Inference"}
 _FILTER_TITLES = {
     "hardware": "Hardware",
     "runtime": "Runtime",
@@ -64,10 +65,14 @@ def selects(chart: Chart, role: Role = Role.VISITOR) -> list[Control]:
     left_out = [exclusion.row for exclusion in chart.excluded]
     if len(shapes := shapes_of(query.model)) > 1:
         controls.append(_select("shape", "Input shape", {s: s for s in shapes}, query.shape))
-    if {query.scenario, *(row.scenario for row in left_out)} != {"sync"}:
+    ours = [row for row in (*chart.points, *left_out) if row.suite == query.suite]
+    if query.mlperf_scenario and any(mlperf.entry_of(row.options).scenario for row in ours):
+        names = {name: name for name in mlperf.SCENARIOS}
+        controls.append(_select("mlperf_scenario", "Scenario", names, query.mlperf_scenario))
+    elif {query.scenario, *(row.scenario for row in ours)} != {"sync"}:
         controls.append(_select("scenario", "Scenario", _SCENARIOS, query.scenario))
     if {query.suite, *(row.suite for row in left_out)} != {"default"}:
-        controls.append(_select("suite", "Suite", {s: s for s in get_args(Suite)}, query.suite))
+        controls.append(_select("suite", "Suite", _SUITES, query.suite))
     return controls
 
 

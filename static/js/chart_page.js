@@ -2,7 +2,7 @@
 import { drawPlots, highlight } from "./plots.js";
 
 // These belong to one model, and would hide another's results.
-const TIED_TO_MODEL = ["shape", "scenario", "suite", "hardware", "runtime", "precision", "batch", "variant", "min_top1"];
+const TIED_TO_MODEL = ["shape", "scenario", "suite", "mlperf_scenario", "hardware", "runtime", "precision", "batch", "variant", "min_top1"];
 let pending = null;
 let shownQuery = location.search;
 

@@ -17,7 +17,7 @@ from benchmarks_site.reports.exports.uncertainty import (
     runs_of,
 )
 from benchmarks_site.reports.headline import hardware_label
-from benchmarks_site.reports.wording import at_load, caveats, working_tags
+from benchmarks_site.reports.wording import at_load, caveats, options_in_brief, working_tags
 
 _COST_COLUMNS = {
     "usd_per_million": Column("cost", "Cost", "USD/million"),
@@ -97,7 +97,7 @@ def chart_table(chart: Chart) -> Table:
         top1 = None if point.top1_accuracy is None else point.top1_accuracy * 100
         return [
             hardware_label(point),
-            ", ".join(filter(None, [point.runtime, point.options, concurrency])),
+            ", ".join(filter(None, [point.runtime, options_in_brief(point), concurrency])),
             *[point.variant] * has_variants,
             None if point.precision == "unknown" else point.precision,
             point.batch,

@@ -1,28 +1,18 @@
 """What every export says of its origins, sources and cost assumptions."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from benchmarks_site.analysis.cost import Assumptions
 from benchmarks_site.analysis.digits import plain
 from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.footnote import footnotes as footnotes
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
 from benchmarks_site.reports.wording import ORIGINS
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.rows import ResultRow
 
-# The last three sentences are the notice that MLCommons prescribes.
-MLPERF_FOOTNOTE = (
-    "MLPerf® results may not be compared with other results. Cost is not an MLPerf metric. "
-    "Result not verified by MLCommons Association, unless its source says so. "
-    "The MLPerf name and logo are registered and unregistered trademarks of MLCommons "
-    "Association in the United States and other countries. All rights reserved. "
-    "Unauthorized use strictly prohibited. See www.mlcommons.org for more information."
-)
 _COMMIT = re.compile(r", \S+/\S+ @ [0-9a-f]{7,40}$")
-
-
-def footnotes(rows: Iterable[ResultRow]) -> list[str]:
-    return [MLPERF_FOOTNOTE] if any(row.suite == "mlperf" for row in rows) else []
 
 
 def origins(rows: Sequence[ResultRow]) -> str:
@@ -45,6 +35,8 @@ def source(row: ResultRow) -> str:
 
 def source_in_brief(row: ResultRow) -> str:
     """Without its address, repository or day."""
+    if row.suite == mlperf.SUITE:
+        return "as in the footnote"
     if row.origin == "published":
         return f"{_COMMIT.sub('', row.source or '')[:120]} ({row.date.year})"
     return f"{row.origin} by {row.owner} ({row.date.year})"
@@ -56,10 +48,11 @@ def price(point: Point) -> str:
     return f"{text}, {point.price_source}" if point.price_source else text
 
 
-def owning(assumed: Assumptions) -> str:
+def owning(assumed: Assumptions, suite: str = "default") -> str:
+    power = "measured system" if suite == mlperf.SUITE else "measured or else rated"
     return (
         f"Owning assumes {plain(assumed.years)} years of use, {plain(assumed.usd_per_kwh)} USD/kWh "
-        f"at measured or else rated power, and {_hosts(assumed)}."
+        f"at {power} power, and {_hosts(assumed)}."
     )
 
 
@@ -75,7 +68,8 @@ def assumptions(chart: Chart) -> str:
     query = chart.query
     if query.cost == "joules":
         scopes = sorted({point.power_scope or "not stated" for point in chart.points})
-        return f"Energy is measured power ÷ throughput. Power scope: {', '.join(scopes)}."
+        stated = "as submitted, or else " * (query.suite == mlperf.SUITE)
+        return f"Energy is {stated}measured power ÷ throughput. Power scope: {', '.join(scopes)}."
     if query.cost == "purchase_usd":
         return f"Cost assumes {_hosts(query.assumptions)}."
     sentences = []
@@ -86,18 +80,18 @@ def assumptions(chart: Chart) -> str:
     if query.pricing != "own":
         sentences.append("Renting is at the instance's hourly price.")
     if query.pricing != "rent":
-        sentences.append(owning(query.assumptions))
+        sentences.append(owning(query.assumptions, query.suite))
     return " ".join(sentences)
 
 
 def caption(query: ChartQuery) -> str:
     shape = f" at {query.shape}" if query.shape else ""
-    suite = (
-        "" if query.suite == "default" else f", {query.suite.replace('mlperf', 'MLPerf®')} suite"
-    )
+    scenario = query.scenario
+    if query.suite == mlperf.SUITE:
+        scenario = f"MLPerf® Inference, {query.mlperf_scenario or scenario}"
     return (
         f"{query.model.label}{shape}: {LATENCIES[query.latency].lower()} latency against "
-        f"{COST_AXES[query.cost].replace('Joules', 'joules')} ({query.scenario} scenario{suite})."
+        f"{COST_AXES[query.cost].replace('Joules', 'joules')} ({scenario} scenario)."
     )
 
 

@@ -11,7 +11,7 @@ from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.exports import credits
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
-from benchmarks_site.reports.wording import hardware_in_brief, load_suffix
+from benchmarks_site.reports.wording import hardware_in_brief, label_suffix
 from benchmarks_site.results.labels import UNTUNED
 
 _MOST_SOURCES_PRINTED = 16
@@ -66,7 +66,8 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
     query = chart.query
     # Untuned runs get a name of their own, or they would pass for what the hardware can do.
     groups = group_by(
-        chart.points, lambda p: (p.hardware, p.units, p.pricing, load_suffix(p), UNTUNED in p.notes)
+        chart.points,
+        lambda p: (p.hardware, p.units, p.pricing, label_suffix(p), UNTUNED in p.notes),
     ).items()
     per = "request" if query.scenario == "load" else "batch"
     return {

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import msgspec
 
 from benchmarks_site.analysis.cost import Assumptions
+from benchmarks_site.reports import footnote
 from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.exports import credits
 from benchmarks_site.tabular.writing import csv_chunks
@@ -51,9 +52,16 @@ def _exported(chart: Chart) -> list[ExportedPoint]:
     shared = {
         "latency_statistic": chart.query.latency,
         **{f"assumed_{name}": value for name, value in asdict(chart.query.assumptions).items()},
-        "footnote": " ".join(credits.footnotes(chart.points)) or None,
     }
-    return [ExportedPoint(**msgspec.structs.asdict(point), **shared) for point in chart.points]
+    terms = footnote.terms(chart.points)
+    return [
+        ExportedPoint(
+            **msgspec.structs.asdict(point),
+            **shared,
+            footnote=" ".join([*footnote.citations([point]), *terms]) if terms else None,
+        )
+        for point in chart.points
+    ]
 
 
 def chart_json(chart: Chart) -> bytes:

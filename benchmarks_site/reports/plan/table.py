@@ -67,7 +67,7 @@ def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
     return [
         *credits.selection(Chart(selection)),
         METHOD + f" Units include spare copies: {spares}." * bool(spares),
-        credits.owning(selection.assumptions),
+        credits.owning(selection.assumptions, selection.suite),
         "Payback is the month in which owning overtakes the cheapest rental that meets the limit.",
         *(
             f'Basis "{_IN_BRIEF[b]}" is {b}: {meaning}.'

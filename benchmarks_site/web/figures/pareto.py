@@ -11,7 +11,7 @@ from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import format_cost, hardware_label
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
-from benchmarks_site.reports.wording import load_suffix, provenance, software
+from benchmarks_site.reports.wording import label_suffix, provenance, software
 from benchmarks_site.results.labels import UNTUNED
 from benchmarks_site.web.figures import style
 from benchmarks_site.web.figures.style import Figure
@@ -95,7 +95,7 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
     lines, markers = [], []
     # Untuned runs get a name of their own, or they would pass for what the hardware can do.
     groups = group_by(
-        points, lambda p: (p.hardware, p.units, p.pricing, load_suffix(p), UNTUNED in p.notes)
+        points, lambda p: (p.hardware, p.units, p.pricing, label_suffix(p), UNTUNED in p.notes)
     )
     for (name, units, _, load, is_untuned), group in groups.items():
         ink = style.colour(colours[name])

@@ -20,6 +20,7 @@ from benchmarks_site.history.notices import (
     to_notice_row,
 )
 from benchmarks_site.history.timeline import entries
+from benchmarks_site.results.rows import to_row
 from benchmarks_site.results.visibility import visible_models, visible_results
 from benchmarks_site.web.history.figure import history_figure
 
@@ -81,6 +82,7 @@ def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     context = {
         "result_id": str(result_id),
         "series": result.series,
+        "rows": [to_row(result)],
         "setup": describe_setup(result.series),
         "page": page,
         "entries": plotted[offset : offset + PAGE_SIZE],

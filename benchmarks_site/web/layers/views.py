@@ -78,6 +78,7 @@ def compare_page(request: HttpRequest) -> HttpResponse:
     comparison = compare(*found)
     context = {
         "comparison": comparison,
+        "both": [comparison.a, comparison.b],
         "sides": [("A", comparison.a), ("B", comparison.b)],
         "waterfalls": [
             (title, waterfall.bars(comparison.a_ms or 0, comparison.b_ms or 0, parts))

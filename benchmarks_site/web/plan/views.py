@@ -37,7 +37,8 @@ _ASSUMPTIONS = ("usd_per_kwh", "host_card_usd", "host_stick_usd", "host_board_us
 
 
 def _controls(form: PlanForm, asked: QueryDict) -> dict[str, Any]:
-    kept = [(name, value) for name in (*FILTERS, "shape", "suite") for value in asked.getlist(name)]
+    names = (*FILTERS, "shape", "suite", "mlperf_scenario")
+    kept = [(name, value) for name in names for value in asked.getlist(name)]
     return {
         "form": form,
         "models": visible_models(form.role),
@@ -70,7 +71,7 @@ def _answer(plan: Plan, role: Role, *, show_all: bool) -> dict[str, Any]:
         "bases": {b: BASES[b] for b in BASES if any(o.basis == b for o in plan.options)},
         "notes": [
             METHOD,
-            credits.owning(plan.query.selection.assumptions),
+            credits.owning(plan.query.selection.assumptions, plan.query.selection.suite),
             *credits.footnotes(option.result for option in options),
         ],
         "curves": curves,

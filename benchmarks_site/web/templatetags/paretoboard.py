@@ -10,12 +10,15 @@ from django.utils import timezone
 from benchmarks_site.analysis import digits
 from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.reports import wording
+from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.headline import hardware_label
 
 register = template.Library()
 register.filter(hardware_label)
 register.filter(wording.caveats)
 register.filter(wording.software)
+register.filter(wording.options_in_brief)
+register.filter(footnotes)
 register.filter("shell", shlex.quote)
 
 

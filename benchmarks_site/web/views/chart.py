@@ -16,6 +16,7 @@ from benchmarks_site.web import controls, sorting
 from benchmarks_site.web.figures.pareto import pareto_figure
 from benchmarks_site.web.figures.style import COLOUR_COUNT
 from benchmarks_site.web.links import only
+from benchmarks_site.web.mlperf_links import scenario_links
 
 
 def _colours(chart: Chart) -> dict[str, int]:
@@ -33,7 +34,9 @@ def _key(chart: Chart) -> dict[str, Any]:
     """What the chart draws, and what explains it."""
     colours = _colours(chart)
     origins = {point.origin for point in chart.points}
-    years = [point.date.year for point in chart.points if point.origin == "published"]
+    # A submission's date is its retrieval's, and its round says how old it is.
+    dated = [] if chart.query.mlperf_scenario else chart.points
+    years = [point.date.year for point in dated if point.origin == "published"]
     return {
         "figure": pareto_figure(chart, colours) if chart.points else None,
         "legend": [(name, colours[name]) for name in sorted({p.hardware for p in chart.points})],
@@ -67,6 +70,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "headings": sorting.headings(sort),
         "rows": sorting.sorted_points(chart.points, sort),
         "left_out": list(group_by(chart.excluded, lambda exclusion: exclusion.reason).items()),
+        "mlperf_links": scenario_links(chart),
         "api_query": only(request.GET, form.fields),
     }
     return render(request, "chart/page.html", context)
