@@ -1,4 +1,4 @@
-"""A throwaway site on SQLite, for the benchmarks that go through HTTP."""
+"""A throwaway site, for the benchmarks that go through HTTP."""
 
 import json
 import os
@@ -8,33 +8,78 @@ import sys
 import tempfile
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-_PROGRAM = str(Path(sys.executable).with_name("paretoboard"))
+from bench.loopback import free_port
+from bench.postgres import new_database, postgres_server
+
+PROGRAM = str(Path(sys.executable).with_name("paretoboard"))
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+DATABASES = ("SQLite", "PostgreSQL")
 
 
-def _upload(url: str, env: dict[str, str], results: list[dict[str, Any]]) -> None:
-    token = subprocess.check_output([_PROGRAM, "create_token", "bench"], env=env, text=True).strip()
-    body, headers = json.dumps(results).encode(), {"Authorization": f"Token {token}"}
-    DIRECT.open(urllib.request.Request(f"{url}/api/v1/results/", body, headers)).close()
+class Site:
+    """`paretoboard serve` as it comes, with its background work inside it."""
+
+    process: "subprocess.Popen[str]"
+
+    def __init__(self, home: Path, database_url: str = "") -> None:
+        self.home, self.database_url, self.port = home, database_url, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.environment = os.environ | {
+            "PARETOBOARD_HOME": str(home),
+            "DATABASE_URL": database_url,
+            "CELERY_BROKER_URL": "",
+        }
+
+    def command(self, *arguments: str) -> str:
+        return subprocess.check_output([PROGRAM, *arguments], env=self.environment, text=True)
+
+    def token(self, name: str = "bench", *flags: str) -> str:
+        return self.command("create_token", name, *flags).strip()
+
+    def start(self) -> None:
+        command = [PROGRAM, "serve", "--port", str(self.port)]
+        self.process = subprocess.Popen(
+            command, env=self.environment, stdout=subprocess.PIPE, text=True
+        )
+        if not any("is at http" in line for line in self.process.stdout or []):
+            raise SystemExit("The site did not start.")
+
+    def kill(self) -> None:
+        with self.process:
+            self.process.kill()
+
+    def memory_mb(self, field: str = "VmRSS") -> float:
+        """Resident now, or with VmHWM, at its peak."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
+
+    def call(self, route: str, token: str, sent: object = None) -> bytes:
+        """A POST if something is sent. Bytes go as they are."""
+        body = sent if sent is None or isinstance(sent, bytes) else json.dumps(sent).encode()
+        headers = {"Authorization": f"Token {token}", "Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}/api/v1/{route}", body, headers)
+        with DIRECT.open(request) as response:
+            return bytes(response.read())
+
+
+@contextmanager
+def empty_site(database: str = "SQLite") -> Iterator[Site]:
+    with ExitStack() as stack:
+        url = "" if database == "SQLite" else new_database(stack.enter_context(postgres_server()))
+        site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), url)
+        site.start()
+        stack.callback(site.kill)
+        yield site
 
 
 @contextmanager
 def site_with(results: list[dict[str, Any]]) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as home:
-        env = os.environ | {"PARETOBOARD_HOME": home, "DATABASE_URL": "", "CELERY_BROKER_URL": ""}
-        command = [_PROGRAM, "serve", "--port", "0"]
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                said = (re.search(r"is at (http\S+)/", line) for line in server.stdout or [])
-                if (found := next(filter(None, said), None)) is None:
-                    raise SystemExit("The site did not start.")
-                url = found[1]
-                if results:
-                    _upload(url, env, results)
-                yield url
-            finally:
-                server.terminate()
+    with empty_site() as site:
+        token = site.token()
+        for start in range(0, len(results), 1000):
+            site.call("results/", token, results[start : start + 1000])
+        yield site.url

@@ -1,50 +1,32 @@
 """Throwaway PostgreSQL, Redis and Celery processes, on loopback."""
 
 import atexit
-import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-import psycopg
-
+from bench.loopback import free_port, is_listening
+from bench.postgres import find_pg_ctl, new_database, postgres_server
 from tests import needs
-from tests.processes import Site, free_port, wait_for
+from tests.processes import Site, wait_for
 
 
 @cache
 def _postgres_server():
     """Started on first use, and shared by all the tests of this process."""
-    debians = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")))
-    pg_ctl = debians[-1] if debians else needs.program("pg_ctl")
-    # PostgreSQL refuses to run as root.
-    user = "postgres" if os.geteuid() == 0 else None
-    port, folder = free_port(), tempfile.mkdtemp(prefix="paretoboard-postgres-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    if user:
-        shutil.chown(folder, user)
-
-    def control(*arguments):
-        command = [pg_ctl, "-s", "-D", f"{folder}/data", *arguments]
-        subprocess.run(command, user=user, cwd=folder, check=True)
-
-    control("initdb", "-o", "-U tester -A trust -E UTF8 --no-sync")
-    control("start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
-    atexit.register(control, "stop", "-m", "immediate")
-    return f"postgres://tester@127.0.0.1:{port}"
+    if find_pg_ctl() is None:
+        needs.missing("pg_ctl is not installed")
+    atexit.register((stack := ExitStack()).close)
+    return stack.enter_context(postgres_server(durable=False))
 
 
 def postgres_url():
     """The address of a new, empty database."""
-    name = f"site_{uuid.uuid4().hex}"
-    with psycopg.connect(f"{_postgres_server()}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{_postgres_server()}/{name}"
+    return new_database(_postgres_server())
 
 
 def database_url(database):
@@ -88,8 +70,7 @@ class Redis:
 
     def _listens(self):
         assert self.process.poll() is None, "Redis did not start"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return is_listening(self.port)
 
     def kill(self):
         self.process.kill()

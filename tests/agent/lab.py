@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from bench.loopback import free_port
 from runners.devices.discovery import find_devices
 from tests.models import graphs
-from tests.processes import ROOT, Site, free_port, wait_for
+from tests.processes import ROOT, Site, wait_for
 
 # Only the second timed process of a job has `inspect` off.
 _GATE = """#!/bin/sh

@@ -4,10 +4,10 @@ import json
 import sys
 import zipfile
 
+from bench.loopback import free_port
 from tests import needs
 from tests.agent import relay
 from tests.models import graphs
-from tests.processes import free_port
 
 
 def test_one_file_on_python_3_8_without_onnx_takes_a_sweep_to_the_chart(board):

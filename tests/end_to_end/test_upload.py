@@ -5,10 +5,10 @@ import socket
 
 import pytest
 
+from bench.loopback import free_port
 from tests.commands import HASTY
 from tests.documents import document
 from tests.models import graphs
-from tests.processes import free_port
 from tests.services import prepared_site
 
 

@@ -10,11 +10,11 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
+from bench.loopback import free_port
 from benchmarks_site.history import channels, delivery, tasks
 from benchmarks_site.history.models import Delivery, Notice
 from benchmarks_site.results.ingest import retract
 from tests.histories import check_everything, timed
-from tests.processes import free_port
 
 SECRET = "T000-secret"
 
