@@ -17,6 +17,7 @@ NAMES = (
     "exports",
     "ethos_u",
     "planner",
+    "imports",
 )
 
 os.environ.update(NO_TELEMETRY)

@@ -41,6 +41,7 @@ LATENCY_FIELDS = ("latency_mean_ms", "latency_p50_ms", "latency_p90_ms", "latenc
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+_USUAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DIMS = r"(?:\d+(?:x\d+)*|scalar)"
 _SHAPE = re.compile(rf"{_DIMS}|[^=;]+={_DIMS}(?:;[^=;]+={_DIMS})*")
 
@@ -162,9 +163,10 @@ class Run:
     def __post_init__(self) -> None:
         if not self.samples_ms:
             raise ValueError("samples_ms is empty")
-        for index, sample_ms in enumerate(self.samples_ms):
-            if not MIN_FIGURE <= sample_ms <= MAX_FIGURE:
-                _check_figure(f"samples_ms[{index}]", sample_ms)
+        least_ms, most_ms = MIN_FIGURE, MAX_FIGURE
+        for sample_ms in self.samples_ms:
+            if not least_ms <= sample_ms <= most_ms:
+                _check_figure(f"samples_ms[{self.samples_ms.index(sample_ms)}]", sample_ms)
         for label in ("compile_s", "load_s", "first_call_ms"):
             _check_figure(label, getattr(self, label), least=0)
         _check_count("warmup_calls", self.warmup_calls, 0, 2**63 - 1)
@@ -394,7 +396,7 @@ class ResultDocument:
 
     def __post_init__(self) -> None:
         try:
-            self.id = str(uuid.UUID(self.id))
+            self.id = self.id if _USUAL_UUID.fullmatch(self.id) else str(uuid.UUID(self.id))
         except ValueError:
             raise ValueError(f"id is {self.id[:60]!r}, but must be a UUID") from None
         if self.measured_at is not None:

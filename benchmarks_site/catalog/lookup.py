@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from django.db.models import Manager
+from django.db.models import F, Manager
 
+from benchmarks_site.catalog.bulk import batches, insert_rows, reserve_ids
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.shipped import is_shipped_model
+from benchmarks_site.catalog.slugs import free_slugs
 from runners import protocol
 
 EntryT = TypeVar("EntryT", Hardware, Model)
@@ -26,6 +28,49 @@ def find_or_add(kind: type[EntryT], name: str) -> EntryT:
         entry = kind.objects.create(name=name.strip())
         add_aliases(entry, [entry.name])
     return entry
+
+
+def find_all(kind: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
+    """Those that are found, by their names as given. All spellings of one share an object."""
+    keys = {name: name_key(name.strip()) for name in dict.fromkeys(names)}
+    by_id: dict[int, EntryT] = {}
+    by_key: dict[str, EntryT] = {}
+    by_name: dict[str, EntryT] = {}
+    entries = kind.objects.order_by()
+    for batch in batches(set(keys.values())):
+        for entry in entries.filter(aliases__key__in=batch).annotate(key=F("aliases__key")):
+            by_key[entry.key] = by_id.setdefault(entry.pk, entry)
+    for batch in batches(name.strip() for name, key in keys.items() if key not in by_key):
+        by_name |= {e.name: by_id.setdefault(e.pk, e) for e in entries.filter(name__in=batch)}
+    found = {name: by_key.get(key) or by_name.get(name.strip()) for name, key in keys.items()}
+    return {name: known for name, known in found.items() if known}
+
+
+def add_all(kind: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
+    """For names that `find_all` did not find, in the same exclusive transaction."""
+    keys = {name: name_key(name.strip()) for name in names}
+    first: dict[str, str] = {}
+    for name, key in keys.items():
+        first.setdefault(key, name.strip())
+    if not first:
+        return {}
+    slugs = free_slugs(kind, list(first.values()))
+    rows = list(zip(reserve_ids(kind, len(first)), first.values(), slugs, strict=True))
+    insert_rows(kind, ("id", "name", "slug"), rows)
+    by_key = {
+        key: kind(pk=pk, name=name, slug=slug)
+        for key, (pk, name, slug) in zip(first, rows, strict=True)
+    }
+    aliases = ((entry.pk, entry.name, key) for key, entry in by_key.items())
+    insert_rows(kind.aliases.field.model, ("entry_id", "name", "key"), aliases)
+    return {name: by_key[key] for name, key in keys.items()}
+
+
+def find_or_add_all(kind: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
+    """Call in an exclusive transaction."""
+    wanted = dict.fromkeys(names)
+    found = find_all(kind, wanted)
+    return found | add_all(kind, (name for name in wanted if name not in found))
 
 
 def names_private_model(name: str) -> bool:

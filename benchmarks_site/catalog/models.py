@@ -5,10 +5,10 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
-from django.utils.text import slugify
 
 from benchmarks_site.analysis.offers import Pricing, Quote
 from benchmarks_site.catalog.names import name_key
+from benchmarks_site.catalog.slugs import free_slugs
 from runners.protocol import MAX_COUNT, MAX_FIGURE, MAX_NAME_CHARS, MIN_FIGURE
 
 
@@ -45,11 +45,7 @@ class Entry(models.Model):
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         if not self.slug:
-            stem = slugify(self.name)[:80] or "entry"
-            siblings = type(self)._default_manager.filter(slug__startswith=stem)
-            taken = set(siblings.values_list("slug", flat=True))
-            candidates = (f"{stem}-{n}" if n > 1 else stem for n in range(1, len(taken) + 2))
-            self.slug = next(slug for slug in candidates if slug not in taken)
+            (self.slug,) = free_slugs(type(self), [self.name])
         super().save(*args, **kwargs)
 
 

@@ -1,12 +1,15 @@
 """Reads a table of prices into the catalogue."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 from django.core.exceptions import ValidationError
 
+from benchmarks_site.catalog.bulk import batches, insert_rows, reserve_ids
 from benchmarks_site.catalog.locking import exclusive_transaction
-from benchmarks_site.catalog.lookup import find, find_or_add
+from benchmarks_site.catalog.lookup import add_all, find_all
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.tabular.reading import Columns, Row, Table, read_table
 from runners.protocol import check_name
@@ -18,6 +21,12 @@ COLUMNS = Columns(
     optional=("provider", "instance", "region", "units", "note", "assumed"),
     numbers={"usd": dict.fromkeys(_DOLLARS + _PER_HOUR, 1), "units": {}},
 )
+# A price that has all these in common with a stored one is that one.
+_STATED = (
+    *("hardware_id", "shipped", "kind", "usd", "units", "date", "assumed"),
+    *("provider", "instance", "region", "source", "note"),
+)
+_MAX_NEW_HARDWARE_NAMED = 20
 
 
 @dataclass
@@ -27,18 +36,15 @@ class PriceImport:
     notices: list[str] = field(default_factory=list)
 
 
-def _read_price(row: Row, notices: list[str]) -> Price:
-    name = row.name("hardware")
+def _read_price(row: Row) -> Price:
+    """Without its hardware, so that it needs no database."""
     try:
-        check_name("the name", name)
+        check_name("the name", row.name("hardware"))
     except ValueError as error:
         raise row.error(error, "hardware") from None
-    if find(Hardware, name) is None:
-        notices.append(f"{row.place}: added {name!r} to the catalogue as new hardware")
     moment, units = row.moment("date"), row.integer("units")
     assert moment is not None, "the column is required"
     price = Price(
-        hardware=find_or_add(Hardware, name),
         kind=row.choice("kind", Price.Kind.values) or "",
         usd=row.number("usd") or 0,
         units=1 if units is None else units,
@@ -49,7 +55,7 @@ def _read_price(row: Row, notices: list[str]) -> Price:
     if price.kind == "own" and "/" in row.text("usd"):
         raise row.error("this is a price per hour, but the kind is own", "usd")
     try:
-        price.full_clean()
+        price.clean_fields(exclude={"id", "hardware", "shipped"})
     except ValidationError as error:
         column, (problem, *_) = next(iter(error.message_dict.items()))
         raise row.error(problem, column) from None
@@ -61,16 +67,45 @@ def import_prices(path: Path, *, shipped: bool = False) -> PriceImport:
     return store_prices(read_table(path, COLUMNS), shipped=shipped)
 
 
-def store_prices(table: Table, *, shipped: bool = False) -> PriceImport:
-    outcome = PriceImport(notices=table.notices)
+def _hardware_of(table: Table, notices: list[str]) -> list[Hardware]:
+    """For each row. What is new is added to the catalogue."""
+    names = [row.name("hardware") for row in table.rows]
+    entries = find_all(Hardware, names)
+    added = add_all(Hardware, dict.fromkeys(name for name in names if name not in entries))
+    places: dict[Hardware, str] = {}
+    for name, row in zip(names, table.rows, strict=True):
+        if name in added:
+            places.setdefault(added[name], row.place)
+    named = list(places.items())[:_MAX_NEW_HARDWARE_NAMED]
+    notices += [f"{at}: added {new.name!r} to the catalogue as new hardware" for new, at in named]
+    if len(places) > len(named):
+        notices.append(f"Added {len(places) - len(named)} more as new hardware")
+    entries |= added
+    return [entries[name] for name in names]
+
+
+def store_prices(
+    table: Table,
+    *,
+    shipped: bool = False,
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None,
+) -> PriceImport:
+    outcome, stated = PriceImport(notices=table.notices), attrgetter(*_STATED)
+    for rows in batches(table.rows):
+        progress("Checking prices", len(outcome.prices), len(table.rows))
+        outcome.prices += map(_read_price, rows)
     with exclusive_transaction():
-        for row in table.rows:
-            price = _read_price(row, outcome.notices)
-            same_day = price.hardware.prices.filter(date=price.date, shipped=shipped)
-            known = next((other for other in same_day if other.quote == price.quote), None)
-            if known is None:
-                price.shipped = shipped
-                price.save()
-                outcome.added += 1
-            outcome.prices.append(known or price)
+        hardware = _hardware_of(table, outcome.notices)
+        ids: dict[tuple[object, ...], int] = {}
+        for batch in batches({entry.pk for entry in hardware}):
+            stored = Price.objects.filter(hardware_id__in=batch, shipped=shipped).order_by("-pk")
+            ids |= {row[1:]: row[0] for row in stored.values_list("pk", *_STATED).iterator()}
+        for price, entry in zip(outcome.prices, hardware, strict=True):
+            price.hardware, price.shipped = entry, shipped
+        new = [row for row in dict.fromkeys(map(stated, outcome.prices)) if row not in ids]
+        ids.update(zip(new, reserve_ids(Price, len(new)), strict=True))
+        insert_rows(Price, ("id", *_STATED), ((ids[row], *row) for row in new))
+    for price in outcome.prices:
+        price.pk = ids[stated(price)]
+    outcome.added = len(new)
     return outcome

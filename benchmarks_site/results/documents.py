@@ -1,6 +1,7 @@
 """Turns uploaded JSON into checked result documents."""
 
 import json
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -9,6 +10,7 @@ import msgspec
 from runners.protocol import SCHEMA_VERSION, ResultDocument
 
 _MAX_DEPTH = 32
+_PLAIN = frozenset({int, float, bool, type(None)})
 _CHOICES = {
     name: get_args(kind)
     for name, hint in get_type_hints(ResultDocument).items()
@@ -53,13 +55,23 @@ def _check_storable(value: object, depth: int = 0) -> None:
             raise ValueError(f"{value[:60]!r} holds half of a Unicode character")
     elif isinstance(value, dict):
         for name, item in value.items():
-            _check_storable(name)
+            if not (isinstance(name, str) and name.isascii()):
+                _check_storable(name)
+            kind = type(item)
+            is_plain = kind in _PLAIN or (kind is str and item.isascii())
             # A run's samples are known to be numbers, and there may be a million.
-            if (depth, name) != (2, "samples_ms"):
+            if (not is_plain or depth == _MAX_DEPTH) and (depth, name) != (2, "samples_ms"):
                 _check_storable(item, depth + 1)
     elif isinstance(value, list):
         for item in value:
             _check_storable(item, depth + 1)
+
+
+def _check_options(document: ResultDocument) -> None:
+    for name, value in document.options.items():
+        # JSON would store it as null, which is no option's value.
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"options.{name} is {value}, but must be finite")
 
 
 def decode_document(sent: object) -> Decoded:
@@ -72,7 +84,9 @@ def decode_document(sent: object) -> Decoded:
         )
     try:
         _check_storable(sent)
-        return Decoded(msgspec.convert(sent, ResultDocument), sent)
+        document = msgspec.convert(sent, ResultDocument)
+        _check_options(document)
+        return Decoded(document, sent)
     except ValueError as error:
         problem, _, path = str(error).rpartition(" - at `$.")
         path = path.rstrip("`") if problem else path

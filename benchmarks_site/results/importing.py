@@ -1,60 +1,77 @@
 """Imports result files: all of them, or nothing."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 from django.db import transaction
 
-from benchmarks_site.catalog import lookup
+from benchmarks_site.catalog.bulk import batches, insert_rows
 from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.catalog.names import runtime_name
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.results.importers.completing import UNOWNED, Imported
 from benchmarks_site.results.importers.gathering import Progress
-from benchmarks_site.results.ingest import (
-    ConflictError,
-    Receipt,
-    Submission,
-    find_results,
-    ingest,
-    retract,
-)
+from benchmarks_site.results.ingest import Arrival, ConflictError, Receipt, store, stored_hashes
+from benchmarks_site.results.judging import Findings
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import to_detail
+from benchmarks_site.results.preparing import Prepared
+from benchmarks_site.results.rows import results_for_rows, to_detail
 from benchmarks_site.tabular.errors import TableError
 from runners.protocol import LATENCY_FIELDS, MAX_NAME_CHARS
 
+_FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
+_NAMES = tuple(f"series__{n}" for n in ("model_id", "hardware_id", "runtime", "precision", "batch"))
 
-def _is_export_of(item: Imported, result: Result, find: Callable[..., object]) -> bool:
-    """An exported row has lost its samples, so its names and figures are what can be compared."""
-    document, series = item.decoded.document, result.series
-    if (
-        (document.batch, document.precision) != (series.batch, series.precision)
-        or runtime_name(document.runtime.name) != series.runtime
-        or find(Model, document.model.name) != series.model
-        or find(Hardware, document.hardware.name) != series.hardware
-    ):
-        return False
-    for name in (*LATENCY_FIELDS, "throughput_per_s"):
-        stated, stored = getattr(document, name), getattr(result, name)
+
+def _has_figures(findings: Findings, stored: Sequence[float | None]) -> bool:
+    derived = {"latency": "latency_mean_ms", "throughput": "throughput_per_s"}.get(findings.derived)
+    for name, figure in zip(_FIGURES, stored, strict=True):
+        stated = None if name == derived else getattr(findings, name)
         # A spreadsheet saves fewer digits than we export.
-        if stated is not None and not math.isclose(stated, stored or 0, rel_tol=1e-6):
+        if stated is not None and not math.isclose(stated, figure or 0, rel_tol=1e-6):
             return False
     return True
 
 
-def _owner(stated: str | None, by: Owner | None, shipped: bool) -> Owner:
+def _exports(results: Sequence[Prepared]) -> Iterator[Prepared]:
+    """An exported row has lost its samples, so its names and figures are what can be compared."""
+    models = {name: m.pk for name, m in find_all(Model, (r.model.name for r in results)).items()}
+    hardware = {name: h.pk for name, h in find_all(Hardware, (r.hardware for r in results)).items()}
+    for batch in batches(results):
+        found = Result.objects.filter(uuid__in=[result.id for result in batch])
+        stored = {str(row[0]): row[1:] for row in found.values_list("uuid", *_NAMES, *_FIGURES)}
+        for result in batch:
+            ours, row = result.configuration, stored[result.id]
+            entries = (models.get(result.model.name), hardware.get(result.hardware))
+            has_names = row[: len(_NAMES)] == (*entries, ours.runtime, ours.precision, ours.batch)
+            if has_names and _has_figures(result.findings, row[len(_NAMES) :]):
+                yield result
+
+
+def _owner_ids(
+    stated: Iterable[str | None], by: Owner | None, shipped: bool
+) -> dict[str | None, int]:
     """Whoever imports can't pose as another, and so replace that one's points."""
-    if by and not stated:
-        return by
     kind = Owner.Kind.SOURCE if shipped else Owner.Kind.FILE
     suffix = f", imported by {by.kind} {by.name}"[:MAX_NAME_CHARS] if by else ""
-    name = (stated or UNOWNED)[: MAX_NAME_CHARS - len(suffix)] + suffix
-    return Owner.objects.get_or_create(kind=kind, name=name)[0]
+    names = {
+        given: (given or UNOWNED)[: MAX_NAME_CHARS - len(suffix)] + suffix
+        for given in dict.fromkeys(stated)
+        if given or not by
+    }
+    ids: dict[str, int] = {}
+    for batch in batches(dict.fromkeys(names.values())):
+        found = Owner.objects.filter(kind=kind, name__in=batch).values_list("name", "pk")
+        ids.update(found)
+        if new := [(kind.value, name) for name in batch if name not in ids]:
+            insert_rows(Owner, ("kind", "name"), new)
+            ids.update(found.all())
+    unnamed: dict[str | None, int] = {None: by.pk, "": by.pk} if by else {}
+    return unnamed | {given: ids[name] for given, name in names.items()}
 
 
 def import_results(
@@ -65,42 +82,45 @@ def import_results(
     progress: Progress = lambda stage, done, total: None,
 ) -> list[Receipt]:
     """With no `by`, the site's operator is importing, and the files' owners stand as stated."""
-    owner = cache(lambda name: _owner(name, by, shipped))
-    find_once = cache(lookup.find)
-    by_id = {item.decoded.document.id: item for item in items}
+    # An export lists the newest first. Of two results with the same date, the later must stay so.
+    order = [at for at in reversed(range(len(items))) if items[at].is_exported]
+    order += [at for at in range(len(items)) if not items[at].is_exported]
     with exclusive_transaction():
-        stored = find_results(by_id)
+        hashes = stored_hashes(item.result.id for item in items)
+        differing = [r for i in items if hashes.get((r := i.result).id, r.sha256) != r.sha256]
         # A shipped row never changes, whatever staff have since done to the names around it.
-        repeats = {
-            key for key in stored if shipped or _is_export_of(by_id[key], stored[key], find_once)
-        }
-        submissions = [
-            Submission(item.decoded, owner(item.owner_name), item.origin, shipped)
-            for item in items
-            if item.decoded.document.id not in repeats
+        repeats = set(map(id, differing if shipped else _exports(differing)))
+        repeats.update(id(i.result) for i in items if hashes.get(i.result.id) == i.result.sha256)
+        order = [at for at in order if id(items[at].result) not in repeats]
+        owner_ids = _owner_ids((items[at].owner_name for at in order), by, shipped)
+        arrivals = [
+            Arrival(i.result, owner_ids[i.owner_name], shipped, is_retracted=i.is_retracted)
+            for i in map(items.__getitem__, order)
         ]
         try:
-            fresh = iter(ingest(submissions))
+            receipts = store(arrivals, hashes, partial(progress, "Storing"))
         except ConflictError as error:
-            raise TableError(f"{by_id[error.result_id].place}: {error}") from None
-        retracted = (key for key, item in by_id.items() if item.is_retracted and key not in stored)
-        for result in find_results(retracted).values():
-            retract(result, result.reason or "Retracted before it was imported.")
+            place = next(i.place for i in reversed(items) if i.result.id == error.result_id)
+            raise TableError(f"{place}: {error}") from None
     progress("Storing", len(items), len(items))
-    ids = (item.decoded.document.id for item in items)
-    return [Receipt(key, created=False) if key in repeats else next(fresh) for key in ids]
+    by_position = dict(zip(order, receipts, strict=True))
+    return [by_position.get(at) or Receipt(i.result.id, False) for at, i in enumerate(items)]
 
 
 def preview_results(items: Sequence[Imported], by: Owner | None = None) -> list[dict[str, Any]]:
     """The details that an import would give, without ids or times of import. Stores nothing."""
     previews = []
     with exclusive_transaction():
-        stored = find_results(receipt.id for receipt in import_results(items, by=by))
-        for item in items:
-            detail = msgspec.to_builtins(to_detail(stored[item.decoded.document.id]))
-            del detail["id"], detail["received_at"]
-            if item.decoded.document.measured_at is None:
-                detail["date"] = detail["measured_at"] = None
-            previews.append(detail)
+        import_results(items, by=by)
+        for batch in batches(item.result for item in items):
+            found = results_for_rows().filter(uuid__in=[result.id for result in batch])
+            stored = found.select_related("payload")
+            by_id = {str(result.uuid): result for result in stored}
+            for result in batch:
+                detail = msgspec.to_builtins(to_detail(by_id[result.id]))
+                del detail["id"], detail["received_at"]
+                if result.measured_at is None:
+                    detail["date"] = detail["measured_at"] = None
+                previews.append(detail)
         transaction.set_rollback(True)
     return previews

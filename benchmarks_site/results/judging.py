@@ -2,6 +2,7 @@
 
 from statistics import median
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +10,29 @@ from benchmarks_site.analysis.summary import summarise
 from benchmarks_site.results import labels
 from benchmarks_site.results.models import Result
 from runners.protocol import LATENCY_FIELDS, OUTPUT_CHECK, ResultDocument
+
+
+class Findings(msgspec.Struct, gc=False):
+    """The fields of a Result that its document alone decides."""
+
+    runtime_version: str
+    compile_s: float | None
+    power_w: float | None
+    power_scope: str
+    source: str
+    source_url: str
+    top1_accuracy: float | None
+    notes: list[str]
+    warnings: list[str]
+    status: str = "ok"
+    reason: str = ""
+    sample_count: int | None = None
+    latency_mean_ms: float | None = None
+    latency_p50_ms: float | None = None
+    latency_p90_ms: float | None = None
+    latency_p99_ms: float | None = None
+    throughput_per_s: float | None = None
+    derived: str = ""
 
 
 def upload_origin(document: ResultDocument) -> Result.Origin:
@@ -27,15 +51,15 @@ def upload_origin(document: ResultDocument) -> Result.Origin:
     return Result.Origin.REPORTED
 
 
-def _set_status(result: Result, document: ResultDocument) -> None:
+def _set_status(result: Findings, document: ResultDocument) -> None:
     result.status, result.reason = document.status, document.reason or ""
     placement = document.placement
     if placement and not placement.nodes.get(placement.target) and document.status == "ok":
-        result.status = Result.Status.FAILED
+        result.status = "failed"
         result.reason = f"No part of the model ran on {placement.target}."
     failed = [check for check in document.checks if check.verdict == "fail"]
     if failed and document.status == "ok":
-        result.status = Result.Status.INVALID
+        result.status = "invalid"
         result.reason = failed[0].detail or f"It failed the check {failed[0].name!r}."
 
 
@@ -54,7 +78,9 @@ def _labels(document: ResultDocument) -> list[str]:
     return [label for label, holds in applies.items() if holds]
 
 
-def _set_figures(result: Result, document: ResultDocument, samples_ms: NDArray[np.float64]) -> None:
+def _set_figures(
+    result: Findings, document: ResultDocument, samples_ms: NDArray[np.float64]
+) -> None:
     result.throughput_per_s = document.throughput_per_s
     if document.runs:
         summary = summarise(samples_ms)
@@ -88,11 +114,9 @@ def _set_figures(result: Result, document: ResultDocument, samples_ms: NDArray[n
             )
 
 
-def judge(document: ResultDocument, samples_ms: NDArray[np.float64]) -> Result:
-    """A new row, with every field that the document alone decides."""
+def assess(document: ResultDocument, samples_ms: NDArray[np.float64]) -> Findings:
     compiles_s = [run.compile_s for run in document.runs if run.compile_s is not None]
-    result = Result(
-        uuid=document.id,
+    result = Findings(
         runtime_version=document.runtime.version or "",
         compile_s=median(compiles_s) if compiles_s else document.compile_s,
         power_w=document.power_w,
@@ -106,3 +130,8 @@ def judge(document: ResultDocument, samples_ms: NDArray[np.float64]) -> Result:
     _set_status(result, document)
     _set_figures(result, document, samples_ms)
     return result
+
+
+def judge(document: ResultDocument, samples_ms: NDArray[np.float64]) -> Result:
+    """A row that is not stored, with every field that the document alone decides."""
+    return Result(uuid=document.id, **msgspec.structs.asdict(assess(document, samples_ms)))

@@ -1,31 +1,33 @@
 """Puts results into their series, and keeps each series pointing at its newest."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
-from functools import cache
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from django.db.models import OuterRef, Subquery
 
-from benchmarks_site.catalog.lookup import find_or_add, identify_variant
+from benchmarks_site.catalog.bulk import VALUES_PER_QUERY, batches, update_texts
+from benchmarks_site.catalog.lookup import find_or_add_all, identify_variant
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.catalog.names import runtime_name
 from benchmarks_site.catalog.shipped import is_shipped_model
-from benchmarks_site.fleet.models import Device, Owner
-from benchmarks_site.results.labels import SHAPE_ASSUMED
+from benchmarks_site.fleet.models import Device
 from benchmarks_site.results.models import Result, Series
-from runners.protocol import ResultDocument
+from benchmarks_site.results.preparing import Configuration, Prepared, with_key
+from benchmarks_site.results.preparing import format_options as format_options
+from benchmarks_site.results.preparing import series_key as series_key
 
-_IDS_PER_QUERY = 500
+# With the shape, these tell series apart.
+IDENTITY = ("model_id", "hardware_id", "owner_id", "key", "device_id")
+Identity = tuple[int, int, int, str, int | None]
 
 
-def format_options(options: Mapping[str, str | float | bool]) -> str:
-    def spell(value: str | float | bool) -> str:
-        return ("on" if value else "off") if isinstance(value, bool) else str(value)
+class Slot(msgspec.Struct, gc=False):
+    """A series that results are going into. A new one has no id yet."""
 
-    return ";".join(f"{name}={spell(value)}" for name, value in sorted(options.items()))
+    identity: Identity
+    shape: str
+    configuration: Configuration
+    pk: int | None = None
 
 
 def shapes_of(model: Model) -> list[str]:
@@ -34,128 +36,147 @@ def shapes_of(model: Model) -> list[str]:
     return list(dict.fromkeys(filter(None, [model.usual_shape, *stored.distinct()])))
 
 
-def series_key(fields: Mapping[str, object]) -> str:
-    """Keys are stored. Empty fields are left out, so that adding a field splits no series."""
-    filled = {name: value for name, value in fields.items() if value}
-    return hashlib.sha256(msgspec.json.encode(filled, order="sorted")).hexdigest()
+class _Shapes:
+    """Settles each result's shape in turn, and with it the model's usual one."""
+
+    def __init__(self, stated: Iterable[tuple[Model, str | None]]) -> None:
+        # The usual shapes that have changed, by the model's id.
+        self.changed: dict[int, str] = {}
+        # For a model's id and a shape, whether only estimates have it.
+        self._only_estimates: dict[tuple[int, str], bool] = {}
+        self._spellings: dict[tuple[int, frozenset[str]], str] = {}
+        unusual = {model.pk for model, shape in stated if shape not in (None, model.usual_shape)}
+        for ids in batches(unusual):
+            stored = Series.objects.filter(model_id__in=ids).order_by("shape")
+            for known in stored.values_list("model_id", "shape", "is_estimate").distinct():
+                self._remember(*known)
+
+    def _remember(self, model_id: int, shape: str, is_estimate: bool) -> None:
+        if self._only_estimates.get((model_id, shape), True):
+            self._only_estimates[model_id, shape] = is_estimate
+        if ";" in shape:
+            self._spellings.setdefault((model_id, frozenset(shape.split(";"))), shape)
+
+    def _first_spelling(self, model: Model, shape: str) -> str:
+        """Several inputs are the same shape in any order."""
+        parts = frozenset(shape.split(";"))
+        if parts == frozenset(model.usual_shape.split(";")):
+            return model.usual_shape
+        return self._spellings.get((model.pk, parts), shape)
+
+    def _becomes_usual(self, model: Model, shape: str, is_estimate: bool) -> bool:
+        """The first stands, unless only estimates have it: a .tflite puts its channels last."""
+        if not model.usual_shape:
+            return True
+        if shape == model.usual_shape or is_estimate or model.edited:
+            return False
+        only_estimates = self._only_estimates.get((model.pk, model.usual_shape), False)
+        return only_estimates and not is_shipped_model(model.name)
+
+    def settle(self, model: Model, result: Prepared) -> str:
+        shape, is_estimate = result.model.shape, result.configuration.is_estimate
+        if shape is None:
+            shape = model.usual_shape
+        else:
+            shape = self._first_spelling(model, shape) if ";" in shape else shape
+            if result.findings.status == "ok" and self._becomes_usual(model, shape, is_estimate):
+                model.usual_shape = self.changed[model.pk] = shape
+        self._remember(model.pk, shape, is_estimate)
+        return shape
 
 
-def _asked_options(document: ResultDocument) -> str:
-    # An fp16 run that came out as fp32 must not replace the run that was fp32 by choice.
-    fell_short = document.precision_requested not in (None, document.precision)
-    requested = {"requested": str(document.precision_requested)} if fell_short else {}
-    return format_options(document.options | requested)
-
-
-def _sets_usual_shape(result: Result, model: Model, shape: str) -> bool:
-    """The first shape stands, unless only estimates have it: a .tflite puts its channels last."""
-    if not model.usual_shape:
-        return True
-    if shape == model.usual_shape or result.origin == Result.Origin.ESTIMATED:
-        return False
-    if model.edited or is_shipped_model(model.name):
-        return False
-    series = Series.objects.filter(model=model, shape=model.usual_shape)
-    return set(series.values_list("is_estimate", flat=True).distinct()) == {True}
+def _stored_series(wanted: Sequence[Slot]) -> Iterator[tuple[Any, ...]]:
+    """The id, shape and identity of every series that could be one of these."""
+    values = {name: {s.identity[at] for s in wanted} for at, name in enumerate(IDENTITY[:4])}
+    queries: Iterable[dict[str, Any]] = [{f"{name}__in": found for name, found in values.items()}]
+    if sum(map(len, values.values())) > VALUES_PER_QUERY:
+        # By one column alone, so that no row is read for more than one batch.
+        queries = ({"model_id__in": ids} for ids in batches(values["model_id"]))
+    for query in queries:
+        yield from Series.objects.filter(**query).values_list("pk", "shape", *IDENTITY).iterator()
 
 
 class SeriesFinder:
     """Remembers what it has looked up, so use one only within one exclusive transaction."""
 
-    def __init__(self) -> None:
-        self._model = cache(lambda name: find_or_add(Model, name))
-        self._hardware = cache(lambda name: find_or_add(Hardware, name))
+    def __init__(self, results: Sequence[Prepared]) -> None:
+        self._models = find_or_add_all(Model, (result.model.name for result in results))
+        self._hardware = find_or_add_all(Hardware, (result.hardware for result in results))
+        self._shapes = _Shapes((self._models[r.model.name], r.model.shape) for r in results)
         self._variants: dict[bytes, tuple[str, str | None]] = {}
-        self._shapes: dict[tuple[int, frozenset[str]], str] = {}
-        self._devices: dict[tuple[int, int, str], Device] = {}
-        self._series: dict[tuple[object, ...], Series] = {}
+        self._devices: dict[tuple[int, int, str], int] = {}
+        self._slots: dict[tuple[Identity, str], Slot] = {}
+        # Those whose shape was the usual one.
+        self._usual: set[tuple[Identity, str]] = set()
 
-    def place(self, result: Result, document: ResultDocument, owner: Owner) -> None:
-        """Sets the result's series, and labels what had to be assumed for it."""
-        model, hardware = self._model(document.model.name), self._hardware(document.hardware.name)
-        shape = self._shape(result, model, document)
-        fields = {
-            "variant": self._variant(result, model, document),
-            "units": document.hardware.units,
-            "runtime": runtime_name(document.runtime.name),
-            "precision": document.precision,
-            "batch": document.batch,
-            "suite": document.suite,
-            "scenario": document.scenario,
-            "concurrency": 1 if document.scenario == "sync" else document.concurrency,
-            "rate_per_s": document.rate_per_s,
-            "timing_scope": document.timing_scope,
-            "options": _asked_options(document),
-            "is_estimate": result.origin == Result.Origin.ESTIMATED,
-        }
-        identity: dict[str, Any] = {
-            "key": series_key(fields),
-            "owner": owner,
-            "device": self._device(owner, hardware, document),
-            "model": model,
-            "hardware": hardware,
-        }
-        memo = (shape, *identity.values())
-        if memo not in self._series:
+    def place(self, result: Prepared, owner_id: int) -> tuple[Slot, str | None]:
+        """Its series, and a warning if it hardly deserves its model's name."""
+        model, hardware_id = self._models[result.model.name], self._hardware[result.hardware].pk
+        configuration, key, warning = result.configuration, result.key, None
+        if result.model.graph_sha256 is not None:
+            variant, warning = self._variant(model, result)
+            configuration, key = with_key(msgspec.structs.replace(configuration, variant=variant))
+        device_id = self._device(owner_id, hardware_id, result)
+        identity = (model.pk, hardware_id, owner_id, key, device_id)
+        shape = self._shapes.settle(model, result)
+        place = (identity, shape)
+        if place not in self._slots:
+            is_usual = bool(shape) and shape == model.usual_shape
             # A series that began before the model had a usual shape is taken to have that one.
-            shapes = [shape, ""] if shape == model.usual_shape else [shape]
-            series = Series.objects.filter(**identity, shape__in=shapes).order_by("-shape").first()
-            if series is None:
-                series = Series.objects.create(**identity, **fields, shape=shape)
-            elif series.shape != shape:
-                Series.objects.filter(pk=series.pk).update(shape=shape)
-            self._series[memo] = series
-        result.series = self._series[memo]
+            earlier = self._slots.pop((identity, ""), None) if is_usual else None
+            self._slots[place] = earlier or Slot(identity, shape, configuration)
+            self._slots[place].shape = shape
+            if is_usual:
+                self._usual.add(place)
+        return self._slots[place], warning
 
-    def _variant(self, result: Result, model: Model, document: ResultDocument) -> str:
-        is_valid = result.status == Result.Status.OK
-        memo = msgspec.json.encode([document.model, is_valid])
+    def finish(self) -> list[Slot]:
+        """Gives the series that are stored their ids, and returns the others."""
+        shapeless = []
+        for pk, shape, *identity in _stored_series(list(self._slots.values())):
+            if slot := self._slots.get((tuple(identity), shape)):
+                slot.pk = pk
+            if not shape:
+                shapeless.append((tuple(identity), pk))
+        adopted = self._adopt(dict(shapeless)) if shapeless else {}
+        update_texts(Series, "shape", adopted)
+        update_texts(Model, "usual_shape", self._shapes.changed)
+        return [slot for slot in self._slots.values() if slot.pk is None]
+
+    def _adopt(self, shapeless: dict[tuple[Any, ...], int]) -> dict[int, str]:
+        """A stored series with no shape, too, is taken to have the usual one."""
+        adopted = {}
+        for place, slot in self._slots.items():
+            if slot.pk is None and place in self._usual and slot.identity in shapeless:
+                slot.pk = shapeless.pop(slot.identity)
+                adopted[slot.pk] = slot.shape
+        return adopted
+
+    def _variant(self, model: Model, result: Prepared) -> tuple[str, str | None]:
+        is_valid = result.findings.status == "ok"
+        memo = msgspec.json.encode([result.model, is_valid])
         if memo not in self._variants:
-            self._variants[memo] = identify_variant(model, document.model, remember=is_valid)
-        variant, warning = self._variants[memo]
-        if warning:
-            result.warnings.append(warning)
-        return variant
+            self._variants[memo] = identify_variant(model, result.model, remember=is_valid)
+        return self._variants[memo]
 
-    def _shape(self, result: Result, model: Model, document: ResultDocument) -> str:
-        if document.model.shape is None:
-            result.notes.append(SHAPE_ASSUMED)
-            return model.usual_shape
-        shape = self._first_spelling(model, document.model.shape)
-        if result.status == Result.Status.OK and _sets_usual_shape(result, model, shape):
-            # Another spelling of the name may have its own copy of this row in memory.
-            Model.objects.filter(pk=model.pk, usual_shape=model.usual_shape).update(
-                usual_shape=shape
-            )
-            model.refresh_from_db()
-        return shape
-
-    def _first_spelling(self, model: Model, shape: str) -> str:
-        """Several inputs are the same shape in any order."""
-        parts = frozenset(shape.split(";"))
-        if len(parts) > 1 and (model.pk, parts) not in self._shapes:
-            same = (known for known in shapes_of(model) if frozenset(known.split(";")) == parts)
-            self._shapes[model.pk, parts] = next(same, shape)
-        return self._shapes.get((model.pk, parts), shape)
-
-    def _device(self, owner: Owner, hardware: Hardware, document: ResultDocument) -> Device | None:
-        if document.device is None:
+    def _device(self, owner_id: int, hardware_id: int, result: Prepared) -> int | None:
+        if result.device is None:
             return None
-        memo = (owner.pk, hardware.pk, document.device.fingerprint)
+        memo = (owner_id, hardware_id, result.device.fingerprint)
         if memo not in self._devices:
-            self._devices[memo], _ = Device.objects.get_or_create(
-                owner=owner,
-                hardware=hardware,
-                fingerprint=document.device.fingerprint,
-                defaults={"name": document.device.name or ""},
+            device, _ = Device.objects.get_or_create(
+                owner_id=owner_id,
+                hardware_id=hardware_id,
+                fingerprint=result.device.fingerprint,
+                defaults={"name": result.device.name or ""},
             )
+            self._devices[memo] = device.pk
         return self._devices[memo]
 
 
 def point_at_newest(series_ids: Iterable[int]) -> None:
-    newest = Result.objects.filter(series=OuterRef("pk")).order_by("-measured_at", "-id")
-    remaining = iter(set(series_ids))
-    while ids := list(islice(remaining, _IDS_PER_QUERY)):
+    for ids in batches(sorted(set(series_ids))):
+        newest = Result.objects.filter(series=OuterRef("pk")).order_by("-measured_at", "-id")
         Series.objects.filter(pk__in=ids).update(
             latest=Subquery(newest.values("pk")[:1]),
             latest_valid=Subquery(newest.filter(status=Result.Status.OK).values("pk")[:1]),

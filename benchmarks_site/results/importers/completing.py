@@ -11,6 +11,8 @@ from benchmarks_site.results.documents import Decoded, DocumentError, decode_doc
 from benchmarks_site.results.importers.answers import QUESTIONS, lacking, parse_answer, stated
 from benchmarks_site.results.importers.base import Answers, Draft, tidy
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.packing import unpack
+from benchmarks_site.results.preparing import Prepared, prepare
 from benchmarks_site.tabular.errors import TableError
 from runners import protocol
 
@@ -20,6 +22,7 @@ _DEFAULTS: dict[str, Any] = {
     "precision": "unknown",
     "batch": 1,
 }
+_IN_EVERY_EXPORT = {"id", "suite", "scenario", "timing_scope", "status", "measured_at"}
 _ID_NAMESPACE = uuid.UUID("6f1d3c0e-5b0a-4c57-9a55-0d2f6a1c7e42")
 
 
@@ -33,13 +36,24 @@ class UnansweredError(TableError):
 class Imported:
     """A result read from files, and what they say around it."""
 
-    decoded: Decoded
+    # Not the document itself, which takes several times the memory.
+    result: Prepared
     place: str
-    origin: Result.Origin
     owner_name: str | None
     is_retracted: bool = False
     # The names of the files that it rests on.
     files: tuple[str, ...] = ()
+    # Whether it is a row of a site's own export.
+    is_exported: bool = False
+
+    @property
+    def origin(self) -> Result.Origin:
+        return Result.Origin(self.result.origin)
+
+    @property
+    def decoded(self) -> Decoded:
+        """Unpacked afresh each time. `result` has its id and names at once."""
+        return decode_document(unpack(self.result.document, self.result.samples))
 
 
 def stable_id(text: str) -> str:
@@ -48,7 +62,7 @@ def stable_id(text: str) -> str:
 
 def _filled(draft: Draft, answers: Answers, notes: list[str]) -> dict[str, Any]:
     fields = dict(draft.fields)
-    for name, question in QUESTIONS.items():
+    for name, question in QUESTIONS.items() if answers or draft.hints else ():
         text = answers.get(name) or draft.hints.get(name)
         if not text or not question.path or stated(draft, name):
             continue
@@ -84,10 +98,10 @@ def complete(draft: Draft, answers: Answers | None = None) -> Imported:
         for name, texts in (("notes", notes), ("warnings", draft.warnings)):
             if texts:
                 fields[name] = list(dict.fromkeys([*fields.get(name, []), *texts]))
-        decoded = decode_document(fields)
+        result = prepare(decode_document(fields), draft.origin)
     except (DocumentError, UnicodeError) as error:
         problem = str(error).replace("runs with samples_ms, or ", "")
         raise TableError(f"{draft.place}: {problem}") from None
     files = tuple(dict.fromkeys(source.file for source in draft.sources))
-    origin = Result.Origin(draft.origin)
-    return Imported(decoded, draft.place, origin, draft.owner_name, draft.is_retracted, files)
+    is_exported = draft.format == "csv" and draft.fields.keys() >= _IN_EVERY_EXPORT
+    return Imported(result, draft.place, draft.owner_name, draft.is_retracted, files, is_exported)

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from benchmarks_site.catalog.names import name_key
@@ -56,13 +57,17 @@ def files_at(paths: Iterable[Path]) -> Iterator[File]:
 
 
 def _read_file(
-    file: File, wanted: str | None, reading: Reading, passed_over: list[str]
+    file: File, wanted: str | None, reading: Reading, passed_over: list[str], progress: Progress
 ) -> Iterator[Draft | Supplement]:
-    for text in open_texts(file.path, file.name, reading.notices):
+    for text in open_texts(file.path, file.name, reading.notices, partial(progress, "Opening")):
         source = Source(text.name, text.text, file.name, reading.notices)
         try:
             name = source.format = detect_format(source, wanted)
-            finds = list(FORMATS[name].read(source))
+            finds, line_count = [], text.text.count("\n") + 1
+            for find in FORMATS[name].read(source):
+                finds.append(find)
+                if len(finds) % 1000 == 0:
+                    progress("Reading rows", min(len(finds), line_count), line_count)
         except NotOursError as error:
             if not text.is_one_of_many:
                 raise
@@ -90,7 +95,7 @@ def read_files(
     for done, file in enumerate(files):
         progress("Reading", done, len(files))
         try:
-            finds += _read_file(file, wanted_format, reading, passed_over)
+            finds += _read_file(file, wanted_format, reading, passed_over, progress)
         except NotOursError as error:
             if not file.is_one_of_many:
                 raise
