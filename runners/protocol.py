@@ -10,6 +10,7 @@ import re
 import uuid
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
+from operator import attrgetter
 from typing import Any, Literal, Sequence
 
 SCHEMA_VERSION = 1
@@ -37,6 +38,9 @@ Verdict = Literal["pass", "fail", "unchecked"]
 # The check that a result needs before the site calls it measured.
 OUTPUT_CHECK = "outputs"
 LATENCY_FIELDS = ("latency_mean_ms", "latency_p50_ms", "latency_p90_ms", "latency_p99_ms")
+
+_FIGURE_FIELDS = (*LATENCY_FIELDS, "throughput_per_s", "rate_per_s", "power_w")
+_figures_of = attrgetter(*_FIGURE_FIELDS)
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
@@ -408,12 +412,14 @@ class ResultDocument:
         self._check_figures()
 
     def _check_texts(self) -> None:
-        for label in ("reason", "source", "source_url"):
-            _check_text(label, getattr(self, label))
+        if self.reason or self.source or self.source_url:
+            for label in ("reason", "source", "source_url"):
+                _check_text(label, getattr(self, label))
         if self.source_url and not self.source_url.startswith(("https://", "http://")):
             raise ValueError("source_url must start with https:// or http://")
         for label in ("warnings", "notes", "options"):
-            _check_count(f"the number of {label}", len(getattr(self, label)), 0, 100)
+            if getattr(self, label):
+                _check_count(f"the number of {label}", len(getattr(self, label)), 0, 100)
         _check_text("warnings", *self.warnings)
         _check_text("notes", *self.notes)
         for name, value in self.options.items():
@@ -421,19 +427,22 @@ class ResultDocument:
             check_name(f"options.{name}", str(value))
 
     def _check_figures(self) -> None:
-        for label in (*LATENCY_FIELDS, "throughput_per_s", "rate_per_s", "power_w"):
-            _check_figure(label, getattr(self, label))
+        figures = _figures_of(self)
+        for label, figure in zip(_FIGURE_FIELDS, figures):
+            if figure is not None:
+                _check_figure(label, figure)
         _check_figure("compile_s", self.compile_s, least=0)
         _check_count("the number of runs", len(self.runs), 0, MAX_RUNS)
         sample_count = sum(len(run.samples_ms) for run in self.runs)
         _check_count("the number of samples_ms", sample_count, 0, MAX_SAMPLES)
-        stated = any(getattr(self, label) for label in (*LATENCY_FIELDS, "throughput_per_s"))
+        *latencies_ms, throughput_per_s, _, _ = figures
+        stated = any(latencies_ms) or throughput_per_s
         if self.status == "ok" and not self.runs and not stated:
             raise ValueError(
                 "there is no figure: give runs with samples_ms, or latency_mean_ms, "
                 "a percentile or throughput_per_s"
             )
-        tails_ms = list(filter(None, (getattr(self, label) for label in LATENCY_FIELDS[1:])))
+        tails_ms = list(filter(None, latencies_ms[1:]))
         if tails_ms != sorted(tails_ms):
             raise ValueError("latency_p50_ms, latency_p90_ms and latency_p99_ms must not fall")
         if self.scenario == "load" and self.rate_per_s is None:

@@ -39,14 +39,14 @@ def _has_figures(findings: Findings, stored: Sequence[float | None]) -> bool:
 
 def _exports(results: Sequence[Prepared]) -> Iterator[Prepared]:
     """An exported row has lost its samples, so its names and figures are what can be compared."""
-    models = {name: m.pk for name, m in find_all(Model, (r.model.name for r in results)).items()}
+    models = {name: m.pk for name, m in find_all(Model, (r.model for r in results)).items()}
     hardware = {name: h.pk for name, h in find_all(Hardware, (r.hardware for r in results)).items()}
     for batch in batches(results):
         found = Result.objects.filter(uuid__in=[result.id for result in batch])
         stored = {str(row[0]): row[1:] for row in found.values_list("uuid", *_NAMES, *_FIGURES)}
         for result in batch:
             ours, row = result.configuration, stored[result.id]
-            entries = (models.get(result.model.name), hardware.get(result.hardware))
+            entries = (models.get(result.model), hardware.get(result.hardware))
             has_names = row[: len(_NAMES)] == (*entries, ours.runtime, ours.precision, ours.batch)
             if has_names and _has_figures(result.findings, row[len(_NAMES) :]):
                 yield result

@@ -116,7 +116,7 @@ def _add_series(new: Sequence[Slot], rows: Sequence[_Row]) -> None:
 def _result_values(rows: Iterable[_Row]) -> Iterator[tuple[object, ...]]:
     for row in rows:
         arrival, result = row.arrival, row.arrival.result
-        assumed = [SHAPE_ASSUMED] if result.model.shape is None else []
+        assumed = [SHAPE_ASSUMED] if result.shape is None else []
         # An export that is imported again brings the server's own labels with it.
         findings = msgspec.structs.replace(
             result.findings,

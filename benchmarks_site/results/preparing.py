@@ -38,7 +38,10 @@ class Prepared(msgspec.Struct, frozen=True, gc=False):
     origin: str
     findings: Findings
     measured_at: datetime | None
-    model: protocol.Model
+    model: str
+    shape: str | None
+    # All that is said of the model, if that includes its graph's hash.
+    graph: protocol.Model | None
     hardware: str
     device: protocol.Device | None
     # With the variant as stated. A graph's hash can still change that, and so the key.
@@ -100,7 +103,9 @@ def prepare(decoded: Decoded, origin: str) -> Prepared:
         str(origin),
         assess(document, packed.samples_ms),
         protocol.parse_time(document.measured_at) if document.measured_at else None,
-        document.model,
+        document.model.name,
+        document.model.shape,
+        document.model if document.model.graph_sha256 else None,
         document.hardware.name,
         document.device,
         *with_key(configuration),

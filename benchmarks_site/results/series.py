@@ -15,6 +15,7 @@ from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.preparing import Configuration, Prepared, with_key
 from benchmarks_site.results.preparing import format_options as format_options
 from benchmarks_site.results.preparing import series_key as series_key
+from runners import protocol
 
 # With the shape, these tell series apart.
 IDENTITY = ("model_id", "hardware_id", "owner_id", "key", "device_id")
@@ -74,7 +75,7 @@ class _Shapes:
         return only_estimates and not is_shipped_model(model.name)
 
     def settle(self, model: Model, result: Prepared) -> str:
-        shape, is_estimate = result.model.shape, result.configuration.is_estimate
+        shape, is_estimate = result.shape, result.configuration.is_estimate
         if shape is None:
             shape = model.usual_shape
         else:
@@ -100,9 +101,9 @@ class SeriesFinder:
     """Remembers what it has looked up, so use one only within one exclusive transaction."""
 
     def __init__(self, results: Sequence[Prepared]) -> None:
-        self._models = find_or_add_all(Model, (result.model.name for result in results))
+        self._models = find_or_add_all(Model, (result.model for result in results))
         self._hardware = find_or_add_all(Hardware, (result.hardware for result in results))
-        self._shapes = _Shapes((self._models[r.model.name], r.model.shape) for r in results)
+        self._shapes = _Shapes((self._models[r.model], r.shape) for r in results)
         self._variants: dict[bytes, tuple[str, str | None]] = {}
         self._devices: dict[tuple[int, int, str], int] = {}
         self._slots: dict[tuple[Identity, str], Slot] = {}
@@ -111,10 +112,10 @@ class SeriesFinder:
 
     def place(self, result: Prepared, owner_id: int) -> tuple[Slot, str | None]:
         """Its series, and a warning if it hardly deserves its model's name."""
-        model, hardware_id = self._models[result.model.name], self._hardware[result.hardware].pk
+        model, hardware_id = self._models[result.model], self._hardware[result.hardware].pk
         configuration, key, warning = result.configuration, result.key, None
-        if result.model.graph_sha256 is not None:
-            variant, warning = self._variant(model, result)
+        if result.graph is not None:
+            variant, warning = self._variant(model, result.graph, result.findings.status == "ok")
             configuration, key = with_key(msgspec.structs.replace(configuration, variant=variant))
         device_id = self._device(owner_id, hardware_id, result)
         identity = (model.pk, hardware_id, owner_id, key, device_id)
@@ -152,11 +153,12 @@ class SeriesFinder:
                 adopted[slot.pk] = slot.shape
         return adopted
 
-    def _variant(self, model: Model, result: Prepared) -> tuple[str, str | None]:
-        is_valid = result.findings.status == "ok"
-        memo = msgspec.json.encode([result.model, is_valid])
+    def _variant(
+        self, model: Model, graph: protocol.Model, is_valid: bool
+    ) -> tuple[str, str | None]:
+        memo = msgspec.json.encode([graph, is_valid])
         if memo not in self._variants:
-            self._variants[memo] = identify_variant(model, result.model, remember=is_valid)
+            self._variants[memo] = identify_variant(model, graph, remember=is_valid)
         return self._variants[memo]
 
     def _device(self, owner_id: int, hardware_id: int, result: Prepared) -> int | None:

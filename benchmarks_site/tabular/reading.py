@@ -60,11 +60,14 @@ class Row:
 
     def name(self, column: str) -> str:
         """The text on one line: a cell that was wrapped still names the same thing."""
-        return " ".join(self.text(column).split())
+        text = self.text(column)
+        # Rows share the text of a cell, so it is kept where it can be.
+        return text if (joined := " ".join(text.split())) == text else joined
 
     def _value(self, column: str) -> str | None:
         """The cell, unless it holds one of the usual ways to write "nothing"."""
-        is_blank = self.cells.get(column, "").lower() in _BLANKS and column not in self.typed
+        cell = self.cells.get(column)
+        is_blank = not cell or (cell.lower() in _BLANKS and column not in self.typed)
         return None if is_blank and column not in self.columns.required else self.text(column)
 
     def number(self, column: str) -> float | None:
@@ -95,7 +98,7 @@ class Row:
         value = self._value(column)
         if value is not None and value.lower() not in choices:
             raise self.error(f"{value!r} is not one of: {', '.join(choices)}", column)
-        return value and value.lower()
+        return value and choices[choices.index(value.lower())]
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from sys import intern
 from typing import Any, cast, get_args
 
 from benchmarks_site.results.importers.base import MS_PER_UNIT, Draft, Source
@@ -22,6 +23,9 @@ _FIGURES: dict[str, Mapping[str, float]] = {
     "compile_s": {"s": 1, "sec": 1, "ms": 1e-3, "min": 60},
     "power_w": {"w": 1, "mW": 1e-3, "kw": 1e3},
 }
+_STATUSES, _ORIGINS = Result.Status.values, get_args(protocol.Origin)
+_PRECISIONS = get_args(protocol.Precision)
+_TIMES_SIGN = re.compile(r"(?<=\d)\s*[xX×]\s*(?=\d)")
 _CHOICES = {
     "suite": get_args(protocol.Suite),
     "scenario": get_args(protocol.Scenario),
@@ -73,19 +77,20 @@ def _options(row: Row) -> dict[str, str]:
 
 
 def _texts(row: Row, column: str) -> list[str]:
-    return [text for text in row.text(column).split(" | ") if text]
+    return [intern(text) for text in row.text(column).split(" | ") if text]
 
 
 def document_fields(row: Row) -> dict[str, Any]:
     """What a row says, as the fields of a result document."""
-    figures = {name: row.number(name) for name in _FIGURES}
+    cells = row.cells
+    figures = {name: row.number(name) for name in _FIGURES if name in cells}
     # Worked out again from the figure that was stated, and so labelled again.
     derived = row.choice("derived", ("latency", "throughput"))
     if derived:
         figures["latency_mean_ms" if derived == "latency" else "throughput_per_s"] = None
     moment = row.moment("measured_at") or row.moment("date")
-    status = row.choice("status", Result.Status.values)
-    shape = re.sub(r"(?<=\d)\s*[xX×]\s*(?=\d)", "x", row.text("shape"))
+    status = row.choice("status", _STATUSES)
+    shape = intern(_TIMES_SIGN.sub("x", row.text("shape")))
     return _known(
         {
             "model": _known(
@@ -95,7 +100,7 @@ def document_fields(row: Row) -> dict[str, Any]:
             "runtime": _known(
                 {"name": row.name("runtime"), "version": row.name("runtime_version")}
             ),
-            "precision": row.choice("precision", get_args(protocol.Precision)),
+            "precision": row.choice("precision", _PRECISIONS),
             "batch": row.integer("batch"),
             "concurrency": row.integer("concurrency"),
             "options": _options(row),
@@ -105,15 +110,21 @@ def document_fields(row: Row) -> dict[str, Any]:
             "measured_at": moment and moment.isoformat(),
             "notes": _texts(row, "notes"),
             "warnings": _texts(row, "warnings"),
-            **{name: row.text(name) for name in ("reason", "source", "source_url")},
-            **{name: row.choice(name, choices) for name, choices in _CHOICES.items()},
+            **{
+                name: row.text(name) for name in ("reason", "source", "source_url") if name in cells
+            },
+            **{
+                name: row.choice(name, choices)
+                for name, choices in _CHOICES.items()
+                if name in cells
+            },
             **figures,
         }
     )
 
 
 def _origin(row: Row) -> protocol.Origin:
-    stated = row.choice("origin", get_args(protocol.Origin))
+    stated = row.choice("origin", _ORIGINS)
     if stated == "published" and not row.text("source"):
         raise row.error("a published figure needs its citation here", "source")
     # Only our runner's own document, with its environment and checks, earns "measured".
