@@ -1,14 +1,20 @@
 import csv
 import io
 import json
+import math
+from datetime import date
 
 import pytest
-from django.core.management import CommandError
+from django.core.management import CommandError, call_command
 
+from benchmarks_site.catalog.bulk import VALUES_PER_QUERY
+from benchmarks_site.catalog.lookup import find_or_add_all
 from benchmarks_site.catalog.models import Hardware, Model, Price
+from benchmarks_site.catalog.price_import import import_prices
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Payload, Result, Series
 from tests.documents import FROM_OUR_RUNNER, document
+from tests.workbooks import workbook
 
 PRICES = "hardware,kind,usd,provider,source,date\n"
 
@@ -151,3 +157,103 @@ def test_a_bad_price_is_named_and_nothing_is_stored(command, row, column):
         command("import_prices", f"{PRICES}New,own,5,p,s,2026-01-01\n{row}\n")
     assert not Price.objects.filter(shipped=False).exists()
     assert not Hardware.objects.filter(name="New").exists()
+
+
+def test_the_export_of_every_kind_of_row_and_of_its_chart_comes_back_whole(command, post, get):
+    toy = {"model": "toy", "measured_at": "2026-01-02"}
+    rate = {"latency_mean_ms": 9.125, "throughput_per_s": 400, "samples_ms": None}
+    post(
+        [
+            document(**toy, samples_ms=[1.083], notes=["=1+1", "-a", "'@b"], source="@someone"),
+            # It has the same date, and takes the first one's place.
+            document(**toy, samples_ms=[2.125], options={"threads": 2}, power_w=7, compile_s=0),
+            document(**toy, samples_ms=[3.125], options={"threads": 2}),
+            document(**toy, **rate, scenario="async", concurrency=4),
+            document(**toy, **rate, scenario="load", rate_per_s=12.5),
+            document(**toy, **rate, scenario="async", suite="mlperf"),
+            document(**toy, origin="estimated", precision_requested="int8"),
+            document(**toy, batch=4, status="invalid", reason="+3 outputs differ"),
+        ]
+    )
+    cited = "model,hardware,batch,throughput_per_s,origin,source\ntoy,T4,8,100,published,A paper\n"
+    command("import_results", cited)
+    exports = {route: get(route, format="csv", model="toy") for route in ("results", "pareto")}
+    for route, export in exports.items():
+        Series.objects.filter(model__name="toy").update(latest=None, latest_valid=None)
+        Result.objects.filter(series__model__name="toy").delete()
+        Series.objects.filter(model__name="toy").delete()
+        command("import_results", export)
+        assert get(route, format="csv", model="toy") == export
+        assert get("pareto", format="csv", model="toy") == exports["pareto"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "Latency mean (s),Batch size\ntoy,T4,0.0073,2",
+        "Mean latency [µs],BATCH\ntoy,T4,7300,2",
+        "latency_mean_ns,batch\ntoy,T4,7.3e6,2",
+        "Latency,batch\ntoy,T4,7.3 ms,2",
+    ],
+)
+def test_a_header_may_state_another_unit(command, columns):
+    (detail,) = json.loads(command("import_results", f"model,hardware,{columns}", "--dry-run")[0])
+    assert (detail["latency_mean_ms"], detail["batch"]) == (7.3, 2)
+
+
+def test_a_workbook_gives_results_and_prices(tmp_path, get):
+    results = [["Model", "Hardware", "Latency (ms)", "Top-1 accuracy"], ["toy", "Box", 1.083]]
+    results[1].append((0.761, "0.0%"))
+    prices = [PRICES.strip().split(","), ["box", "rent", (1.083, '"$"0.00'), "Me", "A bill"]]
+    prices[1].append(date(2026, 2, 1))
+    (path := tmp_path / "lab.xlsx").write_bytes(workbook(Results=results, Prices=prices))
+    assert import_prices(path).added == 1
+    call_command("import_results", path, stdout=io.StringIO(), stderr=io.StringIO())
+    (point,) = get("pareto", model="toy", cost="usd_per_hour")["points"]
+    found = [point[name] for name in ("latency_ms", "top1_accuracy", "cost", "price_date")]
+    assert found == [1.083, 0.761, 1.083, "2026-02-01"]
+
+
+def test_new_names_series_and_owners_cost_no_queries_of_their_own(
+    command, django_assert_max_num_queries
+):
+    # More rows than one query takes values.
+    numbers = range(VALUES_PER_QUERY + 10)
+    results = "".join(f"net {n},Box {n},{n + 1}x2,Lab {n},1.5\n" for n in numbers)
+    results = f"model,hardware,shape,source,latency_mean_ms\n{results}"
+    prices = PRICES + "".join(f"Card {n},own,5,Shop,A bill,2026-01-01\n" for n in numbers)
+    for name, text in (("import_results", results), ("import_prices", prices)):
+        for outcome in ("added", "stored already"):
+            with django_assert_max_num_queries(90):
+                assert f"{len(numbers)} {outcome}" in command(name, text)[0]
+    last = Series.objects.get(model__name=f"net {numbers[-1]}")
+    assert (last.model.usual_shape, last.latest_valid.series) == (f"{len(numbers)}x2", last)
+
+
+def test_names_with_one_slug_each_get_their_own():
+    Hardware.objects.create(name="板")
+    names = ["卡", "entry 3", "機", " 卡 ", "器"]
+    slugs = [entry.slug for entry in map(find_or_add_all(Hardware, names).get, names)]
+    assert sorted(set(slugs)) == ["entry-2", "entry-3", "entry-3-2", "entry-4"]
+    assert slugs[0] == slugs[3]
+    assert Hardware.objects.create(name="盒").slug == "entry-5"
+
+
+def test_an_upload_costs_the_same_queries_for_any_number_of_results(
+    post, django_assert_max_num_queries
+):
+    for _ in ("new series", "the same series"):
+        with django_assert_max_num_queries(25):
+            post([document(batch=batch) for batch in range(1, 101)])
+
+
+def test_the_hash_of_a_stored_document_never_changes(post):
+    sent = document(samples_ms=[7.3, 2], id="0b9f6f0e-6c0d-4b7a-8a55-3d1e7c2f9a10")
+    post(sent)
+    assert Result.objects.get(uuid=sent["id"]).content_sha256 == (
+        "50fcceb45f522abf8c601ee5e50dfc49fda8005eda1f80972f3be8cc4808e8da"
+    )
+
+
+def test_an_option_that_could_not_be_read_back_is_refused(post):
+    assert "options.gain is nan" in str(post(document(options={"gain": math.nan}), expect=400))
