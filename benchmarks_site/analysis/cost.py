@@ -107,10 +107,10 @@ def _owning_usd_per_hour(
     return usd_per_hour
 
 
-def _throughput_per_s(usage: Usage) -> float:
-    if usage.throughput_per_s is None:
+def _known(throughput_per_s: float | None) -> float:
+    if throughput_per_s is None:
         raise UnknownCostError("No throughput, so no cost per item")
-    return usage.throughput_per_s
+    return throughput_per_s
 
 
 def money_cost(
@@ -128,22 +128,26 @@ def money_cost(
         if axis == "purchase_usd":
             return Cost(outlay_usd, tuple(working))
         usd_per_hour = _owning_usd_per_hour(outlay_usd, usage, assumed, working)
-    if axis == "usd_per_hour":
-        return Cost(usd_per_hour, tuple(working), usd_per_hour)
+    hourly = Cost(usd_per_hour, tuple(working), usd_per_hour)
+    return (
+        hourly if axis == "usd_per_hour" else per_million(hourly, usage.throughput_per_s, assumed)
+    )
 
-    throughput_per_s = _throughput_per_s(usage)
-    usd_per_million = usd_per_hour / (throughput_per_s * 3600 * assumed.utilization) * 1e6
-    working.append(
-        f"{usd(usd_per_hour)}/h ÷ ({figure(throughput_per_s)} items/s × 3,600 s × "
+
+def per_million(hourly: Cost, throughput_per_s: float | None, assumed: Assumptions) -> Cost:
+    throughput_per_s = _known(throughput_per_s)
+    usd_per_million = hourly.value / (throughput_per_s * 3600 * assumed.utilization) * 1e6
+    working = (
+        f"{usd(hourly.value)}/h ÷ ({figure(throughput_per_s)} items/s × 3,600 s × "
         f"{plain(assumed.utilization * 100)}% busy) = {usd(usd_per_million)} per million"
     )
-    return Cost(usd_per_million, tuple(working), usd_per_hour)
+    return Cost(usd_per_million, (*hourly.working, working), hourly.value)
 
 
 def energy_cost(usage: Usage) -> Cost:
     if usage.power_w is None:
         raise UnknownCostError("Power was not measured, and rated power is no stand-in for energy")
-    throughput_per_s = _throughput_per_s(usage)
+    throughput_per_s = _known(usage.throughput_per_s)
     joules = usage.power_w / throughput_per_s
     power = _measured_power(usage.power_w, usage.power_scope)
     return Cost(joules, (f"{power} ÷ {figure(throughput_per_s)} items/s = {figure(joules)} J",))

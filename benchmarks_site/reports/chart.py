@@ -3,20 +3,22 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
+from operator import attrgetter
 from typing import Any
 
 import msgspec
-from django.utils import timezone
+from django.db.models import QuerySet
 
 from benchmarks_site.analysis.cost import UnknownCostError
 from benchmarks_site.analysis.pareto import on_frontier
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.pricing import PriceBook
-from benchmarks_site.reports.costing import costs_of
+from benchmarks_site.reports.costing import UNIT_COLUMNS, Costing, Unit
 from benchmarks_site.reports.query import FILTERS, LATENCIES, ChartQuery
 from benchmarks_site.results import mlperf
+from benchmarks_site.results.bulk_rows import rows_with
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
+from benchmarks_site.results.rows import ResultRow, results_for_rows
 
 
 class Point(ResultRow):
@@ -55,11 +57,15 @@ class Chart:
     measured_hardware: set[str] = field(default_factory=set)
 
 
-def current_results(model: Model) -> list[Result]:
+def _current(model: Model) -> QuerySet[Result]:
     """Each series' latest valid result, and its latest of any kind where that is another."""
     series = Series.objects.filter(model=model)
     ids = series.values("latest").union(series.values("latest_valid"))
-    return list(results_for_rows().filter(pk__in=ids).order_by("pk"))
+    return results_for_rows().filter(pk__in=ids).order_by("pk")
+
+
+def current_results(model: Model) -> list[Result]:
+    return list(_current(model))
 
 
 def is_hidden(row: ResultRow, query: ChartQuery) -> bool:
@@ -94,8 +100,7 @@ def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
     return None
 
 
-def _points(result: Result, row: ResultRow, book: PriceBook, query: ChartQuery) -> list[Point]:
-    today = timezone.now().date()
+def _points(row: ResultRow, unit: Unit, costing: Costing, query: ChartQuery) -> list[Point]:
     return [
         Point(
             **msgspec.structs.asdict(row),
@@ -107,12 +112,12 @@ def _points(result: Result, row: ResultRow, book: PriceBook, query: ChartQuery) 
             usd_per_hour=cost.usd_per_hour,
             cost_working=list(cost.working),
             price_date=quote.date if quote else None,
-            price_is_old=quote.is_old(today) if quote else None,
+            price_is_old=quote.is_old(costing.today) if quote else None,
             price_is_assumed=quote.assumed if quote else None,
             price_source=quote.source if quote else None,
             price_note=(quote.note or None) if quote else None,
         )
-        for quote, cost in costs_of(result, book, query.cost, query.pricing, query.assumptions)
+        for quote, cost in costing.of(row, unit)
     ]
 
 
@@ -126,22 +131,23 @@ def _mark_frontiers(points: list[Point]) -> None:
 
 def build_chart(query: ChartQuery) -> Chart:
     chart = Chart(query)
-    results = current_results(query.model)
-    book = PriceBook(result.series.hardware_id for result in results)
-    for result in results:
-        row = to_row(result)
+    found = [(row, Unit(*unit)) for row, unit in rows_with(_current(query.model), *UNIT_COLUMNS)]
+    book = PriceBook(unit.hardware_id for _, unit in found)
+    costing = Costing(book, query.cost, query.pricing, query.assumptions)
+    in_suite = [row for row, _ in found if row.suite == query.suite]
+    for name in FILTERS:
+        if values := [value for value in map(attrgetter(name), in_suite) if value is not None]:
+            chart.filter_values[name].update(values)
+    for row, unit in found:
         if row.origin == Result.Origin.MEASURED:
             chart.measured_hardware.add(row.hardware)
-        for name in FILTERS if row.suite == query.suite else ():
-            if getattr(row, name) is not None:
-                chart.filter_values[name][getattr(row, name)] += 1
         if is_hidden(row, query):
             chart.hidden_count += 1
         elif reason := reason_to_exclude(row, query):
             chart.excluded.append(Exclusion(row, reason))
         else:
             try:
-                chart.points += _points(result, row, book, query)
+                chart.points += _points(row, unit, costing, query)
             except UnknownCostError as error:
                 chart.excluded.append(Exclusion(row, str(error)))
     _mark_frontiers(chart.points)

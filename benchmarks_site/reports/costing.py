@@ -1,6 +1,7 @@
 """Joins a stored result to its prices."""
 
-from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 from django.utils import timezone
 
@@ -12,59 +13,93 @@ from benchmarks_site.analysis.cost import (
     Usage,
     energy_cost,
     money_cost,
+    per_million,
 )
 from benchmarks_site.analysis.digits import figure
 from benchmarks_site.analysis.offers import Pricing, Quote
 from benchmarks_site.fleet.pricing import PRICINGS, PriceBook
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import ResultRow, to_row
 from runners.protocol import MAX_FIGURE, MIN_FIGURE
 
 _NO_PRICE = {"rent": "No rental price", "own": "No purchase price"}
 
 
-def _submitted_energy(series: Series) -> Cost | None:
+class Unit(NamedTuple):
+    """What a cost needs to know of the hardware that a result ran on."""
+
+    hardware_id: int
+    device_id: int | None
+    kind: str
+    rated_power_w: float | None
+
+
+# The same fields, as columns of a result.
+UNIT_COLUMNS = [
+    f"series__{name}"
+    for name in ("hardware", "device", "hardware__kind", "hardware__rated_power_w")
+]
+
+
+def _submitted_energy(row: ResultRow) -> Cost | None:
     try:
-        query_mj = float(mlperf.entry_of(series.options).mj_per_query)
+        query_mj = float(mlperf.entry_of(row.options).mj_per_query)
     except ValueError:
         return None
     if not MIN_FIGURE <= query_mj <= MAX_FIGURE:
         return None
-    joules = query_mj / 1000 / series.batch
-    working = (
-        f"{figure(query_mj)} mJ a query, measured (system) ÷ {series.batch} = {figure(joules)} J"
-    )
+    joules = query_mj / 1000 / row.batch
+    working = f"{figure(query_mj)} mJ a query, measured (system) ÷ {row.batch} = {figure(joules)} J"
     return Cost(joules, (working,))
+
+
+class Costing:
+    """Costs on one axis, by one set of prices and assumptions."""
+
+    def __init__(self, book: PriceBook, axis: CostAxis, pricing: str, assumed: Assumptions) -> None:
+        self._book, self._axis, self._assumed = book, axis, assumed
+        self._pricing = "own" if (axis, pricing) == ("purchase_usd", "any") else pricing
+        self._kinds: list[Pricing] = [k for k in PRICINGS if self._pricing in ("any", k)]
+        self.today = timezone.now().date()
+        # Most of a chart's points share all of their working but its last line.
+        self._before_throughput = cache(self._work_out)
+
+    def _work_out(
+        self, unit: Unit, units: int, power_w: float | None, power_scope: str | None
+    ) -> list[tuple[Quote | None, Cost]]:
+        quotes = [self._book.quote(k, unit.hardware_id, unit.device_id) for k in self._kinds]
+        usage = Usage(unit.kind, units, None, power_w, power_scope, unit.rated_power_w)
+        axis = "usd_per_hour" if self._axis == "usd_per_million" else self._axis
+        return [(q, money_cost(axis, q, usage, self._assumed, self.today)) for q in quotes if q]
+
+    def of(self, row: ResultRow, unit: Unit) -> list[tuple[Quote | None, Cost]]:
+        """One cost for each kind of price that applies. Raises UnknownCostError if none does."""
+        power_w = row.power_w
+        if row.suite == mlperf.SUITE:
+            if self._axis == "joules" and (cost := _submitted_energy(row)):
+                return [(None, cost)]
+            # Its rules allow no stand-in for the measured power of the whole system.
+            power_w = power_w if row.power_scope == "system" else None
+            unit = unit._replace(rated_power_w=None)
+        if self._axis == "joules":
+            usage = Usage(unit.kind, row.units, row.throughput_per_s, power_w, row.power_scope)
+            return [(None, energy_cost(usage))]
+        costs = self._before_throughput(unit, row.units, power_w, row.power_scope)
+        if not costs:
+            lacking = _NO_PRICE.get(self._pricing, "No price")
+            raise UnknownCostError(f"{lacking} is known for this hardware")
+        if self._axis != "usd_per_million":
+            return list(costs)
+        return [
+            (q, per_million(hourly, row.throughput_per_s, self._assumed)) for q, hourly in costs
+        ]
 
 
 def costs_of(
     result: Result, book: PriceBook, axis: CostAxis, pricing: str, assumed: Assumptions
 ) -> list[tuple[Quote | None, Cost]]:
-    """One cost for each kind of price that applies. Raises UnknownCostError if there is none."""
-    series = result.series
-    usage = Usage(
-        hardware_kind=series.hardware.kind,
-        units=series.units,
-        throughput_per_s=result.throughput_per_s,
-        power_w=result.power_w,
-        power_scope=result.power_scope,
-        rated_power_w=series.hardware.rated_power_w,
-    )
-    if series.suite == mlperf.SUITE:
-        if axis == "joules" and (cost := _submitted_energy(series)):
-            return [(None, cost)]
-        # Its rules allow no stand-in for the measured power of the whole system.
-        power_w = result.power_w if result.power_scope == "system" else None
-        usage = replace(usage, power_w=power_w, rated_power_w=None)
-    if axis == "joules":
-        return [(None, energy_cost(usage))]
-    if axis == "purchase_usd" and pricing == "any":
-        pricing = "own"
-    kinds: list[Pricing] = [kind for kind in PRICINGS if pricing in ("any", kind)]
-    quotes = list(
-        filter(None, (book.quote(k, series.hardware_id, series.device_id) for k in kinds))
-    )
-    if not quotes:
-        raise UnknownCostError(f"{_NO_PRICE.get(pricing, 'No price')} is known for this hardware")
-    today = timezone.now().date()
-    return [(quote, money_cost(axis, quote, usage, assumed, today)) for quote in quotes]
+    """For one result alone."""
+    series, hardware = result.series, result.series.hardware
+    unit = Unit(hardware.pk, series.device_id, hardware.kind, hardware.rated_power_w)
+    return Costing(book, axis, pricing, assumed).of(to_row(result), unit)

@@ -3,13 +3,13 @@
 from django.db.models import QuerySet
 
 from benchmarks_site.reports.grouping import batch_sweeps, group_by
-from benchmarks_site.results.models import Series
-from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
+from benchmarks_site.results.bulk_rows import rows_of
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.rows import ResultRow
 
 
 def latest_valid_rows(series: QuerySet[Series]) -> list[ResultRow]:
-    results = results_for_rows().filter(pk__in=series.values("latest_valid"))
-    return [to_row(result) for result in results.order_by("pk")]
+    return rows_of(Result.objects.filter(pk__in=series.values("latest_valid")).order_by("pk"))
 
 
 def comparable_sweeps(rows: list[ResultRow], shape: str) -> list[list[ResultRow]]:

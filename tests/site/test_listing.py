@@ -7,7 +7,9 @@ import pytest
 from drf_spectacular.validation import validate_schema
 
 from benchmarks_site.reports import listing
+from benchmarks_site.results.bulk_rows import rows_of
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import results_for_rows, to_row
 from tests.documents import FROM_OUR_RUNNER, document
 
 # Outside scripts depend on these names, in this order.
@@ -28,6 +30,14 @@ def test_pages_and_the_csv_hold_every_row_once(client, get, monkeypatch):
     assert text.startswith(ROW)
     assert [row["id"] for row in csv.DictReader(io.StringIO(text))] == ids
     assert len(set(ids)) == Result.objects.count() > 300
+
+
+def test_rows_read_in_bulk_are_those_of_single_results(post):
+    times = ["0001-01-01T00:00:00Z", "2025-01-01T23:00:00.1200-05:00", "2025-06-30T00:00:00Z"]
+    odd = {"notes": ['"é" \\ 🙂\n'], "warnings": ["[]"], "options": {"threads": 2}}
+    post([document(measured_at=at, **odd) for at in times] + [document(model="shapeless")])
+    results = results_for_rows().order_by("pk")
+    assert repr(rows_of(results)) == repr(list(map(to_row, results)))
 
 
 def test_the_list_filters_by_any_spelling(get):
