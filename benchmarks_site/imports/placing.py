@@ -14,13 +14,18 @@ from benchmarks_site.imports.surveying import without_price
 from benchmarks_site.reports.chart import reason_to_exclude
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.ingest import find_results
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow, to_row
 
 
 def _query(result: Result, row: ResultRow) -> ChartQuery:
-    stated = (name for name in LATENCIES if getattr(row, f"latency_{name}_ms") is not None)
+    theirs = mlperf.entry_of(row.options).scenario if row.suite == mlperf.SUITE else ""
+    scenario = mlperf.SCENARIOS.get(theirs)
+    # MLPerf judges each scenario by one statistic.
+    names = [scenario.latency, *LATENCIES] if scenario and scenario.latency else LATENCIES
+    stated = (name for name in names if getattr(row, f"latency_{name}_ms") is not None)
     filters = {"origin": set(Result.Origin.values)} if row.origin == "estimated" else {}
     return ChartQuery(
         result.series.model,
@@ -29,13 +34,14 @@ def _query(result: Result, row: ResultRow) -> ChartQuery:
         row.suite,
         next(stated, "mean"),
         filters=filters,
+        mlperf_scenario=theirs if scenario else None,
     )
 
 
 def _url(query: ChartQuery) -> str:
     usual = ChartQuery(query.model, query.model.usual_shape)
     parameters = {"model": query.model.name}
-    for name in ("shape", "scenario", "suite", "latency", "cost"):
+    for name in ("shape", "scenario", "suite", "mlperf_scenario", "latency", "cost"):
         if getattr(query, name) != getattr(usual, name):
             parameters[name] = getattr(query, name)
     origins = [("origin", origin) for origin in sorted(query.filters.get("origin", []))]

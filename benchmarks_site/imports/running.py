@@ -32,7 +32,7 @@ from benchmarks_site.results.importers.gathering import (
     read_files,
 )
 from benchmarks_site.results.importing import import_results, preview_results
-from benchmarks_site.results.ingest import Receipt, find_results
+from benchmarks_site.results.ingest import Receipt, stored_hashes
 from benchmarks_site.tabular.errors import TableError
 
 # Stand in for the names that are still to be asked, so that the figures can be shown meanwhile.
@@ -71,14 +71,16 @@ def _show_unanswered(reading: Reading, asked: Asked, sender: Sender, report: Rep
         _list(items, import_results(items, by=sender.owner), report)
 
 
-def _add_prices(reading: Reading, report: Report) -> tuple[list[Basis], list[str]]:
+def _add_prices(
+    reading: Reading, report: Report, progress: Progress
+) -> tuple[list[Basis], list[str]]:
     """The files that gave new prices, and the names of all the hardware priced."""
     bases: list[Basis] = []
     names = []
     for prices in reading.prices:
         # Taken first: those that storing adds say "added", which a dry run must not.
         report.notices += prices.table.notices
-        outcome = store_prices(prices.table)
+        outcome = store_prices(prices.table, progress=progress)
         report.price_counts.added += outcome.added
         report.price_counts.stored_already += len(outcome.prices) - outcome.added
         names += [price.hardware.name for price in outcome.prices]
@@ -89,9 +91,9 @@ def _add_prices(reading: Reading, report: Report) -> tuple[list[Basis], list[str
 
 def _worth_trying(items: list[Imported]) -> list[Imported]:
     """A trial keeps other writers waiting. Past the rows shown, only an id in use can fail."""
-    uses = Counter(item.decoded.document.id for item in items)
-    in_use = {*find_results(uses), *(key for key, count in uses.items() if count > 1)}
-    return items[:MAX_LISTED] + [i for i in items[MAX_LISTED:] if i.decoded.document.id in in_use]
+    uses = Counter(item.result.id for item in items)
+    in_use = {*stored_hashes(uses), *(key for key, count in uses.items() if count > 1)}
+    return items[:MAX_LISTED] + [i for i in items[MAX_LISTED:] if i.result.id in in_use]
 
 
 def _add(
@@ -104,12 +106,12 @@ def _add(
 ) -> tuple[list[Receipt], list[Basis]]:
     """Call in a transaction. Items that are not among those tried count as new."""
     known_models, known_hardware = known_names(Model), known_names(Hardware)
-    price_bases, priced = _add_prices(reading, report)
+    price_bases, priced = _add_prices(reading, report, progress)
     receipts = import_results(tried, by=sender.owner, progress=progress)
     repeats = sum(not receipt.created for receipt in receipts)
     report.result_counts = Counts(len(items) - repeats, repeats)
-    hardware = [item.decoded.document.hardware.name for item in items]
-    report.new_models = new_names((i.decoded.document.model.name for i in items), known_models)
+    hardware = [item.result.hardware for item in items]
+    report.new_models = new_names((i.result.model for i in items), known_models)
     report.new_hardware = new_names(priced + hardware, known_hardware)
     report.unpriced_hardware = without_price(hardware)
     _list(tried, receipts, report)
@@ -155,7 +157,6 @@ def import_files(
                 if on_details:
                     on_details(preview_results(items, sender.owner))
             return report
-        progress("Storing", 0, len(items))
         with exclusive_transaction():
             receipts, price_bases = _add(reading, items, items, sender, report, progress)
             added = [(r.id, basis) for r, basis in zip(receipts, bases, strict=True) if r.created]

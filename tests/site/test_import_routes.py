@@ -1,6 +1,7 @@
 """Importing by API and by page, and the originals that all three ways keep."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from django.core.files.base import ContentFile
@@ -16,6 +17,7 @@ from benchmarks_site.jobs.models import StoredFile
 from benchmarks_site.results.models import Result
 from tests.site.callers import contributor, signed_in, staff, text_of, with_token
 
+SAMPLES = Path(__file__).parents[1] / "importers/samples"
 URL = "/api/v1/imports/"
 TABLE = "model,hardware,latency_mean_ms\r\ntoy,T4,4\r\n"
 PRICES = "hardware,kind,usd,source,date\nMy box,rent,2,A quote,2025-01-01\n"
@@ -106,12 +108,18 @@ def test_each_link_leads_to_its_point_or_the_result_says_why_it_has_none():
         "toy,Unpriced,,,,7,,\ntoy,L4,,async,,,,50\n"
     )
     files = {"runs/a.csv": table, "runs/notes.txt": "Hello", "runs/.git/old.csv": TABLE}
-    status = upload(with_token("lab"), files, file_answers='{"runs/a.csv": {"batch": 8}}').json()
+    files["multi.txt"] = (SAMPLES / "mlperf-summary/multi-stream.txt").read_text()
+    answers = {
+        "model": "resnet50",
+        "hardware": "T4",
+        "file_answers": '{"runs/a.csv": {"batch": 8}}',
+    }
+    status = upload(with_token("lab"), files, **answers).json()
     *charted, unpriced, no_latency = status["results"]
     for row in charted:
         points = Client().get(f"/api/v1/pareto{row['chart_url']}").json()["points"]
         assert (row["id"], 8) in [(point["id"], point["batch"]) for point in points]
-    assert (len(charted), status["unpriced_hardware"]) == (3, ["Unpriced"])
+    assert (len(charted), status["unpriced_hardware"]) == (4, ["Unpriced"])
     assert (unpriced["chart_url"], no_latency["chart_url"]) == (None, None)
     assert unpriced["off_chart"].startswith("No price")
     assert no_latency["off_chart"].startswith("Only a throughput")

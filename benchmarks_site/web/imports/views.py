@@ -34,15 +34,24 @@ def _act(request: HttpRequest, sent: Import, report: Report, form: AnswersForm) 
     return redirect(sent)
 
 
+def _settings(chart_url: str) -> list[str]:
+    """What tells this chart from the model's others."""
+    query = QueryDict(chart_url.partition("?")[2])
+    suite = "MLPerf®" if query.get("suite") == "mlperf" else ""
+    scenario = query.get("mlperf_scenario") or query.get("scenario", "")
+    return list(filter(None, [f"{suite} {scenario}".strip(), query.get("latency")]))
+
+
 def _found(report: Report) -> dict[str, Any]:
     unpriced = report.unpriced_hardware[:_MAX_NAMED]
     slugs = dict(Hardware.objects.filter(name__in=unpriced).values_list("name", "slug"))
     charted = [row for row in report.results if row.chart_url]
+    charts = group_by(charted, lambda row: row.chart_url or "")
     return {
         "report": report,
         "is_cut": len(report.results) == MAX_LISTED,
         "unpriced": [(name, slugs.get(name)) for name in unpriced],
-        "charts": list(group_by(charted, lambda row: row.chart_url).items()),
+        "charts": [(url, _settings(url), rows) for url, rows in charts.items()],
         "off_chart_count": len(report.results) - len(charted),
     }
 

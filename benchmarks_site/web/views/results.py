@@ -47,7 +47,7 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
     detail, series = to_detail(result), result.series
     context = {"result": detail, "series": series, "origin_meaning": ORIGINS[detail.origin]}
-    context["originals"] = imported_from(result, role_of(request))
+    context |= {"rows": [detail], "originals": imported_from(result, role_of(request))}
     if series.latest_valid is not None and series.latest_valid != result:
         context["charted_id"] = series.latest_valid.uuid
     if detail.runs:
