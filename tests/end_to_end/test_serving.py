@@ -36,9 +36,12 @@ def offer(site, method, path, size_bytes):
         ("PUT", "/api/v1/models/", GIB // 2, 413),
         ("POST", "/api/v1/results/", GIB // 2, 413),
         ("POST", "/admin/login/", GIB // 2, 413),
+        ("POST", "/api/v1/imports/", GIB // 8, 100),
+        ("POST", "/api/v1/imports/", GIB // 6, 413),
+        ("POST", "/import/", GIB // 6, 413),
     ],
 )
-def test_only_a_model_may_be_large(site, method, path, size_bytes, status):
+def test_only_a_model_or_an_import_may_be_large(site, method, path, size_bytes, status):
     with offer(site, method, path, size_bytes) as connection:
         assert int(connection.recv(1000).split()[1]) == status
 
