@@ -1,10 +1,12 @@
 """Finds the table in a file, and hands out its rows with errors that name the line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
+from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 from benchmarks_site.tabular.cells import (
     could_be_thousands,
@@ -23,6 +25,7 @@ from benchmarks_site.tabular.writing import unguard
 
 _BLANKS = {"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
 _MAX_TEXTS_SHARED = 2**15
+_ROWS_AT_ONCE = 1000
 
 
 @dataclass(slots=True)
@@ -46,6 +49,9 @@ class Row:
             if column in self.columns.required:
                 raise self.error("this cell is empty", column)
             return ""
+        if not value.isascii():
+            # macOS writes é as two characters.
+            value = normalize("NFC", value)
         if value[0] not in "#'":
             return value
         if value == NOT_CALCULATED:
@@ -165,45 +171,54 @@ def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Ro
         by_name = dict(zip(names, map(shared.setdefault, cells, cells), strict=False))
         full_rows, short_rows = full_rows + (len(cells) >= width), short_rows + (len(cells) < width)
         yield Row(place, by_name, columns, typed=typed_names(typed), header_units=header.units)
+    if not full_rows and not short_rows:
+        raise NotOursError(f"{path}: there are no rows under the header")
     if full_rows and short_rows == 1 and len(cells) < width and text[-1] not in "\r\n":
         raise TableError(f"{place}: the file is cut short, after {len(cells)} of {width} cells")
 
 
-def _settle_conventions(path: str, table: Table, header: Header, columns: Columns) -> None:
-    """One cell that can be read in only one way settles how the others are read."""
+def _conventions(
+    path: str, rows: Iterable[Row], header: Header, columns: Columns, notices: list[str]
+) -> tuple[str | None, bool | None]:
+    """The decimal mark, and whether days come first. One cell that proves either settles it."""
     numeric = [name for name in header.names if name in columns.numbers]
-
-    def numbers() -> Iterator[str]:
-        return (r.cells.get(c, "") for r in table.rows for c in numeric if c not in r.typed)
-
-    marks = find_decimal_marks(numbers())
+    marks, unsettled, dates, remaining = set[str](), set[str](), set[str](), iter(rows)
+    while some := list(islice(remaining, _ROWS_AT_ONCE)):
+        numbers = {row.cells.get(c, "") for row in some for c in numeric if c not in row.typed}
+        marks |= find_decimal_marks(numbers)
+        unsettled.update(() if marks else filter(could_be_thousands, numbers))
+        dates.update(row.cells.get(c, "")[:10] for row in some for c in columns.dates)
     # Where no number settles it, commas between cells mean that decimals have a point. So does
     # a dollar sign in front, except with the semicolons that go with decimal commas.
-    if not marks and header.delimiter != ";":
-        unsettled = list(filter(could_be_thousands, numbers()))
-        if header.delimiter == "," or all(cell.startswith("$") for cell in unsettled):
-            marks = {"."}
-            if example := next((cell for cell in unsettled if "," in cell), None):
-                table.notices.append(f"{path}: the comma in {example!r} is taken to mark thousands")
-    day_first = find_day_first(row.cells.get(c, "") for row in table.rows for c in columns.dates)
-    decimal_mark = marks.pop() if len(marks) == 1 else None
-    for row in table.rows:
-        row.day_first, row.decimal_mark = day_first, decimal_mark
+    are_dollars = header.delimiter != ";" and all(cell.startswith("$") for cell in unsettled)
+    if not marks and (header.delimiter == "," or are_dollars):
+        marks = {"."}
+        if example := min((cell for cell in unsettled if "," in cell), default=None):
+            notices.append(f"{path}: the comma in {example!r} is taken to mark thousands")
+    return marks.pop() if len(marks) == 1 else None, find_day_first(dates)
+
+
+def _header_notices(path: str, header: Header, columns: Columns) -> Iterator[str]:
+    known = {*columns.required, *columns.optional}
+    if unknown := [name for name in header.names if name and name not in known]:
+        yield f"{path}: passed over these columns: {', '.join(unknown)}"
+    for cell, name in zip(header.cells, header.names, strict=True):
+        if name in header.units:
+            yield f"{path}: read the column {cell!r} as {name}"
+
+
+def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> Iterator[Row]:
+    """Goes through the text twice, so that the rows need not all be in memory."""
+    header = find_header(path, text, columns)
+    notices += _header_notices(path, header, columns)
+    settled = _conventions(path, _rows(path, text, header, columns), header, columns, notices)
+    for row in _rows(path, text, header, columns):
+        row.decimal_mark, row.day_first = settled
+        yield row
 
 
 def parse_table(path: str, text: str, columns: Columns) -> Table:
     """Columns go by their names in lower case, with `_` for each run of other characters."""
-    header = find_header(path, text, columns)
-    table = Table(list(_rows(path, text, header, columns)))
-    if not table.rows:
-        raise NotOursError(f"{path}: there are no rows under the header")
-    known = {*columns.required, *columns.optional}
-    if unknown := [name for name in header.names if name and name not in known]:
-        table.notices.append(f"{path}: passed over these columns: {', '.join(unknown)}")
-    table.notices += [
-        f"{path}: read the column {cell!r} as {name}"
-        for cell, name in zip(header.cells, header.names, strict=True)
-        if name in header.units
-    ]
-    _settle_conventions(path, table, header, columns)
+    table = Table()
+    table.rows += stream_rows(path, text, columns, table.notices)
     return table

@@ -35,6 +35,7 @@ def read(tmp_path, content):
         f"```csv\n{CLEAN}```\n".replace("T4", "\x1b[32mT4\x1b[0m"),
         CLEAN.replace("\n", "\r\r\n"),
         "\x1b]0;title\x07\x1b[?25l" + CLEAN.replace("T4", "\x1b[38:5:2mT4\x1b(B\x1b[m"),
+        CLEAN.replace("é", "e\u0301"),
         CLEAN.replace("T4", "←[1;32mT4←[0m"),
         CLEAN.replace("7.3", "7300 µs".encode().decode("cp437")).encode("utf-16"),
         "name\ttime_ms\nCafé\t7.3\nT4\t$1,083\n",

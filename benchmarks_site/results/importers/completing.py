@@ -22,7 +22,7 @@ _DEFAULTS: dict[str, Any] = {
     "precision": "unknown",
     "batch": 1,
 }
-_IN_EVERY_EXPORT = {"id", "suite", "scenario", "timing_scope", "status", "measured_at"}
+_IN_EVERY_EXPORT = {"id", "timing_scope", "measured_at"}
 _ID_NAMESPACE = uuid.UUID("6f1d3c0e-5b0a-4c57-9a55-0d2f6a1c7e42")
 
 

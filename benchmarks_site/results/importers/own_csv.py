@@ -10,7 +10,7 @@ from benchmarks_site.results.importers.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.tabular.header import possible_headers
-from benchmarks_site.tabular.reading import Columns, Row, has_columns
+from benchmarks_site.tabular.reading import Columns, Row, has_columns, stream_rows
 from runners import protocol
 
 TITLE = "table of results"
@@ -64,6 +64,7 @@ COLUMNS = Columns(
     aliases=_ALIASES,
 )
 _ANY_CELL_EMPTY = replace(COLUMNS, required=())
+_IMPLIED = {"suite": "default", "scenario": "sync", "concurrency": 1, "status": "ok"}
 _TIMINGS = (*protocol.LATENCY_FIELDS, "throughput_per_s")
 
 
@@ -123,6 +124,19 @@ def document_fields(row: Row) -> dict[str, Any]:
     )
 
 
+def _with_id(result_id: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """An export spells out every default, which would take 100,000 rows past 500 MB.
+
+    A row with no id keeps them, since its id is made from its fields.
+    """
+    if not result_id:
+        return fields
+    implied = _IMPLIED if fields.get("scenario", "sync") == "sync" else {}
+    stated = {name: value for name, value in fields.items() if implied.get(name) != value}
+    stated["id"] = result_id
+    return stated
+
+
 def _origin(row: Row) -> protocol.Origin:
     stated = row.choice("origin", _ORIGINS)
     if stated == "published" and not row.text("source"):
@@ -151,17 +165,14 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Draft]:
     required = _marks_of_header(source.text) or COLUMNS.required
-    rows = source.table(replace(COLUMNS, required=required)).rows[::-1]
-    claims_measured = False
-    while rows:
-        # Each row is freed as its draft is made.
-        row = rows.pop()
+    columns, claims_measured = replace(COLUMNS, required=required), False
+    for row in stream_rows(source.name, source.text, columns, source.notices):
         # An empty name is asked for, as in any other format.
         row.columns = _ANY_CELL_EMPTY
         claims_measured |= row.text("origin").lower() == "measured"
         yield Draft(
             row.place,
-            _known({"id": row.text("id"), **document_fields(row)}),
+            _with_id(row.text("id"), document_fields(row)),
             origin=_origin(row),
             owner_name=row.name("owner") or row.name("source") or None,
             is_retracted=row.text("status").lower() == "retracted",
