@@ -7,6 +7,8 @@ import sys
 from runners.worker.main import NO_TELEMETRY
 
 NAMES = (
+    # First, while this process is small: on Linux, a child's peak memory starts from its parent's.
+    "imports",
     "demo_start",
     "overhead",
     "agreement",
@@ -17,7 +19,6 @@ NAMES = (
     "exports",
     "ethos_u",
     "planner",
-    "imports",
 )
 
 os.environ.update(NO_TELEMETRY)
