@@ -75,7 +75,7 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "benchmarks_site.web.compression.StaticFiles",
     "benchmarks_site.web.security.content_security_policy",
     "benchmarks_site.web.compression.CompressText",
     "django.contrib.sessions.middleware.SessionMiddleware",

@@ -1,10 +1,17 @@
-"""Compresses pages and tables, but not files."""
+"""Compresses pages, tables, scripts and stylesheets, but not files."""
 
-from django.http import HttpRequest
+import gzip
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from django.http import FileResponse, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
-from django.middleware.gzip import GZipMiddleware
+from django.middleware.gzip import GZipMiddleware, re_accepts_gzip
+from whitenoise.middleware import WhiteNoiseMiddleware
 
 _FILES = ("application/octet-stream", "application/zip", "image/png")
+_CODE = ("text/javascript", "text/css")
 
 
 class CompressText(GZipMiddleware):
@@ -16,3 +23,27 @@ class CompressText(GZipMiddleware):
         if is_file or response.status_code == 206:
             return response
         return super().process_response(request, response)
+
+
+@lru_cache(maxsize=256)
+def _compressed(path: str, etag: str) -> bytes:
+    # Someone is waiting: the usual level takes far longer on plotly.js, to save another 4%.
+    return gzip.compress(Path(path).read_bytes(), compresslevel=4)
+
+
+class StaticFiles(WhiteNoiseMiddleware):  # type: ignore[misc]
+    """WhiteNoise compresses only in collectstatic, which this site does without."""
+
+    @staticmethod
+    def serve(static_file: Any, request: HttpRequest) -> HttpResponseBase:
+        plain: FileResponse = WhiteNoiseMiddleware.serve(static_file, request)
+        is_whole = request.method == "GET" and plain.status_code == 200
+        if not (is_whole and plain["Content-Type"].startswith(_CODE)):
+            return plain
+        plain["Vary"] = "Accept-Encoding"
+        if not re_accepts_gzip.search(request.headers.get("Accept-Encoding", "")):
+            return plain
+        with cast(BinaryIO, plain.file_to_stream) as file:
+            body = _compressed(file.name, plain["ETag"])
+        headers = {**plain.headers, "Content-Encoding": "gzip", "Content-Length": len(body)}
+        return HttpResponse(body, headers=headers)

@@ -17,6 +17,7 @@ from benchmarks_site.web.views import (
 
 urlpatterns = [
     path("", chart.home, name="home"),
+    path("hovers.json", chart.home_hovers, name="home-hovers"),
     path("", include("benchmarks_site.web.history.urls")),
     path("", include("benchmarks_site.web.imports.urls")),
     path("", include("benchmarks_site.web.lab.urls")),

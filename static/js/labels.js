@@ -48,8 +48,8 @@ function paintTraces(ink, traces, toPixels, inside) {
     const isStepped = trace.line?.shape === "hv";
     points.forEach((point, i) => {
       const next = points[i + 1];
-      if (point && trace.mode.includes("markers") && inside(point)) {
-        ink.paint(around(point, (trace.marker.size[i] ?? trace.marker.size) / 2 - 1), WEIGHT.marker * (trace.marker.opacity?.[i] ?? 1) ** 2);
+      if (point && trace.marker && inside(point)) {
+        ink.paint(around(point, (trace.marker.size[i] ?? trace.marker.size) / 2 - 1), WEIGHT.marker * (trace.marker.opacity?.[i] ?? trace.marker.opacity ?? 1) ** 2);
       }
       if (!point || !next || !trace.mode.includes("lines")) return;
       const corner = isStepped ? [next[0], point[1]] : point;
@@ -111,8 +111,10 @@ export function placeLabels(figure, { xRange, yRange, width, height, fontPx, fon
       text: label.text,
       x: xRange[0] + (Math.min(best.anchor[0], width - 1) / width) * (xRange[1] - xRange[0]),
       y: yRange[1] - (best.anchor[1] / height) * (yRange[1] - yRange[0]),
-      ax: best.offset[0],
-      ay: best.offset[1],
+      // A name that touches its point needs no leader, and each one costs Plotly a layout.
+      ...(best.distance > DISTANCES_PX[0]
+        ? { ax: best.offset[0], ay: best.offset[1] }
+        : { showarrow: false, xanchor: "center", yanchor: "middle", xshift: best.offset[0], yshift: -best.offset[1] }),
       font: { size: fontPx, color: label.color, weight: label.bold ? 700 : 400 },
       arrowcolor: label.color,
       arrowwidth: 0.8,

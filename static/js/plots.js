@@ -1,4 +1,6 @@
 // Draws each .plot element from the figure that the server put inside it.
+import { cloudShapes } from "./clouds.js";
+import { addHovers, fetchHovers } from "./hovers.js";
 import { placeLabels } from "./labels.js";
 import { logTicks } from "./ticks.js";
 
@@ -16,6 +18,7 @@ const CONFIG = {
 };
 const byTouch = matchMedia("(pointer: coarse)");
 const plots = new Map();
+const sourceOf = (element) => element.querySelector("script").textContent;
 
 /** Plotly takes real colours, so the theme's variables are resolved here. */
 function colourResolver() {
@@ -29,6 +32,15 @@ function colourResolver() {
     }
     return known.get(variable);
   };
+}
+
+/** In place. A reviver would be called for every number, and makes parsing several times slower. */
+function recoloured(node, colour) {
+  for (const [key, value] of Object.entries(node)) {
+    if (key === "color") node.color = colour(value);
+    else if (value && typeof value === "object" && (!Array.isArray(value) || typeof value[0] === "object")) recoloured(value, colour);
+  }
+  return node;
 }
 
 function themedLayout(layout, element, colour) {
@@ -66,17 +78,22 @@ function themedLayout(layout, element, colour) {
   };
 }
 
-function annotations(figure, layout) {
-  if (!figure.labels) return [];
-  const { l, r, t, b } = layout.margin;
-  return placeLabels(figure, {
-    xRange: layout.xaxis.range,
-    yRange: layout.yaxis.range,
-    width: layout.width - l - r,
-    height: layout.height - t - b,
-    fontPx: layout.font.size - 1,
-    fontFamily: layout.font.family,
-  });
+function frameOf({ xaxis, yaxis, width, height, margin: { l, r, t, b }, font }) {
+  return {
+    xRange: xaxis.range,
+    yRange: yaxis.range,
+    width: width - l - r,
+    height: height - t - b,
+    fontPx: font.size - 1,
+    fontFamily: font.family,
+  };
+}
+
+/** The parts of a layout that are worked out in pixels, and so again after each zoom. */
+function overlays(figure, layout) {
+  if (!figure.labels) return {};
+  const frame = frameOf(layout);
+  return { annotations: placeLabels(figure, frame), shapes: [...(figure.layout.shapes ?? []), ...cloudShapes(figure, frame)] };
 }
 
 /** Ticks for the ranges in `layout`, on each log axis that the server gave none. */
@@ -91,38 +108,79 @@ function ticks(figure, layout) {
 async function draw(element) {
   const plot = plots.get(element);
   const colour = colourResolver();
-  const figure = JSON.parse(plot.source, (key, value) => (key === "color" ? colour(value) : value));
+  const figure = recoloured(JSON.parse(plot.source), colour);
+  figure.hovers ??= plot.hovers;
+  addHovers(figure);
   const layout = themedLayout(figure.layout, element, colour);
-  layout.annotations = annotations(figure, layout);
+  Object.assign(layout, overlays(figure, layout));
   for (const [name, marks] of ticks(figure, layout)) Object.assign(layout[name], marks);
   Object.assign(plot, { figure, width: element.clientWidth, opacities: figure.data.map((trace) => trace.opacity ?? 1) });
+  // Plotly.react is no quicker here, and a double click would go back to the first figure's axes.
   await Plotly.newPlot(element, figure.data, layout, { ...CONFIG, displayModeBar: byTouch.matches ? false : "hover" });
+  listen(element);
+  element.dataset.drawn = "";
+}
 
-  element.on("plotly_relayout", (change) => {
-    if (!Object.keys(change).some((key) => key.includes("range"))) return;
-    const update = { annotations: annotations(figure, element.layout) };
-    for (const [name, { tickvals, ticktext }] of ticks(figure, element.layout)) {
-      Object.assign(update, { [`${name}.tickvals`]: tickvals, [`${name}.ticktext`]: ticktext });
-    }
-    Plotly.relayout(element, update);
-  });
+function relabel(element) {
+  const { figure } = plots.get(element);
+  const update = overlays(figure, element.layout);
+  for (const [name, { tickvals, ticktext }] of ticks(figure, element.layout)) {
+    Object.assign(update, { [`${name}.tickvals`]: tickvals, [`${name}.ticktext`]: ticktext });
+  }
+  Plotly.relayout(element, update);
+}
+
+async function completeHovers(element) {
+  const plot = plots.get(element);
+  const { figure } = plot;
+  if (!figure.hoversUrl || figure.hovers || figure.isAsked) return;
+  figure.isAsked = true;
+  await fetchHovers(figure);
+  if (plots.get(element)?.figure !== figure) return;
+  plot.hovers = figure.hovers;
+  const { hovered } = plot;
+  await Plotly.redraw(element);
+  if (hovered) Plotly.Fx.hover(element, [hovered]);
+}
+
+function listen(element) {
+  element.on("plotly_relayout", (change) => Object.keys(change).some((key) => key.includes("range")) && relabel(element));
   element.on("plotly_click", ({ points: [{ customdata: url }] }) => {
+    const plot = plots.get(element);
     // A finger has no hover, so its first tap shows the details and its second opens the result.
     const again = plot.tapped === url && performance.now() - plot.tappedAtMs > ECHO_MS;
     if (url && (!byTouch.matches || again)) location.assign(url);
     Object.assign(plot, { tapped: url, tappedAtMs: performance.now() });
   });
-  element.dataset.drawn = "";
+  element.on("plotly_hover", ({ points: [{ curveNumber, pointNumber }] }) => {
+    plots.get(element).hovered = { curveNumber, pointNumber };
+    completeHovers(element);
+  });
+  element.on("plotly_unhover", () => (plots.get(element).hovered = null));
+  element.onpointermove = () => completeHovers(element);
+}
+
+/** Shows the figure of `fresh` in a plot that is on the page already. */
+export function redraw(element, fresh) {
+  const { source, isFaded } = plots.get(element);
+  if (source === sourceOf(fresh) && !isFaded) return;
+  plots.set(element, { source: sourceOf(fresh) });
+  draw(element);
 }
 
 /** Fades all but one group of traces and labels. Null brings them all back. */
 export function highlight(element, group) {
   const { figure, opacities } = plots.get(element);
+  plots.get(element).isFaded = group !== null;
+  const shapes = cloudShapes(figure, frameOf(element.layout));
   const fade = (other) => (group !== null && other && other !== group ? DIMMED : 1);
   Plotly.update(
     element,
     { opacity: figure.data.map((trace, i) => opacities[i] * fade(trace.legendgroup)) },
-    { annotations: element.layout.annotations.map((note) => ({ ...note, opacity: fade(note.name) })) },
+    {
+      annotations: element.layout.annotations.map((note) => ({ ...note, opacity: fade(note.name) })),
+      shapes: shapes.map((shape) => ({ ...shape, opacity: shape.opacity * fade(shape.name) })),
+    },
   );
 }
 
@@ -142,7 +200,7 @@ export function drawPlots() {
   }
   for (const element of document.querySelectorAll(".plot")) {
     if (plots.has(element)) continue;
-    plots.set(element, { source: element.querySelector("script").textContent });
+    plots.set(element, { source: sourceOf(element) });
     draw(element);
     resizes.observe(element);
   }

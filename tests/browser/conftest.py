@@ -1,19 +1,11 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from bench import chromium
 from tests import needs
 from tests.documents import FROM_OUR_RUNNER, document
 from tests.services import prepared_site
 
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    # Emulating a GPU costs more than drawing without one.
-    "--disable-gpu",
-    # Parts of Chromium's own window, which it would load for each visit at more cost than our page.
-    "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxPopup",
-]
 # The limit only stops a hang. It is no measure of speed.
 PATIENCE_MS = 120_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -32,32 +24,58 @@ def site(tmp_path_factory):
 # Closed after each module: Django's ORM refuses to work while Playwright's event loop runs.
 @pytest.fixture(scope="module")
 def browser():
-    chromium = needs.program("chromium", "chromium-browser", "google-chrome")
+    needs.program(*chromium.NAMES)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        yield chromium.launch(playwright)
+
+
+@pytest.fixture(scope="module")
+def usual_tab(browser):
+    """Shared, because a tab that has compiled plotly.js once draws in a third of the time."""
+    return browser.new_context().new_page()
 
 
 @pytest.fixture
-def visit(browser, site):
-    """Opens a page. A script error, a policy violation or a request elsewhere fails the test."""
-    problems, contexts = [], []
+def visit(browser, usual_tab, site):
+    """Opens a page. A script error, a policy violation or a request elsewhere fails the test.
 
-    def open_page(path, width=1440, **options):
-        contexts.append(browser.new_context(viewport={"width": width, "height": 900}, **options))
-        page = contexts[-1].new_page()
+    Without options, each call takes the same tab somewhere else.
+    """
+    problems, own_tabs = [], []
+    local = (site.url, "data:", "blob:")
+    listeners = {
+        "pageerror": lambda error: problems.append(error),
+        "console": lambda line: line.type == "error" and problems.append(line.text),
+        "request": lambda sent: sent.url.startswith(local) or problems.append(sent.url),
+    }
+
+    def watched(page):
         page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: line.type == "error" and problems.append(line.text))
-        local = (site.url, "data:", "blob:")
-        page.on("request", lambda sent: sent.url.startswith(local) or problems.append(sent.url))
+        for event, listener in listeners.items():
+            page.on(event, listener)
+        return page
+
+    def open_page(path, width=1440, status=200, **options):
+        page = usual_tab
+        if options:
+            own_tabs.append(page := watched(browser.new_page(**options)))
+        page.set_viewport_size({"width": width, "height": 900})
         response = page.goto(site.url + path)
+        assert response.status == status, path
         assert "default-src 'self'" in response.headers["content-security-policy"]
         assert "unsafe" not in response.headers["content-security-policy"]
         if options.get("java_script_enabled", True):
             expect(page.locator(".plot:not([data-drawn])")).to_have_count(0)
+        if status != 200:
+            problems.remove(next(text for text in problems if f"status of {status}" in str(text)))
         return page
 
+    watched(usual_tab)
     yield open_page
-    for context in contexts:
-        context.close()
+    for page in own_tabs:
+        page.close()
+    for event, listener in listeners.items():
+        usual_tab.remove_listener(event, listener)
+    usual_tab.goto(f"{site.url}/healthz")
+    usual_tab.context.clear_cookies()
     assert problems == []

@@ -5,9 +5,17 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
+from bench.synthetic import made_up_result, made_up_samples_ms
 from tests.documents import document
 
 POINTS, ROWS = "#pareto .scatterlayer .point", "#points tbody tr"
+TOP_OF_THE_CLOUDS = """() => {
+  const corners = [...pareto.querySelectorAll(".shapelayer path")].flatMap((path) =>
+    [...path.getAttribute("d").matchAll(/M([^,]+),([^L]+)/g)].map(([, x, y]) => [+x, +y]));
+  const [x, y] = corners.reduce((a, b) => (a[1] < b[1] ? a : b));
+  const { left, top } = pareto.getBoundingClientRect();
+  return [left + x - 2, top + y + 2];
+}"""
 
 
 def hover_over(page, marker):
@@ -73,7 +81,8 @@ def test_controls_keep_their_state_in_the_url(visit, site):
     points = site.json(f"pareto/?{page.url.partition('?')[2]}")["points"]
     expect(page.locator(POINTS)).to_have_count(len(points))
     headline = page.locator("#headline").inner_text()
-    assert visit(page.url.removeprefix(site.url)).locator("#headline").inner_text() == headline
+    page.reload()
+    assert page.locator("#headline").inner_text() == headline
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
     with download.value.path().open() as file:
@@ -178,3 +187,40 @@ def test_going_back_works_after_the_skip_link(visit):
     expect(page.locator("h1")).to_contain_text("ResNet-18")
     page.go_back()
     expect(page.locator("h1")).to_contain_text("ResNet-50")
+
+
+def test_a_crowded_chart_still_draws_explains_and_lists_every_point(visit, site):
+    sent = [made_up_result("crowd", n, made_up_samples_ms(n, 1)) for n in range(320)]
+    assert site.post(sent, site.secret)[0] == 201
+    points = site.json("pareto/?model=crowd")["points"]
+    page = visit("/?model=crowd")
+
+    def drawn():
+        paths = page.locator("#pareto .shapelayer path").evaluate_all(
+            "all => all.map(path => path.getAttribute('d'))"
+        )
+        return "".join(paths).count("M"), page.locator(POINTS).count()
+
+    faint_count, marker_count = drawn()
+    assert faint_count > marker_count and faint_count + marker_count == 320
+
+    # The dearest point is the highest corner of a cloud, and Plotly must find it at that spot.
+    dearest = max(points, key=lambda point: point["cost"])
+    page.mouse.move(*page.evaluate(TOP_OF_THE_CLOUDS))
+    expect(page.locator(".hovertext")).to_contain_text(dearest["cost_working"][-1][:40])
+
+    listed = []
+    for last in (100, 200, 300, 320):
+        expect(page.locator(".pages")).to_contain_text(f"to {last} of 320")
+        listed += page.locator(f"{ROWS} a").evaluate_all("all => all.map(link => link.pathname)")
+        if last < 320:
+            page.locator("#next-page").press("Enter")
+    assert sorted(listed) == sorted(f"/results/{point['id']}/" for point in points)
+    assert "page=4" in page.url
+    expect(page.locator("#points")).to_be_focused()
+
+    page.click("#open-precision")
+    page.get_by_role("checkbox", name="int8").check()
+    kept = sum(point["precision"] == "int8" for point in points)
+    expect(page.locator(ROWS)).to_have_count(kept)
+    assert drawn() == (0, kept)

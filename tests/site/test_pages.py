@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 from django.contrib.auth.models import User
 from django.utils.html import strip_tags
@@ -113,3 +115,13 @@ def test_how_a_model_ran_shows_on_its_page_and_on_the_chart(post, client, text_o
     for words in ("partial fallback", "self-timed", "seeded calibration", "Least top-1"):
         assert words in chart
     assert '"text": "T4, untuned"' in client.get("/?model=toy").text
+
+
+def test_scripts_are_compressed_for_browsers_that_can_take_it(client):
+    path, accepts = "/static/js/plots.js", {"Accept-Encoding": "gzip, br"}
+    plain, packed = client.get(path), client.get(path, headers=accepts)
+    assert gzip.decompress(packed.content) == b"".join(plain)
+    assert "Content-Encoding" not in plain and packed["Content-Encoding"] == "gzip"
+    assert int(packed["Content-Length"]) == len(packed.content)
+    assert plain["Vary"] == packed["Vary"] == "Accept-Encoding"
+    assert client.get(path, headers=accepts | {"If-None-Match": packed["ETag"]}).status_code == 304

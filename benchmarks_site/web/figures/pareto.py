@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import compress
+from operator import not_
 
 from django.urls import reverse
 
@@ -16,11 +17,18 @@ from benchmarks_site.results.labels import UNTUNED
 from benchmarks_site.web.figures import style
 from benchmarks_site.web.figures.style import Figure
 
+# Beyond this many points, a marker, a hover and a row for each would make the page slow.
+_CROWDED = 300
+_FAINT_PX, _FAINT_OPACITY = 5, 0.35
 _FRONTIERS = {
     "rent": ("Rented frontier", "solid"),
     "own": ("Owned frontier", "dash"),
     None: ("Frontier", "solid"),
 }
+
+
+def is_crowded(chart: Chart) -> bool:
+    return len(chart.points) > _CROWDED
 
 
 def _hover(point: Point, statistic: str) -> str:
@@ -38,30 +46,65 @@ def _hover(point: Point, statistic: str) -> str:
     )
 
 
-def _markers(points: list[Point], is_best: list[bool], ink: str, statistic: str) -> Figure:
-    """A hardware's best points stand out from the rest of its cloud. Measurements always do."""
-    sizes = [
-        17 if point.origin == "measured" else 10 if point.on_frontier else 7.5 if best else 5
-        for point, best in zip(points, is_best, strict=True)
-    ]
+def hovers(chart: Chart) -> dict[str, dict[str, str]]:
+    """By a trace's `meta`, which is its pricing, and then by a point's address."""
+    statistic = LATENCIES[chart.query.latency]
+    return {
+        pricing: {
+            address: _hover(point, statistic)
+            for address, point in zip(_addresses(points), points, strict=True)
+        }
+        for pricing, points in group_by(chart.points, lambda point: point.pricing or "").items()
+    }
+
+
+def _addresses(points: list[Point]) -> list[str]:
+    before, _, after = reverse("result", args=[points[0].id]).partition(str(points[0].id))
+    return [f"{before}{point.id}{after}" for point in points]
+
+
+def _trace(points: list[Point], mode: str, marker: Figure) -> Figure:
     return {
         "type": "scatter",
-        "mode": "markers",
+        "mode": mode,
         "name": style.text(points[0].hardware),
         "legendgroup": points[0].hardware,
         "x": [point.latency_ms for point in points],
         "y": [point.cost for point in points],
-        "customdata": [reverse("result", args=[point.id]) for point in points],
-        "hovertext": [_hover(point, statistic) for point in points],
+        "customdata": _addresses(points),
+        "meta": points[0].pricing or "",
         "hoverinfo": "text",
-        "marker": {
-            "color": ink,
-            "opacity": [1 if size > 5 else 0.35 for size in sizes],
-            "symbol": [style.SYMBOLS[p.origin] + "-open" * (p.pricing == "own") for p in points],
-            "size": sizes,
-            "line": {"color": style.SURFACE, "width": 2 if points[0].pricing == "own" else 0.6},
-        },
+        "marker": marker,
     }
+
+
+def _symbol(point: Point) -> str:
+    return style.SYMBOLS[point.origin] + "-open" * (point.pricing == "own")
+
+
+def _clouds(points: list[Point], ink: str) -> list[Figure]:
+    """Faint points that Plotly only hovers over. static/js/clouds.js draws them all at once."""
+    marker = {"color": ink, "size": _FAINT_PX, "opacity": _FAINT_OPACITY}
+    return [
+        _trace(alike, "none", marker | {"symbol": symbol})
+        for symbol, alike in group_by(points, _symbol).items()
+    ]
+
+
+def _markers(points: list[Point], is_best: list[bool], ink: str) -> Figure:
+    """A hardware's best points stand out from the rest of its cloud. Measurements always do."""
+    sizes = [
+        17 if p.origin == "measured" else 10 if p.on_frontier else 7.5 if best else _FAINT_PX
+        for p, best in zip(points, is_best, strict=True)
+    ]
+    marker = {
+        "color": ink,
+        "opacity": [1 if size > _FAINT_PX else _FAINT_OPACITY for size in sizes],
+        "symbol": list(map(_symbol, points)),
+        "size": sizes,
+        "line": {"color": style.SURFACE, "width": 2 if points[0].pricing == "own" else 0.6},
+    }
+    return _trace(points, "markers", marker)
 
 
 def _frontier(pricing: str | None, points: list[Point], right: float, top: float) -> Figure:
@@ -75,6 +118,7 @@ def _frontier(pricing: str | None, points: list[Point], right: float, top: float
 
 
 def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
+    """It lacks the hovers, which are most of the work for a crowded chart."""
     query, points = chart.query, chart.points
     statistic = LATENCIES[query.latency]
     per = "request" if query.scenario == "load" else "batch"
@@ -92,7 +136,7 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
         for line in frontiers
     ]
 
-    lines, markers = [], []
+    lines, clouds, markers = [], [], []
     # Untuned runs get a name of their own, or they would pass for what the hardware can do.
     groups = group_by(
         points, lambda p: (p.hardware, p.units, p.pricing, label_suffix(p), UNTUNED in p.notes)
@@ -103,7 +147,11 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
         best = list(compress(group, is_best))
         xs, ys = [point.latency_ms for point in best], [point.cost for point in best]
         lines.append(style.line(xs, ys, {"color": ink, "width": 1.4}) | {"legendgroup": name})
-        markers.append(_markers(group, is_best, ink, statistic))
+        if is_crowded(chart):
+            clouds += _clouds(list(compress(group, map(not_, is_best))), ink)
+            markers.append(_markers(best, [True] * len(best), ink))
+        else:
+            markers.append(_markers(group, is_best, ink))
         words = f"{units} × " * (units > 1) + style.short_name(name) + load
         words += ", untuned" * is_untuned
         is_measured = any(point.origin == "measured" for point in group)
@@ -111,7 +159,7 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
     # The largest markers are drawn last, so that a measurement is never hidden.
     markers.sort(key=lambda trace: max(trace["marker"]["size"]))
     return {
-        "data": [*lines, *frontiers, *markers],
+        "data": [*clouds, *lines, *frontiers, *markers],
         "layout": {"xaxis": x_axis, "yaxis": y_axis},
         "labels": labels,
     }

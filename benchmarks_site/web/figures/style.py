@@ -37,17 +37,20 @@ def short_name(hardware: str) -> str:
     )
 
 
+def _wrapped(line: str) -> str:
+    # Most lines fit, and textwrap takes long to find that out.
+    if len(line) <= _HOVER_CHARS and line.isprintable():
+        return text(line)
+    return "<br>".join(map(text, textwrap.wrap(line, _HOVER_CHARS, max_lines=4)))
+
+
 def hover(title: str, *paragraphs: Iterable[str]) -> str:
     """A title over groups of lines, wrapped because Plotly does not.
 
     The stylesheet makes the title bold: <b> would need an inline style, which the policy forbids.
     """
-
-    def wrapped(line: str) -> str:
-        return "<br>".join(map(text, textwrap.wrap(line, _HOVER_CHARS, max_lines=4)))
-
-    groups = filter(None, ("<br>".join(map(wrapped, filter(None, p))) for p in paragraphs))
-    return f"{wrapped(title)}<br>" + "<br> <br>".join(groups)
+    groups = filter(None, ("<br>".join(map(_wrapped, filter(None, p))) for p in paragraphs))
+    return f"{_wrapped(title)}<br>" + "<br> <br>".join(groups)
 
 
 def log_axis(

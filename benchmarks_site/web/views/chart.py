@@ -3,8 +3,10 @@
 from itertools import cycle
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
+from django.urls import reverse
 
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.reports.chart import Chart, build_chart
@@ -13,10 +15,13 @@ from benchmarks_site.reports.headline import headline
 from benchmarks_site.reports.query import COST_AXES, ChartForm
 from benchmarks_site.reports.wording import ORIGINS
 from benchmarks_site.web import controls, sorting
-from benchmarks_site.web.figures.pareto import pareto_figure
-from benchmarks_site.web.figures.style import COLOUR_COUNT
+from benchmarks_site.web.figures.pareto import hovers, is_crowded, pareto_figure
+from benchmarks_site.web.figures.style import COLOUR_COUNT, Figure
 from benchmarks_site.web.links import only
 from benchmarks_site.web.mlperf_links import scenario_links
+
+# Only a crowded chart has its table in pages.
+_PAGE_ROWS = 100
 
 
 def _colours(chart: Chart) -> dict[str, int]:
@@ -30,15 +35,19 @@ def _colours(chart: Chart) -> dict[str, int]:
     return colours | {name: COLOUR_COUNT - 1 - rank for rank, name in enumerate(own)}
 
 
-def _key(chart: Chart) -> dict[str, Any]:
-    """What the chart draws, and what explains it."""
-    colours = _colours(chart)
+def _figure(chart: Chart, colours: dict[str, int], hovers_url: str) -> Figure:
+    """A crowded chart's hovers are fetched when the pointer reaches it."""
+    details = {"hoversUrl": hovers_url} if is_crowded(chart) else {"hovers": hovers(chart)}
+    return {**pareto_figure(chart, colours), **details}
+
+
+def _key(chart: Chart, colours: dict[str, int]) -> dict[str, Any]:
+    """What explains the plot."""
     origins = {point.origin for point in chart.points}
     # A submission's date is its retrieval's, and its round says how old it is.
     dated = [] if chart.query.mlperf_scenario else chart.points
     years = [point.date.year for point in dated if point.origin == "published"]
     return {
-        "figure": pareto_figure(chart, colours) if chart.points else None,
         "legend": [(name, colours[name]) for name in sorted({p.hardware for p in chart.points})],
         "origins": {origin: meaning for origin, meaning in ORIGINS.items() if origin in origins},
         "published_years": sorted({min(years), max(years)}) if years else None,
@@ -54,8 +63,13 @@ def home(request: HttpRequest) -> HttpResponse:
         return render(request, "bad_query.html", {"errors": form.errors}, status=400)
     chart = build_chart(form.query())
     sort = sorting.read_sort(request.GET.get("sort"))
+    rows = sorting.sorted_points(chart.points, sort)
+    pages = Paginator(rows, _PAGE_ROWS if is_crowded(chart) else len(rows) or 1)
+    colours, api_query = _colours(chart), only(request.GET, form.fields)
+    hovers_url = f"{reverse('home-hovers')}?{api_query.urlencode()}"
     context = {
-        **_key(chart),
+        **_key(chart, colours),
+        "figure": _figure(chart, colours, hovers_url) if chart.points else None,
         "chart": chart,
         "query": chart.query,
         "cost_title": COST_AXES[chart.query.cost],
@@ -68,9 +82,17 @@ def home(request: HttpRequest) -> HttpResponse:
         "sort": sort,
         "default_sort": sorting.DEFAULT_SORT,
         "headings": sorting.headings(sort),
-        "rows": sorting.sorted_points(chart.points, sort),
+        "rows": rows,
+        "page": pages.get_page(request.GET.get("page")),
         "left_out": list(group_by(chart.excluded, lambda exclusion: exclusion.reason).items()),
         "mlperf_links": scenario_links(chart),
-        "api_query": only(request.GET, form.fields),
+        "api_query": api_query,
     }
     return render(request, "chart/page.html", context)
+
+
+def home_hovers(request: HttpRequest) -> HttpResponse:
+    form = ChartForm(request.GET, role=role_of(request))
+    if not form.is_valid():
+        return JsonResponse(form.errors, status=400)
+    return JsonResponse(hovers(build_chart(form.query())))
