@@ -149,7 +149,6 @@ def import_files(
             return report
         bases = bases_of(reading)
         items = complete_all(reading, asked.answers, asked.by_file, progress)
-        reading.drafts.clear()
         if dry_run:
             tried = _worth_trying(items)
             with _trial():

@@ -129,11 +129,16 @@ def complete_all(
     by_text: Mapping[str, Answers] | None = None,
     progress: Progress = lambda stage, done, total: None,
 ) -> list[Imported]:
-    """`by_text` has answers for single texts, by name, which win over those for all."""
+    """`by_text` has answers for single texts, by name, which win over those for all.
+
+    The drafts are used up, so that a large table is not in memory twice.
+    """
     items, overruled = [], Counter[tuple[str, str]]()
-    for done, draft in enumerate(reading.drafts):
+    drafts, reading.drafts = reading.drafts[::-1], []
+    for done in range(total := len(drafts)):
         if done % 1000 == 0:
-            progress("Checking", done, len(reading.drafts))
+            progress("Checking", done, total)
+        draft = drafts.pop()
         name = draft.sources[0].name
         given = {**(answers or {}), **(by_text or {}).get(name, {})}
         items.append(complete(draft, given))
