@@ -216,3 +216,8 @@ def test_the_raw_submissions_match():
     assert seen == {path for path in folder.rglob("*") if path.is_file()}
     (local,) = documents(REAL / "tool-output/local/loadgen", **NAMES)
     assert (local.latency_p90_ms, local.latency_mean_ms) == (3.435592, 1.294377)
+
+
+def test_a_log_whose_folders_name_no_round_takes_the_one_given():
+    (found,) = documents(SAMPLES / "mlperf-summary/server.txt", **NAMES, round="5.1")
+    assert found.options["round"] == "v5.1" and "v5.1" in found.source

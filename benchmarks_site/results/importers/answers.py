@@ -31,6 +31,7 @@ QUESTIONS = {
     "runtime_version": Question("Runtime's version", ("runtime", "version")),
     "date": Question("Date", ("measured_at",), "When it ran, such as 2026-03-31."),
     "weights": Question("Weights", help="Which tag of timm's accuracy table, such as tv_in1k."),
+    "round": Question("MLPerf® round", help="For LoadGen logs whose folders don't say: v5.1."),
 }
 
 
@@ -42,6 +43,10 @@ def parse_answer(name: str, text: str) -> str | int:
         if not (text.isdecimal() and 1 <= int(text) <= protocol.MAX_COUNT):
             raise ValueError(f"{text!r} is not a whole number from 1 to {protocol.MAX_COUNT}")
         return int(text)
+    if name == "round":
+        if not re.fullmatch(r"[vV]?[0-9]{1,2}\.[0-9]", text):
+            raise ValueError(f"{text!r} is not like v5.1")
+        return f"v{text.lstrip('vV')}"
     if name == "date":
         return parse_moment(text).isoformat()
     if name == "shape":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks_site.results import mlperf
+from benchmarks_site.results.importers.answers import parse_answer
 from benchmarks_site.results.importers.base import Answers, Draft, Source, Supplement, tidy
 from benchmarks_site.results.importers.mlperf_entry import label, model_fields
 from benchmarks_site.results.importers.mlperf_folders import Place, place_of
@@ -199,6 +200,18 @@ class _Aside(Supplement):
         drafts += self.found
 
 
+@dataclass
+class _Round(Supplement):
+    """A submission's own folders don't name its round: only the repository above them does."""
+
+    source: Source
+    found: list[Draft]
+
+    def apply(self, drafts: list[Draft], answers: Answers) -> None:
+        for draft in self.found if "round" in answers else []:
+            label(draft, round=str(parse_answer("round", answers["round"])))
+
+
 def detect(source: Source) -> bool:
     return (
         source.has(_HEADING)
@@ -217,3 +230,5 @@ def read(source: Source) -> Iterator[Draft | Supplement]:
         # A scrap of a log in a README must not stop its submission's import.
         raise NotOursError(error) if place.aside else error from None
     yield from [_Aside(source, place.aside, drafts)] if place.aside else drafts
+    if not place.options.get("round"):
+        yield _Round(source, drafts)

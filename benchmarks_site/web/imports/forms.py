@@ -15,7 +15,7 @@ from benchmarks_site.results.importers.answers import QUESTIONS, parse_answer
 MAX_FILES_ASKED = 50
 _SUGGESTED = ("model", "hardware", "runtime")
 # Questions that no result has a field for, by the format that they are put to.
-_FOR_FORMAT = {"weights": "timm-accuracy"}
+_FOR_FORMAT = {"weights": "timm-accuracy", "round": "mlperf-summary"}
 
 
 def _check(name: str, text: str) -> None:
