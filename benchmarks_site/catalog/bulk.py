@@ -19,6 +19,14 @@ def batches(items: Iterable[ItemT], size: int = VALUES_PER_QUERY) -> Iterator[li
         yield batch
 
 
+def prefer_indexes() -> None:
+    """For the rest of this transaction. PostgreSQL would scan a whole table for every batch."""
+    connection = connections[DEFAULT_DB_ALIAS]
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL random_page_cost = 1")
+
+
 def reserve_ids(kind: type[models.Model], count: int) -> Sequence[int]:
     """Rising, for rows to be added in this exclusive transaction. Use them before asking again."""
     if not count:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from django.db import transaction
 
-from benchmarks_site.catalog.bulk import batches, insert_rows
+from benchmarks_site.catalog.bulk import batches, insert_rows, prefer_indexes
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model
@@ -86,6 +86,7 @@ def import_results(
     order = [at for at in reversed(range(len(items))) if items[at].is_exported]
     order += [at for at in range(len(items)) if not items[at].is_exported]
     with exclusive_transaction():
+        prefer_indexes()
         hashes = stored_hashes(item.result.id for item in items)
         differing = [r for i in items if hashes.get((r := i.result).id, r.sha256) != r.sha256]
         # A shipped row never changes, whatever staff have since done to the names around it.
