@@ -6,6 +6,7 @@ import shutil
 from typing import Any
 
 from django.conf import settings
+from django.http import parse_cookie
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
 from waitress.utilities import Error, RequestEntityTooLarge
@@ -16,11 +17,24 @@ MODEL_UPLOAD_PATHS = ("/api/v1/models/", "/model-files/new/")
 IMPORT_PATHS = ("/api/v1/imports/", "/import/")
 _FORM_OVERHEAD_BYTES = 2**20
 _TURN_BYTES = 4 * 2**20
+# More than any form that a visitor can send.
+STRANGERS_MAX_BYTES = 4 * 2**20
 
 
 class _NoRoom(Error):
     code = 507
     reason = "Insufficient Storage"
+
+
+class _Stranger(Error):
+    code = 401
+    reason = "Unauthorized"
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"A body of over {STRANGERS_MAX_BYTES // 2**20} MiB needs a token. Sign in, or send "
+            "the header `Authorization: Token …`."
+        )
 
 
 class _AsJson(Error):
@@ -43,6 +57,11 @@ def _limit(path: str) -> tuple[int, str] | None:
     return (receiving.MAX_BODY_BYTES, receiving.TOO_LARGE) if path in IMPORT_PATHS else None
 
 
+def _too_large(path: str) -> str:
+    usual = f"The body is larger than the limit of {settings.MAX_UPLOAD_BYTES // 2**20} MiB."
+    return limit[1] if (limit := _limit(path)) else usual
+
+
 def _refusal(size_bytes: int, limit_bytes: int, too_large: str) -> Error | None:
     if size_bytes >= limit_bytes:
         return RequestEntityTooLarge(too_large)
@@ -57,12 +76,23 @@ class _Parser(HTTPRequestParser):
 
     path: str
     _refusal: Error | None = None
+    _is_strangers = False
+
+    def _limit_body(self, refused_from_bytes: int) -> None:
+        self.adj = copy.copy(self.adj)
+        self.adj.max_request_body_size = refused_from_bytes
 
     def parse_header(self, header_plus: bytes) -> None:
         super().parse_header(header_plus)
-        if str(self.command) == "POST" and (limit := _limit(self.path)):
-            self.adj = copy.copy(self.adj)
-            self.adj.max_request_body_size = limit[0]
+        # Checking either would take a query, in the one thread that serves every socket.
+        self._is_strangers = not (
+            self.headers.get("AUTHORIZATION")
+            or settings.SESSION_COOKIE_NAME in parse_cookie(self.headers.get("COOKIE", ""))
+        )
+        if self._is_strangers:
+            self._limit_body(STRANGERS_MAX_BYTES + 1)
+        elif str(self.command) == "POST" and (limit := _limit(self.path)):
+            self._limit_body(limit[0])
             self._refusal = _refusal(self.content_length, *limit)
 
     def received(self, data: bytes) -> int:
@@ -72,12 +102,14 @@ class _Parser(HTTPRequestParser):
         if self.error is not None:
             # Waitress would invite the body that it has just refused.
             self.expect_continue = False
-            if getattr(self, "path", "") == IMPORT_PATHS[0]:
-                # A body in chunks states no size, so Waitress refuses it in its own words.
-                if isinstance(self.error, RequestEntityTooLarge):
-                    self.error.body = receiving.TOO_LARGE
-                self.error = _AsJson(self.error)
+            self.error = self._in_our_words(self.error)
         return consumed
+
+    def _in_our_words(self, error: Error) -> Error:
+        path = getattr(self, "path", "")
+        if isinstance(error, RequestEntityTooLarge):
+            error = _Stranger() if self._is_strangers else RequestEntityTooLarge(_too_large(path))
+        return _AsJson(error) if path.startswith("/api/") else error
 
 
 class TransferChannel(HTTPChannel):

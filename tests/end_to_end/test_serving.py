@@ -20,10 +20,10 @@ def site(tmp_path_factory):
         yield site
 
 
-def offer(site, method, path, size_bytes):
+def offer(site, method, path, size_bytes, who="Authorization: Token unchecked"):
     """Sends only the headers, and leaves the server to invite the body or refuse it."""
     connection = socket.create_connection(("127.0.0.1", urlsplit(site.url).port), 60)
-    headers = f"Host: localhost\r\nContent-Length: {size_bytes}\r\nExpect: 100-continue"
+    headers = f"Host: localhost\r\n{who}\r\nContent-Length: {size_bytes}\r\nExpect: 100-continue"
     connection.sendall(f"{method} {path} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
     return connection
 
@@ -44,6 +44,17 @@ def offer(site, method, path, size_bytes):
 def test_only_a_model_or_an_import_may_be_large(site, method, path, size_bytes, status):
     with offer(site, method, path, size_bytes) as connection:
         assert int(connection.recv(1000).split()[1]) == status
+
+
+@pytest.mark.parametrize("path", ["/api/v1/models/", "/api/v1/results/", "/import/"])
+def test_a_strangers_large_body_is_refused_before_it_is_sent(site, path):
+    def reply(who, size_bytes):
+        with offer(site, "POST", path, size_bytes, who) as connection:
+            return connection.recv(1000).decode()
+
+    assert reply("Cookie: csrftoken=a", 4 * 2**20).startswith("HTTP/1.1 100")
+    assert reply("Cookie: csrftoken=a", 4 * 2**20 + 1).startswith("HTTP/1.1 401")
+    assert reply("Cookie: csrftoken=a; sessionid=b", 4 * 2**20 + 1).startswith("HTTP/1.1 100")
 
 
 def test_too_large_a_model_is_refused_with_the_limit_before_it_is_sent(site):
