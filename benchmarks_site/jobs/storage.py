@@ -10,7 +10,7 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.utils import timezone
 
-from benchmarks_site.jobs.models import StoredFile
+from benchmarks_site.jobs.models import ModelFile, StoredFile, Workload
 from runners.job_protocol import JobFile
 
 FOLDER = "blobs"
@@ -27,6 +27,13 @@ class _Movable(File[bytes]):
 
 def exists(stored: StoredFile) -> bool:
     return default_storage.exists(stored.storage_name)
+
+
+def find_for_agents(sha256: str) -> StoredFile | None:
+    """Bundles and imported files are stored here too, but have routes with rules of their own."""
+    if any(kind.objects.filter(files__sha256=sha256).exists() for kind in (ModelFile, Workload)):
+        return StoredFile.objects.filter(sha256=sha256).first()
+    return None
 
 
 def _known(sha256: str) -> StoredFile | None:

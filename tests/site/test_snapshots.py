@@ -236,5 +236,7 @@ def test_staff_withdraw_a_snapshot_and_every_address_gives_their_reason(lab, cli
         assert reply.status_code == 410
         assert "An insult" in reply.text
         assert "Rude" not in reply.text
+    by_hash = f"/api/v1/files/{Snapshot.objects.get().files.get().sha256}/"
+    assert with_token("runner").get(by_hash).status_code == 404
     again = {"title": "Rude words", "query": {"model": "net_1"}}
     assert "withdrawn" in lab.send("snapshots", again, expect=[400])["detail"]

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.files.storage import default_storage
 from django.http import FileResponse, HttpResponse
 from django.http.response import HttpResponseBase
-from drf_spectacular.utils import OpenApiResponse, extend_schema
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from rest_framework.exceptions import NotAuthenticated, NotFound, ParseError
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
@@ -20,9 +20,9 @@ from benchmarks_site.api.bodies import sender
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.lab.base import LabView, check_list_query, one_of, page_of
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.jobs import uploading
+from benchmarks_site.jobs import storage, uploading
 from benchmarks_site.jobs.errors import Refusal
-from benchmarks_site.jobs.models import Chore, StoredFile
+from benchmarks_site.jobs.models import Chore
 from benchmarks_site.jobs.rows import ModelFileRow, model_file_row, model_files_for
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-")
@@ -118,18 +118,20 @@ class OneModelFile(LabView):
 class Download(LabView):
     @extend_schema(
         operation_id="get_file",
+        parameters=[OpenApiParameter("sha256", str, "path", pattern="^[0-9a-f]{64}$")],
         responses={
             (200, "application/octet-stream"): OpenApiResponse(bytes, "The file."),
             (206, "application/octet-stream"): OpenApiResponse(bytes, "From `Range: bytes=N-` on."),
+            416: OpenApiResponse(None, "The range starts past the file's end."),
         },
     )
     def get(self, request: Request, sha256: str) -> HttpResponseBase:
-        """Gives a stored file by its hash. Even a public model's files are only for the lab."""
+        """Gives a model's or a job's file by its hash. Even a public model's are for the lab."""
         if role_of(request) < Role.RUNNER:
             raise NotAuthenticated("Files need a runner's token.")
-        stored = StoredFile.objects.filter(sha256=sha256).first()
-        if stored is None or not default_storage.exists(stored.storage_name):
-            raise NotFound("No file has this hash.")
+        stored = storage.find_for_agents(sha256)
+        if stored is None or not storage.exists(stored):
+            raise NotFound("No file of a model or a job has this hash.")
         # Other forms of range may be ignored, and agents send no other.
         wanted = _RANGE.fullmatch(request.headers.get("Range", ""))
         start, size = int(wanted[1]) if wanted else 0, stored.size_bytes
