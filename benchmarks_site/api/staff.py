@@ -1,7 +1,7 @@
 """A staff token retracts a result, adds a price and merges hardware."""
 
 import datetime
-from typing import Literal, TypeVar
+from typing import Literal
 from uuid import UUID
 
 import msgspec
@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from benchmarks_site.api import schema
 from benchmarks_site.api.base import View, checked, find_result
-from benchmarks_site.api.bodies import read_bytes, takes
+from benchmarks_site.api.bodies import read_body, takes
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.corrections import PriceForm, RetractionForm
@@ -22,8 +22,6 @@ from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merging import MergeError, merge_hardware
 from benchmarks_site.results.rows import ResultRow, to_row
 
-BodyT = TypeVar("BodyT", bound=msgspec.Struct)
-_MAX_BODY_BYTES = 2**16
 _REFUSALS = {
     400: schema.error("A field is wrong. Nothing was changed."),
     401: schema.error("The token is missing or not valid."),
@@ -58,14 +56,6 @@ class HardwareMerge(msgspec.Struct, forbid_unknown_fields=True):
     into: str
 
 
-def _read(request: Request, kind: type[BodyT]) -> BodyT:
-    body = read_bytes(request, _MAX_BODY_BYTES)
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except ValueError as error:
-        raise ParseError(f"The body is not the JSON expected: {error}") from None
-
-
 def _hardware(field: str, name: str) -> Hardware:
     try:
         hardware: Hardware | None = OneValue(parse_hardware, "").clean(name)
@@ -90,7 +80,8 @@ class RetractResult(View):
     )
     def post(self, request: Request, id: UUID) -> Response:
         """Takes a result off the charts. One that is retracted already keeps its first reason."""
-        reason = checked(RetractionForm({"reason": _read(request, Retraction).reason}))["reason"]
+        sent = read_body(request, Retraction)
+        reason = checked(RetractionForm({"reason": sent.reason}))["reason"]
         result = find_result(request, id)
         if not result.retracted_at:
             retract(result, reason)
@@ -111,7 +102,7 @@ class AddPrice(View):
     )
     def post(self, request: Request) -> Response:
         """Adds a price for hardware that is in the catalogue."""
-        sent = _read(request, HardwarePrice)
+        sent = read_body(request, HardwarePrice)
         hardware = _hardware("hardware", sent.hardware)
         checked(form := PriceForm(msgspec.structs.asdict(sent)))
         status = 201 if form.add_to(hardware) else 200
@@ -128,7 +119,7 @@ class MergeHardware(View):
     )
     def post(self, request: Request) -> Response:
         """Moves one entry's names, prices, devices and results to another. It can't be undone."""
-        sent = _read(request, HardwareMerge)
+        sent = read_body(request, HardwareMerge)
         source, target = _hardware("hardware", sent.hardware), _hardware("into", sent.into)
         try:
             merge_hardware(source, target)

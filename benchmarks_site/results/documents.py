@@ -46,7 +46,7 @@ def parse_json(body: bytes) -> object:
         raise DocumentError(f"The body is not JSON that can be read: {error}") from None
 
 
-def _check_storable(value: object, depth: int = 0) -> None:
+def check_storable(value: object, depth: int = 0) -> None:
     """Free-form and unknown fields must also survive being stored and shown."""
     if depth > _MAX_DEPTH:
         raise ValueError(f"a field is nested more than {_MAX_DEPTH} deep")
@@ -56,15 +56,15 @@ def _check_storable(value: object, depth: int = 0) -> None:
     elif isinstance(value, dict):
         for name, item in value.items():
             if not (isinstance(name, str) and name.isascii()):
-                _check_storable(name)
+                check_storable(name)
             kind = type(item)
             is_plain = kind in _PLAIN or (kind is str and item.isascii())
             # A run's samples are known to be numbers, and there may be a million.
             if (not is_plain or depth == _MAX_DEPTH) and (depth, name) != (2, "samples_ms"):
-                _check_storable(item, depth + 1)
+                check_storable(item, depth + 1)
     elif isinstance(value, list):
         for item in value:
-            _check_storable(item, depth + 1)
+            check_storable(item, depth + 1)
 
 
 def _check_options(document: ResultDocument) -> None:
@@ -83,7 +83,7 @@ def decode_document(sent: object) -> Decoded:
             f"schema_version is {repr(version)[:20]}, but this site reads version {SCHEMA_VERSION}"
         )
     try:
-        _check_storable(sent)
+        check_storable(sent)
         document = msgspec.convert(sent, ResultDocument)
         _check_options(document)
         return Decoded(document, sent)

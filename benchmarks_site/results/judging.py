@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from benchmarks_site.analysis.summary import summarise
 from benchmarks_site.results import labels
 from benchmarks_site.results.models import Result
-from runners.protocol import LATENCY_FIELDS, OUTPUT_CHECK, ResultDocument
+from runners.protocol import LATENCY_FIELDS, MAX_NAME_CHARS, OUTPUT_CHECK, ResultDocument
 
 
 class Findings(msgspec.Struct, gc=False):
@@ -56,7 +56,9 @@ def _set_status(result: Findings, document: ResultDocument) -> None:
     placement = document.placement
     if placement and not placement.nodes.get(placement.target) and document.status == "ok":
         result.status = "failed"
-        result.reason = f"No part of the model ran on {placement.target}."
+        # It can be any text, and PostgreSQL stores no NUL.
+        target = placement.target.replace("\0", "")[: MAX_NAME_CHARS]
+        result.reason = f"No part of the model ran on {target}."
     failed = [check for check in document.checks if check.verdict == "fail"]
     if failed and document.status == "ok":
         result.status = "invalid"

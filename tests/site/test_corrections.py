@@ -143,6 +143,7 @@ def test_nobody_but_staff_corrects_anything(post):
         ({"hardware": "T4", **PRICE, "ust": 1}, "unknown field `ust`"),
         ({"hardware": "NVIDIA T44", **PRICE}, "Did you mean 'NVIDIA T4'"),
         ({"hardware": "", **PRICE}, "hardware: the name is empty"),
+        ({"hardware": "T4", **PRICE, "note": "\ud800"}, "half of a Unicode character"),
     ],
 )
 def test_a_bad_price_is_refused_with_the_cause(body, cause):

@@ -237,3 +237,8 @@ def test_a_token_is_stored_only_as_a_hash_and_its_owner_outlives_it():
 def test_what_is_unknown_of_a_layer_is_null(stored):
     (layer,) = stored(document(layers=[{"name": "conv"}]))["layers"]
     assert [layer[name] for name in ("op", "time_ms", "mflops", "tuned")] == [None] * 4
+
+
+def test_a_nul_in_a_placement_does_not_reach_the_reason(stored):
+    detail = stored(document(placement={"target": "g\0pu", "nodes": {"cpu": 1}}))
+    assert detail["reason"] == "No part of the model ran on gpu."
