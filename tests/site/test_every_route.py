@@ -4,30 +4,19 @@ A route that takes an id must open for staff with some row that `private_work` m
 does not, the test fails until `private_work` makes such a row.
 """
 
-import re
 from itertools import product
 
 import pytest
 from django.apps import apps
-from django.core.files.base import ContentFile
 from django.test import Client
-from django.urls import URLResolver, get_resolver
 
-from benchmarks_site.catalog.lookup import claim_model, find
+from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.jobs.models import ModelFile
-from benchmarks_site.jobs.storage import store_upload
 from benchmarks_site.snapshots.models import Snapshot
-from tests.citing import build_all, skip_drawing
-from tests.documents import document
-from tests.histories import check_everything, timed
-from tests.lab import Agent, Staff, skip_preparing
-from tests.models.outlines import chain, conv
-from tests.site.callers import contributor, send, staff, text_of, with_token
+from tests.citing import skip_drawing
+from tests.site.callers import contributor, staff, text_of
+from tests.site.walking import HUSH, PARAMETER, private_work, routes
 
-# Every private text starts with this.
-HUSH = "hush"
-PARAMETER = re.compile(r"<(?:(\w+):)?\w+>")
 # Their parameter is not private, so outsiders may open them.
 ABOUT_HARDWARE = {"hardware"}
 # Their parameter is no row's id.
@@ -43,53 +32,17 @@ OPEN_ON_A_PRIVATE_SITE = {
 }
 
 
-def routes(patterns=None, prefix="/", namespace=""):
-    for entry in get_resolver().url_patterns if patterns is None else patterns:
-        route = prefix + str(entry.pattern)
-        if isinstance(entry, URLResolver):
-            inner = f"{entry.namespace}:" if entry.namespace else namespace
-            yield from routes(entry.url_patterns, route, inner)
-        else:
-            yield f"{namespace}{entry.name}", route
-
-
 def our_rows():
     tables = [t for t in apps.get_models() if t.__module__.startswith("benchmarks_site.")]
     return {(table, pk) for table in tables for pk in table.objects.values_list("pk", flat=True)}
 
 
-def private_work(post):
-    model = claim_model("hushnet", private=True)
-    about = {"model": {"name": "hushnet", "variant": "hushcut", "shape": "hushinput=3"}}
-    send(contributor(), "results", document(**about))
-    about |= {"hardware": "box", "options": {"hushoption": 1}}
-    post([timed(2, 10, **about), timed(1, 20, "1.32", **about)])
-    check_everything()
-    agent = Agent(Client(), "bench").announce()
-    Staff(Client()).sweep()
-    # The zoo's file needs no inspection, so it stands in for an upload.
-    ModelFile.objects.update(model=model, name="hushnet", zoo_name="", filename="hush.onnx")
-    ModelFile.objects.get().files.add(store_upload(ContentFile(b"hush weights")))
-    outline = chain((1, 3, 8, 8), conv(8, name="hushlayer")).to_json()
-    ModelFile.objects.get().graphs.create(
-        document={"outline": outline, "batch": 1, "precision": "fp32"}
-    )
-    skip_preparing()
-    agent.claim()
-    price = {"kind": "rent", "usd": 1, "date": "2025-01-01", "source": "a quote"}
-    send(with_token("admin", is_staff=True), "prices", {"hardware": "box", **price})
-    send(with_token("lab"), "snapshots", {"title": "hushtitle", "query": {"model": "hushnet"}})
-    build_all()
-    table = "model,hardware,latency_mean_ms\nhushnet,box,3\n"
-    with_token("lab").post("/api/v1/imports/?name=hush.csv", table, "text/csv")
-
-
 @pytest.fixture
-def addresses(post, monkeypatch):
+def addresses(monkeypatch):
     """For each route, its addresses with the ids of all the private rows."""
     skip_drawing(monkeypatch)
     before = our_rows()
-    private_work(post)
+    private_work()
     rows = [table.objects.get(pk=pk) for table, pk in our_rows() - before]
     # Zipped, its text would not show, and the model's file has to be the one that is tried.
     rows.remove(Snapshot.objects.get().files.get())
