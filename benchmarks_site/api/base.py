@@ -13,14 +13,20 @@ from rest_framework.views import APIView
 from benchmarks_site.api.formats import JsonRenderer
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.reports.fields import describe_errors
+from benchmarks_site.reports.paging import NewestFirst
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.visibility import visible_results
 
-FORMATS = ("json", "csv")
+ONLY_JSON = ("json",)
+FORMATS = (*ONLY_JSON, "csv")
 TABLE_FORMATS = (*FORMATS, "tex", "md")
 PAGING = [
     OpenApiParameter("cursor", str, description="Taken from `next`."),
-    OpenApiParameter("page_size", int, description="100 by default, and at most 1000."),
+    OpenApiParameter(
+        "page_size",
+        {"type": "integer", "minimum": 1, "maximum": NewestFirst.max_page_size},
+        default=NewestFirst.page_size,
+    ),
 ]
 
 

@@ -1,7 +1,7 @@
 """Builds the OpenAPI description from the same classes and forms that do the work."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from django import forms
@@ -10,7 +10,8 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 from benchmarks_site.api import replies
 from benchmarks_site.api.base import FORMATS
 from benchmarks_site.api.formats import MEDIA_TYPES
-from benchmarks_site.reports.fields import ManyValues
+from benchmarks_site.reports.fields import Choices, ManyValues, parse_batch
+from runners.protocol import MAX_COUNT
 
 _REF = "#/components/schemas/{name}"
 # Each type that a route mentions, in the order that they were met.
@@ -34,7 +35,6 @@ def json_or_csv(kind: type) -> dict[Any, OpenApiResponse]:
     return {
         (200, "application/json"): reply(kind, "The answer."),
         (200, "text/csv"): OpenApiResponse({"type": "string"}, "The same rows, with `format=csv`."),
-        400: error("A parameter or its value is unknown."),
     }
 
 
@@ -49,24 +49,68 @@ def in_formats(kind: type, formats: Sequence[str]) -> dict[Any, OpenApiResponse]
     return json_or_csv(kind) | files
 
 
+def _values_of(field: forms.Field) -> dict[str, Any]:
+    parse = getattr(field, "parse", None)
+    if isinstance(parse, Choices):
+        return {"type": "string", "enum": list(parse.allowed)}
+    if parse is parse_batch:
+        return {"type": "integer", "minimum": 1, "maximum": MAX_COUNT}
+    if isinstance(field, forms.ChoiceField):
+        return {"type": "string", "enum": list(filter(None, dict(cast(Any, field.choices))))}
+    if isinstance(field, forms.IntegerField):
+        kind = "number" if isinstance(field, forms.FloatField) else "integer"
+        return {"type": kind, "minimum": field.min_value, "maximum": field.max_value}
+    return {"type": "string"}
+
+
+def _parameter(name: str, field: forms.Field) -> OpenApiParameter:
+    values = _values_of(field)
+    if isinstance(field, ManyValues):
+        values = {"type": "array", "items": values}
+    return OpenApiParameter(name, values, required=field.required, description=str(field.help_text))
+
+
 def query_parameters(
     fields: Mapping[str, forms.Field], formats: Sequence[str] = FORMATS
 ) -> list[OpenApiParameter]:
     return [
-        *(
-            OpenApiParameter(
-                name,
-                float if isinstance(field, forms.FloatField) else str,
-                description=str(field.help_text),
-                many=isinstance(field, ManyValues) or None,
-            )
-            for name, field in fields.items()
-        ),
+        *(_parameter(name, field) for name, field in fields.items()),
         OpenApiParameter("format", str, enum=formats, default="json"),
     ]
 
 
+def _shared_refusals(method: str, path: str, operation: dict[str, Any]) -> dict[int, str]:
+    """What the middleware and the shared readers may answer, whichever the route."""
+    refusals = {
+        401: "The token is not valid, or there is none and one is needed.",
+        403: "The token may not do this.",
+    }
+    if any(parameter["in"] == "query" for parameter in operation.get("parameters", [])):
+        refusals[400] = "A parameter or its value is unknown."
+    if "{" in path:
+        refusals[404] = "There is no such thing, or it is private."
+    if "requestBody" in operation:
+        refusals |= {400: "A field is wrong.", 413: "The body is too large."}
+    if method != "get":
+        refusals[429] = "Too many writes. Retry-After says how long to wait."
+    return refusals
+
+
+def _complete(method: str, path: str, operation: dict[str, Any]) -> None:
+    content = {"application/json": {"schema": ref(replies.Error)}}
+    shared = {
+        str(status): {"content": content, "description": description}
+        for status, description in _shared_refusals(method, path, operation).items()
+    }
+    operation["responses"] = dict(sorted((shared | operation["responses"]).items()))
+    if "requestBody" in operation:
+        operation["requestBody"]["required"] = True
+
+
 def add_components(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+    for path, operations in result["paths"].items():
+        for method, operation in operations.items():
+            _complete(method, path, operation)
     _, components = msgspec.json.schema_components(list(_types), ref_template=_REF)
     result["components"].setdefault("schemas", {}).update(components)
     return result

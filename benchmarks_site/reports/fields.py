@@ -4,6 +4,7 @@ What a role may not see is unknown to it. Where no role is given, it is a visito
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
 from typing import Any
@@ -115,15 +116,20 @@ def parse_batch(text: str) -> int:
     return int(text)
 
 
-def one_of(choices: Iterable[str]) -> Parser:
-    allowed = list(choices)
+@dataclass(frozen=True)
+class Choices:
+    """A parser whose values the API's schema can list."""
 
-    def parse(text: str) -> str:
-        if text.lower() not in allowed:
-            raise forms.ValidationError(f"{text[:200]!r} is not one of: {', '.join(allowed)}.")
+    allowed: tuple[str, ...]
+
+    def __call__(self, text: str) -> str:
+        if text.lower() not in self.allowed:
+            raise forms.ValidationError(f"{text[:200]!r} is not one of: {', '.join(self.allowed)}.")
         return text.lower()
 
-    return parse
+
+def one_of(choices: Iterable[str]) -> Parser:
+    return Choices(tuple(choices))
 
 
 def describe_errors(errors: Mapping[str, Any]) -> str:

@@ -235,7 +235,7 @@ def test_a_long_history_comes_in_pages(standing, get, client, monkeypatch):
     assert sent[104]["id"] in page and sent[99]["id"] not in page
     assert len(queries) < 10
     assert "page" in get(route, 400, page="x")["detail"]
-    assert "only json" in get(route, 400, format="csv")["detail"]
+    assert "not one of: json." in get(route, 400, format="csv")["detail"]
 
 
 def test_the_schema_describes_both_routes(client):

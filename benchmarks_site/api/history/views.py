@@ -2,13 +2,12 @@ from uuid import UUID
 
 import msgspec
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import View, check_query, find_result
+from benchmarks_site.api.base import ONLY_JSON, View, check_query, find_result
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.history import browsing
 from benchmarks_site.history.browsing import PAGE_SIZE, ModelPageForm, PageForm
@@ -31,12 +30,11 @@ class HistoryPage(msgspec.Struct):
 
 
 def _parameters(form: type[PageForm]) -> list[OpenApiParameter]:
-    return [p for p in schema.query_parameters(form.base_fields) if p.name != "format"]
+    return schema.query_parameters(form.base_fields, ONLY_JSON)
 
 
 def _start(request: Request, form: PageForm) -> int:
-    if check_query(request, form) != "json":
-        raise ParseError("format: this route gives only json.")
+    check_query(request, form, formats=ONLY_JSON)
     return form.start()
 
 

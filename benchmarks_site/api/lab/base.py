@@ -4,11 +4,11 @@ from typing import Any, TypeVar
 
 from django import forms
 from django.db.models import Model, QuerySet
-from rest_framework.exceptions import NotFound, ParseError
+from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from benchmarks_site.api.base import PAGING, View, check_query
+from benchmarks_site.api.base import ONLY_JSON, PAGING, View, check_query
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.errors import NotYet, Refusal
 from benchmarks_site.reports.paging import NewestFirst
@@ -27,8 +27,7 @@ class LabView(View):
 
 def check_list_query(request: Request, form: forms.Form | None = None) -> dict[str, Any]:
     form = form or forms.Form({})
-    if check_query(request, form, [parameter.name for parameter in PAGING]) != "json":
-        raise ParseError("format: this route has only json.")
+    check_query(request, form, [parameter.name for parameter in PAGING], ONLY_JSON)
     return {name: value for name, value in form.cleaned_data.items() if value not in (None, "")}
 
 

@@ -1,13 +1,12 @@
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
-from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.analysis.fit import Fit
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import check_query
+from benchmarks_site.api.base import ONLY_JSON, check_query
 from benchmarks_site.api.lab.base import LabView
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs.fitting import FitForm
@@ -24,7 +23,7 @@ class _Query(FitForm):
 class FitCheck(LabView):
     @extend_schema(
         operation_id="check_fit",
-        parameters=schema.query_parameters(_Query({}, Role.VISITOR).fields)[:-1],
+        parameters=schema.query_parameters(_Query({}, Role.VISITOR).fields, ONLY_JSON),
         responses={
             200: schema.reply(Fit, "Each limit, with its verdict and margin."),
             400: schema.error("A parameter is wrong, or the model has no file on the site."),
@@ -33,6 +32,5 @@ class FitCheck(LabView):
     def get(self, request: Request) -> Response:
         """Says whether an uploaded or zoo model fits a device. None need be attached."""
         query = _Query(request.query_params, role_of(request))
-        if check_query(request, query) != "json":
-            raise ParseError("format: this route has only json.")
+        check_query(request, query, formats=ONLY_JSON)
         return Response(query.fit(query.cleaned_data["model"], role_of(request)))
