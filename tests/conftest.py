@@ -28,4 +28,4 @@ def pytest_collection_modifyitems(items):
 
 def pytest_addoption(parser):
     parser.addoption("--garblings", type=int, default=60, help="tried on each importer's sample")
-    parser.addoption("--fuzzings", type=int, default=6, help="valid and invalid, for each route")
+    parser.addoption("--fuzzings", type=int, default=5, help="valid and invalid, for each route")

@@ -78,6 +78,7 @@ API = {
 # With any other method, a page is refused or only read.
 PAGES = {
     "?model=hushnet": {"GET": ALL},
+    "hovers.json?model=hushnet": {"GET": ALL},
     "changes/": {"GET": ALL},
     "changes/histories/": {"GET": ALL},
     "compare/": {"GET": ALL},
