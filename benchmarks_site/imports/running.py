@@ -33,6 +33,7 @@ from benchmarks_site.results.importers.gathering import (
 )
 from benchmarks_site.results.importing import import_results, preview_results
 from benchmarks_site.results.ingest import Receipt, stored_hashes
+from benchmarks_site.results.repeats import find_repeats
 from benchmarks_site.tabular.errors import TableError
 
 # Stand in for the names that are still to be asked, so that the figures can be shown meanwhile.
@@ -90,9 +91,10 @@ def _add_prices(
 
 
 def _worth_trying(items: list[Imported]) -> list[Imported]:
-    """A trial keeps other writers waiting. Past the rows shown, only an id in use can fail."""
+    """A trial keeps other writers waiting. Past the rows shown, only repeats change its outcome."""
     uses = Counter(item.result.id for item in items)
     in_use = {*stored_hashes(uses), *(key for key, count in uses.items() if count > 1)}
+    in_use.update(find_repeats([i for i in items[MAX_LISTED:] if i.result.id not in in_use]))
     return items[:MAX_LISTED] + [i for i in items[MAX_LISTED:] if i.result.id in in_use]
 
 

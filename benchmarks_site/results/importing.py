@@ -19,6 +19,7 @@ from benchmarks_site.results.ingest import Arrival, ConflictError, Receipt, stor
 from benchmarks_site.results.judging import Findings
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.preparing import Prepared
+from benchmarks_site.results.repeats import find_repeats
 from benchmarks_site.results.rows import results_for_rows, to_detail
 from benchmarks_site.tabular.errors import TableError
 from runners.protocol import LATENCY_FIELDS, MAX_NAME_CHARS
@@ -92,6 +93,8 @@ def import_results(
         # A shipped row never changes, whatever staff have since done to the names around it.
         repeats = set(map(id, differing if shipped else _exports(differing)))
         repeats.update(id(i.result) for i in items if hashes.get(i.result.id) == i.result.sha256)
+        twins = {} if shipped else find_repeats([i for i in items if i.result.id not in hashes])
+        repeats.update(id(i.result) for i in items if i.result.id in twins)
         order = [at for at in order if id(items[at].result) not in repeats]
         owner_ids = _owner_ids((items[at].owner_name for at in order), by, shipped)
         arrivals = [
@@ -105,22 +108,23 @@ def import_results(
             raise TableError(f"{place}: {error}") from None
     progress("Storing", len(items), len(items))
     by_position = dict(zip(order, receipts, strict=True))
-    return [by_position.get(at) or Receipt(i.result.id, False) for at, i in enumerate(items)]
+    ids = (twins.get(item.result.id, item.result.id) for item in items)
+    return [by_position.get(at) or Receipt(stored, False) for at, stored in enumerate(ids)]
 
 
 def preview_results(items: Sequence[Imported], by: Owner | None = None) -> list[dict[str, Any]]:
     """The details that an import would give, without ids or times of import. Stores nothing."""
     previews = []
     with exclusive_transaction():
-        import_results(items, by=by)
-        for batch in batches(item.result for item in items):
-            found = results_for_rows().filter(uuid__in=[result.id for result in batch])
+        receipts = import_results(items, by=by)
+        for batch in batches(zip(items, receipts, strict=True)):
+            found = results_for_rows().filter(uuid__in=[receipt.id for _, receipt in batch])
             stored = found.select_related("payload")
             by_id = {str(result.uuid): result for result in stored}
-            for result in batch:
-                detail = msgspec.to_builtins(to_detail(by_id[result.id]))
+            for item, receipt in batch:
+                detail = msgspec.to_builtins(to_detail(by_id[receipt.id]))
                 del detail["id"], detail["received_at"]
-                if result.measured_at is None:
+                if item.result.measured_at is None:
                     detail["date"] = detail["measured_at"] = None
                 previews.append(detail)
         transaction.set_rollback(True)

@@ -45,6 +45,9 @@ class Imported:
     files: tuple[str, ...] = ()
     # Whether it is a row of a site's own export.
     is_exported: bool = False
+    # Whether it is a row in our own columns, and whether that row brought an id.
+    is_own_table: bool = False
+    states_id: bool = False
 
     @property
     def origin(self) -> Result.Origin:
@@ -103,5 +106,13 @@ def complete(draft: Draft, answers: Answers | None = None) -> Imported:
         problem = str(error).replace("runs with samples_ms, or ", "")
         raise TableError(f"{draft.place}: {problem}") from None
     files = tuple(dict.fromkeys(source.file for source in draft.sources))
-    is_exported = draft.format == "csv" and draft.fields.keys() >= _IN_EVERY_EXPORT
-    return Imported(result, draft.place, draft.owner_name, draft.is_retracted, files, is_exported)
+    return Imported(
+        result,
+        draft.place,
+        draft.owner_name,
+        draft.is_retracted,
+        files,
+        is_exported=draft.format == "csv" and draft.fields.keys() >= _IN_EVERY_EXPORT,
+        is_own_table=draft.format == "csv",
+        states_id="id" in draft.fields,
+    )
