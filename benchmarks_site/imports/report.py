@@ -22,6 +22,8 @@ class ReadFile(msgspec.Struct):
     needs: list[str] = []
     # What is taken where there is no answer, if that is the same for all of its results.
     hints: dict[str, str] = {}
+    # Why an answer is needed, where the file seems to give it.
+    why_asked: dict[str, str] = {}
 
 
 class Counts(msgspec.Struct):

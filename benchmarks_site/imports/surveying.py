@@ -22,6 +22,7 @@ def survey(reading: Reading) -> list[ReadFile]:
     for draft in reading.drafts:
         for name in {source.name for source in draft.sources}:
             files[name].result_count += 1
+        files[draft.sources[0].name].why_asked.update(draft.why_asked or {})
         for question in unstated(draft):
             hints[draft.sources[0].name, question].add(draft.hints.get(question))
     for (name, question), found in hints.items():
@@ -46,7 +47,9 @@ def unanswered(files: list[ReadFile], asked: Asked) -> Problem | None:
     more = f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
     lack = "the file does not name" if len(names) == 1 else "these files do not all name"
     detail = f"{', '.join(names[:_MAX_NAMED])}{more}: {lack} the {' or the '.join(missing)}"
-    return Problem(detail, "answers", missing)
+    whys = (file.why_asked.get(question) for file in files for question in lacks(file, asked))
+    why = next(filter(None, whys), "")
+    return Problem(f"{detail}. {why}".rstrip(". "), "answers", missing)
 
 
 def known_names(kind: type[Hardware] | type[Model]) -> dict[str, str]:

@@ -72,6 +72,18 @@ def _without_clutter(text: str) -> str:
     return text
 
 
+def _unfenced(text: str) -> str:
+    """JSON that was pasted from a forum, without the post round it. Lines keep their numbers."""
+    if text.count("```") != 2:
+        return text
+    before, block, after = text.split("```")
+    start = re.match(r'(?i:json)?(?=[ \t\r]*\n\s*(?:\[\s*)?\{\s*")', block)
+    # Labelled figures round it may be a log, which must not be lost.
+    if not start or re.search(r"[:=] *\d", before + after):
+        return text
+    return "\n" * before.count("\n") + block[start.end() :]
+
+
 def decode(data: bytes, name: str, notices: list[str]) -> str:
     for magic, what in _NOT_TEXT.items():
         if data.startswith(magic):
@@ -86,7 +98,7 @@ def decode(data: bytes, name: str, notices: list[str]) -> str:
             break
         if encoding == "cp1252":
             notices.append(f"{name}: not UTF-8, so read as Windows-1252. Check accented names.")
-        return _without_clutter(text)
+        return _without_clutter(_unfenced(text))
     raise NotOursError(f"{name}: this is not text that can be read. Save it in UTF-8.")
 
 

@@ -29,3 +29,17 @@ def test_a_second_table_does_not_replace_the_first(tmp_path):
     joined, notices = folder_with(tmp_path, ["run.log"], ["a.json", "b.json"])
     assert joined == [["run.log", "a.json"], ["b.json"]]
     assert "the second for their run" in notices
+
+
+def test_a_power_log_in_a_folder_of_its_own_does_not_stop_the_rest(tmp_path):
+    (tmp_path / "power").mkdir()
+    shutil.copy(SAMPLES / "tegrastats/agx-xavier.log", tmp_path / "power")
+    shutil.copy(SAMPLES / "trtexec-log/7-two-runs.log", tmp_path)
+    items, notices = read(tmp_path, **NAMES)
+    assert [item.decoded.document.power_w for item in items] == [None, None]
+    assert "Passed over" in notices[-1] and "could belong to 2 runs" in notices[-1]
+
+
+def test_json_is_read_out_of_a_forum_post(tmp_path):
+    (post := tmp_path / "post.txt").write_text(f"Mine:\n```json\n{LAYERS.read_text()}\n```\nSlow?")
+    assert read(post, **NAMES)[0][0].result.id == read(LAYERS, **NAMES)[0][0].result.id

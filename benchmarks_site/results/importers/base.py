@@ -37,6 +37,8 @@ class Source:
     file: str = ""
     # For the person importing: what was assumed or passed over.
     notices: list[str] = field(default_factory=list)
+    # Found in a folder, a zip or a workbook, so it need not hold anything to import.
+    is_one_of_many: bool = False
     # Set once it has been detected.
     format: str = ""
 
@@ -145,6 +147,8 @@ class Draft:
     origin: Origin = "reported"
     owner_name: str | None = None
     is_retracted: bool = False
+    # Why a name is asked for although the file seems to give it, by the question's name.
+    why_asked: Mapping[str, str] | None = None
     # Set by gathering.py: the format's name, and each text that the result rests on.
     format: str = ""
     sources: list[Source] = field(default_factory=list)
@@ -157,7 +161,10 @@ class Supplement(ABC):
 
     @abstractmethod
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
-        """Changes the drafts, and adds `source` to each that it changed. It may add a draft."""
+        """Changes the drafts, and adds `source` to each that it changed. It may add a draft.
+
+        Raises NotOursError if it is of no run here.
+        """
 
 
 class Importer(Protocol):

@@ -60,7 +60,8 @@ def _read_file(
     file: File, wanted: str | None, reading: Reading, passed_over: list[str], progress: Progress
 ) -> Iterator[Draft | Supplement]:
     for text in open_texts(file.path, file.name, reading.notices, partial(progress, "Opening")):
-        source = Source(text.name, text.text, file.name, reading.notices)
+        is_one_of_many = file.is_one_of_many or text.is_one_of_many
+        source = Source(text.name, text.text, file.name, reading.notices, is_one_of_many)
         try:
             name = source.format = detect_format(source, wanted)
             finds, line_count = [], text.text.count("\n") + 1
@@ -106,7 +107,12 @@ def read_files(
     # In the table's order, so that a profile is a result before a power log looks for one.
     order = {name: rank for rank, name in enumerate(FORMATS)}
     for supplement in sorted(supplements, key=lambda s: order[reading.formats[s.source.name]]):
-        supplement.apply(reading.drafts, answers or {})
+        try:
+            supplement.apply(reading.drafts, answers or {})
+        except NotOursError as error:
+            if not supplement.source.is_one_of_many:
+                raise
+            passed_over.append(str(error))
     if (more := len(passed_over) - _MAX_PASSED_OVER_NAMED) > 0:
         passed_over[_MAX_PASSED_OVER_NAMED:] = [f"{more} more files"]
     if not reading.drafts and not reading.prices:

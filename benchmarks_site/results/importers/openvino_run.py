@@ -91,6 +91,7 @@ def _options(run: Run, kind: str, is_async: bool) -> dict[str, Any]:
 def _add_scope(draft: Draft, run: Run, kind: str) -> None:
     if kind == "myriad":
         draft.fields |= {"timing_scope": "host", "precision": "fp16"}
+        draft.why_asked = {"hardware": "The file names only MYRIAD, which several sticks share."}
         draft.notes.append("A stick computes in fp16, and each call includes its transfers.")
     elif run.fills_inputs:
         draft.fields["timing_scope"] = "host"

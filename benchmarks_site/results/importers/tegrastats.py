@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks_site.results.importers.base import Answers, Draft, Source, Supplement
-from benchmarks_site.tabular.errors import NotOursError
+from benchmarks_site.tabular.errors import NotOursError, TableError
 from runners.devices.jetson.rails import MODULE_RAILS, scope_of
 
 TITLE = "tegrastats log"
@@ -106,20 +106,21 @@ class _Power(Supplement):
         longest = max((len(run.sources[0].path.stem) for run in named), default=0)
         found = [run for run in named if len(run.sources[0].path.stem) == longest] or runs
         if len(found) > 1:
-            raise self.source.error(
-                f"this power could belong to {len(found)} runs, and no timestamps tell which. "
-                "Import it with its own run alone, or name it after that run's file, as "
-                "fp16-power.log is after fp16.log"
+            is_beside = found[0].sources[0].path.parent == self.source.path.parent
+            raise (TableError if is_beside else NotOursError)(
+                f"{self.source.name}: this power could belong to {len(found)} runs, and no "
+                "timestamps tell which. Import it with its own run alone, or name it after that "
+                "run's file, as fp16-power.log is after fp16.log"
             )
         return found[0]
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
         runs = self._candidates(drafts)
         if not runs:
-            raise self.source.error(
-                "it holds no timings, only power, and no run here can take it. Import it together "
-                "with the log of the run that it watched. Estimates, published figures and "
-                "results that have their power take none"
+            raise NotOursError(
+                f"{self.source.name}: it holds no timings, only power, and no run here can take "
+                "it. Import it together with the log of the run that it watched. Estimates, "
+                "published figures and results that have their power take none"
             )
         windows = [(run, self._during(run)) for run in runs]
         if any(powers_w for _, powers_w in windows):

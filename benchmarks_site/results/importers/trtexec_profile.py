@@ -59,7 +59,7 @@ def _name_nodes(kernel: dict[str, Any]) -> None:
 def layer_fields(
     rows: Sequence[Mapping[str, Any]], calls: int | None, on_dla: bool, has_side_streams: bool
 ) -> dict[str, Any]:
-    on_dla = on_dla or any(row["name"].endswith((" to nvm", " from nvm")) for row in rows)
+    on_dla = on_dla or any(row["name"].lower().endswith((" to nvm", " from nvm")) for row in rows)
     found = profile_of(rows, [], "auxiliary streams" if has_side_streams else "", on_dla)
     for kernel in found["kernels"]:
         _name_nodes(kernel)

@@ -177,7 +177,9 @@ def _describe_device(draft: Draft, run: Run) -> None:
         "device_memory": run.facts.get("device global memory"),
     }
     if _NO_PRODUCT.fullmatch(device):
-        draft.notes.append(f"The log names only the chip, {device}, which several products share.")
+        why = f"The log names only the chip, {device}, which several products share."
+        draft.notes.append(why)
+        draft.why_asked = {"hardware": why}
     elif device:
         draft.fields["hardware"] = {"name": device}
 

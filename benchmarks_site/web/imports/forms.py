@@ -66,7 +66,8 @@ class AnswersForm(forms.Form):
             hints = {file.hints.get(name) for file in asking if name in file.unstated}
             if not (hints or name in asked.answers or _FOR_FORMAT.get(name) in formats):
                 continue
-            help_text = question.help
+            whys = (file.why_asked.get(name) for file in asking)
+            help_text = next(filter(None, whys), question.help)
             if len(hints) == 1 and (hint := hints.pop()):
                 self._shared_hints[name] = hint
                 help_text = help_text if name in asked.answers else "Inferred, so please check it."
