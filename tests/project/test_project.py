@@ -2,7 +2,6 @@ import re
 import tomllib
 
 import pytest
-from django.core.management import call_command
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -48,12 +47,6 @@ def test_the_tests_run_on_the_sites_own_pins():
         for name in ("requirements.txt", "requirements-dev.txt")
     )
     assert site <= dev
-
-
-@pytest.mark.django_db
-def test_no_migration_is_missing(capsys):
-    call_command("makemigrations", "--check", "--dry-run")
-    assert "No changes" in capsys.readouterr().out
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -1,0 +1,118 @@
+"""All that programs may rely on, a line for each thing.
+
+`python -m tests.promises.interface` adds what is new to interface.txt, and never takes a line out.
+"""
+
+import argparse
+import ast
+import hashlib
+import inspect
+import os
+import re
+from importlib import import_module
+from pathlib import Path
+
+import django
+from django.core.management import get_commands, load_command_class
+
+from runners.cli import COMMANDS
+from tests.processes import ROOT
+
+PROMISED = Path(__file__).with_name("interface.txt")
+MODULES = ("runners.protocol", "runners.job_protocol", "runners.client", "runners.spool")
+_OF_EVERY_COMMAND = {"help", "version", "verbosity", "settings", "pythonpath", "traceback"}
+_OF_EVERY_COMMAND |= {"no_color", "force_color", "skip_checks"}
+
+
+def _schema(name, schema):
+    """Fields and their allowed values, however deeply they are nested."""
+    yield from (f"{name} = {value}" for value in schema.get("enum", ()))
+    for field, inner in schema.get("properties", {}).items():
+        yield f"{name}.{field}"
+        yield from _schema(f"{name}.{field}", inner)
+    for inner in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("items")):
+        yield from _schema(name, inner) if inner else ()
+
+
+def _api():
+    # It needs the apps to be loaded.
+    from drf_spectacular.generators import SchemaGenerator
+
+    schema = SchemaGenerator().get_schema(public=True)
+    for path, operations in schema["paths"].items():
+        for method, operation in operations.items():
+            yield (name := f"{method.upper()} {path}")
+            for parameter in operation.get("parameters", ()):
+                yield (about := f"{name} ?{parameter['name']}")
+                yield from _schema(about, parameter["schema"])
+            for content in operation.get("requestBody", {}).get("content", {}).values():
+                yield from _schema(f"{name} body", content["schema"])
+    for name, component in schema["components"]["schemas"].items():
+        yield from _schema(f"field {name}", component)
+
+
+def _flags(name, parser):
+    yield name
+    for action in parser._actions:
+        for flag in action.option_strings or [action.dest]:
+            if action.dest not in _OF_EVERY_COMMAND:
+                yield f"{name} {flag}"
+                yield from (f"{name} {flag} = {choice}" for choice in action.choices or ())
+
+
+def _commands():
+    for name, app in get_commands().items():
+        if app.startswith("benchmarks_site"):
+            parser = load_command_class(app, name).create_parser("paretoboard", name)
+            yield from _flags(f"paretoboard {name}", parser)
+    for name, command in COMMANDS.items():
+        command.add_arguments(parser := argparse.ArgumentParser())
+        yield from _flags(f"paretoboard-runner {name}", parser)
+
+
+def _python(name, owner, module):
+    for member, value in vars(owner).items():
+        is_ours = callable(value) and getattr(value, "__module__", None) == module
+        if is_ours and (member == "__init__" or not member.startswith("_")):
+            yield f"{name}.{member}"
+            if inspect.isclass(value):
+                yield from _python(f"{name}.{member}", value, module)
+            else:
+                arguments = enumerate(inspect.signature(value).parameters)
+                yield from (f"{name}.{member} {at}:{a}" for at, a in arguments if a != "self")
+
+
+def _migrations():
+    for path in ROOT.glob("benchmarks_site/*/migrations/0*.py"):
+        # Of the code, so that a formatter may still lay it out anew.
+        digest = hashlib.sha256(ast.unparse(ast.parse(path.read_text())).encode()).hexdigest()
+        yield f"migration {path.parts[-3]}.{path.stem} {digest[:12]}"
+
+
+def _variables():
+    for path in (*ROOT.glob("benchmarks_site/*.py"), *ROOT.glob("runners/**/*.py")):
+        found = re.findall(r'"(PARETOBOARD_\w+|[A-Z_]+_URL)"', path.read_text())
+        yield from (f"variable {name}" for name in found)
+
+
+def interface():
+    from tests.site.test_every_route import routes
+
+    return {
+        *(f"route {route}" for name, route in routes() if not name.startswith("admin:")),
+        *_api(),
+        *_commands(),
+        *(line for name in MODULES for line in _python(name, import_module(name), name)),
+        *_migrations(),
+        *_variables(),
+    }
+
+
+def promised():
+    return set(PROMISED.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    django.setup()
+    PROMISED.write_text("".join(f"{line}\n" for line in sorted(promised() | interface())))
