@@ -35,6 +35,9 @@ Calibration = Literal["seeded", "samples"]
 LayerRole = Literal["compute", "layout", "cast", "copy"]
 Verdict = Literal["pass", "fail", "unchecked"]
 
+# The fewest samples that support each percentile, by MLPerf LoadGen's early-stopping rule.
+MIN_SAMPLES = {50: 1, 90: 64, 99: 662}
+
 # The check that a result needs before the site calls it measured.
 OUTPUT_CHECK = "outputs"
 LATENCY_FIELDS = ("latency_mean_ms", "latency_p50_ms", "latency_p90_ms", "latency_p99_ms")

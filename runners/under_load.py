@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Sequence
 
 from runners.effort import EFFORTS, Effort
-from runners.protocol import Check
+from runners.protocol import MIN_SAMPLES, Check
 from runners.worker.timing import Arrivals
 
 MAX_RATE_PER_S = 1_000_000
@@ -15,7 +15,7 @@ MAX_RATE_PER_S = 1_000_000
 MIN_BATCHES, MAX_REQUESTS = 3, 50_000
 # Beyond this, a queue that starts empty takes longer to settle than a run lasts.
 MAX_SETTLED_SHARE = 0.85
-P99_REQUESTS = 662
+P99_REQUESTS = MIN_SAMPLES[99]
 PACE_CHECK = "kept up"
 NO_PROFILE = "Layers are profiled back to back, and not under load. Ask for the two separately."
 

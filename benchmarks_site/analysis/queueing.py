@@ -7,10 +7,9 @@ Every pool gets the same random numbers, so that chance favours none of them.
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from benchmarks_site.analysis.pools import Pool, Service
 
@@ -19,16 +18,6 @@ Steps = NDArray[np.float32]
 _PERCENTS = {"p50": 50, "p90": 90, "p99": 99}
 # More lanes than this at once fall out of the processor's cache.
 _LANES_AT_ONCE = 1024
-
-
-@dataclass(frozen=True)
-class Latency:
-    """From a request's arrival to its answer. Infinite where the units can't keep up."""
-
-    mean_ms: float
-    p50_ms: float
-    p90_ms: float
-    p99_ms: float
 
 
 def _waits(gaps: Steps, services: Steps, units: NDArray[np.int64]) -> Steps:
@@ -168,13 +157,3 @@ class Simulator:
             for index, figures_ms in zip(group, run, strict=True):
                 found[index] = figures_ms
         return found
-
-
-def simulate(
-    samples_ms: ArrayLike, rate_per_s: float, units: int = 1, batch: int = 1, seed: int = 0
-) -> Latency:
-    """One long run, of about 800,000 requests. `samples_ms` are the times of whole batches."""
-    if not (0 < rate_per_s < math.inf and units >= 1 and batch >= 1):
-        raise ValueError("The rate must be above zero, and the units and batch at least 1.")
-    pool = Pool(Service(samples_ms), rate_per_s, units, batch)
-    return Latency(*Simulator(256, 4096, seed).latencies_ms([pool], ["mean", *_PERCENTS])[0])

@@ -8,8 +8,7 @@ from statistics import NormalDist, fmean, stdev
 import numpy as np
 from numpy.typing import NDArray
 
-# The fewest samples that support each percentile, by MLPerf LoadGen's early-stopping rule.
-MIN_SAMPLES = {50: 1, 90: 64, 99: 662}
+from runners.protocol import MIN_SAMPLES
 
 # Student's t at 97.5%, for 1 to 9 degrees of freedom.
 _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)

@@ -5,8 +5,7 @@ from pathlib import Path
 from benchmarks_site.catalog.lookup import add_aliases, find_or_add, names_private_model
 from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.catalog.price_import import import_prices
-from benchmarks_site.catalog.shipped import DATA as DATA
-from benchmarks_site.catalog.shipped import read_shipped as read_shipped
+from benchmarks_site.catalog.shipped import DATA, read_shipped
 
 
 def _refresh(entry: Hardware | Model, row: dict[str, str], **fields: object) -> None:

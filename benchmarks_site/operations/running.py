@@ -1,18 +1,11 @@
 """What the commands that run until they are stopped have in common."""
 
-import argparse
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from django.conf import settings
 from django.core.management import CommandError
-
-
-def count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 1000:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 1000")
-    return int(text)
 
 
 @contextmanager

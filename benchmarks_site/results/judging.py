@@ -112,7 +112,7 @@ def _set_figures(
         if result.throughput_per_s > 1.25 * ceiling_per_s:
             result.warnings.append(
                 "The stated throughput is higher than one call at a time could give at this "
-                "latency. The two may come from different runs."
+                "latency. Calls may have overlapped, or the two come from different runs."
             )
 
 

@@ -4,11 +4,12 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from benchmarks_site.catalog import reference as catalog_reference
+from benchmarks_site.catalog import shipped
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import names_private_model
 from benchmarks_site.catalog.models import LoadedReference
-from benchmarks_site.catalog.reference import load_catalog, read_shipped
+from benchmarks_site.catalog.reference import load_catalog
+from benchmarks_site.catalog.shipped import read_shipped
 from benchmarks_site.results.importers import own_csv
 from benchmarks_site.results.importers.base import Draft
 from benchmarks_site.results.importers.completing import Imported, complete, stable_id
@@ -49,9 +50,7 @@ def load_published(folder: Path = DATA) -> None:
 
 def load_reference() -> None:
     """Does nothing unless a shipped table has changed since it was last loaded."""
-    tables = sorted(
-        [*catalog_reference.DATA.glob("*.csv"), *DATA.glob("*.csv")], key=lambda p: p.name
-    )
+    tables = sorted([*shipped.DATA.glob("*.csv"), *DATA.glob("*.csv")], key=lambda p: p.name)
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in tables)).hexdigest()
     if LoadedReference.objects.filter(sha256=digest).exists():
         return

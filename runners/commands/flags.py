@@ -11,6 +11,7 @@ from runners.sweep import CUDA_OPTIONS, TVM_OPTIONS
 from runners.under_load import check_rate
 from runners.vela import VELA
 from runners.vela import options as vela
+from runners.worker.backends import RUNTIMES
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ def runtime_option(text: str) -> tuple[str, str, list[str]]:
     key, _, values = text.partition("=")
     runtime, _, name = key.rpartition(":")
     default = VELA if name.lower() in vela.NAMES else "onnxruntime"
-    runtime = one_of(("onnxruntime", "tvm", "openvino", "tensorrt", VELA))(runtime or default)
+    runtime = one_of((*RUNTIMES, VELA))(runtime or default)
     if runtime == VELA:
         return (runtime, *vela.parse_option(name, values))
     if runtime in ("onnxruntime", "tvm"):

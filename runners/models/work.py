@@ -7,11 +7,11 @@ pooling and activations. One MAC is two FLOPs.
 from __future__ import annotations
 
 import math
-from typing import Callable, Mapping
+from typing import Callable
 
 import onnx
 
-from runners.models.inference import Inferred, infer
+from runners.models.inference import Inferred
 from runners.models.traversal import attribute, nested_nodes, operator
 
 
@@ -19,12 +19,8 @@ class _UnknownError(Exception):
     pass
 
 
-def count_macs(model: onnx.ModelProto, input_shapes: Mapping[str, tuple[int, ...]]) -> int | None:
-    """MACs in one call with these shapes, batch included. None unless all can be counted."""
-    return total_macs(infer(model, input_shapes))
-
-
 def total_macs(known: Inferred) -> int | None:
+    """MACs in one call, batch included. None unless all can be counted."""
     total = 0
     for node in known.nodes:
         macs = node_macs(node, known)

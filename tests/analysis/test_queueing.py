@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks_site.analysis.pools import Pool, Service, erlang_c
-from benchmarks_site.analysis.queueing import Simulator, simulate
+from benchmarks_site.analysis.queueing import Simulator
 
 SHARES = (np.arange(4000) + 0.5) / 4000
 EXPONENTIAL_MS = -4 * np.log(SHARES)
@@ -36,8 +36,9 @@ def one_by_one(samples_ms, rate_per_s, units, batch, batches=150_000):
 
 
 def test_a_4_ms_worker_at_200_a_second_takes_44_ms_and_two_take_8_6():
-    assert simulate([4], 200).p99_ms == pytest.approx(44, rel=0.04)
-    assert simulate([4], 200, units=2).p99_ms == pytest.approx(8.6, rel=0.02)
+    long_run = Simulator(256, 4096)
+    assert mean_and_p99(long_run, [4], 200, 1)[1] == pytest.approx(44, rel=0.04)
+    assert mean_and_p99(long_run, [4], 200, 2)[1] == pytest.approx(8.6, rel=0.02)
 
 
 @pytest.mark.parametrize("samples_ms", [np.array([4.0]), SKEWED_MS, EXPONENTIAL_MS, STALLING_MS])
@@ -107,7 +108,7 @@ def test_the_seed_alone_decides_the_answer_whatever_is_simulated_beside_it():
     assert Simulator(32, 512, seed=2).latencies_ms([pool], ["p99"])[0] != alone
 
 
-@pytest.mark.parametrize("given", [([], 1), ([0], 1), ([math.nan], 1), ([4], 0), ([4], 1, 0)])
-def test_impossible_inputs_are_refused(given):
+@pytest.mark.parametrize("samples_ms", [[], [0], [math.nan]])
+def test_impossible_samples_are_refused(samples_ms):
     with pytest.raises(ValueError, match="above zero"):
-        simulate(*given)
+        Service(samples_ms)

@@ -9,7 +9,7 @@ import pytest
 from runners.models import zoo
 from runners.models.inference import infer
 from runners.models.loading import load_model
-from runners.models.work import count_macs, node_macs
+from runners.models.work import node_macs, total_macs
 from runners.models.workload import prepare_workload
 from runners.models.zoo import cache
 from tests.models import graphs
@@ -56,7 +56,7 @@ def model(request, cache_dir):
 def test_parameters_and_macs_match_published_figures(model):
     parameters, size, gmacs = PUBLISHED[model.name]
     assert model.parameters == parameters
-    assert count_macs(model.skeleton, {"input": (1, 3, size, size)}) / 1e9 == gmacs
+    assert total_macs(infer(model.skeleton, {"input": (1, 3, size, size)})) / 1e9 == gmacs
 
 
 def test_models_are_labelled_and_keep_their_graph_hash(model):

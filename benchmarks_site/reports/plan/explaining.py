@@ -6,9 +6,9 @@ from benchmarks_site.analysis.digits import figure, plain
 from benchmarks_site.analysis.load_evidence import NEAR, Trial
 from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.analysis.sizing import MAX_UNITS, Limit
-from benchmarks_site.analysis.summary import MIN_SAMPLES
 from benchmarks_site.reports.plan.fitting import Fit, least_ms, measured_ms
 from benchmarks_site.results.rows import ResultRow
+from runners.protocol import MIN_SAMPLES
 
 FROM_SAMPLES = "simulated from samples"
 FROM_MEAN = "simulated from a published mean"

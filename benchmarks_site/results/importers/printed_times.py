@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from benchmarks_site.analysis.summary import MIN_SAMPLES
 from benchmarks_site.results.importers.base import MS_PER_UNIT, Source
+from runners.protocol import MIN_SAMPLES
 
 _FIGURE = re.compile(r"\s*(\S{0,40}\d(?=[^\W\d]+(?![\w+-]))|\S*)\s*([^\W\d]*)")
 # Rounding can make one call at a time look like slightly more.

@@ -2,7 +2,6 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from benchmarks_site.operations.running import count
 from benchmarks_site.operations.serving import (
     DEFAULT_HOST,
     DEFAULT_THREADS,
@@ -11,6 +10,7 @@ from benchmarks_site.operations.serving import (
     serving,
 )
 from benchmarks_site.operations.setup import prepare_database
+from runners.commands.flags import count_from
 
 
 class Command(BaseCommand):
@@ -21,7 +21,7 @@ class Command(BaseCommand):
         add_port_argument(parser)
         parser.add_argument(
             "--threads",
-            type=count,
+            type=count_from(1, 1000),
             default=DEFAULT_THREADS,
             metavar="N",
             help="requests handled at once, each with a database connection (default: %(default)s)",

@@ -4,8 +4,9 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.background.workers import start_workers
-from benchmarks_site.operations.running import count, require_broker, until_stopped
+from benchmarks_site.operations.running import require_broker, until_stopped
 from benchmarks_site.operations.setup import prepare_database
+from runners.commands.flags import count_from
 
 
 class Command(BaseCommand):
@@ -14,7 +15,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
             "--concurrency",
-            type=count,
+            type=count_from(1, 1000),
             default=1,
             metavar="N",
             help="how many models to inspect or convert at once (default: %(default)s)",
