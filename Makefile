@@ -5,7 +5,7 @@ PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version
 	--no-annotate --custom-compile-command "make requirements"
 RUNTIMES := --extra cpu --extra tvm --extra openvino --extra vela
 
-.PHONY: demo install test lint bench requirements
+.PHONY: demo install test test-installs lint bench requirements
 
 demo: .venv/site.stamp
 	@$(BIN)/paretoboard demo $(ARGS)
@@ -13,7 +13,11 @@ demo: .venv/site.stamp
 install: .venv/runtimes.stamp
 
 test: .venv/dev.stamp
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+		-m "not installs" $(ARGS)
+
+test-installs: .venv/dev.stamp
+	$(BIN)/pytest -m installs $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -19,6 +19,8 @@ NAMES = (
     "exports",
     "ethos_u",
     "planner",
+    "ingest",
+    "soak",
 )
 
 os.environ.update(NO_TELEMETRY)

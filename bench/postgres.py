@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -26,7 +26,10 @@ def postgres_server(*, durable: bool = True) -> Iterator[str]:
         raise SystemExit("PostgreSQL is not installed.")
     # PostgreSQL refuses to run as root.
     user, port = "postgres" if os.geteuid() == 0 else None, free_port()
-    with tempfile.TemporaryDirectory(prefix="paretoboard-postgres-") as folder:
+    with ExitStack() as stack:
+        # Not a TemporaryDirectory, which at exit would go before the server has stopped.
+        folder = tempfile.mkdtemp(prefix="paretoboard-postgres-")
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
         if user:
             shutil.chown(folder, user)
 
@@ -37,10 +40,8 @@ def postgres_server(*, durable: bool = True) -> Iterator[str]:
         control("initdb", "-o", "-U tester -A trust -E UTF8 --no-sync")
         options = f"-h 127.0.0.1 -p {port} -k {folder}" + " -F" * (not durable)
         control("start", "-l", f"{folder}/log", "-o", options)
-        try:
-            yield f"postgres://tester@127.0.0.1:{port}"
-        finally:
-            control("stop", "-m", "immediate")
+        stack.callback(control, "stop", "-m", "immediate")
+        yield f"postgres://tester@127.0.0.1:{port}"
 
 
 def new_database(server_url: str, name: str | None = None) -> str:

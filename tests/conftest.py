@@ -7,10 +7,9 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["tests.commands"]
 
-# Long files start first, so that no core is left with one at the end. The demo holds the timing
-# lock, so the other end-to-end tests, which queue for it, come well after it.
+# Long files start first, so that no core is left with one at the end.
 _LONGEST_FIRST = (
-    "tests/end_to_end/test_installs.py",
+    "tests/end_to_end/test_databases.py",
     "tests/backends/",
     "tests/browser/",
     "tests/end_to_end/",

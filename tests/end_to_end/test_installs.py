@@ -69,6 +69,7 @@ def test_compose_passes_on_every_setting():
     assert set(read) - set(passed) == {"PARETOBOARD_DEBUG"}
 
 
+@pytest.mark.installs
 def test_the_images_own_commands_run_a_sweep(programs, runner_programs, tmp_path):
     services, port = images.compose_services(), str(free_port())
 
@@ -113,6 +114,7 @@ def test_the_images_own_commands_run_a_sweep(programs, runner_programs, tmp_path
         assert process.returncode == 0 and "Traceback" not in process.log.read_text()
 
 
+@pytest.mark.installs
 def test_a_copy_installed_from_git_runs_the_demo(programs, repository, tmp_path):
     site = Site(tmp_path, programs, PYTHONPATH="")
     # Older releases of pip refuse a URL that has no host.
