@@ -57,7 +57,7 @@ def _set_status(result: Findings, document: ResultDocument) -> None:
     if placement and not placement.nodes.get(placement.target) and document.status == "ok":
         result.status = "failed"
         # It can be any text, and PostgreSQL stores no NUL.
-        target = placement.target.replace("\0", "")[: MAX_NAME_CHARS]
+        target = placement.target.replace("\0", "")[:MAX_NAME_CHARS]
         result.reason = f"No part of the model ran on {target}."
     failed = [check for check in document.checks if check.verdict == "fail"]
     if failed and document.status == "ok":

@@ -8,6 +8,7 @@ from functools import lru_cache
 import msgspec
 
 from benchmarks_site.catalog.names import runtime_name
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.documents import Decoded
 from benchmarks_site.results.judging import Findings, assess
 from benchmarks_site.results.packing import pack
@@ -98,10 +99,14 @@ def prepare(decoded: Decoded, origin: str) -> Prepared:
         options=_asked_options(document),
         is_estimate=origin == "estimated",
     )
+    findings = assess(document, packed.samples_ms)
+    if document.suite == mlperf.SUITE:
+        # So that the notice goes wherever the row does.
+        findings.notes += [*[mlperf.NOT_VERIFIED] * (origin != "published"), mlperf.LEGEND]
     return Prepared(
         document.id,
         str(origin),
-        assess(document, packed.samples_ms),
+        findings,
         protocol.parse_time(document.measured_at) if document.measured_at else None,
         document.model.name,
         document.model.shape,

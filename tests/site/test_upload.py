@@ -242,3 +242,9 @@ def test_what_is_unknown_of_a_layer_is_null(stored):
 def test_a_nul_in_a_placement_does_not_reach_the_reason(stored):
     detail = stored(document(placement={"target": "g\0pu", "nodes": {"cpu": 1}}))
     assert detail["reason"] == "No part of the model ran on gpu."
+
+
+def test_a_posted_mlperf_result_carries_the_notice_into_exports(post, get):
+    post(document(model="posted", suite="mlperf"))
+    exported = get("results", model="posted", format="csv")
+    assert "not verified by MLCommons" in exported and "trademarks of MLCommons" in exported

@@ -6,7 +6,6 @@ from dataclasses import replace
 from sys import intern
 from typing import Any, cast, get_args
 
-from benchmarks_site.results import mlperf
 from benchmarks_site.results.importers.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow
@@ -146,13 +145,6 @@ def _origin(row: Row) -> protocol.Origin:
     return cast(protocol.Origin, "reported" if stated in (None, "measured") else stated)
 
 
-def _mlperf_notes(fields: dict[str, Any], origin: protocol.Origin) -> list[str]:
-    # An exported row comes back as it was.
-    if fields.get("suite") != mlperf.SUITE or "id" in fields:
-        return []
-    return [*[mlperf.NOT_VERIFIED] * (origin != "published"), mlperf.LEGEND]
-
-
 def _marks_of_header(text: str) -> Sequence[str] | None:
     """Columns that tell the header row from any title above it."""
     if has_columns(text, *COLUMNS.required):
@@ -182,7 +174,6 @@ def read(source: Source) -> Iterator[Draft]:
         yield Draft(
             row.place,
             fields,
-            notes=_mlperf_notes(fields, origin),
             origin=origin,
             owner_name=row.name("owner") or row.name("source") or None,
             is_retracted=row.text("status").lower() == "retracted",
