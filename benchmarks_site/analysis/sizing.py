@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from benchmarks_site.analysis.pools import Pool
 from benchmarks_site.analysis.queueing import Simulator
@@ -76,6 +76,8 @@ class Sizer:
         # A large pool's search ends once it is within this share of the fewest units.
         self._tolerance = 0.01 if run == SHORT else 0.002
         self.requests = self._simulator.requests
+        # A pool that can't fit is looked at once to find that out, and again for its latency.
+        self._unqueued_ms = cache(partial(self._simulator.unqueued_ms, statistic=limit.statistic))
 
     def latencies_ms(self, pools: Sequence[Pool]) -> list[float]:
         return [ms for (ms,) in self._simulator.latencies_ms(pools, [self.limit.statistic])]
@@ -94,7 +96,7 @@ class Sizer:
         statistic = self.limit.statistic
         return pool.load < MAX_UNITS and (
             self.limit.allows(self._guesser.unqueued_ms(pool, statistic) * 1.25)
-            or self.limit.allows(self._simulator.unqueued_ms(pool, statistic))
+            or self.limit.allows(self._unqueued_ms(pool))
         )
 
     def sizes(self, pools: Sequence[Pool], guesses: Sequence[int] | None = None) -> list[Size]:
@@ -110,6 +112,6 @@ class Sizer:
                 search.learn(latency_ms, self.limit)
         enough = {index: search.enough for index, search in searches.items()}
         return [
-            enough.get(index) or Size(None, self._simulator.unqueued_ms(pool, self.limit.statistic))
+            enough.get(index) or Size(None, self._unqueued_ms(pool))
             for index, pool in enumerate(pools)
         ]

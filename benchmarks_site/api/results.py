@@ -12,20 +12,20 @@ from benchmarks_site.api import schema
 from benchmarks_site.api.base import PAGING, View, check_query, find_result
 from benchmarks_site.api.bodies import read_bytes
 from benchmarks_site.api.errors import TooLarge
-from benchmarks_site.api.formats import csv_response
+from benchmarks_site.api.formats import csv_stream
 from benchmarks_site.api.replies import Receipts, ResultPage
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import ImportedFrom, imported_from
 from benchmarks_site.jobs.finishing import accept
-from benchmarks_site.reports.listing import ResultFilter, every_row
-from benchmarks_site.reports.paging import NewestFirst
+from benchmarks_site.reports.listing import ResultFilter, ResultPages, every_row
 from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import hold
 from benchmarks_site.results.documents import decode_documents, parse_json
 from benchmarks_site.results.ingest import Receipt, Submission
 from benchmarks_site.results.judging import upload_origin
-from benchmarks_site.results.rows import ResultRow, results_for_rows, to_detail, to_row
+from benchmarks_site.results.rows import ResultRow, to_detail
+from benchmarks_site.tabular.writing import csv_of_columns
 from runners.protocol import ResultDocument
 
 _SMALLEST = {
@@ -60,18 +60,19 @@ class ResultList(View):
     @extend_schema(
         operation_id="list_results",
         parameters=[
-            *schema.query_parameters(ResultFilter(None, results_for_rows()).form.fields),
+            *schema.query_parameters(ResultFilter(None).form.fields),
             *PAGING,
         ],
         responses=schema.json_or_csv(ResultPage),
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Lists results, newest first. JSON comes in pages; CSV streams every row."""
-        filtered = ResultFilter(request.query_params, results_for_rows(), role_of(request))
+        filtered = ResultFilter(request.query_params, role_of(request))
         if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
-            return csv_response(ResultRow, every_row(filtered.qs), "results.csv")
-        pages = NewestFirst()
-        page = list(map(to_row, pages.paginate_queryset(filtered.qs, request) or []))
+            chunks = csv_of_columns(ResultRow.__struct_fields__, every_row(filtered.search()))
+            return csv_stream(chunks, "results.csv")
+        pages = ResultPages()
+        page = pages.rows(filtered.search(), request)
         return Response(ResultPage(page, pages.get_next_link()))
 
     @extend_schema(

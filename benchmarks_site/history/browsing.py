@@ -37,11 +37,16 @@ class ModelPageForm(PageForm):
 
 
 def notices_of(models: QuerySet[Model]) -> QuerySet[Notice]:
-    return notices_for_rows().filter(result__series__model__in=models)
+    return notices_for_rows().filter(model__in=models)
+
+
+def notices_in(history: QuerySet[Result], series: Series) -> QuerySet[Notice]:
+    """Those that stand. There are far fewer of them than results, so the search starts there."""
+    in_history = Exists(history.filter(pk=OuterRef("result")))
+    return notices_for_rows().filter(in_history, model=series.model_id, withdrawn_because="")
 
 
 def series_with_history(models: QuerySet[Model]) -> QuerySet[Series]:
-    others = Result.objects.filter(series=OuterRef("pk")).exclude(pk=OuterRef("latest"))
-    series = Series.objects.filter(Exists(others), model__in=models)
+    series = Series.objects.filter(rerun_at__isnull=False, model__in=models)
     related = series.select_related("model", "hardware", "owner", "device", "latest")
-    return related.order_by("-latest__measured_at", "-pk")
+    return related.order_by("-rerun_at", "-pk")

@@ -1,5 +1,6 @@
 from django.db import models
 
+from benchmarks_site.catalog.models import Model
 from benchmarks_site.results.models import Result
 
 
@@ -43,6 +44,9 @@ class Notice(models.Model):
 
     result = models.OneToOneField(Result, models.CASCADE)
     baseline = models.ForeignKey(Result, models.CASCADE, related_name="+")
+    # The result's own, which never change, so that a list is put in order without any result.
+    model = models.ForeignKey(Model, models.CASCADE, related_name="+")
+    measured_at = models.DateTimeField()
     kind = models.CharField(max_length=10)
     ratio = models.FloatField(null=True)
     p_value = models.FloatField(null=True)

@@ -53,7 +53,7 @@ class NoticeRow(msgspec.Struct):
 def notices_for_rows() -> QuerySet[Notice]:
     series = (f"result__series__{name}" for name in ("model", "hardware", "owner"))
     notices = Notice.objects.select_related("result__observation", "baseline__observation", *series)
-    return notices.order_by("-result__measured_at", "-pk")
+    return notices.order_by("-measured_at", "-pk")
 
 
 def describe_setup(series: Series) -> str:

@@ -8,12 +8,22 @@ import msgspec
 from django.db.models import QuerySet
 
 from benchmarks_site.analysis.change import Verdict, software_changes
-from benchmarks_site.history.notices import SoftwareChange, notices_for_rows, summarise
+from benchmarks_site.history.models import Notice
+from benchmarks_site.history.notices import SoftwareChange, summarise
+from benchmarks_site.results.as_text import as_text, read_id, read_time
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.slicing import part_of
 
-_OWN = ("pk", "uuid", "measured_at", "status", "reason", "origin", "shipped", "warnings")
+_OWN = ("pk", "status", "reason", "origin", "shipped", "notice")
 _FIGURES = ("runtime_version", "latency_p50_ms", "latency_mean_ms")
-_SEEN = ("medians_ms", "typical_ms", "low_ms", "high_ms", "software", "verdict", "reason")
+_SEEN = ("typical_ms", "low_ms", "high_ms", "verdict", "reason")
+_TEXTS = {
+    "id_text": as_text("uuid"),
+    "time_text": as_text("measured_at"),
+    "warnings_json": as_text("warnings"),
+    "medians_json": as_text("observation__medians_ms"),
+    "software_json": as_text("observation__software"),
+}
 # A failed run may not say what software it had, so the version before can be further back.
 _LOOK_BACK = 20
 
@@ -57,35 +67,37 @@ def _entry(row: dict[str, Any], known: dict[str, str], summary: str | None) -> H
     }
     statistic = next((name for name, value in figures_ms.items() if value), None)
     low_ms, verdict = row["observation__low_ms"], row["observation__verdict"]
-    software = dict(row["observation__software"] or [])
+    software = dict(msgspec.json.decode(row["software_json"] or "[]"))
     return HistoryEntry(
-        id=str(row["uuid"]),
-        measured_at=row["measured_at"],
+        id=read_id(row["id_text"]),
+        measured_at=read_time(row["time_text"]),
         status=row["status"],
         reason=row["reason"] or None,
         runtime_version=row["runtime_version"] or None,
         latency_ms=figures_ms[statistic] if statistic else None,
         statistic=statistic,
         interval_ms=None if low_ms is None else (low_ms, row["observation__high_ms"]),
-        process_medians_ms=row["observation__medians_ms"] or [],
+        process_medians_ms=msgspec.json.decode(row["medians_json"] or "[]"),
         software=software,
         changes=[SoftwareChange(*change) for change in software_changes(known, software)],
         verdict=Verdict(verdict) if verdict else None,
         finding=summary or _finding(row),
-        warnings=row["warnings"],
+        warnings=msgspec.json.decode(row["warnings_json"]),
     )
 
 
 def _summaries(rows: Iterable[dict[str, Any]]) -> dict[int, str]:
     ids = [row["notice"] for row in rows if row["notice"]]
-    notices = notices_for_rows().filter(withdrawn_because="").in_bulk(ids).values()
+    notices = Notice.objects.filter(pk__in=ids, withdrawn_because="").select_related(
+        "result", "baseline"
+    )
     return {notice.result_id: summarise(notice) for notice in notices}
 
 
 def entries(history: QuerySet[Result], start: int, count: int) -> Sequence[HistoryEntry]:
     """Part of a history. Both are newest first."""
-    columns = history.values(*_OWN, *_FIGURES, "notice", *(f"observation__{c}" for c in _SEEN))
-    rows = list(columns[start : start + count + _LOOK_BACK])
+    part = part_of(history, start, start + count + _LOOK_BACK)
+    rows = list(part.values(*_OWN, *_FIGURES, *(f"observation__{c}" for c in _SEEN), **_TEXTS))
     summaries, found = _summaries(rows), []
     known: dict[str, str] = {}
     for row in reversed(rows):

@@ -9,6 +9,7 @@ from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.history.delivery import queue_deliveries
 from benchmarks_site.history.lineage import results_like
 from benchmarks_site.history.models import Delivery, Notice, Observation
+from benchmarks_site.results.finding import of_kind
 from benchmarks_site.results.models import Result
 
 # How many earlier results a verdict looks at, and how many are judged under one lock.
@@ -27,6 +28,8 @@ def _publish(result: Result, finding: Finding) -> Notice:
     assert finding.baseline is not None
     facts = {
         "baseline_id": finding.baseline.key,
+        "model_id": result.series.model_id,
+        "measured_at": result.measured_at,
         "kind": finding.verdict,
         "ratio": finding.ratio,
         "p_value": finding.p_value,
@@ -120,8 +123,9 @@ def judge_batch() -> bool:
 
 def reopen_retracted() -> None:
     """Has each notice judged again whose result or baseline has been retracted."""
+    retracted = of_kind(Result.objects.all(), statuses=[_RETRACTED])
     stale = Notice.objects.filter(withdrawn_because="").filter(
-        Q(result__status=_RETRACTED) | Q(baseline__status=_RETRACTED)
+        Q(result__in=retracted) | Q(baseline__in=retracted)
     )
     if ids := list(stale.values_list("result", flat=True)[:500]):
         with exclusive_transaction():

@@ -4,11 +4,21 @@ from collections import Counter
 from datetime import datetime
 
 import msgspec
-from django.db.models import Count, Prefetch, Q, QuerySet
+from django.db.models import Count, F, OuterRef, Prefetch, Q, QuerySet, Subquery
 
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.jobs.models import Chore, Job, Machine, ModelFile, Skip, Station, Sweep
+from benchmarks_site.jobs.models import (
+    Attempt,
+    Chore,
+    Job,
+    Machine,
+    ModelFile,
+    Skip,
+    Station,
+    Sweep,
+    Workload,
+)
 from benchmarks_site.jobs.packer.messages import ModelInput
 from benchmarks_site.jobs.planning import lab_owners, usable_stations
 from benchmarks_site.jobs.preparing import inspection_of
@@ -125,12 +135,26 @@ def sweeps_for(role: Role) -> QuerySet[Sweep]:
     return Sweep.objects.filter(_shown(role, "model_file__")).select_related("model_file__model")
 
 
+def visible_jobs(role: Role) -> QuerySet[Job]:
+    # Joined, the sweeps could lead a planner to sort every job.
+    hidden = Sweep.objects.exclude(pk__in=sweeps_for(role))
+    return Job.objects.all() if role.sees_private else Job.objects.exclude(sweep__in=hidden)
+
+
 def jobs_for(role: Role) -> QuerySet[Job]:
+    """Many jobs share a sweep, a workload and a device, so each of those is read only once."""
+    attempts = Attempt.objects.filter(job=OuterRef("pk")).values("job").annotate(n=Count("pk"))
     return (
-        Job.objects.filter(_shown(role, "sweep__model_file__"))
-        .select_related("sweep", "workload__model_file__model", "attempt", "result")
-        .select_related("device__owner", "device__hardware", "device__station__machine")
-        .annotate(attempt_count=Count("attempts"))
+        visible_jobs(role)
+        .select_related("attempt")
+        .prefetch_related(
+            "sweep",
+            Prefetch("workload", Workload.objects.select_related("model_file__model")),
+            Prefetch(
+                "device", Device.objects.select_related("owner", "hardware", "station__machine")
+            ),
+        )
+        .annotate(attempt_count=Subquery(attempts.values("n")), result_uuid=F("result__uuid"))
     )
 
 
@@ -174,6 +198,8 @@ def _stage(job: Job) -> str | None:
 
 
 def job_row(job: Job) -> JobRow:
+    """Takes one from `jobs_for`."""
+    added = vars(job)
     workload, attempt = job.workload, job.attempt if job.state == Job.State.RUNNING else None
     return JobRow(
         id=job.pk,
@@ -189,8 +215,8 @@ def job_row(job: Job) -> JobRow:
         progress=attempt.done / attempt.total if attempt and attempt.total else None,
         reason=job.reason or None,
         cause=job.cause or None,
-        attempts=getattr(job, "attempt_count"),  # noqa: B009 (added by jobs_for)
-        result=str(job.result.uuid) if job.result else None,
+        attempts=added["attempt_count"] or 0,
+        result=str(added["result_uuid"]) if job.result_id else None,
     )
 
 
@@ -222,11 +248,12 @@ def _skip_row(skip: Skip) -> SkipRow:
     return SkipRow(_device_name(skip.device), skip.runtime, skip.precision or None, skip.reason)
 
 
-def sweep_detail(sweep: Sweep, role: Role) -> SweepDetail:
+def sweep_detail(sweep: Sweep, role: Role, part: slice = slice(None)) -> SweepDetail:
+    """`part` picks among its jobs, oldest first."""
     skips = sweep.skips.select_related("device__owner", "device__hardware")
     return SweepDetail(
         **msgspec.structs.asdict(sweep_rows([sweep])[0]),
-        jobs=list(map(job_row, jobs_for(role).filter(sweep=sweep).order_by("pk"))),
+        jobs=list(map(job_row, jobs_for(role).filter(sweep=sweep).order_by("pk")[part])),
         skipped=list(map(_skip_row, skips)),
     )
 

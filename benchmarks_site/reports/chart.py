@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from django.db.models import QuerySet
 
 from benchmarks_site.analysis.cost import UnknownCostError
 from benchmarks_site.analysis.pareto import on_frontier
@@ -18,7 +17,7 @@ from benchmarks_site.reports.query import FILTERS, LATENCIES, ChartQuery
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.bulk_rows import rows_with
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import ResultRow, results_for_rows
+from benchmarks_site.results.rows import ResultRow
 
 
 class Point(ResultRow):
@@ -57,15 +56,23 @@ class Chart:
     measured_hardware: set[str] = field(default_factory=set)
 
 
-def _current(model: Model) -> QuerySet[Result]:
+class Current(NamedTuple):
+    """A row, with what charts and plans need beside it."""
+
+    row: ResultRow
+    unit: Unit
+    pk: int
+    owner_id: int
+    sample_count: int | None
+
+
+def current_results(model: Model) -> list[Current]:
     """Each series' latest valid result, and its latest of any kind where that is another."""
     series = Series.objects.filter(model=model)
     ids = series.values("latest").union(series.values("latest_valid"))
-    return results_for_rows().filter(pk__in=ids).order_by("pk")
-
-
-def current_results(model: Model) -> list[Result]:
-    return list(_current(model))
+    results = Result.objects.filter(pk__in=ids).order_by("pk")
+    found = rows_with(results, "pk", "series__owner", "sample_count", *UNIT_COLUMNS)
+    return [Current(row, Unit(*more[3:]), *more[:3]) for row, more in found]
 
 
 def is_hidden(row: ResultRow, query: ChartQuery) -> bool:
@@ -131,7 +138,7 @@ def _mark_frontiers(points: list[Point]) -> None:
 
 def build_chart(query: ChartQuery) -> Chart:
     chart = Chart(query)
-    found = [(row, Unit(*unit)) for row, unit in rows_with(_current(query.model), *UNIT_COLUMNS)]
+    found = [(result.row, result.unit) for result in current_results(query.model)]
     book = PriceBook(unit.hardware_id for _, unit in found)
     costing = Costing(book, query.cost, query.pricing, query.assumptions)
     in_suite = [row for row, _ in found if row.suite == query.suite]

@@ -5,13 +5,19 @@ from typing import Any, get_args
 
 import django_filters
 from django.db.models import QuerySet
+from rest_framework.request import Request
 
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports import fields
+from benchmarks_site.reports.paging import NewestFirst
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import ResultRow, to_row
-from benchmarks_site.results.visibility import only_visible
+from benchmarks_site.results.bulk_rows import columns_of, rows_of
+from benchmarks_site.results.finding import Search
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.rows import ResultRow
+from benchmarks_site.results.slicing import with_ids
+from benchmarks_site.results.visibility import visible_series
+from benchmarks_site.tabular.writing import Columns
 from runners import protocol
 
 _ROWS_PER_QUERY = 2000
@@ -25,35 +31,64 @@ class _AnyOf(django_filters.Filter):  # type: ignore[misc]
 
 
 class _MlperfScenario(_AnyOf):
-    def filter(self, results: QuerySet[Result], names: list[str]) -> QuerySet[Result]:
+    def filter(self, series: QuerySet[Series], names: list[str]) -> QuerySet[Series]:
         if not names:
-            return results
+            return series
         stated = f"(^|;)scenario=({'|'.join(names)})(;|$)"
-        return results.filter(series__suite=mlperf.SUITE, series__options__regex=stated)
+        return series.filter(suite=mlperf.SUITE, options__regex=stated)
+
+
+class _OfResult(_AnyOf):
+    def filter(self, series: QuerySet[Series], values: list[str]) -> QuerySet[Series]:
+        return series
 
 
 class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
-    model = _AnyOf("series__model", fields.parse_model, help_text="Names or aliases.")
-    hardware = _AnyOf("series__hardware", fields.parse_hardware, help_text="Names or aliases.")
-    variant = _AnyOf("series__variant", fields.parse_variant)
-    runtime = _AnyOf("series__runtime", fields.parse_runtime)
-    precision = _AnyOf("series__precision", fields.one_of(get_args(protocol.Precision)))
-    batch = _AnyOf("series__batch", fields.parse_batch)
-    suite = _AnyOf("series__suite", fields.one_of(get_args(protocol.Suite)))
-    scenario = _AnyOf("series__scenario", fields.one_of(get_args(protocol.Scenario)))
-    mlperf_scenario = _MlperfScenario("series__options", fields.parse_mlperf_scenario)
-    timing_scope = _AnyOf("series__timing_scope", fields.one_of(get_args(protocol.TimingScope)))
-    origin = _AnyOf("origin", fields.one_of(Result.Origin.values))
-    status = _AnyOf("status", fields.one_of(Result.Status.values))
+    """Its `qs` is of series. `search` adds what is asked of the results themselves."""
 
-    def __init__(self, data: Any, queryset: QuerySet[Result], role: Role = Role.VISITOR) -> None:
-        super().__init__(data, only_visible(queryset, role))
+    model = _AnyOf("model", fields.parse_model, help_text="Names or aliases.")
+    hardware = _AnyOf("hardware", fields.parse_hardware, help_text="Names or aliases.")
+    variant = _AnyOf("variant", fields.parse_variant)
+    runtime = _AnyOf("runtime", fields.parse_runtime)
+    precision = _AnyOf("precision", fields.one_of(get_args(protocol.Precision)))
+    batch = _AnyOf("batch", fields.parse_batch)
+    suite = _AnyOf("suite", fields.one_of(get_args(protocol.Suite)))
+    scenario = _AnyOf("scenario", fields.one_of(get_args(protocol.Scenario)))
+    mlperf_scenario = _MlperfScenario("options", fields.parse_mlperf_scenario)
+    timing_scope = _AnyOf("timing_scope", fields.one_of(get_args(protocol.TimingScope)))
+    origin = _OfResult("origin", fields.one_of(Result.Origin.values))
+    status = _OfResult("status", fields.one_of(Result.Status.values))
+
+    def __init__(self, data: Any, role: Role = Role.VISITOR) -> None:
+        super().__init__(data, visible_series(role))
         fields.read_as(role, self.form)
 
+    def search(self) -> Search:
+        """Call once the form is valid."""
+        given = self.form.cleaned_data
+        series = self.qs if self.qs.query.has_filters() else None
+        return Search(series, given["origin"], given["status"])
 
-def every_row(results: QuerySet[Result]) -> Iterator[ResultRow]:
+
+def _newest_first(ids: list[int]) -> QuerySet[Result]:
+    return with_ids(Result.objects.order_by("-pk"), ids)
+
+
+class ResultPages(NewestFirst):
+    def rows(self, search: Search, request: Request) -> list[ResultRow]:
+        """Raises ParseError. Only the ids that the page can hold are paged."""
+        size, cursor = self.get_page_size(request), self.decode_cursor(request)
+        offset, rising, position = cursor or (0, False, None)
+        ids = search.ids(
+            offset + size + 1, None if position is None else int(position), rising=rising
+        )
+        page: Any = self.paginate_queryset(_newest_first(ids).values("pk"), request)
+        return rows_of(_newest_first([row["pk"] for row in page]))
+
+
+def every_row(search: Search) -> Iterator[Columns]:
     """Newest first, in pages by key, so that memory stays flat and no cursor is held open."""
-    newest_first = page = results.order_by("-pk")
-    while chunk := list(page[:_ROWS_PER_QUERY]):
-        yield from map(to_row, chunk)
-        page = newest_first.filter(pk__lt=chunk[-1].pk)
+    last = None
+    while ids := search.ids(_ROWS_PER_QUERY, last):
+        yield columns_of(_newest_first(ids))
+        last = ids[-1]

@@ -1,10 +1,12 @@
 """What staff need to know of a contribution to judge it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.results.contributions import obstacle, read
+from benchmarks_site.results.ingest import stored_hashes
 from benchmarks_site.results.judging import judge, upload_origin
 from benchmarks_site.results.models import Contribution, Result
 from benchmarks_site.results.packing import pack
@@ -23,16 +25,17 @@ class Preview:
     obstacle: str | None
 
 
-def preview(contribution: Contribution) -> Preview:
-    decoded = read(contribution)
-    document = decoded.document
-    result = judge(document, pack(decoded).samples_ms)
-    result.origin = upload_origin(document)
-    return Preview(
-        contribution,
-        document,
-        result,
-        model=find(Model, document.model.name.strip()),
-        hardware=find(Hardware, document.hardware.name.strip()),
-        obstacle=obstacle(contribution, document.model.name),
-    )
+def previews(contributions: Sequence[Contribution]) -> list[Preview]:
+    sent = list(map(read, contributions))
+    models = find_all(Model, (decoded.document.model.name for decoded in sent))
+    hardware = find_all(Hardware, (decoded.document.hardware.name for decoded in sent))
+    stored = stored_hashes(str(contribution.uuid) for contribution in contributions)
+    found = []
+    for contribution, decoded in zip(contributions, sent, strict=True):
+        document = decoded.document
+        result = judge(document, pack(decoded).samples_ms)
+        result.origin = upload_origin(document)
+        model, its_hardware = models.get(document.model.name), hardware.get(document.hardware.name)
+        reason = obstacle(model, is_stored=str(contribution.uuid) in stored)
+        found.append(Preview(contribution, document, result, model, its_hardware, reason))
+    return found

@@ -1,14 +1,31 @@
+import re
 from typing import Any
+from uuid import UUID
 
 from django import forms
 from django.contrib import admin
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils.text import smart_split, unescape_string_literal
 
+from benchmarks_site.catalog.models import Hardware, Model
+from benchmarks_site.results.finding import of_kind
 from benchmarks_site.results.ingest import retract
-from benchmarks_site.results.models import Result
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.slicing import KeysFirst
 
 _SHOWN = ["uuid", "series", "origin", "status", "reason", "latency_mean_ms", "measured_at"]
+
+
+def _about(word: str) -> Q:
+    if re.fullmatch("[0-9a-fA-F]{8,32}", digits := word.replace("-", "")):
+        by_id = Q(uuid__range=[UUID(digits.ljust(32, filler)) for filler in "0f"])
+        if Result.objects.filter(by_id).exists():
+            return by_id
+    # Given the ids themselves, PostgreSQL can tell whether they have few results or many.
+    models, hardware = (list(k.objects.filter(name__icontains=word)) for k in (Model, Hardware))
+    return Q(series__in=Series.objects.filter(Q(model__in=models) | Q(hardware__in=hardware)))
 
 
 class RetractionForm(forms.ModelForm[Result]):
@@ -28,7 +45,25 @@ class ResultAdmin(admin.ModelAdmin[Result]):
     list_filter = ["origin", "status"]
     list_select_related = ["series__model", "series__hardware"]
     search_fields = ["uuid", "series__model__name", "series__hardware__name"]
+    search_help_text = "By model, by hardware, or by the first 8 or more characters of an id."
     readonly_fields = _SHOWN
+    paginator = KeysFirst
+    show_full_result_count = False
+
+    def get_ordering(self, request: HttpRequest) -> list[Any]:
+        # What a search finds may be far back: see finding.py.
+        return [(F("pk") + 0).desc()] if request.GET.get("q") else []
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Result], search_term: str
+    ) -> tuple[QuerySet[Result], bool]:
+        """The admin's own search would join every result to its names."""
+        if queryset.query.has_filters():
+            queryset = of_kind(queryset)
+        for word in smart_split(search_term):
+            is_quoted = word[0] in "'\"" and word[0] == word[-1]
+            queryset = queryset.filter(_about(unescape_string_literal(word) if is_quoted else word))
+        return queryset, False
 
     def get_fields(self, request: HttpRequest, obj: Result | None = None) -> list[Any]:
         can_retract = self.has_change_permission(request, obj)

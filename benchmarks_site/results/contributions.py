@@ -8,7 +8,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from benchmarks_site.catalog.locking import exclusive_transaction
-from benchmarks_site.catalog.lookup import names_private_model
+from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.documents import Decoded, decode_document
@@ -89,14 +90,11 @@ def read(contribution: Contribution) -> Decoded:
     return decode_document(unpack(contribution.document, contribution.samples))
 
 
-def obstacle(contribution: Contribution, model_name: str) -> str | None:
-    """Why it can't be approved. This is for staff alone to read."""
-    if names_private_model(model_name):
+def obstacle(model: Model | None, *, is_stored: bool) -> str | None:
+    """Why one that names this model can't be approved. This is for staff alone to read."""
+    if model and model.is_private:
         return "It names a private model, which no contributor may join."
-    others = Result.objects.filter(uuid=contribution.uuid)
-    if others.exists():
-        return "Its id belongs to a result that is stored already."
-    return None
+    return "Its id belongs to a result that is stored already." if is_stored else None
 
 
 def approve(contribution_id: int, reviewer: str) -> bool:
@@ -106,7 +104,9 @@ def approve(contribution_id: int, reviewer: str) -> bool:
         if contribution is None:
             return False
         decoded = read(contribution)
-        if reason := obstacle(contribution, decoded.document.model.name):
+        model = find(Model, decoded.document.model.name.strip())
+        is_stored = Result.objects.filter(uuid=contribution.uuid).exists()
+        if reason := obstacle(model, is_stored=is_stored):
             raise ReviewError(f"{contribution} was not approved. {reason}")
         origin, arrived_at = upload_origin(decoded.document), contribution.received_at
         ingest([Submission(decoded, contribution.owner, origin, arrived_at=arrived_at)])

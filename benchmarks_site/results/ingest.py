@@ -96,16 +96,20 @@ def _add_series(new: Sequence[Slot], rows: Sequence[_Row]) -> None:
     """All the results of a new series are here, so it can point at its newest from the start."""
     newest: dict[int | None, int] = {}
     newest_valid: dict[int | None, int] = {}
+    rerun_at: dict[int | None, datetime] = {}
     for slot, pk in zip(new, reserve_ids(Series, len(new)), strict=True):
         slot.pk = pk
     for row in sorted(rows, key=lambda row: row.measured_at):
+        if row.slot.pk in newest:
+            rerun_at[row.slot.pk] = row.measured_at
         newest[row.slot.pk] = row.pk
         if row.arrival.result.findings.status == "ok" and not row.arrival.is_retracted:
             newest_valid[row.slot.pk] = row.pk
-    names = ("id", "shape", "latest_id", "latest_valid_id", *IDENTITY)
+    names = ("id", "shape", "latest_id", "latest_valid_id", "rerun_at", *IDENTITY)
     values = (
         (
-            *(slot.pk, slot.shape, newest[slot.pk], newest_valid.get(slot.pk), *slot.identity),
+            *(slot.pk, slot.shape, newest[slot.pk], newest_valid.get(slot.pk)),
+            *(rerun_at.get(slot.pk), *slot.identity),
             *msgspec.structs.astuple(slot.configuration),
         )
         for slot in new

@@ -33,6 +33,8 @@ class Series(models.Model):
     # Kept up to date on writing, so that a chart reads one row for each series.
     latest = models.ForeignKey("Result", models.PROTECT, null=True, related_name="+")
     latest_valid = models.ForeignKey("Result", models.PROTECT, null=True, related_name="+")
+    # When the latest was measured, unless it is the only one. The list of histories goes by it.
+    rerun_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name_plural = "series"
@@ -88,7 +90,11 @@ class Result(models.Model):
     retracted_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["series", "-measured_at", "-id"], name="newest_of_series")]
+        indexes = [
+            models.Index(fields=["series", "-measured_at", "-id"], name="newest_of_series"),
+            # New entries go at the ends of a few runs, so this one costs an upload little.
+            models.Index(fields=["origin", "status", "id", "series"], name="results_by_kind"),
+        ]
 
     def __str__(self) -> str:
         return str(self.uuid)

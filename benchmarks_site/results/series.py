@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from django.db.models import OuterRef, Subquery
+from django.db import connection
 
 from benchmarks_site.catalog.bulk import VALUES_PER_QUERY, batches, update_texts
 from benchmarks_site.catalog.lookup import find_or_add_all, identify_variant
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.fleet.models import Device
-from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.models import Series
 from benchmarks_site.results.preparing import Configuration, Prepared, with_key
 from benchmarks_site.results.preparing import format_options as format_options
 from benchmarks_site.results.preparing import series_key as series_key
@@ -176,10 +176,24 @@ class SeriesFinder:
         return self._devices[memo]
 
 
+def _newest(column: str, condition: str = "TRUE", skip: int = 0) -> str:
+    return (
+        f"(SELECT {column} FROM results_result WHERE series_id = results_series.id AND {condition} "
+        f"ORDER BY measured_at DESC, id DESC LIMIT 1 OFFSET {skip})"
+    )
+
+
+# Every upload runs it, and the ORM takes longer to write it than the database to do it.
+_POINT_AT_NEWEST = f"""
+    UPDATE results_series SET
+        latest_id = {_newest("id")},
+        latest_valid_id = {_newest("id", "status = 'ok'")},
+        rerun_at = CASE WHEN {_newest("id", skip=1)} IS NOT NULL THEN {_newest("measured_at")} END
+    WHERE id IN
+"""
+
+
 def point_at_newest(series_ids: Iterable[int]) -> None:
-    for ids in batches(sorted(set(series_ids))):
-        newest = Result.objects.filter(series=OuterRef("pk")).order_by("-measured_at", "-id")
-        Series.objects.filter(pk__in=ids).update(
-            latest=Subquery(newest.values("pk")[:1]),
-            latest_valid=Subquery(newest.filter(status=Result.Status.OK).values("pk")[:1]),
-        )
+    with connection.cursor() as cursor:
+        for ids in batches(sorted(set(series_ids))):
+            cursor.execute(f"{_POINT_AT_NEWEST} ({', '.join(['%s'] * len(ids))})", ids)

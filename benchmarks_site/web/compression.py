@@ -1,17 +1,27 @@
 """Compresses pages, tables, scripts and stylesheets, but not files."""
 
 import gzip
+import zlib
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from django.http import FileResponse, HttpRequest, HttpResponse
+from django.http import FileResponse, HttpRequest, HttpResponse, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 from django.middleware.gzip import GZipMiddleware, re_accepts_gzip
 from whitenoise.middleware import WhiteNoiseMiddleware
 
 _FILES = ("application/octet-stream", "application/zip", "image/png")
 _CODE = ("text/javascript", "text/css")
+
+
+def _quickly(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """At Django's level, compressing takes a quarter of a large export's time."""
+    packer = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+    for chunk in chunks:
+        yield packer.compress(chunk) + packer.flush(zlib.Z_SYNC_FLUSH)
+    yield packer.flush()
 
 
 class CompressText(GZipMiddleware):
@@ -22,7 +32,12 @@ class CompressText(GZipMiddleware):
         is_file = response.get("Content-Type", "").startswith(_FILES)
         if is_file or response.status_code == 206:
             return response
-        return super().process_response(request, response)
+        if not isinstance(response, StreamingHttpResponse) or "Content-Encoding" in response:
+            return super().process_response(request, response)
+        chunks = iter(response)
+        if "Content-Encoding" in super().process_response(request, response):
+            response.streaming_content = _quickly(chunks)
+        return response
 
 
 @lru_cache(maxsize=256)

@@ -26,6 +26,24 @@ def test_every_list_and_form_opens(admin_client, post):
             )
 
 
+def test_results_are_found_by_name_id_and_status_and_come_in_pages(admin_client, post):
+    def listed(**query):
+        page = admin_client.get("/admin/results/result/", query).context["cl"]
+        return [str(result.uuid) for result in page.result_list]
+
+    failed = {"status": "failed", "reason": "It crashed.", "samples_ms": ()}
+    post(
+        sent := [document(model="My net"), document(model="My net", hardware="deadbeef", **failed)]
+    )
+    first, second = (each["id"] for each in sent)
+    assert listed(q='"my NET"') == [second, first]
+    assert listed(q="my t4") == listed(q=first[:8]) == listed(q=first.upper()) == [first]
+    assert listed(q="deadbeef") == listed(q="my", status__exact="failed") == [second]
+    every = [str(result.uuid) for result in Result.objects.order_by("-pk")]
+    assert listed(p=3) == every[200:300]
+    assert listed(p=4) == every[300:400]
+
+
 def test_a_token_made_in_the_admin_is_shown_once_and_can_be_revoked(admin_client):
     form = {"name": "bench", "owner": runner_owner("lab").pk}
     page = admin_client.post("/admin/fleet/token/add/", form, follow=True).text

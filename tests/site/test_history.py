@@ -1,6 +1,8 @@
 import random
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -10,7 +12,7 @@ from benchmarks_site.history import observing, tasks, verdicts
 from benchmarks_site.history.models import Notice, Observation
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merging import merge_hardware
-from benchmarks_site.results.models import Payload, Result
+from benchmarks_site.results.models import Payload, Result, Series
 from benchmarks_site.web.history import views
 from runners.agent.inventory import SOFTWARE
 from tests.documents import document
@@ -236,6 +238,20 @@ def test_a_long_history_comes_in_pages(standing, get, client, monkeypatch):
     assert len(queries) < 10
     assert "page" in get(route, 400, page="x")["detail"]
     assert "not one of: json." in get(route, 400, format="csv")["detail"]
+
+
+def test_histories_are_listed_by_their_latest_result_however_it_arrived(post, client):
+    def listed():
+        return [series.batch for _, series in client.get("/changes/histories/").context["rows"]]
+
+    post([timed(5, 10), timed(3, 10), timed(1, 10, batch=2), timed(2, 10, batch=4)])
+    assert listed() == [1]
+    post(timed(9, 10, batch=2))
+    assert listed() == [2, 1]
+    # A site that is upgraded has no such times yet.
+    Series.objects.update(rerun_at=None)
+    import_module("benchmarks_site.results.migrations.0003_quick_lists").note_reruns(apps, None)
+    assert listed() == [2, 1]
 
 
 def test_the_schema_describes_both_routes(client):

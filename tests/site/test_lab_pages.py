@@ -7,6 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from benchmarks_site.fleet.tokens import find_token
 from benchmarks_site.jobs.models import Machine, Sweep
+from benchmarks_site.web.lab import sweeps
 from tests.lab import CPU, skip_preparing
 
 MARKUP = "<script>alert(1)</script>"
@@ -69,6 +70,19 @@ def test_one_job_can_be_cancelled_and_retried_and_the_sweep_watched(client, memb
     client.post(f"{steer}retry")
     client.post(f"{steer}watch")
     assert staff.states() == ["queued", "queued"] and Sweep.objects.get().is_watched
+
+
+def test_a_large_sweep_comes_in_pages_and_steering_keeps_the_page(
+    client, member, staff, agent, monkeypatch
+):
+    monkeypatch.setattr(sweeps, "_JOBS_PER_PAGE", 2)
+    path = f"/sweeps/{staff.sweep(batches=[1, 2, 4])['id']}/"
+    first, last = (client.get(path, {"page": number}).text for number in (1, 2))
+    assert re.findall(r", batch (\d)</th>", first) == ["1", "2"] and 'href="?page=2"' in first
+    assert "Jobs 3 to 3 of 3" in last and '<progress max="3"' in last
+    cancel = html.unescape(re.search(r'id="act-\d+"[^>]* formaction="([^"]+)"', last)[1])
+    assert client.post(cancel)["Location"] == f"{path}?page=2"
+    assert staff.states() == ["queued", "queued", "cancelled"]
 
 
 def test_what_agents_say_stays_text(client, staff, agent):

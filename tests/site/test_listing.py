@@ -1,5 +1,8 @@
 import csv
+import gzip
+import html
 import io
+import re
 from uuid import UUID
 
 import jsonschema
@@ -7,8 +10,10 @@ import pytest
 from drf_spectacular.validation import validate_schema
 
 from benchmarks_site.reports import listing
+from benchmarks_site.results import finding
 from benchmarks_site.results.bulk_rows import rows_of
-from benchmarks_site.results.models import Result
+from benchmarks_site.results.finding import Search
+from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import results_for_rows, to_row
 from tests.documents import FROM_OUR_RUNNER, document
 
@@ -30,6 +35,45 @@ def test_pages_and_the_csv_hold_every_row_once(client, get, monkeypatch):
     assert text.startswith(ROW)
     assert [row["id"] for row in csv.DictReader(io.StringIO(text))] == ids
     assert len(set(ids)) == Result.objects.count() > 300
+
+
+def test_the_csv_is_the_same_when_compressed(client, get, monkeypatch):
+    monkeypatch.setattr(listing, "_ROWS_PER_QUERY", 200)
+    reply = client.get("/api/v1/results/?format=csv", headers={"Accept-Encoding": "gzip"})
+    assert gzip.decompress(b"".join(reply)).decode() == get("results", format="csv")
+
+
+@pytest.mark.parametrize("few_series", [1, 100])
+def test_results_that_are_far_back_are_found_like_the_newest(post, monkeypatch, few_series):
+    monkeypatch.setattr(finding, "_TRIED_IN_ORDER", 3)
+    monkeypatch.setattr(finding, "_FEW_SERIES", few_series)
+    failed = {"status": "failed", "reason": "It crashed.", "samples_ms": ()}
+    post(
+        [document(model=f"m{n % 2}", batch=n % 3 + 1, **failed if n % 5 else {}) for n in range(20)]
+    )
+    series = Series.objects.filter(model__name="m1")
+    for search, wanted in [
+        (Search(series), {"series__in": series}),
+        (Search(statuses=["failed"]), {"status": "failed"}),
+        (Search(origins=["reported"]), {"origin": "reported"}),
+        (Search(series, ["reported", "measured"], ["ok"]), {"series__in": series, "status": "ok"}),
+    ]:
+        ids = sorted(Result.objects.filter(**wanted).values_list("pk", flat=True))
+        assert search.ids(100) == search.ids(100, 10**30) == ids[::-1]
+        assert search.ids(7, rising=True) == ids[:7]
+        assert search.ids(7, ids[-1]) == ids[-2::-1][:7]
+        assert search.ids(7, ids[0], rising=True) == ids[1:8]
+
+
+def test_newer_leads_back_to_the_page_that_older_left(client):
+    def follow(page, words):
+        return client.get(html.unescape(re.search(f'href="([^"]+)">{words}<', page.text)[1]))
+
+    first = client.get("/results/?page_size=3&origin=published")
+    second = follow(first, "Older →")
+    back = follow(follow(second, "Older →"), "← Newer")
+    assert back.context["rows"] == second.context["rows"] != first.context["rows"]
+    assert follow(back, "← Newer").context["rows"] == first.context["rows"]
 
 
 def test_rows_read_in_bulk_are_those_of_single_results(post):

@@ -14,6 +14,7 @@ from benchmarks_site.history.browsing import PAGE_SIZE, ModelPageForm, PageForm
 from benchmarks_site.history.lineage import results_like
 from benchmarks_site.history.notices import NoticeRow, describe_series, to_notice_row
 from benchmarks_site.history.timeline import HistoryEntry, entries
+from benchmarks_site.results.slicing import part_of
 
 _BAD_QUERY = schema.error("A parameter or its value is unknown.")
 
@@ -53,7 +54,7 @@ class NoticeList(View):
         """Lists flagged changes, latest measured first. Withdrawn ones say why."""
         form = ModelPageForm(request.query_params, role_of(request))
         start = _start(request, form)
-        notices = browsing.notices_of(form.models())[start : start + PAGE_SIZE + 1]
+        notices = part_of(browsing.notices_of(form.models()), start, start + PAGE_SIZE + 1)
         rows = list(map(to_notice_row, notices))
         return Response(NoticePage(rows[:PAGE_SIZE], _next_url(request, start, len(rows))))
 

@@ -16,6 +16,7 @@ from benchmarks_site.jobs.models import Job, Sweep
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
 from benchmarks_site.reports.fields import OneValue
 from benchmarks_site.reports.fields import one_of as choice
+from benchmarks_site.results.slicing import with_ids
 
 _SWEEP = schema.reply(rows.SweepDetail, "The sweep, with its jobs and what was skipped.")
 _JOB = schema.reply(rows.JobRow, "The job.")
@@ -120,7 +121,9 @@ class JobList(LabView):
     def get(self, request: Request) -> Response:
         """Lists jobs, newest first."""
         filters = check_list_query(request, _JobFilter(request.query_params))
-        found, next_url = page_of(rows.jobs_for(role_of(request)).filter(**filters), request)
+        role = role_of(request)
+        page, next_url = page_of(rows.visible_jobs(role).filter(**filters).only("pk"), request)
+        found = with_ids(rows.jobs_for(role), (job.pk for job in page)).order_by("-pk")
         return Response(JobPage(list(map(rows.job_row, found)), next_url))
 
 

@@ -9,17 +9,23 @@ from benchmarks_site.analysis.cost import Cost, UnknownCostError
 from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.analysis.pools import Service
 from benchmarks_site.fleet.pricing import PriceBook
-from benchmarks_site.reports.chart import Exclusion, current_results, is_hidden, reason_to_exclude
-from benchmarks_site.reports.costing import costs_of
+from benchmarks_site.reports.chart import (
+    Current,
+    Exclusion,
+    current_results,
+    is_hidden,
+    reason_to_exclude,
+)
+from benchmarks_site.reports.costing import Costing
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.query import ChartQuery
 from benchmarks_site.results.models import Payload, Result
 from benchmarks_site.results.packing import unpack_samples
-from benchmarks_site.results.rows import ResultRow, to_row
+from benchmarks_site.results.rows import ResultRow
 
 _CONFIGURATION = attrgetter(
-    *("owner_id", "device_id", "hardware_id", "variant", "units", "runtime", "precision"),
-    *("batch", "suite", "timing_scope", "options"),
+    *("owner_id", "unit.device_id", "unit.hardware_id", "row.shape", "row.variant", "row.units"),
+    *("row.runtime", "row.precision", "row.batch", "row.suite", "row.timing_scope", "row.options"),
 )
 _IN_FLIGHT = "Timed with several calls in flight, which doesn't tell how long one takes alone"
 _IDS_PER_QUERY = 500
@@ -29,7 +35,7 @@ _IDS_PER_QUERY = 500
 class Candidate:
     """A configuration. One copy of it, with all of the result's units, is a worker."""
 
-    result: Result
+    result: Current
     row: ResultRow
     # For one worker, by the hour.
     costs: list[tuple[Quote, Cost]]
@@ -45,10 +51,6 @@ class Field:
     candidates: list[Candidate] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
     hidden_count: int = 0
-
-
-def _twin_key(result: Result, row: ResultRow) -> tuple[object, ...]:
-    return row.shape, *_CONFIGURATION(result.series)
 
 
 def _reason_to_skip(row: ResultRow, query: ChartQuery, *, has_twin: bool) -> str | None:
@@ -77,12 +79,10 @@ def _read_services(candidates: list[Candidate]) -> None:
 
 
 def _enter(
-    found: Field, query: ChartQuery, result: Result, row: ResultRow, loads: list[ResultRow]
+    found: Field, costing: Costing, result: Current, row: ResultRow, loads: list[ResultRow]
 ) -> None:
-    # Owning is compared with renting even when only owning is asked for.
-    pricing = "rent" if query.pricing == "rent" else "any"
     try:
-        costs = costs_of(result, found.book, "usd_per_hour", pricing, query.assumptions)
+        costs = costing.of(row, result.unit)
     except UnknownCostError as error:
         rows = {r.id: r for r in (row, *loads)}.values()
         found.excluded += [Exclusion(unpriced, str(error)) for unpriced in rows]
@@ -91,18 +91,21 @@ def _enter(
 
 
 def gather(query: ChartQuery) -> Field:
-    results = sorted(current_results(query.model), key=attrgetter("measured_at", "pk"))[::-1]
-    found = Field(PriceBook(result.series.hardware_id for result in results))
+    results = sorted(current_results(query.model), key=attrgetter("row.measured_at", "pk"))[::-1]
+    found = Field(PriceBook(result.unit.hardware_id for result in results))
+    # Owning is compared with renting even when only owning is asked for.
+    pricing = "rent" if query.pricing == "rent" else "any"
+    costing = Costing(found.book, "usd_per_hour", pricing, query.assumptions)
     shown = []
     for result in results:
-        row = to_row(result)
+        row = result.row
         if is_hidden(row, query):
             found.hidden_count += 1
         else:
             shown.append((result, row))
-    for group in group_by(shown, lambda pair: _twin_key(*pair)).values():
-        timed: list[tuple[Result, ResultRow]] = []
-        loads: dict[float | None, tuple[Result, ResultRow]] = {}
+    for group in group_by(shown, lambda pair: _CONFIGURATION(pair[0])).values():
+        timed: list[tuple[Current, ResultRow]] = []
+        loads: dict[float | None, tuple[Current, ResultRow]] = {}
         for result, row in sorted(group, key=lambda pair: pair[1].scenario == "load"):
             if reason := _reason_to_skip(row, query, has_twin=bool(timed)):
                 found.excluded.append(Exclusion(row, reason))
@@ -111,6 +114,6 @@ def gather(query: ChartQuery) -> Field:
             elif loads.setdefault(row.rate_per_s, (result, row))[1] is not row:
                 found.excluded.append(Exclusion(row, "A later result at this rate replaces it"))
         for result, row in timed or list(loads.values())[:1]:
-            _enter(found, query, result, row, [load for _, load in loads.values()])
+            _enter(found, costing, result, row, [load for _, load in loads.values()])
     _read_services(found.candidates)
     return found

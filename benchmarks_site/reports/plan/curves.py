@@ -26,14 +26,20 @@ class Curve:
     points: list[tuple[Fit, float | None]]
 
 
-def _rough_workers(candidate: Candidate, rate_per_s: float, limit: Limit) -> float:
+def _rough_workers(
+    candidate: Candidate, rates_per_s: list[float], limit: Limit
+) -> dict[float, int]:
+    """At each of the rates at which it might meet the limit."""
     if candidate.service is None:
-        return math.inf
+        return {}
     batch, mean_ms = candidate.row.batch, candidate.service.mean_ms
-    fill_ms = (batch - 1) / rate_per_s * 1000 * (0.5 if limit.statistic in ("mean", "p50") else 1.5)
-    if fill_ms + (least_ms(candidate.row, limit.statistic) or mean_ms) > limit.ms:
-        return math.inf
-    return math.ceil(rate_per_s / batch * mean_ms / 1000 / _ROUGHLY_BUSY)
+    alone_ms = least_ms(candidate.row, limit.statistic) or mean_ms
+    fill_share = 0.5 if limit.statistic in ("mean", "p50") else 1.5
+    return {
+        rate_per_s: math.ceil(rate_per_s / batch * mean_ms / 1000 / _ROUGHLY_BUSY)
+        for rate_per_s in rates_per_s
+        if (batch - 1) / rate_per_s * 1000 * fill_share + alone_ms <= limit.ms
+    }
 
 
 def _chosen(plan: Plan, pricing: str, rates_per_s: list[float]) -> dict[Candidate, Cost]:
@@ -43,11 +49,14 @@ def _chosen(plan: Plan, pricing: str, rates_per_s: list[float]) -> dict[Candidat
     by_id = {row.id: c for c in costs for row in (c.row, *c.loads)}
     ranked = [by_id[option.id] for option in plan.options if option.pricing == pricing]
     wins: Counter[Candidate] = Counter()
+    workers = {
+        candidate: _rough_workers(candidate, rates_per_s, query.limit) for candidate in costs
+    }
     for rate_per_s in rates_per_s:
         hourly = {
-            candidate: (workers + query.spares) * cost.value
+            candidate: (workers[candidate][rate_per_s] + query.spares) * cost.value
             for candidate, cost in costs.items()
-            if math.isfinite(workers := _rough_workers(candidate, rate_per_s, query.limit))
+            if rate_per_s in workers[candidate]
         }
         wins.update(sorted(hourly, key=hourly.__getitem__)[:1])
     chosen = list(dict.fromkeys([*ranked[:1], *(winner for winner, _ in wins.most_common())]))

@@ -10,7 +10,7 @@ from benchmarks_site.analysis.digits import figure, plain, usd
 from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.analysis.payback import payback_month
 from benchmarks_site.fleet.pricing import PriceBook
-from benchmarks_site.reports.costing import costs_of
+from benchmarks_site.reports.costing import Costing
 from benchmarks_site.reports.plan.explaining import basis_of, caveats_of
 from benchmarks_site.reports.plan.fitting import Fit
 from benchmarks_site.reports.plan.query import PlanQuery
@@ -92,8 +92,8 @@ def to_option(
     counted = f"({workers:,} + {query.spares:,} spare)" if query.spares else f"{workers:,}"
     upfront_usd, month, payback = 0.0, None, None
     if quote.kind == "own":
-        assumed = query.selection.assumptions
-        [(_, outlay)] = costs_of(candidate.result, book, "purchase_usd", "own", assumed)
+        buying = Costing(book, "purchase_usd", "own", query.selection.assumptions)
+        [(_, outlay)] = buying.of(candidate.row, candidate.result.unit)
         upfront_usd = outlay.value * paid
         month, payback = _payback(upfront_usd, whole_usd, rental_usd, query.years)
     service, share_per_s = candidate.service, query.rate_per_s / workers

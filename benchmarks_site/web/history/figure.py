@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from uuid import UUID
 
 from django.urls import reverse
 from msgspec.structs import astuple
@@ -18,11 +20,14 @@ _FLAGS = {Verdict.SLOWER: ("triangle-up", _BAD), Verdict.FASTER: ("triangle-down
 # Marks of software stay this share of the time axis apart, so that their labels can be read.
 _MARK_GAP = 1 / 18
 _LABEL_CHARS = 44
+_ANY_ID = str(UUID(int=0))
 _DAWN = datetime.min.replace(tzinfo=UTC)
 
 
+# Each time is written four times.
+@lru_cache(maxsize=4096)
 def _x(moment: datetime) -> str:
-    return moment.replace(tzinfo=None).isoformat(" ", "milliseconds")
+    return moment.isoformat(" ", "milliseconds")[:23]
 
 
 def _hover(entry: HistoryEntry) -> str:
@@ -31,17 +36,19 @@ def _hover(entry: HistoryEntry) -> str:
         latency += f" ({figure(entry.interval_ms[0])} to {figure(entry.interval_ms[1])})"
     elif entry.statistic in ("p50", "mean"):
         latency += f" ({entry.statistic})"
-    changes = describe_changes(map(astuple, entry.changes))
+    changes = describe_changes(map(astuple, entry.changes)) if entry.changes else ""
     lines = [
         latency if entry.status == "ok" else f"{entry.status.capitalize()}. {entry.reason or ''}",
         "" if changes in entry.finding else changes,
         entry.finding,
         *entry.warnings[:1],
     ]
-    return style.hover(f"{entry.measured_at:%Y-%m-%d %H:%M} UTC", lines)
+    return style.hover(f"{_x(entry.measured_at)[:16]} UTC", lines)
 
 
 def _markers(name: str, shown: Sequence[HistoryEntry], marker: Figure) -> Figure:
+    # Reversing a route for each of thousands of points would double the page's time.
+    before, after = reverse("result", args=[_ANY_ID]).split(_ANY_ID)
     return {
         "type": "scatter",
         "mode": "markers",
@@ -49,7 +56,7 @@ def _markers(name: str, shown: Sequence[HistoryEntry], marker: Figure) -> Figure
         "x": [_x(entry.measured_at) for entry in shown],
         "y": [entry.latency_ms for entry in shown],
         "marker": marker,
-        "customdata": [reverse("result", args=[entry.id]) for entry in shown],
+        "customdata": [f"{before}{entry.id}{after}" for entry in shown],
         "hovertext": list(map(_hover, shown)),
         "hoverinfo": "text",
     }
@@ -61,7 +68,7 @@ def _intervals(valid: Sequence[HistoryEntry]) -> Figure:
     ys: list[float | None] = []
     for entry in valid:
         if entry.interval_ms:
-            xs += [_x(entry.measured_at), _x(entry.measured_at), None]
+            xs += [x := _x(entry.measured_at), x, None]
             ys += [*entry.interval_ms, None]
     stroke = {"color": style.colour(0), "width": 3 if len(valid) < 150 else 1}
     return style.line([], ys, stroke) | {"name": "intervals", "x": xs, "opacity": 0.35}

@@ -16,11 +16,11 @@ from benchmarks_site.history.lineage import results_like
 from benchmarks_site.history.notices import (
     describe_series,
     describe_setup,
-    notices_for_rows,
     to_notice_row,
 )
 from benchmarks_site.history.timeline import entries
 from benchmarks_site.results.rows import to_row
+from benchmarks_site.results.slicing import KeysFirst, part_of
 from benchmarks_site.results.visibility import visible_models, visible_results
 from benchmarks_site.web.history.figure import history_figure
 
@@ -33,7 +33,7 @@ def _bad_query(request: HttpRequest, form: PageForm) -> HttpResponse:
 
 
 def _page(items: QuerySet[Any], form: PageForm) -> Page[Any]:
-    return Paginator(items, PAGE_SIZE).get_page(form.cleaned_data["page"])
+    return KeysFirst(items, PAGE_SIZE).get_page(form.cleaned_data["page"])
 
 
 def _list_context(form: ModelPageForm, page: Page[Any]) -> dict[str, Any]:
@@ -73,11 +73,12 @@ def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     if not form.is_valid():
         return _bad_query(request, form)
     history = results_like(result.series)
-    page = _page(history, form)
+    # It only numbers the pages.
+    page = Paginator(history, PAGE_SIZE).get_page(form.cleaned_data["page"])
     # The plot holds many pages of the table, and moves on when the table has passed its end.
     skipped, offset = divmod((page.number - 1) * PAGE_SIZE, MAX_PLOTTED)
     plotted = entries(history, skipped * MAX_PLOTTED, MAX_PLOTTED)
-    notices = notices_for_rows().filter(result__in=history, withdrawn_because="")
+    notices = browsing.notices_in(history, result.series)
     is_load = result.series.scenario == "load"
     context = {
         "result_id": str(result_id),
@@ -88,6 +89,6 @@ def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
         "entries": plotted[offset : offset + PAGE_SIZE],
         "plotted_count": len(plotted),
         "figure": history_figure(plotted[::-1], "request" if is_load else "batch"),
-        "notices": list(map(to_notice_row, notices[:_LATEST_NOTICES])),
+        "notices": list(map(to_notice_row, part_of(notices, 0, _LATEST_NOTICES))),
     }
     return render(request, "history/page.html", context)

@@ -5,9 +5,11 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import BadRequest
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.lookup import find
@@ -19,13 +21,17 @@ from benchmarks_site.jobs.models import Chore, Job, Sweep
 from benchmarks_site.jobs.sweeps import create_sweep
 from benchmarks_site.reports.scaling import comparable_sweeps
 from benchmarks_site.reports.wording import software
-from benchmarks_site.results.rows import results_for_rows, to_row
+from benchmarks_site.results.bulk_rows import rows_with
+from benchmarks_site.results.models import Result
 from benchmarks_site.web.access import needs
 from benchmarks_site.web.figures.scaling import scaling_figures
 from benchmarks_site.web.figures.style import COLOUR_COUNT
 from benchmarks_site.web.lab.forms import SweepForm
 from benchmarks_site.web.lab.paging import newest_first
+from benchmarks_site.web.links import only
 from runners.models import zoo
+
+_JOBS_PER_PAGE = 100
 
 
 def sweep_list(request: HttpRequest) -> HttpResponse:
@@ -60,9 +66,10 @@ def new_sweep(request: HttpRequest) -> HttpResponse:
 
 def _points(sweep: Sweep) -> dict[str, Any]:
     """Of a watched sweep's runs, the plot shows each configuration's latest."""
-    results = results_for_rows().filter(pk__in=sweep.jobs.values("result")).order_by("pk")
-    by_id = {str(result.uuid): to_row(result) for result in results}
-    latest = {r.series_id: by_id[str(r.uuid)] for r in results if r.status == r.Status.OK}
+    results = Result.objects.filter(pk__in=sweep.jobs.values("result")).order_by("pk")
+    found = rows_with(results, "series")
+    by_id = {row.id: row for row, _ in found}
+    latest = {series: row for row, series in found if row.status == Result.Status.OK}
     shape = next((row.shape or "" for row in latest.values()), "")
     curves = comparable_sweeps(list(latest.values()), shape)
     figures = scaling_figures(curves, software)
@@ -78,7 +85,10 @@ def _points(sweep: Sweep) -> dict[str, Any]:
 def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
     role = role_of(request)
     sweep = get_object_or_404(rows.sweeps_for(role), pk=sweep_id)
-    detail, points = rows.sweep_detail(sweep, role), _points(sweep)
+    page = Paginator(sweep.jobs.order_by("pk"), _JOBS_PER_PAGE).get_page(request.GET.get("page"))
+    start = (page.number - 1) * _JOBS_PER_PAGE
+    detail = rows.sweep_detail(sweep, role, slice(start, start + _JOBS_PER_PAGE))
+    points = _points(sweep)
     open_count = sum(detail.counts[state] for state in Job.OPEN)
     context = {
         **points,
@@ -87,7 +97,8 @@ def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
         "created_by": sweep.created_by,
         "jobs": [(job, points["results"].get(job.result)) for job in detail.jobs],
         "open_count": open_count,
-        "closed_count": len(detail.jobs) - open_count,
+        "closed_count": page.paginator.count - open_count,
+        "page": page,
         "retriable_count": sum(detail.counts[state] for state in Job.RETRIABLE),
     }
     return render(request, "lab/sweep.html", context)
@@ -121,4 +132,4 @@ def steer(request: HttpRequest, sweep_id: int) -> HttpResponse:
         messages.info(request, _steer(sweep, form.cleaned_data["action"], form.cleaned_data["job"]))
     except Refusal as refusal:
         messages.error(request, refusal.message)
-    return redirect("sweep", sweep.pk)
+    return redirect(reverse("sweep", args=[sweep.pk], query=only(request.GET, ["page"])))

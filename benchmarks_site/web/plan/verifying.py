@@ -13,6 +13,7 @@ from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Chore, Job
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
+from benchmarks_site.reports.chart import Current
 from benchmarks_site.reports.layers.rerun import NOT_ASKED, options_of, profile_command
 from benchmarks_site.reports.plan.query import MAX_RATE_PER_S
 from benchmarks_site.results.models import Result
@@ -35,9 +36,9 @@ def rate_to_verify(rate_per_s: float) -> str:
     return format_rate(math.ceil(round(rate_per_s / step, 6)) * step)
 
 
-def results_with_agents(results: Sequence[Result]) -> set[str]:
+def results_with_agents(results: Sequence[Current]) -> set[str]:
     devices = set(usable_stations().values_list("device_id", flat=True))
-    return {str(result.uuid) for result in results if result.series.device_id in devices}
+    return {result.row.id for result in results if result.unit.device_id in devices}
 
 
 def _effort(rate_per_s: float, batch: int) -> str:

@@ -12,27 +12,25 @@ from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import imported_from
 from benchmarks_site.reports.costing import costs_of
-from benchmarks_site.reports.listing import ResultFilter
-from benchmarks_site.reports.paging import NewestFirst
+from benchmarks_site.reports.listing import ResultFilter, ResultPages
 from benchmarks_site.reports.wording import ORIGINS
 from benchmarks_site.results.contributions import pending
-from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import results_for_rows, to_detail, to_row
+from benchmarks_site.results.rows import to_detail
 from benchmarks_site.results.visibility import visible_results
 from benchmarks_site.web.figures.samples import histogram_figure, timeline_figure
 from benchmarks_site.web.links import only
 
 
 def result_list(request: HttpRequest) -> HttpResponse:
-    filtered, pages = ResultFilter(request.GET, results_for_rows(), role_of(request)), NewestFirst()
+    filtered, pages = ResultFilter(request.GET, role_of(request)), ResultPages()
     if not filtered.is_valid():
         return render(request, "bad_query.html", {"errors": filtered.errors}, status=400)
     try:
-        results: list[Result] = pages.paginate_queryset(filtered.qs, Request(request)) or []
+        rows = pages.rows(filtered.search(), Request(request))
     except ParseError as error:
         return render(request, "bad_query.html", {"errors": {"paging": [error]}}, status=400)
     context: dict[str, object] = {
-        "rows": list(map(to_row, results)),
+        "rows": rows,
         "filters": {name: values for name, values in filtered.form.cleaned_data.items() if values},
         "newer_url": pages.get_previous_link(),
         "older_url": pages.get_next_link(),

@@ -12,7 +12,7 @@ from django.template.defaultfilters import pluralize
 
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.fields import ManyValues, describe_errors
-from benchmarks_site.reports.review import preview
+from benchmarks_site.reports.review import previews
 from benchmarks_site.results import contributions
 from benchmarks_site.web.access import needs
 from runners.protocol import MAX_TEXT_CHARS
@@ -53,7 +53,7 @@ def review(request: HttpRequest) -> HttpResponse:
         return redirect("review")
     waiting = contributions.pending().select_related("owner")
     page = Paginator(waiting, _PER_PAGE).get_page(request.GET.get("page"))
-    context: dict[str, Any] = {"page": page, "previews": map(preview, page)}
+    context: dict[str, Any] = {"page": page, "previews": previews(list(page))}
     return render(request, "staff/review.html", context | {"tick_all": "all" in request.GET})
 
 

@@ -1,0 +1,47 @@
+"""Numbered pages of long lists. Rows that are skipped are never joined to anything."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from django.core.paginator import Page, Paginator
+from django.db.models import F, Lookup, Model, QuerySet
+
+RowT = TypeVar("RowT", bound=Model)
+
+
+class _Among(Lookup[str]):
+    """Its right side is whole numbers joined by commas."""
+
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        column, parameters = self.process_lhs(compiler, connection)
+        if connection.vendor == "postgresql":
+            return f"{column} = ANY(%s::bigint[])", [*parameters, f"{{{self.rhs}}}"]
+        return f"{column} IN (SELECT value FROM json_each(%s))", [*parameters, f"[{self.rhs}]"]
+
+
+def with_ids(rows: QuerySet[RowT], ids: Iterable[int]) -> QuerySet[RowT]:
+    """They go as one value, since SQLite limits how many there are and the ORM is slow on each."""
+    return rows.filter(_Among(F("pk"), ",".join(map(str, ids))))
+
+
+def part_of(
+    rows: QuerySet[RowT], start: int, stop: int, total: int | None = None
+) -> QuerySet[RowT]:
+    """`rows[start:stop]`, of rows in a full order. With a total, it counts from the nearer end."""
+    keys = rows.values_list("pk", flat=True)
+    if total is not None and total - start < stop:
+        keys, start, stop = keys.reverse(), max(0, total - stop), max(0, total - start)
+    part = rows.all()
+    # With its conditions, a planner might go through the whole list again.
+    part.query.clear_where()
+    return with_ids(part, keys[start:stop])
+
+
+class KeysFirst(Paginator[Any]):
+    def page(self, number: int | str) -> Page[Any]:
+        number = self.validate_number(number)
+        rows: Any = self.object_list
+        start = (number - 1) * self.per_page
+        return Page(part_of(rows, start, start + self.per_page, self.count), number, self)
