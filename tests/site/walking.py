@@ -4,8 +4,8 @@ import re
 
 from django.core.files.base import ContentFile
 from django.test import Client
-from django.urls import URLResolver, get_resolver
 
+from bench.large.addresses import routes as routes
 from benchmarks_site.catalog.lookup import claim_model
 from benchmarks_site.jobs.models import ModelFile
 from benchmarks_site.jobs.storage import store_upload
@@ -19,16 +19,6 @@ from tests.site.callers import contributor, send, with_token
 # Every private text starts with this.
 HUSH = "hush"
 PARAMETER = re.compile(r"<(?:(\w+):)?\w+>")
-
-
-def routes(patterns=None, prefix="/", namespace=""):
-    for entry in get_resolver().url_patterns if patterns is None else patterns:
-        route = prefix + str(entry.pattern)
-        if isinstance(entry, URLResolver):
-            inner = f"{entry.namespace}:" if entry.namespace else namespace
-            yield from routes(entry.url_patterns, route, inner)
-        else:
-            yield f"{namespace}{entry.name}", route
 
 
 def private_work():

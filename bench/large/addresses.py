@@ -1,0 +1,166 @@
+"""What to ask of a filled site. The routes come from the URL patterns, so none can be forgotten."""
+
+import base64
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from django.apps import apps
+from django.db.models import QuerySet
+from django.urls import URLResolver, get_resolver
+
+from bench.large.filling import CHARTED, OLDEST, WATCHED
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.history import browsing
+from benchmarks_site.history.models import Notice
+from benchmarks_site.imports.models import Import
+from benchmarks_site.jobs.models import Job, ModelFile, Sweep
+from benchmarks_site.results.models import Contribution, Result, Series
+from benchmarks_site.results.visibility import visible_models
+from benchmarks_site.snapshots.models import Snapshot
+
+_PARAMETER = re.compile(r"<[\w:]+>")
+_ADMIN = re.compile(r"admin:([a-z]+)_([a-z]+)_(changelist|change|add)")
+# They take only POST, or they send stored bytes or a redirect.
+_NOT_PAGES = re.compile(
+    r"api:(retract|prices|merge|imports|original|file|claim|announce|heartbeat|release|snapshots"
+    r"|snapshot-(withdraw|bundle|file)|(sweep|job)-(cancel|retry)|None)"
+    r"|sweep-steer|sweep-file-remove|runner-forget|login|logout|sign-in|favicon"
+)
+_PAST_THE_END = "page=999999"
+# Common, rare, only among the oldest, and matching nothing.
+_RESULT_FILTERS = (
+    "hardware=NVIDIA+T4",
+    "precision=fp16&batch=1,2",
+    "status=ok&origin=measured",
+    f"model={CHARTED}",
+    f"model={OLDEST}",
+    f"model={WATCHED}",
+    f"model={OLDEST}&status=ok",
+    "status=failed",
+    "status=retracted",
+    "origin=published",
+    "suite=mlperf&mlperf_scenario=Offline",
+    "origin=estimated",
+    "runtime=vela",
+    "origin=measured&timing_scope=device",
+)
+
+
+def routes(
+    patterns: list[Any] | None = None, prefix: str = "/", namespace: str = ""
+) -> Iterator[tuple[str, str]]:
+    for entry in get_resolver().url_patterns if patterns is None else patterns:
+        route = prefix + str(entry.pattern)
+        if isinstance(entry, URLResolver):
+            inner = f"{entry.namespace}:" if entry.namespace else namespace
+            yield from routes(entry.url_patterns, route, inner)
+        else:
+            yield f"{namespace}{entry.name}", route
+
+
+def _last_cursor(rows: QuerySet[Any]) -> str:
+    position = rows.earliest("pk").pk + 50
+    return "cursor=" + quote(base64.b64encode(f"p={position}".encode()))
+
+
+def _last_page(rows: QuerySet[Any], name: str = "page") -> str:
+    return f"{name}={math.ceil(rows.count() / 100)}"
+
+
+def _profiled() -> QuerySet[Result]:
+    return Result.objects.filter(series__model__name=CHARTED).order_by("-pk")[:2]
+
+
+def _parameters() -> dict[str, object]:
+    """By the start of a route. Each is the row with the most to show."""
+    longest = Series.objects.get(model__name=WATCHED).results.latest("pk")
+    return {
+        "results/<>/history/": longest.uuid,
+        "results/": _profiled()[0].uuid,
+        "hardware/": "nvidia-t4",
+        "models/<>/ethos-u/": "resnet18",
+        "/api/v1/models/": ModelFile.objects.latest("pk").pk,
+        "models/": CHARTED,
+        "model-files/": ModelFile.objects.latest("pk").pk,
+        "sweeps/": Sweep.objects.earliest("pk").pk,
+        "jobs/": Job.objects.earliest("pk").pk,
+        "review/": Contribution.objects.latest("pk").pk,
+        "import": Import.objects.earliest("pk").uuid,
+        "snapshots/": Snapshot.objects.earliest("pk").uuid,
+    }
+
+
+def _queries() -> dict[str, list[str]]:
+    """For the routes that need a query, or whose work depends on one."""
+    charted, (a, b) = f"model={CHARTED}", (result.uuid for result in _profiled())
+    results = ["", _last_cursor(Result.objects.all()), *_RESULT_FILTERS]
+    models, long = visible_models(Role.VISITOR), Result.objects.filter(series__model__name=WATCHED)
+    histories = browsing.series_with_history(models).count()
+    notices = Notice.objects.filter(model__in=models)
+    states = [f"state={state}" for state in ("done", "running", "cancelled")]
+    plan = f"{charted}&rate=100&max_latency_ms=50"
+    paged = ["", _PAST_THE_END]
+    return {
+        "home": ["", charted],
+        "api:pareto": [charted, f"{charted}&format=csv", f"{charted}&format=tex"],
+        "result-list": results,
+        "api:results": [*results, "page_size=1000"],
+        "notice-list": [*paged, charted, f"model={WATCHED}"],
+        "api:notices": ["", _last_page(notices), charted],
+        "history-list": [*paged, f"page={histories // 200 + 1}", charted],
+        "history": paged,
+        "api:history": ["", _last_page(long)],
+        "api:jobs": ["", _last_cursor(Job.objects.all()), *states, "page_size=1000"],
+        "api:sweeps": ["", _last_cursor(Sweep.objects.all())],
+        "api:model-files": ["", _last_cursor(ModelFile.objects.all())],
+        **dict.fromkeys(["sweep-list", "sweep-files", "snapshot-list", "review"], paged),
+        "hardware": ["", charted],
+        "compare": ["", f"a={a}", f"a={a}&b={b}"],
+        "api:compare": [f"a={a}&b={b}"],
+        "plan": [plan],
+        "api:plan": [plan],
+        "plan-verify": [f"result={a}&rate=10"],
+        "snapshot-new": [charted],
+        "api:fit": ["model=resnet18&target=ncs"],
+        "api:ethos-u": ["model=resnet18"],
+        "admin:results_result_changelist": [
+            "",
+            _last_page(Result.objects.all(), "p"),
+            *("status__exact=ok", "status__exact=retracted", "origin__exact=estimated"),
+            *(f"q={OLDEST}", "q=nvidia", "q=nowhere", f"q={a}"),
+        ],
+    }
+
+
+def _admin_path(name: str, route: str) -> str | None:
+    """Its front page, and the list and the newest row of each of our tables."""
+    if name == "admin:index":
+        return route
+    if not (match := _ADMIN.fullmatch(name)) or match[1] == "auth" or match[3] == "add":
+        return None
+    row = apps.get_model(match[1], match[2])._default_manager.order_by("pk").last()
+    if match[3] == "changelist":
+        return route
+    return _PARAMETER.sub(quote(str(row.pk)), route) if row else None
+
+
+def addresses() -> dict[str, list[str]]:
+    """For each route's name. A superuser gets a 200 from every one."""
+    parameters, queries, found = _parameters(), _queries(), {}
+    for name, route in routes():
+        path: str | None = _PARAMETER.sub("<>", route)
+        if name.startswith("admin:"):
+            path = _admin_path(name, route)
+        elif _NOT_PAGES.fullmatch(name):
+            continue
+        elif path and "<>" in path:
+            values = [value for start, value in parameters.items() if start in path]
+            if not values:
+                raise SystemExit(f"The route {name} needs a row from `fill`, in `_parameters`.")
+            path = path.replace("<>", str(values[0]))
+        if path:
+            found[name] = [f"{path}?{query}".removesuffix("?") for query in queries.get(name, [""])]
+    return found

@@ -1,0 +1,153 @@
+"""The chart, every page and list, and the CSV export, on a site with a million results."""
+
+import http.client
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from statistics import median, quantiles
+from typing import Any
+
+from bench.postgres import new_database, postgres_server
+from bench.site import DATABASES, Site
+
+CHART_MS, CHART_RATIO, PAGE_MS = 50, 2, 300
+ROWS_PER_S, FIRST_BYTE_S, EXTRA_MB = 30_000, 0.5, 25
+CHART_ROUNDS, PAGE_ROUNDS, SLOW_READING_S = 200, 3, 8
+# See large/filling.py. The defaults there give the million.
+TEN_THOUSAND = {"models": 2, "long_history": 2, "sweeps": 10, "contributions": 50, "others": 5}
+_CHART, _CSV = "/api/v1/pareto/?model=net-1", "/api/v1/results/?format=csv"
+_SLOWEST_SHOWN = 5
+Headers = dict[str, str]
+
+
+class Reader:
+    """Calls a filled site as a visitor or as staff, with a token for the API and else a session."""
+
+    def __init__(self, site: Site, about: dict[str, Any]) -> None:
+        self.site, self.about = site, about
+        self.token = {"Authorization": f"Token {site.token('reader', '--staff')}"}
+
+    def as_staff(self, address: str) -> Headers:
+        return self.token if address.startswith("/api/") else {"Cookie": self.about["cookie"]}
+
+    @contextmanager
+    def open(self, address: str, headers: Headers) -> Iterator[http.client.HTTPResponse]:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.site.port)) as connection:
+            connection.request("GET", address, headers=headers)
+            with connection.getresponse() as reply:
+                # A visitor is turned away from the staff's pages.
+                is_staff = headers.keys() & {"Cookie", "Authorization"}
+                if reply.status not in ((200,) if is_staff else (200, 302, 401, 404)):
+                    raise SystemExit(f"{address} gave {reply.status}.")
+                yield reply
+
+    def time_ms(self, address: str, headers: Headers) -> float:
+        """To the last byte, compressed as for a browser."""
+        start_s = time.monotonic()
+        with self.open(address, headers | {"Accept-Encoding": "gzip"}) as reply:
+            reply.read()
+        return (time.monotonic() - start_s) * 1000
+
+
+def _filled(stack: ExitStack, server_url: str, size: dict[str, int]) -> Reader:
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    site = Site(home, server_url and new_database(server_url))
+    command = [sys.executable, "-m", "bench.large", json.dumps(size)]
+    about = json.loads(subprocess.check_output(command, env=site.environment))
+    site.start()
+    stack.callback(site.kill)
+    return Reader(site, about)
+
+
+def chart(large: Reader, small: Reader) -> Iterator[str]:
+    with large.open(_CHART, large.token) as reply:
+        points = len(json.load(reply)["points"])
+    small.time_ms(_CHART, small.token)
+    rounds = [[r.time_ms(_CHART, r.token) for r in (large, small)] for _ in range(CHART_ROUNDS)]
+    large_ms, small_ms = (quantiles(times_ms, n=20)[-1] for times_ms in zip(*rounds, strict=True))
+    yield (
+        f"chart of {points} points: p95 {large_ms:.1f} ms (the target is {CHART_MS}), "
+        f"{large_ms / small_ms:.2f} times its {small_ms:.1f} ms at {small.about['results']:,} "
+        f"results (the target is {CHART_RATIO})"
+    )
+
+
+def pages(reader: Reader) -> Iterator[str]:
+    routes = reader.about["addresses"]
+    timed = [
+        (median(reader.time_ms(address, headers) for _ in range(PAGE_ROUNDS)), address, who)
+        for addresses in routes.values()
+        for address in addresses
+        for who, headers in (("a visitor", {}), ("staff", reader.as_staff(address)))
+    ]
+    timed.sort(reverse=True)
+    missed = sum(time_ms >= PAGE_MS for time_ms, _, _ in timed)
+    yield (
+        f"{len(timed) // 2} addresses of {len(routes)} routes, as a visitor and as staff: "
+        f"{missed} of {len(timed)} miss the target of {PAGE_MS} ms. The slowest:"
+    )
+    for time_ms, address, who in timed[: missed + _SLOWEST_SHOWN]:
+        yield f"  {time_ms:.0f} ms, {address}, as {who}"
+
+
+def _whole_export(reader: Reader, encoding: str) -> str:
+    """The header goes out before any query, so the first byte that counts is a row's."""
+    unpack = zlib.decompressobj(wbits=31).decompress if encoding == "gzip" else bytes
+    lines, first_s, start_s = 0, 0.0, time.monotonic()
+    with reader.open(_CSV, reader.token | {"Accept-Encoding": encoding}) as reply:
+        while chunk := reply.read1(2**20):
+            lines += unpack(chunk).count(b"\n")
+            if lines > 1 and not first_s:
+                first_s = time.monotonic() - start_s
+    if lines - 1 != reader.about["results"]:
+        raise SystemExit(f"The export has {lines - 1} rows.")
+    return (
+        f"{(lines - 1) / (time.monotonic() - start_s):,.0f} rows/s (the target is {ROWS_PER_S:,}), "
+        f"first row in {first_s:.2f} s (the target is {FIRST_BYTE_S})"
+    )
+
+
+def _slow_export(reader: Reader) -> str:
+    """The server fills all the buffers that it has within a few seconds."""
+    with reader.open(_CSV, reader.token) as reply:
+        for _ in range(10 * SLOW_READING_S):
+            reply.read(10_000)
+            time.sleep(0.1)
+    return f"100 kB/s for {SLOW_READING_S} s"
+
+
+def exports(reader: Reader) -> Iterator[str]:
+    """Run it on a server that has just started: memory that it had freed would hide growth."""
+    reader.time_ms("/api/v1/results/?page_size=1", reader.token)
+    before_mb = reader.site.memory_mb()
+    for kind in ("slow reader", "identity", "gzip"):
+        figures = _slow_export(reader) if kind == "slow reader" else _whole_export(reader, kind)
+        extra_mb = reader.site.memory_mb("VmHWM") - before_mb
+        yield f"CSV, {kind}: {figures}, peak so far +{extra_mb:.1f} MB (the target is {EXTRA_MB})"
+
+
+def idling(reader: Reader) -> Iterator[str]:
+    tasks = reader.about["idle_tasks"]
+    share = sum(took_s / every_s for took_s, every_s in tasks.values())
+    slowest = max(tasks, key=tasks.get)
+    yield (
+        f"{len(tasks)} periodic tasks with nothing to do: busy {share:.2%} of the time; the "
+        f"slowest is {slowest}, {tasks[slowest][0] * 1000:.0f} ms every {tasks[slowest][1]} s"
+    )
+
+
+def main() -> None:
+    for database in DATABASES:
+        with ExitStack() as stack:
+            server_url = "" if database == "SQLite" else stack.enter_context(postgres_server())
+            small, large = (_filled(stack, server_url, size) for size in (TEN_THOUSAND, {}))
+            print(f"{database}, {large.about['results']:,} results", flush=True)
+            for part in (exports(large), chart(large, small), pages(large), idling(large)):
+                for line in part:
+                    print(f"  {line}", flush=True)
