@@ -52,3 +52,18 @@ def environment(version, *packages):
                     missing(f"{' '.join(packages)} can't be installed: {done.stderr[-300:]}")
             (folder / "ready").touch()
     return str(folder / "bin/python")
+
+
+def npm_package(name, version):
+    """The folder of a package from npm. It is fetched once, beside those environments."""
+    folder = Path(sys.prefix, "others", f"{name}-{version}")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "ready").exists():
+            options = ["--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
+            command = [program("npm"), "install", *options, "--no-save", f"{name}@{version}"]
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode:
+                missing(f"{name} can't be installed: {done.stderr[-300:]}")
+            (folder / "ready").touch()
+    return folder / "node_modules" / name

@@ -6,6 +6,7 @@ from tests import needs
 from tests.documents import FROM_OUR_RUNNER, document
 from tests.services import prepared_site
 
+PASSWORD = "a long test password"
 # The limit only stops a hang. It is no measure of speed.
 PATIENCE_MS = 120_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -77,5 +78,28 @@ def visit(browser, usual_tab, site):
     for event, listener in listeners.items():
         usual_tab.remove_listener(event, listener)
     usual_tab.goto(f"{site.url}/healthz")
+    usual_tab.evaluate("localStorage.clear()")
+    usual_tab.emulate_media(color_scheme="light")
     usual_tab.context.clear_cookies()
     assert problems == []
+
+
+@pytest.fixture(scope="session")
+def account(site):
+    about = ["--no-input", "--username", "ada", "--email", "ada@example.org"]
+    done = site.run("paretoboard", "createsuperuser", *about, DJANGO_SUPERUSER_PASSWORD=PASSWORD)
+    assert done.returncode == 0, done.stderr
+    return "ada"
+
+
+@pytest.fixture
+def sign_in(site, visit, account):
+    def as_staff(path):
+        page = visit(f"/sign-in/?next={path}")
+        page.get_by_label("Username").fill(account)
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Sign in").click()
+        page.wait_for_url(site.url + path)
+        return page
+
+    return as_staff

@@ -130,7 +130,8 @@ def test_the_controls_work_without_javascript(visit):
 
 
 def test_the_theme_follows_the_system_and_can_be_switched(visit):
-    page = visit("/", color_scheme="dark")
+    page = visit("/?hardware=NCS2")
+    page.emulate_media(color_scheme="dark")
     paper = page.locator("#pareto .main-svg").first
     expect(paper).to_have_css("background-color", "rgb(25, 29, 35)")
     page.get_by_role("button", name="Dark").click()

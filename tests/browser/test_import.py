@@ -1,6 +1,5 @@
 from playwright.sync_api import expect
 
-PASSWORD = "a long test password"
 DROP = """text => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([text], "notebook.csv"));
@@ -9,14 +8,8 @@ DROP = """text => {
 }"""
 
 
-def test_a_dropped_file_is_previewed_answered_and_found_on_the_chart(site, visit):
-    account = ["createsuperuser", "--no-input", "--username", "ada", "--email", "ada@example.org"]
-    assert site.run("paretoboard", *account, DJANGO_SUPERUSER_PASSWORD=PASSWORD).returncode == 0
-    page = visit("/sign-in/?next=/import/")
-    page.get_by_label("Username").fill("ada")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Sign in").click()
-    page.wait_for_url("**/import/")
+def test_a_dropped_file_is_previewed_answered_and_found_on_the_chart(site, sign_in):
+    page = sign_in("/import/")
     page.evaluate(DROP, "model,latency_p90_ms,throughput_per_s\ndropped net,7.5,140\n")
     expect(page.get_by_role("button", name="Remove notebook.csv")).to_be_visible()
     page.get_by_role("button", name="Preview").click()

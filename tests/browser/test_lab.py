@@ -4,6 +4,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.axe import add_axe, serious_faults
 from tests.models import graphs
 from tests.services import prepared_site
 
@@ -37,6 +38,7 @@ def test_a_team_adds_a_runner_uploads_a_model_and_watches_the_point_arrive(site,
     page.get_by_role("link", name="New sweep").click(timeout=PATIENCE_MS)
     page.get_by_label("4", exact=True).check()
     page.get_by_label("Effort").select_option("quick")
+    add_axe(page)
     page.get_by_role("button", name="Start the sweep").click()
     expect(page.get_by_text("waits for a device")).to_be_visible()
     page.evaluate("window.neverReloaded = true")
@@ -54,5 +56,6 @@ def test_a_team_adds_a_runner_uploads_a_model_and_watches_the_point_arrive(site,
     expect(page.get_by_role("link", name="onnxruntime fp32, batch 4")).to_be_visible()
     expect(page.locator("#throughput[data-drawn] .point")).to_have_count(1)
     assert page.evaluate("window.neverReloaded")
+    assert serious_faults(page) == []
     (row,) = site.json("results/?model=tiny")["results"]
     assert (row["origin"], row["owner"], row["status"]) == ("measured", "lab-cpu", "ok")

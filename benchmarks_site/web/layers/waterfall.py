@@ -29,8 +29,10 @@ def bars(a_ms: float, b_ms: float, parts: Sequence[Part]) -> list[Bar]:
         width = max(right - left, _THINNEST_PERCENT)
         return Bar(label, amount, tone, f"{min(left, 100 - width):.2f}%", f"{width:.2f}%")
 
+    # Rounded, or what floating point leaves of a sum would be spelt out to 18 places.
+    changes_ms = [round(part.difference_ms, 9) for part in parts]
     steps = [
-        bar(p.label, signed_ms(p.difference_ms), "more" if p.difference_ms > 0 else "less", *ends)
-        for p, ends in zip(parts, pairwise(levels_ms), strict=True)
+        bar(part.label, signed_ms(change_ms), "more" if change_ms > 0 else "less", *ends)
+        for part, change_ms, ends in zip(parts, changes_ms, pairwise(levels_ms), strict=True)
     ]
     return [bar("A", ms(a_ms), "total", 0, a_ms), *steps, bar("B", ms(b_ms), "total", 0, b_ms)]
