@@ -1,5 +1,7 @@
 """Reads requests' bodies, each within its limit."""
 
+from contextlib import AbstractContextManager, nullcontext
+from threading import Lock
 from typing import TypeVar
 
 import msgspec
@@ -10,12 +12,24 @@ from benchmarks_site.api import schema
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.results.documents import check_storable, parse_json
+from benchmarks_site.tabular.json_limits import JsonLimits
 
 BodyT = TypeVar("BodyT")
 MAX_BODY_BYTES = 2**20
+# 32 MiB of real samples are under 6 million values, and of real layers, 320,000 arrays and objects.
+JSON_LIMITS = JsonLimits(values=8_000_000, containers=500_000)
+_LARGE_BYTES = 2 * 2**20
+_ONE_LARGE_AT_A_TIME = Lock()
 
 
-def read_bytes(request: Request, limit_bytes: int) -> bytes:
+def turn_for(request: Request) -> AbstractContextManager[object]:
+    """A large body can take 500 MB once parsed, and two threads would parse no faster than one."""
+    stated = str(request.META.get("CONTENT_LENGTH", ""))
+    is_large = stated.isdecimal() and int(stated) > _LARGE_BYTES
+    return _ONE_LARGE_AT_A_TIME if is_large else nullcontext()
+
+
+def _read_bytes(request: Request, limit_bytes: int) -> bytes:
     # Read as a stream, so that Django's smaller limit for forms stays in place.
     body: bytes = request.stream.read(limit_bytes + 1) if request.stream else b""
     if len(body) > limit_bytes:
@@ -23,8 +37,15 @@ def read_bytes(request: Request, limit_bytes: int) -> bytes:
     return body
 
 
+def read_json(request: Request, limit_bytes: int) -> object:
+    body = _read_bytes(request, limit_bytes)
+    if excess := JSON_LIMITS.excess_in(body):
+        raise TooLarge(f"The body holds {excess}.")
+    return parse_json(body)
+
+
 def read_body(request: Request, kind: type[BodyT]) -> BodyT:
-    sent = parse_json(read_bytes(request, MAX_BODY_BYTES))
+    sent = read_json(request, MAX_BODY_BYTES)
     try:
         check_storable(sent)
         return msgspec.convert(sent, kind)

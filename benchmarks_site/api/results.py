@@ -10,18 +10,17 @@ from rest_framework.response import Response
 
 from benchmarks_site.api import schema
 from benchmarks_site.api.base import PAGING, View, check_query, find_result
-from benchmarks_site.api.bodies import read_bytes
+from benchmarks_site.api.bodies import read_json, sender, turn_for
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.formats import csv_stream
 from benchmarks_site.api.replies import Receipts, ResultPage
-from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import ImportedFrom, imported_from
 from benchmarks_site.jobs.finishing import accept
 from benchmarks_site.reports.listing import ResultFilter, ResultPages, every_row
 from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import hold
-from benchmarks_site.results.documents import decode_documents, parse_json
+from benchmarks_site.results.documents import decode_documents
 from benchmarks_site.results.ingest import Receipt, Submission
 from benchmarks_site.results.judging import upload_origin
 from benchmarks_site.results.rows import ResultRow, to_detail
@@ -48,10 +47,17 @@ class ResultDetail(rows.ResultDetail):
 
 def _read_upload(request: Request) -> object:
     limit_results = settings.MAX_UPLOAD_RESULTS
-    sent = parse_json(read_bytes(request, settings.MAX_UPLOAD_BYTES))
+    sent = read_json(request, settings.MAX_UPLOAD_BYTES)
     if isinstance(sent, list) and len(sent) > limit_results:
         raise TooLarge(f"The array holds {len(sent)} results, and the limit is {limit_results}.")
     return sent
+
+
+def _store(request: Request) -> Sequence[Receipt]:
+    owner, documents = sender(request), decode_documents(_read_upload(request))
+    if role_of(request) == Role.CONTRIBUTOR:
+        return hold(documents, owner)
+    return accept([Submission(d, owner, upload_origin(d.document)) for d in documents])
 
 
 class ResultList(View):
@@ -92,7 +98,7 @@ class ResultList(View):
             400: schema.error("A field is wrong. Nothing was stored."),
             401: schema.error("The token is missing or not valid."),
             409: schema.error("An id is known, with other content. Nothing was stored."),
-            413: schema.error("The body is over 32 MiB, or holds over 1000 results."),
+            413: schema.error("The body is over 32 MiB, or holds too many results or values."),
             429: schema.error("Too many writes. Retry-After says how long to wait."),
         },
     )
@@ -102,13 +108,8 @@ class ResultList(View):
         A contributor's results wait for approval. Their receipts also have `pending`, and
         `rejected_because` once staff have rejected them.
         """
-        assert isinstance(request.auth, Token)
-        owner, documents = request.auth.owner, decode_documents(_read_upload(request))
-        receipts: Sequence[Receipt]
-        if role_of(request) == Role.CONTRIBUTOR:
-            receipts = hold(documents, owner)
-        else:
-            receipts = accept([Submission(d, owner, upload_origin(d.document)) for d in documents])
+        with turn_for(request):
+            receipts = _store(request)
         created = any(receipt.created for receipt in receipts)
         return Response(Receipts(list(receipts)), status=201 if created else 200)
 

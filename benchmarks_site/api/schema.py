@@ -10,7 +10,7 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 from benchmarks_site.api import replies
 from benchmarks_site.api.base import FORMATS
 from benchmarks_site.api.formats import MEDIA_TYPES
-from benchmarks_site.reports.fields import Choices, ManyValues, parse_batch
+from benchmarks_site.reports.fields import MAX_VALUES, Choices, ManyValues, parse_batch
 from runners.protocol import MAX_COUNT
 
 _REF = "#/components/schemas/{name}"
@@ -66,7 +66,7 @@ def _values_of(field: forms.Field) -> dict[str, Any]:
 def _parameter(name: str, field: forms.Field) -> OpenApiParameter:
     values = _values_of(field)
     if isinstance(field, ManyValues):
-        values = {"type": "array", "items": values}
+        values = {"type": "array", "items": values, "maxItems": MAX_VALUES}
     return OpenApiParameter(name, values, required=field.required, description=str(field.help_text))
 
 

@@ -1,9 +1,11 @@
 """Runs the site on Waitress."""
 
 import argparse
+import ctypes
 import errno
 import ipaddress
 import os
+import platform
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
@@ -26,6 +28,8 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 # still fit in PostgreSQL's default of 100 connections.
 DEFAULT_THREADS = 24
 _CONNECTION_AGE_S = 600
+# From malloc.h.
+_M_ARENA_MAX = -8
 
 
 def _port(text: str) -> int:
@@ -88,6 +92,12 @@ def _keep_database_connections() -> None:
     connection.close()
 
 
+def _share_one_heap() -> None:
+    """glibc gives threads a heap each, and each keeps up to 64 MiB after a large request."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 @contextmanager
 def serving(
     listener: socket.socket, threads: int = DEFAULT_THREADS
@@ -99,6 +109,7 @@ def serving(
     # Waitress has no setting of its own for where it keeps large bodies.
     tempfile.tempdir = str(settings.FILE_UPLOAD_TEMP_DIR)
     _keep_database_connections()
+    _share_one_heap()
     server: Any = create_server(
         get_wsgi_application(),
         sockets=[listener],

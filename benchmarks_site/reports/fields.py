@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from django import forms
@@ -21,7 +22,7 @@ from benchmarks_site.results.visibility import visible_models, visible_series
 from runners.protocol import MAX_COUNT
 
 Parser = Callable[[str], Any]
-_MAX_VALUES = 200
+MAX_VALUES = 200
 
 
 class OneValue(forms.CharField):
@@ -51,9 +52,12 @@ class ManyValues(forms.Field):
                 # Whole first, because a name can hold a comma.
                 parsed.append(self.parse(text))
             except forms.ValidationError:
-                if not 0 < text.count(",") < _MAX_VALUES:
+                if "," not in text:
                     raise
-                parsed += [self.parse(part.strip()) for part in text.split(",") if part.strip()]
+                parts = filter(None, map(str.strip, text.split(",")))
+                parsed += map(self.parse, islice(parts, MAX_VALUES + 1))
+            if len(parsed) > MAX_VALUES:
+                raise forms.ValidationError(f"It takes at most {MAX_VALUES} values.")
         return parsed
 
 

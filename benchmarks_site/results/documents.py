@@ -10,6 +10,7 @@ import msgspec
 from runners.protocol import SCHEMA_VERSION, ResultDocument
 
 _MAX_DEPTH = 32
+MAX_LAYERS = 100_000
 _PLAIN = frozenset({int, float, bool, type(None)})
 _CHOICES = {
     name: get_args(kind)
@@ -74,6 +75,11 @@ def _check_options(document: ResultDocument) -> None:
             raise ValueError(f"options.{name} is {value}, but must be finite")
 
 
+def _check_layers(layers: object) -> None:
+    if isinstance(layers, list) and len(layers) > MAX_LAYERS:
+        raise ValueError(f"there are more than {MAX_LAYERS:,} layers")
+
+
 def decode_document(sent: object) -> Decoded:
     if not isinstance(sent, dict):
         raise DocumentError("A result must be a JSON object")
@@ -83,6 +89,7 @@ def decode_document(sent: object) -> Decoded:
             f"schema_version is {repr(version)[:20]}, but this site reads version {SCHEMA_VERSION}"
         )
     try:
+        _check_layers(sent.get("layers"))
         check_storable(sent)
         document = msgspec.convert(sent, ResultDocument)
         _check_options(document)

@@ -34,17 +34,22 @@ class Archive:
         # zipfile would make an object of every entry, whatever number the file declares.
         file.seek(0)
         chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
-        if expansion.members + sum(chunk.count(_DIRECTORY_ENTRY) for chunk in chunks) > MAX_MEMBERS:
-            raise NotOursError(f"{name}: it holds more than the limit of {MAX_MEMBERS} files")
+        self._check_count(sum(chunk.count(_DIRECTORY_ENTRY) for chunk in chunks))
         with self._reporting_damage():
             self._zip = ZipFile(file)
         self.members = self._zip.infolist()
+        # The first count misses an entry that starts at the very end of a chunk.
+        self._check_count(len(self.members))
         unpacked_bytes = expansion.unpacked_bytes + sum(m.file_size for m in self.members)
         if unpacked_bytes > decoding.MAX_FILE_BYTES:
             raise NotOursError(f"{name}: unpacked, it is {decoding.past_limit()}")
         expansion.members += len(self.members)
         expansion.unpacked_bytes = unpacked_bytes
         self._by_path = {m.filename.replace("\\", "/").lower(): m for m in self.members}
+
+    def _check_count(self, count: int) -> None:
+        if self.expansion.members + count > MAX_MEMBERS:
+            raise NotOursError(f"{self.name}: it holds more than the limit of {MAX_MEMBERS} files")
 
     def find(self, path: str) -> ZipInfo | None:
         return self._by_path.get(path.lower())

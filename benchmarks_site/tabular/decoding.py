@@ -27,6 +27,8 @@ _CLUTTER = {
     # Files that were joined each bring their byte-order mark.
     "\ufeff": re.compile("\ufeff"),
 }
+# Removing them keeps a string for each gap.
+_MAX_CLUTTER = 8_000_000
 # PowerShell reads a program's UTF-8 in the console's code page before it writes it to a file.
 _MISREAD_MICROSECONDS = {
     f"{micro}s".encode().decode(page) for micro in "µμ" for page in ("cp437", "cp850", "cp1252")
@@ -62,10 +64,12 @@ def _stated_encoding(data: bytes) -> str | None:
     return None
 
 
-def _without_clutter(text: str) -> str:
+def _without_clutter(text: str, name: str) -> str:
     """No line is added or removed, so that messages give the file's own line numbers."""
     for start, pattern in _CLUTTER.items():
         if start in text:
+            if text.count(start) > _MAX_CLUTTER:
+                raise NotOursError(f"{name}: it has more than {_MAX_CLUTTER:,} terminal codes")
             text = pattern.sub("", text)
     for misread in _MISREAD_MICROSECONDS:
         text = text.replace(misread, "µs")
@@ -98,7 +102,7 @@ def decode(data: bytes, name: str, notices: list[str]) -> str:
             break
         if encoding == "cp1252":
             notices.append(f"{name}: not UTF-8, so read as Windows-1252. Check accented names.")
-        return _without_clutter(_unfenced(text))
+        return _without_clutter(_unfenced(text), name)
     raise NotOursError(f"{name}: this is not text that can be read. Save it in UTF-8.")
 
 

@@ -19,7 +19,7 @@ from benchmarks_site.api.bodies import read_body, sender, takes
 from benchmarks_site.api.pareto import FigureForm
 from benchmarks_site.api.snapshots import base
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.reports.fields import ManyValues
+from benchmarks_site.reports.fields import MAX_VALUES, ManyValues
 from benchmarks_site.reports.query import ChartForm
 from benchmarks_site.snapshots import making
 from benchmarks_site.snapshots.changes import SnapshotChange, changes_since
@@ -28,7 +28,6 @@ from benchmarks_site.snapshots.freezing import Look, as_query_dict
 from benchmarks_site.snapshots.frozen import thaw
 from benchmarks_site.snapshots.models import Snapshot
 
-_MAX_VALUES = 200
 _NO_TOKEN = {401: schema.error("The token is missing or not valid.")}
 
 
@@ -72,7 +71,7 @@ def _values(name: str, given: Any) -> list[str]:
     values = given if isinstance(given, list) else [] if given is None else [given]
     if not all(type(value) in (str, int, float) for value in values):
         raise ParseError(f"{name}: give a string, a number, or a list of those.")
-    most = _MAX_VALUES if isinstance(fields[name], ManyValues) else 1
+    most = MAX_VALUES if isinstance(fields[name], ManyValues) else 1
     if len(values) > most:
         raise ParseError(f"{name}: it has {len(values)} values, and takes at most {most}.")
     return list(map(str, values))

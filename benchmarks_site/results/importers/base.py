@@ -57,7 +57,11 @@ class Source:
 
     @cached_property
     def _folded(self) -> str:
-        return re.sub(r"[ \t\xa0]{2,}|[\t\xa0]", " ", self.text).lower()
+        # A pattern would keep a string for every word, and there may be 40 million.
+        folded = self.text.replace("\t", " ").replace("\xa0", " ").lower()
+        while "  " in folded:
+            folded = folded.replace("  ", " ")
+        return folded
 
     def has(self, *phrases: str) -> bool:
         """Whether it holds them all, in any letter case and spacing."""
@@ -80,9 +84,9 @@ class Source:
             raise self.error(error) from None
         except (ValueError, RecursionError) as error:
             problem = str(error)
-        # The standard parser says which line is wrong.
+        # The standard parser says which line is wrong. It need keep no object for that.
         try:
-            json.loads(self.text)
+            json.loads(self.text, object_pairs_hook=len)
         except json.JSONDecodeError as error:
             problem = f"the JSON is broken or cut short ({error.msg})"
             raise self.error(problem, error.lineno, error.colno) from None

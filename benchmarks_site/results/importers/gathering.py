@@ -15,11 +15,17 @@ from benchmarks_site.results.importers.formats import FORMATS, detect_format
 from benchmarks_site.results.importers.joining import join_twins
 from benchmarks_site.results.importers.own_prices import Prices
 from benchmarks_site.tabular.errors import NotOursError, TableError
+from benchmarks_site.tabular.json_limits import JsonLimits
 from benchmarks_site.tabular.opening import open_texts
 
 # A stage's name, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]
 _MAX_PASSED_OVER_NAMED = 20
+# An import is held in memory whole, and stored in one transaction.
+MAX_RESULTS = 200_000
+# Readers keep something of each line before they give a result.
+MAX_LINES = 1_000_000
+JSON_LIMITS = JsonLimits(values=16_000_000, containers=4_000_000)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Reading:
     # The format of each text that was read, by its name.
     formats: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    # Of results and prices, so far.
+    count: int = 0
 
 
 def files_at(paths: Iterable[Path]) -> Iterator[File]:
@@ -56,6 +64,23 @@ def files_at(paths: Iterable[Path]) -> Iterator[File]:
             yield from (File(file, str(file), True) for file in found if file.is_file())
 
 
+def _check_size(source: Source) -> None:
+    text = source.text
+    if source.is_json:
+        if excess := JSON_LIMITS.excess_in(text.encode()):
+            raise source.error(f"it holds {excess}")
+    elif max(text.count("\n"), text.count("\r") - text.count("\r\r\n")) > MAX_LINES:
+        raise source.error(f"it has more than the limit of {MAX_LINES:,} lines")
+
+
+def _count(find: Draft | Supplement, source: Source, reading: Reading) -> None:
+    reading.count += len(find.table.rows) if isinstance(find, Prices) else isinstance(find, Draft)
+    if reading.count > MAX_RESULTS:
+        raise source.error(
+            f"one import may have {MAX_RESULTS:,} results and prices. Import these in parts"
+        )
+
+
 def _read_file(
     file: File, wanted: str | None, reading: Reading, passed_over: list[str], progress: Progress
 ) -> Iterator[Draft | Supplement]:
@@ -64,9 +89,11 @@ def _read_file(
         source = Source(text.name, text.text, file.name, reading.notices, is_one_of_many)
         try:
             name = source.format = detect_format(source, wanted)
+            _check_size(source)
             finds, line_count = [], text.text.count("\n") + 1
             for find in FORMATS[name].read(source):
                 finds.append(find)
+                _count(find, source, reading)
                 if len(finds) % 1000 == 0:
                     progress("Reading rows", min(len(finds), line_count), line_count)
         except NotOursError as error:

@@ -3,16 +3,15 @@
 from collections import Counter
 from typing import Any
 
+from benchmarks_site.results.documents import MAX_LAYERS
 from benchmarks_site.results.importers.base import Source
 from runners.profiles.layers import MAX_LAYER_NAME_CHARS, printable
 from runners.protocol import Layer
 
-_MAX_LAYERS = 100_000
-
 
 def check_layer_count(source: Source, count: int, line: int | None = None) -> None:
-    if count > _MAX_LAYERS:
-        raise source.error(f"a profile can't have more than {_MAX_LAYERS:,} layers", line)
+    if count > MAX_LAYERS:
+        raise source.error(f"a profile can't have more than {MAX_LAYERS:,} layers", line)
 
 
 def _tidied(value: Any) -> Any:

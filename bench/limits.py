@@ -1,0 +1,422 @@
+"""Tries each stated limit, at it and one past it, and the worst shapes of input within them.
+
+The server is under caps on memory and CPU time, and must answer after each trial. The numbers are
+copied from the docs, and not imported, so that a limit can't move without this noticing.
+"""
+
+import io
+import json
+import tempfile
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+import openpyxl
+
+from bench.capped import CAP_BYTES, CAP_CPU_S, CappedSite, Reply
+from bench.site import Site
+from bench.synthetic import made_up_result
+
+MIB = 2**20
+# The default of 8 GiB is a setting, and would take the disk and most of the time.
+MODEL_BYTES = 64 * MIB
+_TABLE = b"model,hardware,latency_mean_ms\n"
+_ROW = b"limited,box,3\n"
+_RUN = b"Average inference time cost: 7 ms\n"
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    send: Callable[[CappedSite], Reply]
+    # With no status, it must work.
+    status: int | None = None
+    words: str = ""
+    is_cheap: bool = False
+
+    def fault(self, site: CappedSite) -> str | None:
+        reply = self.send(site)
+        has_status = reply.status == self.status if self.status else reply.status < 400
+        if not has_status or self.words not in reply.text:
+            return f"{self.name} gave {reply.status}: {reply.text[:400]}"
+        if site.get("results/?page_size=1").status != 200:
+            return f"The site did not answer after {self.name}"
+        return None
+
+
+def _limit(
+    name: str,
+    most: int,
+    send: Callable[[CappedSite, int], Reply],
+    status: int,
+    words: str,
+    *,
+    is_cheap: bool = True,
+) -> Iterator[Trial]:
+    yield Trial(f"{name}: {most:,}", lambda site: send(site, most), is_cheap=is_cheap)
+    yield Trial(f"{name}: {most + 1:,}", lambda site: send(site, most + 1), status, words, is_cheap)
+
+
+def _result(model: str = "limited", configuration: int = 0, **fields: object) -> dict[str, Any]:
+    return made_up_result(model, configuration, [1.5]) | fields
+
+
+def _upload(site: CappedSite, **fields: Any) -> Reply:
+    return site.post("results/", _result(**fields))
+
+
+def _with_raw(name: str, value: bytes) -> bytes:
+    """A document with one field that is too costly to build as objects."""
+    return json.dumps(_result() | {name: "RAW"}).encode().replace(b'"RAW"', value)
+
+
+def _array(item: bytes, count: int) -> bytes:
+    return b"[" + (item + b",") * (count - 1) + item + b"]"
+
+
+def _padded(site: CappedSite, route: str, sent: object, size_bytes: int) -> Reply:
+    return site.post(route, json.dumps(sent).encode().ljust(size_bytes))
+
+
+def _filled(site: CappedSite, item: bytes, marks: bytes, total: int) -> Reply:
+    """Repeats the item until the document has so many of these characters."""
+    base = sum(map(_with_raw("extra", _array(item, 1)).count, marks))
+    return site.post("results/", _with_raw("extra", _array(item, total - base + 1)))
+
+
+def _upload_and_read(site: CappedSite, body: bytes, *routes: str) -> Reply:
+    reply = site.post("results/", body)
+    if reply.status == 201:
+        result_id = json.loads(reply.text)["results"][0]["id"]
+        replies = [site.request(route.format(id=result_id), None, {}) for route in routes]
+        return max(replies, key=lambda reply: reply.status)
+    return reply
+
+
+def _many_samples(count: int) -> bytes:
+    return _with_raw("runs", b'[{"samples_ms":%b}]' % _array(b"1.5", count))
+
+
+def _at_once(site: CappedSite, count: int) -> Reply:
+    bodies = [_with_raw("extra", _array(b'"ab"', 6_000_000)) for _ in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        return max(pool.map(partial(site.post, "results/"), bodies), key=lambda r: r.status)
+
+
+def _backlog(site: CappedSite, count: int) -> Reply:
+    sent = [_result(id=str(uuid.UUID(int=index))) for index in range(count)]
+    batches = (sent[start : start + 1000] for start in range(0, count, 1000))
+    return [site.post("results/", batch, site.contributor) for batch in batches][-1]
+
+
+def _uploads() -> Iterator[Trial]:
+    def sized(site: CappedSite, size_bytes: int) -> Reply:
+        return _padded(site, "results/", _result(), size_bytes)
+
+    def results(site: CappedSite, count: int) -> Reply:
+        return site.post("results/", [_result() for _ in range(count)])
+
+    def samples(site: CappedSite, count: int) -> Reply:
+        return site.post("results/", _many_samples(count))
+
+    def runs(site: CappedSite, count: int) -> Reply:
+        return _upload(site, runs=[{"samples_ms": [1.5]}] * count)
+
+    def nested(site: CappedSite, depth: int) -> Reply:
+        return site.post("results/", _with_raw("extra", b"[" * depth + b"]" * depth))
+
+    def containers(site: CappedSite, count: int) -> Reply:
+        return _filled(site, b"[]", b"[{", count)
+
+    def values(site: CappedSite, count: int) -> Reply:
+        return _filled(site, b"1.5", b",", count - 1)
+
+    yield from _limit("An upload's bytes", 32 * MIB, sized, 413, "limit of 32 MiB")
+    yield from _limit("Results in an upload", 1000, results, 413, "limit is 1000")
+    yield from _limit("Samples in a result", 1_000_000, samples, 400, "to 1000000")
+    yield from _limit("Runs in a result", 1000, runs, 400, "number of runs")
+    yield from _limit("Levels of nesting", 32, nested, 400, "more than 32 deep")
+    yield from _limit("Arrays and objects", 500_000, containers, 413, "500,000 arrays")
+    yield from _limit("Values", 8_000_000, values, 413, "8,000,000 values", is_cheap=False)
+    yield from _limit(
+        "A name's characters", 200, lambda s, n: _upload(s, model="m" * n), 400, "than 200"
+    )
+    yield from _limit(
+        "A text's characters", 4000, lambda s, n: _upload(s, source="s" * n), 400, "than 4000"
+    )
+    yield from _limit("Results waiting", 10_000, _backlog, 429, "At most 10000", is_cheap=False)
+    yield Trial("100,000 levels of nesting", lambda s: nested(s, 100_000), 400, "JSON", True)
+
+
+def _worst_uploads() -> Iterator[Trial]:
+    def extra(item: bytes, count: int, encoding: str = "utf-8") -> Callable[[CappedSite], Reply]:
+        return lambda site: site.post(
+            "results/", _with_raw("extra", _array(item, count)).decode().encode(encoding)
+        )
+
+    def whole_numbers(site: CappedSite) -> Reply:
+        runs = b'[{"samples_ms":%b}]' % _array(b"1", 999_000)
+        return site.post("results/", b"[%b]" % b",".join(_with_raw("runs", runs) for _ in range(8)))
+
+    def layers(site: CappedSite, count: int) -> Reply:
+        body = _with_raw("layers", _array(b'{"name":"a","time_ms":1}', count))
+        return _upload_and_read(site, body, "/api/v1/results/{id}/", "/results/{id}/layers/")
+
+    def samples(site: CappedSite) -> Reply:
+        routes = ("/api/v1/results/{id}/", "/results/{id}/")
+        return _upload_and_read(site, _many_samples(1_000_000), *routes)
+
+    tiny, too_many = b"[[[[[[[[]]]]]]]]", "arrays and objects"
+    yield Trial("32 MiB of nested arrays", extra(tiny, 1_970_000), 413, too_many, True)
+    yield Trial("The same in UTF-16", extra(tiny, 980_000, "utf-16"), 413, too_many, True)
+    yield Trial("Brackets in strings", extra(b'"\\\\\\"[{[{[{"', 100_000), is_cheap=True)
+    yield Trial("32 MiB of short strings", extra(b'"ab"', 6_700_000))
+    yield Trial("8 million samples of one digit", whole_numbers)
+    yield Trial("A million samples, then their page", samples)
+    yield from _limit("Layers, then their page", 100_000, layers, 400, "layers", is_cheap=False)
+    yield Trial("8 uploads of short strings at once", lambda site: _at_once(site, 8))
+
+
+def _queries() -> Iterator[Trial]:
+    def query(start: str) -> Callable[[CappedSite, int], Reply]:
+        return lambda site, number: site.get(f"{start}{number}")
+
+    def values(site: CappedSite, count: int) -> Reply:
+        return site.get("results/?batch=" + ",".join(map(str, range(1, count + 1))))
+
+    def repeats(site: CappedSite, count: int) -> Reply:
+        return site.get("pareto/?" + "&".join(["batch=1"] * count))
+
+    def parameters(site: CappedSite, count: int) -> Reply:
+        return site.get("results/?" + "&".join(["page_size=1"] * count))
+
+    yield from _limit("Page size", 1000, query("results/?page_size="), 400, "1 to 1000")
+    yield from _limit("Values of a parameter", 200, values, 400, "at most 200 values")
+    yield from _limit("The same, repeated", 200, repeats, 400, "at most 200 values")
+    yield from _limit("Parameters", 1000, parameters, 400, "1,000 parameters")
+    plan = "plan/?model=resnet50&hardware=T4&runtime=tensorrt&batch=1"
+    for name, most, rest in (
+        ("rate", 1_000_000, "max_latency_ms=50"),
+        ("max_latency_ms", 3_600_000, "rate=10"),
+        ("spares", 1000, "rate=10&max_latency_ms=50"),
+        ("years", 100, "rate=10&max_latency_ms=50"),
+    ):
+        yield from _limit(f"A plan's {name}", most, query(f"{plan}&{rest}&{name}="), 400, name)
+    widest = "plan/?rate=1000000&max_latency_ms=3600000&spares=1000&years=100"
+    yield Trial("A plan with all four at their limits", lambda site: site.get(widest))
+
+
+def _zipped(members: Mapping[str, bytes]) -> bytes:
+    with zipfile.ZipFile(saved := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
+        for name, content in members.items():
+            file.writestr(name, content)
+    return saved.getvalue()
+
+
+def _model(size_bytes: int) -> bytes:
+    """One Relu, with a description that brings the file to this size."""
+    given, made = (onnx.helper.make_tensor_value_info(name, 1, [1, 4]) for name in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", "x", "y")], "g", [given], [made])
+    model = onnx.helper.make_model(graph, doc_string=" " * size_bytes)
+    model.doc_string = " " * (2 * size_bytes - model.ByteSize())
+    return bytes(model.SerializeToString())
+
+
+def _lab() -> Iterator[Trial]:
+    def upload(site: CappedSite, name: str, content: bytes) -> Reply:
+        return site.outcome(site.post_form("models/", {name: content}, name="large"), "models/")
+
+    def plain(site: CappedSite, size_bytes: int) -> Reply:
+        return upload(site, "m.onnx", _model(size_bytes))
+
+    def zipped(site: CappedSite, size_bytes: int) -> Reply:
+        return upload(site, "m.zip", _zipped({"m.onnx": _model(size_bytes)}))
+
+    def batches(site: CappedSite, count: int) -> Reply:
+        return site.post("sweeps/", {"model": "resnet18", "batches": list(range(1, count + 1))})
+
+    def sized(site: CappedSite, size_bytes: int) -> Reply:
+        return _padded(site, "sweeps/", {"model": "resnet18"}, size_bytes)
+
+    def devices(site: CappedSite, count: int) -> Reply:
+        about = {"kind": "cuda", "index": 0, "hardware_name": "box"}
+        found = [about | {"fingerprint": str(index)} for index in range(count)]
+        sent = {"schema_version": 1, "runner_version": "1", "machine": "box", "devices": found}
+        return site.post("runners/announce/", sent)
+
+    limit = "limit of 0.0625 GiB"
+    yield from _limit("A model's bytes", MODEL_BYTES, plain, 413, limit, is_cheap=False)
+    yield from _limit("The same, unpacked", MODEL_BYTES, zipped, 400, limit, is_cheap=False)
+    yield from _limit("A sweep's batch sizes", 32, batches, 400, "at most 32")
+    yield from _limit("Any other JSON body's bytes", MIB, sized, 413, "limit of 1 MiB")
+    yield from _limit("A machine's devices", 256, devices, 400, "than 256", is_cheap=False)
+
+
+def _visitors() -> Iterator[Trial]:
+    def cite(site: CappedSite, model: str, title: object = "A") -> Reply:
+        return site.post_as_visitor(f"/snapshots/new/?model={model}", f"title={title}")
+
+    def title(site: CappedSite, chars: int) -> Reply:
+        return site.post("snapshots/", {"title": "t" * chars, "query": {"hardware": "T4"}})
+
+    def points(site: CappedSite, count: int) -> Reply:
+        # Each has one kind of price, or none, and so is one point or is left out.
+        rented = _result("crowded", hardware={"name": "NVIDIA A10G"})
+        rest = [_result("crowded", n, hardware={"name": "box"}, batch=n) for n in range(1, count)]
+        for sent in (rented, rest):
+            site.post("results/", sent)
+        return cite(site, "crowded")
+
+    def raw_data(site: CappedSite, sample_count: int) -> Reply:
+        runs = [{"samples_ms": [1.5] * (sample_count // 3)}]
+        site.post("results/", [_result("heavy", n, runs=runs) for n in range(3)])
+        return cite(site, "heavy")
+
+    def in_a_day(site: CappedSite, count: int) -> Reply:
+        # The two trials before this one each made one.
+        return [cite(site, "limited&batch=1", number) for number in range(count - 2)][-1]
+
+    def sign_in(site: CappedSite, count: int) -> Reply:
+        form = f"username=nobody-{count}&password=wrong"
+        return [site.post_as_visitor("/sign-in/", form) for _ in range(count)][-1]
+
+    def stranger(site: CappedSite, size_bytes: int) -> Reply:
+        return site.post("results/", bytes(size_bytes), {})
+
+    yield from _limit("A snapshot's title", 200, title, 400, "at most 200")
+    yield from _limit("A visitor's snapshot's points", 1000, points, 400, "1,000", is_cheap=False)
+    yield Trial("Its raw data: 15.9 MiB", lambda site: raw_data(site, 2_084_000))
+    yield Trial("Its raw data: 16.1 MiB", lambda site: raw_data(site, 2_110_000), 400, "have 16")
+    yield from _limit("A visitor's snapshots", 20, in_a_day, 429, "Too many", is_cheap=False)
+    yield from _limit("Failed sign-ins", 10, sign_in, 429, "Too many", is_cheap=False)
+    yield Trial("No token, 4 MiB", lambda s: stranger(s, 4 * MIB), 401, "Writing needs", True)
+    yield Trial("No token, a byte more", lambda s: stranger(s, 4 * MIB + 1), 401, "4 MiB", True)
+
+
+def _import(site: CappedSite, files: Mapping[str, bytes], **fields: str) -> Reply:
+    reply = site.post_form("imports/", files, model="limited", hardware="box", **fields)
+    return site.outcome(reply, "imports/")
+
+
+def _log(size_bytes: int) -> bytes:
+    """One run, among lines that say nothing."""
+    return (_RUN + (b"." * 9999 + b"\n") * (size_bytes // 10_000 + 1))[:size_bytes]
+
+
+def _workbook(rows_xml: bytes, stored_text: bytes = b"") -> bytes:
+    """A header and one result, then these rows, whose cells can show the stored text."""
+    book = openpyxl.Workbook()
+    for row in (["model", "hardware", "latency_mean_ms", "remark"], ["limited", "box", 3]):
+        book.worksheets[0].append(row)
+    book.save(saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["xl/strings.xml"] = b"<sst><si><t>%b</t></si></sst>" % stored_text
+    link = b'<Relationship Id="s" Type="x/sharedStrings" Target="strings.xml"/>'
+    for name, end, more in (
+        ("xl/worksheets/sheet1.xml", b"</sheetData>", rows_xml),
+        ("xl/_rels/workbook.xml.rels", b"</Relationships>", link),
+    ):
+        members[name] = members[name].replace(end, more + end)
+    return _zipped(members)
+
+
+def _imports() -> Iterator[Trial]:
+    def one(name: str, make: Callable[[int], bytes]) -> Callable[[CappedSite, int], Reply]:
+        return lambda site, number: _import(site, {name: make(number)})
+
+    def files(count: int) -> dict[str, bytes]:
+        return {"a/a.csv": _TABLE + _ROW} | {f"a/{n}.txt": b"." for n in range(count - 1)}
+
+    def text(site: CappedSite, size_bytes: int) -> Reply:
+        return _import(site, {}, text=_log(size_bytes).decode())
+
+    def rows(count: int) -> bytes:
+        return _TABLE + b"".join(b"limited,box,%d\n" % (n + 1) for n in range(count))
+
+    def cell(chars: int) -> bytes:
+        return _TABLE.replace(b"\n", b",remark\n") + _ROW.replace(b"\n", b"," + b"r" * chars)
+
+    def layers(count: int) -> bytes:
+        return _array(b'{"name":"a","timeMs":1,"averageMs":1,"percentage":1}', count)
+
+    slow = partial(_limit, is_cheap=False)
+    unpacked = one("a.zip", lambda size: _zipped({"a.log": _RUN, "b": bytes(size - len(_RUN))}))
+    members = one("a.zip", lambda count: _zipped(files(count)))
+    lines = one("a.log", lambda count: _RUN + b".\n" * (count - 1))
+    codes = one("a.log", lambda count: _RUN + b"ab\x1b[m" * count)
+    header = one("a.csv", lambda row: b"A title\n" * (row - 1) + _TABLE + _ROW)
+    yield from slow("An import's bytes", 128 * MIB, one("a.log", _log), 413, "128 MiB")
+    yield from slow("The same, unpacked", 128 * MIB, unpacked, 400, "128 MiB")
+    yield from slow("Its files", 5000, lambda s, n: _import(s, files(n)), 413, "5,000 files")
+    yield from slow("Files in a zip", 20_000, members, 400, "20000 files")
+    yield from _limit("Lines in a file", 1_000_000, lines, 400, "1,000,000 lines")
+    yield from slow("Terminal codes", 8_000_000, codes, 400, "8,000,000 terminal codes")
+    yield from slow("Its results", 200_000, one("a.csv", rows), 400, "200,000 results")
+    yield from slow("A profile's layers", 100_000, one("a.json", layers), 400, "100,000 layers")
+    yield from _limit("A cell's characters", 131_072, one("a.csv", cell), 400, "line 2")
+    yield from _limit("The header's row", 50, header, 400, "header row")
+    yield Trial("Pasted text: 2.49 MiB", lambda site: text(site, 2_611_000))
+    yield Trial("Pasted text: 2.51 MiB", lambda site: text(site, 2_632_000), 413, "2.5 MiB", True)
+
+
+def _worst_imports() -> Iterator[Trial]:
+    def shape(
+        name: str, make: Callable[[], bytes], words: str | None, is_cheap: bool = False
+    ) -> Trial:
+        status = None if words is None else 400
+        return Trial(name, lambda s: _import(s, {"a": make()}), status, words or "", is_cheap)
+
+    def filled(start: bytes, piece: bytes) -> Callable[[], bytes]:
+        return lambda: start + piece * ((128 * MIB - len(start)) // len(piece))
+
+    def repeated_text() -> bytes:
+        return _workbook(b'<row><c t="s"><v>0</v></c></row>' * 2000, b"r" * 100_000)
+
+    prices, price = b"hardware,kind,usd,provider,source,date\n", b"box,rent,1,a,b,2025-01-01\n"
+    profile = b'[{"name":"a","timeMs":1,"averageMs":1,"percentage":1,"a":['
+    yield shape("A 128 MiB log of one line", filled(_RUN, b"ab\t"), None)
+    yield shape("A table with a 128 MiB row", filled(_TABLE, b"a,"), "longer than")
+    yield shape("128 MiB of one-line runs", filled(b"", _RUN), "1,000,000 lines")
+    yield shape("A million one-line runs", lambda: _RUN * 1_000_000, "200,000 results")
+    yield shape("A million prices", lambda: prices + price * 999_999, "200,000 results")
+    yield shape("128 MiB of nested JSON", filled(profile, b"[[[[]]]],"), "4,000,000 arrays")
+    yield shape("128 MiB of JSON strings", filled(profile, b'"ab",'), "16,000,000 values")
+    yield shape("Broken JSON within both", lambda: profile + b'{"a":"ab"},' * 3_999_000, "broken")
+    yield shape("A workbook of 129 MiB", lambda: _workbook(b" " * 129 * MIB), "128 MiB")
+    yield shape("A workbook of 127 MiB", lambda: _workbook(b" " * 127 * MIB), None)
+    yield shape("A workbook whose cells repeat 200 MB", repeated_text, "128 MiB")
+
+
+def trials() -> Iterator[Trial]:
+    for group in (_uploads, _queries, _lab, _visitors, _worst_uploads, _imports, _worst_imports):
+        yield from group()
+
+
+def main() -> None:
+    print(f"Caps: {CAP_BYTES // MIB:,} MiB of memory, and {CAP_CPU_S} s of CPU for each trial")
+    faults = []
+    with tempfile.TemporaryDirectory() as home:
+        server = Site(Path(home))
+        server.environment["PARETOBOARD_MAX_MODEL_GIB"] = str(MODEL_BYTES / 2**30)
+        tokens = server.token("staff", "--staff"), server.token("outsider", "--contributor")
+        server.start()
+        try:
+            site = CappedSite(server.url, server.process.pid, *tokens)
+            for trial in trials():
+                with site.measured() as use:
+                    fault = trial.fault(site)
+                verdict = fault or ("refused" if trial.status else "works")
+                spent = f"{use.cpu_s:5.1f} s {use.peak_bytes / MIB:5,.0f} MiB"
+                print(f"{trial.name:<44} {spent}  {verdict}", flush=True)
+                faults += [fault] if fault else []
+        finally:
+            server.kill()
+    if faults:
+        raise SystemExit(f"{len(faults)} trials failed.")

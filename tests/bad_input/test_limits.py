@@ -1,0 +1,37 @@
+"""The cheap trials of bench/limits.py, on a real server under its caps."""
+
+import sys
+
+import pytest
+
+from bench.capped import CappedSite
+from bench.limits import trials
+from benchmarks_site.results.importers import gathering
+from benchmarks_site.tabular.errors import TableError
+from tests.services import prepared_site
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with prepared_site(tmp_path_factory.mktemp("limits")).started() as server:
+        yield CappedSite(server.url, server.process.pid, server.staff_token)
+
+
+@pytest.mark.parametrize("trial", [t for t in trials() if t.is_cheap], ids=lambda t: t.name)
+def test_input_within_a_limit_works_and_the_rest_is_refused_with_the_cause(site, trial):
+    with site.measured():
+        assert trial.fault(site) is None
+
+
+def test_an_imports_results_and_prices_are_counted_over_all_its_files(monkeypatch, tmp_path):
+    (tmp_path / "a.log").write_text("Average inference time cost: 7 ms\n" * 2)
+    prices = "hardware,kind,usd,provider,source,date\n" + "box,rent,1,a,b,2025-01-01\n" * 2
+    (tmp_path / "b.csv").write_text(prices)
+    files = list(gathering.files_at([tmp_path]))
+    monkeypatch.setattr(gathering, "MAX_RESULTS", 4)
+    assert len(gathering.read_files(files).drafts) == 2
+    monkeypatch.setattr(gathering, "MAX_RESULTS", 3)
+    with pytest.raises(TableError, match=r"b\.csv: one import may have 3 results and prices"):
+        gathering.read_files(files)
