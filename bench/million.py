@@ -123,13 +123,15 @@ def _slow_export(reader: Reader) -> str:
 
 
 def exports(reader: Reader) -> Iterator[str]:
-    """Run it on a server that has just started: memory that it had freed would hide growth."""
-    reader.time_ms("/api/v1/results/?page_size=1", reader.token)
-    before_mb = reader.site.memory_mb()
     for kind in ("slow reader", "identity", "gzip"):
+        # Memory that an earlier export had freed would hide what this one takes.
+        reader.site.kill()
+        reader.site.start()
+        reader.time_ms("/api/v1/results/?page_size=1", reader.token)
+        before_mb = reader.site.memory_mb()
         figures = _slow_export(reader) if kind == "slow reader" else _whole_export(reader, kind)
         extra_mb = reader.site.memory_mb("VmHWM") - before_mb
-        yield f"CSV, {kind}: {figures}, peak so far +{extra_mb:.1f} MB (the target is {EXTRA_MB})"
+        yield f"CSV, {kind}: {figures}, {extra_mb:.1f} MB extra (the target is {EXTRA_MB})"
 
 
 def idling(reader: Reader) -> Iterator[str]:

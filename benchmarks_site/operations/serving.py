@@ -117,6 +117,8 @@ def serving(
         connection_limit=300,
         asyncore_use_poll=True,
         recv_bytes=2**17,
+        # It keeps up to this much of a stream in memory, even what it has sent.
+        outbuf_high_watermark=2 * 2**20,
         # Bodies somewhat over our limit get the API's own answer, and far larger ones Waitress's.
         max_request_body_size=8 * settings.MAX_UPLOAD_BYTES,
         **_proxy_options(),

@@ -17,7 +17,8 @@ class _Among(Lookup[str]):
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
         column, parameters = self.process_lhs(compiler, connection)
         if connection.vendor == "postgresql":
-            return f"{column} = ANY(%s::bigint[])", [*parameters, f"{{{self.rhs}}}"]
+            # If it could count them, it would rather hash a whole table than look each one up.
+            return f"{column} = ANY((SELECT %s)::bigint[])", [*parameters, f"{{{self.rhs}}}"]
         return f"{column} IN (SELECT value FROM json_each(%s))", [*parameters, f"[{self.rhs}]"]
 
 
