@@ -20,7 +20,10 @@ NAMES = (
     "ethos_u",
     "planner",
     "ingest",
+    "million",
+    "home_page",
     "soak",
+    "limits",
 )
 
 os.environ.update(NO_TELEMETRY)

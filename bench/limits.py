@@ -356,7 +356,7 @@ def _imports() -> Iterator[Trial]:
     yield from slow("The same, unpacked", 128 * MIB, unpacked, 400, "128 MiB")
     yield from slow("Its files", 5000, lambda s, n: _import(s, files(n)), 413, "5,000 files")
     yield from slow("Files in a zip", 20_000, members, 400, "20000 files")
-    yield from _limit("Lines in a file", 1_000_000, lines, 400, "1,000,000 lines")
+    yield from slow("Lines in a file", 4_000_000, lines, 400, "4,000,000 lines")
     yield from slow("Terminal codes", 8_000_000, codes, 400, "8,000,000 terminal codes")
     yield from slow("Its results", 200_000, one("a.csv", rows), 400, "200,000 results")
     yield from slow("A profile's layers", 100_000, one("a.json", layers), 400, "100,000 layers")
@@ -383,7 +383,7 @@ def _worst_imports() -> Iterator[Trial]:
     profile = b'[{"name":"a","timeMs":1,"averageMs":1,"percentage":1,"a":['
     yield shape("A 128 MiB log of one line", filled(_RUN, b"ab\t"), None)
     yield shape("A table with a 128 MiB row", filled(_TABLE, b"a,"), "longer than")
-    yield shape("128 MiB of one-line runs", filled(b"", _RUN), "1,000,000 lines")
+    yield shape("128 MiB of one-line runs", filled(b"", _RUN), "200,000 results")
     yield shape("A million one-line runs", lambda: _RUN * 1_000_000, "200,000 results")
     yield shape("A million prices", lambda: prices + price * 999_999, "200,000 results")
     yield shape("128 MiB of nested JSON", filled(profile, b"[[[[]]]],"), "4,000,000 arrays")

@@ -36,6 +36,8 @@ from benchmarks_site.results.ingest import Receipt, stored_hashes
 from benchmarks_site.results.repeats import find_repeats
 from benchmarks_site.tabular.errors import TableError
 
+# An import is held in memory whole. Only the operator may spend more of it than this takes.
+_MAX_RESULTS = 200_000
 # Stand in for the names that are still to be asked, so that the figures can be shown meanwhile.
 _UNNAMED = {"model": "(which model?)", "hardware": "(which hardware?)"}
 
@@ -142,7 +144,8 @@ def import_files(
     """`on_stored` runs inside the transaction. A dry run gives `on_details` every result whole."""
     report = Report()
     try:
-        reading = read_files(files, asked.answers, asked.format, progress)
+        most = _MAX_RESULTS if sender.owner else None
+        reading = read_files(files, asked.answers, asked.format, progress, most)
         report.files, report.notices = survey(reading), reading.notices
         report.problem = _obstacle(reading, asked, sender, report)
         if report.problem:

@@ -25,13 +25,11 @@ def test_input_within_a_limit_works_and_the_rest_is_refused_with_the_cause(site,
         assert trial.fault(site) is None
 
 
-def test_an_imports_results_and_prices_are_counted_over_all_its_files(monkeypatch, tmp_path):
+def test_an_imports_results_and_prices_are_counted_over_all_its_files(tmp_path):
     (tmp_path / "a.log").write_text("Average inference time cost: 7 ms\n" * 2)
     prices = "hardware,kind,usd,provider,source,date\n" + "box,rent,1,a,b,2025-01-01\n" * 2
     (tmp_path / "b.csv").write_text(prices)
     files = list(gathering.files_at([tmp_path]))
-    monkeypatch.setattr(gathering, "MAX_RESULTS", 4)
-    assert len(gathering.read_files(files).drafts) == 2
-    monkeypatch.setattr(gathering, "MAX_RESULTS", 3)
+    assert len(gathering.read_files(files, max_results=4).drafts) == 2
     with pytest.raises(TableError, match=r"b\.csv: one import may have 3 results and prices"):
-        gathering.read_files(files)
+        gathering.read_files(files, max_results=3)

@@ -21,10 +21,9 @@ from benchmarks_site.tabular.opening import open_texts
 # A stage's name, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]
 _MAX_PASSED_OVER_NAMED = 20
-# An import is held in memory whole, and stored in one transaction.
-MAX_RESULTS = 200_000
-# Readers keep something of each line before they give a result.
-MAX_LINES = 1_000_000
+# Readers keep something of each line before they give a result. No real log that is within the
+# limit of size has this many.
+MAX_LINES = 4_000_000
 JSON_LIMITS = JsonLimits(values=16_000_000, containers=4_000_000)
 
 
@@ -46,6 +45,7 @@ class Reading:
     notices: list[str] = field(default_factory=list)
     # Of results and prices, so far.
     count: int = 0
+    max_count: int | None = None
 
 
 def files_at(paths: Iterable[Path]) -> Iterator[File]:
@@ -75,9 +75,10 @@ def _check_size(source: Source) -> None:
 
 def _count(find: Draft | Supplement, source: Source, reading: Reading) -> None:
     reading.count += len(find.table.rows) if isinstance(find, Prices) else isinstance(find, Draft)
-    if reading.count > MAX_RESULTS:
+    if reading.max_count and reading.count > reading.max_count:
         raise source.error(
-            f"one import may have {MAX_RESULTS:,} results and prices. Import these in parts"
+            f"one import may have {reading.max_count:,} results and prices. Import these in "
+            "parts, or on the server with `paretoboard import_results`"
         )
 
 
@@ -116,9 +117,10 @@ def read_files(
     answers: Answers | None = None,
     wanted_format: str | None = None,
     progress: Progress = lambda stage, done, total: None,
+    max_results: int | None = None,
 ) -> Reading:
     """Raises TableError if any file is broken, or if none holds anything."""
-    reading, passed_over = Reading(), list[str]()
+    reading, passed_over = Reading(max_count=max_results), list[str]()
     finds: list[Draft | Supplement] = []
     for done, file in enumerate(files):
         progress("Reading", done, len(files))
