@@ -116,7 +116,7 @@ def test_it_works_by_keyboard_and_keeps_the_focus(visit):
 
 
 def test_the_key_picks_out_one_hardware(visit):
-    page = visit("/")
+    page = visit("/?hardware=T4&hardware=NCS2")
     page.get_by_role("button", name="NVIDIA T4").press("Enter")
     bright = "pareto.data.filter(t => t.legendgroup && t.opacity == 1).map(t => t.legendgroup)"
     assert set(page.evaluate(bright)) == {"NVIDIA T4"}
@@ -173,7 +173,7 @@ def test_a_first_tap_shows_the_working_and_a_second_opens_the_result(visit):
 
 
 def test_axes_keep_their_numbers_when_zoomed_in(visit):
-    page = visit("/")
+    page = visit("/?hardware=NCS2")
     page.evaluate(
         "Plotly.relayout(pareto, {'xaxis.range': [0.04, 0.2], 'yaxis.range': [-1, -0.9]})"
     )
@@ -183,7 +183,7 @@ def test_axes_keep_their_numbers_when_zoomed_in(visit):
 
 
 def test_going_back_works_after_the_skip_link(visit):
-    page = visit("/#main")
+    page = visit("/?hardware=NCS2#main")
     page.locator("#select-model").select_option("resnet18")
     expect(page.locator("h1")).to_contain_text("ResNet-18")
     page.go_back()
