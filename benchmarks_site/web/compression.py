@@ -12,6 +12,8 @@ from django.http.response import HttpResponseBase
 from django.middleware.gzip import GZipMiddleware, re_accepts_gzip
 from whitenoise.middleware import WhiteNoiseMiddleware
 
+from benchmarks_site.web.plotly_bundle import BUNDLE, quick_to_start
+
 _FILES = ("application/octet-stream", "application/zip", "image/png")
 _CODE = ("text/javascript", "text/css")
 
@@ -41,9 +43,10 @@ class CompressText(GZipMiddleware):
 
 
 @lru_cache(maxsize=256)
-def _compressed(path: str, etag: str) -> bytes:
+def _body(path: Path, etag: str, *, compress: bool) -> bytes:
+    body = quick_to_start(path.read_bytes()) if path == BUNDLE else path.read_bytes()
     # Someone is waiting: the usual level takes far longer on plotly.js, to save another 4%.
-    return gzip.compress(Path(path).read_bytes(), compresslevel=4)
+    return gzip.compress(body, compresslevel=4) if compress else body
 
 
 class StaticFiles(WhiteNoiseMiddleware):  # type: ignore[misc]
@@ -55,10 +58,10 @@ class StaticFiles(WhiteNoiseMiddleware):  # type: ignore[misc]
         is_whole = request.method == "GET" and plain.status_code == 200
         if not (is_whole and plain["Content-Type"].startswith(_CODE)):
             return plain
-        plain["Vary"] = "Accept-Encoding"
-        if not re_accepts_gzip.search(request.headers.get("Accept-Encoding", "")):
-            return plain
+        compress = bool(re_accepts_gzip.search(request.headers.get("Accept-Encoding", "")))
         with cast(BinaryIO, plain.file_to_stream) as file:
-            body = _compressed(file.name, plain["ETag"])
-        headers = {**plain.headers, "Content-Encoding": "gzip", "Content-Length": len(body)}
+            body = _body(Path(file.name), plain["ETag"], compress=compress)
+        headers = {**plain.headers, "Content-Length": len(body), "Vary": "Accept-Encoding"}
+        if compress:
+            headers["Content-Encoding"] = "gzip"
         return HttpResponse(body, headers=headers)

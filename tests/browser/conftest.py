@@ -32,7 +32,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def usual_tab(browser):
-    """Shared, because a tab that has compiled plotly.js once draws in a third of the time."""
+    """Shared, because a tab that has compiled plotly.js once draws sooner."""
     return browser.new_context().new_page()
 
 

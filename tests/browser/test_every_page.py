@@ -107,6 +107,7 @@ def test_every_page_is_linked_accessible_and_fits_a_phone(site, visit, sign_in):
         if address in plots:
             expect(page.locator(".plot:has(.point)")).to_have_count(plots[address])
         if address == f"/results/{site.measured['id']}/":
+            expect(page.locator("#histogram .barlayer .point").first).to_be_visible()
             assert sum(page.evaluate("histogram.data[0].y")) == 140
             assert page.evaluate("timeline.data.map(trace => trace.y.length)") == [70, 70]
         if name_of(address) == "api:docs":

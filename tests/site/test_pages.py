@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import pytest
 from django.contrib.auth.models import User
@@ -7,6 +8,7 @@ from django.utils.html import strip_tags
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.operations.demo import demo_admin
 from benchmarks_site.results.models import Result
+from benchmarks_site.web.plotly_bundle import quick_to_start
 from benchmarks_site.web.views.sign_in import sign_in_path
 from tests.documents import FROM_OUR_RUNNER, document
 
@@ -125,3 +127,11 @@ def test_scripts_are_compressed_for_browsers_that_can_take_it(client):
     assert int(packed["Content-Length"]) == len(packed.content)
     assert plain["Vary"] == packed["Vary"] == "Accept-Encoding"
     assert client.get(path, headers=accepts | {"If-None-Match": packed["ETag"]}).status_code == 304
+
+
+def test_plotly_is_served_without_starting_the_plots_that_no_page_has(client):
+    served = client.get("/static/plotly.min.js").content
+    assert re.search(rb"\.register\(\[[\w$]+\(\)\]\)", served[-100_000:])
+    assert b"this, (function () {" in served[:1000]
+    another_release = b"window.Plotly = start(() => {});"
+    assert quick_to_start(another_release) == another_release
