@@ -7,6 +7,10 @@ def figure(value: float, digits: int = 3) -> str:
     """Rounds to significant digits, but never into an exponent or inside the whole part."""
     if value == 0:
         return "0"
+    # Pages write thousands, and for most this is the answer already.
+    text = f"{value:#,.{digits}g}"
+    if "e" not in text and math.isfinite(value):
+        return text.removesuffix(".")
     rounded = float(f"{value:.{digits}g}")
     decimals = max(0, digits - 1 - math.floor(math.log10(abs(rounded))))
     return f"{value:,.{decimals}f}"

@@ -35,7 +35,8 @@ class _MlperfScenario(_AnyOf):
         if not names:
             return series
         stated = f"(^|;)scenario=({'|'.join(names)})(;|$)"
-        return series.filter(suite=mlperf.SUITE, options__regex=stated)
+        # In this order, because SQLite calls back into Python for each row that it tests.
+        return series.filter(suite=mlperf.SUITE).filter(options__regex=stated)
 
 
 class _OfResult(_AnyOf):
