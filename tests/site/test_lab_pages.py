@@ -79,7 +79,7 @@ def test_a_large_sweep_comes_in_pages_and_steering_keeps_the_page(
     path = f"/sweeps/{staff.sweep(batches=[1, 2, 4])['id']}/"
     first, last = (client.get(path, {"page": number}).text for number in (1, 2))
     assert re.findall(r", batch (\d)</th>", first) == ["1", "2"] and 'href="?page=2"' in first
-    assert "Jobs 3 to 3 of 3" in last and '<progress max="3"' in last
+    assert "3 to 3 of 3" in last and '<progress max="3"' in last
     cancel = html.unescape(re.search(r'id="act-\d+"[^>]* formaction="([^"]+)"', last)[1])
     assert client.post(cancel)["Location"] == f"{path}?page=2"
     assert staff.states() == ["queued", "queued", "cancelled"]

@@ -65,15 +65,15 @@ def test_results_that_are_far_back_are_found_like_the_newest(post, monkeypatch, 
         assert search.ids(7, ids[0], rising=True) == ids[1:8]
 
 
-def test_newer_leads_back_to_the_page_that_older_left(client):
+def test_previous_leads_back_to_the_page_that_next_left(client):
     def follow(page, words):
         return client.get(html.unescape(re.search(f'href="([^"]+)">{words}<', page.text)[1]))
 
     first = client.get("/results/?page_size=3&origin=published")
-    second = follow(first, "Older →")
-    back = follow(follow(second, "Older →"), "← Newer")
+    second = follow(first, "Next →")
+    back = follow(follow(second, "Next →"), "← Previous")
     assert back.context["rows"] == second.context["rows"] != first.context["rows"]
-    assert follow(back, "← Newer").context["rows"] == first.context["rows"]
+    assert follow(back, "← Previous").context["rows"] == first.context["rows"]
 
 
 def test_rows_read_in_bulk_are_those_of_single_results(post):
