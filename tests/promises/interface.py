@@ -96,7 +96,8 @@ def _variables():
 
 
 def interface():
-    from tests.site.test_every_route import routes
+    # It needs the apps to be loaded.
+    from tests.site.walking import routes
 
     return {
         *(f"route {route}" for name, route in routes() if not name.startswith("admin:")),
