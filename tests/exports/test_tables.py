@@ -176,8 +176,10 @@ def test_a_layer_comparison_is_a_table_with_its_sources(post, db, export):
 def test_a_comparison_of_mlperf_results_has_the_footnote(post, db, export):
     a, b = (profiled([conv("stem")], suite="mlperf") for _ in "ab")
     post([a, b])
-    for format in ("json", "csv", "md", "tex"):
+    for format in ("csv", "md", "tex"):
         assert export(format, "compare", a=a["id"], b=b["id"]).count("not verified by") == 1
+    caveats = json.loads(export("json", "compare", a=a["id"], b=b["id"]))["caveats"]
+    assert " ".join(caveats).count("not verified by") == 1
 
 
 def test_a_comparison_with_nothing_in_common_says_so(post, db, export):
