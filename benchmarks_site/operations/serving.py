@@ -84,11 +84,14 @@ def _allow_own_names(host: str, in_url: str) -> None:
 
 
 def _keep_database_connections() -> None:
-    """PostgreSQL starts a process for each connection, so each thread keeps its own a while."""
-    if connection.vendor == "postgresql":
-        database = connection.settings_dict
-        database["CONN_MAX_AGE"] = database["CONN_MAX_AGE"] or _CONNECTION_AGE_S
-        database["CONN_HEALTH_CHECKS"] = True
+    """Each thread keeps its own a while.
+
+    PostgreSQL starts a process for each connection. SQLite reads the whole schema for each, and
+    writes its log back when the last one closes.
+    """
+    database = connection.settings_dict
+    database["CONN_MAX_AGE"] = database["CONN_MAX_AGE"] or _CONNECTION_AGE_S
+    database["CONN_HEALTH_CHECKS"] = True
     connection.close()
 
 

@@ -11,7 +11,7 @@ from benchmarks_site.catalog.lookup import find_or_add_all, identify_variant
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.fleet.models import Device
-from benchmarks_site.results.models import Series
+from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.preparing import Configuration, Prepared, with_key
 from benchmarks_site.results.preparing import format_options as format_options
 from benchmarks_site.results.preparing import series_key as series_key
@@ -183,11 +183,13 @@ def _newest(column: str, condition: str = "TRUE", skip: int = 0) -> str:
     )
 
 
+# Until a table is analysed, PostgreSQL takes "= 'ok'" to be rare, and sorts each whole history.
+_IS_VALID = f"status NOT IN {tuple(value for value in Result.Status.values if value != 'ok')}"
 # Every upload runs it, and the ORM takes longer to write it than the database to do it.
 _POINT_AT_NEWEST = f"""
     UPDATE results_series SET
         latest_id = {_newest("id")},
-        latest_valid_id = {_newest("id", "status = 'ok'")},
+        latest_valid_id = {_newest("id", _IS_VALID)},
         rerun_at = CASE WHEN {_newest("id", skip=1)} IS NOT NULL THEN {_newest("measured_at")} END
     WHERE id IN
 """
