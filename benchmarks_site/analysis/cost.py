@@ -134,12 +134,16 @@ def money_cost(
     )
 
 
-def per_million(hourly: Cost, throughput_per_s: float | None, assumed: Assumptions) -> Cost:
+def per_million(
+    hourly: Cost, throughput_per_s: float | None, assumed: Assumptions, under_load: bool = False
+) -> Cost:
     throughput_per_s = _known(throughput_per_s)
     usd_per_million = hourly.value / (throughput_per_s * 3600 * assumed.utilization) * 1e6
+    # Under load, the throughput has the idle time between requests in it already.
+    doing = "of the time at this load" if under_load else "busy"
     working = (
         f"{usd(hourly.value)}/h ÷ ({figure(throughput_per_s)} items/s × 3,600 s × "
-        f"{plain(assumed.utilization * 100)}% busy) = {usd(usd_per_million)} per million"
+        f"{plain(assumed.utilization * 100)}% {doing}) = {usd(usd_per_million)} per million"
     )
     return Cost(usd_per_million, (*hourly.working, working), hourly.value)
 

@@ -91,8 +91,10 @@ class Costing:
             raise UnknownCostError(f"{lacking} is known for this hardware")
         if self._axis != "usd_per_million":
             return list(costs)
+        under_load = row.scenario == "load"
         return [
-            (q, per_million(hourly, row.throughput_per_s, self._assumed)) for q, hourly in costs
+            (q, per_million(hourly, row.throughput_per_s, self._assumed, under_load))
+            for q, hourly in costs
         ]
 
 

@@ -94,7 +94,7 @@ class ChartForm(forms.Form):
 
     years = _number("Years of use", 0.01, 100)
     usd_per_kwh = _number("Electricity, USD/kWh", 0, 100)
-    utilization = _number("Share of time busy, up to 1", 1e-6, 1)
+    utilization = _number("Share of time in use, up to 1", 1e-6, 1)
     host_card_usd = _number("Host for a card or processor, USD", 0, 1e9)
     host_stick_usd = _number("Host for a USB stick, USD", 0, 1e9)
     host_board_usd = _number("Host for a board or machine, USD", 0, 1e9)

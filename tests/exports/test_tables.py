@@ -78,6 +78,8 @@ def test_a_result_under_load_shows_its_rate_wherever_it_is_shown(add, export, cl
         ("1234", "a"),
     ]
     assert "serves its stated load" in text and "busy" not in text
+    working = export("json", **query)
+    assert "100% of the time at this load" in working and "% busy" not in working
     rows = csv.DictReader(io.StringIO(export("csv", **query)))
     assert [float(row["rate_per_s"]) for row in rows] == [12.345, 1234]
     assert [s["name"] for s in data_of(**query)["series"]] == ["A, 12.345/s", "A, 1234/s"]
