@@ -175,7 +175,7 @@ def test_idle_tasks_only_read(standing):
     with CaptureQueriesContext(connection) as queries:
         for task in (tasks.check_results, tasks.check_retractions, tasks.send_emails):
             task.run()
-    assert [query["sql"].split()[0] for query in queries] == ["SELECT"] * 5
+    assert [query["sql"].split()[0] for query in queries] == ["SELECT"] * 6
 
 
 def test_a_private_history_looks_like_none_at_all(post, get, client, admin_client):
