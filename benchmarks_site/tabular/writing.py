@@ -1,6 +1,7 @@
 """Writes CSV that a spreadsheet opens as text and numbers, never as formulas.
 
-The text is what `csv.writer` would give. Working a column at a time is three times as quick.
+The text is what `csv.writer` would give, with more quotes. Working a column at a time is three
+times as quick.
 """
 
 import re
@@ -14,7 +15,8 @@ import msgspec
 
 # Leading apostrophes count too, so that `unguard` can always undo `guard`.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
-_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
+# LibreOffice can split at semicolons and tabs as well as at commas.
+_NEEDS_QUOTES = re.compile(r'[,;\t"\r\n]')
 _ROWS_PER_CHUNK = 500
 Columns = Sequence[Sequence[Any]]
 

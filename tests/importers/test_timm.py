@@ -1,3 +1,4 @@
+import csv
 import shutil
 
 import pytest
@@ -15,6 +16,7 @@ from tests.importers.reading import (
     needs_real_files,
     read,
 )
+from tests.workbooks import workbook
 
 PUBLISHED = SAMPLES / "timm/benchmark-infer-amp-nhwc-pt240-cu124-rtx4090.csv"
 MINE, ACCURACY = SAMPLES / "timm/mine.csv", SAMPLES / "timm-accuracy/results-imagenet.csv"
@@ -32,6 +34,12 @@ def test_a_published_name_gives_the_setting_and_a_citation():
     assert first.options == {"compile": False, "channels_last": True}
     assert (first.batch, first.latency_mean_ms, first.throughput_per_s) == (64, 19.99, 3200)
     assert first.timing_scope == "device" and first.source_url.endswith(PUBLISHED.name)
+
+
+def test_a_published_table_is_the_same_once_saved_as_a_workbook(tmp_path):
+    rows = list(csv.reader(PUBLISHED.read_text().splitlines()))
+    (saved := tmp_path / f"{PUBLISHED.stem}.xlsx").write_bytes(workbook(Sheet1=rows))
+    assert documents(saved) == documents(PUBLISHED)
 
 
 def test_sizes_stay_apart_with_the_usual_one_first():

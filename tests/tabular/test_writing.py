@@ -32,3 +32,7 @@ def test_the_text_is_that_of_pythons_own_writer(columns):
 def test_lists_and_truths_are_spelt_out():
     rows = [[["=a", "b,c"], True, 1], [[], False, True]]
     assert "".join(csv_chunks("abc", rows)) == 'a,b,c\r\n"\'=a | b,c",true,1\r\n,false,true\r\n'
+
+
+def test_no_other_separator_can_split_a_cell():
+    assert "".join(csv_chunks("ab", [["x=1;=2", "y\t=3"]])) == 'a,b\r\n"x=1;=2","y\t=3"\r\n'

@@ -21,7 +21,7 @@ _SIZES = ("param_count", "infer_gmacs", "infer_macts")
 _COLUMNS = Columns(("model",), (*_NUMBERS, *_SIZES, "error"), _NUMBERS, dates=())
 _NAME = re.compile(
     r"benchmark-infer-(?P<precision>\w+)-(?:nchw|nhwc)-pt\d+-(?:cu\d+|cpu)-(?P<hardware>\w+)"
-    r"(?:-dynamo)?(?=(?: ?\(\d+\))?\.\w+$)"
+    r"(?:-dynamo)?(?=(?: ?\(\d+\))?\.\w+(?:$|, sheet ))"
 )
 _PRECISIONS = {"amp": "mixed", "fp32": "fp32", "fp16": "fp16", "bf16": "bf16"}
 _PRECISIONS |= {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
