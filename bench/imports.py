@@ -47,12 +47,13 @@ def write_table(path: Path, count: int) -> None:
     book.save(path)
 
 
-def _report(label: str, path: Path, env: dict[str, str], expected: str) -> None:
-    command, start_s = [_PROGRAM, "import_results", str(path)], time.monotonic()
+def _report(label: str, path: Path, env: dict[str, str], expected: str, *flags: str) -> None:
+    command, start_s = [_PROGRAM, "import_results", str(path), *flags], time.monotonic()
     with subprocess.Popen(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
-        said = process.stdout.read() if process.stdout else ""
+        # Not a dry run's JSON, which would swell this process, and so the next child's peak.
+        said = "".join(line for line in process.stdout or () if not line.startswith(" "))
         usage = os.wait4(process.pid, 0)[2]
     took_s = time.monotonic() - start_s
     if expected not in said:
@@ -75,5 +76,7 @@ def main() -> None:
                 # Sets the site up, so that this is not timed.
                 subprocess.check_output([_PROGRAM, "create_token", "bench"], env=env)
                 write_table(path := Path(home, f"results.{suffix}"), count)
-                _report(f"{count:,} rows of {suffix}", path, env, f"{count} added")
+                label = f"{count:,} rows of {suffix}"
+                _report(f"{label}, dry run", path, env, f"{count} would be added", "--dry-run")
+                _report(label, path, env, f"{count} added")
                 _report("  the same file again", path, env, f"{count} stored already")

@@ -139,9 +139,9 @@ def import_files(
     dry_run: bool,
     progress: Progress,
     on_stored: Callable[[Report], None] | None = None,
-    on_details: Callable[[list[dict[str, Any]]], None] | None = None,
+    on_detail: Callable[[dict[str, Any]], None] | None = None,
 ) -> Report:
-    """`on_stored` runs inside the transaction. A dry run gives `on_details` every result whole."""
+    """`on_stored` runs inside the transaction. A dry run gives `on_detail` every result whole."""
     report = Report()
     try:
         most = _MAX_RESULTS if sender.owner else None
@@ -158,8 +158,8 @@ def import_files(
             tried = _worth_trying(items)
             with _trial():
                 _add(reading, items, tried, sender, report, lambda stage, done, total: None)
-                if on_details:
-                    on_details(preview_results(items, sender.owner))
+                if on_detail:
+                    preview_results(items, sender.owner, on_detail)
             return report
         with exclusive_transaction():
             receipts, price_bases = _add(reading, items, items, sender, report, progress)

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 from django.conf import settings
@@ -83,10 +85,13 @@ def _summary(report: Report, dry_run: bool) -> Iterator[str]:
     yield _some([f"{count} {place}" for place, count in places.items()], "\n")
 
 
-def run_import(command: BaseCommand, paths: Sequence[Path], asked: Asked, dry_run: bool) -> None:
-    """Only the totals, or a dry run's JSON, go to stdout."""
-    prepare_database()
-    details: list[dict[str, Any]] = []
+def _note_detail(file: IO[str], detail: dict[str, Any]) -> None:
+    """As an item of an array. Python's own indenting takes longer than all of the import."""
+    in_array = msgspec.json.format(json.dumps([detail]), indent=2)
+    file.write("," * bool(file.tell()) + in_array[1:-2])
+
+
+def _import(paths: Sequence[Path], asked: Asked, dry_run: bool, details: IO[str]) -> Report:
     try:
         with tempfile.TemporaryDirectory() as scratch, _bar() as progress:
             found = enumerate(dict.fromkeys(files_at(paths)))
@@ -97,13 +102,17 @@ def run_import(command: BaseCommand, paths: Sequence[Path], asked: Asked, dry_ru
                 Sender(),
                 dry_run=dry_run,
                 progress=progress,
-                on_details=details.extend,
+                on_detail=partial(_note_detail, details),
             )
     except (TableError, OSError) as error:
         raise CommandError(f"{error}. Nothing was stored.") from None
     if problem := report.problem:
         advice = f" Give {' and '.join(map(flag, problem.missing))}." if problem.missing else ""
         raise CommandError(f"{problem.detail}.{advice} Nothing was stored.")
+    return report
+
+
+def _tell(command: BaseCommand, report: Report, dry_run: bool) -> None:
     for notice in report.notices:
         command.stderr.write(notice, command.style.WARNING)
     for line in _summary(report, dry_run):
@@ -113,5 +122,17 @@ def run_import(command: BaseCommand, paths: Sequence[Path], asked: Asked, dry_ru
         if counts.added or counts.stored_already:
             added = f"{counts.added} {'would be added' if dry_run else 'added'}"
             totals.write(f"{noun}: {added}, {counts.stored_already} stored already.", str)
-    if dry_run:
-        command.stdout.write(json.dumps(details, indent=2))
+
+
+def run_import(command: BaseCommand, paths: Sequence[Path], asked: Asked, dry_run: bool) -> None:
+    """Only the totals, or a dry run's JSON, go to stdout."""
+    prepare_database()
+    # Not straight to stdout, where a slow reader would keep every writer waiting.
+    with tempfile.TemporaryFile("w+") as details:
+        _tell(command, _import(paths, asked, dry_run, details), dry_run)
+        if dry_run:
+            closing = "\n]" if details.tell() else "]"
+            details.seek(0)
+            for text in chain("[", iter(partial(details.read, 2**20), "")):
+                command.stdout.write(text, ending="")
+            command.stdout.write(closing)

@@ -1,7 +1,7 @@
 """Imports result files: all of them, or nothing."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -112,9 +112,10 @@ def import_results(
     return [by_position.get(at) or Receipt(stored, False) for at, stored in enumerate(ids)]
 
 
-def preview_results(items: Sequence[Imported], by: Owner | None = None) -> list[dict[str, Any]]:
+def preview_results(
+    items: Sequence[Imported], by: Owner | None, on_detail: Callable[[dict[str, Any]], None]
+) -> None:
     """The details that an import would give, without ids or times of import. Stores nothing."""
-    previews = []
     with exclusive_transaction():
         receipts = import_results(items, by=by)
         for batch in batches(zip(items, receipts, strict=True)):
@@ -126,6 +127,5 @@ def preview_results(items: Sequence[Imported], by: Owner | None = None) -> list[
                 del detail["id"], detail["received_at"]
                 if item.result.measured_at is None:
                     detail["date"] = detail["measured_at"] = None
-                previews.append(detail)
+                on_detail(detail)
         transaction.set_rollback(True)
-    return previews
