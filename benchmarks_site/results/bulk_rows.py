@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from django.db.models import F, Func, QuerySet, TextField
+from django.db.models import F, Func, QuerySet, TextField, Value
 from django.db.models.functions import Coalesce
 
 from benchmarks_site.results.as_text import as_text, read_id, read_time
@@ -31,8 +31,8 @@ _SOURCES: dict[str, Any] = {
     "shape": Coalesce(_or_null("series__shape"), _or_null("series__model__usual_shape")),
     **{name: _or_null(name) for name in _OFTEN_EMPTY},
     **{name: as_text(name) for name in ("measured_at", "notes", "warnings")},
-    # It is worked out from the time, and this holds its place.
-    "date": "sample_count",
+    # It is worked out from the time. No column can hold its place: Django 5.2.0 drops repeats.
+    "date": Value(0),
 }
 _COLUMNS = [_SOURCES.get(name, name) for name in ResultRow.__struct_fields__]
 _PLACES = {name: place for place, name in enumerate(ResultRow.__struct_fields__)}
