@@ -22,7 +22,7 @@ from benchmarks_site.imports.models import Import
 from benchmarks_site.jobs.models import Attempt, Job, ModelFile, Sweep, Workload
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Contribution, Payload, Result, Series
-from benchmarks_site.results.series import point_at_newest
+from benchmarks_site.results.newest import point_at_newest
 from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.snapshots.tasks import build_bundle
 

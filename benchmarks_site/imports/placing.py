@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from urllib.parse import urlencode
+from uuid import UUID
 
 import msgspec
 from django.urls import reverse
@@ -15,9 +16,8 @@ from benchmarks_site.reports.chart import reason_to_exclude
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.ingest import find_results
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import ResultRow, to_row
+from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
 
 
 def _query(result: Result, row: ResultRow) -> ChartQuery:
@@ -68,7 +68,8 @@ def _place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None,
 def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
     """From each one's id, whether it is new, and how many layers it has."""
     wanted = list(wanted)
-    results = find_results(result_id for result_id, _, _ in wanted)
+    found = results_for_rows().in_bulk([UUID(key) for key, _, _ in wanted], field_name="uuid")
+    results = {str(key): result for key, result in found.items()}
     book = PriceBook(result.series.hardware_id for result in results.values())
     listed = []
     for result_id, created, layer_count in wanted:

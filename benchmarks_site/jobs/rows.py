@@ -1,10 +1,10 @@
-"""Model files, sweeps, jobs and runners as the API and the pages show them."""
+"""Sweeps and jobs as the API and the pages show them."""
 
 from collections import Counter
 from datetime import datetime
 
 import msgspec
-from django.db.models import Count, F, OuterRef, Prefetch, Q, QuerySet, Subquery
+from django.db.models import Count, F, OuterRef, Prefetch, QuerySet, Subquery
 
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.fleet.roles import Role
@@ -12,33 +12,10 @@ from benchmarks_site.jobs.models import (
     Attempt,
     Chore,
     Job,
-    Machine,
-    ModelFile,
     Skip,
-    Station,
     Sweep,
     Workload,
 )
-from benchmarks_site.jobs.packer.messages import ModelInput
-from benchmarks_site.jobs.planning import lab_owners, usable_stations
-from benchmarks_site.jobs.preparing import inspection_of
-
-
-class ModelFileRow(msgspec.Struct):
-    """`state` is pending, ready or failed. What the inspection finds is null until it is ready."""
-
-    id: int
-    name: str
-    private: bool
-    state: str
-    reason: str | None
-    filename: str
-    size_bytes: int | None
-    uploaded_at: datetime
-    file_sha256: str | None = None
-    parameters: int | None = None
-    precision: str | None = None
-    inputs: list[ModelInput] | None = None
 
 
 class DeviceName(msgspec.Struct):
@@ -99,40 +76,9 @@ class SweepDetail(SweepRow):
     skipped: list[SkipRow]
 
 
-class StationRow(msgspec.Struct):
-    id: int
-    label: str
-    hardware: str
-    attached: bool
-    obstacle: str | None
-    runtimes: dict[str, str]
-    software: dict[str, str]
-
-
-class RunnerRow(msgspec.Struct):
-    """One machine, or a runner whose agent has yet to call. `jobs` leaves out hidden ones."""
-
-    name: str
-    machine: int | None = None
-    online: bool = False
-    busy: bool = False
-    seen_at: datetime | None = None
-    version: str | None = None
-    devices: list[StationRow] = []
-    jobs: list[JobRow] = []
-
-
-def _shown(role: Role, path: str) -> Q:
-    return Q() if role.sees_private else Q(**{f"{path}model__is_private": False})
-
-
-def model_files_for(role: Role) -> QuerySet[ModelFile]:
-    """Uploads, not the zoo's."""
-    return ModelFile.objects.filter(_shown(role, ""), zoo_name="").select_related("model")
-
-
 def sweeps_for(role: Role) -> QuerySet[Sweep]:
-    return Sweep.objects.filter(_shown(role, "model_file__")).select_related("model_file__model")
+    sweeps = Sweep.objects.select_related("model_file__model")
+    return sweeps if role.sees_private else sweeps.filter(model_file__model__is_private=False)
 
 
 def visible_jobs(role: Role) -> QuerySet[Job]:
@@ -156,24 +102,6 @@ def jobs_for(role: Role) -> QuerySet[Job]:
         )
         .annotate(attempt_count=Subquery(attempts.values("n")), result_uuid=F("result__uuid"))
     )
-
-
-def model_file_row(model_file: ModelFile) -> ModelFileRow:
-    row = ModelFileRow(
-        id=model_file.pk,
-        name=str(model_file),
-        private=model_file.is_private,
-        state=model_file.state,
-        reason=model_file.reason or None,
-        filename=model_file.filename,
-        size_bytes=model_file.size_bytes,
-        uploaded_at=model_file.uploaded_at,
-    )
-    if model_file.inspection:
-        found = inspection_of(model_file)
-        row.file_sha256, row.parameters = found.file_sha256, found.parameters
-        row.precision, row.inputs = found.precision, found.inputs
-    return row
 
 
 def _device_name(device: Device) -> DeviceName:
@@ -256,44 +184,3 @@ def sweep_detail(sweep: Sweep, role: Role, part: slice = slice(None)) -> SweepDe
         jobs=list(map(job_row, jobs_for(role).filter(sweep=sweep).order_by("pk")[part])),
         skipped=list(map(_skip_row, skips)),
     )
-
-
-def _station_row(station: Station) -> StationRow:
-    device = station.as_device()
-    return StationRow(
-        id=station.device_id,
-        label=device.label,
-        hardware=device.hardware_name,
-        attached=station.is_present,
-        obstacle=station.obstacle or None,
-        runtimes=station.runtimes,
-        software=station.software,
-    )
-
-
-def runner_rows(role: Role) -> list[RunnerRow]:
-    running = Job.objects.filter(state=Job.State.RUNNING)
-    busy = set(running.values_list("attempt__machine", flat=True))
-    shown = list(jobs_for(role).filter(state=Job.State.RUNNING))
-    machines = Machine.objects.prefetch_related(Prefetch("stations", usable_stations()))
-    rows = []
-    for owner in lab_owners().prefetch_related(Prefetch("machines", machines), "tokens"):
-        # A staff token is usually a script's, and no sign of a device.
-        is_awaited = role >= Role.MEMBER and not all(t.is_staff for t in owner.tokens.all())
-        rows += [
-            RunnerRow(
-                name=owner.name,
-                machine=machine.pk,
-                online=machine.is_online,
-                busy=machine.pk in busy,
-                seen_at=machine.seen_at,
-                version=machine.runner_version,
-                devices=list(map(_station_row, machine.stations.all())),
-                jobs=[
-                    job_row(j) for j in shown if j.attempt and j.attempt.machine_id == machine.pk
-                ],
-            )
-            for machine in owner.machines.all()
-            if machine.is_online or machine.stations.all()
-        ] or ([RunnerRow(owner.name)] if is_awaited else [])
-    return sorted(rows, key=lambda row: row.seen_at is None)

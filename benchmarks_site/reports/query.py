@@ -23,7 +23,7 @@ from benchmarks_site.reports.fields import (
 )
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.series import shapes_of
+from benchmarks_site.results.shapes import shapes_of
 from benchmarks_site.results.visibility import visible_models
 from runners import protocol
 

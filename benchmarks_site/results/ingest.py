@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from uuid import UUID
 
 import msgspec
 from django.utils import timezone
@@ -15,9 +14,9 @@ from benchmarks_site.results.documents import Decoded
 from benchmarks_site.results.judging import Findings
 from benchmarks_site.results.labels import SHAPE_ASSUMED
 from benchmarks_site.results.models import Payload, Result, Series
+from benchmarks_site.results.newest import point_at_newest
 from benchmarks_site.results.preparing import Configuration, Prepared, prepare
-from benchmarks_site.results.rows import results_for_rows
-from benchmarks_site.results.series import IDENTITY, SeriesFinder, Slot, point_at_newest
+from benchmarks_site.results.series import IDENTITY, SeriesFinder, Slot
 
 _RESULTS_PER_STEP = 2000
 
@@ -66,11 +65,6 @@ class _Row(msgspec.Struct, gc=False):
     warning: str | None
     received_at: datetime
     measured_at: datetime
-
-
-def find_results(ids: Iterable[str]) -> dict[str, Result]:
-    found = results_for_rows().in_bulk([UUID(result_id) for result_id in ids], field_name="uuid")
-    return {str(key): result for key, result in found.items()}
 
 
 def stored_hashes(ids: Iterable[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from benchmarks_site.catalog.lookup import add_aliases
 from benchmarks_site.catalog.models import Hardware, MergedHardware
 from benchmarks_site.results.absorbing import absorb
 from benchmarks_site.results.models import Series
-from benchmarks_site.results.series import point_at_newest
+from benchmarks_site.results.newest import point_at_newest
 
 
 class MergeError(Exception):

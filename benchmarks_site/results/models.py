@@ -12,7 +12,7 @@ class Series(models.Model):
     device = models.ForeignKey(Device, models.PROTECT, null=True)
     model = models.ForeignKey(Model, models.PROTECT)
     hardware = models.ForeignKey(Hardware, models.PROTECT)
-    # A digest of the fields below but the shape: see series.py.
+    # A digest of the fields below but the shape: see preparing.py.
     key = models.CharField(max_length=64, db_index=True)
 
     variant = models.CharField(max_length=MAX_NAME_CHARS, blank=True)

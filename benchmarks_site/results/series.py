@@ -1,20 +1,18 @@
-"""Puts results into their series, and keeps each series pointing at its newest."""
+"""Puts results into their series."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from django.db import connection
 
 from benchmarks_site.catalog.bulk import VALUES_PER_QUERY, batches, update_texts
-from benchmarks_site.catalog.lookup import find_or_add_all, identify_variant
+from benchmarks_site.catalog.lookup import find_or_add_all
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.catalog.shipped import is_shipped_model
+from benchmarks_site.catalog.variants import identify_variant
 from benchmarks_site.fleet.models import Device
-from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.models import Series
 from benchmarks_site.results.preparing import Configuration, Prepared, with_key
-from benchmarks_site.results.preparing import format_options as format_options
-from benchmarks_site.results.preparing import series_key as series_key
+from benchmarks_site.results.shapes import Shapes
 from runners import protocol
 
 # With the shape, these tell series apart.
@@ -29,61 +27,6 @@ class Slot(msgspec.Struct, gc=False):
     shape: str
     configuration: Configuration
     pk: int | None = None
-
-
-def shapes_of(model: Model) -> list[str]:
-    """The usual shape first."""
-    stored = Series.objects.filter(model=model).order_by("shape").values_list("shape", flat=True)
-    return list(dict.fromkeys(filter(None, [model.usual_shape, *stored.distinct()])))
-
-
-class _Shapes:
-    """Settles each result's shape in turn, and with it the model's usual one."""
-
-    def __init__(self, stated: Iterable[tuple[Model, str | None]]) -> None:
-        # The usual shapes that have changed, by the model's id.
-        self.changed: dict[int, str] = {}
-        # For a model's id and a shape, whether only estimates have it.
-        self._only_estimates: dict[tuple[int, str], bool] = {}
-        self._spellings: dict[tuple[int, frozenset[str]], str] = {}
-        unusual = {model.pk for model, shape in stated if shape not in (None, model.usual_shape)}
-        for ids in batches(unusual):
-            stored = Series.objects.filter(model_id__in=ids).order_by("shape")
-            for known in stored.values_list("model_id", "shape", "is_estimate").distinct():
-                self._remember(*known)
-
-    def _remember(self, model_id: int, shape: str, is_estimate: bool) -> None:
-        if self._only_estimates.get((model_id, shape), True):
-            self._only_estimates[model_id, shape] = is_estimate
-        if ";" in shape:
-            self._spellings.setdefault((model_id, frozenset(shape.split(";"))), shape)
-
-    def _first_spelling(self, model: Model, shape: str) -> str:
-        """Several inputs are the same shape in any order."""
-        parts = frozenset(shape.split(";"))
-        if parts == frozenset(model.usual_shape.split(";")):
-            return model.usual_shape
-        return self._spellings.get((model.pk, parts), shape)
-
-    def _becomes_usual(self, model: Model, shape: str, is_estimate: bool) -> bool:
-        """The first stands, unless only estimates have it: a .tflite puts its channels last."""
-        if not model.usual_shape:
-            return True
-        if shape == model.usual_shape or is_estimate or model.edited:
-            return False
-        only_estimates = self._only_estimates.get((model.pk, model.usual_shape), False)
-        return only_estimates and not is_shipped_model(model.name)
-
-    def settle(self, model: Model, result: Prepared) -> str:
-        shape, is_estimate = result.shape, result.configuration.is_estimate
-        if shape is None:
-            shape = model.usual_shape
-        else:
-            shape = self._first_spelling(model, shape) if ";" in shape else shape
-            if result.findings.status == "ok" and self._becomes_usual(model, shape, is_estimate):
-                model.usual_shape = self.changed[model.pk] = shape
-        self._remember(model.pk, shape, is_estimate)
-        return shape
 
 
 def _stored_series(wanted: Sequence[Slot]) -> Iterator[tuple[Any, ...]]:
@@ -103,7 +46,7 @@ class SeriesFinder:
     def __init__(self, results: Sequence[Prepared]) -> None:
         self._models = find_or_add_all(Model, (result.model for result in results))
         self._hardware = find_or_add_all(Hardware, (result.hardware for result in results))
-        self._shapes = _Shapes((self._models[r.model], r.shape) for r in results)
+        self._shapes = Shapes((self._models[r.model], r.shape) for r in results)
         self._variants: dict[bytes, tuple[str, str | None]] = {}
         self._devices: dict[tuple[int, int, str], int] = {}
         self._slots: dict[tuple[Identity, str], Slot] = {}
@@ -174,28 +117,3 @@ class SeriesFinder:
             )
             self._devices[memo] = device.pk
         return self._devices[memo]
-
-
-def _newest(column: str, condition: str = "TRUE", skip: int = 0) -> str:
-    return (
-        f"(SELECT {column} FROM results_result WHERE series_id = results_series.id AND {condition} "
-        f"ORDER BY measured_at DESC, id DESC LIMIT 1 OFFSET {skip})"
-    )
-
-
-# Until a table is analysed, PostgreSQL takes "= 'ok'" to be rare, and sorts each whole history.
-_IS_VALID = f"status NOT IN {tuple(value for value in Result.Status.values if value != 'ok')}"
-# Every upload runs it, and the ORM takes longer to write it than the database to do it.
-_POINT_AT_NEWEST = f"""
-    UPDATE results_series SET
-        latest_id = {_newest("id")},
-        latest_valid_id = {_newest("id", _IS_VALID)},
-        rerun_at = CASE WHEN {_newest("id", skip=1)} IS NOT NULL THEN {_newest("measured_at")} END
-    WHERE id IN
-"""
-
-
-def point_at_newest(series_ids: Iterable[int]) -> None:
-    with connection.cursor() as cursor:
-        for ids in batches(sorted(set(series_ids))):
-            cursor.execute(f"{_POINT_AT_NEWEST} ({', '.join(['%s'] * len(ids))})", ids)

@@ -10,7 +10,7 @@ from benchmarks_site.reports.chart import Chart
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, PRICINGS, ChartForm
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.series import shapes_of
+from benchmarks_site.results.shapes import shapes_of
 from benchmarks_site.results.visibility import visible_models
 
 _SCENARIOS = {"sync": "One call at a time", "async": "Several in flight", "load": "Under load"}

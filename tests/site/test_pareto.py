@@ -10,7 +10,7 @@ from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.series import series_key
+from benchmarks_site.results.preparing import series_key
 from tests.analysis.test_pareto import brute_force
 from tests.documents import FROM_OUR_RUNNER, document
 

@@ -18,7 +18,7 @@ from benchmarks_site.jobs.announcing import announce
 from benchmarks_site.jobs.documents import job_document
 from benchmarks_site.jobs.errors import NotYet, Refusal
 from benchmarks_site.jobs.models import Attempt, Machine
-from benchmarks_site.jobs.rows import RunnerRow, runner_rows
+from benchmarks_site.jobs.runner_rows import RunnerRow, runner_rows
 from runners import job_protocol as wire
 
 _MAX_POLL_S = 2

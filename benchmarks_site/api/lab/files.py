@@ -22,8 +22,8 @@ from benchmarks_site.api.lab.base import LabView, check_list_query, one_of, page
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import storage, uploading
 from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.file_rows import ModelFileRow, model_file_row, model_files_for
 from benchmarks_site.jobs.models import Chore
-from benchmarks_site.jobs.rows import ModelFileRow, model_file_row, model_files_for
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-")
 # A word that we can't read must not leave a model public.

@@ -13,7 +13,8 @@ from benchmarks_site.reports.exports.records import Excluded
 from benchmarks_site.reports.plan.options import PlanOption
 from benchmarks_site.reports.plan.planner import NearestMiss, build_plan
 from benchmarks_site.reports.plan.query import PlanForm
-from benchmarks_site.reports.plan.table import METHOD, optimism, plan_table, why_empty
+from benchmarks_site.reports.plan.summary import METHOD, optimism, why_empty
+from benchmarks_site.reports.plan.table import plan_table
 
 
 class PlanReply(msgspec.Struct):

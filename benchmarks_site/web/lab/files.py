@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import uploading
 from benchmarks_site.jobs.errors import Refusal
-from benchmarks_site.jobs.rows import model_file_row, model_files_for
+from benchmarks_site.jobs.file_rows import model_file_row, model_files_for
 from benchmarks_site.web.access import needs
 from benchmarks_site.web.lab.forms import UploadForm
 from benchmarks_site.web.lab.paging import newest_first

@@ -8,9 +8,9 @@ from django import forms
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.fleet.tokens import check_new_token
+from benchmarks_site.jobs.file_rows import model_files_for
 from benchmarks_site.jobs.models import Chore
 from benchmarks_site.jobs.planning import usable_stations
-from benchmarks_site.jobs.rows import model_files_for
 from benchmarks_site.jobs.sweeps import SweepRequest
 from benchmarks_site.jobs.uploading import size_limit
 from runners.effort import EFFORTS

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_POST
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.jobs.models import Machine
-from benchmarks_site.jobs.rows import runner_rows
+from benchmarks_site.jobs.runner_rows import runner_rows
 from benchmarks_site.jobs.steering import forget_machine
 from benchmarks_site.snapshots.citing import site_url
 from benchmarks_site.web.access import needs

@@ -15,7 +15,7 @@ from benchmarks_site.reports.plan.explaining import BASES
 from benchmarks_site.reports.plan.options import tags_of
 from benchmarks_site.reports.plan.planner import Plan, build_plan
 from benchmarks_site.reports.plan.query import DEFAULT_LATENCY, PlanForm
-from benchmarks_site.reports.plan.table import METHOD, demand, optimism, why_empty
+from benchmarks_site.reports.plan.summary import METHOD, demand, optimism, why_empty
 from benchmarks_site.reports.query import FILTERS, LATENCIES, PRICINGS
 from benchmarks_site.results.visibility import visible_models
 from benchmarks_site.web.links import only
