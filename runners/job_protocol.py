@@ -6,20 +6,17 @@ both sides use these classes, and unknown fields are ignored.
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Literal
 
-from runners.protocol import MAX_TEXT_CHARS, Check, Model, check_name
+from runners.protocol import MAX_TEXT_CHARS, SHA256_HEX, Check, Model, check_name
 
 JOB_SCHEMA_VERSION = 1
 # Of jobs with a rate. An agent that would ignore the rate refuses this version.
 LOAD_JOB_VERSION = 2
 MAX_DEVICES = 256
 MAX_ENTRIES = 100
-
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def _check_table(label: str, table: dict[str, str], limit_chars: int = 200) -> None:
@@ -121,7 +118,7 @@ class JobFile:
         as_windows = PureWindowsPath(self.path)
         if as_windows.anchor or ".." in as_windows.parts or not as_windows.parts:
             raise ValueError(f"path is {self.path!r}, which is outside the job's folder")
-        if not _SHA256.fullmatch(self.sha256):
+        if not SHA256_HEX.fullmatch(self.sha256):
             raise ValueError("sha256 must be 64 lower-case hexadecimal digits")
         if self.size_bytes < 0:
             raise ValueError("size_bytes is negative")

@@ -45,9 +45,9 @@ LATENCY_FIELDS = ("latency_mean_ms", "latency_p50_ms", "latency_p90_ms", "latenc
 _FIGURE_FIELDS = (*LATENCY_FIELDS, "throughput_per_s", "rate_per_s", "power_w")
 _figures_of = attrgetter(*_FIGURE_FIELDS)
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
-_SHA256 = re.compile(r"[0-9a-f]{64}")
+SHA256_HEX = re.compile(r"[0-9a-f]{64}")
 _USUAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DIMS = r"(?:\d+(?:x\d+)*|scalar)"
 _SHAPE = re.compile(rf"{_DIMS}|[^=;]+={_DIMS}(?:;[^=;]+={_DIMS})*")
@@ -60,7 +60,7 @@ def check_name(label: str, value: str | None, limit_chars: int = MAX_NAME_CHARS)
         raise ValueError(f"{label} is empty")
     if len(value) > limit_chars:
         raise ValueError(f"{label} is longer than {limit_chars} characters")
-    if _CONTROL.search(value):
+    if UNPRINTABLE.search(value):
         raise ValueError(f"{label} holds a line break or another control character")
 
 
@@ -110,7 +110,7 @@ class Model:
             raise ValueError(f"shape is {self.shape!r}, not like 3x224x224 or ids=128;mask=128")
         for label in ("file_sha256", "graph_sha256"):
             digest = getattr(self, label)
-            if digest is not None and not _SHA256.fullmatch(digest):
+            if digest is not None and not SHA256_HEX.fullmatch(digest):
                 raise ValueError(f"{label} must be 64 lower-case hexadecimal digits")
         _check_count("parameters", self.parameters, 0, 2**63 - 1)
         _check_count("macs_per_item", self.macs_per_item, 0, 2**63 - 1)

@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from benchmarks_site.api import schema
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.fleet.models import Owner, Token
-from benchmarks_site.results.documents import check_storable, parse_json
+from benchmarks_site.results.documents import check_storable, parse_json, with_field_first
 from benchmarks_site.tabular.json_limits import JsonLimits
 
 BodyT = TypeVar("BodyT")
@@ -50,8 +50,7 @@ def read_body(request: Request, kind: type[BodyT]) -> BodyT:
         check_storable(sent)
         return msgspec.convert(sent, kind)
     except ValueError as error:
-        problem, _, path = str(error).rpartition(" - at `$.")
-        raise ParseError(f"{path.rstrip('`')}: {problem}" if problem else path) from None
+        raise ParseError(with_field_first(error)) from None
 
 
 def takes(kind: type) -> dict[str, dict[str, str]]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import islice
 from pathlib import PurePosixPath
 from uuid import UUID
 
@@ -12,6 +11,7 @@ from django.core.files import File as Content
 from django.db import connection
 from django.urls import reverse
 
+from benchmarks_site.catalog.bulk import batches
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.imports.models import MAX_FILENAME_CHARS, Original
 from benchmarks_site.jobs.models import StoredFile
@@ -22,7 +22,6 @@ from benchmarks_site.results.models import Result
 
 # The name and the format of each file that a result rests on.
 Basis = tuple[tuple[str, str], ...]
-_IDS_PER_QUERY = 900
 
 
 class ImportedFrom(msgspec.Struct):
@@ -51,7 +50,7 @@ def _link(original: Original, result_ids: Iterable[str]) -> None:
     field = Result._meta.get_field("uuid")
     keys = (field.get_db_prep_value(UUID(text), connection) for text in result_ids)
     with connection.cursor() as cursor:
-        while some := list(islice(keys, _IDS_PER_QUERY)):
+        for some in batches(keys):
             cursor.execute(
                 f"INSERT INTO {links} (original_id, result_id) SELECT %s, id FROM {results} "
                 f"WHERE uuid IN ({', '.join(['%s'] * len(some))})",

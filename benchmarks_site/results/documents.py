@@ -80,6 +80,12 @@ def _check_layers(layers: object) -> None:
         raise ValueError(f"there are more than {MAX_LAYERS:,} layers")
 
 
+def with_field_first(error: ValueError) -> str:
+    """msgspec names the field last, and in a notation of its own."""
+    problem, _, path = str(error).rpartition(" - at `$.")
+    return f"{path.rstrip('`')}: {problem}" if problem else path
+
+
 def decode_document(sent: object) -> Decoded:
     if not isinstance(sent, dict):
         raise DocumentError("A result must be a JSON object")
@@ -95,11 +101,11 @@ def decode_document(sent: object) -> Decoded:
         _check_options(document)
         return Decoded(document, sent)
     except ValueError as error:
-        problem, _, path = str(error).rpartition(" - at `$.")
-        path = path.rstrip("`") if problem else path
+        message = with_field_first(error)
+        path, _, problem = message.partition(": ")
         if problem.startswith("Invalid enum") and path in _CHOICES:
-            problem += f". Use one of: {', '.join(_CHOICES[path])}"
-        raise DocumentError(f"{path}: {problem}" if problem else path) from None
+            message += f". Use one of: {', '.join(_CHOICES[path])}"
+        raise DocumentError(message) from None
 
 
 def decode_documents(sent: object) -> list[Decoded]:

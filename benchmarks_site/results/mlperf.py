@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from functools import lru_cache
 
 from benchmarks_site.catalog.names import name_key
+from benchmarks_site.results.options import parse_options
 from runners import protocol
 
 SUITE = "mlperf"
@@ -83,5 +84,4 @@ class Entry:
 @lru_cache(maxsize=8192)
 def entry_of(options: str | None) -> Entry:
     """From a row's options."""
-    pairs = (pair.partition("=") for pair in (options or "").split(";"))
-    return Entry.from_options({name: value for name, _, value in pairs})
+    return Entry.from_options(parse_options(options))

@@ -11,6 +11,7 @@ from benchmarks_site.catalog.names import runtime_name
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.documents import Decoded
 from benchmarks_site.results.judging import Findings, assess
+from benchmarks_site.results.options import format_options
 from benchmarks_site.results.packing import pack
 from runners import protocol
 
@@ -52,13 +53,6 @@ class Prepared(msgspec.Struct, frozen=True, gc=False):
     document: bytes
     samples: bytes
     sha256: str
-
-
-def format_options(options: Mapping[str, str | float | bool]) -> str:
-    def spell(value: str | float | bool) -> str:
-        return ("on" if value else "off") if isinstance(value, bool) else str(value)
-
-    return ";".join(f"{name}={spell(value)}" for name, value in sorted(options.items()))
 
 
 def series_key(fields: Mapping[str, object]) -> str:

@@ -11,7 +11,7 @@ from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.exports.chart import export_chart
 from benchmarks_site.reports.exports.chart_table import chart_table
 from benchmarks_site.reports.exports.figure import figure_data
-from benchmarks_site.reports.exports.table import Cell, Table, as_number
+from benchmarks_site.reports.exports.table import Table, cell_text
 from benchmarks_site.reports.exports.writers import write_table
 from benchmarks_site.reports.headline import hardware_label
 from benchmarks_site.reports.query import ChartQuery
@@ -97,12 +97,6 @@ def _point(point: Point, prices: Prices) -> FrozenPoint:
     )
 
 
-def _shown(cell: Cell) -> str:
-    if number := as_number(cell):
-        return " ± ".join(filter(None, number.spell()))
-    return cell if isinstance(cell, str) else "–"
-
-
 def _table(table: Table) -> FrozenTable:
     return FrozenTable(
         caption=table.caption,
@@ -110,7 +104,7 @@ def _table(table: Table) -> FrozenTable:
             Column(f"{c.title} ({c.unit})" if c.unit else c.title, bool(table.numbers(index)))
             for index, c in enumerate(table.columns)
         ],
-        rows=[list(map(_shown, row.cells)) for row in table.rows],
+        rows=[list(map(cell_text, row.cells)) for row in table.rows],
         notes=list(table.notes),
     )
 

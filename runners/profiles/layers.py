@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any, Sequence
 
 from runners.outline import Node, Outline, Work
 from runners.profiles.mapping import Mapping
 from runners.profiles.naming import CASTS, RENAMERS
 from runners.profiles.work import kernel_work
-from runners.protocol import Layer, LayerRole, Profile
+from runners.protocol import UNPRINTABLE, Layer, LayerRole, Profile
 from runners.worker.backends.base import Kernel
 
 _PASSED_ON = ("tuned", "place", "precision")
 MAX_LAYER_NAME_CHARS = 300
 # Half of what the site takes in one request, which leaves room for the samples.
 MAX_LAYERS_BYTES = 16 * 2**20
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def main_node(nodes: Sequence[Node]) -> Node:
@@ -53,7 +51,7 @@ def describe_shape(node: Node, outline: Outline) -> str | None:
 
 
 def printable(name: str) -> str:
-    return _UNPRINTABLE.sub(" ", name)
+    return UNPRINTABLE.sub(" ", name)
 
 
 def _role(main: Node) -> LayerRole:

@@ -8,8 +8,8 @@ from benchmarks_site.api import schema
 from benchmarks_site.api.base import TABLE_FORMATS, View, check_query
 from benchmarks_site.api.formats import table_response
 from benchmarks_site.fleet.roles import role_of
-from benchmarks_site.reports.exports.credits import footnotes
 from benchmarks_site.reports.exports.records import Excluded
+from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.plan.options import PlanOption
 from benchmarks_site.reports.plan.planner import NearestMiss, build_plan
 from benchmarks_site.reports.plan.query import PlanForm

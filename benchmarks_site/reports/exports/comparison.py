@@ -8,6 +8,7 @@ from benchmarks_site.analysis.layers.difference import Pair
 from benchmarks_site.reports.exports import credits
 from benchmarks_site.reports.exports.rounding import Number
 from benchmarks_site.reports.exports.table import Cell, Column, Row, Table
+from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.headline import hardware_label
 from benchmarks_site.reports.layers.comparison import Comparison
 from benchmarks_site.reports.wording import caveats, software
@@ -47,13 +48,13 @@ def credited_pairs(comparison: Comparison) -> Iterator[CreditedPair]:
             a_source=credits.source(a),
             b_origin=b.origin,
             b_source=credits.source(b),
-            footnote=" ".join(credits.footnotes([a, b])) or None,
+            footnote=" ".join(footnotes([a, b])) or None,
         )
 
 
 def with_footnotes(comparison: Comparison) -> Comparison:
-    footnotes = credits.footnotes([comparison.a, comparison.b])
-    return msgspec.structs.replace(comparison, caveats=[*comparison.caveats, *footnotes])
+    notes = footnotes([comparison.a, comparison.b])
+    return msgspec.structs.replace(comparison, caveats=[*comparison.caveats, *notes])
 
 
 def _differences(times_ms: list[float | None], *differences_ms: float | None) -> list[Cell]:
@@ -108,7 +109,7 @@ def comparison_table(comparison: Comparison) -> Table:
             *comparison.caveats,
             *[_KEY] * bool(comparison.pairs),
             credits.origins([a, b]),
-            *credits.footnotes([a, b]),
+            *footnotes([a, b]),
         ],
         mark_means="The largest change.",
         if_empty="These results have neither layers nor a latency in common.",

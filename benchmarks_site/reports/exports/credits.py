@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from benchmarks_site.analysis.cost import Assumptions
 from benchmarks_site.analysis.digits import plain
 from benchmarks_site.reports.chart import Chart, Point
-from benchmarks_site.reports.footnote import footnotes as footnotes
+from benchmarks_site.reports.footnote import footnotes
+from benchmarks_site.reports.plan.options import PlanOption
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
 from benchmarks_site.reports.wording import ORIGINS
 from benchmarks_site.results import mlperf
@@ -42,7 +43,7 @@ def source_in_brief(row: ResultRow) -> str:
     return f"{row.origin} by {row.owner} ({row.date.year})"
 
 
-def price(point: Point) -> str:
+def price(point: Point | PlanOption) -> str:
     """Only for a point that has one."""
     text = f"{point.hardware}: {point.cost_working[0]}"
     return f"{text}, {point.price_source}" if point.price_source else text

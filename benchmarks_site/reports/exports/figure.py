@@ -9,6 +9,7 @@ from django.conf import settings
 from benchmarks_site.analysis.pareto import on_frontier
 from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.exports import credits
+from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
 from benchmarks_site.reports.wording import hardware_in_brief, label_suffix
@@ -79,7 +80,7 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
             _series(hardware_in_brief(points[0]) + load + ", untuned" * is_untuned, points)
             for (*_, load, is_untuned), points in groups
         ],
-        "notes": [*(_printed_notes(chart) if notes else []), *credits.footnotes(chart.points)],
+        "notes": [*(_printed_notes(chart) if notes else []), *footnotes(chart.points)],
         "description": [*credits.notes(chart), *credits.sources(chart), *credits.prices(chart)],
     }
 

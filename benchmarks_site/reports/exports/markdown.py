@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from benchmarks_site.reports.exports.table import Cell, Table, as_number
+from benchmarks_site.reports.exports.table import Cell, Table, cell_text
 
 _MARK = "★"
 # As entities, because not every dialect lets a backslash escape these.
@@ -18,16 +18,14 @@ def escape(text: str) -> str:
     return _LIST_NUMBER.sub(r"\1\\\2", _SPECIAL.sub(r"\\\g<0>", line)).translate(_ENTITIES)
 
 
+def _cell(cell: Cell) -> str:
+    return escape(cell) if isinstance(cell, str) else cell_text(cell)
+
+
 def _note(text: str) -> str:
     """A backslash inside a bare address would become part of the link."""
     parts = _URL.split(text)
     return " ".join(f"<{p}>" if i % 2 else escape(p) for i, p in enumerate(parts) if p.strip())
-
-
-def _cell(cell: Cell) -> str:
-    if number := as_number(cell):
-        return " ± ".join(filter(None, number.spell()))
-    return escape(cell) if isinstance(cell, str) else "–"
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -50,3 +50,10 @@ def as_number(cell: Cell) -> Number | None:
     if isinstance(cell, float):
         return Number(cell)
     return cell if isinstance(cell, Number) else None
+
+
+def cell_text(cell: Cell) -> str:
+    """With no markup."""
+    if number := as_number(cell):
+        return " ± ".join(filter(None, number.spell()))
+    return cell if isinstance(cell, str) else "–"

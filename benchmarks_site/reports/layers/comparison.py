@@ -13,8 +13,8 @@ from benchmarks_site.analysis.layers.phrases import count, times
 from benchmarks_site.analysis.layers.table import ratio, time_of, to_rows
 from benchmarks_site.reports.layers import fusing
 from benchmarks_site.reports.layers.report import clock_of
-from benchmarks_site.reports.layers.rerun import options_of
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.options import parse_options
 from benchmarks_site.results.rows import ResultDetail, ResultRow, to_detail, to_row
 
 Statistic = Literal["median", "mean", "layers"]
@@ -72,7 +72,7 @@ def _contrasts(ours: dict[str, object], theirs: dict[str, object]) -> list[Contr
 
 
 def _settings(detail: ResultDetail) -> dict[str, object]:
-    options = {f"option {name}": value for name, value in options_of(detail).items()}
+    options = {f"option {name}": value for name, value in parse_options(detail.options).items()}
     digest = detail.model_details.file_sha256
     named = {name.replace("_", " "): getattr(detail, name) for name in _SETTINGS}
     return named | options | {"model file": digest and digest[:12]}
@@ -148,7 +148,9 @@ def compare(first: Result, second: Result) -> Comparison:
     fusion = None
     if fusing.differ_only_in_fusion(a, b):
         both = [fusing.measure(a, ours, a_ms), fusing.measure(b, theirs, b_ms)]
-        a_is_fused = fusing.fusion_level(options_of(a)) > fusing.fusion_level(options_of(b))
+        a_is_fused = fusing.fusion_level(parse_options(a.options)) > fusing.fusion_level(
+            parse_options(b.options)
+        )
         fusion = fusing.fusion_gain(*(reversed(both) if a_is_fused else both))
     return Comparison(
         a=to_row(first),

@@ -6,7 +6,7 @@ from benchmarks_site.analysis.digits import figure
 from benchmarks_site.analysis.layers.pairing import Side
 from benchmarks_site.analysis.layers.phrases import ms, percent, times
 from benchmarks_site.analysis.layers.table import known_sum, ratio, time_of
-from benchmarks_site.reports.layers.rerun import options_of
+from benchmarks_site.results.options import parse_options
 from benchmarks_site.results.rows import ResultDetail, ResultRow
 
 # From least to most. Left to itself, a runtime fuses.
@@ -38,7 +38,7 @@ def fusion_level(options: dict[str, str]) -> int:
 
 
 def differ_only_in_fusion(a: ResultRow, b: ResultRow) -> bool:
-    ours, theirs = options_of(a), options_of(b)
+    ours, theirs = parse_options(a.options), parse_options(b.options)
     return (
         fusion_level(ours) != fusion_level(theirs)
         and ours | {"fusion": ""} == theirs | {"fusion": ""}

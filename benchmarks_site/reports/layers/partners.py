@@ -7,8 +7,8 @@ from django.db.models import Case, Q, QuerySet, When
 
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.layers.fusing import differ_only_in_fusion, fusion_level
-from benchmarks_site.reports.layers.rerun import options_of
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.options import parse_options
 from benchmarks_site.results.rows import ResultRow, to_row
 from benchmarks_site.results.visibility import visible_results, visible_series
 
@@ -46,9 +46,11 @@ def other_fusion_levels(result: Result, role: Role) -> list[Partner]:
     own, row = result.series, to_row(result)
     same = Q(model=own.model, hardware=own.hardware, device=own.device, runtime=own.runtime)
     others = map(to_row, _latest(result, role, same & Q(batch=own.batch))[:_LOOKED_AT])
-    level = fusion_level(options_of(row))
+    level = fusion_level(parse_options(row.options))
     found = [
-        (fusion_level(options_of(o)) - level, o) for o in others if differ_only_in_fusion(row, o)
+        (fusion_level(parse_options(o.options)) - level, o)
+        for o in others
+        if differ_only_in_fusion(row, o)
     ]
     found.sort(key=lambda entry: -abs(entry[0]))
     return [Partner(other, step < 0) for step, other in found]

@@ -2,6 +2,7 @@
 
 import shlex
 
+from benchmarks_site.results.options import parse_options
 from benchmarks_site.results.rows import ResultDetail, ResultRow
 from runners.models import zoo
 from runners.sweep import PRECISIONS
@@ -13,11 +14,6 @@ NOT_ASKED = ("requested", "device", "power_mode", "power_limit_w", "clocks", "vc
 _DEVICES = {"cpu": "cpu", "cuda": "cuda", "tensorrt": "cuda", "myriad": "myriad", "dla": "dla"}
 
 
-def options_of(row: ResultRow) -> dict[str, str]:
-    pairs = (part.partition("=") for part in (row.options or "").split(";") if part)
-    return {name: value for name, _, value in pairs}
-
-
 def _model_words(detail: ResultDetail) -> list[str]:
     source = detail.model_details.source or ""
     if source.startswith("hf:"):
@@ -26,14 +22,13 @@ def _model_words(detail: ResultDetail) -> list[str]:
     return [in_zoo] if in_zoo else ["FILE.onnx", f"--name={detail.model}"]
 
 
-def _shape_words(detail: ResultDetail, usual_shape: str) -> list[str]:
-    if not detail.shape or ("=" not in detail.shape and detail.shape == usual_shape):
-        return []
-    inputs = (part.rpartition("=") for part in detail.shape.split(";"))
+def shapes_to_ask(row: ResultRow, usual_shape: str) -> list[str]:
+    """Each input's, with its batch, unless the model would have it anyway."""
+    inputs = (part.rpartition("=") for part in (row.shape or "").split(";"))
     return [
-        f"--shape={name}{equals}{detail.batch}x{sizes}"
+        f"{name}{equals}{row.batch}x{sizes}"
         for name, equals, sizes in inputs
-        if sizes != "scalar"
+        if sizes not in ("", "scalar") and (name or sizes != usual_shape)
     ]
 
 
@@ -41,7 +36,7 @@ def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
     """None for a runtime that the runner does not drive."""
     if detail.runtime not in RUNTIMES:
         return None
-    options = options_of(detail)
+    options = parse_options(detail.options)
     target = detail.placement.target.lower() if detail.placement else ""
     precision = detail.precision_requested or detail.precision.replace("mixed", "fp16")
     flags = {
@@ -51,7 +46,8 @@ def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
         "batch": str(detail.batch),
         **{name: options.get(name) for name in _FLAGS},
     }
-    words = ["paretoboard-runner", "run", *_model_words(detail), *_shape_words(detail, usual_shape)]
+    words = ["paretoboard-runner", "run", *_model_words(detail)]
+    words += [f"--shape={shape}" for shape in shapes_to_ask(detail, usual_shape)]
     for name, value in flags.items():
         words += [f"--{name}", value] if value else []
     for name in sorted(options.keys() - {*_FLAGS, *NOT_ASKED}):

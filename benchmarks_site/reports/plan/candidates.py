@@ -8,6 +8,7 @@ import msgspec
 from benchmarks_site.analysis.cost import Cost, UnknownCostError
 from benchmarks_site.analysis.offers import Quote
 from benchmarks_site.analysis.pools import Service
+from benchmarks_site.catalog.bulk import batches
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.reports.chart import (
     Current,
@@ -28,7 +29,6 @@ _CONFIGURATION = attrgetter(
     *("row.runtime", "row.precision", "row.batch", "row.suite", "row.timing_scope", "row.options"),
 )
 _IN_FLIGHT = "Timed with several calls in flight, which doesn't tell how long one takes alone"
-_IDS_PER_QUERY = 500
 
 
 @dataclass(eq=False)
@@ -36,13 +36,16 @@ class Candidate:
     """A configuration. One copy of it, with all of the result's units, is a worker."""
 
     result: Current
-    row: ResultRow
     # For one worker, by the hour.
     costs: list[tuple[Quote, Cost]]
     # The latest result at each rate, newest first.
     loads: list[ResultRow]
     # None if it was timed only under load.
     service: Service | None = None
+
+    @property
+    def row(self) -> ResultRow:
+        return self.result.row
 
 
 @dataclass
@@ -70,50 +73,44 @@ def _reason_to_skip(row: ResultRow, query: ChartQuery, *, has_twin: bool) -> str
 def _read_services(candidates: list[Candidate]) -> None:
     timed = {c.result.pk: c for c in candidates if c.row.scenario == "sync"}
     ids = [pk for pk, candidate in timed.items() if candidate.result.sample_count]
-    for start in range(0, len(ids), _IDS_PER_QUERY):
-        payloads = Payload.objects.filter(pk__in=ids[start : start + _IDS_PER_QUERY])
+    for batch in batches(ids):
+        payloads = Payload.objects.filter(pk__in=batch)
         for pk, samples in payloads.values_list("pk", "samples").iterator(chunk_size=20):
             timed[pk].service = Service(unpack_samples(samples))
     for candidate in timed.values():
         candidate.service = candidate.service or Service([candidate.row.latency_mean_ms or 0])
 
 
-def _enter(
-    found: Field, costing: Costing, result: Current, row: ResultRow, loads: list[ResultRow]
-) -> None:
+def _enter(found: Field, costing: Costing, result: Current, loads: list[ResultRow]) -> None:
     try:
-        costs = costing.of(row, result.unit)
+        costs = costing.of(result.row, result.unit)
     except UnknownCostError as error:
-        rows = {r.id: r for r in (row, *loads)}.values()
+        rows = {row.id: row for row in (result.row, *loads)}.values()
         found.excluded += [Exclusion(unpriced, str(error)) for unpriced in rows]
     else:
-        found.candidates.append(Candidate(result, row, [(q, c) for q, c in costs if q], loads))
+        found.candidates.append(Candidate(result, [(q, c) for q, c in costs if q], loads))
 
 
 def gather(query: ChartQuery) -> Field:
     results = sorted(current_results(query.model), key=attrgetter("row.measured_at", "pk"))[::-1]
-    found = Field(PriceBook(result.unit.hardware_id for result in results))
+    shown = [result for result in results if not is_hidden(result.row, query)]
+    book = PriceBook(result.unit.hardware_id for result in results)
+    found = Field(book, hidden_count=len(results) - len(shown))
     # Owning is compared with renting even when only owning is asked for.
     pricing = "rent" if query.pricing == "rent" else "any"
-    costing = Costing(found.book, "usd_per_hour", pricing, query.assumptions)
-    shown = []
-    for result in results:
-        row = result.row
-        if is_hidden(row, query):
-            found.hidden_count += 1
-        else:
-            shown.append((result, row))
-    for group in group_by(shown, lambda pair: _CONFIGURATION(pair[0])).values():
-        timed: list[tuple[Current, ResultRow]] = []
-        loads: dict[float | None, tuple[Current, ResultRow]] = {}
-        for result, row in sorted(group, key=lambda pair: pair[1].scenario == "load"):
+    costing = Costing(book, "usd_per_hour", pricing, query.assumptions)
+    for group in group_by(shown, _CONFIGURATION).values():
+        timed: list[Current] = []
+        loads: dict[float | None, Current] = {}
+        for result in sorted(group, key=lambda result: result.row.scenario == "load"):
+            row = result.row
             if reason := _reason_to_skip(row, query, has_twin=bool(timed)):
                 found.excluded.append(Exclusion(row, reason))
             elif row.scenario == "sync":
-                timed.append((result, row))
-            elif loads.setdefault(row.rate_per_s, (result, row))[1] is not row:
+                timed.append(result)
+            elif loads.setdefault(row.rate_per_s, result) is not result:
                 found.excluded.append(Exclusion(row, "A later result at this rate replaces it"))
-        for result, row in timed or list(loads.values())[:1]:
-            _enter(found, costing, result, row, [load for _, load in loads.values()])
+        for result in timed or list(loads.values())[:1]:
+            _enter(found, costing, result, [load.row for load in loads.values()])
     _read_services(found.candidates)
     return found

@@ -7,6 +7,7 @@ from benchmarks_site.reports.chart import Chart
 from benchmarks_site.reports.exports import credits
 from benchmarks_site.reports.exports.rounding import Number
 from benchmarks_site.reports.exports.table import Cell, Column, Row, Table
+from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.plan.explaining import BASES, FROM_MEAN, FROM_SAMPLES, MEASURED
 from benchmarks_site.reports.plan.options import PlanOption, tags_of
 from benchmarks_site.reports.plan.planner import Plan
@@ -14,12 +15,6 @@ from benchmarks_site.reports.plan.summary import METHOD, demand, optimism, why_e
 from benchmarks_site.reports.wording import at_load
 
 _IN_BRIEF = {FROM_SAMPLES: "samples", FROM_MEAN: "mean", MEASURED: "load"}
-
-
-def _price(option: PlanOption) -> str:
-    return ", ".join(
-        filter(None, [f"{option.hardware}: {option.cost_working[0]}", option.price_source])
-    )
 
 
 def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
@@ -38,8 +33,8 @@ def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
         *optimism(plan),
         credits.origins(rows),
         *(f"[{key}] {source}" for source, key in sources.items()),
-        *dict.fromkeys(map(_price, plan.options)),
-        *credits.footnotes(rows),
+        *dict.fromkeys(map(credits.price, plan.options)),
+        *footnotes(rows),
     ]
 
 

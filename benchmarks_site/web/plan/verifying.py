@@ -14,9 +14,14 @@ from benchmarks_site.jobs.models import Chore, Job
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
 from benchmarks_site.reports.chart import Current
-from benchmarks_site.reports.layers.rerun import NOT_ASKED, options_of, profile_command
+from benchmarks_site.reports.layers.rerun import (
+    NOT_ASKED,
+    profile_command,
+    shapes_to_ask,
+)
 from benchmarks_site.reports.plan.query import MAX_RATE_PER_S
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.options import parse_options
 from benchmarks_site.results.rows import ResultDetail, to_detail
 from benchmarks_site.results.visibility import visible_results
 from benchmarks_site.web.access import needs
@@ -57,12 +62,7 @@ def _file_and_shapes(result: Result, detail: ResultDetail) -> tuple[str | int, s
     if job := Job.objects.filter(result=result).select_related("sweep").first():
         return job.sweep.model_file_id, job.sweep.shapes
     model, about = result.series.model, detail.model_details
-    inputs = (part.rpartition("=") for part in (detail.shape or "").split(";"))
-    shapes = ",".join(
-        f"{name}{equals}{detail.batch}x{sizes}"
-        for name, equals, sizes in inputs
-        if sizes not in ("", "scalar") and (name or sizes != model.usual_shape)
-    )
+    shapes = ",".join(shapes_to_ask(detail, model.usual_shape))
     if about.source == "zoo":
         return model.name, shapes
     for upload in model.files.filter(zoo_name="", state=Chore.State.READY):
@@ -82,7 +82,7 @@ def _request(result: Result, detail: ResultDetail, rate_per_s: float) -> SweepRe
         raise Refusal("runtimes", reason)
     if device_id is None or not usable_stations().filter(device=device_id).exists():
         raise Refusal("devices", "No agent takes jobs for the device that made this result.")
-    if asked := sorted(options_of(detail).keys() - set(NOT_ASKED)):
+    if asked := sorted(parse_options(detail.options).keys() - set(NOT_ASKED)):
         raise Refusal("options", f"A sweep can't set {', '.join(asked)}, as this result did.")
     precision = detail.precision_requested or detail.precision.replace("mixed", "fp16")
     model, shapes = _file_and_shapes(result, detail)

@@ -9,6 +9,7 @@ from django.shortcuts import render
 from benchmarks_site.analysis.cost import Assumptions
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.exports import credits
+from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.plan.curves import cost_curves
 from benchmarks_site.reports.plan.explaining import BASES
@@ -72,7 +73,7 @@ def _answer(plan: Plan, role: Role, *, show_all: bool) -> dict[str, Any]:
         "notes": [
             METHOD,
             credits.owning(plan.query.selection.assumptions, plan.query.selection.suite),
-            *credits.footnotes(option.result for option in options),
+            *footnotes(option.result for option in options),
         ],
         "curves": curves,
         "figure": cost_figure(curves, plan.query),
