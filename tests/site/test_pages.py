@@ -88,7 +88,8 @@ def test_the_sign_in_link_works_once(client):
     path = sign_in_path(demo_admin())
     assert not demo_admin().has_usable_password()
     assert client.get(path[:-2] + "x/").status_code == 403
-    assert client.get(path, follow=True).request["PATH_INFO"] == "/admin/"
+    landed = client.get(path, follow=True)
+    assert landed.request["PATH_INFO"] == "/" and "Sign out" in landed.text
     client.logout()
     assert client.get(path).status_code == 403
 

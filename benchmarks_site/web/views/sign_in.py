@@ -26,4 +26,4 @@ def sign_in(request: HttpRequest, user_id: int, key: str) -> HttpResponse:
         login(request, user)
     elif user is None or request.user != user:
         return render(request, "link_spent.html", status=403)
-    return redirect("admin:index")
+    return redirect("home")
