@@ -164,6 +164,17 @@ def test_the_page_and_the_exports_give_the_plan_with_names_as_text(post, client)
         assert "200 requests/s with a p99" in text and "simulation is optimistic" in text
 
 
+def test_the_plot_draws_renting_as_the_chart_does_and_tells_namesakes_apart(client):
+    page = text_of(
+        client.get("/plan/", DEMAND | {"model": "resnet50", "hardware": "T4,A10,Jetson AGX Xavier"})
+    )
+    curves = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["data"][1:]
+    names = [curve["name"] for curve in curves]
+    assert len(set(names)) == len(names) and sum("rent T4" in name for name in names) > 1
+    dashes = {(curve["name"].split()[0], curve["line"]["dash"]) for curve in curves}
+    assert dashes == {("rent", "solid"), ("own", "dash")}
+
+
 def test_verifying_queues_the_same_configuration_on_the_same_device(client, staff, agent):
     price("Test CPU", "rent", 0.5)
     agent.announce(takes_rates=True)

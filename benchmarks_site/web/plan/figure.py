@@ -41,6 +41,20 @@ def _ticks(low: float, high: float) -> Figure:
     return {"tickvals": values, "ticktext": list(map(_in_brief, values))}
 
 
+def _name(curve: Curve) -> str:
+    row = curve.candidate.row
+    batch = f", batch {row.batch}" * (row.batch > 1)
+    return f"{curve.pricing} {style.short_name(row.hardware)}{batch}"
+
+
+def _distinct_name(curve: Curve, curves: Sequence[Curve]) -> str:
+    """With the parts of its configuration that its namesakes don't all share."""
+    namesakes = [other for other in curves if _name(other) == _name(curve)]
+    own, *all_parts = (configuration_of(c.candidate.row).split(", ") for c in (curve, *namesakes))
+    differing = [part for part in own if not all(part in parts for parts in all_parts)]
+    return ", ".join([_name(curve), *differing])
+
+
 def cost_figure(curves: Sequence[Curve], query: PlanQuery) -> Figure | None:
     # A log axis has no place for hardware that costs nothing.
     totals_usd = [total for curve in curves for _, total in curve.points if total]
@@ -53,11 +67,9 @@ def cost_figure(curves: Sequence[Curve], query: PlanQuery) -> Figure | None:
     traces = [style.line([query.rate_per_s] * 2, [10**y for y in y_axis["range"]], dotted)]
     labels = []
     for index, curve in enumerate(curves):
-        ink, row = style.colour(index), curve.candidate.row
-        name = f"{curve.pricing} {style.short_name(row.hardware)}"
-        name += f", batch {row.batch}" * (row.batch > 1)
+        ink, row, name = style.colour(index), curve.candidate.row, _distinct_name(curve, curves)
         ys = [total or None for _, total in curve.points]
-        dash = "dash" if curve.pricing == "rent" else "solid"
+        dash = "solid" if curve.pricing == "rent" else "dash"
         traces.append(
             style.line(rates, ys, {"color": ink, "width": 1.8, "dash": dash})
             | {
