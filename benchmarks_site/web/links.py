@@ -1,4 +1,5 @@
 from collections.abc import Collection
+from urllib.parse import urlsplit
 
 from django.http import QueryDict
 
@@ -10,3 +11,8 @@ def only(query: QueryDict, names: Collection[str]) -> QueryDict:
         if name in query:
             kept.setlist(name, query.getlist(name))
     return kept
+
+
+def is_local(url: str) -> bool:
+    """Whether it works only on the site's own machine."""
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")

@@ -240,3 +240,10 @@ def test_staff_withdraw_a_snapshot_and_every_address_gives_their_reason(lab, cli
     assert with_token("runner").get(by_hash).status_code == 404
     again = {"title": "Rude words", "query": {"model": "net_1"}}
     assert "withdrawn" in lab.send("snapshots", again, expect=[400])["detail"]
+
+
+def test_an_address_that_readers_cannot_follow_gets_a_warning(lab, client, settings):
+    pages = (NEW, lab.cite()["url"])
+    for address, is_warned in (("http://127.0.0.1:8000", True), ("http://example.org", False)):
+        settings.PUBLIC_URL = address
+        assert {"only on its own machine" in client.get(page).text for page in pages} == {is_warned}

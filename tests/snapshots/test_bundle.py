@@ -1,6 +1,7 @@
 """With the real Matplotlib and TeX, and so only on one database."""
 
 import hashlib
+import html
 import json
 import re
 import subprocess
@@ -26,6 +27,29 @@ sys.modules.update(django=None, benchmarks_site=None, runners=None, msgspec=None
 sys.argv = sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
+PDFLATEX = ("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper")
+
+
+def run(folder, name, *arguments):
+    done = subprocess.run([program(name), *arguments], cwd=folder, capture_output=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout.decode()
+
+
+@pytest.mark.django_db
+def test_the_paper_on_its_page_compiles_beside_its_zip(client, settings, tmp_path):
+    settings.MEDIA_ROOT = tmp_path / "files"
+    made = Lab().fill().cite()
+    build_all()
+    for name, content in unzipped(download(made["bundle_url"])).items():
+        (tmp_path / name).write_bytes(content)
+    paper = re.search(r'id="latex"><code>(.*?)</code>', client.get(made["url"]).text, re.S)[1]
+    (tmp_path / "paper.tex").write_text(html.unescape(paper))
+    run(tmp_path, *PDFLATEX)
+    assert "Warning" not in run(tmp_path, "bibtex", "paper")
+    run(tmp_path, *PDFLATEX)
+    printed = run(tmp_path, "pdftotext", "paper.pdf", "-")
+    assert all(part in printed for part in ("Figure 1", "Table 1", "[1] Paretoboard"))
 
 
 @pytest.mark.django_db
@@ -72,14 +96,9 @@ def test_the_citation_compiles_with_any_title(tmp_path):
         r"\begin{document}\raggedright\input{paper.bbl}\end{document}"
     )
 
-    def run(name, *arguments):
-        done = subprocess.run([program(name), *arguments], cwd=tmp_path, capture_output=True)
-        assert done.returncode == 0, done.stdout
-        return done.stdout.decode()
-
-    assert "Warning" not in run("bibtex", "paper")
-    run("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper")
-    printed = " ".join(run("pdftotext", "paper.pdf", "-").split())
+    assert "Warning" not in run(tmp_path, "bibtex", "paper")
+    run(tmp_path, *PDFLATEX)
+    printed = " ".join(run(tmp_path, "pdftotext", "paper.pdf", "-").split())
     assert title in printed
     assert "Accessed 2025-05-06" in printed
     assert "https://a_b.example.org/snapshots/1/" in printed.replace(" ", "")

@@ -1,7 +1,5 @@
 """The runners, and adding or forgetting one."""
 
-from urllib.parse import urlsplit
-
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -17,6 +15,7 @@ from benchmarks_site.jobs.steering import forget_machine
 from benchmarks_site.snapshots.citing import site_url
 from benchmarks_site.web.access import needs
 from benchmarks_site.web.lab.forms import RunnerForm
+from benchmarks_site.web.links import is_local
 
 
 def runner_list(request: HttpRequest) -> HttpResponse:
@@ -36,7 +35,7 @@ def new_runner(request: HttpRequest) -> HttpResponse:
         **given,
         "secret": issue_token(given["name"], needs_approval=given["contributor"])[1],
         "url": url,
-        "is_local": urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"),
+        "is_local": is_local(url),
     }
     return render(request, "lab/runner_token.html", context)
 

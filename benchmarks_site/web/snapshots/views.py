@@ -21,7 +21,7 @@ from benchmarks_site.snapshots.frozen import thaw
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
 from benchmarks_site.web.access import needs
 from benchmarks_site.web.lab.paging import newest_first
-from benchmarks_site.web.links import only
+from benchmarks_site.web.links import is_local, only
 from benchmarks_site.web.throttling import client_address
 
 
@@ -59,8 +59,8 @@ def new_snapshot(request: HttpRequest) -> HttpResponse:
     query = chart.query
     axes = f"{LATENCIES[query.latency].lower()} latency against {COST_AXES[query.cost]}"
     form.initial["title"] = f"{query.model.label}: {axes}"[:MAX_TITLE_CHARS]
-    status = 400 if form.is_bound else 200
-    return render(request, "snapshots/new.html", context | {"chart": chart}, status=status)
+    context |= {"chart": chart, "is_local": is_local(site_url(request))}
+    return render(request, "snapshots/new.html", context, status=400 if form.is_bound else 200)
 
 
 def _page_context(request: HttpRequest, snapshot: Snapshot) -> dict[str, Any]:
@@ -73,6 +73,7 @@ def _page_context(request: HttpRequest, snapshot: Snapshot) -> dict[str, Any]:
     return {
         "frozen": frozen,
         "url": url,
+        "is_local": is_local(url),
         "bibtex": bibtex(snapshot, url, timezone.localdate()),
         "problem": problem,
         "stored": snapshot.files.first(),
