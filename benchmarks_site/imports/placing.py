@@ -48,7 +48,7 @@ def _url(query: ChartQuery) -> str:
     return f"{reverse('home')}?{urlencode([*parameters.items(), *origins])}"
 
 
-def _place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, str | None]:
+def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, str | None]:
     """Its chart's address, and why that is not the usual chart of cost."""
     query = _query(result, row)
     if reason := reason_to_exclude(row, query):
@@ -74,7 +74,7 @@ def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
     listed = []
     for result_id, created, layer_count in wanted:
         row = to_row(results[result_id])
-        chart_url, off_chart = _place(results[result_id], row, book)
+        chart_url, off_chart = place(results[result_id], row, book)
         listed.append(
             ListedResult(
                 **msgspec.structs.asdict(row),

@@ -71,7 +71,10 @@ def _summary(report: Report, dry_run: bool) -> Iterator[str]:
             yield f"New {kind} in the catalogue: {_some(names)}"
     if report.unpriced_hardware:
         names = report.unpriced_hardware
-        yield f"No price, so not on the cost chart: {_some(names)}. Add one with import_prices."
+        yield (
+            f"No price, so not on the cost chart: {_some(names)}. "
+            "Add one on the hardware's page, or with import_prices."
+        )
     if dry_run or not report.results:
         return
     if sum(msgspec.structs.astuple(report.result_counts)) > len(report.results):

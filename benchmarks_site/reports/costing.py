@@ -23,6 +23,7 @@ from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow, to_row
 from runners.protocol import MAX_FIGURE, MIN_FIGURE
 
+NO_PRICE_REASON = "No price is known for this hardware"
 _NO_PRICE = {"rent": "No rental price", "own": "No purchase price"}
 
 

@@ -8,8 +8,10 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.urls import reverse
 
-from benchmarks_site.fleet.roles import role_of
+from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.chart import Chart, build_chart
+from benchmarks_site.reports.costing import NO_PRICE_REASON
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import headline
 from benchmarks_site.reports.query import COST_AXES, ChartForm
@@ -56,6 +58,14 @@ def _key(chart: Chart, colours: dict[str, int]) -> dict[str, Any]:
     }
 
 
+def _unpriced(chart: Chart, role: Role) -> list[Hardware]:
+    """What a price would bring in. Beside a plot, it is only the lab's own, for the lab to see."""
+    rows = [each.row for each in chart.excluded if each.reason == NO_PRICE_REASON]
+    if chart.points:
+        rows = [row for row in rows if row.origin != "published" and role != Role.VISITOR]
+    return list(Hardware.objects.filter(name__in={row.hardware for row in rows}).order_by("name"))
+
+
 def home(request: HttpRequest) -> HttpResponse:
     role = role_of(request)
     form = ChartForm(request.GET, role=role)
@@ -85,6 +95,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "rows": rows,
         "page": pages.get_page(request.GET.get("page")),
         "left_out": list(group_by(chart.excluded, lambda exclusion: exclusion.reason).items()),
+        "unpriced": _unpriced(chart, role),
         "mlperf_links": scenario_links(chart),
         "api_query": api_query,
     }

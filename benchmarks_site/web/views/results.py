@@ -11,7 +11,8 @@ from benchmarks_site.analysis.cost import Assumptions, UnknownCostError
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import imported_from
-from benchmarks_site.reports.costing import costs_of
+from benchmarks_site.imports.placing import place
+from benchmarks_site.reports.costing import NO_PRICE_REASON, costs_of
 from benchmarks_site.reports.listing import ResultFilter, ResultPages
 from benchmarks_site.reports.wording import ORIGINS
 from benchmarks_site.results.contributions import pending
@@ -52,9 +53,10 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
         timed = "request" if detail.scenario == "load" else "call"
         context["histogram"] = histogram_figure(detail.runs, timed)
         context["timeline"] = timeline_figure(detail.runs, timed)
+    book = PriceBook([series.hardware_id])
+    context["chart_url"], _ = place(result, detail, book)
     try:
-        book = PriceBook([series.hardware_id])
         context["costs"] = costs_of(result, book, "usd_per_million", "any", Assumptions())
     except UnknownCostError as error:
-        context["no_cost_reason"] = str(error)
+        context |= {"no_cost_reason": str(error), "lacks_price": str(error) == NO_PRICE_REASON}
     return render(request, "results/detail.html", context)

@@ -6,7 +6,9 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.utils import timezone
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.fleet.roles import Role
@@ -23,6 +25,13 @@ class MergeForm(forms.Form):
 
 def _posted(request: HttpRequest) -> QueryDict | None:
     return request.POST if request.method == "POST" else None
+
+
+def _way_back(request: HttpRequest, usual: str) -> str:
+    """The page that sent the user here, if it is one of this site's."""
+    asked = request.GET.get("next", "")
+    is_ours = asked.startswith("/") and url_has_allowed_host_and_scheme(asked, allowed_hosts=None)
+    return asked if is_ours else usual
 
 
 @needs(Role.STAFF)
@@ -42,11 +51,13 @@ def retract_result(request: HttpRequest, result_id: UUID) -> HttpResponse:
 def add_price(request: HttpRequest, slug: str) -> HttpResponse:
     hardware = get_object_or_404(Hardware, slug=slug)
     form = PriceForm(_posted(request), initial={"date": timezone.localdate()})
+    back_url = _way_back(request, reverse("hardware", args=[slug]))
     if not form.is_valid():
-        return render(request, "staff/price.html", {"form": form, "hardware": hardware})
+        context = {"form": form, "hardware": hardware, "back_url": back_url}
+        return render(request, "staff/price.html", context)
     is_new = form.add_to(hardware)
     messages.success(request, "The price is added." if is_new else "That price was known already.")
-    return redirect("hardware", slug)
+    return redirect(back_url)
 
 
 @needs(Role.STAFF)
