@@ -80,6 +80,10 @@ def test_an_old_site_gives_the_replies_that_it_gave(old_site):
     assert_holds(users_rows(old_site.folder / "home"), old_site.rows_before)
 
 
+def test_its_one_history_is_listed(old_site):
+    assert old_site.get("/changes/histories/").count(b'/history/"') == 1
+
+
 def test_its_files_still_download(old_site):
     replies = frozen("site_1.json")["replies"]
     (snapshot,) = (reply for route, reply in replies.items() if route.startswith("snapshots/"))

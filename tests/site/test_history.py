@@ -254,6 +254,14 @@ def test_histories_are_listed_by_their_latest_result_however_it_arrived(post, cl
     assert listed() == [2, 1]
 
 
+def test_a_merge_makes_one_history_of_two_single_results(post, client):
+    post([timed(2, 10, hardware="box"), later := timed(1, 10, hardware="crate")])
+    assert client.get("/changes/histories/").context["rows"] == []
+    merge_hardware(*(Hardware.objects.get(name=name) for name in ("crate", "box")))
+    [(_, series)] = client.get("/changes/histories/").context["rows"]
+    assert (str(series.latest.uuid), series.rerun_at) == (later["id"], series.latest.measured_at)
+
+
 def test_the_schema_describes_both_routes(client):
     described = client.get("/api/v1/schema/?format=json").json()
     assert {"/api/v1/notices/", "/api/v1/results/{id}/history/"} <= set(described["paths"])
