@@ -112,7 +112,8 @@ if env.str("DATABASE_URL", default=""):
 if "sqlite" in _database["ENGINE"]:
     # IMMEDIATE makes writers queue. Otherwise one that has read first fails with "locked".
     _database["OPTIONS"] = {
-        "init_command": "PRAGMA journal_mode=WAL",
+        # While a connection is open, the log would stay as large as the largest import.
+        "init_command": f"PRAGMA journal_mode=WAL; PRAGMA journal_size_limit={32 * 2**20}",
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
     }

@@ -1,12 +1,14 @@
 import os
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from tests.documents import document
 from tests.processes import BIN, ROOT, Site
-from tests.services import database_url, postgres_url
+from tests.services import database_url, postgres_url, prepared_site
 
 
 def test_the_sites_tests_pass_on_postgresql():
@@ -37,3 +39,16 @@ def test_overlapping_uploads_store_each_result_once(database, tmp_path):
         assert sum(receipt["created"] for _, reply in replies for receipt in reply["results"]) == 30
         assert len(site.json("results/?model=race")["results"]) == 30
         assert [p["latency_ms"] for p in site.json("pareto/?model=race")["points"]] == [28, 29, 30]
+
+
+def test_sqlites_log_shrinks_after_a_large_write_while_the_site_runs(tmp_path):
+    with prepared_site(tmp_path).started() as site:
+        site.post(document(), site.staff_token)
+        with closing(sqlite3.connect(tmp_path / "home/db.sqlite3", timeout=30)) as importer:
+            importer.execute("CREATE TABLE large AS SELECT zeroblob(?)", [48 * 2**20])
+
+        def has_shrunk():
+            assert site.post(document(), site.staff_token)[0] == 201
+            return (tmp_path / "home/db.sqlite3-wal").stat().st_size <= 32 * 2**20
+
+        assert any(has_shrunk() for _ in range(50))
