@@ -8,6 +8,22 @@ from django.core.management import execute_from_command_line
 
 from runners import __version__
 
+# Django's own list names no purposes, and buries these among forty others.
+USAGE = """usage: paretoboard COMMAND [OPTIONS]
+
+  demo             serve the site, and time ResNet-50 on this machine
+  serve            serve the site
+  createsuperuser  make a staff account
+  create_token     print a new token for a runner
+  import_results   add results from logs, tables and folders
+  import_prices    add prices from a table
+  check_fit        say whether a model fits a device
+  backup, restore  save and bring back the whole site
+  worker, beat     do the background work of a site that has a broker
+
+`paretoboard COMMAND --help` has a command's options, and `paretoboard help` lists Django's too.
+To time a model, use `paretoboard-runner`."""
+
 
 def main() -> None:
     # At the usual 700, collecting takes a fifth of each start, and finds next to nothing.
@@ -15,5 +31,7 @@ def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "benchmarks_site.settings")
     if sys.argv[1:] in (["--version"], ["version"]):
         print(__version__)
+    elif sys.argv[1:] in ([], ["--help"], ["-h"]):
+        print(USAGE)
     else:
         execute_from_command_line()

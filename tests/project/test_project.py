@@ -2,9 +2,11 @@ import re
 import tomllib
 
 import pytest
+from django.core.management import get_commands
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from benchmarks_site import cli
 from tests import needs
 from tests.processes import ROOT
 
@@ -61,3 +63,12 @@ def test_a_missing_program_skips_but_fails_in_ci(monkeypatch, ci, outcome):
     with pytest.raises((pytest.fail.Exception, pytest.skip.Exception), match="abacus") as caught:
         needs.program("abacus")
     assert caught.type is outcome.Exception
+
+
+def test_the_sites_help_names_each_of_its_commands(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["paretoboard", "--help"])
+    monkeypatch.setattr("gc.set_threshold", lambda count: None)
+    cli.main()
+    ours = {name for name, app in get_commands().items() if app.startswith("benchmarks_site")}
+    words = set(re.findall(r"\w+", capsys.readouterr().out))
+    assert "demo" in ours and ours <= words and "makemigrations" not in words
