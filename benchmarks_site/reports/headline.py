@@ -2,6 +2,7 @@
 
 from benchmarks_site.analysis.digits import figure, usd
 from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.chart_names import compares_software, software_in_brief
 from benchmarks_site.results.rows import ResultRow
 from runners.under_load import format_rate
 
@@ -43,4 +44,6 @@ def headline(chart: Chart) -> list[tuple[str, Point, str]]:
             if best.price_is_assumed:
                 detail += ", on an assumed price"
             winners.append((superlative, best, detail))
+    if compares_software(chart):
+        return [(best, p, f"{software_in_brief(p)}, {detail}") for best, p, detail in winners]
     return winners

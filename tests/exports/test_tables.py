@@ -88,6 +88,18 @@ def test_a_result_under_load_shows_its_rate_wherever_it_is_shown(add, export, cl
     assert '<span class="tag">at 1234 requests/s' in page
 
 
+def test_runtimes_on_one_hardware_are_told_apart_by_name(add, client):
+    add(runtime={"name": "openvino"}, precision="int8", samples_ms=[1])
+    add(runtime={"name": "onnxruntime"}, precision="fp32", samples_ms=[2])
+    figure, page = data_of(model="toy"), client.get("/?model=toy").text
+    names = [series["name"] for series in figure["series"]]
+    assert names == ["openvino int8", "onnxruntime fp32"] and "All on A." in figure["notes"][0]
+    assert all(f'"{name}"' in page for name in names) and "(openvino int8, 1.00 ms" in page
+    add(hardware="B")
+    price("B", "rent", 1)
+    assert {series["name"] for series in data_of(model="toy")["series"]} == {"A", "B"}
+
+
 def test_a_figure_says_when_a_cost_leaves_out_what_is_unknown(add):
     add()
     assert "left out" not in str(data_of(model="toy")["notes"])

@@ -8,12 +8,11 @@ from django.conf import settings
 
 from benchmarks_site.analysis.pareto import on_frontier
 from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.chart_names import compares_software, named_groups
 from benchmarks_site.reports.exports import credits
 from benchmarks_site.reports.footnote import footnotes
-from benchmarks_site.reports.grouping import group_by
+from benchmarks_site.reports.headline import hardware_label
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
-from benchmarks_site.reports.wording import hardware_in_brief, label_suffix
-from benchmarks_site.results.labels import UNTUNED
 
 _MOST_SOURCES_PRINTED = 16
 
@@ -55,8 +54,9 @@ def _printed_notes(chart: Chart) -> list[str]:
             point.timing_scope == "device" for point in points
         ),
     }
+    where = [f"All on {hardware_label(points[0])}."] if compares_software(chart) else []
     return [
-        " ".join([credits.caption(chart.query), *credits.selection(chart)]),
+        " ".join([credits.caption(chart.query), *where, *credits.selection(chart)]),
         " ".join([credits.assumptions(chart), *(text for text in applies if applies[text])]),
         f"{credits.origins(points)} Sources: {'; '.join(cited)}.",
     ]
@@ -65,21 +65,13 @@ def _printed_notes(chart: Chart) -> list[str]:
 def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str, Any]:
     """Ready for JSON. `width` is in columns. Without `notes`, only the metadata has them."""
     query = chart.query
-    # Untuned runs get a name of their own, or they would pass for what the hardware can do.
-    groups = group_by(
-        chart.points,
-        lambda p: (p.hardware, p.units, p.pricing, label_suffix(p), UNTUNED in p.notes),
-    ).items()
     per = "request" if query.scenario == "load" else "batch"
     return {
         "width": width,
         "title": credits.caption(query),
         "x_title": f"{LATENCIES[query.latency]} latency per {per} (ms)",
         "y_title": COST_AXES[query.cost],
-        "series": [
-            _series(hardware_in_brief(points[0]) + load + ", untuned" * is_untuned, points)
-            for (*_, load, is_untuned), points in groups
-        ],
+        "series": [_series(name, points) for name, points in named_groups(chart)],
         "notes": [*(_printed_notes(chart) if notes else []), *footnotes(chart.points)],
         "description": [*credits.notes(chart), *credits.sources(chart), *credits.prices(chart)],
     }

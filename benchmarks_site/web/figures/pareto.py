@@ -9,11 +9,11 @@ from django.urls import reverse
 from benchmarks_site.analysis.digits import figure
 from benchmarks_site.analysis.pareto import on_frontier
 from benchmarks_site.reports.chart import Chart, Point
+from benchmarks_site.reports.chart_names import named_groups
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import format_cost, hardware_label
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
-from benchmarks_site.reports.wording import label_suffix, provenance, software
-from benchmarks_site.results.labels import UNTUNED
+from benchmarks_site.reports.wording import provenance, software
 from benchmarks_site.web.figures import style
 from benchmarks_site.web.figures.style import Figure
 
@@ -137,11 +137,8 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
     ]
 
     lines, clouds, markers = [], [], []
-    # Untuned runs get a name of their own, or they would pass for what the hardware can do.
-    groups = group_by(
-        points, lambda p: (p.hardware, p.units, p.pricing, label_suffix(p), UNTUNED in p.notes)
-    )
-    for (name, units, _, load, is_untuned), group in groups.items():
+    for words, group in named_groups(chart, style.short_name):
+        name = group[0].hardware
         ink = style.colour(colours[name])
         is_best = on_frontier([(point.latency_ms, point.cost) for point in group])
         best = list(compress(group, is_best))
@@ -152,8 +149,6 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
             markers.append(_markers(best, [True] * len(best), ink))
         else:
             markers.append(_markers(group, is_best, ink))
-        words = f"{units} × " * (units > 1) + style.short_name(name) + load
-        words += ", untuned" * is_untuned
         is_measured = any(point.origin == "measured" for point in group)
         labels.append(style.label(words, ink, name, xs, ys) | {"bold": is_measured})
     # The largest markers are drawn last, so that a measurement is never hidden.

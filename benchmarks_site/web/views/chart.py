@@ -11,6 +11,7 @@ from django.urls import reverse
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.chart import Chart, build_chart
+from benchmarks_site.reports.chart_names import compares_software
 from benchmarks_site.reports.costing import NO_PRICE_REASON
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.reports.headline import headline
@@ -51,6 +52,7 @@ def _key(chart: Chart, colours: dict[str, int]) -> dict[str, Any]:
     years = [point.date.year for point in dated if point.origin == "published"]
     return {
         "legend": [(name, colours[name]) for name in sorted({p.hardware for p in chart.points})],
+        "compares_software": compares_software(chart),
         "origins": {origin: meaning for origin, meaning in ORIGINS.items() if origin in origins},
         "published_years": sorted({min(years), max(years)}) if years else None,
         "has_old_prices": any(point.price_is_old for point in chart.points),
