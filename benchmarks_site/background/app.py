@@ -45,13 +45,19 @@ app.autodiscover_tasks()
 _broker_rests_until_s = 0.0
 
 
-def periodic(every_s: float) -> Callable[[Callable[[], None]], "Task[[], None]"]:
-    """Makes a task of a function in an app's tasks.py, and has it run this often."""
+def periodic(
+    every_s: float, *, expires_s: float | None = None
+) -> Callable[[Callable[[], None]], "Task[[], None]"]:
+    """Makes a task of a function in an app's tasks.py, and has it run this often.
+
+    One that can outlast its period must expire sooner than the rest, or they expire behind it.
+    """
 
     def register(function: Callable[[], None]) -> "Task[[], None]":
         task = app.task(function)
         # Calls that piled up while no worker ran would all find the same work.
-        entry = {"task": task.name, "schedule": every_s, "options": {"expires": 10 * every_s}}
+        options = {"expires": expires_s or 10 * every_s}
+        entry = {"task": task.name, "schedule": every_s, "options": options}
         app.conf.beat_schedule[task.name] = entry
         return task
 

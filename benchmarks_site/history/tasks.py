@@ -18,7 +18,7 @@ def _newest_id() -> int | None:
     return Result.objects.order_by("pk").values_list("pk", flat=True).last()
 
 
-@periodic(every_s=3)
+@periodic(every_s=3, expires_s=12)
 def check_results() -> None:
     end_s, newest_id = time.monotonic() + _TURN_S, _newest_id()
     # Observing comes first, so that an import is judged whole, whatever order it came in.

@@ -6,6 +6,7 @@ from django.apps import apps
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from benchmarks_site.background.app import app
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.history import observing, tasks, verdicts
@@ -168,6 +169,14 @@ def test_a_damaged_document_holds_up_nothing(post, standing):
     post(damaged := timed(3, 10))
     Payload.objects.filter(result__uuid=damaged["id"]).update(document=b"?")
     assert standing(timed(2, 10), timed(1, 12)) == ["No software changed: 20% slower"]
+
+
+def test_checks_that_pile_up_expire_before_any_task_that_waits_behind_them():
+    app.loader.import_default_modules()
+    expiry_s = {name: entry["options"]["expires"] for name, entry in app.conf.beat_schedule.items()}
+    # A turn can end with a rest as long as itself.
+    longest_wait_s = expiry_s.pop(tasks.check_results.name) + 2 * tasks._TURN_S
+    assert longest_wait_s < min(expiry_s.values())
 
 
 def test_idle_tasks_only_read(standing):
