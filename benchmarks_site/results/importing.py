@@ -16,21 +16,20 @@ from benchmarks_site.fleet.models import Owner
 from benchmarks_site.results.importers.completing import UNOWNED, Imported
 from benchmarks_site.results.importers.gathering import Progress
 from benchmarks_site.results.ingest import Arrival, ConflictError, Receipt, store, stored_hashes
-from benchmarks_site.results.judging import Findings
+from benchmarks_site.results.judging import FIGURES, Findings
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.preparing import Prepared
 from benchmarks_site.results.repeats import find_repeats
 from benchmarks_site.results.rows import results_for_rows, to_detail
 from benchmarks_site.tabular.errors import TableError
-from runners.protocol import LATENCY_FIELDS, MAX_NAME_CHARS
+from runners.protocol import MAX_NAME_CHARS
 
-_FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
 _NAMES = tuple(f"series__{n}" for n in ("model_id", "hardware_id", "runtime", "precision", "batch"))
 
 
 def _has_figures(findings: Findings, stored: Sequence[float | None]) -> bool:
     derived = {"latency": "latency_mean_ms", "throughput": "throughput_per_s"}.get(findings.derived)
-    for name, figure in zip(_FIGURES, stored, strict=True):
+    for name, figure in zip(FIGURES, stored, strict=True):
         stated = None if name == derived else getattr(findings, name)
         # A spreadsheet saves fewer digits than we export.
         if stated is not None and not math.isclose(stated, figure or 0, rel_tol=1e-6):
@@ -44,7 +43,7 @@ def _exports(results: Sequence[Prepared]) -> Iterator[Prepared]:
     hardware = {name: h.pk for name, h in find_all(Hardware, (r.hardware for r in results)).items()}
     for batch in batches(results):
         found = Result.objects.filter(uuid__in=[result.id for result in batch])
-        stored = {str(row[0]): row[1:] for row in found.values_list("uuid", *_NAMES, *_FIGURES)}
+        stored = {str(row[0]): row[1:] for row in found.values_list("uuid", *_NAMES, *FIGURES)}
         for result in batch:
             ours, row = result.configuration, stored[result.id]
             entries = (models.get(result.model), hardware.get(result.hardware))

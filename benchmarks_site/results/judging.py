@@ -11,6 +11,9 @@ from benchmarks_site.results import labels
 from benchmarks_site.results.models import Result
 from runners.protocol import LATENCY_FIELDS, MAX_NAME_CHARS, OUTPUT_CHECK, ResultDocument
 
+# The findings by which two results are told apart.
+FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
+
 
 class Findings(msgspec.Struct, gc=False):
     """The fields of a Result that its document alone decides."""

@@ -16,10 +16,9 @@ from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.results.importers.completing import UNOWNED, Imported
+from benchmarks_site.results.judging import FIGURES
 from benchmarks_site.results.models import Payload, Result
-from runners.protocol import LATENCY_FIELDS
 
-_FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
 _SERIES = tuple(f"series__{name}" for name in ("model_id", "hardware_id", "units", "batch"))
 # Keeps the time linear where a table has the same figures in thousands of rows.
 _MAX_COMPARED = 20
@@ -66,14 +65,14 @@ def _alike(items: Sequence[Imported]) -> Iterator[tuple[Imported, list[_Stored]]
         if result.model in models and result.hardware in hardware:
             entries = (models[result.model].pk, hardware[result.hardware].pk)
             sizes = (result.configuration.units, result.configuration.batch)
-            figures = (getattr(result.findings, name) for name in _FIGURES)
+            figures = (getattr(result.findings, name) for name in FIGURES)
             wanted[*entries, *sizes, result.origin, *figures].append(item)
     found = defaultdict[tuple[object, ...], list[_Stored]](list)
     # Whoever retracts a result for its power or an answer must be able to import it without.
     standing = Result.objects.filter(retracted_at=None).order_by("-pk")
     names = ("pk", "uuid", "series__owner__kind", "series__owner__name", *_SERIES, "origin")
     for batch in batches({key[0] for key in wanted}):
-        rows = standing.filter(series__model__in=batch).values_list(*names, *_FIGURES)
+        rows = standing.filter(series__model__in=batch).values_list(*names, *FIGURES)
         for row in rows.iterator():
             if (key := row[4:]) in wanted and len(found[key]) < _MAX_COMPARED:
                 found[key].append(_Stored(row[0], str(row[1]), *row[2:4]))
