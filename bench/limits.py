@@ -346,7 +346,17 @@ def _imports() -> Iterator[Trial]:
     def layers(count: int) -> bytes:
         return _array(b'{"name":"a","timeMs":1,"averageMs":1,"percentage":1}', count)
 
+    def beside_a_layer(item: bytes, count: int) -> bytes:
+        """The rest has three arrays and objects, and four values."""
+        return layers(1).replace(b"}", b',"a":%b}' % _array(item, count))
+
+    def titled(chars: int) -> bytes:
+        """The header ends so far into the file."""
+        return b"T" * (chars - len(_TABLE)) + b"\n" + _TABLE + _ROW
+
     slow = partial(_limit, is_cheap=False)
+    values = one("a.json", lambda count: beside_a_layer(b"1", count - 4))
+    containers = one("a.json", lambda count: beside_a_layer(b"[]", count - 3))
     unpacked = one("a.zip", lambda size: _zipped({"a.log": _RUN, "b": bytes(size - len(_RUN))}))
     members = one("a.zip", lambda count: _zipped(files(count)))
     lines = one("a.log", lambda count: _RUN + b".\n" * (count - 1))
@@ -360,8 +370,11 @@ def _imports() -> Iterator[Trial]:
     yield from slow("Terminal codes", 8_000_000, codes, 400, "8,000,000 terminal codes")
     yield from slow("Its results", 200_000, one("a.csv", rows), 400, "200,000 results")
     yield from slow("A profile's layers", 100_000, one("a.json", layers), 400, "100,000 layers")
+    yield from slow("A JSON file's values", 16_000_000, values, 400, "16,000,000 values")
+    yield from slow("Its arrays and objects", 4_000_000, containers, 400, "4,000,000 arrays")
     yield from _limit("A cell's characters", 131_072, one("a.csv", cell), 400, "line 2")
     yield from _limit("The header's row", 50, header, 400, "header row")
+    yield from _limit("Its last character", 32_768, one("a.csv", titled), 400, "header row")
     yield Trial("Pasted text: 2.49 MiB", lambda site: text(site, 2_611_000))
     yield Trial("Pasted text: 2.51 MiB", lambda site: text(site, 2_632_000), 413, "2.5 MiB", True)
 
@@ -376,8 +389,11 @@ def _worst_imports() -> Iterator[Trial]:
     def filled(start: bytes, piece: bytes) -> Callable[[], bytes]:
         return lambda: start + piece * ((128 * MIB - len(start)) // len(piece))
 
-    def repeated_text() -> bytes:
-        return _workbook(b'<row><c t="s"><v>0</v></c></row>' * 2000, b"r" * 100_000)
+    def repeating(size_mib: int) -> Callable[[], bytes]:
+        """Each row is the first result again, with a remark of a sixteenth of a MiB."""
+        names = b"".join(b'<c t="str"><v>%b</v></c>' % text for text in (b"limited", b"box"))
+        row = b'<row>%b<c><v>3</v></c><c t="s"><v>0</v></c></row>' % names
+        return lambda: _workbook(row * 16 * size_mib, b"r" * (MIB // 16))
 
     prices, price = b"hardware,kind,usd,provider,source,date\n", b"box,rent,1,a,b,2025-01-01\n"
     profile = b'[{"name":"a","timeMs":1,"averageMs":1,"percentage":1,"a":['
@@ -391,7 +407,8 @@ def _worst_imports() -> Iterator[Trial]:
     yield shape("Broken JSON within both", lambda: profile + b'{"a":"ab"},' * 3_999_000, "broken")
     yield shape("A workbook of 129 MiB", lambda: _workbook(b" " * 129 * MIB), "128 MiB")
     yield shape("A workbook of 127 MiB", lambda: _workbook(b" " * 127 * MIB), None)
-    yield shape("A workbook whose cells repeat 200 MB", repeated_text, "128 MiB")
+    yield shape("A workbook whose cells repeat 129 MiB", repeating(129), "128 MiB")
+    yield shape("A workbook whose cells repeat 127 MiB", repeating(127), None)
 
 
 def trials() -> Iterator[Trial]:

@@ -91,7 +91,11 @@ def _first_rows(head: str, is_sheet: bool) -> list[Header]:
 
 def possible_headers(text: str, columns: Columns) -> Iterator[Header]:
     """The rows near the start, split in each way."""
-    rows = _first_rows(text[:_HEAD_CHARS], isinstance(text, Sheet))
+    head = text[: _HEAD_CHARS + 1]
+    if len(head) > _HEAD_CHARS:
+        # Part of a header would lose its last columns without a word.
+        head = head[: max(map(head.rfind, "\r\n")) + 1]
+    rows = _first_rows(head, isinstance(text, Sheet))
     return (_with_aliases(row, columns) for row in rows)
 
 
