@@ -11,6 +11,7 @@ from benchmarks_site.reports.plan.explaining import basis_of
 from benchmarks_site.reports.plan.fitting import Fit
 from benchmarks_site.reports.plan.options import configuration_of
 from benchmarks_site.reports.plan.query import PlanQuery
+from benchmarks_site.reports.wording import hardware_in_brief
 from benchmarks_site.web.figures import style
 from benchmarks_site.web.figures.style import Figure
 
@@ -44,7 +45,7 @@ def _ticks(low: float, high: float) -> Figure:
 def _name(curve: Curve) -> str:
     row = curve.candidate.row
     batch = f", batch {row.batch}" * (row.batch > 1)
-    return f"{curve.pricing} {style.short_name(row.hardware)}{batch}"
+    return f"{curve.pricing} {style.short_name(hardware_in_brief(row))}{batch}"
 
 
 def _distinct_name(curve: Curve, curves: Sequence[Curve]) -> str:
