@@ -23,7 +23,7 @@ from benchmarks_site.imports.surveying import (
     unanswered,
     without_price,
 )
-from benchmarks_site.results.importers.completing import Imported, complete
+from benchmarks_site.results.importers.completing import Imported, complete, lacking
 from benchmarks_site.results.importers.gathering import (
     File,
     Progress,
@@ -67,9 +67,10 @@ def _list(items: Sequence[Imported], receipts: Sequence[Receipt], report: Report
 def _show_unanswered(reading: Reading, asked: Asked, sender: Sender, report: Report) -> None:
     items = []
     for draft in reading.drafts[:MAX_LISTED]:
-        blanks = {name: text for name, text in _UNNAMED.items() if name not in draft.hints}
-        own = asked.by_file.get(draft.sources[0].name, {})
-        items.append(complete(draft, blanks | asked.answers | own))
+        answers = {**asked.answers, **asked.by_file.get(draft.sources[0].name, {})}
+        for name in lacking(draft, answers):
+            draft.fields[name] = {**draft.fields.get(name, {}), "name": _UNNAMED[name]}
+        items.append(complete(draft, answers))
     with _trial():
         _list(items, import_results(items, by=sender.owner), report)
 

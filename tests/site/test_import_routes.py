@@ -161,6 +161,9 @@ def test_the_page_keeps_what_was_sent_and_stores_only_what_was_previewed():
     url = upload(member, {}, "/import/", earlier=failed.context["sent"].uuid)["Location"]
     assert signed_in("other").get(url).status_code == 404
     assert member.get(url).context["report"].problem.missing == ["model", "hardware"]
+    assert (
+        "given at import" not in member.get(url).text and "(which model?)" in member.get(url).text
+    )
     answers = {"model": "toy", "hardware": "T4", "1-hardware": "L4", "confirm": ""}
     assert member.post(url, answers | {"batch": "x"}).status_code == 400
     assert "2 new results" in text_of(member.post(url, answers, follow=True))
