@@ -29,6 +29,16 @@ MODEL_BYTES = 64 * MIB
 _TABLE = b"model,hardware,latency_mean_ms\n"
 _ROW = b"limited,box,3\n"
 _RUN = b"Average inference time cost: 7 ms\n"
+# The least that each other tool's reader takes for a run.
+_SHORT_RUNS = {
+    "trtexec": b"&&&& RUNNING TensorRT.trtexec\n[I] Latency: min = 1 ms, max = 1 ms, mean = 1 ms\n",
+    "benchmark_app": b"Count: 1 iterations\nDuration: 1 ms\nLatency: 1 ms\nThroughput: 1000 FPS\n",
+    "mvNCProfile": b"Detailed Per Layer Profile\nTotal inference time 1.0\n",
+    "TVM": b"Execution time summary:\nmean (ms) std (ms)\n1.0 0.1\n",
+    "LoadGen": b"MLPerf Results Summary\nScenario : Offline\nSamples per second: 1\n"
+    b"Result is : VALID\n",
+}
+_VELA_RUN = b"Accelerator configuration Ethos_U55_128\n"
 
 
 @dataclass(frozen=True)
@@ -400,6 +410,9 @@ def _worst_imports() -> Iterator[Trial]:
     yield shape("A 128 MiB log of one line", filled(_RUN, b"ab\t"), None)
     yield shape("A table with a 128 MiB row", filled(_TABLE, b"a,"), "longer than")
     yield shape("128 MiB of one-line runs", filled(b"", _RUN), "200,000 results")
+    for tool, run in _SHORT_RUNS.items():
+        yield shape(f"A million runs of {tool}", partial(run.__mul__, 999_999), "200,000 results")
+    yield shape("128 MiB of Vela's runs", filled(b"", _VELA_RUN), "10,000 compilations")
     yield shape("A million one-line runs", lambda: _RUN * 1_000_000, "200,000 results")
     yield shape("A million prices", lambda: prices + price * 999_999, "200,000 results")
     yield shape("128 MiB of nested JSON", filled(profile, b"[[[[]]]],"), "4,000,000 arrays")

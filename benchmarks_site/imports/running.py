@@ -23,7 +23,8 @@ from benchmarks_site.imports.surveying import (
     unanswered,
     without_price,
 )
-from benchmarks_site.results.importers.completing import Imported, complete, lacking
+from benchmarks_site.results.importers.answers import lacking
+from benchmarks_site.results.importers.completing import Imported, complete
 from benchmarks_site.results.importers.gathering import (
     File,
     Progress,

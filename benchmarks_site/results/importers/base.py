@@ -181,4 +181,4 @@ class Importer(Protocol):
         """Quick, and true also of a file that is cut short or has no timings."""
 
     def read(self, source: Source) -> Iterable[Draft | Supplement]:
-        """Raises TableError, and nothing else."""
+        """Raises TableError, and nothing else. It yields as it goes, so that a cap can stop it."""

@@ -80,13 +80,20 @@ class _Summary:
         return int(value)
 
 
+def _whole_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """A whole log ends in words, so a number at the very end may have lost digits."""
+    held = None
+    for number, line in source.lines():
+        if held:
+            yield held
+        held = number, " ".join(line.split())
+    if held and (source.text[-1].isspace() or not _ENDS_IN_NUMBER.search(held[1])):
+        yield held
+
+
 def _summaries(source: Source) -> Iterator[_Summary]:
-    lines = [(number, " ".join(line.split())) for number, line in source.lines()]
-    # A whole log ends in words, so a number at the very end may have lost digits.
-    if lines and not source.text[-1].isspace() and _ENDS_IN_NUMBER.search(lines[-1][1]):
-        lines.pop()
-    summary = _Summary(source, lines[0][0] if lines else 1)
-    for number, line in lines:
+    summary = _Summary(source, next(source.lines(), (1, ""))[0])
+    for number, line in _whole_lines(source):
         if _HEADING in line.lower():
             if "result is" in summary.facts or summary.times_ms:
                 yield summary
@@ -224,11 +231,16 @@ def read(source: Source) -> Iterator[Draft | Supplement]:
     if not source.has("scenario") and not source.has(_HEADING):
         raise source.no_timings("LoadGen writes none in accuracy mode, or if the run is stopped.")
     place = place_of(source.path)
+    drafts = []
     try:
-        drafts = [_draft(summary, place) for summary in _summaries(source)]
+        for summary in _summaries(source):
+            drafts.append(_draft(summary, place))
+            if not place.aside:
+                yield drafts[-1]
     except TableError as error:
         # A scrap of a log in a README must not stop its submission's import.
         raise NotOursError(error) if place.aside else error from None
-    yield from [_Aside(source, place.aside, drafts)] if place.aside else drafts
+    if place.aside:
+        yield _Aside(source, place.aside, drafts)
     if not place.options.get("round"):
         yield _Round(source, drafts)

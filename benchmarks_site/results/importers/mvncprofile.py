@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from benchmarks_site.analysis.fit import SIZE_ERROR
@@ -170,11 +171,11 @@ def _draft(source: Source, run: _Run) -> Draft:
     return draft
 
 
-def read(source: Source) -> list[Draft]:
-    drafts = [_draft(source, run) for run in _runs(source) if run.layers or run.is_over]
-    if not drafts:
+def read(source: Source) -> Iterator[Draft]:
+    runs = (run for run in _runs(source) if run.layers or run.is_over)
+    if (first := next(runs, None)) is None:
         error = _OTHER_ERROR.search(source.text)
         raise source.no_timings(
             f"The tool failed: {error[0]}" if error else "It has no rows of a per-layer profile"
         )
-    return drafts
+    return (_draft(source, run) for run in chain([first], runs))

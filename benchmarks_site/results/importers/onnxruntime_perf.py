@@ -135,13 +135,15 @@ def _draft(source: Source, run: _Run) -> Draft:
 
 
 def read(source: Source) -> Iterator[Draft | Supplement]:
-    runs = [run for run in _split_runs(source) if run.figures]
-    timed = [run for run in runs if any(name.startswith("latency") for name in run.figures)]
-    if not timed:
+    runs = untimed = 0
+    for run in _split_runs(source):
+        runs += bool(run.figures)
+        if any(name.startswith("latency") for name in run.figures):
+            yield _draft(source, run)
+        elif run.figures:
+            untimed += 1
+    if untimed == runs:
         raise source.no_timings("It ends before its average inference time")
-    if len(timed) < len(runs):
-        source.notices.append(
-            f"{source.name}: {len(runs) - len(timed)} of its {len(runs)} runs have no timings"
-        )
-    yield from (_draft(source, run) for run in timed)
+    if untimed:
+        source.notices.append(f"{source.name}: {untimed} of its {runs} runs have no timings")
     yield from tegrastats.mixed_in(source)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from benchmarks_site.results.importers.base import Draft, Source
 from benchmarks_site.results.importers.openvino_layers import PrintedCounters, layer_fields
 from benchmarks_site.results.importers.openvino_run import Run, to_draft
+from benchmarks_site.results.importers.untimed import UntimedRuns
 from benchmarks_site.tabular.errors import TableError
 
 TITLE = "OpenVINO benchmark_app log"
@@ -186,16 +187,14 @@ def _sections(source: Source) -> Iterator[_Section]:
     yield from filter(None, [section])
 
 
-def read(source: Source) -> list[Draft]:
-    drafts, notices, why = [], [], "It ends before the Throughput line"
+def read(source: Source) -> Iterator[Draft]:
+    cut = "It ends before the Throughput line"
+    untimed, is_timed = UntimedRuns(source, cut), False
     for section in _sections(source):
         if section.run.throughput_per_s is not None:
-            drafts.append(section.draft())
+            is_timed = True
+            yield section.draft()
         elif section.step or section.run.iterations:
-            why = "It ends before the Throughput line"
-            why = f"benchmark_app failed: {section.error}" if section.error else why
-            notices.append(f"{source.place(section.run.line)}: this run has no timings. {why}")
-    if not drafts:
-        raise source.no_timings(why)
-    source.notices += notices
-    return drafts
+            why = f"benchmark_app failed: {section.error}" if section.error else cut
+            untimed.add(section.run.line, why)
+    untimed.report(is_timed)

@@ -11,6 +11,7 @@ from benchmarks_site.results.importers.joining import stand_alone
 from benchmarks_site.results.importers.printed_times import calls_in_flight, tail_notes
 from benchmarks_site.results.importers.trtexec_profile import LoggedRun, layer_fields
 from benchmarks_site.results.importers.trtexec_runs import Run, split_runs
+from benchmarks_site.results.importers.untimed import UntimedRuns
 
 TITLE = "trtexec log"
 _SIGNS = (
@@ -27,7 +28,6 @@ _OVERLAP = (
     "trtexec overlaps each call's copies with its neighbours' kernels, so its throughput can be "
     "above batch ÷ latency. --exposeDMA prevents that."
 )
-_MAX_SKIPS_NAMED = 10
 
 
 def detect(source: Source) -> bool:
@@ -169,7 +169,7 @@ def _why_untimed(run: Run) -> str:
 
 def read(source: Source) -> Iterator[Draft | Supplement]:
     builds: dict[str | None, Run] = {}
-    untimed, is_timed = [], False
+    untimed, is_timed = UntimedRuns(source, _why_untimed(Run(1))), False
     for run in split_runs(source):
         if (saved := setup.engine_saved(run)) and not run.first_error:
             builds[saved] = run
@@ -177,13 +177,6 @@ def read(source: Source) -> Iterator[Draft | Supplement]:
             is_timed = True
             yield _draft(source, run, builds.get(setup.engine_loaded(run), run))
         elif "format" in run.facts or run.verdict or run.first_error or run.has_figures:
-            untimed.append((run.line, _why_untimed(run)))
-    if not is_timed:
-        raise source.no_timings(untimed[-1][1] if untimed else _why_untimed(Run(1)))
-    source.notices += [
-        f"{source.place(line)}: this run has no timings. {why}"
-        for line, why in untimed[:_MAX_SKIPS_NAMED]
-    ]
-    if (more := len(untimed) - _MAX_SKIPS_NAMED) > 0:
-        source.notices.append(f"{source.name}: {more} more runs have no timings")
+            untimed.add(run.line, _why_untimed(run))
+    untimed.report(is_timed)
     yield from tegrastats.mixed_in(source)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from benchmarks_site.results.importers.base import Draft, Source, tidy
@@ -178,10 +179,9 @@ def _draft(source: Source, run: _Run, may_copy: bool) -> Draft:
     return draft
 
 
-def read(source: Source) -> list[Draft]:
+def read(source: Source) -> Iterator[Draft]:
     may_copy = source.has("end-to-end") or source.has("end_to_end")
     runs = (run for run in _runs(source) if run.layers or run.summary_ms)
-    drafts = [_draft(source, run, may_copy) for run in runs]
-    if not drafts:
+    if (first := next(runs, None)) is None:
         raise source.no_timings("It has no rows under a table's header, and no time summary")
-    return drafts
+    return (_draft(source, run, may_copy) for run in chain([first], runs))

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from benchmarks_site.results.importers.base import Answers, Draft, Source, Supplement
 from benchmarks_site.results.importers.vela_estimate import (
@@ -40,6 +41,8 @@ _ROW = re.compile(
     re.I,
 )
 _HERTZ = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
+# They wait for their summaries, so the cap on an import's results can't count them.
+_MAX_COMPILATIONS = 10_000
 _NO_TIMES = (
     "Import the summary CSV that Vela wrote, or compile with --verbose-cycle-estimate or "
     "--verbose-performance"
@@ -156,7 +159,10 @@ def _compilations(source: Source) -> Iterator[_Printed]:
 
 
 def read(source: Source) -> list[Supplement]:
-    found = [printed for printed in _compilations(source) if "accelerator" in printed.facts]
+    whole = (printed for printed in _compilations(source) if "accelerator" in printed.facts)
+    found = list(islice(whole, _MAX_COMPILATIONS + 1))
+    if len(found) > _MAX_COMPILATIONS:
+        raise source.error(f"it has more than the limit of {_MAX_COMPILATIONS:,} compilations")
     if not found:
         raise source.no_timings("It ends before the network summary, which has the clock")
     return [_Log(source, [(printed, printed.draft(source)) for printed in found])]
