@@ -5,6 +5,7 @@ Their figures are made up, or cut down from a run of a tiny model.
 
 import hashlib
 import json
+import re
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -22,6 +23,7 @@ from tests.processes import Site
 FROZEN = Path(__file__).with_name("frozen")
 # What only users write. The catalogue and the published figures change with upgrades.
 USERS_TABLES = ("auth_user", "fleet_token", "results_contribution", "results_payload")
+FROZEN_ON = "2026-12-25"
 
 
 def frozen(name):
@@ -75,6 +77,8 @@ def test_a_version_1_job_is_read_whole():
 def test_an_old_site_gives_the_replies_that_it_gave(old_site):
     for route, reply in frozen("site_1.json")["replies"].items():
         text = old_site.staff.call(route).decode().replace(old_site.url, "")
+        # A citation gives the day on which it was fetched.
+        text = re.sub(r"Accessed \d{4}-\d\d-\d\d", f"Accessed {FROZEN_ON}", text)
         assert_holds(json.loads(text), reply, route)
     assert all(old_site.rows_before.values())
     assert_holds(users_rows(old_site.folder / "home"), old_site.rows_before)
