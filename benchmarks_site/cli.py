@@ -34,4 +34,10 @@ def main() -> None:
     elif sys.argv[1:] in ([], ["--help"], ["-h"]):
         print(USAGE)
     else:
-        execute_from_command_line()
+        try:
+            execute_from_command_line()
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader left early, as `head` does. Python flushes once more on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
