@@ -24,6 +24,7 @@ from benchmarks_site.tabular.sheet import ERRORS, NOT_CALCULATED, Sheet
 from benchmarks_site.tabular.writing import unguard
 
 _BLANKS = {"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
+_SUMMARIES = {"total", "totals", "subtotal", "grand total", "sum", "average", "mean", "median"}
 _MAX_TEXTS_SHARED = 2**15
 _ROWS_AT_ONCE = 1000
 
@@ -207,14 +208,31 @@ def _header_notices(path: str, header: Header, columns: Columns) -> Iterator[str
             yield f"{path}: read the column {cell!r} as {name}"
 
 
+def _summary_label(row: Row) -> str | None:
+    """The label of a row such as `Total,,,19.75`. One that names anything else is a real row."""
+    label = next(filter(None, row.cells.values()), "")
+    if label.lower().rstrip(":") not in _SUMMARIES:
+        return None
+    texts = {*row.columns.required, *row.columns.optional} - row.columns.numbers.keys()
+    named = [row.cells[name] for name in texts if row.cells.get(name)]
+    return label if named in ([], [label]) else None
+
+
 def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> Iterator[Row]:
     """Goes through the text twice, so that the rows need not all be in memory."""
     header = find_header(path, text, columns)
     notices += _header_notices(path, header, columns)
     settled = _conventions(path, _rows(path, text, header, columns), header, columns, notices)
+    has_data = False
     for row in _rows(path, text, header, columns):
+        if label := _summary_label(row):
+            notices.append(f"{row.place}: passed over the row {label!r}, as a summary of others")
+            continue
         row.decimal_mark, row.day_first = settled
+        has_data = True
         yield row
+    if not has_data:
+        raise NotOursError(f"{path}: there are only summary rows under the header")
 
 
 def parse_table(path: str, text: str, columns: Columns) -> Table:

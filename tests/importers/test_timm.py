@@ -63,13 +63,21 @@ def test_a_file_of_ones_own_asks_for_hardware_and_names_its_error_rows(tmp_path)
     [
         ("model,train_step_time\nnet,5\n", "holds no timings"),
         ("model,infer_step_time,infer_batch_size,param_count\nnet,5,10", "line 2.*cut short"),
-        ("model,infer_step_time\nnet,5\nTotal,5\n", "line 3.*sums up"),
+        ("model,infer_step_time\nTotal,5\n", "only summary rows"),
     ],
 )
 def test_training_times_sums_and_cut_rows_are_refused(tmp_path, text, message):
     (path := tmp_path / "mine.csv").write_text(text)
     with pytest.raises(TableError, match=message):
         read(path, hardware="box")
+
+
+@pytest.mark.parametrize("rows", ["net,5\nTotal,9\n", "Total,9\nnet,5\n"])
+def test_a_spreadsheets_total_is_no_model(tmp_path, rows):
+    (path := tmp_path / "mine.csv").write_text(f"model,infer_step_time\n{rows}")
+    (item,), notices = read(path, hardware="box")
+    assert item.decoded.document.model.name == "net"
+    assert any("passed over the row 'Total'" in notice for notice in notices)
 
 
 def test_accuracy_joins_on_name_and_size_and_never_picks_among_weights():

@@ -53,6 +53,17 @@ def test_files_as_people_save_them_read_the_same(tmp_path, content):
     assert read(tmp_path, content) == [("Café", 7.3), ("T4", 1083)]
 
 
+@pytest.mark.parametrize("label", ["Total", "AVERAGE:", "Grand total"])
+def test_a_summary_row_is_passed_over_with_a_notice_but_a_namesake_is_not(tmp_path, label):
+    path = tmp_path / "table.csv"
+    path.write_text(f"name,time_ms,date\na,1,\n{label},2,2026-03-21\n{label},3,\n")
+    table = read_table(path, COLUMNS)
+    assert [row.number("time_ms") for row in table.rows] == [1, 2]
+    assert table.notices == [
+        f"{path}, line 4: passed over the row {label!r}, as a summary of others"
+    ]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -37,7 +37,6 @@ _HARDWARE = {
 }
 _VARIANTS = {"resnet50": "v1.5", "resnet101": "v1.5"}
 _RESULTS_URL = "https://github.com/huggingface/pytorch-image-models/blob/main/results"
-_SPREADSHEET_SUMS = ("total", "sum", "average", "mean")
 _USUAL_PIXELS = 224
 
 
@@ -125,8 +124,6 @@ def read(source: Source) -> Iterator[Draft]:
         # timm writes the count after the figures, so without it the last of them may be cut.
         if has_count and "param_count" not in row.cells and not row.text("error"):
             raise row.error("this row is cut short", "param_count")
-        if row.name("model").lower() in _SPREADSHEET_SUMS:
-            raise row.error("this row sums up the others. Delete it", "model")
         (timed if has_figure else untimed).append(row)
     if untimed:
         first = untimed[0]
