@@ -210,8 +210,11 @@ def _header_notices(path: str, header: Header, columns: Columns) -> Iterator[str
 
 def _summary_label(row: Row) -> str | None:
     """The label of a row such as `Total,,,19.75`. One that names anything else is a real row."""
-    label = next(filter(None, row.cells.values()), "")
-    if label.lower().rstrip(":") not in _SUMMARIES:
+    lead = next(filter(None, row.cells.values()), "")
+    for label in (lead, *map(row.cells.get, row.columns.required)):
+        if label and label.lower().rstrip(":") in _SUMMARIES:
+            break
+    else:
         return None
     texts = {*row.columns.required, *row.columns.optional} - row.columns.numbers.keys()
     named = [row.cells[name] for name in texts if row.cells.get(name)]

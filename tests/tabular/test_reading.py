@@ -47,6 +47,8 @@ def read(tmp_path, content):
         "sep=;\nname;time_ms\nCafé;7,3\nT4;1.083\n",
         "Lab results,\n\n Name , Time (ms)\n\nCafé, 7.3 ms\n,\nT4,1.083 s\n",
         'time_ms,name\n7.3,Café\ntime_ms,name\n"$1,083",T4\n# the end\n',
+        "time_ms,name\n7.3,Café\n1083,T4\n1090.3,Total\n",
+        "row,name,time_ms\n1,Café,7.3\n2,T4,1083\n3,Total,1090.3\n",
     ],
 )
 def test_files_as_people_save_them_read_the_same(tmp_path, content):
