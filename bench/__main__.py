@@ -12,6 +12,7 @@ NAMES = (
     "demo_start",
     "overhead",
     "agreement",
+    "disturbance",
     "load",
     "simulation",
     "tvm_tuning",

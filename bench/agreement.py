@@ -50,7 +50,7 @@ def compare(shared: Preparation, runtime: str, *command: str | Path) -> str:
     def ours_ms() -> float:
         measurement.step(Measurement.time_one_process, print)
         assert not measurement.found.failure, measurement.found.failure
-        return median(measurement.found.runs[-1].samples_ms)
+        return median(measurement.found.processes[-1].run.samples_ms)
 
     return paired_ratio(ours_ms, lambda: median_ms(*command), PAIRS)
 

@@ -10,7 +10,8 @@ from typing import Any, Sequence, cast
 
 from runners import __version__, protocol
 from runners.devices.jetson.device import JetsonDevice
-from runners.measure import Findings, Measurement
+from runners.findings import Findings
+from runners.measure import Measurement
 from runners.protocol import mean_latency_ms
 from runners.steadiness import steadiness_warnings
 from runners.under_load import check_pace, delivered_per_s, load_warnings
@@ -27,6 +28,12 @@ def _output_check(found: Findings) -> protocol.Check:
 def _notes(measurement: Measurement) -> list[str]:
     shared, workload = measurement.shared, measurement.workload
     notes = [*(workload.notes if workload else ()), *measurement.found.notes]
+    found = measurement.found
+    if left_out := len(found.processes) - len(found.counted):
+        notes.append(
+            f"Other work disturbed {left_out} of {len(found.processes)} processes, which are "
+            "left out."
+        )
     if shared.inputs is not None:
         notes.append("Timed on the owner's own inputs.")
     return list(dict.fromkeys(notes))
@@ -36,13 +43,20 @@ def _warnings(measurement: Measurement) -> list[str]:
     found, processes = measurement.found, measurement.shared.effort.processes
     # Waits in a queue swing by chance, so under load it is the calls that should be steady.
     calls = [protocol.Run(run.calls_ms) for run in found.served] or found.runs
-    warnings = steadiness_warnings(calls, found.other_loads, with_pauses=bool(found.served))
-    warnings += dict.fromkeys(found.warnings)
+    if (interference := found.worst_interference).is_disturbed:
+        # That explains any drift or spread, whose own warnings would blame the device.
+        warnings = [
+            f"Disturbed: {interference.describe()}. Run it again when the machine is quiet."
+        ]
+    else:
+        warnings = steadiness_warnings(calls, with_pauses=bool(found.served))
+    watched = [warning for process in found.counted for warning in process.warnings]
+    warnings += dict.fromkeys([*watched, *found.warnings])
     rate_per_s = measurement.configuration.rate_per_s
     if rate_per_s and found.served and not found.failure:
         warnings += load_warnings(rate_per_s, measurement.batch, found.served)
-    if not (found.failure or found.was_overrun) and len(found.runs) < processes:
-        warnings.append(f"Stopped after {len(found.runs)} of {processes} processes.")
+    if not (found.failure or found.was_overrun) and len(found.processes) < processes:
+        warnings.append(f"Stopped after {len(found.processes)} of {processes} processes.")
     return warnings
 
 
@@ -56,6 +70,22 @@ def _evidence(facts: dict[str, Any]) -> dict[str, Any]:
     if "tuning" in facts:
         fields["tuning"] = protocol.Tuning(**facts["tuning"])
     return fields
+
+
+def _conditions(found: Findings) -> dict[str, Any]:
+    """Returns what was watched during the processes that count, for the result's environment."""
+    conditions = dict(found.device_state)
+    for process in found.counted:
+        conditions.update(process.device_state)
+    if found.processes:
+        worst = found.worst_interference
+        conditions.update(
+            cpu_waiting_share=round(worst.waiting_share, 3),
+            cpu_stolen_share=round(worst.stolen_share, 3),
+            cpu_neighbour_share=round(worst.neighbour_share, 3),
+            retakes=found.retakes,
+        )
+    return conditions
 
 
 def _document(measurement: Measurement) -> protocol.ResultDocument:
@@ -76,6 +106,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
     # These share a name and a price with the board or processor that they are part of.
     parts = ("cpu", "dla") if isinstance(device, JetsonDevice) else ("gpu", "npu")
     part = {"device": device.kind} if device.kind in parts else {}
+    powers_w = [process.power_w for process in found.counted if process.power_w]
     return protocol.ResultDocument(
         schema_version=protocol.SCHEMA_VERSION,
         id=str(uuid.uuid4()),
@@ -104,7 +135,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         reason=found.failure or " ".join(faults) or None,
         measured_at=datetime.now(timezone.utc).isoformat(),
         compile_s=found.reply.get("compile_s"),
-        power_w=round(mean(found.powers_w), 3) if found.powers_w else None,
+        power_w=round(mean(powers_w), 3) if powers_w else None,
         power_scope=cast("protocol.PowerScope | None", found.power_scope),
         quantization=found.quantization,
         calibration=found.calibration,
@@ -112,7 +143,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         runner=protocol.Runner(__version__, measurement.shared.effort.name),
         environment={
             **device.environment(),
-            **found.device_state,
+            **_conditions(found),
             "python": found.reply.get("python"),
             "numpy": found.reply.get("numpy"),
         },
@@ -122,6 +153,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         layers=found.layers,
         profile=found.profile,
         output_shapes=found.output_shapes,
+        disturbed=found.worst_interference.is_disturbed,
         **_evidence(found.facts),
     )
 
@@ -132,7 +164,7 @@ def assemble(measurements: Sequence[Measurement]) -> list[protocol.ResultDocumen
         (m.configuration, _document(m)) for m in measurements if m.found.runs or m.found.failure
     ]
     # Under load, throughput is the rate asked for, with fusion or without.
-    valid = [(a, result) for a, result in pairs if result.status == "ok" and not a.rate_per_s]
+    valid = [(a, r) for a, r in pairs if r.status == "ok" and not r.disturbed and not a.rate_per_s]
     for asked, result in valid:
         unfused = next(
             (r for a, r in valid if a == replace(asked, fusion="off") and a != asked), None

@@ -14,6 +14,8 @@ class Effort:
     budget: Budget
     # For importing and compiling, on top of the time for calls.
     patience_s: float = 900
+    # How long a whole run may wait for other work on the machine to end.
+    quiet_wait_s: float = 0
 
     @property
     def deadline_s(self) -> float:
@@ -40,16 +42,19 @@ EFFORTS = {
             "quick",
             3,
             Budget(0.3, min_s=1, min_samples=22, max_s=6, max_samples=2000, paused_s=0.5),
+            quiet_wait_s=15,
         ),
         Effort(
             "standard",
             5,
             Budget(0.5, min_s=2, min_samples=133, max_s=10, max_samples=5000, paused_s=1),
+            quiet_wait_s=30,
         ),
         Effort(
             "paper",
             10,
             Budget(2, min_s=5, min_samples=100, max_s=120, max_samples=10_000, paused_s=2),
+            quiet_wait_s=120,
         ),
     )
 }

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
 from runners import protocol
 from runners.child import WorkerError
-from runners.devices.load import LoadMeter
 from runners.devices.watch import Watch
+from runners.disturbance import Interference, Patience, weigh_evidence
+from runners.findings import Findings, TimedProcess
 from runners.home import runner_home
 from runners.outputs import check_outputs
 from runners.peaks import measure_peaks
@@ -22,48 +24,14 @@ from runners.sweep import Configuration
 from runners.under_load import Served, format_rate, plan_arrivals, rate_obstacle
 from runners.worker.backends import RUNTIMES
 from runners.worker.backends.base import Progress
+from runners.worker.cpu_use import CpuUse
 from runners.workload import Workload
 
 # TensorRT reports no progress, and can take an hour on a small board.
 BUILD_DEADLINE_S = 2 * 3600
+_PROFILE_ATTEMPTS = 3
 
-
-@dataclass
-class Findings:
-    """All that has been learnt about one configuration so far."""
-
-    failure: str | None = None
-    runs: list[protocol.Run] = field(default_factory=list)
-    # Under load, one for each run.
-    served: list[Served] = field(default_factory=list)
-    output_checks: list[protocol.Check] = field(default_factory=list)
-    other_checks: list[protocol.Check] = field(default_factory=list)
-    # The workers' replies and their back end's facts, each merged into one.
-    reply: dict[str, Any] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    other_loads: list[float] = field(default_factory=list)
-    powers_w: list[float] = field(default_factory=list)
-    power_scope: str | None = None
-    device_state: dict[str, Any] = field(default_factory=dict)
-    quantization: protocol.Quantization | None = None
-    calibration: protocol.Calibration | None = None
-    accuracy: protocol.Accuracy | None = None
-    output_shapes: list[list[int]] | None = None
-    layers: list[protocol.Layer] = field(default_factory=list)
-    profile: protocol.Profile | None = None
-
-    @property
-    def was_overrun(self) -> bool:
-        return any(run.unserved for run in self.served)
-
-    def take(self, reply: dict[str, Any]) -> None:
-        facts = dict(reply.get("facts", {}))
-        self.notes += facts.pop("notes", [])
-        self.device_state.update(facts.pop("environment", {}))
-        self.facts.update(facts)
-        self.reply.update(reply)
+Action = Callable[["Measurement", Workload, Progress], None]
 
 
 class Measurement:
@@ -102,9 +70,7 @@ class Measurement:
             words.append(f"at {format_rate(asked.rate_per_s)}/s")
         return " ".join(words)
 
-    def step(
-        self, action: Callable[[Measurement, Workload, Progress], None], progress: Progress
-    ) -> None:
+    def step(self, action: Action, progress: Progress) -> None:
         """A step that goes wrong fails this configuration, and no other."""
         if self.workload is None or self.found.failure:
             return
@@ -158,50 +124,82 @@ class Measurement:
         if was_converted and self.found.quantization != "dynamic":
             self.found.calibration = "seeded" if self.shared.calibration is None else "samples"
 
-    def _arrivals(self) -> dict[str, Any] | None:
-        rate_per_s, process = self.configuration.rate_per_s, len(self.found.runs)
+    def _arrivals(self, process: int) -> dict[str, Any] | None:
+        rate_per_s = self.configuration.rate_per_s
         if rate_per_s is None:
             return None
         return plan_arrivals(rate_per_s, self.batch, self.shared.effort, process)._asdict()
 
     def time_one_process(self, workload: Workload, progress: Progress) -> None:
-        if self.found.was_overrun:
-            return  # No other process could make it valid.
-        found, meter = self.found, LoadMeter()
+        # Once it has fallen behind the requests, no other process could make it valid.
+        if not self.found.was_overrun:
+            self.found.processes.append(self._time(workload, len(self.found.processes)))
+
+    def retake_disturbed(self, workload: Workload, progress: Progress, patience: Patience) -> None:
+        """Times disturbed processes again, at most as many times as there are processes."""
+        found, limit = self.found, len(self.found.processes)
+        while (position := found.next_to_retake()) is not None and found.retakes < limit:
+            patience.wait_for_quiet(progress)
+            progress("timing a disturbed part again", found.retakes, limit)
+            found.retakes += 1
+            retaken = self._time(workload, position)
+            if retaken.interference.severity < found.processes[position].interference.severity:
+                found.processes[position] = retaken
+            if retaken.interference.is_disturbed and patience.has_run_out:
+                return
+
+    def _weigh(self, cpu_use: dict[str, Any] | None, watch: Watch, idle_s: float) -> Interference:
+        return weigh_evidence(
+            CpuUse(**cpu_use) if cpu_use else None,
+            idle_s=idle_s,
+            on_cpu=self.configuration.device.kind == "cpu",
+            shared_gpu=watch.was_shared(),
+        )
+
+    def _time(self, workload: Workload, position: int) -> TimedProcess:
+        found, is_first = self.found, not self.found.processes
         # Inside ONNX Runtime, TensorRT builds its engine in the first timed process.
-        may_build = self.configuration.by_tensorrt and not found.runs
+        may_build = self.configuration.by_tensorrt and is_first
         with Watch(self.configuration.device) as watch:
             budget = self.shared.effort.budget._replace(busy_s=watch.busy_s)
             reply = self._work(
                 "measure",
                 workload,
                 budget=budget._asdict(),
-                arrivals=self._arrivals(),
-                inspect=not found.runs,
+                arrivals=self._arrivals(position),
+                inspect=is_first,
                 deadline_s=BUILD_DEADLINE_S if may_build else None,
             )
-        other_load = meter.other_share()
         placement, target = found.facts.get("placement", {}), found.facts.get("target")
         if any(placement.values()) and not placement.get(target):
             elsewhere = " and ".join(place for place, nodes in placement.items() if nodes)
             raise PreparationError(
                 f"No part of the model ran on {target}: it fell back to {elsewhere}."
             )
+        self._check_last_outputs(workload)
 
         run = dict(reply["run"])
-        window_s, served = run.pop("busy_window_s", None), run.pop("served", None)
+        window_s, account = run.pop("busy_window_s", None), run.pop("served", None)
+        run["paused_calls"] = [protocol.PausedCall(**pair) for pair in run.get("paused_calls", ())]
+        served = Served(**account) if account else None
+        idle_s = served.elapsed_s - served.busy_s if served else 0
         power_w = watch.power_w(window_s) if window_s else None
         if power_w:
-            found.powers_w.append(power_w)
             found.power_scope = watch.power_scope
-        if other_load is not None:
-            found.other_loads.append(other_load)
-        found.warnings += watch.warnings()
-        found.device_state.update(watch.state())
+        return TimedProcess(
+            run=protocol.Run(**run),
+            interference=self._weigh(reply.get("cpu_use"), watch, idle_s),
+            served=served,
+            power_w=power_w,
+            warnings=watch.warnings(),
+            device_state=watch.state(),
+        )
 
+    def _check_last_outputs(self, workload: Workload) -> None:
+        found = self.found
         reference, outputs = self.shared.reference(workload), self.shared.last_outputs()
         found.output_shapes = [list(output.shape) for output in outputs[: protocol.MAX_OUTPUTS]]
-        if reference.outputs is None and not found.runs:
+        if reference.outputs is None and not found.processes:
             # With a reference, its outputs have had this check already.
             has_samples = self.shared.inputs is not None
             found.other_checks += check_work_done(outputs, workload.has_filter, has_samples)
@@ -210,10 +208,6 @@ class Measurement:
         found.output_checks.append(
             replace(check, detail=f"{check.detail} {reference.excuse}".strip())
         )
-        run["paused_calls"] = [protocol.PausedCall(**pair) for pair in run.get("paused_calls", ())]
-        found.runs.append(protocol.Run(**run))
-        if served:
-            found.served.append(Served(**served))
 
     def classify(self, workload: Workload, progress: Progress) -> None:
         """Top-1 accuracy, if the samples are labelled. The timings stand even if this fails."""
@@ -240,18 +234,35 @@ class Measurement:
         top1 = float((self.shared.last_outputs()[0] == samples.labels).mean())
         self.found.accuracy = protocol.Accuracy(top1, len(samples), samples.sha256)
 
-    def profile(self, workload: Workload, progress: Progress) -> None:
+    def profile(self, workload: Workload, progress: Progress, patience: Patience) -> None:
         """Each kernel's time, if it was asked for. The timings stand even if this fails."""
         if not self.configuration.profile:
             return
-        found, budget = self.found, self.shared.effort.profile_budget
+        found = self.found
         try:
-            timed = self._work("profile", workload, budget=budget._asdict())["profile"]
+            timed = self._time_layers(patience, workload, progress)
             found.layers, found.profile = self._read_profile(timed, workload)
         except (WorkerError, PreparationError) as error:
             found.warnings.append(f"No profile was taken. {error}")
             return
         found.profile.peaks = measure_peaks(self)
+
+    def _time_layers(
+        self, patience: Patience, workload: Workload, progress: Progress
+    ) -> dict[str, Any]:
+        budget = self.shared.effort.profile_budget
+        for attempt in range(_PROFILE_ATTEMPTS):
+            if attempt:
+                patience.wait_for_quiet(progress)
+            with Watch(self.configuration.device) as watch:
+                reply = self._work("profile", workload, budget=budget._asdict())
+            interference = self._weigh(reply.get("cpu_use"), watch, idle_s=0)
+            # A result that is marked as disturbed may as well keep its disturbed profile.
+            if not interference.is_disturbed or self.found.worst_interference.is_disturbed:
+                return dict(reply["profile"])
+        raise PreparationError(
+            f"Each of {_PROFILE_ATTEMPTS} tries was disturbed: {interference.describe()}."
+        )
 
     def _read_profile(
         self, timed: dict[str, Any], workload: Workload
@@ -296,7 +307,7 @@ def _hold_out_calibration_samples(measurements: Sequence[Measurement]) -> None:
 
 
 def count_steps(processes: int, profile: bool = False) -> int:
-    return processes + 2 + profile
+    return processes + 3 + profile
 
 
 def measure(
@@ -309,9 +320,16 @@ def measure(
 
     `on_step` gets a measurement's index after each step, and `progress` news from within one.
     """
-    timings = [Measurement.time_one_process] * processes
-    profiles = [Measurement.profile] * any(m.configuration.profile for m in measurements)
-    for action in (Measurement.prepare, *timings, Measurement.classify, *profiles):
+    patience = Patience(measurements[0].shared.effort.quiet_wait_s if measurements else 0)
+    actions: list[Action] = [
+        Measurement.prepare,
+        *[Measurement.time_one_process] * processes,
+        partial(Measurement.retake_disturbed, patience=patience),
+        Measurement.classify,
+    ]
+    if any(measurement.configuration.profile for measurement in measurements):
+        actions.append(partial(Measurement.profile, patience=patience))
+    for action in actions:
         if action is Measurement.classify:
             _hold_out_calibration_samples(measurements)
         for index, measurement in enumerate(measurements):

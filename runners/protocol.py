@@ -373,6 +373,7 @@ class ResultDocument:
     The server sets the origin; of a stated one it honours only `estimated` and `reported`.
     `attempt` is for agents: the id of the attempt at a job that gave this result.
     `output_shapes` are those of the model's numeric outputs in one call, batch included.
+    `disturbed` says that other work spoiled the timing, and that measuring again did not help.
     """
 
     schema_version: int
@@ -421,6 +422,7 @@ class ResultDocument:
     profile: Profile | None = None
     output_shapes: list[list[int]] | None = None
     quantization: Quantization | None = None
+    disturbed: bool | None = None
 
     def __post_init__(self) -> None:
         try:

@@ -9,7 +9,6 @@ from runners.protocol import Run
 
 MAX_DRIFT = 0.10
 MAX_SPREAD = 0.20
-MAX_OTHER_LOAD = 0.15
 _MIN_SAMPLES_FOR_DRIFT = 15
 
 
@@ -18,10 +17,7 @@ def _drift(samples_ms: Sequence[float]) -> float:
     return median(samples_ms[-third:]) / median(samples_ms[:third]) - 1
 
 
-def steadiness_warnings(
-    runs: Sequence[Run], other_loads: Sequence[float], with_pauses: bool = False
-) -> list[str]:
-    """`other_loads` holds, for each process, the share of the CPUs that went to other work."""
+def steadiness_warnings(runs: Sequence[Run], with_pauses: bool = False) -> list[str]:
     warnings = []
     drifts = [_drift(r.samples_ms) for r in runs if len(r.samples_ms) >= _MIN_SAMPLES_FOR_DRIFT]
     drift = median(drifts) if drifts else 0
@@ -44,11 +40,5 @@ def steadiness_warnings(
         warnings.append(
             f"The slowest process's median is {spread:.0%} above the fastest's. Try a quieter "
             "machine or a higher --effort."
-        )
-
-    if other_loads and max(other_loads) > MAX_OTHER_LOAD:
-        warnings.append(
-            f"Other work used up to {max(other_loads):.0%} of the CPUs during a run. Stop it and "
-            "measure again."
         )
     return warnings

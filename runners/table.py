@@ -28,6 +28,16 @@ def _p99_ms(samples_ms: Sequence[float]) -> float | None:
     return sorted(samples_ms)[math.ceil(len(samples_ms) * 99 / 100) - 1]
 
 
+def _status(result: ResultDocument) -> str:
+    if result.status != "ok":
+        return result.status
+    if result.disturbed:
+        return "disturbed"
+    if result.checks[0].verdict == "unchecked":
+        return "estimated" if result.origin == "estimated" else "unchecked"
+    return "ok"
+
+
 def _cells(number: int, result: ResultDocument) -> dict[str, str]:
     mean_ms, fusion, asked = mean_latency_ms(result.runs), result.fusion, result.precision_requested
     mean_ms = mean_ms or result.latency_mean_ms
@@ -59,9 +69,7 @@ def _cells(number: int, result: ResultDocument) -> dict[str, str]:
         "compile s": _figure([result.compile_s, *(run.compile_s for run in result.runs)]),
         "first ms": _figure([run.first_call_ms for run in result.runs]),
         "peak MB": _figure([run.peak_memory_bytes for run in result.runs], 1e-6),
-        "status": ("estimated" if result.origin == "estimated" else "unchecked")
-        if (result.status, result.checks[0].verdict) == ("ok", "unchecked")
-        else result.status,
+        "status": _status(result),
     }
 
 

@@ -1,9 +1,15 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 # Seeded, so that a failure here is a failure everywhere.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
 settings.load_profile("seeded")
+
+# Tests run side by side, which would rightly mark every timing as disturbed. The tests of that
+# detection unset this.
+os.environ["PARETOBOARD_TESTS_IGNORE_LOAD"] = "1"
 
 pytest_plugins = ["tests.commands"]
 

@@ -14,7 +14,7 @@ from benchmarks_site.results.as_text import as_text, read_id, read_time
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.slicing import part_of
 
-_OWN = ("pk", "status", "reason", "origin", "shipped", "notice")
+_OWN = ("pk", "status", "reason", "origin", "shipped", "notice", "disturbed")
 _FIGURES = ("runtime_version", "latency_p50_ms", "latency_mean_ms")
 _SEEN = ("typical_ms", "low_ms", "high_ms", "verdict", "reason")
 _TEXTS = {
@@ -49,6 +49,7 @@ class HistoryEntry(msgspec.Struct):
     verdict: Verdict | None
     finding: str
     warnings: list[str]
+    disturbed: bool
 
 
 def _finding(row: dict[str, Any]) -> str:
@@ -83,6 +84,7 @@ def _entry(row: dict[str, Any], known: dict[str, str], summary: str | None) -> H
         verdict=Verdict(verdict) if verdict else None,
         finding=summary or _finding(row),
         warnings=msgspec.json.decode(row["warnings_json"]),
+        disturbed=row["disturbed"],
     )
 
 
@@ -102,7 +104,7 @@ def entries(history: QuerySet[Result], start: int, count: int) -> Sequence[Histo
     known: dict[str, str] = {}
     for row in reversed(rows):
         found.append(entry := _entry(row, known, summaries.get(row["pk"])))
-        if entry.status == Result.Status.RETRACTED:
+        if entry.status == Result.Status.RETRACTED or entry.disturbed:
             entry.changes = []
         else:
             known |= entry.software

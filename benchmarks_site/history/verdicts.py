@@ -15,6 +15,7 @@ from benchmarks_site.results.models import Result
 # How many earlier results a verdict looks at, and how many are judged under one lock.
 WINDOW = 100
 _RETRACTED = Result.Status.RETRACTED
+_DISTURBED = "Other work disturbed it, so it is not tested, and is no baseline for later results."
 
 
 def _timing(result: Result) -> Timing:
@@ -79,6 +80,9 @@ def _judge_in_turn(earlier: list[Timing], results: Sequence[Result]) -> dict[Res
         if result.status == _RETRACTED:
             findings[result] = Finding(Verdict.UNTESTED, reason="It was retracted.")
             continue
+        if result.disturbed:
+            findings[result] = Finding(Verdict.UNTESTED, reason=_DISTURBED)
+            continue
         timing = _timing(result)
         findings[result] = judge(earlier[-WINDOW:], timing)
         timing.verdict = findings[result].verdict
@@ -91,7 +95,8 @@ def _judge_from(first: Result, history: QuerySet[Result]) -> None:
     at = first.measured_at
     before = history.filter(measured_at__lte=at).exclude(measured_at=at, pk__gte=first.pk)
     onward = history.filter(measured_at__gte=at).exclude(measured_at=at, pk__lt=first.pk)
-    earlier = list(map(_timing, before.exclude(status=_RETRACTED)[:WINDOW]))[::-1]
+    baselines = before.filter(disturbed=False).exclude(status=_RETRACTED)
+    earlier = list(map(_timing, baselines[:WINDOW]))[::-1]
     results = list(onward.reverse()[: WINDOW + 1])
     findings = _judge_in_turn(earlier, results[:WINDOW])
     _update_notices(findings)

@@ -54,6 +54,8 @@ def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, 
     if reason := reason_to_exclude(row, query):
         return None, reason.rstrip(".")
     if result.series.latest_valid_id != result.pk:
+        if result.disturbed:
+            return None, "It was disturbed, and another result of the same configuration is shown"
         return None, "A later result of the same configuration takes its place"
     for axis in COST_AXES:
         try:

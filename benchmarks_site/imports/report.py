@@ -40,8 +40,9 @@ class ListedResult(ResultRow, kw_only=True):
     chart_url: str | None
     # Why it is not on the chart of cost against latency.
     off_chart: str | None
-    # Stored reports may lack it.
+    # Stored reports may lack these.
     quantization: str | None = None
+    disturbed: bool = False
 
 
 class Problem(msgspec.Struct):

@@ -15,13 +15,15 @@ from benchmarks_site.analysis.pareto import on_frontier
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.reports.costing import UNIT_COLUMNS, Costing, NoPriceError, Unit
-from benchmarks_site.reports.limits import limits_of
+from benchmarks_site.reports.limits import limits_of, tolerated_limits
 from benchmarks_site.reports.query import FILTERS, LATENCIES, ChartQuery
 from benchmarks_site.reports.software import handicaps_by_hardware, software_class
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.bulk_rows import rows_with
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow
+
+_DISTURBED = "Other work disturbed it, so the last clean result of its configuration stays"
 
 
 class Point(ResultRow):
@@ -83,6 +85,11 @@ class Current(NamedTuple):
     pk: int
     owner_id: int
     sample_count: int | None
+    # True for a disturbed result whose series has a clean one to show in its place.
+    has_clean_twin: bool
+
+    def reason_to_exclude(self, query: ChartQuery) -> str | None:
+        return _DISTURBED if self.has_clean_twin else reason_to_exclude(self.row, query)
 
 
 def current_results(model: Model) -> list[Current]:
@@ -90,8 +97,18 @@ def current_results(model: Model) -> list[Current]:
     series = Series.objects.filter(model=model)
     ids = series.values("latest").union(series.values("latest_valid"))
     results = Result.objects.filter(pk__in=ids).order_by("pk")
-    found = rows_with(results, "pk", "series__owner", "sample_count", *UNIT_COLUMNS)
-    return [Current(row, Unit(*more[3:]), *more[:3]) for row, more in found]
+    columns = ("pk", "series__owner", "sample_count", "series__latest_valid", *UNIT_COLUMNS)
+    return [
+        Current(
+            row,
+            Unit(*unit),
+            pk,
+            owner_id,
+            sample_count,
+            has_clean_twin=row.disturbed and row.status == "ok" and pk != shown_pk,
+        )
+        for row, (pk, owner_id, sample_count, shown_pk, *unit) in rows_with(results, *columns)
+    ]
 
 
 def is_hidden(row: ResultRow, query: ChartQuery) -> bool:
@@ -148,7 +165,7 @@ def _add_points(
             price_note=(quote.note or None) if quote else None,
             limits=limits,
             software=software_class(row),
-            can_win=query.compare == "all" or not limits,
+            can_win=False,
             handicaps=handicaps,
         )
         chart.points.append(point)
@@ -157,10 +174,10 @@ def _add_points(
 
 
 def _mark_frontiers(chart: Chart) -> None:
-    if chart.points and not any(point.can_win for point in chart.points):
-        chart.nothing_qualifies = True
-        for point in chart.points:
-            point.can_win = True
+    tolerance = tolerated_limits(chart.query.compare, [point.limits for point in chart.points])
+    chart.nothing_qualifies = tolerance.nothing_qualifies
+    for point in chart.points:
+        point.can_win = tolerance.allows(point.limits)
     for pricing in {point.pricing for point in chart.points}:
         rivals = [point for point in chart.points if point.can_win and point.pricing == pricing]
         flags = on_frontier([(point.latency_ms, point.cost) for point in rivals])
@@ -171,7 +188,7 @@ def _mark_frontiers(chart: Chart) -> None:
 def build_chart(query: ChartQuery, *, most_workings: float = math.inf) -> Chart:
     """Answers the query. With more results to draw than `most_workings`, costs have no working."""
     chart = Chart(query)
-    found = [(r.row, r.unit, reason_to_exclude(r.row, query)) for r in current_results(query.model)]
+    found = [(r.row, r.unit, r.reason_to_exclude(query)) for r in current_results(query.model)]
     shown = [each for each in found if not is_hidden(each[0], query)] if query.filters else found
     chart.hidden_count = len(found) - len(shown)
     book = PriceBook(unit.hardware_id for _, unit, _ in found)

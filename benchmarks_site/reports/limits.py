@@ -21,7 +21,20 @@ class LimitText:
     meaning: str
 
 
+@dataclass(frozen=True)
+class Tolerance:
+    """The limits that do not keep a point from winning in one chart or plan."""
+
+    codes: frozenset[str]
+    # True if no point met the comparison that was asked for, so that more limits are tolerated.
+    nothing_qualifies: bool
+
+    def allows(self, limits: Sequence[str]) -> bool:
+        return self.codes.issuperset(limits)
+
+
 LIMITS = {
+    "disturbed": LimitText("disturbed", "other work on the machine spoiled its timing"),
     "incomplete_cost": LimitText("incomplete cost", "its host or its electricity is unknown"),
     "discontinued": LimitText("discontinued", "the hardware is no longer offered this way"),
     "old_price": LimitText("old price", "its rental price is over a year old"),
@@ -35,7 +48,7 @@ def limits_of(
     row: ResultRow, availability: str, quote: Quote | None, cost: Cost, today: date
 ) -> list[str]:
     """Returns the codes of the limits on one result at one price. Energy needs no price."""
-    limits = []
+    limits = ["disturbed"] if row.disturbed else []
     if cost.left_out:
         limits.append("incomplete_cost")
     if row.origin == "published":
@@ -51,6 +64,19 @@ def limits_of(
     elif row.origin == "estimated":
         limits.append("estimated")
     return limits
+
+
+def tolerated_limits(compare: str, rivals: Sequence[Sequence[str]]) -> Tolerance:
+    """Returns the limits that a winner may have, given those of each point that could take part.
+
+    If that would leave nothing, it gives way in steps, and last of all for disturbed timings.
+    """
+    steps = [frozenset[str](), frozenset(LIMITS) - {"disturbed"}, frozenset(LIMITS)]
+    asked, *wider = steps[1:] if compare == "all" else steps
+    if not rivals or any(map(asked.issuperset, rivals)):
+        return Tolerance(asked, nothing_qualifies=False)
+    codes = next(step for step in wider if any(map(step.issuperset, rivals)))
+    return Tolerance(codes, nothing_qualifies=True)
 
 
 def explain_limits(limits: Sequence[str]) -> str:

@@ -110,6 +110,7 @@ def caveats(row: ResultRow) -> list[str]:
     """What a reader should know before comparing this with another."""
     entry = _entry(row)
     applies = {
+        LIMITS["disturbed"].tag: row.disturbed,
         "unverified": is_unverified(row),
         "inferred, not run": entry.inferred,
         "power submission": entry.power,

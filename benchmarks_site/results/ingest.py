@@ -90,6 +90,7 @@ def _add_series(new: Sequence[Slot], rows: Sequence[_Row]) -> None:
     """All the results of a new series are here, so it can point at its newest from the start."""
     newest: dict[int | None, int] = {}
     newest_valid: dict[int | None, int] = {}
+    newest_clean: dict[int | None, int] = {}
     rerun_at: dict[int | None, datetime] = {}
     for slot, pk in zip(new, reserve_ids(Series, len(new)), strict=True):
         slot.pk = pk
@@ -99,6 +100,9 @@ def _add_series(new: Sequence[Slot], rows: Sequence[_Row]) -> None:
         newest[row.slot.pk] = row.pk
         if row.arrival.result.findings.status == "ok" and not row.arrival.is_retracted:
             newest_valid[row.slot.pk] = row.pk
+            if not row.arrival.result.findings.disturbed:
+                newest_clean[row.slot.pk] = row.pk
+    newest_valid |= newest_clean
     names = ("id", "shape", "latest_id", "latest_valid_id", "rerun_at", *IDENTITY)
     values = (
         (

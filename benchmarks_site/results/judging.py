@@ -31,6 +31,7 @@ class Findings(msgspec.Struct, gc=False):
     source_url: str
     top1_accuracy: float | None
     quantization: str
+    disturbed: bool
     notes: list[str]
     warnings: list[str]
     status: str = "ok"
@@ -136,6 +137,7 @@ def assess(document: ResultDocument, samples_ms: NDArray[np.float64]) -> Finding
         source_url=document.source_url or "",
         top1_accuracy=document.accuracy.top1 if document.accuracy else None,
         quantization=document.quantization or "",
+        disturbed=bool(document.disturbed),
         notes=[*document.notes, *_labels(document)],
         warnings=list(document.warnings),
     )

@@ -30,7 +30,8 @@ class Series(models.Model):
     # A prediction must not replace a measurement.
     is_estimate = models.BooleanField()
 
-    # Kept up to date on writing, so that a chart reads one row for each series.
+    # Kept up to date on writing, so that a chart reads one row for each series. A disturbed result
+    # is `latest_valid` only while the series has no clean one.
     latest = models.ForeignKey("Result", models.PROTECT, null=True, related_name="+")
     latest_valid = models.ForeignKey("Result", models.PROTECT, null=True, related_name="+")
     # When the latest was measured, unless it is the only one. The list of histories goes by it.
@@ -80,6 +81,8 @@ class Result(models.Model):
 
     top1_accuracy = models.FloatField(null=True)
     quantization = models.CharField(max_length=20, blank=True)
+    # Other work on the machine spoiled the timing.
+    disturbed = models.BooleanField(default=False)
 
     source = models.TextField(blank=True)
     source_url = models.TextField(blank=True)

@@ -53,6 +53,7 @@ class ResultRow(msgspec.Struct):
     notes: list[str]
     warnings: list[str]
     quantization: str | None
+    disturbed: bool
 
 
 class ResultDetail(ResultRow):
@@ -127,6 +128,7 @@ def to_row(result: Result) -> ResultRow:
         notes=result.notes,
         warnings=result.warnings,
         quantization=result.quantization or None,
+        disturbed=result.disturbed,
     )
 
 

@@ -45,7 +45,7 @@ def _cells(values: Sequence[Any]) -> Iterable[str]:
     kinds = set(map(type, values))
     if kinds == {list}:
         values, kinds = list(map(" | ".join, values)), {str}
-    if kinds <= {str, int, date, NoneType}:
+    if kinds <= {str, int, date, NoneType} or kinds == {bool}:
         # Most such columns hold a few values, over and over.
         return map({value: _cell(value) for value in set(values)}.__getitem__, values)
     # JSON has the same digits, and comes ten times as fast.

@@ -87,7 +87,7 @@ def time_job(
     measure(
         [measurement],
         processes,
-        lambda _: pulse.progress("timing", len(measurement.found.runs), processes),
+        lambda _: pulse.progress("timing", len(measurement.found.processes), processes),
         pulse.progress,
     )
     (result,) = assemble([measurement])

@@ -15,12 +15,11 @@ from runners.commands.flags import add_python_argument
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices, why_absent
 from runners.devices.install import install_hint
-from runners.devices.load import current_load_share
+from runners.disturbance import HIGH_LOAD_SHARE, current_load_share
 from runners.errors import RunnerError
 from runners.home import runner_home
 from runners.interpreters import Interpreters, can_prepare_models
 from runners.spool import Spool
-from runners.steadiness import MAX_OTHER_LOAD
 from runners.terminal import count_results
 from runners.vela import VELA, compiler
 from runners.worker.backends import RUNTIMES
@@ -92,7 +91,7 @@ def _site() -> Iterator[str]:
 
 
 def _advice(devices: list[Device]) -> Iterator[str]:
-    if (share := current_load_share()) > MAX_OTHER_LOAD:
+    if (share := current_load_share()) > HIGH_LOAD_SHARE:
         yield (
             f"The load is high: other work is using {share:.0%} of the CPUs. Stop it, or wait for "
             "it to end. `top` shows what is running."

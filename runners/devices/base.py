@@ -23,6 +23,10 @@ class Monitor:
     def finish(self) -> None:
         pass
 
+    def was_shared(self) -> bool:
+        """Says whether another process gave the device work during the run."""
+        return False
+
     def warnings(self) -> list[str]:
         """Free of readings, so that the same trouble in several processes is one warning."""
         return []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import platform
 import re
 import subprocess
@@ -20,6 +19,7 @@ from runners.devices.system import (
     program_output,
     read_text,
 )
+from runners.worker.cpu_use import usable_cpu_ids
 
 # Words that hypervisors and clouds put in the firmware's names for the vendor and the product.
 _HYPERVISORS = re.compile(
@@ -101,11 +101,6 @@ def _mac_efficiency_cores() -> int:
     facts = dict(re.findall(r"^hw\.(\S+): (.*)$", program_output("sysctl", "hw"), re.MULTILINE))
     slow_levels = [key.partition(".")[0] for key, value in facts.items() if value == "Efficiency"]
     return sum(int(facts.get(f"{level}.physicalcpu", 0)) for level in slow_levels)
-
-
-def usable_cpu_ids() -> set[int]:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
 
 
 def detect_cpu(root: Path = ROOT, cpu_ids: set[int] | None = None) -> Cpu:

@@ -56,6 +56,9 @@ class Watch:
         """The mean over [from, until], in `time.time()` seconds. None if it wasn't measured."""
         return mean_power_w(self._sensor, self._readings, window_s) if self._sensor else None
 
+    def was_shared(self) -> bool:
+        return any(monitor.was_shared() for monitor in self._monitors)
+
     def warnings(self) -> list[str]:
         return [warning for monitor in self._monitors for warning in monitor.warnings()]
 

@@ -8,6 +8,7 @@ from typing import Any, Dict, Iterator, List, Mapping
 
 from runners.worker.backends import RUNTIMES, backend_class
 from runners.worker.backends.base import Arrays, Backend, BackendError
+from runners.worker.cpu_use import CpuMeter
 from runners.worker.memory import peak_memory_bytes
 from runners.worker.peaks import peaks
 from runners.worker.reply import Reply
@@ -99,10 +100,14 @@ def measure(request: Request, reply: Reply) -> None:
     if runtime.times_itself:
         run = backend.time_itself(budget)
     else:
-        if request.get("arrivals"):
-            run = time_requests(infer, budget, Arrivals(**request["arrivals"]))
+        # It starts after the first call, which may compile, and the warm-up hides its own cost.
+        meter, arrivals = CpuMeter(), request.get("arrivals")
+        if arrivals:
+            run = time_requests(infer, budget, Arrivals(**arrivals), after_first_call=meter.start)
         else:
-            run = time_calls(infer, budget)
+            run = time_calls(infer, budget, after_first_call=meter.start)
+        reply.update(cpu_use=meter.read()._asdict())
+        if not arrivals:
             run["paused_calls"] = time_paused_calls(infer, budget)
         run["load_s" if runtime.builds_once or backend.was_built_before else "compile_s"] = ready_s
         run["peak_memory_bytes"] = peak_memory_bytes()
@@ -114,7 +119,12 @@ def measure(request: Request, reply: Reply) -> None:
 def profile(request: Request, reply: Reply) -> None:
     backend = _open(request, reply)
     reply.update(stage="profiling")
+    meter = CpuMeter()
+    meter.start()
     reply.update(profile=backend.profile(Budget(**request["budget"])))
+    # The meter would take the program that such a runtime starts for other work.
+    if not RUNTIMES[request["runtime"]].times_itself:
+        reply.update(cpu_use=meter.read()._asdict())
 
 
 def infer(request: Request, reply: Reply) -> None:

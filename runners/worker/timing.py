@@ -4,10 +4,11 @@ import gc
 import itertools
 import random
 import time
-from typing import Any, Callable, Dict, List, NamedTuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 Clock = Callable[[], float]
 Sleep = Callable[[float], object]
+Hook = Optional[Callable[[], object]]
 
 # A sleep ends late, so the last of a wait is spent watching the clock. No call runs meanwhile.
 SPIN_S = 0.0005
@@ -63,8 +64,12 @@ def _in_ms(span_s: float) -> float:
     return round(span_s * 1000, 6)
 
 
-def _warm_up(infer: Callable[[], object], budget: Budget, clock: Clock) -> Dict[str, Any]:
+def _warm_up(
+    infer: Callable[[], object], budget: Budget, clock: Clock, after_first_call: Hook
+) -> Dict[str, Any]:
     first_call_s = time_s(infer, clock)
+    if after_first_call:
+        after_first_call()
     warm_at_s = clock() + budget.warmup_s
     infer()
     warmup_calls = 1 + _repeat_until(infer, warm_at_s, clock)
@@ -72,14 +77,17 @@ def _warm_up(infer: Callable[[], object], budget: Budget, clock: Clock) -> Dict[
 
 
 def time_calls(
-    infer: Callable[[], object], budget: Budget, clock: Clock = time.perf_counter
+    infer: Callable[[], object],
+    budget: Budget,
+    clock: Clock = time.perf_counter,
+    after_first_call: Hook = None,
 ) -> Dict[str, Any]:
     """Times the first call, warms up, then samples the steady state.
 
     `busy_window_s` is when calls ran back to back after the warm-up, by `time.time()`, which
     other processes can read too.
     """
-    warmed = _warm_up(infer, budget, clock)
+    warmed = _warm_up(infer, budget, clock, after_first_call)
 
     samples_s: List[float] = []
     # A collection in the middle of a call would be charged to the model.
@@ -156,6 +164,7 @@ def time_requests(
     arrivals: Arrivals,
     clock: Clock = time.perf_counter,
     sleep: Sleep = time.sleep,
+    after_first_call: Hook = None,
 ) -> Dict[str, Any]:
     """Warms up, then starts each batch once it is full and the call before has ended.
 
@@ -165,7 +174,7 @@ def time_requests(
     """
     times_s, batch = arrivals.times_s(), arrivals.batch
     full_times_s = times_s[batch - 1 :: batch]
-    warmed = _warm_up(infer, budget, clock)
+    warmed = _warm_up(infer, budget, clock, after_first_call)
 
     ends_s: List[float] = []
     calls_s: List[float] = []

@@ -47,6 +47,10 @@ _DEVICE_GETTERS = {
     "ComputeRunningProcesses": lambda card: _processes(card["pids"]),
     "ComputeRunningProcesses_v2": lambda card: _processes(card["pids"]),
     "GraphicsRunningProcesses": lambda card: _processes(card["graphics_pids"]),
+    "ProcessUtilization": lambda card, since_us: [
+        SimpleNamespace(pid=pid, smUtil=percent, timeStamp=since_us + 1)
+        for pid, percent in card["use_percent"]
+    ],
     "MigMode": lambda card: [int("mig" in card)] * 2,
     "MaxMigDeviceCount": lambda card: 7,
 }

@@ -170,3 +170,13 @@ def test_heat_and_supply_alarms_during_a_run_are_warnings(root, find):
     heat, supply = watch.warnings()
     assert "heat" in heat and "undervoltage" in supply
     assert "stronger power supply" in find("cuda").advice()[-1]
+
+
+@pytest.mark.parametrize(("before", "after", "was_shared"), [(30, 0, False), (0, 990, True)])
+def test_a_gpu_that_is_busy_without_our_worker_is_shared(root, find, before, after, was_shared):
+    jetson(root, "nano")
+    gpu = root / "sys/class/devfreq/57000000.gpu"
+    write(gpu, {"device/load": before})
+    with Watch(find("cuda")) as watch:
+        write(gpu, {"device/load": after})
+    assert watch.was_shared() == was_shared

@@ -144,7 +144,7 @@ def others_seen(find, nvml, before, *during):
     for pids in during:
         nvml(pids=pids, unsupported=["ComputeRunningProcesses"])
         monitor.sample()
-    assert bool(monitor.warnings()) == bool(monitor.state()["gpu_other_processes"])
+    assert monitor.was_shared() == bool(monitor.state()["gpu_other_processes"])
     return monitor.state()["gpu_other_processes"]
 
 
@@ -162,6 +162,26 @@ def test_our_own_worker_is_not_another_user(find, nvml):
 def test_in_a_container_one_newcomer_is_taken_for_the_worker(find, nvml, before, during, others):
     before, during = ([STRANGER + n for n in numbers] for numbers in (before, during))
     assert others_seen(find, nvml, before, during) == others
+
+
+@pytest.mark.parametrize(
+    ("use_percent", "was_shared"),
+    [
+        pytest.param({STRANGER: 0}, False, id="an idle notebook holds memory"),
+        pytest.param({STRANGER: 60}, True, id="a training job"),
+        pytest.param({STRANGER + 1: 4}, False, id="a desktop is displayed"),
+        pytest.param({STRANGER + 1: 70}, True, id="a game"),
+        pytest.param({STRANGER + 2: 99}, False, id="our last worker has ended"),
+    ],
+)
+def test_another_process_disturbs_only_if_it_works(find, nvml, use_percent, was_shared):
+    nvml(pids=[STRANGER])
+    device = find("cuda")
+    uses = [*use_percent.items(), (os.getpid(), 30)]
+    nvml(pids=[STRANGER, os.getpid()], graphics_pids=[STRANGER + 1], use_percent=uses)
+    with Watch(device) as watch:
+        pass
+    assert watch.was_shared() == was_shared
 
 
 def test_doctor_hears_of_other_users(find, nvml):

@@ -1,11 +1,9 @@
 import sys
-from itertools import count
 
 import pytest
 
 from runners import cli
 from runners.commands import doctor
-from runners.devices import load
 from runners.devices.install import install_hint
 from runners.interpreters import Installation, Interpreters
 
@@ -37,10 +35,9 @@ def test_a_broken_runtime_keeps_its_own_repair(monkeypatch, capsys):
     assert text.count("pip install") == text.count("pip install --force-reinstall") > 0
 
 
-@pytest.mark.parametrize(("busy_s", "is_mentioned"), [(0, False), (10_000, True)])
-def test_a_high_load_is_mentioned(monkeypatch, capsys, busy_s, is_mentioned):
-    readings_s = count(0, busy_s)
-    monkeypatch.setattr(load, "_others_busy_s", lambda _: next(readings_s))
+@pytest.mark.parametrize(("share", "is_mentioned"), [(0.05, False), (1, True)])
+def test_a_high_load_is_mentioned(monkeypatch, capsys, share, is_mentioned):
+    monkeypatch.setattr(doctor, "current_load_share", lambda: share)
     monkeypatch.setattr(Interpreters, "installation", lambda *_: Installation("1", ["cpu"]))
 
     assert cli.main(["doctor"]) == 0

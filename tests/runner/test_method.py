@@ -66,21 +66,20 @@ STEADY = Run([10.0, 10.2] * 15)
 
 
 @pytest.mark.parametrize(
-    ("runs", "other_loads", "words"),
+    ("runs", "words"),
     [
-        ([Run([10.0] * 15 + [13.0] * 15)], [], "30% slower during a run"),
-        ([Run([10.0] * 15 + [8.0] * 15)], [], "20% faster during a run"),
-        ([Run([10.0] * 30), Run([15.0] * 30)], [], "50% above the fastest"),
-        ([STEADY], [0.0, 0.5], "50% of the CPUs"),
+        ([Run([10.0] * 15 + [13.0] * 15)], "30% slower during a run"),
+        ([Run([10.0] * 15 + [8.0] * 15)], "20% faster during a run"),
+        ([Run([10.0] * 30), Run([15.0] * 30)], "50% above the fastest"),
     ],
 )
-def test_unsteady_timings_get_a_warning(runs, other_loads, words):
-    (warning,) = steadiness_warnings(runs, other_loads)
+def test_unsteady_timings_get_a_warning(runs, words):
+    (warning,) = steadiness_warnings(runs)
     assert words in warning
 
 
 def test_steady_timings_get_none():
-    assert steadiness_warnings([STEADY, STEADY], [0.02, 0.05]) == []
+    assert steadiness_warnings([STEADY, STEADY]) == []
 
 
 def test_a_call_after_each_pause_is_timed_from_when_it_was_due():

@@ -117,10 +117,11 @@ def selection(chart: Chart) -> list[str]:
 def comparison(chart: Chart) -> str:
     """Says which points took part in the frontier."""
     if chart.nothing_qualifies:
-        return "No point is sound, so the frontier is drawn over all of them."
-    if chart.query.compare == "all":
-        return "All points are compared, whatever their limits (compare=all)."
+        return "No point is sound, so the frontier is drawn over what there is."
     barred_count = sum(not point.can_win for point in chart.points)
+    if chart.query.compare == "all":
+        unless = ", unless they were disturbed" * bool(barred_count)
+        return f"All points are compared, whatever their limits{unless} (compare=all)."
     barred = f": {barred_count} of the {len(chart.points)} cannot win" if barred_count else ""
     return f"Only sound points are compared (compare=current){barred}."
 

@@ -25,7 +25,7 @@ from benchmarks_site.reports.chart import (
 )
 from benchmarks_site.reports.costing import Costing, NoPriceError, pricings_of
 from benchmarks_site.reports.grouping import group_by
-from benchmarks_site.reports.limits import explain_limits, limits_of
+from benchmarks_site.reports.limits import explain_limits, limits_of, tolerated_limits
 from benchmarks_site.reports.query import ChartQuery
 from benchmarks_site.reports.software import handicaps_by_hardware
 from benchmarks_site.results.models import Payload, Result
@@ -98,8 +98,11 @@ class Shortlist:
         return any(pricing in candidate.limits for pricing in self.pricings)
 
 
-def _reason_to_skip(row: ResultRow, query: ChartQuery, *, has_twin: bool) -> str | None:
+def _reason_to_skip(result: Current, query: ChartQuery, *, has_twin: bool) -> str | None:
+    row = result.row
     if row.scenario == "load":
+        if row.disturbed:
+            return "Other work disturbed it, so it does not show what the unit can serve"
         if not row.rate_per_s:
             return "Timed under load, at a rate that was not stated"
         # That it could not keep up is evidence too, and its twin answers for its accuracy.
@@ -109,7 +112,7 @@ def _reason_to_skip(row: ResultRow, query: ChartQuery, *, has_twin: bool) -> str
         return reason_to_exclude(as_if, replace(query, scenario="load", min_top1=floor))
     if row.scenario == "async" and row.status == Result.Status.OK:
         return _IN_FLIGHT
-    return reason_to_exclude(row, query)
+    return result.reason_to_exclude(query)
 
 
 def _read_services(candidates: list[Candidate]) -> None:
@@ -138,7 +141,9 @@ def _read_services(candidates: list[Candidate]) -> None:
 def _read_earlier_means(candidate: Candidate) -> None:
     if candidate.row.scenario != "sync" or not candidate.loads:
         return
-    history = Result.objects.filter(series__results=candidate.result.pk, status=Result.Status.OK)
+    history = Result.objects.filter(
+        series__results=candidate.result.pk, status=Result.Status.OK, disturbed=False
+    )
     means_ms = history.order_by("-measured_at", "-pk").values_list("latency_mean_ms", flat=True)
     for load in candidate.loads:
         if load.measured_at < candidate.row.measured_at:
@@ -160,14 +165,13 @@ def _enter(found: Shortlist, candidate: Candidate, pricing: str) -> None:
     found.candidates.append(candidate)
 
 
-def _set_aside_the_limited(found: Shortlist) -> None:
+def _set_aside_the_limited(found: Shortlist, compare: str) -> None:
     wanted = [c.limits[p] for c in found.candidates for p in found.pricings if p in c.limits]
-    if wanted and all(wanted):
-        found.nothing_qualifies = True
-        return
+    tolerance = tolerated_limits(compare, wanted)
+    found.nothing_qualifies = tolerance.nothing_qualifies
     for candidate in found.candidates:
-        limited = {pricing: codes for pricing, codes in candidate.limits.items() if codes}
-        candidate.limits = {p: codes for p, codes in candidate.limits.items() if not codes}
+        limited = {p: codes for p, codes in candidate.limits.items() if not tolerance.allows(codes)}
+        candidate.limits = {p: codes for p, codes in candidate.limits.items() if p not in limited}
         codes = [code for pricing in found.pricings for code in limited.get(pricing, [])]
         found.set_aside_count += bool(codes)
         if codes and not found.is_wanted(candidate):
@@ -195,7 +199,7 @@ def gather(query: ChartQuery) -> Shortlist:
         loads: dict[float | None, Current] = {}
         for result in sorted(group, key=lambda result: result.row.scenario == "load"):
             row = result.row
-            if reason := _reason_to_skip(row, query, has_twin=bool(timed)):
+            if reason := _reason_to_skip(result, query, has_twin=bool(timed)):
                 found.excluded.append(Exclusion(row, reason))
             elif row.scenario == "sync":
                 timed.append(result)
@@ -206,8 +210,7 @@ def gather(query: ChartQuery) -> Shortlist:
             candidate.handicaps = handicaps.get(result.row.hardware, [])
             _read_earlier_means(candidate)
             _enter(found, candidate, query.pricing)
-    if query.compare == "current":
-        _set_aside_the_limited(found)
+    _set_aside_the_limited(found, query.compare)
     found.candidates = [candidate for candidate in found.candidates if candidate.limits]
     _read_services(found.candidates)
     return found

@@ -22,8 +22,9 @@ def comparison_notes(plan: Plan) -> list[str]:
     if count := plan.shortlist.set_aside_count:
         were = "configuration is" if count == 1 else "configurations are"
         return [
-            f"{count:,} {were} set aside at one price or both, for discontinued hardware, an old "
-            "price, an unknown precision, an incomplete cost or being an estimate."
+            f"{count:,} {were} set aside at one price or both, for a disturbed timing, "
+            "discontinued hardware, an old price, an unknown precision, an incomplete cost or "
+            "being an estimate."
         ]
     if any(option.limits for option in plan.options):
         return ["Every result takes part, even those that are not sound enough to act on."]

@@ -25,6 +25,7 @@ _FIGURES: dict[str, Mapping[str, float]] = {
 }
 _STATUSES, _ORIGINS = Result.Status.values, get_args(protocol.Origin)
 _PRECISIONS = get_args(protocol.Precision)
+_YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 _TIMES_SIGN = re.compile(r"(?<=\d)\s*[xX×]\s*(?=\d)")
 _CHOICES = {
     "suite": get_args(protocol.Suite),
@@ -110,6 +111,7 @@ def document_fields(row: Row) -> dict[str, Any]:
             # A retracted row need not have a figure. It is retracted again once it is stored.
             "status": "invalid" if status == Result.Status.RETRACTED else status,
             "measured_at": moment and moment.isoformat(),
+            "disturbed": row.choice("disturbed", (*_YES, *_NO)) in _YES or None,
             "notes": _texts(row, "notes"),
             "warnings": _texts(row, "warnings"),
             **{

@@ -106,7 +106,8 @@ def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figur
     shown = [entry for entry in history if entry.status != "retracted"]
     if not shown:
         return None
-    valid = [entry for entry in shown if entry.status == "ok" and entry.latency_ms]
+    timed = [entry for entry in shown if entry.status == "ok" and entry.latency_ms]
+    valid = [entry for entry in timed if not entry.disturbed]
     broken = [entry for entry in shown if entry.status != "ok"]
     latencies_ms = [entry.latency_ms for entry in valid]
     dot = {"color": style.colour(0), "size": 8 if len(valid) < 150 else 4}
@@ -115,6 +116,11 @@ def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figur
         style.line([], latencies_ms, {"color": style.colour(0), "width": 1})
         | {"x": [_x(entry.measured_at) for entry in valid]},
         _markers("results", [entry for entry in valid if entry.verdict not in _FLAGS], dot),
+        _markers(
+            "disturbed",
+            [entry for entry in timed if entry.disturbed],
+            dot | {"color": style.MUTED, "symbol": "circle-open"},
+        ),
     ]
     for verdict, (symbol, ink) in _FLAGS.items():
         flagged = [entry for entry in valid if entry.verdict == verdict]
@@ -129,10 +135,10 @@ def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figur
     span = max(last - first, timedelta(minutes=1))
     # An imported result may state only its mean.
     name = "Latency" if any(entry.statistic == "mean" for entry in valid) else "Median latency"
-    y_axis: Figure = {"title": {"text": f"{name} per {per}, ms"}, "visible": bool(valid)}
-    if valid:
+    y_axis: Figure = {"title": {"text": f"{name} per {per}, ms"}, "visible": bool(timed)}
+    if timed:
         # Two processes give an interval so wide that it would flatten everything else.
-        top_ms = max(filter(None, latencies_ms))
+        top_ms = max(entry.latency_ms or 0 for entry in timed)
         highs_ms = (entry.interval_ms[1] for entry in valid if entry.interval_ms)
         y_axis["range"] = [0, 1.08 * min(max([top_ms, *highs_ms]), 1.5 * top_ms)]
     x_range = [_x(first - min(span / 20, first - _DAWN)), _x(last + span / 20)]

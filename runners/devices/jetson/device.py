@@ -11,7 +11,7 @@ from runners.devices.cpu import Cpu
 from runners.devices.host import quota_advice
 from runners.devices.jetson.board import Board, detect_board
 from runners.devices.jetson.rails import module_rails, monitor_chips, rail_sensor
-from runners.devices.jetson.state import JetsonMonitor, clocks_locked, power_mode
+from runners.devices.jetson.state import GpuLoadMonitor, JetsonMonitor, clocks_locked, power_mode
 from runners.devices.power import PowerSensor
 from runners.devices.system import fingerprint, machine_id, read_text
 
@@ -60,7 +60,8 @@ class JetsonDevice(Device):
         return rail_sensor(module_rails(self._root, self.board.soc))
 
     def monitors(self) -> list[Monitor]:
-        return [JetsonMonitor(self._root)]
+        monitors: list[Monitor] = [JetsonMonitor(self._root)]
+        return [*monitors, GpuLoadMonitor(self._root)] if self.kind == "cuda" else monitors
 
     def advice(self) -> list[str]:
         advice = [*quota_advice(self.cpu), *self._power_advice()]

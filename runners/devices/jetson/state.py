@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+import time
 from pathlib import Path
+from statistics import median
 
-from runners.devices.base import HeatAndClockMonitor
+from runners.devices.base import HeatAndClockMonitor, Monitor
 from runners.devices.system import list_paths, program_output, read_int, read_text
 
 _GPU_NODE = re.compile(r"\w+\.(gpu|gp10b|gv11b|ga10b)|gpu-gpc-0")
 # Cooling devices that work by lowering a clock, which leaves out the fan.
 _THROTTLER = re.compile(r"cpufreq|devfreq|-balanced$|-throttle-alert$")
+# The driver gives the GPU's load in tenths of a percent, as of its last few milliseconds.
+_MAX_OTHER_LOAD_PER_MILLE, _LOAD_READINGS, _LOAD_PERIOD_S = 200, 5, 0.03
 
 
 def power_mode(root: Path) -> tuple[str, int] | None:
@@ -45,6 +49,34 @@ def clocks_locked(root: Path) -> bool | None:
     if any(low and high and low != high for low, high in ranges):
         return False
     return True if all(low and high for low, high in ranges) else None
+
+
+class GpuLoadMonitor(Monitor):
+    """Looks for other users of the GPU just before and after a run.
+
+    The driver does not say whose the load is, so it means something only while our worker is away.
+    """
+
+    needs_sampling = False
+
+    def __init__(self, root: Path) -> None:
+        self._gpu = _gpu_node(root)
+        self._was_busy = self._is_busy()
+
+    def _is_busy(self) -> bool:
+        if self._gpu is None or read_int(self._gpu / "device/load") is None:
+            return False
+        loads = []
+        for _ in range(_LOAD_READINGS):
+            time.sleep(_LOAD_PERIOD_S)
+            loads.append(read_int(self._gpu / "device/load") or 0)
+        return median(loads) > _MAX_OTHER_LOAD_PER_MILLE
+
+    def finish(self) -> None:
+        self._was_busy = self._was_busy or self._is_busy()
+
+    def was_shared(self) -> bool:
+        return self._was_busy
 
 
 class JetsonMonitor(HeatAndClockMonitor):

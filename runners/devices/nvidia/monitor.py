@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ _SLOWDOWNS = {
 }
 # Set along with the last two, and by old cards that can't say which it was.
 _HARDWARE_SLOWDOWN = 0x08
+# A desktop that is only being displayed stays below this share of the GPU's time.
+_MAX_OTHER_USE_PERCENT = 10
 
 
 def slowdown_bits(card: Handle) -> int:
@@ -52,6 +55,9 @@ class GpuMonitor(HeatAndClockMonitor):
         self._ours: set[int] = set()
         self._most_others: int | None = None
         self._slowdown_bits = 0
+        self._read_until_us = int(time.time() * 1e6)
+        # None until the driver has said how much each process uses, which not every card can.
+        self._others_worked: bool | None = None
 
     def sample(self) -> None:
         self._slowdown_bits |= slowdown_bits(self._card)
@@ -61,9 +67,23 @@ class GpuMonitor(HeatAndClockMonitor):
         pids = self._instance.process_ids("Compute")
         if pids is not None:
             self._most_others = max(self._most_others or 0, self._count_others(pids))
+        self._sample_use((pids or set()) | (self._instance.process_ids("Graphics") or set()))
         # With nobody on the card, its clock says nothing about the run.
         if pids != set() and (clock_mhz := self._card.get("ClockInfo", SM_CLOCK)):
             self._clocks_mhz.append(clock_mhz)
+
+    def _sample_use(self, pids: set[int]) -> None:
+        readings = self._instance.get("ProcessUtilization", self._read_until_us)
+        if not readings:
+            return
+        self._read_until_us = max(reading.timeStamp for reading in readings)
+        # Only those still on the card count, since the worker before this one may be listed.
+        working = pids & {each.pid for each in readings if each.smUtil > _MAX_OTHER_USE_PERCENT}
+        self._others_worked = self._others_worked or self._count_others(working) > 0
+
+    def was_shared(self) -> bool:
+        """A process that is known only to hold memory, as an idle notebook does, is harmless."""
+        return bool(self._most_others) if self._others_worked is None else self._others_worked
 
     def _count_others(self, pids: set[int]) -> int:
         # Remembered, because a worker that is ending leaves /proc before it leaves the card.
@@ -76,10 +96,7 @@ class GpuMonitor(HeatAndClockMonitor):
 
     def warnings(self) -> list[str]:
         causes = slowdown_causes(self._slowdown_bits)
-        warnings = [f"The GPU was slowed by {cause} during the run." for cause in causes]
-        if self._most_others:
-            warnings.append("Another process used the GPU during the run. `nvidia-smi` lists them.")
-        return warnings
+        return [f"The GPU was slowed by {cause} during the run." for cause in causes]
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "gpu_other_processes": self._most_others}
