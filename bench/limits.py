@@ -305,8 +305,8 @@ def _visitors() -> Iterator[Trial]:
     yield Trial("Its raw data: 16.1 MiB", lambda site: raw_data(site, 2_110_000), 400, "have 16")
     yield from _limit("A visitor's snapshots", 20, in_a_day, 429, "Too many", is_cheap=False)
     yield from _limit("Failed sign-ins", 10, sign_in, 429, "Too many", is_cheap=False)
-    yield Trial("No token, 4 MiB", lambda s: stranger(s, 4 * MIB), 401, "Writing needs", True)
-    yield Trial("No token, a byte more", lambda s: stranger(s, 4 * MIB + 1), 401, "4 MiB", True)
+    yield Trial("No token, 512 KiB", lambda s: stranger(s, MIB // 2), 401, "Writing needs", True)
+    yield Trial("No token, a byte more", lambda s: stranger(s, MIB // 2 + 1), 401, "needs", True)
 
 
 def _import(site: CappedSite, files: Mapping[str, bytes], **fields: str) -> Reply:

@@ -7,6 +7,7 @@ import ipaddress
 import os
 import platform
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,13 +22,14 @@ from waitress.server import create_server
 
 from benchmarks_site.background.inside import start_background_threads
 from benchmarks_site.operations.running import until_stopped
-from benchmarks_site.operations.transfers import TransferChannel
+from benchmarks_site.operations.transfers import UNCHECKED_MAX_BYTES, TransferChannel
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 # For 16 agents and some uploads that await their inspection. Three such processes, and workers,
 # still fit in PostgreSQL's default of 100 connections.
 DEFAULT_THREADS = 24
 _CONNECTION_AGE_S = 600
+_RECEIVE_BYTES = 2**17
 # From malloc.h.
 _M_ARENA_MAX = -8
 
@@ -119,7 +121,11 @@ def serving(
         threads=threads,
         connection_limit=300,
         asyncore_use_poll=True,
-        recv_bytes=2**17,
+        recv_bytes=_RECEIVE_BYTES,
+        # No body reaches the disk before its sender has been checked.
+        inbuf_overflow=UNCHECKED_MAX_BYTES + _RECEIVE_BYTES + 1,
+        # Replies never go through a temporary file, so that they are still sent on a full disk.
+        outbuf_overflow=sys.maxsize,
         # It keeps up to this much of a stream in memory, even what it has sent.
         outbuf_high_watermark=2 * 2**20,
         # Bodies somewhat over our limit get the API's own answer, and far larger ones Waitress's.

@@ -1,120 +1,239 @@
-"""Teaches Waitress about model files and imports, which are far larger than all else it carries."""
+"""Decides from a request's headers whether Waitress may store its body.
+
+Waitress stores a whole body before Django sees the request, and a model file can be gigabytes.
+"""
 
 import copy
-import json
+import logging
 import shutil
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.http import parse_cookie
+from django.contrib.auth import get_user
+from django.contrib.sessions.backends.db import SessionStore
+from django.db import close_old_connections
+from django.http import HttpRequest, parse_cookie
+from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
-from waitress.utilities import Error, RequestEntityTooLarge
+from waitress.utilities import RequestEntityTooLarge
 
+from benchmarks_site.fleet.tokens import offered_secret, token_of
 from benchmarks_site.imports import receiving
+from benchmarks_site.operations.early_replies import EarlyReply
+from benchmarks_site.outages import DISK_FULL, is_disk_full, outage_of
 
 MODEL_UPLOAD_PATHS = ("/api/v1/models/", "/model-files/new/")
 IMPORT_PATHS = ("/api/v1/imports/", "/import/")
+_RESULTS_PATH = "/api/v1/results/"
 _FORM_OVERHEAD_BYTES = 2**20
 _TURN_BYTES = 4 * 2**20
-# More than any form that a visitor can send.
-STRANGERS_MAX_BYTES = 4 * 2**20
+# A body of up to this size stays in memory. It is more than any form that a visitor can send.
+UNCHECKED_MAX_BYTES = 2**19
+_DISCARD_IDLE_S, _DISCARD_MAX_S = 10, 900
 
-
-class _NoRoom(Error):
-    code = 507
-    reason = "Insufficient Storage"
-
-
-class _Stranger(Error):
-    code = 401
-    reason = "Unauthorized"
-
-    def __init__(self) -> None:
-        super().__init__(
-            f"A body of over {STRANGERS_MAX_BYTES // 2**20} MiB needs a token. Sign in, or send "
-            "the header `Authorization: Token …`."
-        )
-
-
-class _AsJson(Error):
-    """A refusal in the shape of the API's own."""
-
-    def __init__(self, error: Error) -> None:
-        super().__init__(error.body)
-        self.code, self.reason = error.code, error.reason
-
-    def to_response(self, ident: str | None = None) -> Any:
-        body = json.dumps({"detail": self.body}).encode()
-        return f"{self.code} {self.reason}", [("Content-Type", "application/json")], body
+log = logging.getLogger(__name__)
 
 
 def _limit(path: str) -> tuple[int, str] | None:
-    """The size from which a body is refused, and in what words."""
+    """Returns the size from which a route refuses a body, and in what words."""
     if path in MODEL_UPLOAD_PATHS:
         words = f"A model may be up to {settings.MAX_MODEL_BYTES / 2**30:g} GiB on this site."
         return settings.MAX_MODEL_BYTES + _FORM_OVERHEAD_BYTES, words
     return (receiving.MAX_BODY_BYTES, receiving.TOO_LARGE) if path in IMPORT_PATHS else None
 
 
-def _too_large(path: str) -> str:
+def _too_large(path: str) -> EarlyReply:
     usual = f"The body is larger than the limit of {settings.MAX_UPLOAD_BYTES // 2**20} MiB."
-    return limit[1] if (limit := _limit(path)) else usual
+    return EarlyReply(path, 413, limit[1] if (limit := _limit(path)) else usual)
 
 
-def _refusal(size_bytes: int, limit_bytes: int, too_large: str) -> Error | None:
-    if size_bytes >= limit_bytes:
-        return RequestEntityTooLarge(too_large)
+def _check_room(path: str, size_bytes: int) -> EarlyReply | None:
+    if is_disk_full():
+        return EarlyReply.for_outage(path, DISK_FULL)
     # Waitress holds the whole body while Django copies the file out of it.
     if 2 * size_bytes > shutil.disk_usage(settings.FILE_UPLOAD_TEMP_DIR).free:
-        return _NoRoom("The site's disk is too full: an upload needs twice its size for a while.")
+        words = "The site's disk is too full: an upload needs twice its size for a while."
+        return EarlyReply(path, 507, words)
+    return None
+
+
+def _check_sender(path: str, headers: Mapping[str, str]) -> EarlyReply | None:
+    """Returns the reply for someone who may not send a large body. It queries the database."""
+    request = HttpRequest()
+    if not path.startswith("/api/"):
+        cookies = parse_cookie(headers.get("COOKIE", ""))
+        request.session = SessionStore(cookies.get(settings.SESSION_COOKIE_NAME))
+        if get_user(request).is_authenticated:
+            return None
+        words = "You are not signed in. Sign in again in another tab, then send this again."
+        return EarlyReply(path, 401, words)
+    request.META["HTTP_AUTHORIZATION"] = headers.get("AUTHORIZATION", "")
+    if offered_secret(request) is None:
+        return EarlyReply(path, 401, "Writing needs the header `Authorization: Token …`.")
+    if (token := token_of(request)) is None:
+        return EarlyReply(path, 401, "The token is unknown, revoked or expired.")
+    if token.needs_approval and not token.is_staff and path != _RESULTS_PATH:
+        return EarlyReply(path, 403, "A contributor's token can only upload results.")
     return None
 
 
 class _Parser(HTTPRequestParser):
-    """Waitress stores a body before Django sees it, so the limit for each route is set here."""
+    """Applies each route's limit, and notes when a body must wait for its sender to be checked."""
 
-    path: str
-    _refusal: Error | None = None
-    _is_strangers = False
+    path = ""
+    was_checked = False
+    awaits_invitation = False
+    _no_room: EarlyReply | None = None
 
-    def _limit_body(self, refused_from_bytes: int) -> None:
-        self.adj = copy.copy(self.adj)
-        self.adj.max_request_body_size = refused_from_bytes
+    @property
+    def needs_check(self) -> bool:
+        # A chunked body does not state its size, so it is checked once it has grown large.
+        size_bytes = max(self.content_length, self.body_bytes_received)
+        return size_bytes > UNCHECKED_MAX_BYTES and not self.was_checked
 
     def parse_header(self, header_plus: bytes) -> None:
         super().parse_header(header_plus)
-        # Checking either would take a query, in the one thread that serves every socket.
-        self._is_strangers = not (
-            self.headers.get("AUTHORIZATION")
-            or settings.SESSION_COOKIE_NAME in parse_cookie(self.headers.get("COOKIE", ""))
-        )
-        if self._is_strangers:
-            self._limit_body(STRANGERS_MAX_BYTES + 1)
-        elif str(self.command) == "POST" and (limit := _limit(self.path)):
-            self._limit_body(limit[0])
-            self._refusal = _refusal(self.content_length, *limit)
+        if self.needs_check:
+            self.awaits_invitation, self.expect_continue = self.expect_continue, False
+        if str(self.command) == "POST" and (limit := _limit(self.path)):
+            self.adj = copy.copy(self.adj)
+            self.adj.max_request_body_size = limit[0]
+            self._no_room = _check_room(self.path, self.content_length)
 
     def received(self, data: bytes) -> int:
-        consumed = super().received(data)
-        if self._refusal is not None:
-            self.error, self.completed = self._refusal, True
-        if self.error is not None:
-            # Waitress would invite the body that it has just refused.
-            self.expect_continue = False
-            self.error = self._in_our_words(self.error)
-        return consumed
+        try:
+            consumed = super().received(data)
+        except OSError as error:
+            if (outage := outage_of(error)) is None:
+                raise
+            self.refuse(EarlyReply.for_outage(self.path, outage))
+            return len(data)
+        if isinstance(self.error, RequestEntityTooLarge):
+            self.refuse(_too_large(self.path))
+        elif self.error is not None:
+            self.refuse(EarlyReply(self.path, self.error.code, self.error.body))
+        elif self._no_room is not None:
+            self.refuse(self._no_room)
+        # What follows a refused request is its body, and must not be read as another request.
+        return consumed if self.error is None else len(data)
 
-    def _in_our_words(self, error: Error) -> Error:
-        path = getattr(self, "path", "")
-        if isinstance(error, RequestEntityTooLarge):
-            error = _Stranger() if self._is_strangers else RequestEntityTooLarge(_too_large(path))
-        return _AsJson(error) if path.startswith("/api/") else error
+    def refuse(self, reply: EarlyReply) -> None:
+        # Otherwise Waitress would invite the body that it has just refused.
+        self.error, self.completed, self.expect_continue = reply, True, False
+
+    def close(self) -> None:
+        # Closing the body's file writes what is buffered, which fails again on a full disk.
+        with suppress(OSError):
+            super().close()
+
+
+class _SenderCheck:
+    """A task for a request thread, since the thread that serves every socket must not query."""
+
+    def __init__(self, channel: "TransferChannel", request: _Parser) -> None:
+        self._channel, self._request = channel, request
+
+    def service(self) -> None:
+        path = self._request.path
+        try:
+            close_old_connections()
+            reply = _check_sender(path, self._request.headers)
+        except Exception as error:
+            log.exception("The sender of a large body could not be checked")
+            reply = EarlyReply(path, 500, "The site met an error of its own. See its log.")
+            if outage := outage_of(error):
+                reply = EarlyReply.for_outage(path, outage)
+        finish = partial(self._channel.finish_check, self._request, reply)
+        self._channel.server.trigger.pull_trigger(finish)
+
+    def cancel(self) -> None:
+        self._channel.cancel()
+
+
+class _BodyDiscarder(wasyncore.dispatcher):
+    """Reads and drops the rest of a refused body.
+
+    Browsers and Python send a whole body before they read the reply. If the socket were closed
+    on them, they would report a broken connection and never see why.
+    """
+
+    def __init__(self, connection: socket.socket, socket_map: Any) -> None:
+        super().__init__(connection, socket_map)
+        self.connected = True
+        self._started_s = self._heard_s = time.monotonic()
+
+    def readable(self) -> bool:
+        now_s = time.monotonic()
+        if now_s > min(self._heard_s + _DISCARD_IDLE_S, self._started_s + _DISCARD_MAX_S):
+            self.close()
+        return self.connected
+
+    def writable(self) -> bool:
+        return False
+
+    def handle_read(self) -> None:
+        self._heard_s = time.monotonic()
+        self.recv(2**20)
+
+    def handle_close(self) -> None:
+        self.close()
 
 
 class TransferChannel(HTTPChannel):
     parser_class = _Parser
+    request: Any
+    requests_lock: Any
+    server: Any
+    _map: Any
     _sent_this_turn_bytes = 0
+    _is_checking = False
+    _has_refused = False
+
+    def received(self, data: bytes) -> bool:
+        was_taken = super().received(data)
+        if self.request is not None and self.request.needs_check:
+            self.request.was_checked = self._is_checking = True
+            self.server.add_task(_SenderCheck(self, self.request))
+        return was_taken
+
+    def readable(self) -> bool:
+        return not self._is_checking and super().readable()
+
+    def finish_check(self, request: _Parser, reply: EarlyReply | None) -> None:
+        """Goes on to read the body, or sends the reply in its place."""
+        self._is_checking = False
+        with self.requests_lock:
+            if not self.connected or self.close_when_flushed:
+                return
+            if reply is None:
+                request.expect_continue = request.awaits_invitation
+                if request.expect_continue and not self.requests:
+                    self.send_continue()
+                return
+            request.refuse(reply)
+            self.request = None
+            self.requests.append(request)  # type: ignore[attr-defined]
+            if len(self.requests) == 1:
+                self.server.add_task(self)
+
+    def service(self) -> None:
+        request = self.requests[0]
+        self._has_refused = bool(request.error and request.body_rcv is not None)
+        super().service()
+
+    def handle_close(self) -> None:
+        if self._has_refused and self.socket is not None:
+            self._has_refused = False
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_WR)
+                _BodyDiscarder(self.socket.dup(), self._map)
+        super().handle_close()
 
     def send(self, data: bytes, do_close: bool = True) -> int:
         """One thread serves every socket, and stays with one for as long as it takes data."""

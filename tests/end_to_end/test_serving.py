@@ -1,31 +1,52 @@
+import json
 import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
+from bench.synthetic import made_up_result
+from benchmarks_site.operations.transfers import UNCHECKED_MAX_BYTES
+from runners.client import Client, RefusedError
+from tests import needs
 from tests.processes import BIN, Site, wait_for
 from tests.services import postgres_url, prepared_site
 
 GIB = 2**30
+SIGN_IN = """
+from django.contrib.auth.models import User
+from django.test import Client
+client = Client()
+client.force_login(User.objects.create_user("member"))
+print(client.session.session_key)
+"""
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
     with prepared_site(folder, PARETOBOARD_MAX_MODEL_GIB="0.5").started() as site:
+        signed_in = site.run("paretoboard", "shell", "--no-imports", "--command", SIGN_IN)
+        site.session_key = signed_in.stdout.strip()
         yield site
 
 
-def offer(site, method, path, size_bytes, who="Authorization: Token unchecked"):
+def offer(site, method, path, size_bytes, who=None):
     """Sends only the headers, and leaves the server to invite the body or refuse it."""
+    who = who or f"Authorization: Token {site.staff_token}\r\nCookie: sessionid={site.session_key}"
     connection = socket.create_connection(("127.0.0.1", urlsplit(site.url).port), 60)
     headers = f"Host: localhost\r\n{who}\r\nContent-Length: {size_bytes}\r\nExpect: 100-continue"
     connection.sendall(f"{method} {path} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
     return connection
+
+
+def status_of(connection):
+    with connection:
+        return int(connection.recv(1000).split()[1])
 
 
 @pytest.mark.parametrize(
@@ -42,19 +63,44 @@ def offer(site, method, path, size_bytes, who="Authorization: Token unchecked"):
     ],
 )
 def test_only_a_model_or_an_import_may_be_large(site, method, path, size_bytes, status):
-    with offer(site, method, path, size_bytes) as connection:
-        assert int(connection.recv(1000).split()[1]) == status
+    assert status_of(offer(site, method, path, size_bytes)) == status
 
 
 @pytest.mark.parametrize("path", ["/api/v1/models/", "/api/v1/results/", "/import/"])
-def test_a_strangers_large_body_is_refused_before_it_is_sent(site, path):
-    def reply(who, size_bytes):
-        with offer(site, "POST", path, size_bytes, who) as connection:
-            return connection.recv(1000).decode()
+@pytest.mark.parametrize(
+    "who", ["Cookie: csrftoken=a", "Cookie: sessionid=madeup123", "Authorization: Token made.up"]
+)
+def test_a_strangers_large_body_is_refused_before_it_is_sent(site, path, who):
+    assert status_of(offer(site, "POST", path, UNCHECKED_MAX_BYTES, who)) == 100
+    assert status_of(offer(site, "POST", path, UNCHECKED_MAX_BYTES + 1, who)) == 401
 
-    assert reply("Cookie: csrftoken=a", 4 * 2**20).startswith("HTTP/1.1 100")
-    assert reply("Cookie: csrftoken=a", 4 * 2**20 + 1).startswith("HTTP/1.1 401")
-    assert reply("Cookie: csrftoken=a; sessionid=b", 4 * 2**20 + 1).startswith("HTTP/1.1 100")
+
+def test_a_contributor_may_send_only_results_in_a_large_body(site):
+    who = f"Authorization: Token {site.token('outsider', '--contributor')}"
+    assert status_of(offer(site, "POST", "/api/v1/results/", 2**21, who)) == 100
+    assert status_of(offer(site, "POST", "/api/v1/models/", 2**21, who)) == 403
+
+
+def test_a_chunked_body_is_taken_only_with_a_valid_token(site):
+    def status(token):
+        body = iter([b" " * 2**20, json.dumps(made_up_result("chunked", 0, [1, 2])).encode()])
+        with closing(HTTPConnection(urlsplit(site.url).netloc, timeout=60)) as connection:
+            connection.request("POST", "/api/v1/results/", body, {"Authorization": token})
+            return connection.getresponse().status
+
+    assert [status("Token made.up"), status(f"Token {site.staff_token}")] == [401, 201]
+
+
+def test_clients_that_send_the_whole_body_first_still_learn_why_it_was_refused(site, tmp_path):
+    body = bytes(30 * 2**20)
+    with pytest.raises(RefusedError, match="401: The token is unknown"):
+        Client(site.url, "made.up").post_results(body)
+    (tmp_path / "model.onnx").write_bytes(body)
+    for expect in ("Expect:", "Expect: 100-continue"):
+        command = [needs.program("curl"), "--silent", "--noproxy", "*", "--header", expect]
+        command += ["--form", "file=@model.onnx", f"{site.url}/api/v1/models/"]
+        reply = subprocess.check_output(command, cwd=tmp_path)
+        assert "needs the header" in json.loads(reply)["detail"]
 
 
 def test_too_large_a_model_is_refused_with_the_limit_before_it_is_sent(site):

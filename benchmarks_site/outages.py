@@ -1,0 +1,91 @@
+"""Recognises the failures that pass without a change to the request, and says what each is."""
+
+import errno
+import logging
+import shutil
+import sqlite3
+import tempfile
+from dataclasses import dataclass
+
+from django.conf import settings
+
+# With less than this free, the database can't be relied on to store even one upload.
+_LEAST_FREE_BYTES = 2**20
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
+
+@dataclass(frozen=True)
+class Outage:
+    cause: str
+    retry_after_s: int
+
+    @property
+    def detail(self) -> str:
+        return f"{self.cause} Try again in {self.retry_after_s} s."
+
+
+DISK_FULL = Outage("The site's disk is full, so it can't store anything for now.", 30)
+DATABASE_DISK_FULL = Outage("The database's disk is full, so it can't store anything for now.", 30)
+DATABASE_DOWN = Outage("The site's database does not answer. It may be restarting.", 5)
+DATABASE_LOCKED = Outage("The site's database is locked by another write.", 5)
+
+
+def is_disk_full() -> bool:
+    """Says whether the data folder has run out of space, of inodes or of its quota."""
+    if shutil.disk_usage(settings.HOME).free < _LEAST_FREE_BYTES:
+        return True
+    try:
+        with tempfile.TemporaryFile(dir=settings.HOME) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        return error.errno in _NO_SPACE
+    return False
+
+
+def _sqlite_outage(error: sqlite3.OperationalError) -> Outage | None:
+    # The low byte of an extended result code is the primary code.
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_FULL:
+        return DISK_FULL
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        return DATABASE_LOCKED
+    if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+        return DISK_FULL if is_disk_full() else DATABASE_DOWN
+    return None
+
+
+def _postgresql_outage(error: BaseException) -> Outage | None:
+    # Imported late, because it would slow the start of every command on SQLite.
+    from psycopg import OperationalError, errors
+
+    if isinstance(error, errors.DiskFull):
+        return DATABASE_DISK_FULL
+    if isinstance(error, errors.DeadlockDetected | errors.LockNotAvailable):
+        return DATABASE_LOCKED
+    if not isinstance(error, OperationalError):
+        return None
+    # There is no SQLSTATE when the server was not reached. The others are a failed connection
+    # (08), a server that is stopping or starting (57P), and too many connections (53300).
+    is_down = error.sqlstate is None or error.sqlstate.startswith(("08", "57P", "53300"))
+    return DATABASE_DOWN if is_down else None
+
+
+def outage_of(error: BaseException | None) -> Outage | None:
+    """Returns the outage that led to an exception, or None if it has some other cause."""
+    if error is None:
+        return None
+    if isinstance(error, OSError) and error.errno in _NO_SPACE:
+        return DISK_FULL
+    if isinstance(error, sqlite3.OperationalError):
+        return _sqlite_outage(error)
+    # Django wraps the driver's error, and cleaning up after one often raises another.
+    return outage_of(error.__cause__ or error.__context__) or _postgresql_outage(error)
+
+
+def shorten_outage_record(record: logging.LogRecord) -> bool:
+    """A log filter that gives an outage one line, as every request and task would repeat it."""
+    if record.exc_info and (outage := outage_of(error := record.exc_info[1])):
+        said = " ".join(str(error).split())
+        record.msg, record.args = f"{outage.cause} ({said})", ()
+        record.exc_info = record.exc_text = None
+    return True
