@@ -22,7 +22,6 @@ from benchmarks_site.operations.backups.archive import (
 from benchmarks_site.operations.backups.rows import load_rows
 from benchmarks_site.operations.backups.schema import models_at, rebuild_empty, unknown_migrations
 from benchmarks_site.operations.backups.writing import private_replacement
-from benchmarks_site.operations.setup import schema_lock
 
 # Whatever else a site holds either ships with it, or was added through an account or a token.
 _OWN_DATA = {
@@ -92,8 +91,8 @@ def _replace_database(archive: ZipFile, manifest: Manifest) -> None:
 
 
 def restore_backup(path: Path, *, replace: bool, warn: Callable[[str], None]) -> Manifest:
-    """Leaves the schema as it was when the backup was made."""
-    with verified(path) as (archive, manifest), schema_lock():
+    """Leaves the schema as it was when the backup was made. Call it inside `exclusive_use`."""
+    with verified(path) as (archive, manifest):
         if unknown := unknown_migrations(manifest.migrations):
             raise BackupError(
                 f"The backup is from a newer release ({manifest.release}), and needs the "

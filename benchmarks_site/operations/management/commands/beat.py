@@ -6,6 +6,7 @@ from django.core.management.base import BaseCommand, CommandError
 from filelock import FileLock, Timeout
 
 from benchmarks_site.background.app import app
+from benchmarks_site.operations.backups.site_lock import share_site_until_exit
 from benchmarks_site.operations.running import require_broker, until_stopped
 
 
@@ -14,6 +15,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         require_broker()
+        share_site_until_exit()
         app.loader.import_default_modules()
         try:
             with FileLock(settings.HOME / "beat.lock", timeout=0), until_stopped():

@@ -11,6 +11,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.analysis.digits import usd
 from benchmarks_site.catalog.models import validate_figure
+from benchmarks_site.operations.backups.site_lock import share_site_until_exit
 from benchmarks_site.operations.demo import demo_admin, measure_this_machine, price_this_machine
 from benchmarks_site.operations.serving import DEFAULT_HOST, add_port_argument, listen, serving
 from benchmarks_site.operations.setup import prepare_database
@@ -55,6 +56,7 @@ class Command(BaseCommand):
                 "The demo needs ONNX Runtime: install Paretoboard with the cpu extra."
             )
         listener = listen(DEFAULT_HOST, options["port"])
+        share_site_until_exit()
         prepare_database()
         device = find_devices()[0]
         quote = price_this_machine(detect_cpu(), options["usd_per_hour"], device)

@@ -6,7 +6,8 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.operations.backups.archive import BackupError
 from benchmarks_site.operations.backups.restoring import restore_backup
-from benchmarks_site.operations.setup import prepare_database
+from benchmarks_site.operations.backups.site_lock import exclusive_use
+from benchmarks_site.operations.setup import open_database, prepare_database
 
 
 class Command(BaseCommand):
@@ -20,11 +21,13 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, file: Path, replace: bool, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            manifest = restore_backup(file, replace=replace, warn=self.stderr.write)
-        except (BackupError, OSError) as error:
-            raise CommandError(f"{str(error).rstrip('.')}. The site is as it was.") from None
-        except KeyboardInterrupt:
-            raise CommandError("Stopped before the backup was restored.") from None
-        prepare_database()
+        open_database()
+        with exclusive_use():
+            try:
+                manifest = restore_backup(file, replace=replace, warn=self.stderr.write)
+            except (BackupError, OSError) as error:
+                raise CommandError(f"{str(error).rstrip('.')}. The site is as it was.") from None
+            except KeyboardInterrupt:
+                raise CommandError("Stopped before the backup was restored.") from None
+            prepare_database()
         self.stdout.write(f"Restored {manifest.contents}, as of {manifest.created_at}.")

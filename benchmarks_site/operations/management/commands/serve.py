@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
+from benchmarks_site.operations.backups.site_lock import share_site_until_exit
 from benchmarks_site.operations.serving import (
     DEFAULT_HOST,
     DEFAULT_THREADS,
@@ -29,6 +30,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, host: str, port: int, threads: int, **options: Any) -> None:
         listener = listen(host, port)
+        share_site_until_exit()
         prepare_database()
         with serving(listener, threads) as (url, wait):
             self.stdout.write(f"Paretoboard is at {url}/ (Ctrl-C stops it)")

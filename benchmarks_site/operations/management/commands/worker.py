@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.background.workers import start_workers
+from benchmarks_site.operations.backups.site_lock import share_site_until_exit
 from benchmarks_site.operations.running import require_broker, until_stopped
 from benchmarks_site.operations.setup import prepare_database
 from runners.commands.flags import count_from
@@ -23,6 +24,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, concurrency: int, **options: Any) -> None:
         require_broker()
+        share_site_until_exit()
         prepare_database()
         with until_stopped():
             threads = start_workers(concurrency)
