@@ -27,7 +27,7 @@ _PARAMETER = re.compile(r"<[\w:]+>")
 _ADMIN = re.compile(r"admin:([a-z]+)_([a-z]+)_(changelist|change|add)")
 # They take only POST, or they send stored bytes or a redirect.
 _NOT_PAGES = re.compile(
-    r"api:(retract|price-withdraw|merge|imports|original|file|claim|announce|heartbeat|release"
+    r"api:(retract|price-withdraw|imports|original|file|claim|announce|heartbeat|release"
     r"|inputs|snapshots|snapshot-(withdraw|bundle|file)|(sweep|job)-(cancel|retry)|None)"
     r"|sweep-steer|sweep-file-remove|runner-forget|login|logout|sign-in|favicon"
 )

@@ -17,7 +17,7 @@ from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.corrections import RetractionForm
 from benchmarks_site.reports.fields import OneValue, describe_errors, parse_hardware
 from benchmarks_site.results.ingest import retract
-from benchmarks_site.results.merging import MergeError, merge_hardware
+from benchmarks_site.results.merging import MergeError, merge_hardware, merges_in_progress
 from benchmarks_site.results.rows import ResultRow, to_row
 
 REFUSALS = {
@@ -36,6 +36,18 @@ class HardwareMerge(msgspec.Struct, forbid_unknown_fields=True):
 
     hardware: str
     into: str
+
+
+class MergeStatus(msgspec.Struct):
+    """While `in_progress`, the results of configurations that both entries had are being joined."""
+
+    hardware: str
+    into: str
+    in_progress: bool
+
+
+class MergeList(msgspec.Struct):
+    merges: list[MergeStatus]
 
 
 def named_hardware(field: str, name: str) -> Hardware:
@@ -74,9 +86,18 @@ class MergeHardware(View):
     writer_role = Role.STAFF
 
     @extend_schema(
+        operation_id="list_merges",
+        responses={200: schema.reply(MergeList, "The merges in progress.")},
+    )
+    def get(self, request: Request) -> Response:
+        """Lists the merges that are not finished yet, oldest first."""
+        merges = [MergeStatus(merge.name, merge.into.name, True) for merge in merges_in_progress()]
+        return Response(MergeList(merges))
+
+    @extend_schema(
         operation_id="merge_hardware",
         request=takes(HardwareMerge),
-        responses={200: schema.reply(HardwareMerge, "They are merged."), **REFUSALS},
+        responses={200: schema.reply(MergeStatus, "They are one entry now."), **REFUSALS},
     )
     def post(self, request: Request) -> Response:
         """Moves one entry's names, prices, devices and results to another. It can't be undone."""
@@ -86,7 +107,7 @@ class MergeHardware(View):
             named_hardware("into", sent.into),
         )
         try:
-            merge_hardware(source, target)
+            is_finished = merge_hardware(source, target)
         except MergeError as error:
             raise ParseError(str(error)) from None
-        return Response(HardwareMerge(source.name, target.name))
+        return Response(MergeStatus(source.name, target.name, in_progress=not is_finished))

@@ -158,6 +158,8 @@ class MergedHardware(models.Model):
     name = models.CharField(max_length=MAX_NAME_CHARS)
     slug = models.SlugField(max_length=100, unique=True)
     into = models.ForeignKey(Hardware, models.CASCADE, related_name="merged")
+    # Series that both entries had are still being joined. See results/merging.py.
+    in_progress = models.BooleanField(default=False)
 
     def __str__(self) -> str:
         return f"{self.name}, now {self.into}"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import ForeignObjectRel, Model
+from django.db.models import ForeignObjectRel, Model, OuterRef, QuerySet, Subquery
 
 
 def _unique_sets(kind: type[Model], name: str) -> list[tuple[str, ...]]:
@@ -15,10 +15,15 @@ def _unique_sets(kind: type[Model], name: str) -> list[tuple[str, ...]]:
     return [names for names in sets if name in names]
 
 
-def _twin(row: Model, names: tuple[str, ...], change: dict[str, Any]) -> Model | None:
-    """The row that this one would clash with after the change."""
-    values = {name: row.serializable_value(name) for name in names} | change
-    return None if None in values.values() else type(row)._base_manager.filter(**values).first()
+def _clashes(
+    rows: QuerySet[Model], names: tuple[str, ...], name: str, new: Model
+) -> list[tuple[Model, Model]]:
+    """Returns each row that would clash with another if it referred to `new`, with that other."""
+    manager = rows.model._base_manager
+    same = {other: OuterRef(other) for other in names if other != name}
+    twins = manager.filter(**same, **{name: new}).order_by().values("pk")[:1]
+    found: QuerySet[Any] = rows.annotate(twin_id=Subquery(twins)).filter(twin_id__isnull=False)
+    return [(row, manager.get(pk=row.twin_id)) for row in found]
 
 
 def absorb(old: Model, new: Model) -> None:
@@ -31,10 +36,9 @@ def absorb(old: Model, new: Model) -> None:
         kind, name = relation.field.model, relation.field.name
         referring = kind._base_manager.filter(**{name: old})
         for names in _unique_sets(kind, name):
-            for row in list(referring.all()):
-                if twin := _twin(row, names, {name: new}):
-                    # A one-to-one row describes its subject, and the later description holds.
-                    keeps_own = relation.one_to_one and row.pk > twin.pk
-                    absorb(*((twin, row) if keeps_own else (row, twin)))
+            for row, twin in _clashes(referring, names, name, new):
+                # A one-to-one row describes its subject, and the later description holds.
+                keeps_own = relation.one_to_one and row.pk > twin.pk
+                absorb(*((twin, row) if keeps_own else (row, twin)))
         referring.update(**{name: new})
     old.delete()

@@ -1,13 +1,31 @@
-"""Merges two catalogue entries that are the same hardware."""
+"""Merges two catalogue entries that are the same hardware.
+
+One transaction moves the names, prices, devices and series, without touching a result. From then
+on there is one entry, and uploads under either name go to it. A configuration that ran under both
+names now has two series. Joining those can mean moving very many results, so it is done in short
+steps. Each is worked out from the database alone, so a merge goes on after its process is killed.
+"""
+
+import time
+from collections import deque
+from itertools import islice
 
 from django.db import IntegrityError
+from django.db.models import QuerySet
 
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import add_aliases
 from benchmarks_site.catalog.models import Hardware, MergedHardware
 from benchmarks_site.results.absorbing import absorb
-from benchmarks_site.results.models import Series
+from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.newest import point_at_newest
+
+RESULTS_PER_STEP = 2000
+SERIES_PER_STEP = 100
+# How long the request that starts a merge works on it.
+REQUEST_TURN_S = 1.0
+# SQLite's waiting writers look for the lock every 0.1 s, so a shorter pause could starve them.
+_PAUSE_S = 0.12
 
 
 class MergeError(Exception):
@@ -32,17 +50,7 @@ def _inherit_specifications(source: Hardware, target: Hardware) -> None:
     target.edit({name: getattr(source, name) for name in names if not getattr(target, name)})
 
 
-def _join_series(hardware: Hardware) -> None:
-    kept: dict[tuple[object, ...], Series] = {}
-    for series in Series.objects.filter(hardware=hardware).select_related("model").order_by("pk"):
-        shape = series.shape or series.model.usual_shape
-        identity = (series.owner_id, series.device_id, series.model_id, series.key, shape)
-        if kept.setdefault(identity, series) is not series:
-            absorb(series, kept[identity])
-    point_at_newest(series.pk for series in kept.values())
-
-
-def merge_hardware(source: Hardware, target: Hardware) -> None:
+def start_merge(source: Hardware, target: Hardware) -> MergedHardware:
     """Moves all that `source` has to `target`, and deletes it. Its names become aliases."""
     if source == target:
         raise MergeError(f"Both names are {target} already.")
@@ -54,11 +62,79 @@ def merge_hardware(source: Hardware, target: Hardware) -> None:
             source, target = current[source.pk], current[target.pk]
             _inherit_specifications(source, target)
             add_aliases(target, [source.name])
-            former = {"name": source.name, "into": target}
-            MergedHardware.objects.update_or_create(slug=source.slug, defaults=former)
+            former = {"name": source.name, "into": target, "in_progress": True}
+            merge, _ = MergedHardware.objects.update_or_create(slug=source.slug, defaults=former)
             absorb(source, target)
-            _join_series(target)
     except IntegrityError as error:
         raise MergeError(
             "Work in progress on one of their devices is in the way. Try again once it is done."
         ) from error
+    return merge
+
+
+def _duplicate_series(merge: MergedHardware) -> deque[tuple[int, int]]:
+    """Returns the id of each series that has to go, with that of the older one that it joins."""
+    columns = ("pk", "shape", "model__usual_shape", "owner_id", "device_id", "model_id", "key")
+    series = Series.objects.filter(hardware__merged=merge).order_by("pk").values_list(*columns)
+    oldest: dict[tuple[object, ...], int] = {}
+    pairs = (
+        (pk, oldest.setdefault((shape or usual_shape, *identity), pk))
+        for pk, shape, usual_shape, *identity in series
+    )
+    return deque((pk, kept_pk) for pk, kept_pk in pairs if pk != kept_pk)
+
+
+def _move_results(duplicate: Series, kept_id: int, limit: int) -> int:
+    """Moves the newest results, so that the series that stays has the right point at once."""
+    results = Result.objects.filter(series=duplicate)
+    newest = results.order_by("-measured_at", "-pk").values("pk")[:limit]
+    moved_count = Result.objects.filter(pk__in=newest).update(series=kept_id)
+    if moved_count == limit:
+        results.filter(pk=duplicate.latest_valid_id or 0).update(series=kept_id)
+    return moved_count
+
+
+def _join_some(pairs: deque[tuple[int, int]]) -> None:
+    """Does one step, and takes the pairs that it has finished off the queue."""
+    with exclusive_transaction():
+        batch = list(islice(pairs, SERIES_PER_STEP))
+        # Another process may be working on the same merge.
+        current = Series.objects.in_bulk({pk for pair in batch for pk in pair})
+        room, emptied_ids, kept_ids = RESULTS_PER_STEP, [], []
+        for duplicate_id, kept_id in batch:
+            if duplicate_id in current and kept_id in current:
+                room -= _move_results(current[duplicate_id], kept_id, room)
+                kept_ids.append(kept_id)
+                if not room:
+                    # What is left of it is out of date, and must not be a point on a chart.
+                    Series.objects.filter(pk=duplicate_id).update(
+                        latest=None, latest_valid=None, rerun_at=None
+                    )
+                    break
+                emptied_ids.append(duplicate_id)
+            pairs.popleft()
+        Series.objects.filter(pk__in=emptied_ids).delete()
+        point_at_newest(kept_ids)
+
+
+def continue_merge(merge: MergedHardware, duration_s: float) -> bool:
+    """Joins series for about this long, and returns whether the merge is finished."""
+    pairs = _duplicate_series(merge)
+    end_s = time.monotonic() + duration_s
+    while pairs:
+        time.sleep(_PAUSE_S)
+        _join_some(pairs)
+        pairs = pairs or _duplicate_series(merge)
+        if pairs and time.monotonic() >= end_s:
+            return False
+    MergedHardware.objects.filter(pk=merge.pk).update(in_progress=False)
+    return True
+
+
+def merges_in_progress() -> QuerySet[MergedHardware]:
+    return MergedHardware.objects.filter(in_progress=True).select_related("into").order_by("pk")
+
+
+def merge_hardware(source: Hardware, target: Hardware) -> bool:
+    """Returns whether the merge is finished. If it is not, a periodic task finishes it."""
+    return continue_merge(start_merge(source, target), REQUEST_TURN_S)

@@ -49,6 +49,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
     figures = scaling_figures(sweeps, software)
     context = {
         "hardware": hardware,
+        "merges_in_progress": hardware.merged.filter(in_progress=True),
         "specs": [
             (Hardware._meta.get_field(name), getattr(hardware, name))
             for name in Hardware.SPECS
