@@ -28,6 +28,13 @@ def test_a_title_names_one_input_and_the_rest_are_at_hand(client, decoder, path)
     assert SHAPE.replace(";", ", ") in page
 
 
+@pytest.mark.parametrize("kind", ["md", "tex"])
+def test_an_exported_caption_names_one_input(client, decoder, kind):
+    query = {"model": "resnet50", "shape": SHAPE, "format": kind}
+    text = client.get("/api/v1/pareto/", query).text
+    assert "ids=8 and 13 more inputs" in text and "6x0x64" not in text
+
+
 def test_a_result_shows_its_output_shapes(client, decoder):
     assert "1x8x100, 1x6x8x64 (13 outputs), scalar" in client.get(f"/results/{decoder['id']}/").text
 

@@ -10,6 +10,7 @@ from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.limits import LIMITS
 from benchmarks_site.reports.plan.options import PlanOption
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.reports.shapes import shape_in_brief
 from benchmarks_site.reports.software import HANDICAPS
 from benchmarks_site.reports.wording import ORIGINS, without_maker
 from benchmarks_site.results import mlperf
@@ -93,7 +94,7 @@ def assumptions(chart: Chart) -> str:
 
 
 def caption(query: ChartQuery) -> str:
-    shape = f" at {query.shape}" if query.shape else ""
+    shape = f" at {shape_in_brief(query.shape)}" if query.shape else ""
     scenario = query.scenario
     if query.suite == mlperf.SUITE:
         scenario = f"MLPerf® Inference, {query.mlperf_scenario or scenario}"

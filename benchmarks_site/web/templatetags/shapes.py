@@ -5,19 +5,10 @@ from collections.abc import Sequence
 
 from django import template
 
+from benchmarks_site.reports.shapes import shape_in_brief
+
 register = template.Library()
-
-# About what fits beside a model's name in a title.
-MAX_TITLE_CHARS = 40
-
-
-@register.filter
-def shape_in_brief(shape: str) -> str:
-    """Shortens a long list of inputs' shapes to its first, and a count of the others."""
-    first, *others = shape.split(";")
-    if len(shape) <= MAX_TITLE_CHARS or not others:
-        return shape
-    return f"{first} and {len(others)} more input{'s' if len(others) > 1 else ''}"
+register.filter(shape_in_brief)
 
 
 @register.filter
