@@ -87,22 +87,6 @@ def copy_weight_files(locations: tuple[str, ...], source: Path, target: Path) ->
                 partial.unlink(missing_ok=True)
 
 
-def without_links(path: Path, locations: tuple[str, ...], copy_folder: Path) -> Path:
-    """Returns the model's path, or that of a copy if its weights are behind symbolic links.
-
-    onnx refuses to read such weights, so the model could not be converted or given to TVM.
-    """
-    if not any((path.parent / location).is_symlink() for location in locations):
-        return path
-    try:
-        copy_weight_files((*locations, path.name), path.parent, copy_folder)
-    except OSError as error:
-        raise RunnerError(
-            f"Cannot copy the model's weights to {copy_folder}: {error.strerror}."
-        ) from error
-    return copy_folder / path.name
-
-
 def _extent(tensor: onnx.TensorProto) -> Extent:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")

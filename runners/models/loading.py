@@ -14,6 +14,7 @@ from runners.models.parameters import count_parameters
 from runners.models.reading import read_onnx
 from runners.models.signature import Input, read_inputs
 from runners.models.skeleton import make_skeleton
+from runners.models.weight_copies import without_links
 from runners.models.zoo.cache import zoo_file
 
 _GENERIC_NAMES = {"model", "onnx", "graph", "net", "network", "inference", "export", "end2end"}
@@ -93,7 +94,7 @@ def _inspect(
         return ModelFile(
             name=name or f"{path.stem}-{graph_sha256[:8]}",
             variant=variant,
-            path=external.without_links(path, tuple(weight_files), cache_dir / file_sha256),
+            path=without_links(path, tuple(weight_files), cache_dir / file_sha256),
             source=source,
             random_weights=source == "zoo",
             file_sha256=file_sha256,
