@@ -77,3 +77,12 @@ def test_a_model_with_no_batch_axis_takes_one_sample(run, tmp_path):
 )
 def test_padding_counts_as_nothing_found(outputs, has_filter, is_skipped):
     assert bool(check_work_done(outputs, has_filter, has_samples=False)) == is_skipped
+
+
+def test_int8_calibration_keeps_a_given_value(run):
+    """Calibrated on noise in its place, the large gains would be clipped and fail the check."""
+    nodes = [node("Mul", ["x", "gain"], ["scaled"]), node("MatMul", ["scaled", "w"], ["y"])]
+    inputs = [value("x", [1, 64, 4]), value("gain", [4])]
+    model = model_of(nodes, inputs, [value("y", None)], [graphs.weight("w", 4, 8)])
+    code, (result,), _ = run(model, "--precision", "int8", "--value", "gain=100,200,300,400")
+    assert (code, result["status"], result["quantization"]) == (0, "ok", "static")
