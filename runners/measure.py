@@ -204,7 +204,7 @@ class Measurement:
             has_samples = self.shared.inputs is not None
             found.other_checks += check_work_done(outputs, workload.has_filter, has_samples)
         precisions = (self.precision, found.facts.get("precision", self.precision))
-        check = check_outputs(outputs, reference.outputs, *precisions)
+        check = check_outputs(outputs, reference.outputs, *precisions, rankings=reference.rankings)
         found.output_checks.append(
             replace(check, detail=f"{check.detail} {reference.excuse}".strip())
         )

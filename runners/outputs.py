@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
 from runners.protocol import OUTPUT_CHECK, Check
-from runners.rankings import with_ties_settled
+from runners.rankings import Ranking, with_ties_settled
 from runners.waveforms import has_blown_up, sounds_alike
 
 # The largest error allowed, as a share of the reference's largest magnitude.
@@ -38,7 +38,12 @@ def relative_error(output: Any, reference: Any, by_rms: bool) -> float:
     return error / max(scale, 1e-6)
 
 
-def check_outputs(outputs: list[Any], reference: list[Any] | None, *precisions: str) -> Check:
+def check_outputs(
+    outputs: list[Any],
+    reference: list[Any] | None,
+    *precisions: str,
+    rankings: Sequence[Ranking] = (),
+) -> Check:
     """Of the precisions asked for and run in, the coarsest sets the tolerance."""
     has_reference = reference is not None and all(np.isfinite(r).all() for r in reference)
     for index, output in enumerate(outputs):
@@ -52,10 +57,15 @@ def check_outputs(outputs: list[Any], reference: list[Any] | None, *precisions: 
     if reference is None or not has_reference:
         return Check(OUTPUT_CHECK, "unchecked", "Outputs are finite, but there is no reference.")
 
-    return _compare(outputs, reference, precisions)
+    return _compare(outputs, reference, precisions, rankings)
 
 
-def _compare(outputs: list[Any], reference: list[Any], precisions: tuple[str, ...]) -> Check:
+def _compare(
+    outputs: list[Any],
+    reference: list[Any],
+    precisions: tuple[str, ...],
+    rankings: Sequence[Ranking],
+) -> Check:
     tolerance, precision = max((TOLERANCES.get(p, QUANTISED_TOLERANCE), p) for p in precisions)
     by_rms = precision not in TOLERANCES
 
@@ -82,7 +92,7 @@ def _compare(outputs: list[Any], reference: list[Any], precisions: tuple[str, ..
         detail = f"The outputs' shapes are {shapes}, but the reference's are {expected_shapes}."
         return Check(OUTPUT_CHECK, "fail", detail[:1000])
     if error > tolerance:
-        for settled in with_ties_settled(ours, theirs, tolerance):
+        for settled in with_ties_settled(ours, theirs, tolerance, rankings):
             if largest_error(settled, theirs) <= tolerance:
                 error, remark = largest_error(settled, theirs), " Near ties changed places."
                 break

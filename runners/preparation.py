@@ -12,6 +12,7 @@ from runners.effort import Effort
 from runners.errors import RunnerError
 from runners.home import runner_home
 from runners.interpreters import Interpreters
+from runners.models.inner_tensors import InnerTensors
 from runners.models.loading import ModelFile, load_model
 from runners.models.outlining import make_outline
 from runners.models.reading import read_onnx
@@ -23,6 +24,7 @@ from runners.models.workload import BatchError, Workload, parse_shapes, prepare_
 from runners.outline import Outline
 from runners.outputs import check_outputs
 from runners.protocol import Check, Model, check_name
+from runners.rankings import Ranking
 from runners.skipped_work import check_work_done
 from runners.supply import PreparationError, Reference, Supply
 from runners.worker.tasks import read_arrays
@@ -88,6 +90,11 @@ def load_setup(
     )
 
 
+def _input_shapes(workload: Workload) -> dict[str, tuple[int, ...]]:
+    inputs = read_arrays(str(workload.inputs_path), list(workload.input_names))
+    return {name: array.shape for name, array in inputs.items()}
+
+
 class Preparation(Supply):
     """Does each piece of work once, however many configurations ask for it."""
 
@@ -122,13 +129,12 @@ class Preparation(Supply):
 
     def _make_outline(self, workload: Workload, path: Path) -> Outline:
         model = self.setup.model
-        inputs = read_arrays(str(workload.inputs_path), list(workload.input_names))
         try:
             is_own = path == model.path
             skeleton = model.skeleton if is_own else make_skeleton(read_onnx(path), path.parent)
         except RunnerError:
             raise PreparationError("The converted file could not be read.") from None
-        return make_outline(skeleton, {name: array.shape for name, array in inputs.items()})
+        return make_outline(skeleton, _input_shapes(workload))
 
     def describe(self, workload: Workload | None) -> Model:
         model = self.setup.model
@@ -150,12 +156,33 @@ class Preparation(Supply):
     def reference(self, workload: Workload) -> Reference:
         if workload.batch not in self._references:
             found = self._take_reference(workload)
+            rankings, kept_no_box = self._look_inside(workload) if found.outputs else ((), False)
             # Checked here, where the graph is known, so that a job takes the verdict with it.
             skipped = check_work_done(
-                found.outputs or [], workload.has_filter, self.inputs is not None
+                found.outputs or [], workload.has_filter, self.inputs is not None, kept_no_box
             )
-            self._references[workload.batch] = replace(found, checks=(*found.checks, *skipped))
+            self._references[workload.batch] = replace(
+                found, checks=(*found.checks, *skipped), rankings=rankings
+            )
         return self._references[workload.batch]
+
+    def _look_inside(self, workload: Workload) -> tuple[tuple[Ranking, ...], bool]:
+        """Returns the graph's rankings, and whether its non-maximum suppression kept no box.
+
+        This takes a second run of the reference, but only for a graph that has such nodes.
+        """
+        model = self.setup.model
+        inner = InnerTensors.find(model.skeleton, _input_shapes(workload))
+        if not inner.names:
+            return (), False
+        try:
+            path = inner.write_model(model, workload.model_path, self.setup.folder)
+            self.work("infer", workload, model_path=str(path.absolute()))
+        except (OSError, WorkerError):
+            # The outputs are still checked, as those of any other model are.
+            return (), False
+        values = dict(zip(inner.names, self.last_outputs()))
+        return inner.rankings(values), inner.kept_no_box(values)
 
     def _take_reference(self, workload: Workload) -> Reference:
         """For a rewritten batch, the reference is the original model, run a few items at a time."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Sequence
+import math
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -11,6 +13,29 @@ import numpy as np
 MIN_MATCHED_SHARE = 1 / 3
 # A table with more columns than this is a tensor of features, and not a list of detections.
 MAX_TABLE_COLUMNS = 128
+# However coarse the precision, scores further apart than this share of their spread don't tie.
+MAX_TIE_SHARE = 0.1
+# The name of the rankings among a job's files.
+RANKINGS_FILE = "rankings.npz"
+
+
+class Ranking(NamedTuple):
+    """What a TopK or an ArgMax saw and chose in the reference run. A higher score is better."""
+
+    scores: Any
+    # Indices into `axis` of the scores, with the same number of dimensions.
+    picks: Any
+    axis: int
+
+
+def write_rankings(path: Path, rankings: Sequence[Ranking]) -> None:
+    np.savez(path, *(part for ranking in rankings for part in ranking))
+
+
+def read_rankings(path: Path) -> tuple[Ranking, ...]:
+    with np.load(path) as arrays:
+        parts = [arrays[f"arr_{index}"] for index in range(len(arrays.files))]
+    return tuple(map(Ranking, parts[::3], parts[1::3], map(int, parts[2::3])))
 
 
 def _scale(values: Any) -> float:
@@ -67,10 +92,19 @@ def _match(table: Any, expected_table: Any, scores: Any, expected_scores: Any, w
 
 
 def _reordered(
-    outputs: Sequence[Any], reference: Sequence[Any], scores: Any, expected: Any, tolerance: float
+    outputs: Sequence[Any],
+    reference: Sequence[Any],
+    scores: Any,
+    expected: Any,
+    cutoff: Any,
+    width: float,
+    tolerance: float,
 ) -> list[Any]:
-    """Returns the outputs, with the entries that go with these scores in the reference's order."""
-    shape, width = expected.shape, _tie_width(scores, expected, tolerance)
+    """Returns the outputs, with the entries that go with these scores in the reference's order.
+
+    `cutoff` is the best score that a candidate outside each list could have.
+    """
+    shape = expected.shape
     ranked = [i for i, r in enumerate(reference) if r.size and r.shape[: len(shape)] == shape]
     ours, theirs = ([side[index] for index in ranked] for side in (outputs, reference))
     table, expected_table = (_as_table(side, theirs, shape, tolerance) for side in (ours, theirs))
@@ -80,8 +114,8 @@ def _reordered(
         is_found = places >= 0
         if is_found.mean() < MIN_MATCHED_SHARE:
             continue
-        # An entry that ties with the last one may have lost its place to one that we never see.
-        is_displaced = ~is_found & (np.abs(expected[item] - expected[item][-1]) <= width)
+        # An entry that ties with the cutoff may have lost its place to one that we never see.
+        is_displaced = ~is_found & (np.abs(expected[item] - cutoff[item]) <= width)
         places[~is_found] = np.setdiff1d(np.arange(len(places)), places)
         for index in ranked:
             entries = reordered[index][item]
@@ -116,8 +150,79 @@ def _with_tied_indices_settled(
     return settled
 
 
+def _inner_tie_width(ranking: Ranking, tolerance: float) -> float:
+    """Returns how close two scores must be to count as tied, when their rounding can't be seen.
+
+    It goes by the picked scores, since others may be masked with a huge negative number, and by
+    their lead over the rest, since a large offset must not make all of them tie.
+    """
+    picked = np.take_along_axis(ranking.scores, ranking.picks, ranking.axis).astype(np.float64)
+    picked = picked[np.isfinite(picked)]
+    if not picked.size:
+        return 0.0
+    allowed, spread = tolerance * _scale(picked), picked.max() - float(np.median(ranking.scores))
+    return float(np.clip(min(tolerance, MAX_TIE_SHARE) * spread, allowed / 20, allowed))
+
+
+def _are_tied_picks(output: Any, ranking: Ranking, width: float) -> bool:
+    """Returns whether the output is another valid choice of indices for the ranking."""
+    picks, axis = output.reshape(ranking.picks.shape), ranking.axis
+    if picks.min() < 0 or picks.max() >= ranking.scores.shape[axis] or (picks % 1).any():
+        return False
+    if not np.diff(np.sort(picks, axis), axis=axis).all():
+        return False
+    picked, best = (
+        np.take_along_axis(ranking.scores, side.astype(np.int64), axis).astype(np.float64)
+        for side in (picks, ranking.picks)
+    )
+    return bool(np.isclose(picked, best, rtol=0, atol=width).all())
+
+
+def _reordered_by_ranking(
+    outputs: Sequence[Any],
+    reference: Sequence[Any],
+    ranking: Ranking,
+    width: float,
+    tolerance: float,
+) -> list[Any]:
+    """Lines up the outputs that have an entry for each pick, such as boxes that were gathered."""
+    scores, picks = (np.moveaxis(a, ranking.axis, -1) for a in (ranking.scores, ranking.picks))
+    picked, others = np.take_along_axis(scores, picks, -1).astype(np.float64), scores.copy()
+    np.put_along_axis(others, picks, -np.inf, -1)
+    # The graph may have added, removed or split the axes that come before the picks.
+    prefixes = {a.shape[:end] for a in reference if a.size for end in range(1, a.ndim + 1)}
+    reordered = list(outputs)
+    for shape in sorted(prefixes):
+        if shape[-1] == picks.shape[-1] and math.prod(shape) == picks.size:
+            expected, cutoff = picked.reshape(shape), others.max(axis=-1).reshape(shape[:-1])
+            with np.errstate(invalid="ignore"):
+                reordered = _reordered(
+                    reordered, reference, expected, expected, cutoff, width, tolerance
+                )
+    return reordered
+
+
+def _with_inner_ties_settled(
+    outputs: Sequence[Any], reference: Sequence[Any], ranking: Ranking, tolerance: float
+) -> list[Any]:
+    """Accepts what ties can explain, going by scores that only the reference run has shown."""
+    width = _inner_tie_width(ranking, tolerance)
+    index_outputs = [
+        index
+        for index, expected in enumerate(reference)
+        if np.array_equal(expected.ravel(), ranking.picks.ravel())
+    ]
+    if not all(_are_tied_picks(outputs[index], ranking, width) for index in index_outputs):
+        return list(outputs)
+    settled = _reordered_by_ranking(outputs, reference, ranking, width, tolerance)
+    return [reference[i] if i in index_outputs else array for i, array in enumerate(settled)]
+
+
 def with_ties_settled(
-    outputs: Sequence[Any], reference: Sequence[Any], tolerance: float
+    outputs: Sequence[Any],
+    reference: Sequence[Any],
+    tolerance: float,
+    rankings: Sequence[Ranking] = (),
 ) -> Iterator[list[Any]]:
     """Yields the outputs as they would be if near ties had fallen as in the reference.
 
@@ -128,4 +233,9 @@ def with_ties_settled(
     yield settled
     for scores, expected in _score_lists(outputs, reference):
         if np.abs(scores - expected).max() <= tolerance * _scale(expected):
-            yield _reordered(settled, reference, scores, expected, tolerance)
+            width, last = _tie_width(scores, expected, tolerance), expected[..., -1]
+            yield _reordered(settled, reference, scores, expected, last, width, tolerance)
+    settled = list(outputs)
+    for ranking in rankings:
+        settled = _with_inner_ties_settled(settled, reference, ranking, tolerance)
+        yield settled

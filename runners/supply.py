@@ -17,6 +17,7 @@ from runners.interpreters import Interpreters
 from runners.outline import Outline
 from runners.outputs import read_outputs
 from runners.protocol import Check, Model
+from runners.rankings import Ranking
 from runners.worker.backends.base import Progress
 from runners.workload import Workload
 
@@ -34,6 +35,7 @@ class Reference:
     # Why there are no outputs.
     excuse: str = ""
     checks: tuple[Check, ...] = ()
+    rankings: tuple[Ranking, ...] = ()
 
 
 class Supply(ABC):

@@ -19,6 +19,7 @@ from runners.models.values import SAMPLES_OPTION
 from runners.outline import Outline
 from runners.outputs import read_outputs
 from runners.protocol import Model, ResultDocument
+from runners.rankings import RANKINGS_FILE, read_rankings
 from runners.supply import PreparationError, Reference, Supply
 from runners.sweep import Configuration
 from runners.workload import Workload
@@ -52,7 +53,9 @@ class JobSupply(Supply):
     def reference(self, workload: Workload) -> Reference:
         path = self._sent.reference_path
         outputs = read_outputs(self._files / path) if path else None
-        return Reference(outputs, self._sent.excuse, tuple(self._sent.checks))
+        has_rankings = any(file.path == RANKINGS_FILE for file in self._sent.files)
+        rankings = read_rankings(self._files / RANKINGS_FILE) if has_rankings else ()
+        return Reference(outputs, self._sent.excuse, tuple(self._sent.checks), rankings)
 
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
         # Its notes are among the workload's.

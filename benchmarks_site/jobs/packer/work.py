@@ -38,6 +38,7 @@ from runners.models.precision import file_precision
 from runners.models.reading import read_onnx
 from runners.preparation import Preparation, load_setup
 from runners.quantization import quantization_method
+from runners.rankings import RANKINGS_FILE, write_rankings
 
 _FILE_NAME = "model.onnx"
 
@@ -164,6 +165,9 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
     if reference.outputs is not None:
         np.savez(folder / "reference.npz", *reference.outputs)
         arrays += _listed(folder, folder / "reference.npz")
+    if reference.rankings:
+        write_rankings(folder / RANKINGS_FILE, reference.rankings)
+        arrays += _listed(folder, folder / RANKINGS_FILE)
     model = setup.model
     return Prepared(
         JobWorkload(
