@@ -1,16 +1,22 @@
 """Checks that rest on tensors inside the graph, which the reference run exposes."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
+from benchmarks_site.jobs.packer.messages import Prepare
+from benchmarks_site.jobs.packer.work import prepare
+from runners.agent.timing import JobSupply
 from runners.effort import EFFORTS
 from runners.interpreters import Interpreters
 from runners.outputs import check_outputs
 from runners.preparation import Preparation, load_setup
 from runners.rankings import Ranking, read_rankings, write_rankings
-from tests.models.graphs import integers, model_of, node, value, weight
+from tests.models.demanding import top_k_model
+from tests.models.graphs import integers, model_of, node, save, value, weight
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 
@@ -114,3 +120,13 @@ def test_padding_that_looks_like_boxes_does_not_hide_that_none_was_kept(run, tmp
     assert "NonMaxSuppression kept no box" in result["reason"]
     np.savez(tmp_path / "bright.npz", scores=np.arange(20, dtype=np.float32).reshape(1, 1, 20))
     assert run(padding_detector(), "--inputs", tmp_path / "bright.npz")[0] == 0
+
+
+def test_a_job_takes_the_rankings_to_its_agent(tmp_path):
+    path = save(top_k_model(), tmp_path / "model/ranker.onnx")
+    sent = prepare(Prepare(str(path), 1, "", "k=5", False, ""), tmp_path).workload
+    job = SimpleNamespace(effort="quick", workload=sent)
+    supply = JobSupply(job, tmp_path, Interpreters(), pulse=None)
+    reference = supply.reference(supply.workload(1))
+    (ranking,) = reference.rankings
+    assert np.array_equal(np.take_along_axis(ranking.scores, ranking.picks, 1), *reference.outputs)
