@@ -13,7 +13,7 @@ from benchmarks_site.api import schema
 from benchmarks_site.api.base import View, checked, find_result
 from benchmarks_site.api.bodies import read_body, takes
 from benchmarks_site.catalog.models import Hardware
-from benchmarks_site.fleet.roles import Role
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.corrections import RetractionForm
 from benchmarks_site.reports.fields import OneValue, describe_errors, parse_hardware
 from benchmarks_site.results.ingest import retract
@@ -87,10 +87,16 @@ class MergeHardware(View):
 
     @extend_schema(
         operation_id="list_merges",
-        responses={200: schema.reply(MergeList, "The merges in progress.")},
+        responses={
+            200: schema.reply(MergeList, "The merges in progress."),
+            401: REFUSALS[401],
+            403: REFUSALS[403],
+        },
     )
     def get(self, request: Request) -> Response:
-        """Lists the merges that are not finished yet, oldest first."""
+        """Lists the merges that are not finished yet, oldest first. Only staff may."""
+        if role_of(request) < Role.STAFF:
+            self.permission_denied(request, "Only staff may list merges.")
         merges = [MergeStatus(merge.name, merge.into.name, True) for merge in merges_in_progress()]
         return Response(MergeList(merges))
 

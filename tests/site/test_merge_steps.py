@@ -77,10 +77,11 @@ def test_uploads_and_another_merge_may_come_between_steps(history, post):
     assert not merging.merges_in_progress()
 
 
-def test_the_api_says_that_a_merge_is_in_progress(history, get):
+def test_the_api_says_that_a_merge_is_in_progress(history):
     asked = {"hardware": "gone", "into": "kept"}
-    reply = send(with_token("boss", is_staff=True), "hardware/merge", asked)
+    boss = with_token("boss", is_staff=True)
+    reply = send(boss, "hardware/merge", asked)
     assert (reply.status_code, reply.json()) == (200, asked | {"in_progress": True})
-    assert get("hardware/merge") == {"merges": [reply.json()]}
+    assert boss.get("/api/v1/hardware/merge/").json() == {"merges": [reply.json()]}
     continue_merges()
-    assert get("hardware/merge") == {"merges": []}
+    assert boss.get("/api/v1/hardware/merge/").json() == {"merges": []}

@@ -40,7 +40,7 @@ API = {
     "results/{result}/retract/": {"POST": STAFF_TOKEN},
     "prices/?hardware=box": {"GET": ALL, "POST": STAFF_TOKEN},
     "prices/hardware-{catalog/price}/withdraw/": {"POST": STAFF_TOKEN},
-    "hardware/merge/": {"GET": ALL, "POST": STAFF_TOKEN},
+    "hardware/merge/": {"GET": STAFF | STAFF_TOKEN, "POST": STAFF_TOKEN},
     "pareto/?model=hushnet": {"GET": ALL},
     "plan/": {"GET": ALL},
     "compare/": {"GET": ALL},
