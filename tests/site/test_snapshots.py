@@ -8,8 +8,9 @@ from django.test import Client
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Hardware, Model, Price
+from benchmarks_site.imports.models import Original
 from benchmarks_site.jobs import chores, storage
-from benchmarks_site.jobs.models import StoredFile
+from benchmarks_site.jobs.models import ModelFile, StoredFile
 from benchmarks_site.snapshots import building, making, tasks
 from benchmarks_site.snapshots.models import Snapshot
 from tests.citing import FAST, SLOW, UNPRICED, Lab, build_all, download, skip_drawing, unzipped
@@ -240,6 +241,21 @@ def test_staff_withdraw_a_snapshot_and_every_address_gives_their_reason(lab, cli
     assert with_token("runner").get(by_hash).status_code == 404
     again = {"title": "Rude words", "query": {"model": "net_1"}}
     assert "withdrawn" in lab.send("snapshots", again, expect=[400])["detail"]
+
+
+def test_a_withdrawn_bundle_is_not_served_as_a_models_or_an_imports_file(lab):
+    made = lab.cite()
+    build_all()
+    bundle = Snapshot.objects.get().files.get()
+    ModelFile.objects.create(name="the same bytes").files.add(bundle)
+    table = "model,hardware,latency_mean_ms\nnet_1,box,3\n"
+    with_token("runner").post("/api/v1/imports/?name=a.csv", table, "text/csv")
+    Original.objects.update(file=bundle)
+    paths = [f"/api/v1/files/{bundle.sha256}/", f"/api/v1/originals/{Original.objects.get().pk}/"]
+    assert all(with_token("runner").get(path).getvalue().startswith(b"PK") for path in paths)
+    lab.send(f"snapshots/{made['id']}/withdraw", {"reason": "A mistake"})
+    for caller in (with_token("runner"), with_token("boss", is_staff=True), staff()):
+        assert [caller.get(path).status_code for path in paths] == [404, 404]
 
 
 def test_an_address_that_readers_cannot_follow_gets_a_warning(lab, client, settings):

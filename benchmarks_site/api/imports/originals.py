@@ -11,6 +11,7 @@ from benchmarks_site.api.base import View
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.imports.models import Original
 from benchmarks_site.jobs import storage
+from benchmarks_site.snapshots.finding import is_withdrawn_bundle
 
 
 class Download(View):
@@ -27,7 +28,11 @@ class Download(View):
         if not role_of(request).sees_private:
             raise NotAuthenticated("Imported files need an account, or a runner's token.")
         original = Original.objects.filter(pk=id).first()
-        if original is None or not storage.exists(original.file):
+        if (
+            original is None
+            or is_withdrawn_bundle(original.file)
+            or not storage.exists(original.file)
+        ):
             raise NotFound("No imported file has this id.")
         return FileResponse(
             default_storage.open(original.file.storage_name),

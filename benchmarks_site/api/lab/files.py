@@ -25,6 +25,7 @@ from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.file_rows import ModelFileRow, model_file_row, model_files_for
 from benchmarks_site.jobs.input_checks import store_samples
 from benchmarks_site.jobs.models import Chore
+from benchmarks_site.snapshots.finding import is_withdrawn_bundle
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-")
 # A word that we can't read must not leave a model public.
@@ -161,7 +162,7 @@ class Download(LabView):
         if role_of(request) < Role.RUNNER:
             raise NotAuthenticated("Files need a runner's token.")
         stored = storage.find_for_agents(sha256)
-        if stored is None or not storage.exists(stored):
+        if stored is None or is_withdrawn_bundle(stored) or not storage.exists(stored):
             raise NotFound("No file of a model or a job has this hash.")
         # Other forms of range may be ignored, and agents send no other.
         wanted = _RANGE.fullmatch(request.headers.get("Range", ""))
