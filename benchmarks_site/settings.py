@@ -61,6 +61,7 @@ INSTALLED_APPS = [
     "benchmarks_site.snapshots",
     "benchmarks_site.imports",
     "benchmarks_site.price_updates",
+    "benchmarks_site.submissions",
     "benchmarks_site.web",
     "django.contrib.admin",
     "django.contrib.auth",
@@ -86,6 +87,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "benchmarks_site.web.throttling.RateLimits",
     "benchmarks_site.web.privacy.Privacy",
+    "benchmarks_site.submissions.expiry.ExpiredSignIns",
+    "benchmarks_site.submissions.repeats.RepeatedForms",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 
@@ -127,7 +130,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "home"
-# How long the demo's one-time sign-in link lasts.
+# How long a one-time sign-in link lasts.
 PASSWORD_RESET_TIMEOUT = 24 * 3600
 
 USE_I18N = False

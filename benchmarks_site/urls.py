@@ -6,6 +6,7 @@ admin.site.site_header = admin.site.site_title = "Paretoboard admin"
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("api/v1/", include("benchmarks_site.api.urls")),
+    path("people/", include("benchmarks_site.people.urls")),
     path("price-updates/", include("benchmarks_site.price_updates.urls")),
     path("", include("benchmarks_site.web.urls")),
 ]

@@ -30,6 +30,7 @@ _NOT_PAGES = re.compile(
     r"api:(retract|price-withdraw|imports|original|file|claim|announce|heartbeat|release"
     r"|inputs|snapshots|snapshot-(withdraw|bundle|file)|(sweep|job)-(cancel|retry)|None)"
     r"|sweep-steer|sweep-file-remove|runner-forget|login|logout|sign-in|favicon"
+    r"|resume-form|people-(role|link|remove|restore|token-revoke|token-assign)"
 )
 _PAST_THE_END = "page=999999"
 # Common, rare, only among the oldest, and matching nothing.

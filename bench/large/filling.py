@@ -60,7 +60,7 @@ class Size:
 
 
 class _Sender:
-    def __init__(self, name: str, **kind: bool) -> None:
+    def __init__(self, name: str, **kind: Any) -> None:
         headers = {"Authorization": f"Token {issue_token(name, **kind)[1]}"}
         self._client = Client(headers=headers, SERVER_NAME="localhost")
 

@@ -10,7 +10,7 @@ from benchmarks_site.catalog.models import BasePrice, Price
 from benchmarks_site.catalog.price_changes import add_price
 from benchmarks_site.fleet.models import Device, DevicePrice, Owner, Token
 from benchmarks_site.fleet.price_list import PriceList
-from benchmarks_site.fleet.tokens import check_new_token
+from benchmarks_site.fleet.tokens import check_new_token, check_person
 
 # The library's own keys open nothing here.
 admin.site.unregister(APIKey)
@@ -83,6 +83,8 @@ class TokenForm(forms.ModelForm[Token]):
                 is_staff=data["is_staff"],
                 needs_approval=data["needs_approval"],
             )
+            if self.instance.person and not self.instance.revoked:
+                check_person(Token(is_staff=data["is_staff"]), self.instance.person)
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
         return data
@@ -91,6 +93,22 @@ class TokenForm(forms.ModelForm[Token]):
 @admin.register(Token)
 class TokenAdmin(APIKeyModelAdmin):
     form = TokenForm
-    list_display: Any = [
-        *("prefix", "name", "owner", "is_staff", "needs_approval", "created", "revoked")
-    ]
+    list_display: Any = ["prefix", "name", "owner", "kind", "state", "person", "last_used_at"]
+    list_select_related = ["owner", "person"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> tuple[str, ...]:
+        record = ("state", "person", "made_by", "made_with", "last_used_at") if obj else ()
+        return (*super().get_readonly_fields(request, obj), *record)
+
+    def save_model(
+        self, request: HttpRequest, obj: Any, form: Any = None, change: bool = False
+    ) -> None:
+        if change:
+            # Saving every field could undo a revocation that happened in the meantime.
+            obj.save(update_fields=form.changed_data)
+            return
+        obj.person, obj.made_by = request.user, request.user.get_username()
+        obj.made_with = Token.MadeWith.ADMIN
+        secret = Token.objects.assign_key(obj)
+        obj.save()
+        messages.warning(request, f"The token is {secret} and it is shown only this once.")

@@ -1,6 +1,9 @@
 from typing import Self
 
+from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import models
+from django.utils import timezone
 from rest_framework_api_key.models import AbstractAPIKey
 
 from benchmarks_site.catalog.models import BasePrice, Hardware
@@ -61,15 +64,64 @@ class DevicePrice(BasePrice):
 class Token(AbstractAPIKey):
     """Only a hash is stored. Revoking a token leaves its owner's results as they are."""
 
+    class MadeWith(models.TextChoices):
+        PAGE = "page", "the Runners page"
+        ADMIN = "admin", "the admin"
+        COMMAND = "command", "the command line"
+        # The token is older than this field.
+        UNKNOWN = "unknown", "unknown"
+
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        EXPIRED = "expired"
+        REVOKED = "revoked"
+
     owner = models.ForeignKey(Owner, models.PROTECT, related_name="tokens")
     is_staff = models.BooleanField(default=False)
     needs_approval = models.BooleanField(
         default=False, help_text="For an outside contributor, whose results wait for staff."
     )
+    person = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.SET_NULL,
+        null=True,
+        editable=False,
+        related_name="tokens",
+        help_text="Its maker, or whoever took it over. It is revoked when they are removed.",
+    )
+    # A name and not a key, so that the record outlasts the account.
+    made_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True, editable=False)
+    made_with = models.CharField(
+        max_length=10, choices=MadeWith, default=MadeWith.UNKNOWN, editable=False
+    )
+    last_used_at = models.DateTimeField(null=True, editable=False)
 
     class Meta(AbstractAPIKey.Meta):
         verbose_name = "token"
         verbose_name_plural = "tokens"
+
+    @property
+    def state(self) -> "Token.State":
+        if self.revoked or (self.person and not self.may_belong_to(self.person)):
+            return Token.State.REVOKED
+        return Token.State.EXPIRED if self.has_expired else Token.State.ACTIVE
+
+    @property
+    def kind(self) -> str:
+        return "staff" if self.is_staff else "contributor" if self.needs_approval else "runner"
+
+    def may_belong_to(self, person: User) -> bool:
+        return person.is_active and (person.is_staff or not self.is_staff)
+
+
+class AccessCutoff(models.Model):
+    """When a person's access was last ended. Sign-in links from before then no longer work."""
+
+    person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"{self.person} at {self.at}"
 
 
 class Tally(models.Model):

@@ -1,13 +1,30 @@
 """Issues and checks tokens."""
 
-from typing import cast
+from contextlib import suppress
+from datetime import timedelta
+from threading import local
+from typing import Any, cast
 
+from django.contrib.auth.models import User
+from django.db import DatabaseError
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
+from django.utils import timezone
 
 from benchmarks_site.fleet.models import Owner, Token
 
 _LABEL_CHARS = 50
 _TOKEN_KEY = "paretoboard.token"
+# Recording every use would add a write to every request.
+_LAST_USE_PRECISION = timedelta(minutes=10)
+_this_request = local()
+
+
+def active_tokens() -> QuerySet[Token]:
+    """Returns the tokens whose `state` is active."""
+    in_date = Q(expiry_date=None) | Q(expiry_date__gte=timezone.now())
+    may_have_it = Q(person__is_active=True) & (Q(person__is_staff=True) | Q(is_staff=False))
+    return Token.objects.filter(in_date, Q(person=None) | may_have_it, revoked=False)
 
 
 def runner_owner(name: str) -> Owner:
@@ -33,19 +50,35 @@ def check_new_token(owner_name: str, *, is_staff: bool, needs_approval: bool) ->
         )
 
 
+def check_person(token: Token, person: User) -> None:
+    if not token.may_belong_to(person):
+        why = "is not staff, and this is a staff token" if person.is_active else "has been removed"
+        raise ValueError(f"{person.username} {why}.")
+
+
 def issue_token(
-    owner_name: str, *, is_staff: bool = False, needs_approval: bool = False
+    owner_name: str,
+    *,
+    is_staff: bool = False,
+    needs_approval: bool = False,
+    by: User | None = None,
+    made_with: Token.MadeWith = Token.MadeWith.COMMAND,
 ) -> tuple[Token, str]:
     """Returns the token and its secret, which can't be had again. A known name keeps its owner.
 
-    Raises ValueError if check_new_token does.
+    Raises ValueError if check_new_token does, or if `by` may not have such a token.
     """
+    if by:
+        check_person(Token(is_staff=is_staff), by)
     check_new_token(owner_name, is_staff=is_staff, needs_approval=needs_approval)
     token, secret = Token.objects.create_key(
         name=owner_name[:_LABEL_CHARS],
         owner=runner_owner(owner_name),
         is_staff=is_staff,
         needs_approval=needs_approval,
+        person=by,
+        made_by=by.username if by else "",
+        made_with=made_with,
     )
     return cast(Token, token), secret
 
@@ -53,11 +86,8 @@ def issue_token(
 def find_token(secret: str) -> Token | None:
     if not (secret.isascii() and secret.isprintable()):
         return None
-    try:
-        token = cast(Token, Token.objects.get_from_key(secret))
-    except Token.DoesNotExist:
-        return None
-    return None if token.has_expired else token
+    token = active_tokens().filter(prefix=secret.partition(".")[0]).first()
+    return token if token and token.is_valid(secret) else None
 
 
 def offered_secret(request: HttpRequest) -> str | None:
@@ -69,5 +99,17 @@ def token_of(request: HttpRequest) -> Token | None:
     """The valid token that came with a request. It is looked up once, however many ask."""
     if _TOKEN_KEY not in request.META:
         secret = offered_secret(request)
-        request.META[_TOKEN_KEY] = find_token(secret) if secret else None
+        request.META[_TOKEN_KEY] = _this_request.token = find_token(secret) if secret else None
     return cast(Token | None, request.META[_TOKEN_KEY])
+
+
+def record_use(**signal: Any) -> None:
+    """Notes when the request's token was used.
+
+    It runs after the reply has been sent, so that a read never waits for the database's writers.
+    """
+    token, now = vars(_this_request).pop("token", None), timezone.now()
+    if token and (token.last_used_at is None or now - token.last_used_at > _LAST_USE_PRECISION):
+        # If the database is busy or full, the token's next request tries again.
+        with suppress(DatabaseError):
+            Token.objects.filter(pk=token.pk).update(last_used_at=now)

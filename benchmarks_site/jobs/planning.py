@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
-from django.utils import timezone
+from django.db.models import QuerySet
 
 from benchmarks_site.analysis.fit import Graph, Target, check_fit
 from benchmarks_site.catalog.targets import target_of
-from benchmarks_site.fleet.models import Owner, Token
+from benchmarks_site.fleet.models import Owner
+from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.jobs import storage, tasks
 from benchmarks_site.jobs.models import Chore, Job, Skip, Station, Sweep, Workload
 from benchmarks_site.jobs.outlines import stored_graph
@@ -27,8 +27,7 @@ OLD_AGENT = "The agent is too old to time under load. Upgrade it from this site'
 
 def lab_owners() -> QuerySet[Owner]:
     """Those with a token that can take jobs."""
-    in_date = Q(expiry_date=None) | Q(expiry_date__gt=timezone.now())
-    tokens = Token.objects.filter(in_date, revoked=False, needs_approval=False)
+    tokens = active_tokens().filter(needs_approval=False)
     return Owner.objects.filter(pk__in=tokens.values("owner"))
 
 

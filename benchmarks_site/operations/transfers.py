@@ -18,6 +18,7 @@ from django.contrib.auth import get_user
 from django.contrib.sessions.backends.db import SessionStore
 from django.db import close_old_connections
 from django.http import HttpRequest, parse_cookie
+from django.utils import timezone
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
@@ -27,6 +28,7 @@ from benchmarks_site.fleet.tokens import offered_secret, token_of
 from benchmarks_site.imports import receiving
 from benchmarks_site.operations.early_replies import EarlyReply
 from benchmarks_site.outages import DISK_FULL, is_disk_full, outage_of
+from benchmarks_site.submissions.expiry import STARTED_AT_HEADER
 
 MODEL_UPLOAD_PATHS = ("/api/v1/models/", "/model-files/new/")
 IMPORT_PATHS = ("/api/v1/imports/", "/import/")
@@ -99,6 +101,7 @@ class _Parser(HTTPRequestParser):
 
     def parse_header(self, header_plus: bytes) -> None:
         super().parse_header(header_plus)
+        self.headers[STARTED_AT_HEADER] = timezone.now().isoformat()
         if self.needs_check:
             self.awaits_invitation, self.expect_continue = self.expect_continue, False
         if str(self.command) == "POST" and (limit := _limit(self.path)):

@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
+from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
@@ -19,6 +20,12 @@ ViewT = TypeVar("ViewT", bound=Callable[..., HttpResponseBase])
 
 def view_name(request: HttpRequest) -> str:
     return request.resolver_match.view_name if request.resolver_match else ""
+
+
+def account_of(request: HttpRequest) -> User:
+    """Returns who is signed in, for a view that `needs` an account."""
+    assert isinstance(request.user, User)
+    return request.user
 
 
 def is_api(request: HttpRequest) -> bool:

@@ -42,6 +42,7 @@ urlpatterns = [
     path("review/", review.review, name="review"),
     path("review/<int:contribution_id>/", review.document, name="review-document"),
     path("sign-in/", accounts.SignIn.as_view(), name="login"),
+    path("resume/", accounts.resume_form, name="resume-form"),
     path("sign-out/", LogoutView.as_view(), name="logout"),
     path("password/", accounts.ChangePassword.as_view(), name="password"),
     path("sign-in/<int:user_id>/<slug:key>/", sign_in.sign_in, name="sign-in"),

@@ -1,5 +1,7 @@
 // Gathers dropped and chosen files with their folders, and sends them with a progress bar.
 // Listeners are on the document, because the forms may arrive after the page has loaded.
+import { checkSignedIn } from "./signed_in.js";
+
 const chosen = new Map();
 const byId = (id) => document.getElementById(id);
 const isHidden = (path) => path.includes("/.");
@@ -53,15 +55,25 @@ async function filesIn(entry) {
   return found;
 }
 
-function send(form) {
+async function fail(words) {
+  setBusy(false);
+  refuse(words);
+  await checkSignedIn(byId("upload"), byId("refusal"));
+}
+
+async function send(form) {
   const { limitBytes, limitFiles } = form.dataset;
-  const [data, files] = [new FormData(form), [...chosen]];
+  const files = [...chosen];
   // As a file, text keeps its line endings, and is not held to the limit for a field.
   if (byId("text").value.trim()) files.unshift(["pasted.txt", new Blob([byId("text").value])]);
   if (files.length > limitFiles) return refuse(`There are more than ${limitFiles} files. Send them as a zip.`);
   if (files.reduce((sum, [, file]) => sum + file.size, 0) > limitBytes) {
     return refuse(`The files are larger than the limit of ${limitBytes / 2 ** 20} MiB in all.`);
   }
+  refuse("");
+  setBusy(true);
+  if (!(await checkSignedIn(form, byId("refusal")))) return setBusy(false);
+  const data = new FormData(form);
   data.delete("text");
   data.delete("file");
   for (const [path, file] of files) data.append("file", file, path);
@@ -71,16 +83,12 @@ function send(form) {
   request.responseType = "document";
   request.upload.onprogress = ({ loaded, total }) => (bar.value = loaded / total);
   request.upload.onload = () => bar.removeAttribute("value");
-  request.onloadend = () => setBusy(false);
-  request.onerror = () => refuse("The files could not be sent: the connection was lost, or one has changed since you added it.");
+  request.onerror = () => fail("The files could not be sent: the connection was lost, or one has changed since you added it.");
   request.onload = () => {
     if (request.status === 200) return location.assign(request.responseURL);
     const said = request.response?.getElementById("refusal")?.textContent;
-    const why = request.status === 403 ? "Sign in again in another tab, copy your text, and reload this page." : `${request.status} ${request.statusText}.`;
-    refuse(said || `The upload was not accepted. ${why}`);
+    fail(said || `The upload was not accepted: ${request.status} ${request.statusText}.`);
   };
-  refuse("");
-  setBusy(true);
   request.send(data);
 }
 
@@ -111,6 +119,9 @@ document.addEventListener("input", ({ target }) => {
   byId("confirm").classList.remove("primary");
   byId("update").classList.add("primary");
 });
+
+// The button stays off while the next page loads, and the browser's Back may restore it that way.
+addEventListener("pageshow", ({ persisted }) => persisted && byId("upload") && setBusy(false));
 
 document.addEventListener("submit", (event) => {
   if (event.target.id !== "upload") return;

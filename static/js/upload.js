@@ -1,4 +1,6 @@
 // Sends the upload form with a progress bar, and keeps the chosen file if it is refused.
+import { checkSignedIn } from "./signed_in.js";
+
 const form = document.getElementById("upload");
 const { file, name } = form.elements;
 const [bar, button] = [form.querySelector("progress"), form.querySelector("button")];
@@ -17,19 +19,28 @@ file.addEventListener("change", () => {
   if (chosen && !name.value) name.value = chosen.name.replace(/\.(onnx|zip)$/i, "");
 });
 
-form.addEventListener("submit", (event) => {
+async function fail(words) {
+  show(words);
+  await checkSignedIn(form, problem);
+}
+
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
   show("");
+  if (!(await checkSignedIn(form, problem))) {
+    [bar.hidden, button.disabled] = [true, false];
+    return;
+  }
   const request = new XMLHttpRequest();
-  request.open("POST", location.pathname);
+  request.open("POST", form.action);
   request.responseType = "document";
   request.upload.onprogress = ({ loaded, total }) => (bar.value = loaded / total);
   request.upload.onload = () => bar.removeAttribute("value");
-  request.onerror = () => show("The connection was lost before the site had the whole file. Try again.");
+  request.onerror = () => fail("The connection was lost before the site had the whole file. Try again.");
   request.onload = () => {
     if (request.status === 200) return location.assign(request.responseURL);
     const said = [...(request.response?.querySelectorAll(".field .notice.bad") ?? [])].map((p) => p.textContent);
-    show(said.join(" ") || `The upload was not accepted: ${request.status} ${request.statusText}.`);
+    fail(said.join(" ") || `The upload was not accepted: ${request.status} ${request.statusText}.`);
   };
   request.send(new FormData(form));
 });

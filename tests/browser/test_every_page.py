@@ -20,7 +20,7 @@ PHONE_PX = 360
 # Files, data, and actions that only redirect.
 NOT_PAGES = {
     *("favicon", "healthz", "home-hovers", "review-document", "runner"),
-    *("logout", "runner-forget", "sweep-file-remove", "sweep-steer"),
+    *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-steer"),
 }
 # A form leads to the first, and the demo prints the second.
 UNLINKED = {"import", "sign-in"}

@@ -20,8 +20,8 @@ from tests.site.walking import HUSH, PARAMETER, private_work, routes
 
 # Their parameter is not private, so outsiders may open them.
 ABOUT_HARDWARE = {"hardware"}
-# Their parameter is no row's id.
-WITHOUT_A_ROW = {"sign-in"}
+# Their parameter is not the id of a row of ours.
+WITHOUT_A_ROW = {"sign-in", "people-remove"}
 OPEN_ON_A_PRIVATE_SITE = {
     "login",
     "logout",

@@ -102,6 +102,14 @@ PAGES = {
     "results/{result}/layers/": {"GET": ALL},
     "results/{result}/retract/": {"GET": STAFF, "POST": STAFF},
     "price-updates/": {"GET": STAFF, "POST": STAFF},
+    "people/": {"GET": STAFF},
+    "people/new/": {"GET": STAFF, "POST": STAFF},
+    "people/{user}/role/": {"POST": STAFF},
+    "people/{user}/link/": {"POST": STAFF},
+    "people/{user}/remove/": {"GET": STAFF, "POST": STAFF},
+    "people/{user}/restore/": {"POST": STAFF},
+    "people/tokens/{prefix}/revoke/": {"POST": STAFF},
+    "people/tokens/{prefix}/assign/": {"POST": STAFF},
     "review/": {"GET": STAFF, "POST": STAFF},
     "review/{contribution}/": {"GET": STAFF},
     "import/": {"GET": ALL, "POST": ACCOUNTS},
@@ -123,6 +131,7 @@ PAGES = {
     "snapshots/{snapshot}/withdraw/": {"GET": STAFF, "POST": STAFF},
     "sign-in/": {"GET": ALL, "POST": ALL},
     "sign-in/{user}/a-wrong-key/": {"GET": set()},
+    "resume/": {"GET": ACCOUNTS},
     "sign-out/": {"POST": ALL},
     "password/": {"GET": ACCOUNTS, "POST": ACCOUNTS},
     "healthz": {"GET": ALL},
@@ -181,6 +190,7 @@ def ids():
         "machine": Machine.objects.get().pk,
         "snapshot": Snapshot.objects.get().uuid,
         "user": user.pk,
+        "prefix": admins["fleet/token"].prefix,
     }
 
 
@@ -207,7 +217,8 @@ def undone():
     writes = []
 
     def note(execute, sql, *rest):
-        if sql.startswith(("INSERT", "UPDATE", "DELETE")):
+        is_last_use = sql.startswith('UPDATE "fleet_token" SET "last_used_at"')
+        if sql.startswith(("INSERT", "UPDATE", "DELETE")) and not is_last_use:
             writes.append(sql)
         return execute(sql, *rest)
 

@@ -1,10 +1,12 @@
 """The first step: pasted text and files, with any that are kept from an earlier try."""
 
+import hashlib
 import shutil
 from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 
@@ -17,6 +19,8 @@ from benchmarks_site.imports.working import asked_of
 from benchmarks_site.jobs.models import Chore
 from benchmarks_site.results.importers.formats import FORMATS
 from benchmarks_site.results.importers.gathering import File
+from benchmarks_site.submissions.repeats import claim_form
+from benchmarks_site.web.access import to_sign_in
 
 # Longer text would make the page slow, and is listed with the files.
 _MAX_EDITED_BYTES = 2**20
@@ -54,8 +58,15 @@ def form_context(earlier: Import | None) -> dict[str, Any]:
     }
 
 
+def _name_and_hash(file: File) -> tuple[str, str]:
+    with file.path.open("rb") as content:
+        return file.name, hashlib.file_digest(content, "sha256").hexdigest()
+
+
 @csrf_protect
 def _start(request: HttpRequest, inbox: Inbox) -> HttpResponse:
+    if first_reply := claim_form(request, map(_name_and_hash, files_of(inbox.sent))):
+        return first_reply
     earlier = _earlier(request, request.POST.get("earlier"))
     inbox.add_text(request.POST.get("text", ""))
     # A file that is sent again replaces the one of its name.
@@ -76,10 +87,10 @@ def _start(request: HttpRequest, inbox: Inbox) -> HttpResponse:
 
 # Checked in _start. Here, the check would have Django read the body, and drop the files' folders.
 @csrf_exempt
-def new_import(request: HttpRequest) -> HttpResponse:
+def new_import(request: HttpRequest) -> HttpResponseBase:
     if role_of(request) < Role.MEMBER:
-        status = 403 if request.method == "POST" else 200
-        return render(request, "imports/signed_out.html", status=status)
+        is_post = request.method == "POST"
+        return to_sign_in(request) if is_post else render(request, "imports/signed_out.html")
     if request.method != "POST":
         context = form_context(_earlier(request, request.GET.get("earlier")))
         return render(request, "imports/new.html", context)

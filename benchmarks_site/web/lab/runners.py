@@ -7,13 +7,15 @@ from django.template.defaultfilters import pluralize
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.jobs.models import Machine
 from benchmarks_site.jobs.runner_rows import runner_rows
 from benchmarks_site.jobs.steering import forget_machine
 from benchmarks_site.snapshots.citing import site_url
-from benchmarks_site.web.access import needs
+from benchmarks_site.submissions.repeats import keep_for_repeats
+from benchmarks_site.web.access import account_of, needs
 from benchmarks_site.web.lab.forms import RunnerForm
 from benchmarks_site.web.links import is_local
 
@@ -31,13 +33,19 @@ def new_runner(request: HttpRequest) -> HttpResponse:
         return render(request, "lab/runner_new.html", {"form": form}, status=status)
     given = form.cleaned_data
     url = site_url(request)
+    _, secret = issue_token(
+        given["name"],
+        needs_approval=given["contributor"],
+        by=account_of(request),
+        made_with=Token.MadeWith.PAGE,
+    )
     context = {
         **given,
-        "secret": issue_token(given["name"], needs_approval=given["contributor"])[1],
+        "secret": secret,
         "url": url,
         "is_local": is_local(url),
     }
-    return render(request, "lab/runner_token.html", context)
+    return keep_for_repeats(render(request, "lab/runner_token.html", context))
 
 
 @require_POST

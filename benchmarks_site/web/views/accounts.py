@@ -2,15 +2,35 @@
 
 from typing import Any
 
-from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView, PasswordChangeView
 from django.contrib.messages.views import SuccessMessageMixin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
+
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.submissions import expiry
+from benchmarks_site.web.access import needs
 
 
 class SignIn(LoginView):
     template_name = "accounts/sign_in.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(held_form=expiry.held_form_in(self.request), **kwargs)
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        response = super().form_valid(form)
+        return redirect("resume-form") if expiry.keep_held_form(self.request) else response
+
+
+@needs(Role.MEMBER)
+def resume_form(request: HttpRequest) -> HttpResponse:
+    """Offers the form that was sent after the sign-in had expired."""
+    form = expiry.kept_form(request)
+    return render(request, "submissions/resume.html", form) if form else redirect("home")
 
 
 class ChangePassword(SuccessMessageMixin[Any], PasswordChangeView):

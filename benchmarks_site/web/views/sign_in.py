@@ -1,27 +1,58 @@
-"""One-time sign-in links, so that the demo needs no password."""
+"""One-time links: the demo's signs in at once, and an invitation first asks for a password."""
 
 from django.contrib.auth import login
+from django.contrib.auth.forms import SetPasswordForm
 from django.contrib.auth.models import User
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.views.decorators.cache import never_cache
+
+from benchmarks_site.fleet.models import AccessCutoff
 
 
 class _Keys(PasswordResetTokenGenerator):
     key_salt = "benchmarks_site.sign_in"
 
     def _make_hash_value(self, user: User, timestamp: int) -> str:
+        cutoff = AccessCutoff.objects.filter(person=user).values_list("at", flat=True).first()
         # Signing in changes last_login, which spends the key. Django's own drops microseconds.
-        return f"{super()._make_hash_value(user, timestamp)}{user.last_login}"
+        return f"{super()._make_hash_value(user, timestamp)}{user.last_login}{cutoff or ''}"
+
+
+class _InvitationKeys(_Keys):
+    key_salt = "benchmarks_site.invitation"
+
+    def _make_hash_value(self, user: User, timestamp: int) -> str:
+        # Whoever made the link has seen it, and must not gain from a later promotion.
+        return f"{super()._make_hash_value(user, timestamp)}{user.is_staff}{user.is_superuser}"
 
 
 def sign_in_path(user: User) -> str:
     return reverse("sign-in", args=[user.pk, _Keys().make_token(user)])
 
 
+def invitation_path(user: User) -> str:
+    return reverse("sign-in", args=[user.pk, _InvitationKeys().make_token(user)])
+
+
+def _choose_password(request: HttpRequest, user: User) -> HttpResponse:
+    """Only sending the form spends the link, so a chat program's preview of it does no harm."""
+    form = SetPasswordForm(user, request.POST if request.method == "POST" else None)
+    if not form.is_valid():
+        return render(request, "accounts/invitation.html", {"form": form, "invited": user})
+    # Saving every field could undo a removal that happened in the meantime.
+    form.save(commit=False).save(update_fields=["password"])
+    login(request, user)
+    return redirect("home")
+
+
+@never_cache
 def sign_in(request: HttpRequest, user_id: int, key: str) -> HttpResponse:
     user = User.objects.filter(pk=user_id, is_active=True).first()
+    if user is not None and _InvitationKeys().check_token(user, key):
+        return _choose_password(request, user)
     if user is not None and _Keys().check_token(user, key):
         login(request, user)
     elif user is None or request.user != user:

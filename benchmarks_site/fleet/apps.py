@@ -1,0 +1,16 @@
+from django.apps import AppConfig
+from django.conf import settings
+from django.core.signals import request_finished
+from django.db.models.signals import pre_delete, pre_save
+
+
+class FleetConfig(AppConfig):
+    name = "benchmarks_site.fleet"
+
+    def ready(self) -> None:
+        # These import models, which can't be done until the apps have loaded.
+        from benchmarks_site.fleet import accounts, tokens
+
+        pre_save.connect(accounts.before_saving, settings.AUTH_USER_MODEL)
+        pre_delete.connect(accounts.before_deleting, settings.AUTH_USER_MODEL)
+        request_finished.connect(tokens.record_use)
