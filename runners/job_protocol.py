@@ -22,6 +22,11 @@ MAX_DEVICES = 256
 MAX_ENTRIES = 100
 
 
+def _check_size(label: str, size_bytes: int | None) -> None:
+    if size_bytes is not None and not 0 <= size_bytes < 2**62:
+        raise ValueError(f"{label} must be from 0 to {2**62 - 1}")
+
+
 def _check_table(label: str, table: dict[str, str], limit_chars: int = 200) -> None:
     if len(table) > MAX_ENTRIES:
         raise ValueError(f"{label} has more than {MAX_ENTRIES} entries")
@@ -94,21 +99,43 @@ class Welcome:
 
 
 @dataclass
+class FullDisk:
+    """Says that a machine is alive, but claims no jobs because its disk is too full.
+
+    `needed_bytes` is left out if it is unknown. The machine's next claim ends this state.
+    """
+
+    machine: str
+    runner_version: str
+    free_bytes: int
+    needed_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        check_name("machine", self.machine)
+        check_name("runner_version", self.runner_version)
+        _check_size("free_bytes", self.free_bytes)
+        _check_size("needed_bytes", self.needed_bytes)
+
+
+@dataclass
 class Claim:
     """Asks for a job for one of this machine's devices.
 
     `agent` stays the same across restarts, and no two running agents share one. An agent works on
     one job at a time, so its claim ends any attempt that it still holds. `attempt` is a new UUID,
     which becomes the attempt's id: a claim that is sent again gets the same job again.
+    A job whose files are larger than `room_bytes` is left in the queue.
     """
 
     machine: str
     agent: str
     attempt: str
+    room_bytes: int | None = None
 
     def __post_init__(self) -> None:
         check_name("machine", self.machine)
         check_name("agent", self.agent)
+        _check_size("room_bytes", self.room_bytes)
 
 
 @dataclass
@@ -202,10 +229,14 @@ class JobDocument:
 
 @dataclass
 class Offer:
-    """With no job, `preparing` counts those that will be ready once the site has made files."""
+    """With no job, `preparing` counts those that will be ready once the site has made files.
+
+    If jobs were left in the queue for lack of room, `needed_bytes` is the size of the smallest.
+    """
 
     job: JobDocument | None = None
     preparing: int = 0
+    needed_bytes: int | None = None
 
 
 @dataclass

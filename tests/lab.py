@@ -105,9 +105,9 @@ class Agent(Caller):
         self.call("runners/announce/", about | {"devices": devices or [CPU]}, expect)
         return self
 
-    def offer(self, agent="first", attempt=None, expect=200):
+    def offer(self, agent="first", attempt=None, expect=200, **fields):
         claim = {"machine": "box", "agent": agent, "attempt": attempt or str(uuid.uuid4())}
-        return self.call("jobs/claim/", claim, expect)
+        return self.call("jobs/claim/", claim | fields, expect)
 
     def claim(self, *arguments):
         return self.offer(*arguments)["job"]
@@ -121,9 +121,9 @@ class Agent(Caller):
             f"attempts/{job['attempt']}/release/", {"outcome": outcome, "reason": reason}, expect
         )
 
-    def answer(self, job, **fields):
+    def answer(self, job, expect=201, **fields):
         workload = job["workload"]
         about = {"model": workload["model"], "hardware": "Test CPU", "batch": workload["batch"]}
         sent = document(**about, attempt=job["attempt"], **FROM_OUR_RUNNER, **fields)
-        self.call("results/", sent, 201)
+        self.call("results/", sent, expect)
         return sent

@@ -28,7 +28,8 @@ _ADMIN = re.compile(r"admin:([a-z]+)_([a-z]+)_(changelist|change|add)")
 # They take only POST, or they send stored bytes or a redirect.
 _NOT_PAGES = re.compile(
     r"api:(retract|price-withdraw|imports|original|file|claim|announce|heartbeat|release"
-    r"|inputs|snapshots|snapshot-(withdraw|bundle|file)|(sweep|job)-(cancel|retry)|None)"
+    r"|inputs|snapshots|snapshot-(withdraw|bundle|file)"
+    r"|full-disk|(sweep|job)-(cancel|retry|move)|None)"
     r"|sweep-steer|sweep-file-remove|runner-forget|login|logout|sign-in|favicon"
     r"|resume-form|people-(role|link|remove|restore|token-revoke|token-assign)"
 )

@@ -9,12 +9,19 @@ from django.utils import timezone
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import find_or_add
 from benchmarks_site.catalog.models import Hardware
-from benchmarks_site.fleet.models import Device, Owner
+from benchmarks_site.fleet.models import Device, Token
 from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.leases import mark_seen, record_disk
 from benchmarks_site.jobs.models import Machine, Station, Sweep
 from benchmarks_site.jobs.outlines import graph_of_file
 from benchmarks_site.jobs.planning import plan, start_preparing
-from runners.job_protocol import LOAD_JOB_VERSION, AnnouncedDevice, Announcement
+from runners.job_protocol import (
+    LOAD_JOB_VERSION,
+    NEWEST_JOB_VERSION,
+    AnnouncedDevice,
+    Announcement,
+    FullDisk,
+)
 
 
 def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
@@ -77,17 +84,18 @@ def _job_version(announcement: Announcement) -> int:
     return max(announcement.job_version, LOAD_JOB_VERSION if announcement.takes_rates else 0)
 
 
-def announce(owner: Owner, announcement: Announcement) -> None:
+def announce(token: Token, announcement: Announcement) -> None:
     if any(device.kind != "cpu" for device in announcement.devices):
         _outline_waiting_sweeps()
     with exclusive_transaction():
         machine, _ = Machine.objects.update_or_create(
-            owner=owner,
+            owner=token.owner,
             key=announcement.machine,
             defaults={
                 "runner_version": announcement.runner_version,
                 "job_version": _job_version(announcement),
                 "seen_at": timezone.now(),
+                "token": token,
             },
         )
         machine.stations.update(is_present=False)
@@ -97,3 +105,13 @@ def announce(owner: Owner, announcement: Announcement) -> None:
                 sweep.awaits_devices = False
                 sweep.save(update_fields=["awaits_devices"])
         start_preparing()
+
+
+def report_full_disk(token: Token, report: FullDisk) -> None:
+    """The machine may be new, because an agent needs some room even to find its devices."""
+    about = {"runner_version": report.runner_version, "seen_at": timezone.now(), "token": token}
+    machine, _ = Machine.objects.get_or_create(
+        owner=token.owner, key=report.machine, defaults={**about, "job_version": NEWEST_JOB_VERSION}
+    )
+    mark_seen(machine, token)
+    record_disk(machine, report.free_bytes, report.needed_bytes)

@@ -8,9 +8,12 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from benchmarks_site.fleet.models import Token
+from benchmarks_site.jobs.attempts import describe_ending
+from benchmarks_site.jobs.documents import job_document, workload_of
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Attempt, Chore, Job, Machine
-from runners.job_protocol import Heartbeat, Orders, Release
+from runners.job_protocol import Claim, Heartbeat, Offer, Orders, Release
 
 MAX_LOST_ATTEMPTS = 3
 
@@ -31,34 +34,40 @@ def lock_job_of(attempt: Attempt) -> Job:
     return job
 
 
-def mark_seen(machine: Machine) -> None:
+def mark_seen(machine: Machine, token: Token) -> None:
     # Most requests are idle agents asking for work, and those should not each be a write.
     if timezone.now() - machine.seen_at > timedelta(seconds=settings.LEASE_S / 6):
-        Machine.objects.filter(pk=machine.pk).update(seen_at=timezone.now())
+        Machine.objects.filter(pk=machine.pk).update(seen_at=timezone.now(), token=token)
 
 
-def end_attempt(job: Job, outcome: Attempt.Outcome, state: Job.State, reason: str) -> None:
-    """The job must be locked."""
-    Attempt.objects.filter(pk=job.attempt_id or 0, outcome="").update(outcome=outcome)
-    job.state, job.reason = state, reason
+def record_disk(machine: Machine, free_bytes: int | None, needed_bytes: int | None) -> None:
+    """Records how short of room a machine is. Both sizes are None when it has enough."""
+    if (machine.disk_free_bytes, machine.disk_needed_bytes) != (free_bytes, needed_bytes):
+        machine.disk_free_bytes, machine.disk_needed_bytes = free_bytes, needed_bytes
+        machine.save(update_fields=["disk_free_bytes", "disk_needed_bytes"])
+
+
+def end_attempt(job: Job, outcome: Attempt.Outcome, state: Job.State, detail: str = "") -> None:
+    """Ends the job's running attempt, if it has one. The job must be locked."""
+    running = Attempt.objects.filter(pk=job.attempt_id or 0, outcome="")
+    running.update(outcome=outcome, detail=detail)
+    job.state, job.reason = state, detail
     job.save()
 
 
-def _lose(job: Job, outcome: Attempt.Outcome, reason: str) -> None:
+def _lose(job: Job, attempt: Attempt, outcome: Attempt.Outcome, detail: str = "") -> None:
+    attempt.outcome, attempt.detail = outcome, detail
+    attempt.save(update_fields=["outcome", "detail"])
     job.lost_attempts += 1
-    if job.lost_attempts < MAX_LOST_ATTEMPTS:
-        end_attempt(job, outcome, Job.State.QUEUED, reason)
-    else:
-        reason = f"Given up after {MAX_LOST_ATTEMPTS} attempts. {reason}"
-        end_attempt(job, outcome, Job.State.FAILED, reason)
+    job.state, job.reason = Job.State.QUEUED, describe_ending(attempt)
+    if job.lost_attempts >= MAX_LOST_ATTEMPTS:
+        job.state = Job.State.FAILED
+        job.reason = f"Given up after {MAX_LOST_ATTEMPTS} attempts. {job.reason}"
+    job.save()
 
 
 def _running() -> QuerySet[Job]:
     return Job.objects.filter(state=Job.State.RUNNING)
-
-
-def _while(attempt: Attempt) -> str:
-    return f" while {attempt.stage}" if attempt.stage else ""
 
 
 def expire() -> None:
@@ -69,7 +78,7 @@ def expire() -> None:
         with transaction.atomic():
             job = lock_job_of(attempt)
             if not attempt.outcome and attempt.expires_at < timezone.now():
-                _lose(job, Attempt.Outcome.EXPIRED, f"The agent fell silent{_while(attempt)}.")
+                _lose(job, attempt, Attempt.Outcome.EXPIRED)
 
 
 def _queued(machine: Machine) -> QuerySet[Job]:
@@ -79,15 +88,39 @@ def _queued(machine: Machine) -> QuerySet[Job]:
     )
 
 
-def count_preparing(machine: Machine) -> int:
-    # Ready ones count too: one may have become so just after a claim found nothing.
-    return _queued(machine).count()
-
-
-def claim(machine: Machine, agent: str, attempt_id: UUID) -> Attempt | None:
-    expire()
-    held = Attempt.objects.filter(pk__in=_running().values("attempt"), machine=machine, agent=agent)
+def _jobs_that_fit(machine: Machine, room_bytes: int | None) -> tuple[QuerySet[Job], int | None]:
+    """Returns ready jobs that fit in the room. If none does, it also returns the smallest size."""
     ready = _queued(machine).filter(workload__state=Chore.State.READY).order_by("pk")
+    if room_bytes is None:
+        return ready, None
+    sizes_bytes: dict[tuple[int, str], int] = {}
+    for workload_id, runtime in ready.values_list("workload", "runtime"):
+        if (workload_id, runtime) in sizes_bytes:
+            continue
+        files = workload_of(Job(workload_id=workload_id, runtime=runtime)).files
+        size_bytes = sizes_bytes[workload_id, runtime] = sum(file.size_bytes for file in files)
+        if size_bytes <= room_bytes:
+            return ready.filter(workload=workload_id, runtime=runtime), None
+    return ready.none(), min(sizes_bytes.values(), default=None)
+
+
+def offer_job(machine: Machine, asked: Claim, attempt_id: UUID) -> Offer:
+    """Answers an agent's claim, and records whether its disk has room for any of its jobs."""
+    expire()
+    ready, needed_bytes = _jobs_that_fit(machine, asked.room_bytes)
+    if attempt := _lease(machine, asked.agent, attempt_id, ready):
+        record_disk(machine, None, None)
+        return Offer(job_document(attempt))
+    record_disk(machine, asked.room_bytes if needed_bytes else None, needed_bytes)
+    # Ready ones count too, as one may have become so just now, unless they are known not to fit.
+    coming = _queued(machine)
+    if needed_bytes:
+        coming = coming.filter(workload__state=Chore.State.PENDING)
+    return Offer(preparing=coming.count(), needed_bytes=needed_bytes)
+
+
+def _lease(machine: Machine, agent: str, attempt_id: UUID, ready: QuerySet[Job]) -> Attempt | None:
+    held = Attempt.objects.filter(pk__in=_running().values("attempt"), machine=machine, agent=agent)
     if not (held.exists() or ready.exists()):
         return None
     with transaction.atomic():
@@ -98,7 +131,7 @@ def claim(machine: Machine, agent: str, attempt_id: UUID) -> Attempt | None:
                 return attempt
             job = lock_job_of(attempt)
             if not attempt.outcome:
-                _lose(job, Attempt.Outcome.ABANDONED, f"The agent was restarted{_while(attempt)}.")
+                _lose(job, attempt, Attempt.Outcome.ABANDONED)
         earlier = Attempt.objects.filter(uuid=attempt_id).first()
         if earlier and earlier.machine_id != machine.pk:
             raise Refusal("attempt", "This id has been used. Make a new one for each claim.")
@@ -121,7 +154,7 @@ def claim(machine: Machine, agent: str, attempt_id: UUID) -> Attempt | None:
 
 def _resume(job: Job, attempt: Attempt) -> bool:
     """An agent that was only cut off, as by a restart of the site, keeps a job nobody took."""
-    lapsed = attempt.outcome == Attempt.Outcome.EXPIRED and job.state != Job.State.CANCELLED
+    lapsed = attempt.outcome == Attempt.Outcome.EXPIRED and not attempt.is_withdrawn
     if job.attempt_id != attempt.pk or (attempt.outcome and not lapsed):
         return False
     if lapsed:
@@ -141,7 +174,7 @@ def renew(attempt: Attempt, heartbeat: Heartbeat) -> Orders:
             stage=heartbeat.stage, done=heartbeat.done, total=heartbeat.total
         )
         return Orders(proceed=True)
-    if Job.State.CANCELLED in (job.state, attempt.outcome):
+    if attempt.is_withdrawn:
         return Orders(proceed=False, reason="The job was cancelled.")
     if job.attempt_id != attempt.pk:
         return Orders(proceed=False, reason="The job has gone to another attempt.")
@@ -154,7 +187,7 @@ def release(attempt: Attempt, given: Release) -> None:
     if not _resume(job, attempt):
         return
     if outcome == Attempt.Outcome.OBSTRUCTED:
-        _lose(job, outcome, given.reason)
+        _lose(job, attempt, outcome, given.reason)
     else:
         state = Job.State.FAILED if outcome == Attempt.Outcome.FAILED else Job.State.QUEUED
         end_attempt(job, outcome, state, given.reason)

@@ -5,7 +5,7 @@ from django.db import models
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.fleet.models import Device, Owner
+from benchmarks_site.fleet.models import Device, Owner, Token
 from benchmarks_site.results.models import Result
 from runners.devices import base
 from runners.job_protocol import JOB_SCHEMA_VERSION
@@ -110,6 +110,11 @@ class Machine(models.Model):
     # The newest version of a job that its agent reads.
     job_version = models.PositiveSmallIntegerField(default=JOB_SCHEMA_VERSION)
     seen_at = models.DateTimeField()
+    # The token that its agent last used, if that is known.
+    token = models.ForeignKey(Token, models.SET_NULL, null=True, related_name="+")
+    # These are set only while its disk is too full for its jobs. The need may be unknown.
+    disk_free_bytes = models.BigIntegerField(null=True)
+    disk_needed_bytes = models.BigIntegerField(null=True)
 
     class Meta:
         ordering = ["id"]
@@ -121,6 +126,10 @@ class Machine(models.Model):
     @property
     def is_online(self) -> bool:
         return timezone.now() - self.seen_at < timedelta(seconds=settings.LEASE_S)
+
+    @property
+    def has_full_disk(self) -> bool:
+        return self.disk_free_bytes is not None
 
 
 class Station(models.Model):
@@ -205,6 +214,7 @@ class Job(models.Model):
 
     OPEN = (State.QUEUED, State.RUNNING)
     RETRIABLE = (State.FAILED, State.CANCELLED)
+    MOVABLE = (State.QUEUED, *RETRIABLE)
 
     sweep = models.ForeignKey(Sweep, models.PROTECT, related_name="jobs")
     device = models.ForeignKey(Device, models.PROTECT, related_name="jobs")
@@ -220,7 +230,7 @@ class Job(models.Model):
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     reason = models.TextField(blank=True)
-    # The latest one. No other can finish the job.
+    # The one whose result finished the job, or else the latest. No other can hold the lease.
     attempt = models.ForeignKey("Attempt", models.PROTECT, null=True, related_name="+")
     lost_attempts = models.PositiveIntegerField(default=0)
     result = models.ForeignKey(Result, models.PROTECT, null=True, related_name="+")
@@ -241,6 +251,8 @@ class Attempt(models.Model):
         EXPIRED = "expired"
         ABANDONED = "abandoned"
         CANCELLED = "cancelled"
+        # An earlier attempt's result arrived while this one was running.
+        SUPERSEDED = "superseded"
         # These three are the agent's own words: see job_protocol.Release.
         STOPPED = "stopped"
         OBSTRUCTED = "obstructed"
@@ -257,6 +269,11 @@ class Attempt(models.Model):
     total = models.BigIntegerField(default=0)
     # Empty while it lasts.
     outcome = models.CharField(max_length=10, choices=Outcome, blank=True)
+    # What the agent said when it gave the job back.
+    detail = models.TextField(blank=True)
+    # The job was cancelled or moved after this attempt began, so its result is not wanted.
+    is_withdrawn = models.BooleanField(default=False)
+    result_was_refused = models.BooleanField(default=False)
     result = models.ForeignKey(Result, models.PROTECT, null=True, related_name="+")
 
     def __str__(self) -> str:

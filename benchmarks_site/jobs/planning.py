@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from benchmarks_site.analysis.fit import Graph, Target, check_fit
 from benchmarks_site.catalog.targets import target_of
-from benchmarks_site.fleet.models import Owner
+from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.jobs import storage, tasks
 from benchmarks_site.jobs.models import Chore, Job, Skip, Station, Sweep, Workload
@@ -25,15 +25,19 @@ from runners.worker.backends import RUNTIMES
 OLD_AGENT = "The agent is too old to time under load. Upgrade it from this site's /runner.pyz."
 
 
+def _lab_tokens() -> QuerySet[Token]:
+    return active_tokens().filter(needs_approval=False)
+
+
 def lab_owners() -> QuerySet[Owner]:
     """Those with a token that can take jobs."""
-    tokens = active_tokens().filter(needs_approval=False)
-    return Owner.objects.filter(pk__in=tokens.values("owner"))
+    return Owner.objects.filter(pk__in=_lab_tokens().values("owner"))
 
 
 def usable_stations() -> QuerySet[Station]:
-    """Offline ones too, whose jobs wait for them."""
-    stations = Station.objects.filter(machine__owner__in=lab_owners())
+    """Returns the devices whose agents' tokens still work. Jobs wait for those that are offline."""
+    works = Q(machine__token=None) | Q(machine__token__in=_lab_tokens())
+    stations = Station.objects.filter(works, machine__owner__in=lab_owners())
     return stations.select_related("machine", "device__owner", "device__hardware")
 
 
@@ -91,7 +95,7 @@ def limits_of(station: Station) -> Target | None:
     return target if target.memory_bytes or target.rules == "ncs" else None
 
 
-def _misfit(
+def misfit(
     graph: Graph | None, limits: Target | None, asked: combinations.Configuration
 ) -> str | None:
     if graph is None or limits is None or (graph.batch is None and asked.batch not in (None, 1)):
@@ -108,15 +112,50 @@ def _job_version(sweep: Sweep, options: str) -> int:
     return LOAD_JOB_VERSION if sweep.rate_per_s else JOB_SCHEMA_VERSION
 
 
+def runtime_obstacle(sweep: Sweep, station: Station, runtime: str) -> str | None:
+    """Says why the device can run nothing of the sweep on this runtime, if that is so."""
+    return _obstacle(station, runtime) or _load_obstacle(sweep, station, runtime)
+
+
+def configuration_obstacle(
+    sweep: Sweep, station: Station, configuration: combinations.Configuration
+) -> str | None:
+    """Says why the device can't run a configuration. It does not check that the model fits."""
+    return (
+        configuration.obstacle(sweep.model_file.precision)
+        or configuration.version_obstacle(lambda: station.runtimes[configuration.runtime])
+        or _too_few_arrivals(sweep, configuration.batch)
+    )
+
+
+def workload_for(
+    sweep: Sweep, station: Station, configuration: combinations.Configuration
+) -> tuple[Workload, int]:
+    """Returns the workload that the device needs, and the version of a job that uses it."""
+    variant = configuration.variant_name(
+        sweep.model_file.precision, lambda: station.runtimes[configuration.runtime]
+    )
+    workload, _ = Workload.objects.get_or_create(
+        model_file=sweep.model_file,
+        batch=configuration.batch,
+        shapes=sweep.shapes,
+        input_values=sweep.input_values,
+        samples_sha256=sweep.samples_sha256,
+        variant=configuration.conversion(variant) if variant else "",
+    )
+    prepare_again_if_lacking(workload)
+    version = _job_version(sweep, format_options(configuration.asked()))
+    return workload, max(version, workload.job_version)
+
+
 def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> int:
     target: dict[str, Any] = {"sweep": sweep, "device": station.device, "runtime": runtime}
     Skip.objects.filter(**target).delete()
-    if reason := _obstacle(station, runtime) or _load_obstacle(sweep, station, runtime):
+    if reason := runtime_obstacle(sweep, station, runtime):
         Skip.objects.create(**target, reason=reason)
         return 0
-    model_file, count = sweep.model_file, 0
-    limits = limits_of(station)
-    graph = stored_graph(model_file, sweep.shapes) if limits else None
+    count, limits = 0, limits_of(station)
+    graph = stored_graph(sweep.model_file, sweep.shapes) if limits else None
     asked = make_sweep(
         [(runtime, station.as_device())],
         sweep.choices,
@@ -125,30 +164,13 @@ def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> i
     )
     for configuration in asked.configurations():
         precision = configuration.precision or ""
-        if reason := (
-            configuration.obstacle(model_file.precision)
-            or configuration.version_obstacle(lambda: station.runtimes[runtime])
-            or _too_few_arrivals(sweep, configuration.batch)
-            or _misfit(graph, limits, configuration)
-        ):
+        reason = configuration_obstacle(sweep, station, configuration)
+        if reason := reason or misfit(graph, limits, configuration):
             Skip.objects.get_or_create(**target, precision=precision, reason=reason)
             continue
-        variant = configuration.variant_name(
-            model_file.precision, lambda: station.runtimes[runtime]
-        )
-        workload, _ = Workload.objects.get_or_create(
-            model_file=model_file,
-            batch=configuration.batch,
-            shapes=sweep.shapes,
-            input_values=sweep.input_values,
-            samples_sha256=sweep.samples_sha256,
-            variant=configuration.conversion(variant) if variant else "",
-        )
-        prepare_again_if_lacking(workload)
-        options = format_options(configuration.asked())
-        job = {**target, "precision": precision, "options": options}
+        workload, version = workload_for(sweep, station, configuration)
+        job = {**target, "precision": precision, "options": format_options(configuration.asked())}
         waiting = Job.objects.filter(**job, workload__batch=workload.batch, state=Job.State.QUEUED)
-        version = max(_job_version(sweep, options), workload.job_version)
         # One that is still queued will run with the new software anyway.
         if not waiting.update(workload=workload, version=version):
             Job.objects.create(**job, workload=workload, version=version, cause=cause)

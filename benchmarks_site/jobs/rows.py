@@ -4,18 +4,15 @@ from collections import Counter
 from datetime import datetime
 
 import msgspec
-from django.db.models import Count, F, OuterRef, Prefetch, QuerySet, Subquery
+from django.db.models import Count, Exists, F, OuterRef, Prefetch, QuerySet
+from django.utils import timezone
 
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.jobs.models import (
-    Attempt,
-    Chore,
-    Job,
-    Skip,
-    Sweep,
-    Workload,
-)
+from benchmarks_site.jobs import moving
+from benchmarks_site.jobs.attempts import AttemptRow, attempt_row, attempts_for_rows
+from benchmarks_site.jobs.models import Chore, Job, Skip, Sweep, Workload
+from benchmarks_site.jobs.planning import usable_stations
 from runners.job_protocol import LOAD_JOB_VERSION
 from runners.sweep_options import CHOICE_NAMES
 
@@ -31,7 +28,8 @@ class JobRow(msgspec.Struct):
     """`stage` says what an open job is doing or waiting for; `progress` is that stage's share.
 
     `options` are written as a result's are. A job that `needs_upgrade` is waiting for a newer
-    agent than its device has.
+    agent than its device has. `stranded` says why no agent will take an unfinished job on its
+    device. `history` lists its attempts, oldest first.
     """
 
     id: int
@@ -51,6 +49,8 @@ class JobRow(msgspec.Struct):
     cause: str | None
     attempts: int
     result: str | None
+    stranded: moving.StrandedCode | None
+    history: list[AttemptRow]
 
 
 class SkipRow(msgspec.Struct):
@@ -61,7 +61,9 @@ class SkipRow(msgspec.Struct):
 
 
 class SweepRow(msgspec.Struct):
-    """`counts` has the number of jobs in each state."""
+    """`counts` has the number of jobs in each state. `stranded` is how many of the queued ones
+    no agent will take.
+    """
 
     id: int
     model: str
@@ -83,11 +85,15 @@ class SweepRow(msgspec.Struct):
     awaits_devices: bool
     created_at: datetime
     counts: dict[str, int]
+    stranded: int
 
 
 class SweepDetail(SweepRow):
+    """`other_devices` could take some of its stranded jobs. Visitors are not given them."""
+
     jobs: list[JobRow]
     skipped: list[SkipRow]
+    other_devices: list[DeviceName]
 
 
 def sweeps_for(role: Role) -> QuerySet[Sweep]:
@@ -103,18 +109,18 @@ def visible_jobs(role: Role) -> QuerySet[Job]:
 
 def jobs_for(role: Role) -> QuerySet[Job]:
     """Many jobs share a sweep, a workload and a device, so each of those is read only once."""
-    attempts = Attempt.objects.filter(job=OuterRef("pk")).values("job").annotate(n=Count("pk"))
+    has_agent = Exists(usable_stations().filter(device=OuterRef("pk")))
+    devices = Device.objects.select_related("owner", "hardware", "station__machine")
     return (
         visible_jobs(role)
         .select_related("attempt")
         .prefetch_related(
             "sweep",
             Prefetch("workload", Workload.objects.select_related("model_file__model")),
-            Prefetch(
-                "device", Device.objects.select_related("owner", "hardware", "station__machine")
-            ),
+            Prefetch("device", devices.annotate(has_agent=has_agent)),
+            Prefetch("attempts", attempts_for_rows()),
         )
-        .annotate(attempt_count=Subquery(attempts.values("n")), result_uuid=F("result__uuid"))
+        .annotate(result_uuid=F("result__uuid"))
     )
 
 
@@ -131,16 +137,29 @@ def _needs_upgrade(job: Job) -> bool:
 def runners_to_upgrade(sweep: Sweep) -> list[str]:
     """Returns the names of the runners whose agents are too old for some of its queued jobs."""
     held_up = sweep.jobs.filter(
-        state=Job.State.QUEUED, version__gt=F("device__station__machine__job_version")
+        device__in=usable_stations().values("device"),
+        state=Job.State.QUEUED,
+        version__gt=F("device__station__machine__job_version"),
     )
     return sorted(held_up.values_list("device__owner__name", flat=True).distinct())
 
 
+def _stranded(job: Job) -> moving.StrandedCode | None:
+    if job.state not in Job.MOVABLE or vars(job.device)["has_agent"]:
+        return None
+    return moving.stranded_code(job.device)
+
+
 def _stage(job: Job) -> str | None:
     if job.state == Job.State.RUNNING and job.attempt:
+        # The job is queued again only once a claim or the periodic task notices.
+        if job.attempt.expires_at < timezone.now():
+            return "its agent has fallen silent"
         return job.attempt.stage or "starting"
     if job.state != Job.State.QUEUED:
         return None
+    if code := _stranded(job):
+        return f"waiting for another device, as {moving.STRANDED_BECAUSE[code]}"
     if _needs_upgrade(job):
         lacks = "time under load" if job.version == LOAD_JOB_VERSION else "run this configuration"
         return f"waiting for its agent to be upgraded, as it is too old to {lacks}"
@@ -149,6 +168,8 @@ def _stage(job: Job) -> str | None:
     station = getattr(job.device, "station", None)
     if station is None or not station.machine.is_online:
         return "waiting for its runner, which is offline"
+    if station.machine.has_full_disk:
+        return "waiting for room on its runner's disk, which is full"
     if station.obstacle or not station.is_present:
         return "waiting for the device to be usable again"
     return "waiting for its turn"
@@ -156,7 +177,7 @@ def _stage(job: Job) -> str | None:
 
 def job_row(job: Job) -> JobRow:
     """Takes one from `jobs_for`."""
-    added = vars(job)
+    history = list(map(attempt_row, job.attempts.all()))
     workload, attempt = job.workload, job.attempt if job.state == Job.State.RUNNING else None
     return JobRow(
         id=job.pk,
@@ -174,14 +195,18 @@ def job_row(job: Job) -> JobRow:
         progress=attempt.done / attempt.total if attempt and attempt.total else None,
         reason=job.reason or None,
         cause=job.cause or None,
-        attempts=added["attempt_count"] or 0,
-        result=str(added["result_uuid"]) if job.result_id else None,
+        attempts=len(history),
+        result=str(vars(job)["result_uuid"]) if job.result_id else None,
+        stranded=_stranded(job),
+        history=history,
     )
 
 
 def sweep_rows(sweeps: list[Sweep]) -> list[SweepRow]:
     groups = Job.objects.filter(sweep__in=sweeps).values_list("sweep", "state")
     counts = Counter({(sweep, state): n for sweep, state, n in groups.annotate(n=Count("pk"))})
+    stuck = moving.stranded(Job.objects.filter(sweep__in=sweeps, state=Job.State.QUEUED))
+    stranded_counts = dict(stuck.values_list("sweep").annotate(n=Count("pk")))
     return [
         SweepRow(
             id=sweep.pk,
@@ -201,6 +226,7 @@ def sweep_rows(sweeps: list[Sweep]) -> list[SweepRow]:
             awaits_devices=sweep.awaits_devices,
             created_at=sweep.created_at,
             counts={state: counts[sweep.pk, state] for state in Job.State.values},
+            stranded=stranded_counts.get(sweep.pk, 0),
         )
         for sweep in sweeps
     ]
@@ -213,8 +239,10 @@ def _skip_row(skip: Skip) -> SkipRow:
 def sweep_detail(sweep: Sweep, role: Role, part: slice = slice(None)) -> SweepDetail:
     """`part` picks among its jobs, oldest first."""
     skips = sweep.skips.select_related("device__owner", "device__hardware")
+    other_devices = moving.other_devices(sweep) if role >= Role.MEMBER else []
     return SweepDetail(
         **msgspec.structs.asdict(sweep_rows([sweep])[0]),
         jobs=list(map(job_row, jobs_for(role).filter(sweep=sweep).order_by("pk")[part])),
         skipped=list(map(_skip_row, skips)),
+        other_devices=list(map(_device_name, other_devices)),
     )

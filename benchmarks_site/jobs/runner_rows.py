@@ -26,6 +26,13 @@ class StationRow(msgspec.Struct):
     software: dict[str, str]
 
 
+class FullDiskRow(msgspec.Struct):
+    """`needed_bytes` is null if the agent can't tell how much would be enough."""
+
+    free_bytes: int
+    needed_bytes: int | None
+
+
 class RunnerRow(msgspec.Struct):
     """One machine, or a runner whose agent has yet to call. `jobs` leaves out hidden ones."""
 
@@ -37,6 +44,8 @@ class RunnerRow(msgspec.Struct):
     version: str | None = None
     # Whether sweeps can ask for something that its agent does not know.
     needs_upgrade: bool = False
+    # Set while its agent is online, but takes no jobs for lack of room.
+    full_disk: FullDiskRow | None = None
     devices: list[StationRow] = []
     jobs: list[JobRow] = []
 
@@ -52,6 +61,12 @@ def _station_row(station: Station) -> StationRow:
         runtimes=station.runtimes,
         software=station.software,
     )
+
+
+def _full_disk(machine: Machine) -> FullDiskRow | None:
+    if machine.disk_free_bytes is None or not machine.is_online:
+        return None
+    return FullDiskRow(machine.disk_free_bytes, machine.disk_needed_bytes)
 
 
 def runner_rows(role: Role) -> list[RunnerRow]:
@@ -72,6 +87,7 @@ def runner_rows(role: Role) -> list[RunnerRow]:
                 seen_at=machine.seen_at,
                 version=machine.runner_version,
                 needs_upgrade=machine.job_version < NEWEST_JOB_VERSION,
+                full_disk=_full_disk(machine),
                 devices=list(map(_station_row, machine.stations.all())),
                 jobs=[
                     job_row(j) for j in shown if j.attempt and j.attempt.machine_id == machine.pk

@@ -1,4 +1,6 @@
-"""What people do to work that is queued: cancel, retry, watch, and give up on a machine."""
+"""What people do to work that is queued: cancel, retry, move, watch, and give up on a machine."""
+
+from typing import NamedTuple
 
 from django.db.models import QuerySet
 
@@ -6,7 +8,16 @@ from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.leases import end_attempt, locked
 from benchmarks_site.jobs.models import Attempt, Chore, Job, Machine, ModelFile, Sweep
-from benchmarks_site.jobs.planning import prepare_again_if_lacking, start_preparing
+from benchmarks_site.jobs.moving import STRANDED_BECAUSE, Destination, stranded, stranded_code
+from benchmarks_site.jobs.planning import prepare_again_if_lacking, start_preparing, usable_stations
+
+
+class Queued(NamedTuple):
+    """How many jobs were queued, how many were left as they were, and why the first was left."""
+
+    count_queued: int
+    count_left: int
+    why_left: str
 
 
 def _check_file(model_file: ModelFile) -> None:
@@ -19,14 +30,18 @@ def cancel(jobs: QuerySet[Job]) -> int:
     with exclusive_transaction():
         found = locked(jobs.filter(state__in=Job.OPEN))
         for job in found:
-            end_attempt(job, Attempt.Outcome.CANCELLED, Job.State.CANCELLED, "")
+            end_attempt(job, Attempt.Outcome.CANCELLED, Job.State.CANCELLED)
+        # A job that was given up as failed could otherwise still be finished by a late result.
+        unfinished = jobs.exclude(state=Job.State.DONE)
+        Attempt.objects.filter(job__in=unfinished).update(is_withdrawn=True)
     return len(found)
 
 
 def cancel_sweep(sweep: Sweep) -> int:
+    """Cancels its open jobs, and ends both of the ways in which it could get new ones."""
     with exclusive_transaction():
-        sweep.awaits_devices = False
-        sweep.save(update_fields=["awaits_devices"])
+        sweep.awaits_devices = sweep.is_watched = False
+        sweep.save(update_fields=["awaits_devices", "is_watched"])
         return cancel(sweep.jobs.all())
 
 
@@ -38,17 +53,53 @@ def forget_machine(machine: Machine) -> int:
     return count
 
 
-def retry(jobs: QuerySet[Job]) -> int:
-    """Queues the failed and cancelled ones again, and returns how many."""
+def _queue_again(job: Job) -> None:
+    job.state, job.reason, job.lost_attempts, job.result = Job.State.QUEUED, "", 0, None
+    job.save()
+
+
+def _report(found: list[Job], reasons: list[str]) -> Queued:
+    """Raises a Refusal if there were jobs, and every one was left as it was."""
+    if reasons and len(reasons) == len(found):
+        raise Refusal("device", reasons[0])
+    start_preparing()
+    return Queued(len(found) - len(reasons), len(reasons), reasons[0] if reasons else "")
+
+
+def retry(jobs: QuerySet[Job]) -> Queued:
+    """Queues the failed and cancelled jobs again, except those that no agent would ever take."""
     with exclusive_transaction():
-        found = locked(jobs.filter(state__in=Job.RETRIABLE))
+        found, reasons = locked(jobs.filter(state__in=Job.RETRIABLE)), []
+        stranded_ids = set(stranded(jobs).values_list("pk", flat=True))
         for job in found:
             _check_file(job.workload.model_file)
-            prepare_again_if_lacking(job.workload)
-            job.state, job.reason, job.lost_attempts, job.result = Job.State.QUEUED, "", 0, None
-            job.save()
-        start_preparing()
-    return len(found)
+            if job.pk in stranded_ids:
+                why = STRANDED_BECAUSE[stranded_code(job.device)]
+                reasons.append(f"Job {job.pk} can't run, as {why}. Move it to another device.")
+            else:
+                prepare_again_if_lacking(job.workload)
+                _queue_again(job)
+        return _report(found, reasons)
+
+
+def move(sweep: Sweep, jobs: QuerySet[Job], device_id: int) -> Queued:
+    """Queues some of a sweep's jobs on another device. Running and done jobs stay as they are."""
+    with exclusive_transaction():
+        _check_file(ModelFile.objects.get(pk=sweep.model_file_id))
+        station = usable_stations().filter(device=device_id).first()
+        if station is None:
+            raise Refusal("device", f"No runner has a device with the id {device_id}.")
+        destination = Destination(sweep, station)
+        found, reasons = locked(jobs.filter(state__in=Job.MOVABLE)), []
+        if not found:
+            raise Refusal("device", "There is no queued, failed or cancelled job to move.")
+        for job in found:
+            if reason := destination.take(job):
+                reasons.append(f"Job {job.pk} can't move to {station}. {reason}")
+            else:
+                job.attempts.update(is_withdrawn=True)
+                _queue_again(job)
+        return _report(found, reasons)
 
 
 def set_watched(sweep: Sweep, is_watched: bool) -> None:

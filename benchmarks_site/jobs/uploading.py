@@ -11,7 +11,7 @@ from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import check_claim
 from benchmarks_site.jobs import tasks
 from benchmarks_site.jobs.errors import Refusal
-from benchmarks_site.jobs.models import Chore, ModelFile, Sweep
+from benchmarks_site.jobs.models import Chore, ModelFile
 from benchmarks_site.jobs.preparing import fail_workload, refuse_file
 from benchmarks_site.jobs.steering import cancel_sweep
 from benchmarks_site.jobs.storage import store_upload
@@ -70,7 +70,6 @@ def remove_file(model_file: ModelFile) -> None:
     with exclusive_transaction():
         for sweep in model_file.sweeps.all():
             cancel_sweep(sweep)
-        Sweep.objects.filter(model_file=model_file).update(is_watched=False)
         for workload in model_file.workloads.all():
             fail_workload(workload, reason)
         model_file.graphs.all().delete()

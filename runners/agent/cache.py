@@ -77,6 +77,12 @@ class Cache:
                 is_last_use = [other.sha256 for other in files[index:]].count(file.sha256) == 1
                 self._copy(file, path, wanted, may_move=is_last_use)
 
+    def room_bytes(self) -> int:
+        """Returns how large a job's files may be. Cached files are either reused or evicted."""
+        with locked_folder(self.folder):
+            cached_bytes = sum(map(_size_bytes, self.folder.iterdir()))
+        return max(0, room.spare_bytes(self.folder) + cached_bytes)
+
     def trim(self) -> None:
         """Back to the cap, which one job's files may pass, and to the disk's reserve."""
         with locked_folder(self.folder):

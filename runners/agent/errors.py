@@ -1,5 +1,7 @@
 """The ways in which an attempt at a job ends with no result."""
 
+from __future__ import annotations
+
 
 class WithdrawnError(Exception):
     """The site has cancelled the job, or given it to another attempt."""
@@ -14,4 +16,8 @@ class ObstructedError(Exception):
 
 
 class NoRoomError(ObstructedError):
-    """The disk is too full."""
+    """The disk is too full. `needed_bytes` is the free space that would do, if that is known."""
+
+    def __init__(self, message: str, free_bytes: int = 0, needed_bytes: int | None = None) -> None:
+        super().__init__(message)
+        self.free_bytes, self.needed_bytes = free_bytes, needed_bytes

@@ -13,6 +13,7 @@ from runners.agent import room
 from runners.agent.backoff import Backoff, persist
 from runners.agent.cache import Cache
 from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError, WithdrawnError
+from runners.agent.full_disk import DiskWatch
 from runners.agent.inventory import take_inventory
 from runners.agent.job import carry_out
 from runners.agent.outbox import Outbox
@@ -33,12 +34,9 @@ ONCE_PATIENCE_S = 60.0
 # A job whose files don't come for this long is given back.
 DOWNLOAD_PATIENCE_S = 600.0
 PROBE_EVERY_S = 600.0
-# A claim costs a job one of its few attempts, so a full disk makes claims rare.
-FULL_DISK_PAUSES_S = (60.0, 1800.0)
 OBSTRUCTED_PAUSES_S = (2.0, 300.0)
 _FAREWELL_TIMEOUT_S = 5.0
 _PREPARING_POLL_S = 0.5
-_ROOM_POLL_S = 5.0
 
 
 class _MachineBusyError(Exception):
@@ -59,17 +57,20 @@ class Agent:
     ) -> None:
         self._site, self._home, self._pythons, self._once = Site(client), home, pythons, once
         self._patience_s = ONCE_PATIENCE_S if once else math.inf
-        self._outbox = Outbox(Spool(home / "spool"), self._site)
-        self._cache = Cache(home / "cache", cache_bytes, self._site.download)
-        self._slot = Slot(home)
+        self._disk = DiskWatch(self._site, home, once)
+        self._disk.when_there_is_room(lambda: self._open_folders(cache_bytes))
         self._interpreters = Interpreters(pythons)
         self._announcement: Announcement | None = None
         self._welcome: Welcome | None = None
         self._probe_due_s = 0.0
-        self._full_disk = Backoff(*FULL_DISK_PAUSES_S)
         self._obstructed = Backoff(*OBSTRUCTED_PAUSES_S)
         # The attempt that the site may think we are working on, and that has no result yet.
         self._attempt: str | None = None
+
+    def _open_folders(self, cache_bytes: int) -> None:
+        self._outbox = Outbox(Spool(self._home / "spool"), self._site)
+        self._cache = Cache(self._home / "cache", cache_bytes, self._site.download)
+        self._slot = Slot(self._home)
 
     def run(self) -> None:
         """Returns only with `once`, when no job is left."""
@@ -85,7 +86,11 @@ class Agent:
     def _round(self) -> bool:
         # A claim ends the attempt that we hold, so its result must be there first.
         self._deliver()
-        announcement = self._announcement or self._probe(_say_waiting)
+        # With no room we claim nothing, because each job would only lose an attempt.
+        self._disk.when_there_is_room(self._make_room)
+        announcement = self._announcement or self._disk.when_there_is_room(
+            lambda: self._probe(_say_waiting)
+        )
         if self._welcome is None:
             self._welcome = persist(lambda: self._site.announce(announcement), self._patience_s)
         poll_s = self._welcome.poll_s
@@ -110,6 +115,8 @@ class Agent:
         return True
 
     def _probe(self, on_wait: Callable[[], object]) -> Announcement:
+        # On a full disk every runtime would seem to be broken, and the site would skip them all.
+        self._disk.require_writable()
         with machine_to_ourselves(on_wait):
             interpreters = Interpreters(self._pythons)
             found = take_inventory(interpreters)
@@ -130,18 +137,20 @@ class Agent:
             self._probe(_refuse_to_wait)
         except _MachineBusyError:
             pass  # To wait would stop our claims, and the site would take us to be offline.
-        except (RunnerError, OSError) as error:
+        except (RunnerError, NoRoomError, OSError) as error:
             say(f"warning: Could not look for new devices and runtimes: {error}")
             self._probe_due_s = time.monotonic() + PROBE_EVERY_S
 
     def _take_a_job(self, machine: str) -> Offer | None:
-        self._make_room()
-        claim = Claim(machine, self._slot.name, str(uuid.uuid4()))
+        room_bytes = self._cache.room_bytes()
+        claim = Claim(machine, self._slot.name, str(uuid.uuid4()), room_bytes)
         self._attempt = claim.attempt
         offer = persist(lambda: self._site.claim(claim), self._patience_s)
         if offer and offer.job:
             self._work_on(offer.job)
         self._attempt = None
+        if offer and not offer.preparing:
+            self._disk.note_jobs_left(room_bytes, offer.needed_bytes)
         return offer
 
     def _work_on(self, job: JobDocument) -> None:
@@ -169,7 +178,7 @@ class Agent:
             # One job's surprise must not take the device out of the lab.
             except Exception as error:
                 raise UnfitJobError(f"The runner failed: {error!r}") from None
-            self._full_disk.reset()
+            self._disk.pauses.reset()
             self._obstructed.reset()
             self._deliver(setback)
 
@@ -212,30 +221,19 @@ class Agent:
     def _step_back(self, error: ObstructedError) -> None:
         self._outbox.give_back(self._let_go(), "obstructed", str(error))
         self._deliver()
-        is_full = isinstance(error, NoRoomError)
-        if is_full and self._once:
-            raise self._no_room(error)
-        pause_s = (self._full_disk if is_full else self._obstructed).next_s()
-        say(f"warning: {error} The next claim is in {pause_s:.0f} s.")
-        time.sleep(pause_s)
-        if not is_full:
-            self._announcement = None  # A device may have gone.
+        # A device may have gone, and looking again also checks that files can be written.
+        self._announcement = None
+        if isinstance(error, NoRoomError):
+            self._disk.pause_after(error)
+        else:
+            pause_s = self._obstructed.next_s()
+            say(f"warning: {error} The next claim is in {pause_s:.0f} s.")
+            time.sleep(pause_s)
 
     def _make_room(self) -> None:
-        """With none, we claim nothing: each job would only lose an attempt."""
         self._slot.clear_leftovers()
         self._cache.trim()
-        try:
-            room.require_room(self._home)
-        except NoRoomError as error:
-            if self._once:
-                raise self._no_room(error) from None
-            say(f"warning: {self._no_room(error)}")
-            while room.spare_bytes(self._home) < 0:
-                time.sleep(_ROOM_POLL_S)
-
-    def _no_room(self, error: ObstructedError) -> RunnerError:
-        return RunnerError(f"{error} Make room for {self._home}.")
+        room.require_room(self._home)
 
     def _farewell(self, cause: BaseException) -> None:
         """One try, so that the job need not wait for its lease to lapse."""

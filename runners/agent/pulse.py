@@ -26,7 +26,6 @@ class Pulse:
         self._site, self._attempt = site, attempt
         self._period_s = max(_SHORTEST_PERIOD_S, min(lease_s / 4, _LONGEST_PERIOD_S))
         self._latest = Heartbeat("starting")
-        self._news_due_s = 0.0
         self._error: Exception | None = None
         self._wake, self._ended = threading.Event(), threading.Event()
 
@@ -39,10 +38,10 @@ class Pulse:
         self._wake.set()
 
     def report(self, stage: str, done: int = 0, total: int = 0) -> None:
-        """A new stage is sent at once. Progress within one waits for the next beat."""
+        """A new stage is sent within a second. Progress within one waits for the next beat."""
         is_news = stage != self._latest.stage
         self._latest = Heartbeat(stage, min(done, total), total)
-        if is_news and time.monotonic() >= self._news_due_s:
+        if is_news:
             self._wake.set()
 
     def checkpoint(self) -> None:
@@ -59,13 +58,15 @@ class Pulse:
         self.checkpoint()
 
     def _beat(self) -> None:
-        was_heard = True
+        was_heard, news_due_s = True, 0.0
         while True:
-            self._wake.wait(self._period_s)
+            if self._wake.wait(self._period_s):
+                # Stages that follow each other quickly share one beat, which carries the last.
+                self._ended.wait(min(news_due_s - time.monotonic(), self._period_s))
             self._wake.clear()
             if self._ended.is_set():
                 return
-            self._news_due_s = time.monotonic() + _NEWS_GAP_S
+            news_due_s = time.monotonic() + _NEWS_GAP_S
             try:
                 orders = self._site.heartbeat(self._attempt, self._latest, _TIMEOUT_S)
             except RunnerError as error:

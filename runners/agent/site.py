@@ -15,6 +15,7 @@ from runners.job_protocol import (
     NEWEST_JOB_VERSION,
     Announcement,
     Claim,
+    FullDisk,
     Heartbeat,
     JobFile,
     Offer,
@@ -45,6 +46,9 @@ class Site:
         welcome = self._read(Welcome, self.client.post("runners/announce/", asdict(announcement)))
         self.client.was_heard = True
         return welcome
+
+    def report_full_disk(self, report: FullDisk) -> Welcome:
+        return self._read(Welcome, self.client.post("runners/full-disk/", asdict(report)))
 
     def claim(self, claim: Claim) -> Offer | None:
         """None if the site doesn't know this machine."""

@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from runners.agent.room import RESERVE_BYTES
 from tests.agent import relay
 from tests.processes import wait_for
 
@@ -95,7 +97,7 @@ def test_a_job_outlasts_a_restart_of_the_site(board):
     board.assert_each_job_done_once(1)
 
 
-def test_a_late_result_is_kept_but_does_not_finish_the_next_attempt(board):
+def test_a_late_result_finishes_the_job_and_the_next_attempt_is_dropped(board):
     board.queue(effort="standard")
     board.relay.faults["results"] = [relay.answered(503, {"Retry-After": "3000"})]
     # `--once` doesn't wait that long, so it leaves with its result.
@@ -106,12 +108,20 @@ def test_a_late_result_is_kept_but_does_not_finish_the_next_attempt(board):
 
     (late,) = board.spooled()
     assert board.lab.post(late.read_bytes(), board.lab.runner_token)[0] == 201
-    assert board.states() == [("running", 2)]
+    other.said("was dropped")
     board.let_go()
-    other.said("Uploaded")
-    (job,) = board.jobs()
-    assert job["state"] == "done"
-    assert board.new_results() - {job["result"]} == {json.loads(late.read_text())["id"]}
+    assert board.states() == [("done", 2)]
+    assert board.new_results() == {json.loads(late.read_text())["id"]}
+
+
+def test_a_result_that_waited_in_the_spool_while_its_job_was_cancelled_is_not_stored(board):
+    board.queue()
+    board.relay.faults["results"] = [relay.answered(503, {"Retry-After": "3000"})]
+    assert "1 result kept" in board.start("--once").ends_with(1)
+    for action in ("cancel", "retry"):
+        board.lab.call(f"sweeps/{board.sweeps[0]}/{action}/", {})
+    assert "was not stored, because job" in board.finish_the_jobs()
+    board.assert_each_job_done_once(2)
 
 
 @pytest.fixture
@@ -141,6 +151,54 @@ def test_a_disk_that_fills_up_costs_one_job_one_attempt_and_blames_no_runtime(bo
     (small_disk / "ballast").unlink()
     board.finish_the_jobs()
     board.assert_each_job_done_once(2, 1)
+
+
+def fill(disk, leaving_bytes=0):
+    (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - leaving_bytes))
+
+
+def runner_with_full_disk(board):
+    return next((row for row in board.lab.call("runners/")["results"] if row["full_disk"]), None)
+
+
+@pytest.mark.parametrize("full_folder", ["PARETOBOARD_RUNNER_HOME", "TMPDIR"])
+def test_an_agent_that_starts_on_a_full_disk_says_so_and_recovers(board, small_disk, full_folder):
+    fill(small_disk)
+    board.queue()
+    agent = board.start(**{full_folder: small_disk})
+    assert agent.until(lambda: runner_with_full_disk(board), "the site knew")["online"]
+    agent.until(lambda: len(board.relay.requests("full-disk")) > 1, "a second report")
+    assert not board.relay.requests("claim")
+    (small_disk / "ballast").unlink()
+    agent.said("Uploaded")
+    board.assert_each_job_done_once(1)
+    assert runner_with_full_disk(board) is None
+
+
+def test_an_agent_takes_no_job_whose_files_would_not_fit(board, small_disk):
+    board.home = small_disk
+    fill(small_disk, leaving_bytes=RESERVE_BYTES)
+    board.queue()
+    agent = board.start()
+    agent.said("Make room")
+    assert runner_with_full_disk(board)["full_disk"]["needed_bytes"] > 0
+    assert board.states() == [("queued", 0)]
+    (small_disk / "ballast").unlink()
+    agent.said("Uploaded")
+    board.assert_each_job_done_once(1)
+
+
+def test_a_full_disk_is_waited_out_on_a_site_that_has_no_route_for_it(board, small_disk):
+    board.home = small_disk
+    board.relay.faults["full-disk"] = [relay.answered(404, detail="No such route.")] * 100
+    agent, _ = board.hold_mid_job()
+    fill(small_disk)
+    board.let_go()
+    agent.until(lambda: board.relay.requests("full-disk"), "its report")
+    (small_disk / "ballast").unlink()
+    agent.said("Uploaded")
+    board.assert_each_job_done_once(2)
+    assert "too full" in board.jobs()[0]["history"][0]["reason"]
 
 
 def test_a_result_that_the_disk_has_no_room_for_is_uploaded_from_memory(board):

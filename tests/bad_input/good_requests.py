@@ -98,8 +98,15 @@ def _lab_requests():
         **dict.fromkeys(("get_sweep", "cancel_sweep", "retry_sweep"), _at(sweep.pk)),
         "watch_sweep": _at(sweep.pk, body={"watched": True}),
         **dict.fromkeys(("get_job", "cancel_job", "retry_job"), _at(job.pk)),
+        "move_sweep": _at(sweep.pk, body={"device": job.device_id}),
+        "move_job": _at(job.pk, body={"device": job.device_id}),
+        "report_full_disk": {
+            "body": {"machine": "box", "runner_version": "1", "free_bytes": 1, "needed_bytes": 2}
+        },
         "announce": {"body": {**about, "devices": [device, device | {"obstacle": "Busy."}]}},
-        "claim_job": {"body": {"machine": "box", "agent": "first", "attempt": NEW}},
+        "claim_job": {
+            "body": {"machine": "box", "agent": "first", "attempt": NEW, "room_bytes": 9}
+        },
         "send_heartbeat": _at(attempt, body={"stage": "timing", "done": 1, "total": 4}),
         "release_job": _at(attempt, body={"outcome": "failed", "reason": "It crashed."}),
     }

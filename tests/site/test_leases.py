@@ -1,9 +1,12 @@
 import uuid
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 
-from tests.lab import Agent, let_leases_lapse, skip_preparing
+from benchmarks_site.jobs.models import Attempt, Job, Machine, Workload
+from tests.lab import CPU, Agent, let_leases_lapse, skip_preparing
 
 
 @pytest.fixture(autouse=True)
@@ -82,16 +85,127 @@ def test_a_late_result_finishes_a_job_that_nobody_has_taken(staff, agent):
     assert staff.states() == ["done"]
 
 
-def test_a_late_result_is_kept_but_does_not_finish_another_attempt(staff, agent):
+def lose_one_attempt_and_start_another(agent):
     late = agent.claim("first")
+    agent.beat(late)
     let_leases_lapse()
-    current = agent.claim("second")
+    return late, agent.claim("second")
+
+
+def stored_ids(staff):
+    return [row["id"] for row in staff.get("results/?hardware=Test+CPU")["results"]]
+
+
+def outcomes(staff):
+    return [attempt["outcome"] for attempt in staff.jobs()[0]["history"]]
+
+
+def test_a_late_result_finishes_the_job_and_stops_the_next_attempt(staff, agent):
+    late, current = lose_one_attempt_and_start_another(agent)
     assert agent.beat(late) == {"proceed": False, "reason": "The job has gone to another attempt."}
     agent.release(late, "failed")
-    kept = agent.answer(late)
-    assert staff.get(f"results/{kept['id']}/")["status"] == "ok"
     assert staff.states() == ["running"]
-    assert agent.answer(current)["id"] == staff.jobs()[0]["result"]
+    kept = agent.answer(late)
+    assert not agent.beat(current)["proceed"]
+    agent.answer(current, 409)
+    # This is what a released agent does when its result is refused.
+    agent.release(current, "failed")
+    assert stored_ids(staff) == [kept["id"]] == [staff.jobs()[0]["result"]]
+    assert (staff.states(), outcomes(staff)) == (["done"], ["answered", "superseded"])
+
+
+def test_a_late_result_is_refused_once_the_job_is_done(staff, agent):
+    late, current = lose_one_attempt_and_start_another(agent)
+    kept = agent.answer(current)
+    agent.answer(late, 409)
+    agent.answer(current, 409)
+    assert stored_ids(staff) == [kept["id"]]
+    assert staff.jobs()[0]["history"][0]["result_refused"]
+
+
+def test_a_late_failure_does_not_end_the_next_attempt(staff, agent):
+    late, current = lose_one_attempt_and_start_another(agent)
+    agent.answer(late, 409, status="failed", reason="Out of memory.")
+    assert agent.beat(current)["proceed"]
+    assert [agent.answer(current)["id"]] == stored_ids(staff)
+
+
+def test_an_attempt_that_lapsed_cannot_reopen_a_job_that_an_earlier_one_finished(staff, agent):
+    late, current = lose_one_attempt_and_start_another(agent)
+    let_leases_lapse()
+    agent.answer(late)
+    assert not agent.beat(current)["proceed"]
+    assert staff.states() == ["done"]
+
+
+@pytest.mark.parametrize("lapsed", [False, True])
+@pytest.mark.parametrize("retried_first", [False, True])
+def test_a_cancelled_attempt_gives_no_result_so_a_retry_gives_one(
+    staff, agent, lapsed, retried_first
+):
+    job = agent.claim()
+    if lapsed:
+        let_leases_lapse()
+    staff.call(f"jobs/{job['id']}/cancel/")
+    if retried_first:
+        staff.call(f"jobs/{job['id']}/retry/")
+    assert not agent.beat(job)["proceed"]
+    refused = agent.answer(job, 409)
+    assert "was cancelled" in agent.call("results/", refused, 409)["detail"]
+    agent.release(job, "failed")
+    staff.call(f"jobs/{job['id']}/retry/")
+    assert [agent.answer(agent.claim())["id"]] == stored_ids(staff)
+
+
+@pytest.mark.parametrize(("cancelled", "status"), [(False, 201), (True, 409)])
+def test_a_job_that_was_given_up_takes_a_late_result_unless_its_sweep_is_cancelled(
+    staff, agent, sweep, cancelled, status
+):
+    first = agent.claim("first")
+    for name in ("second", "third", "fourth"):
+        let_leases_lapse()
+        agent.claim(name)
+    assert staff.states() == ["failed"]
+    if cancelled:
+        staff.call(f"sweeps/{sweep['id']}/cancel/")
+    agent.answer(first, status)
+    assert staff.states() == ["failed" if cancelled else "done"]
+
+
+def test_every_attempt_keeps_its_cause_after_a_retry(client, staff, agent, sweep):
+    _, second = lose_one_attempt_and_start_another(agent)
+    agent.release(second, "obstructed", "The stick was unplugged.")
+    failed = agent.answer(agent.claim(), status="failed", reason="Out of memory.")
+    staff.call(f"jobs/{second['id']}/retry/")
+    agent.answer(agent.claim())
+    history = staff.jobs()[0]["history"]
+    causes = ["The agent fell silent while timing.", "The stick was unplugged.", "Out of memory."]
+    assert [attempt["reason"] for attempt in history] == [*causes, None]
+    assert outcomes(staff) == ["expired", "obstructed", "answered", "answered"]
+    page = client.get(f"/sweeps/{sweep['id']}/").text
+    assert all(words in page for words in [*causes, f"/results/{failed['id']}/"])
+
+
+def test_a_job_whose_lease_has_run_out_is_not_said_to_be_timing(staff, agent):
+    agent.beat(agent.claim())
+    Attempt.objects.update(expires_at=datetime.now(UTC) - timedelta(seconds=1))
+    assert staff.jobs()[0]["stage"] == "its agent has fallen silent"
+
+
+def test_an_upgrade_keeps_known_causes_and_does_not_double_a_cancelled_jobs_result(staff, agent):
+    staff.sweep(batches=[2, 3])
+    skip_preparing()
+    published = agent.answer(agent.claim())
+    agent.release(agent.claim(), "failed", "It crashed.")
+    cancelled = agent.claim()
+    Job.objects.exclude(state="failed").update(state="cancelled", result=None)
+    Attempt.objects.update(detail="")
+    migration = import_module("benchmarks_site.jobs.migrations.0007_earlier_attempts")
+    migration.fill_in_attempts(apps, None)
+    first, second, _ = staff.jobs()
+    assert (first["state"], first["result"]) == ("done", published["id"])
+    assert second["history"][0]["reason"] == "It crashed."
+    agent.answer(cancelled, 409)
 
 
 def test_a_runner_cannot_touch_another_runners_job(client, staff, agent):
@@ -109,7 +223,7 @@ def test_a_cancelled_job_stops_its_agent_and_stays_cancelled(staff, agent, sweep
     job = agent.claim()
     staff.call(f"sweeps/{sweep['id']}/cancel/")
     assert agent.beat(job) == {"proceed": False, "reason": "The job was cancelled."}
-    agent.answer(job)
+    agent.answer(job, 409)
     assert staff.states() == ["cancelled"]
 
 
@@ -135,3 +249,36 @@ def test_a_jobs_result_is_dated_by_the_sites_clock_if_its_own_is_wrong(staff, ag
 
 def test_an_unknown_machine_is_told_to_announce_itself(client):
     assert "announced" in Agent(client, "new").offer(expect=409)["detail"]
+
+
+def test_a_cancelled_sweep_is_no_longer_watched(staff, agent, sweep):
+    route = f"sweeps/{sweep['id']}/"
+    staff.call(route, {"watched": True}, method="PATCH")
+    assert not staff.call(f"{route}cancel/")["watched"]
+    agent.announce(CPU | {"runtimes": {"onnxruntime": "2.0"}})
+    assert staff.states() == ["cancelled"]
+
+
+def test_a_full_disk_is_named_until_the_agent_claims_again(client, staff, agent):
+    Machine.objects.update(seen_at="2020-01-01T00:00Z")
+    sizes = {"free_bytes": 2**20, "needed_bytes": 2**24}
+    agent.call("runners/full-disk/", {"machine": "box", "runner_version": "0.1.0", **sizes})
+    runner = staff.get("runners/")["results"][0]
+    assert (runner["online"], runner["full_disk"]) == (True, sizes)
+    assert "disk, which is full" in staff.jobs()[0]["stage"]
+    assert ">disk full<" in client.get("/runners/").text
+    assert agent.claim()
+    assert staff.get("runners/")["results"][0]["full_disk"] is None
+
+
+def test_a_job_that_would_not_fit_stays_queued_and_holds_up_no_smaller_one(staff, agent):
+    staff.sweep(batches=[2])
+    skip_preparing()
+    large = Workload.objects.get(batch=None)
+    large.document["files"][0]["size_bytes"] = 999
+    large.save()
+    agent.answer(agent.offer(room_bytes=100)["job"])
+    assert agent.offer(room_bytes=100) == {"job": None, "preparing": 0, "needed_bytes": 1000}
+    assert [(job["state"], job["attempts"]) for job in staff.jobs()] == [("queued", 0), ("done", 1)]
+    assert staff.get("runners/")["results"][0]["full_disk"]["needed_bytes"] == 1000
+    assert agent.offer(room_bytes=1000)["job"]

@@ -12,10 +12,10 @@ from rest_framework.response import Response
 from benchmarks_site.api import schema
 from benchmarks_site.api.bodies import read_body, sender, takes
 from benchmarks_site.api.lab.base import LabView
+from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import leases
-from benchmarks_site.jobs.announcing import announce
-from benchmarks_site.jobs.documents import job_document
+from benchmarks_site.jobs.announcing import announce, report_full_disk
 from benchmarks_site.jobs.errors import NotYet, Refusal
 from benchmarks_site.jobs.models import Attempt, Machine
 from benchmarks_site.jobs.runner_rows import RunnerRow, runner_rows
@@ -26,6 +26,15 @@ _MAX_POLL_S = 2
 
 class Runners(msgspec.Struct):
     results: list[RunnerRow]
+
+
+def _token(request: Request) -> Token:
+    assert isinstance(request.auth, Token)
+    return request.auth
+
+
+def _welcome(request: Request) -> Response:
+    return Response(wire.Welcome(sender(request).name, min(_MAX_POLL_S, settings.LEASE_S / 4)))
 
 
 class AgentView(LabView):
@@ -47,14 +56,26 @@ class Announce(AgentView):
     )
     def post(self, request: Request) -> Response:
         """Says what devices and software this machine has."""
-        announcement, owner = read_body(request, wire.Announcement), sender(request)
+        announcement = read_body(request, wire.Announcement)
         if announcement.schema_version != wire.JOB_SCHEMA_VERSION:
             raise Refusal(
                 "schema_version",
                 f"This site speaks version {wire.JOB_SCHEMA_VERSION}. Use its own /runner.pyz.",
             )
-        announce(owner, announcement)
-        return Response(wire.Welcome(owner.name, min(_MAX_POLL_S, settings.LEASE_S / 4)))
+        announce(_token(request), announcement)
+        return _welcome(request)
+
+
+class ReportFullDisk(AgentView):
+    @extend_schema(
+        operation_id="report_full_disk",
+        request=takes(wire.FullDisk),
+        responses=schema.reply(wire.Welcome, "The machine is shown as online, with a full disk."),
+    )
+    def post(self, request: Request) -> Response:
+        """Says that this machine claims no jobs until its disk has room."""
+        report_full_disk(_token(request), read_body(request, wire.FullDisk))
+        return _welcome(request)
 
 
 class Claim(AgentView):
@@ -76,11 +97,12 @@ class Claim(AgentView):
         machine = Machine.objects.filter(owner=sender(request), key=claim.machine).first()
         if machine is None:
             raise NotYet("machine", "It has not announced itself with this runner's token.")
-        leases.mark_seen(machine)
-        attempt = leases.claim(machine, claim.agent, attempt_id)
-        if attempt is None:
-            return Response(wire.Offer(preparing=leases.count_preparing(machine)))
-        return Response(wire.Offer(job_document(attempt)))
+        leases.mark_seen(machine, _token(request))
+        offer = msgspec.to_builtins(leases.offer_job(machine, claim, attempt_id))
+        # Most replies are to idle agents, and only one that is short of room needs this field.
+        if offer["needed_bytes"] is None:
+            del offer["needed_bytes"]
+        return Response(offer)
 
 
 def _own_attempt(request: Request, attempt_id: UUID) -> Attempt:
@@ -88,7 +110,7 @@ def _own_attempt(request: Request, attempt_id: UUID) -> Attempt:
     attempt = own.filter(uuid=attempt_id).first()
     if attempt is None:
         raise NotFound("This runner has no attempt with this id.")
-    leases.mark_seen(attempt.machine)
+    leases.mark_seen(attempt.machine, _token(request))
     return attempt
 
 

@@ -1,5 +1,7 @@
 """Sweeps and their jobs."""
 
+from typing import Annotated
+
 import msgspec
 from django import forms
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -11,7 +13,7 @@ from benchmarks_site.api.base import PAGING
 from benchmarks_site.api.bodies import read_body, sender, takes
 from benchmarks_site.api.lab.base import LabView, check_list_query, one_of, page_of
 from benchmarks_site.fleet.roles import role_of
-from benchmarks_site.jobs import rows, steering
+from benchmarks_site.jobs import moving, rows, steering
 from benchmarks_site.jobs.models import Job, Sweep
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
 from benchmarks_site.reports.fields import OneValue
@@ -20,6 +22,7 @@ from benchmarks_site.results.slicing import with_ids
 
 _SWEEP = schema.reply(rows.SweepDetail, "The sweep, with its jobs and what was skipped.")
 _JOB = schema.reply(rows.JobRow, "The job.")
+_NOT_QUEUED = schema.error("Nothing could be queued. The reply says why.")
 
 
 class SweepPage(msgspec.Struct):
@@ -34,6 +37,12 @@ class JobPage(msgspec.Struct):
 
 class SweepChange(msgspec.Struct, forbid_unknown_fields=True):
     watched: bool
+
+
+class Move(msgspec.Struct, forbid_unknown_fields=True):
+    """`device` is an id from the sweep's `other_devices`, or from `runners/`."""
+
+    device: Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 
 
 class _JobFilter(forms.Form):
@@ -95,16 +104,29 @@ class OneSweep(LabView):
 class CancelSweep(LabView):
     @extend_schema(operation_id="cancel_sweep", request=None, responses=_SWEEP)
     def post(self, request: Request, id: int) -> Response:
-        """Cancels its queued and running jobs."""
+        """Cancels its queued and running jobs, and stops watching it."""
         steering.cancel_sweep(sweep := _sweep(request, id))
         return _sweep_reply(request, sweep)
 
 
 class RetrySweep(LabView):
-    @extend_schema(operation_id="retry_sweep", request=None, responses=_SWEEP)
+    @extend_schema(
+        operation_id="retry_sweep", request=None, responses={200: _SWEEP, 400: _NOT_QUEUED}
+    )
     def post(self, request: Request, id: int) -> Response:
-        """Queues its failed and cancelled jobs again."""
+        """Queues its failed and cancelled jobs again, except those that are stranded."""
         steering.retry((sweep := _sweep(request, id)).jobs.all())
+        return _sweep_reply(request, sweep)
+
+
+class MoveSweep(LabView):
+    @extend_schema(
+        operation_id="move_sweep", request=takes(Move), responses={200: _SWEEP, 400: _NOT_QUEUED}
+    )
+    def post(self, request: Request, id: int) -> Response:
+        """Queues on another device those of its stranded jobs that the device can run."""
+        sweep = _sweep(request, id)
+        steering.move(sweep, moving.stranded(sweep.jobs.all()), read_body(request, Move).device)
         return _sweep_reply(request, sweep)
 
 
@@ -143,8 +165,19 @@ class CancelJob(LabView):
 
 
 class RetryJob(LabView):
-    @extend_schema(operation_id="retry_job", request=None, responses=_JOB)
+    @extend_schema(operation_id="retry_job", request=None, responses={200: _JOB, 400: _NOT_QUEUED})
     def post(self, request: Request, id: int) -> Response:
         """Queues the job again, if it failed or was cancelled."""
         steering.retry(Job.objects.filter(pk=id))
+        return _job_reply(request, id)
+
+
+class MoveJob(LabView):
+    @extend_schema(
+        operation_id="move_job", request=takes(Move), responses={200: _JOB, 400: _NOT_QUEUED}
+    )
+    def post(self, request: Request, id: int) -> Response:
+        """Queues a queued, failed or cancelled job on another device."""
+        sweep = one_of(rows.visible_jobs(role_of(request)), id, "job").sweep
+        steering.move(sweep, sweep.jobs.filter(pk=id), read_body(request, Move).device)
         return _job_reply(request, id)

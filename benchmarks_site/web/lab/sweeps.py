@@ -1,6 +1,7 @@
 """Starting a sweep, and following it."""
 
 import re
+from collections import Counter
 from typing import Any
 
 from django import forms
@@ -16,7 +17,7 @@ from django.views.decorators.http import require_POST
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.jobs import rows, steering
+from benchmarks_site.jobs import moving, rows, steering
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.file_rows import model_files_for
 from benchmarks_site.jobs.input_checks import known_need
@@ -130,6 +131,8 @@ def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
     detail = rows.sweep_detail(sweep, role, slice(start, start + _JOBS_PER_PAGE))
     points = _points(sweep)
     open_count = sum(detail.counts[state] for state in Job.OPEN)
+    stranded = moving.stranded(sweep.jobs.all())
+    stranded_states = Counter(stranded.values_list("state", flat=True))
     context = {
         **points,
         "sweep": detail,
@@ -140,24 +143,38 @@ def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
         "open_count": open_count,
         "closed_count": page.paginator.count - open_count,
         "page": page,
-        "retriable_count": sum(detail.counts[state] for state in Job.RETRIABLE),
+        "retriable_count": sum(detail.counts[s] - stranded_states[s] for s in Job.RETRIABLE),
+        "stranded_count": stranded_states.total(),
     }
     return render(request, "lab/sweep.html", context)
 
 
 class _SteeringForm(forms.Form):
-    action = forms.ChoiceField(choices=[(a, a) for a in ("cancel", "retry", "watch", "unwatch")])
+    action = forms.ChoiceField(
+        choices=[(action, action) for action in ("cancel", "retry", "move", "watch", "unwatch")]
+    )
     job = forms.IntegerField(required=False)
+    device = forms.IntegerField(required=False, min_value=1, max_value=2**62)
 
 
-def _steer(sweep: Sweep, action: str, job_id: int | None) -> str:
-    jobs = sweep.jobs.all() if job_id is None else sweep.jobs.filter(pk=job_id)
+def _say_queued(queued: steering.Queued, where: str) -> str:
+    text = f"Queued {queued.count_queued} job{pluralize(queued.count_queued)} {where}."
+    return f"{text} Left {queued.count_left} out. {queued.why_left}" if queued.count_left else text
+
+
+def _steer(sweep: Sweep, action: str, job: int | None, device: int | None) -> str:
+    jobs = sweep.jobs.all() if job is None else sweep.jobs.filter(pk=job)
     if action == "cancel":
-        count = steering.cancel_sweep(sweep) if job_id is None else steering.cancel(jobs)
-        return f"Cancelled {count} job{pluralize(count)}."
+        was_watched = sweep.is_watched
+        count = steering.cancel_sweep(sweep) if job is None else steering.cancel(jobs)
+        also = " The sweep is no longer watched." if was_watched != sweep.is_watched else ""
+        return f"Cancelled {count} job{pluralize(count)}.{also}"
     if action == "retry":
-        count = steering.retry(jobs)
-        return f"Queued {count} job{pluralize(count)} again."
+        return _say_queued(steering.retry(jobs), "again")
+    if action == "move":
+        if device is None:
+            raise Refusal("device", "Choose the device to move the jobs to.")
+        return _say_queued(steering.move(sweep, moving.stranded(jobs), device), "on that device")
     steering.set_watched(sweep, action == "watch")
     return "The sweep is watched." if sweep.is_watched else "The sweep is no longer watched."
 
@@ -170,7 +187,7 @@ def steer(request: HttpRequest, sweep_id: int) -> HttpResponse:
     if not form.is_valid():
         raise BadRequest("The action is unknown.")
     try:
-        messages.info(request, _steer(sweep, form.cleaned_data["action"], form.cleaned_data["job"]))
+        messages.info(request, _steer(sweep, **form.cleaned_data))
     except Refusal as refusal:
         messages.error(request, refusal.message)
     return redirect(reverse("sweep", args=[sweep.pk], query=only(request.GET, ["page"])))

@@ -1,0 +1,96 @@
+"""Waits for room on a full disk, and keeps the site informed meanwhile."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import Callable, TypeVar
+
+from runners import __version__
+from runners.agent import room
+from runners.agent.backoff import Backoff
+from runners.agent.errors import NoRoomError
+from runners.agent.inventory import machine_key
+from runners.agent.site import Site
+from runners.client import RefusedError
+from runners.devices.system import ROOT
+from runners.errors import RunnerError
+from runners.job_protocol import FullDisk
+from runners.terminal import say
+
+T = TypeVar("T")
+# A job that fills the disk loses one of its few attempts, so the next claim is put off.
+PAUSES_S = (60.0, 1800.0)
+POLL_S = 5.0
+
+
+class DiskWatch:
+    """With `once`, a full disk ends the agent and is not waited out."""
+
+    def __init__(self, site: Site, home: Path, once: bool) -> None:
+        self._site, self._home, self._once = site, home, once
+        self.pauses = Backoff(*PAUSES_S)
+        self._said_needed_bytes: int | None = None
+
+    def when_there_is_room(self, action: Callable[[], T]) -> T:
+        """Repeats the action for as long as it fails for lack of room."""
+        was_full = False
+        while True:
+            try:
+                outcome = action()
+            except NoRoomError as error:
+                shortage = error
+            except OSError as error:
+                if not room.blames_the_disk(str(error)):
+                    raise
+                shortage = NoRoomError(f"The runner's disk is too full: {error.strerror}.")
+            else:
+                if was_full:
+                    say("The disk has room again.")
+                return outcome
+            if not was_full:
+                self._warn(shortage)
+            was_full = True
+            self._report_and_sleep(shortage)
+
+    def require_writable(self) -> None:
+        """Raises NoRoomError unless both the home and the temporary folder take a file."""
+        room.require_room(self._home)
+        room.require_writable(self._home)
+        # On a full disk, tempfile.gettempdir() would fail or settle on some other folder.
+        room.require_writable(Path(os.environ.get("TMPDIR") or "/tmp").absolute())
+
+    def pause_after(self, error: NoRoomError) -> None:
+        """Waits after a job ran out of room, until space is freed or the pause is over."""
+        self._warn(error)
+        end_s, had_bytes = time.monotonic() + self.pauses.next_s(), room.free_bytes(self._home)
+        enough_bytes = had_bytes + room.RESERVE_BYTES
+        # Below the reserve there is no need to guess: nothing is claimed until it is free again.
+        while room.RESERVE_BYTES <= (free_bytes := room.free_bytes(self._home)) < enough_bytes:
+            if time.monotonic() >= end_s:
+                return
+            self._report_and_sleep(NoRoomError(str(error), free_bytes, error.needed_bytes))
+
+    def note_jobs_left(self, room_bytes: int, needed_bytes: int | None) -> None:
+        """Says, once, that the site has kept back jobs whose files would not fit."""
+        if needed_bytes and needed_bytes != self._said_needed_bytes:
+            self._warn(room.too_full(room_bytes, needed_bytes))
+        self._said_needed_bytes = needed_bytes
+
+    def _warn(self, error: NoRoomError) -> None:
+        message = f"{error} Make room for {self._home}."
+        if self._once:
+            raise RunnerError(message)
+        say(f"warning: {message}")
+
+    def _report_and_sleep(self, error: NoRoomError) -> None:
+        report = FullDisk(machine_key(ROOT), __version__, error.free_bytes, error.needed_bytes)
+        poll_s = POLL_S
+        try:
+            poll_s = self._site.report_full_disk(report).poll_s
+        except RunnerError as refusal:
+            # A site that is down, or too old to have this route, is no reason to stop waiting.
+            if isinstance(refusal, RefusedError) and refusal.status == 401:
+                raise
+        time.sleep(poll_s)
