@@ -148,6 +148,7 @@ class Preparation(Supply):
             graph_sha256=model.graph_sha256,
             parameters=model.parameters,
             macs_per_item=workload.macs_per_item if workload else None,
+            batch_axes=dict(workload.batch_axes) if workload else None,
         )
 
     def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]:

@@ -92,7 +92,10 @@ def _check_count(label: str, value: int | None, least: int = 1, most: int = MAX_
 
 @dataclass
 class Model:
-    """The model that ran. `shape` leaves out the batch: `3x224x224`, or `ids=128;mask=128`."""
+    """The model that ran. `shape` leaves out the batch: `3x224x224`, or `ids=128;mask=128`.
+
+    `batch_axes` says where the batch goes in each input that has one, by the input's name.
+    """
 
     name: str
     variant: str | None = None
@@ -103,6 +106,7 @@ class Model:
     graph_sha256: str | None = None
     parameters: int | None = None
     macs_per_item: int | None = None
+    batch_axes: dict[str, int] | None = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -117,6 +121,9 @@ class Model:
                 raise ValueError(f"{label} must be 64 lower-case hexadecimal digits")
         _check_count("parameters", self.parameters, 0, 2**63 - 1)
         _check_count("macs_per_item", self.macs_per_item, 0, 2**63 - 1)
+        for input_name, axis in (self.batch_axes or {}).items():
+            _check_text("a name in batch_axes", input_name)
+            _check_count("an axis in batch_axes", axis, 0)
 
 
 @dataclass

@@ -4,13 +4,14 @@ from typing import Any
 
 from benchmarks_site.jobs.choosing import with_batch
 from benchmarks_site.jobs.errors import Refusal
-from benchmarks_site.jobs.models import Chore, Job, Sweep
+from benchmarks_site.jobs.models import Chore, Sweep
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest
 from benchmarks_site.reports.layers.rerun import (
     options_to_ask,
     precision_to_ask,
     samples_hash,
+    shapes_to_ask,
     values_to_ask,
 )
 from benchmarks_site.results.models import Result
@@ -21,13 +22,13 @@ from runners.worker.backends import RUNTIMES
 
 def _file_and_shapes(result: Result, detail: ResultDetail) -> tuple[str | int, str]:
     """Finds the very file that was timed: a newer upload under its name may be another network."""
-    if job := Job.objects.filter(result=result).select_related("sweep").first():
-        return job.sweep.model_file_id, job.sweep.shapes
     model, about = result.series.model, detail.model_details
     if about.source == "zoo":
         return model.name, ""
     for upload in model.files.filter(zoo_name="", state=Chore.State.READY):
         if about.file_sha256 and about.file_sha256 == (upload.inspection or {}).get("file_sha256"):
+            if about.batch_axes is not None:
+                return upload.pk, ",".join(shapes_to_ask(detail, model.usual_shape))
             return upload.pk, with_batch(upload, detail.shape or "", detail.batch)
     raise Refusal("model", "The site does not have the model file that was timed.")
 
@@ -58,7 +59,11 @@ def request_to_repeat(result: Result, detail: ResultDetail) -> SweepRequest:
     except OptionError as error:
         raise Refusal(error.name, f"The runner can't set this result's options: {error}.") from None
     precision = precision_to_ask(detail)
-    model, shapes = _file_and_shapes(result, detail)
+    model: str | int
+    if sweep := Sweep.objects.filter(jobs__result=result).first():
+        model, shapes, values = sweep.model_file_id, sweep.shapes, sweep.input_values
+    else:
+        (model, shapes), values = _file_and_shapes(result, detail), ";".join(values_to_ask(detail))
     hash_start = samples_hash(detail)
     return SweepRequest(
         model=model,
@@ -68,7 +73,7 @@ def request_to_repeat(result: Result, detail: ResultDetail) -> SweepRequest:
         batches=[detail.batch],
         shapes="" if hash_start else shapes,
         inputs=_samples(result, hash_start) if hash_start else "",
-        values=";".join(values_to_ask(detail)),
+        values=values,
         devices=[device_id],
         **choices,
     )

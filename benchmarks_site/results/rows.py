@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from benchmarks_site.analysis.summary import median_interval_ms
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.options import spell_options
 from benchmarks_site.results.packing import unpack
 from runners import protocol
 
@@ -60,6 +61,8 @@ class ResultDetail(ResultRow):
     """A row, with the raw samples and all that the sender recorded."""
 
     received_at: datetime
+    # The options as they were sent. In the text of `options`, a value may hold the separator.
+    option_values: dict[str, str]
     precision_requested: str | None
     sample_count: int | None
     # A 95% interval for the median, from the medians of the processes.
@@ -138,6 +141,7 @@ def to_detail(result: Result) -> ResultDetail:
     return ResultDetail(
         **msgspec.structs.asdict(to_row(result)),
         received_at=result.received_at,
+        option_values=spell_options(document.options),
         precision_requested=document.precision_requested,
         sample_count=result.sample_count,
         median_interval_ms=median_interval_ms([run.samples_ms for run in document.runs]),

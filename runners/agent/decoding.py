@@ -32,8 +32,9 @@ def _value(label: str, annotation: str, value: object, names: dict[str, Any]) ->
         if isinstance(value, list):
             return [_value(label, wanted[len("list[") : -1], item, names) for item in value]
         is_right = False
-    elif wanted == "dict[str, str]":
-        is_right = isinstance(value, dict) and all(isinstance(v, str) for v in value.values())
+    elif wanted.startswith("dict[str, "):
+        kinds = _PLAIN[wanted[len("dict[str, ") : -1]]
+        is_right = isinstance(value, dict) and all(type(v) in kinds for v in value.values())
     elif wanted in _PLAIN:
         is_right = type(value) in _PLAIN[wanted]
     elif dataclasses.is_dataclass(names[wanted]):

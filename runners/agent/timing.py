@@ -77,6 +77,8 @@ class JobSupply(Supply):
         return self._sent.input_options
 
     def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]:
+        if request["task"] in ("profile", "peaks"):
+            self._pulse.progress("profiling")
         return run_worker(request, checkpoint=self._pulse.checkpoint, **options)
 
 

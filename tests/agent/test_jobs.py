@@ -42,6 +42,7 @@ def test_a_jobs_result_is_the_one_that_run_makes(board, run):
         for volatile in ("id", "measured_at", "runs", "warnings", "power_w"):
             result.pop(volatile, None)
     assert theirs == ours
+    assert list(ours["model"]["batch_axes"].values()) == [0]
 
 
 def test_a_job_with_values_and_samples_makes_the_result_that_run_makes(board, run):

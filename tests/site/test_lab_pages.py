@@ -129,3 +129,12 @@ def test_only_staff_add_a_runner_and_a_known_name_must_be_meant(client, member, 
     token = find_token(secret)
     assert (token.owner.name, token.is_staff) == ("jetson", False)
     assert "no-store" in reply["Cache-Control"] and secret not in client.get("/runners/").text
+
+
+@pytest.mark.parametrize("disturbed", [False, True])
+def test_a_disturbed_result_is_marked_in_its_jobs_row(client, staff, agent, disturbed):
+    sweep = staff.sweep()
+    skip_preparing()
+    agent.answer(agent.claim(), disturbed=disturbed)
+    table = client.get(f"/sweeps/{sweep['id']}/").text.partition('id="job-table"')[2]
+    assert (">disturbed<" in table.partition("</table>")[0]) == disturbed

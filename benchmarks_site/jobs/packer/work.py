@@ -181,6 +181,7 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
                 graph_sha256=model.graph_sha256,
                 parameters=model.parameters,
                 macs_per_item=workload.macs_per_item,
+                batch_axes=dict(workload.batch_axes),
             ),
             batch=workload.batch,
             precision=workload.precision,

@@ -72,7 +72,10 @@ def _contrasts(ours: dict[str, object], theirs: dict[str, object]) -> list[Contr
 
 
 def _settings(detail: ResultDetail) -> dict[str, object]:
-    options = {f"option {name}": value for name, value in parse_options(detail.options).items()}
+    # The site adds these two to a series' options. The rest are taken as they were sent.
+    added = parse_options(detail.options)
+    values = {name: added[name] for name in ("quantization", "requested") if name in added}
+    options = {f"option {name}": value for name, value in (values | detail.option_values).items()}
     digest = detail.model_details.file_sha256
     named = {name.replace("_", " "): getattr(detail, name) for name in _SETTINGS}
     return named | options | {"model file": digest and digest[:12]}

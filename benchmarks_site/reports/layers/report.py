@@ -11,7 +11,6 @@ from benchmarks_site.analysis.layers.table import LayerRow, ratio, time_of, to_r
 from benchmarks_site.reports.layers.peaks import peaks_for
 from benchmarks_site.reports.layers.rerun import profile_command
 from benchmarks_site.results.models import Series
-from benchmarks_site.results.options import parse_options
 from benchmarks_site.results.rows import ResultDetail
 from runners.protocol import Profile
 
@@ -84,7 +83,7 @@ def _how_to_profile(detail: ResultDetail, command: str | None) -> str:
 
 
 def build_report(detail: ResultDetail, series: Series) -> LayerReport:
-    options, clock = parse_options(detail.options), clock_of(detail)
+    options, clock = detail.option_values, clock_of(detail)
     target = detail.placement.target if detail.placement else None
     rows = to_rows(detail.layers, clock)
     away = {row.position for row in elsewhere(rows, target)}

@@ -2,8 +2,7 @@
 
 import shlex
 
-from benchmarks_site.results.options import parse_options
-from benchmarks_site.results.rows import ResultDetail, ResultRow
+from benchmarks_site.results.rows import ResultDetail
 from runners.models import zoo
 from runners.models.values import SAMPLES_OPTION, VALUE_OPTION_PREFIX
 from runners.sweep import PRECISIONS
@@ -24,26 +23,41 @@ NO_BATCH_NOTE = "No batch axis; one call counts as one item."
 _DEVICES = {"cpu": "cpu", "cuda": "cuda", "tensorrt": "cuda", "myriad": "myriad", "dla": "dla"}
 
 
+def _zoo_name(detail: ResultDetail) -> str | None:
+    return zoo.find_name(detail.model) if detail.model_details.source in ("zoo", "", None) else None
+
+
 def _model_words(detail: ResultDetail) -> list[str]:
     source = detail.model_details.source or ""
     if source.startswith("hf:"):
         return [source.partition("@")[0], f"--name={detail.model}"]
-    in_zoo = zoo.find_name(detail.model) if source in ("zoo", "") else None
+    in_zoo = _zoo_name(detail)
     return [in_zoo] if in_zoo else ["FILE.onnx", f"--name={detail.model}"]
 
 
-def shapes_to_ask(row: ResultDetail, usual_shape: str) -> list[str]:
-    """Returns each input's whole shape, unless the model would have it anyway.
+def _batch_axis(detail: ResultDetail, input_name: str) -> int | None:
+    """A lone input has no name in a result's shape."""
+    axes = detail.model_details.batch_axes
+    if axes is None:
+        # The sender recorded no axes, and the first is by far the most common.
+        return None if NO_BATCH_NOTE in detail.notes else 0
+    return axes.get(input_name) if input_name else next(iter(axes.values()), None)
 
-    A result states shapes without the batch, and says in a note if the model has no batch axis.
-    """
-    batch = "" if NO_BATCH_NOTE in row.notes else f"{row.batch}x"
-    inputs = (part.rpartition("=") for part in (row.shape or "").split(";"))
-    return [
-        f"{name}{equals}{batch}{sizes}"
-        for name, equals, sizes in inputs
-        if sizes not in ("", "scalar") and (name or sizes != usual_shape or not batch)
-    ]
+
+def shapes_to_ask(detail: ResultDetail, usual_shape: str) -> list[str]:
+    """Returns each input's whole shape, as `--shape` takes it. A result leaves out the batch."""
+    stated = detail.model_details.shape
+    # Only a model of the zoo is known to have its usual shape without being told.
+    if not stated or (_zoo_name(detail) and stated == usual_shape):
+        return []
+    shapes = []
+    for name, equals, text in (part.rpartition("=") for part in stated.split(";")):
+        if text != "scalar":
+            sizes, axis = text.split("x"), _batch_axis(detail, name)
+            if axis is not None:
+                sizes.insert(axis, str(detail.batch))
+            shapes.append(f"{name}{equals}{'x'.join(sizes)}")
+    return shapes
 
 
 def precision_to_ask(detail: ResultDetail) -> str | None:
@@ -51,28 +65,30 @@ def precision_to_ask(detail: ResultDetail) -> str | None:
     return precision if precision in PRECISIONS else None
 
 
-def options_to_ask(row: ResultRow) -> dict[str, str]:
+def options_to_ask(detail: ResultDetail) -> dict[str, str]:
     """Returns the result's threads, fusion, tuning and settings of its runtime."""
-    options = parse_options(row.options)
     return {
         name: value
-        for name, value in options.items()
+        for name, value in detail.option_values.items()
         if name not in (*_NOT_ASKED, SAMPLES_OPTION) and not name.startswith(VALUE_OPTION_PREFIX)
     }
 
 
-def values_to_ask(row: ResultRow) -> list[str]:
-    """Returns the values that the result's inputs were given, each as `--value` takes it."""
+def values_to_ask(detail: ResultDetail) -> list[str]:
+    """Returns the values that the result's inputs were given, each as `--value` takes it.
+
+    A result records only the start of a very long list, so the user has to fill that in.
+    """
     return [
-        f"{name.removeprefix(VALUE_OPTION_PREFIX)}={value}"
-        for name, value in parse_options(row.options).items()
+        f"{name.removeprefix(VALUE_OPTION_PREFIX)}={'NUMBERS' if '...' in value else value}"
+        for name, value in detail.option_values.items()
         if name.startswith(VALUE_OPTION_PREFIX)
     ]
 
 
-def samples_hash(row: ResultRow) -> str | None:
+def samples_hash(detail: ResultDetail) -> str | None:
     """Returns the start of the hash of the samples that the result was timed on, if it had any."""
-    return parse_options(row.options).get(SAMPLES_OPTION)
+    return detail.option_values.get(SAMPLES_OPTION)
 
 
 def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
@@ -83,7 +99,7 @@ def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
     target = detail.placement.target.lower() if detail.placement else ""
     flags = {
         "runtime": detail.runtime,
-        "device": parse_options(detail.options).get("device") or _DEVICES.get(target),
+        "device": detail.option_values.get("device") or _DEVICES.get(target),
         "precision": precision_to_ask(detail),
         "batch": str(detail.batch),
         **{name: options.get(name) for name in OPTIONS},
