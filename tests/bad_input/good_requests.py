@@ -23,7 +23,7 @@ def full_document(id):
     digest = "a" * 64
     model = {"name": "hushnet", "variant": "v1", "shape": "hushinput=3", "source": "a file"}
     model |= {"random_weights": True, "file_sha256": digest, "graph_sha256": digest}
-    model |= {"parameters": 10, "macs_per_item": 100}
+    model |= {"parameters": 10, "macs_per_item": 100, "batch_axes": {"hushinput": 0}}
     run = {"samples_ms": [1.5, 1.6], "compile_s": 1, "load_s": 1, "first_call_ms": 2}
     run |= {"warmup_calls": 1, "peak_memory_bytes": 1000}
     layer = {"tuned": True, "role": "compute", "source_ops": ["Conv"], "weight_bytes": 10}
