@@ -1,42 +1,66 @@
-"""ResNet-18 on TVM, tuned from nothing, taking turns with untuned TVM and ONNX Runtime."""
+"""TVM with its default tuning, from an empty database, taking turns with ONNX Runtime."""
 
-import json
 import os
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
+from unittest import mock
 
-TRIALS_PER_KERNEL = 8
+from bench.ratios import paired_ratio
+from runners.devices.discovery import find_devices
+from runners.effort import Effort
+from runners.interpreters import Interpreters
+from runners.measure import Measurement
+from runners.preparation import Preparation, load_setup
+from runners.sweep import Sweep
+from runners.worker.timing import Budget
+
+PAIRS = 16
+EFFORT = Effort("bench", PAIRS, Budget(0.2, min_s=0.6, min_samples=5, max_s=5, max_samples=1000))
+# Each model, with the shapes that it needs.
+MODELS: dict[str, list[str]] = {
+    "resnet18": [],
+    "mobilenet_v2": [],
+    "hf:Xenova/all-MiniLM-L6-v2": ["input_ids=1x128"],
+}
 
 
-def median_ms(result: dict[str, Any]) -> float:
-    return float(median(median(run["samples_ms"]) for run in result["runs"]))
+def _ignore_progress(*_: object) -> None:
+    pass
+
+
+def _median_ms(measurement: Measurement) -> float:
+    measurement.step(Measurement.time_one_process, _ignore_progress)
+    found = measurement.found
+    assert not found.failure, found.failure
+    assert found.output_checks[-1].verdict == "pass", found.output_checks[-1].detail
+    return median(found.processes[-1].run.samples_ms)
+
+
+def _compare(model: Preparation, threads: int) -> str:
+    cpu = find_devices()[0]
+    sweep = Sweep([("tvm", cpu), ("onnxruntime", cpu)], threads=[threads])
+    tvm, onnxruntime = (Measurement(model, asked) for asked in sweep.configurations())
+    # The tuning database is kept in the runner's home.
+    with tempfile.TemporaryDirectory() as home:
+        with mock.patch.dict(os.environ, PARETOBOARD_RUNNER_HOME=home):
+            tvm.step(Measurement.prepare, _ignore_progress)
+        onnxruntime.step(Measurement.prepare, _ignore_progress)
+        ratio = paired_ratio(partial(_median_ms, tvm), partial(_median_ms, onnxruntime), PAIRS)
+    tuning = tvm.found.facts["tuning"]
+    return (
+        f"TVM ÷ ONNX Runtime {ratio}; {tuning['duration_s']:.0f} s of tuning for "
+        f"{tuning['kernels']} kernels, {len(tuning['untuned_kernels'])} left untuned"
+    )
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as home:
-        output = Path(home, "results.json")
-        flags = f"--runtime onnxruntime,tvm --device cpu --threads 1 --tune 0,{TRIALS_PER_KERNEL}"
-        subprocess.run(
-            [
-                sys.executable,
-                "-m",
-                "runners.cli",
-                "run",
-                "resnet18",
-                *flags.split(),
-                "--output",
-                output,
-            ],
-            env=os.environ | {"PARETOBOARD_RUNNER_HOME": home, "PARETOBOARD_URL": ""},
-            check=True,
-        )
-        onnxruntime, untuned, tuned = json.loads(output.read_text())
-    tuning = tuned["tuning"]
-    print(f"untuned ÷ tuned: {median_ms(untuned) / median_ms(tuned):.1f}")
-    print(f"tuned ÷ ONNX Runtime: {median_ms(tuned) / median_ms(onnxruntime):.2f}")
-    print(f"tuning: {tuning['duration_s']:.0f} s for {tuning['kernels']} kernels")
-    print(f"left untuned: {', '.join(tuning['untuned_kernels']) or 'none'}")
+    for name, shapes in MODELS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            setup = load_setup(
+                name, shapes=shapes, effort=EFFORT, interpreters=Interpreters(), folder=Path(folder)
+            )
+            model = Preparation(setup)
+            for threads in sorted({1, model.default_threads}):
+                print(f"{name}, threads={threads}: {_compare(model, threads)}", flush=True)

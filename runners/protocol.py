@@ -331,16 +331,21 @@ class Fusion:
 
 @dataclass
 class Tuning:
-    """`duration_s` includes earlier runs whose records were used."""
+    """`duration_s` includes earlier runs whose records were used.
+
+    With a `budget_s`, tuning ended at that time, so a kernel may have had fewer trials.
+    """
 
     trials_per_kernel: int
     duration_s: float
     kernels: int
     untuned_kernels: list[str] = field(default_factory=list)
+    budget_s: float | None = None
 
     def __post_init__(self) -> None:
         _check_count("trials_per_kernel", self.trials_per_kernel, 0)
         _check_figure("duration_s", self.duration_s, least=0)
+        _check_figure("budget_s", self.budget_s)
         _check_count("kernels", self.kernels, 0)
 
 

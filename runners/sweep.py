@@ -8,7 +8,7 @@ from itertools import product
 from typing import Callable, Iterator, Mapping, Sequence
 
 from runners.devices.base import Device
-from runners.worker.backends import RUNTIMES
+from runners.worker.backends import AUTO_TUNING, RUNTIMES
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
 FUSION_LEVELS = tuple(dict.fromkeys(x for r in RUNTIMES.values() for x in r.fusion_levels))
@@ -48,7 +48,7 @@ class Configuration:
     batch: int | None = None
     threads: int | None = None
     fusion: str | None = None
-    tune_trials: int = 0
+    tune_trials: int | str = 0
     options: Mapping[str, str] = field(default_factory=dict)
     profile: bool = False
     # Requests a second. With none, calls run back to back.
@@ -141,7 +141,7 @@ class Sweep:
     batches: Sequence[int | None] = (None,)
     threads: Sequence[int | None] = (None,)
     fusions: Sequence[str | None] = (None,)
-    tune_trials: Sequence[int] = (0,)
+    tune_trials: Sequence[int | str] = (AUTO_TUNING,)
     # By runtime, and then by name.
     options: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
     profile: bool = False

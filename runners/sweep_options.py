@@ -15,7 +15,7 @@ from runners.commands.flags import count_from, one_of, runtime_option
 from runners.devices.base import Device
 from runners.errors import RunnerError
 from runners.sweep import CUDA_OPTIONS, FUSION_LEVELS, Sweep, takes_options
-from runners.worker.backends import RUNTIMES
+from runners.worker.backends import AUTO_TUNING, RUNTIMES
 
 # The values chosen for each option, by its name. An option that is left out has its default.
 # Under RUNTIME_OPTIONS are the runtimes' own settings, each written as `RUNTIME:NAME=VALUES`.
@@ -43,6 +43,10 @@ class SweepOption:
     metavar: str | None = None
 
 
+def _tuning_trials(text: str) -> int | str:
+    return AUTO_TUNING if text.lower() == AUTO_TUNING else count_from(0)(text)
+
+
 OPTIONS = {
     option.name: option
     for option in (
@@ -66,9 +70,10 @@ OPTIONS = {
         SweepOption(
             "tune",
             "Tuning trials for each kernel",
-            "for tvm (default: 0, untuned)",
-            "0,16",
-            count_from(0),
+            "for tvm; 0 is untuned (default: auto, which tunes once for about 2 minutes on a CPU "
+            "or 10 on a GPU)",
+            "0,auto,32",
+            _tuning_trials,
             "tune_trials",
             metavar="TRIALS_PER_KERNEL",
         ),
@@ -108,6 +113,9 @@ def choices_of(runtime: str, options: Mapping[str, str]) -> Choices:
     """Returns the choices that give one configuration, from its options as a result has them."""
     own = [write_runtime_option(runtime, n, [v]) for n, v in options.items() if n not in OPTIONS]
     declared = {name: [value] for name, value in options.items() if name in OPTIONS}
+    if RUNTIMES[runtime].tunes:
+        # An untuned configuration has no such option.
+        declared.setdefault("tune", ["0"])
     return parse_choices({**declared, RUNTIME_OPTIONS: own})
 
 
@@ -130,8 +138,8 @@ def check_choices(choices: Choices, kinds: Collection[tuple[str, str]]) -> None:
             elif not any(takes_options(*pair) for pair in kinds if pair[0] == runtime):
                 where = " with --device cuda" if runtime == "onnxruntime" else ""
                 problem = f"--option {name} is for --runtime {runtime}{where}"
-            elif runtime == "tvm" and not tunes:
-                problem = f"--option tvm:{name} needs --tune, to say how many trials to use"
+            elif runtime == "tvm" and choices.get("tune") == [0]:
+                problem = f"--option tvm:{name} needs --tune above 0"
             else:
                 continue
             raise OptionError(RUNTIME_OPTIONS, problem)

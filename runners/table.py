@@ -82,7 +82,7 @@ def _remarks(result: ResultDocument) -> Iterator[str]:
     if result.placement and result.placement.is_partial and result.origin != "estimated":
         yield f"Partly ran elsewhere. Nodes: {result.placement.describe()}."
     if result.tuning and not result.tuning.trials_per_kernel:
-        yield "Untuned, so it may be far slower than it could be. Try --tune 8."
+        yield "Untuned, so it may be far slower than it could be. Leave out --tune 0."
     elif result.tuning:
         untuned = ", ".join(result.tuning.untuned_kernels) or "none"
         yield f"Tuned for {result.tuning.duration_s:.0f} s in all. Kernels left untuned: {untuned}."

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from typing import Literal
 
 import msgspec
 from django.db.models import Count, Exists, F, OuterRef, Prefetch, QuerySet
@@ -76,7 +77,7 @@ class SweepRow(msgspec.Struct):
     inputs: str | None
     threads: list[int]
     fusion: list[str]
-    tune: list[int]
+    tune: list[int | Literal["auto"]]
     options: list[str]
     effort: str
     profile: bool

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import Literal
 
 import msgspec
 
@@ -64,7 +65,7 @@ class SweepRequest(msgspec.Struct, forbid_unknown_fields=True):
     inputs: str = ""
     threads: list[int] = []
     fusion: list[str] = []
-    tune: list[int] = []
+    tune: list[int | Literal["auto"]] = []
     options: list[str] = []
 
 

@@ -61,7 +61,7 @@ def _should_work(asked: Configuration, version: str) -> bool:
 
 
 def _configurations_of(runtime: str, version: str, device: Device) -> list[Configuration]:
-    sweep = Sweep([(runtime, device)], PRECISIONS)
+    sweep = Sweep([(runtime, device)], PRECISIONS, tune_trials=[2])
     first, *others = (each for each in sweep.configurations() if _should_work(each, version))
     if (runtime, device.kind) == ("onnxruntime", "cuda"):
         others.append(replace(first, options={"cuda_graph": "on"}))

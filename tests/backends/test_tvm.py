@@ -132,6 +132,53 @@ def test_tuned_convolutions_of_every_kind_agree_on_two_threads(tmp_path):
     assert {layer.tuned for layer in profiled(worker)[0]} == {True}
 
 
+def wide_convolutions():
+    """One that suits Winograd's method though its tiles overhang, and two with blocks of 24."""
+    nodes = [
+        node("Conv", ["input", "a", "bias"], ["wide"], pads=[1, 0, 2, 1]),
+        node("Relu", ["wide"], ["active"]),
+        node("Conv", ["active", "b"], ["depthwise"], group=48, pads=[1] * 4),
+        node("Conv", ["depthwise", "c"], ["output"]),
+    ]
+    weights = [weight("a", 48, 32, 3, 3), weight("bias", 48), weight("b", 48, 1, 3, 3)]
+    ends = [value("input", [2, 32, 9, 15])], [value("output", [2, 24, 10, 14])]
+    return model_of(nodes, *ends, [*weights, weight("c", 24, 48, 1, 1)])
+
+
+def test_winograd_and_wide_tiles_agree_with_the_reference(tmp_path):
+    worker = tvm_worker(tmp_path, wide_convolutions(), tune_trials=1, threads=2)
+    reply = worker.measure()
+
+    assert_agrees(worker, reply, 1e-4)
+    assert reply["facts"]["tuning"]["untuned_kernels"] == []
+    # Only Winograd's method stores 6 x 6 weights for each pair of channels.
+    assert Path(worker.request["artefact_dir"], "program.bin").stat().st_size > 4 * 36 * 32 * 48
+    fused = [layer.source_ops for layer in profiled(worker)[0] if layer.source_ops]
+    assert fused == [["Conv", "Relu"], ["Conv"], ["Conv"]]
+
+
+def test_vector_maths_agrees_from_tiny_values_to_huge_ones(tmp_path):
+    kinds = ["Erf", "Tanh", "Sigmoid", "Softmax"]
+    scales = numpy_helper.from_array(np.array([[1e-4], [1], [8], [1e4], [1e30]], "f"), "scales")
+    nodes = [node("Mul", ["input", "scales"], ["x"]), *(node(k, ["x"], [k]) for k in kinds)]
+    ends = [value("input", [5, 64])], [value(kind, [5, 64]) for kind in kinds]
+    worker = tvm_worker(tmp_path, model_of(nodes, *ends, [scales]), tune_trials=1)
+    assert_agrees(worker, worker.measure(), 2e-6)
+
+
+def test_automatic_tuning_keeps_to_its_budget_and_is_not_repeated(tmp_path):
+    worker, cache = tvm_worker(tmp_path, product(), tune_trials="auto"), tmp_path / "cache"
+    first = worker.do("build")["facts"]["tuning"]
+    trials = trials_in(cache)
+    assert (first["budget_s"], first["untuned_kernels"]) == (120, []) and len(trials) > 2
+    assert worker.do("build")["facts"]["tuning"] == first and trials_in(cache) == trials
+
+    (path,) = cache.rglob("*.jsonl")
+    path.write_text(json.dumps(json.loads(trials[0]) | {"spent_s": 500}))
+    assert worker.do("build")["facts"]["tuning"]["duration_s"] == 500
+    assert len(trials_in(cache)) == 1
+
+
 def test_launches_that_share_a_kernel_each_get_their_own_nodes(tmp_path):
     """The branches differ only in their weights, and the file lists them out of running order."""
     nodes = [node("MatMul", ["input", f"w{n}"], [f"product{n}"], name=f"mul{n}") for n in "012"]
@@ -271,11 +318,11 @@ def test_tuning_resumes_and_a_budget_uses_only_its_own_trials(tmp_path):
     (path,) = cache.rglob("*.jsonl")
     path.write_text(path.read_text()[:-20])
     # More trials than there are seeds, so that the evolutionary search proposes some.
-    resumed = build(9)
+    resumed = build(10)
     lines = trials_in(cache)
     assert lines[:2] == earlier[:2]
     whole = [json.loads(line) for line in lines[:2] + lines[3:]]
-    assert len(whole) == 9 and all(trial["latency_s"] for trial in whole)
+    assert len(whole) == 10 and all(trial["latency_s"] for trial in whole)
     assert "EnterPostproc" in lines[-1] and "EnterPostproc" not in lines[0]
     assert resumed["duration_s"] == pytest.approx(sum(t["spent_s"] for t in whole), abs=1e-5)
 
@@ -326,18 +373,19 @@ from runners.worker.backends.tvm import target as tvm_target, tuning as tvm_tuni
 model, folder = sys.argv[1], Path(sys.argv[2])
 target, inputs = tvm_target.cuda_target([8, 7]), {"input": np.zeros((1, 8, 6, 6), "f")}
 
-def compile_only(self, module, best_s):
+def compile_only(self, module, rival=None):
     tvm_tuning.tvm.tirx.build(module, target=target)
-    return min(best_s, 1) / 2
+    return 0.5
 
 # All of tuning but the timing, with each schedule passing for faster than the last.
-tvm_tuning.TrialProcess.latency_s = compile_only
+tvm_tuning.TrialProcess.latency_s = tvm_tuning.TrialProcess.time_ratio = compile_only
 sources = {}
 for name, fuse, trials in [("fused", True, 0), ("unfused", False, 0), ("tuned", True, 2)]:
     graph = tvm_graph.lower(model, inputs, target, fuse)
     if trials:
         kernels = tvm_graph.kernels_of(graph)
-        tuning = tvm_tuning.tune(kernels, target, trials, folder, lambda *_: None)
+        launches, budget = dict.fromkeys(kernels, 1), tvm_tuning.TuningBudget(trials)
+        tuning = tvm_tuning.tune(kernels, launches, target, budget, folder, lambda *_: None)
         assert tuning.scheduled.keys() == kernels.keys(), tuning.notes
         for kernel, function in tuning.scheduled.items():
             graph.module[kernel] = function

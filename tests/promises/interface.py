@@ -91,7 +91,7 @@ def _migrations():
 
 def _variables():
     for path in (*ROOT.glob("benchmarks_site/*.py"), *ROOT.glob("runners/**/*.py")):
-        found = re.findall(r'"(PARETOBOARD_\w+|[A-Z_]+_URL)"', path.read_text())
+        found = re.findall(r'"(PARETOBOARD_(?!TESTS_)\w+|[A-Z_]+_URL)"', path.read_text())
         yield from (f"variable {name}" for name in found)
 
 

@@ -13,6 +13,7 @@ from runners.commands import run
 from runners.devices.base import Device
 from runners.interpreters import Interpreters
 from runners.job_protocol import JOB_SCHEMA_VERSION, NEWEST_JOB_VERSION, JobDocument
+from runners.sweep_options import choices_of
 from tests.documents import FROM_OUR_RUNNER, document
 from tests.lab import CPU, Agent, skip_preparing
 from tests.site.callers import signed_in
@@ -61,7 +62,7 @@ def test_each_option_multiplies_only_the_jobs_that_it_means_something_to(staff, 
         ({"threads": list(range(1, 40))}, "threads: A sweep takes at most 32"),
         ({"fusion": ["most"]}, "fusion: 'most' is not one of"),
         ({"tune": [4]}, "tune: tune is for the runtime tvm"),
-        ({"runtimes": ["tvm"], "options": ["tvm:search=off"]}, "needs tune"),
+        ({"runtimes": ["tvm"], "tune": [0], "options": ["tvm:search=off"]}, "needs tune"),
         ({"runtimes": ["tensorrt"], "options": ["tensorrt:plugins=/a.so"]}, "is not like"),
         ({"runtimes": ["openvino"], "options": ["openvino:threads=2"]}, "Use threads"),
         ({"options": ["vela:accelerator=ethos-u55-128"]}, "is for the runtime vela"),
@@ -91,6 +92,18 @@ def test_an_older_agent_does_what_it_understands_and_the_rest_after_its_upgrade(
     assert "needs an upgrade" not in client.get("/runners/").text
     tuned = old.claim()
     assert (tuned["schema_version"], tuned["options"]) == (NEWEST_JOB_VERSION, {"tune": "8"})
+
+
+def test_tvm_is_tuned_unless_a_sweep_says_otherwise(staff, agent):
+    agent.announce(job_version=NEWEST_JOB_VERSION)
+    staff.sweep(runtimes=["tvm"])
+    staff.sweep(runtimes=["tvm"], tune=[0, "auto"], batches=[2])
+    assert sorted(job["options"] or "" for job in staff.jobs()) == ["", "tune=auto", "tune=auto"]
+
+
+@pytest.mark.parametrize(("options", "trials"), [({}, 0), ({"tune": "auto"}, "auto")])
+def test_a_job_or_a_result_with_no_tuning_option_is_untuned(options, trials):
+    assert choices_of("tvm", options) == {"tune": [trials]}
 
 
 def test_a_watched_sweep_reruns_each_combination_once(staff, agent):

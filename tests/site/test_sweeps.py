@@ -75,7 +75,7 @@ def test_an_unplugged_devices_jobs_wait_for_it(staff, agent):
     ],
 )
 def test_new_software_reruns_only_watched_sweeps_and_only_once(staff, agent, change, reruns):
-    staff.sweep(runtimes=["onnxruntime", "tvm"], watched=True)
+    staff.sweep(runtimes=["onnxruntime", "tvm"], tune=[0], watched=True)
     staff.sweep("resnet50")
     finish_all(agent)
     agent.announce(CPU | change).announce(CPU | change)

@@ -121,7 +121,9 @@ def untuned(case: Case) -> None:
     rows.sort(key=lambda row: -(saving_ms(row) or 0))
     any_tuned = any(row.tuned for row in case.rows)
     trials = case.options.get("tune", "")
-    how = f"more trials than --tune {short(trials)}" if trials else "--tune 8"
+    how = f"more trials than --tune {short(trials)}" if trials else "--tune auto"
+    if trials == "auto":
+        how = "more trials, such as --tune 32"
     if trials and case.options.get("search") == "off":
         how = f"--tune {short(trials)}, but without search=off"
     # One kernel that tuning missed should not hide among many that hardly need it.

@@ -96,6 +96,9 @@ def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
     if detail.runtime not in RUNTIMES:
         return None
     options = options_to_ask(detail)
+    if RUNTIMES[detail.runtime].tunes:
+        # An untuned result has no such option, and `run` would tune.
+        options.setdefault("tune", "0")
     target = detail.placement.target.lower() if detail.placement else ""
     flags = {
         "runtime": detail.runtime,

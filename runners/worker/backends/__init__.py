@@ -5,6 +5,9 @@ from typing import NamedTuple, Tuple, Type
 
 from runners.worker.backends.base import Backend
 
+# As a number of tuning trials, this leaves the choice to the runtime, within a time budget.
+AUTO_TUNING = "auto"
+
 
 class Runtime(NamedTuple):
     package: str  # in this one; its backend.py has the class BACKEND

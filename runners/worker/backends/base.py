@@ -9,7 +9,7 @@ A request holds:
   device         `kind`, `index`, `hardware_name` and, where known, `compute_capability` as
                  [major, minor]. The chosen NVIDIA GPU is the only one visible, so it is number 0.
   options        the user's settings for this runtime, as text
-  tune_trials    for each kernel; 0 for no tuning
+  tune_trials    for each kernel; 0 for no tuning, or AUTO_TUNING
   artefact_dir   an empty folder that this configuration's processes share
   cache_dir      kept between runs, and used by this device alone
 

@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional
@@ -98,28 +99,36 @@ class Tvm(Backend):
         # Imported here to keep the timed processes small.
         from runners.worker.backends.tvm.graph import is_tunable, kernels_of, lower, with_schedules
 
-        request, trials = self.request, self.request["tune_trials"]
+        request = self.request
         target = target_for(request["device"], request["threads"])
         fusion = request["fusion"] or "on"
         graph = lower(request["model_path"], self.inputs, target, fuse=fusion == "on")
         kernels, notes = kernels_of(graph), []
-        untuned, duration_s, now_s = list(kernels), 0.0, 0.0
+        untuned, now_s = list(kernels), 0.0
+        tuning: Dict[str, Any] = {"trials_per_kernel": 0, "duration_s": 0.0}
         default = {"tuned": False, "implementation": _UNTUNED[self.kind]}
         schedules = {name: default for name, kernel in kernels.items() if is_tunable(kernel)}
-        if trials > 0:
+        if request["tune_trials"]:
             _require(_TUNING_PACKAGES, "tune")
             from runners.worker.backends.tvm.records import database_folder
-            from runners.worker.backends.tvm.tuning import tune
+            from runners.worker.backends.tvm.tuning import budget_for, tune
 
             folder = database_folder(request["cache_dir"], target)
             search = request["options"].get("search") != "off"
-            tuned = tune(kernels, target, trials, folder, progress, search)
+            budget = budget_for(request["tune_trials"], target)
+            counts = Counter(launch["name"] for launch in graph.launches)
+            tuned = tune(kernels, counts, target, budget, folder, progress, search)
             graph = with_schedules(graph, tuned.scheduled)
             for name in tuned.scheduled:
                 untuned.remove(name)
                 source = f"schedule from {tuned.record_files[name]}"
                 schedules[name] = {"tuned": True, "implementation": source}
-            duration_s, now_s, notes = tuned.duration_s, tuned.now_s, tuned.notes
+            now_s, notes = tuned.now_s, tuned.notes
+            tuning = {
+                "trials_per_kernel": budget.trials_per_kernel,
+                "duration_s": round(tuned.duration_s, 6),
+                "budget_s": budget.limit_s,
+            }
             progress("compiling", 0, 1)
 
         tvm_artefact.save(tvm_artefact.compile_module(graph.module, target), self.folder)
@@ -128,12 +137,7 @@ class Tvm(Backend):
         (self.folder / _MANIFEST).write_text(json.dumps(manifest))
         launches = [{**each, **schedules.get(each["name"], {})} for each in graph.launches]
         (self.folder / _LAUNCHES).write_text(json.dumps(launches))
-        tuning = {
-            "trials_per_kernel": trials,
-            "duration_s": round(duration_s, 6),
-            "kernels": len(kernels),
-            "untuned_kernels": untuned,
-        }
+        tuning.update(kernels=len(kernels), untuned_kernels=untuned)
         facts = graph.facts(self.kind.upper())
         facts["notes"] += notes
         return {**facts, "tuning": tuning, "tuning_now_s": round(now_s, 6)}

@@ -17,6 +17,7 @@ from runners.worker.backends.tvm.launches import describe_launches
 from runners.worker.backends.tvm.origins import trace
 from runners.worker.backends.tvm.packing import packed_operators
 from runners.worker.backends.tvm.target import is_cuda, vector_lanes
+from runners.worker.backends.tvm.vector_maths import vector_operators
 
 _PRODUCTS = ("relax.nn.conv", "relax.matmul", "relax.einsum", "relax.nn.attention")
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
@@ -74,7 +75,8 @@ def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
                 module = _channels_last(module)
             except (RuntimeError, TypeError, ValueError):
                 notes.append("TVM could not put channels last, so its convolutions are slower.")
-            module = transform.LegalizeOps(packed_operators(vector_lanes(target)))(module)
+            own_rules = {**packed_operators(vector_lanes(target)), **vector_operators()}
+            module = transform.LegalizeOps(own_rules)(module)
         module = _apply(
             module,
             relax.backend.DispatchSampling(),

@@ -12,13 +12,27 @@ import numpy as np
 import tvm
 from tvm import relax, te, topi
 
+from runners.worker.backends.tvm import winograd
 
-def block_channels(channels: int, lanes: int) -> int:
-    """Two vector registers' worth, or else the best that divides the channels."""
+AVX2_LANES = 8
+# kOutEWiseFusable, among TVM's patterns of operators.
+_OUTPUT_IS_FUSABLE = 4
+
+
+def vector_channels(channels: int, lanes: int) -> int:
+    """Returns two vector registers' worth, or else the best that divides the channels."""
     aligned = math.gcd(channels, 2 * lanes)
     if aligned >= 4:
         return aligned
     return max(size for size in range(1, 2 * lanes + 1) if channels % size == 0)
+
+
+def block_channels(channels: int, lanes: int) -> int:
+    """Returns how many output channels have their weights side by side."""
+    # Of AVX2's 16 registers, four rows of three vectors use the most for sums.
+    if lanes == AVX2_LANES and channels % (3 * lanes) == 0:
+        return 3 * lanes
+    return vector_channels(channels, lanes)
 
 
 def packed_operators(lanes: int) -> Dict[str, Callable[[Any, Any], Any]]:
@@ -51,6 +65,16 @@ def _conv2d(lanes: int, builder: Any, call: Any) -> Any:
     group_outputs, block = outputs // int(attrs.groups), block_channels(outputs, lanes)
     top, left, bottom, right = map(int, attrs.padding)
     (stride_y, stride_x), (gap_y, gap_x) = map(int, attrs.strides), map(int, attrs.dilation)
+    is_plain = (stride_y, stride_x, gap_y, gap_x, int(attrs.groups)) == (1,) * 5
+    if is_plain and winograd.is_worthwhile(filters, list(call.ty.shape)):
+        return builder.call_te(
+            lambda data, packed: winograd.convolve(data, packed, top, left, list(call.ty.shape)),
+            call.args[0],
+            _pack(winograd.transform_filters(filters), block),
+            primfunc_name_hint="conv2d",
+            # So that the bias and the activation are fused into its last step.
+            primfunc_attrs={"op_pattern": _OUTPUT_IS_FUSABLE},
+        )
 
     def compute(data: Any, packed: Any) -> Any:
         if top or left or bottom or right:

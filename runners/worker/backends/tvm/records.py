@@ -32,9 +32,12 @@ def database_folder(cache_dir: str, target: Any) -> Path:
 
 
 class Records:
-    """The first `limit` trials of a kernel, so that a budget gives the same after a larger one."""
+    """One kernel's trials. Stored ones come into `trials` one at a time, as if they were run anew.
 
-    def __init__(self, folder: Path, module: Any, target: Any, limit: int) -> None:
+    That way, a budget gives the same schedules after a larger budget has been spent.
+    """
+
+    def __init__(self, folder: Path, module: Any, target: Any) -> None:
         self.target = target
         self.workload = ms.database.Workload(module)
         self.path = folder / f"{_key(module)}.jsonl"
@@ -43,7 +46,15 @@ class Records:
             # The fault may have been the machine's, such as a compiler that was missing.
             trials = []
             self.path.unlink(missing_ok=True)
-        self.trials = trials[:limit]
+        self._stored = trials
+        self.trials: List[Trial] = []
+
+    def reuse_next(self) -> bool:
+        """Takes the next stored trial, and says whether there was one."""
+        has_more = len(self.trials) < len(self._stored)
+        if has_more:
+            self.trials.append(self._stored[len(self.trials)])
+        return has_more
 
     def add(self, schedule: Any, latency_s: Optional[float], spent_s: float) -> None:
         run_secs = None if latency_s is None else [latency_s]

@@ -20,11 +20,12 @@ _MOST_THREADS = 8
 _INTRINSICS = "tvm.s_tir.tensor_intrin"
 
 
-def candidates(records: Records) -> Iterator[Any]:
+def candidates(records: Records, evolve: bool) -> Iterator[Any]:
     """Goes on from the trials in `records`, to which the caller adds each one that it is given."""
     known_good = seeds(records.workload.mod, records.target)
     yield from itertools.islice(known_good, len(records.trials), None)
-    yield from _evolve(records)
+    if evolve:
+        yield from _evolve(records)
 
 
 @contextlib.contextmanager

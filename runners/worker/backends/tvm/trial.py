@@ -5,20 +5,25 @@ compiler. This is one process, in the worker's process group, that compiles in m
 """
 
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, Callable, Dict, List
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm.s_tir.meta_schedule.arg_info import ArgInfo
 from tvm.support.popen_pool import PopenWorker
 
 _PATIENCE_S = 60
-_REPEATS = 5
-_MIN_REPEAT_MS = 5
-# One call can rule out a schedule that is this many times slower than the best.
+_TURNS = 9
+_MIN_TURN_MS = 2
+# Two turns can rule out a schedule that is this many times slower than the best.
 _HOPELESS = 3
 # The package may be in a zip file, or in a site-packages built for another Python.
 _FIND_PACKAGE = "import sys; sys.path.insert(0, parent); import runners; del sys.path[0]"
+
+# In the trial process, the best schedule so far of each kernel, which is timed many times over.
+_compiled: Dict[int, Any] = {}
 
 
 class TrialError(Exception):
@@ -33,9 +38,20 @@ class TrialProcess:
         parent = str(Path(__file__).parents[4])
         self.worker = PopenWorker(exec, (_FIND_PACKAGE, {"parent": parent}))
 
-    def latency_s(self, module: Any, best_s: float) -> float:
+    def latency_s(self, module: Any) -> float:
+        return self._call(_latency_s, module)
+
+    def time_ratio(self, module: Any, rival: Any) -> float:
+        """Returns one schedule's time divided by another's, from calls that take turns.
+
+        A machine's speed wanders by more than good schedules differ, so a time from a minute ago
+        is no basis for choosing between them.
+        """
+        return self._call(_time_ratio, module, rival)
+
+    def _call(self, function: Callable[..., float], *modules: Any) -> float:
         try:
-            self.worker.send(_latency_s, (module, self.target, best_s), timeout=_PATIENCE_S)
+            self.worker.send(function, (self.target, *modules), timeout=_PATIENCE_S)
             return float(self.worker.recv())
         except Exception as error:
             # After a fault, a CUDA context fails every later call.
@@ -53,13 +69,34 @@ def _argument(info: Any, device: Any) -> Any:
     return tvm.runtime.tensor(np.full(tuple(info.shape), value, str(info.dtype)), device)
 
 
-def _latency_s(module: Any, target: Any, best_s: float) -> float:
-    device = tvm.device(target.get_target_device_type(), 0)
-    library = tvm.tirx.build(module, target=target)
-    arguments = [_argument(info, device) for info in ArgInfo.from_prim_func(module["main"])]
-    first_s = float(library.time_evaluator("main", device, 1)(*arguments).min)
-    if first_s > max(_HOPELESS * best_s, _MIN_REPEAT_MS / 1000):
-        return first_s
+def _timer(target: Any, module: Any, arguments: List[Any]) -> Callable[[], float]:
+    key = tvm_ffi.structural_hash(module)
+    if key not in _compiled:
+        _compiled[key] = tvm.tirx.build(module, target=target)
+    evaluator = _compiled[key].time_evaluator("main", _device(target), 1, 1, _MIN_TURN_MS)
+    return lambda: float(evaluator(*arguments).min)
+
+
+def _device(target: Any) -> Any:
+    return tvm.device(target.get_target_device_type(), 0)
+
+
+def _arguments(target: Any, module: Any) -> List[Any]:
+    return [_argument(info, _device(target)) for info in ArgInfo.from_prim_func(module["main"])]
+
+
+def _latency_s(target: Any, module: Any) -> float:
+    time_s = _timer(target, module, _arguments(target, module))
     # Other work on the machine only ever adds time.
-    timer = library.time_evaluator("main", device, 1, _REPEATS, _MIN_REPEAT_MS)
-    return min(first_s, float(timer(*arguments).min))
+    return min(time_s(), time_s(), time_s())
+
+
+def _time_ratio(target: Any, module: Any, rival: Any) -> float:
+    arguments = _arguments(target, module)
+    time_s, rival_time_s = _timer(target, module, arguments), _timer(target, rival, arguments)
+    ratios: List[float] = []
+    while len(ratios) < _TURNS and not (len(ratios) == 2 and min(ratios) > _HOPELESS):
+        ratios.append(time_s() / rival_time_s())
+    ratio = median(ratios)
+    _compiled.pop(tvm_ffi.structural_hash(rival if ratio < 1 else module))
+    return ratio
