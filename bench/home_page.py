@@ -70,7 +70,7 @@ def fill(site: Site, token: str) -> None:
         for index in range(POINTS)
     ]
     for start in range(0, POINTS, 1000):
-        site.call("results/", token, results[start : start + 1000])
+        site.call("results/?public=true", token, results[start : start + 1000])
     # New results are checked for slowdowns in the background, which is not what is timed here.
     while psutil.cpu_percent(interval=4) > _IDLE_PERCENT:
         pass

@@ -280,12 +280,12 @@ def _visitors() -> Iterator[Trial]:
         rented = _result("crowded", hardware={"name": "NVIDIA A10G"})
         rest = [_result("crowded", n, hardware={"name": "box"}, batch=n) for n in range(1, count)]
         for sent in (rented, rest):
-            site.post("results/", sent)
+            site.post("results/?public=true", sent)
         return cite(site, "crowded")
 
     def raw_data(site: CappedSite, sample_count: int) -> Reply:
         runs = [{"samples_ms": [1.5] * (sample_count // 3)}]
-        site.post("results/", [_result("heavy", n, runs=runs) for n in range(3)])
+        site.post("results/?public=true", [_result("heavy", n, runs=runs) for n in range(3)])
         return cite(site, "heavy")
 
     def in_a_day(site: CappedSite, count: int) -> Reply:

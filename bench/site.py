@@ -81,5 +81,5 @@ def site_with(results: list[dict[str, Any]]) -> Iterator[str]:
     with empty_site() as site:
         token = site.token()
         for start in range(0, len(results), 1000):
-            site.call("results/", token, results[start : start + 1000])
+            site.call("results/?public=true", token, results[start : start + 1000])
         yield site.url

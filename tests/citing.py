@@ -18,14 +18,14 @@ class Lab:
     def __init__(self):
         self.client = with_token("lab", is_staff=True)
 
-    def send(self, route, body, expect=(200, 201)):
-        reply = send(self.client, route, body)
+    def send(self, route, body, expect=(200, 201), **query):
+        reply = send(self.client, route, body, **query)
         assert reply.status_code in expect, reply.content
         return reply.json()
 
     def upload(self, hardware, samples_ms, **fields):
         sent = document(model="net_1", hardware=hardware, samples_ms=samples_ms, **fields)
-        self.send("results", sent)
+        self.send("results", sent, public="true")
         return sent["id"]
 
     def price(self, hardware, usd, date="2025-01-01"):

@@ -84,7 +84,9 @@ class Staff(Caller):
         super().__init__(client, "boss", is_staff=True)
 
     def upload(self, content, name="tiny", expect=201, filename="tiny.onnx", **fields):
-        sent = {"name": name, "file": SimpleUploadedFile(filename, content), **fields}
+        """Publishes a new name unless `private` is given, so that visitors can read it."""
+        file = SimpleUploadedFile(filename, content)
+        sent = {"name": name, "file": file, "private": "false", **fields}
         response = self.client.post("/api/v1/models/", sent, headers=self.headers)
         assert response.status_code == expect, response.content
         return response.json()

@@ -91,7 +91,7 @@ class Site:
     def post(self, sent, token):
         body = sent if isinstance(sent, bytes) else json.dumps(sent).encode()
         headers = {"Authorization": f"Token {token}"}
-        request = urllib.request.Request(f"{self.url}/api/v1/results/", body, headers)
+        request = urllib.request.Request(f"{self.url}/api/v1/results/?public=true", body, headers)
         try:
             response = _DIRECT.open(request, timeout=60)
         except urllib.error.HTTPError as error:

@@ -125,8 +125,10 @@ def _fill_results(size: Size, runners: list[_Sender]) -> None:
     for round in range(size.rounds):
         documents = [_timed(OLDEST, index, round, size) for index in range(size.configurations)]
         for turn, runner in enumerate(uploaders):
-            runner.send("results/", documents[turn :: len(uploaders)])
-    runners[0].send("results/", [_timed(WATCHED, 0, round, size) for round in range(size.rounds)])
+            runner.send("results/?public=true", documents[turn :: len(uploaders)])
+    runners[0].send(
+        "results/?public=true", [_timed(WATCHED, 0, round, size) for round in range(size.rounds)]
+    )
     _check_new_results()
 
     watched = Series.objects.get(model__name=WATCHED)
@@ -153,7 +155,9 @@ def _fill_results(size: Size, runners: list[_Sender]) -> None:
         {"name": f"conv{index}", "op": "Conv", "time_ms": 0.1, "mflops": 50} for index in range(50)
     ]
     for index, runner in enumerate(uploaders[:2]):
-        runner.send("results/", _timed(CHARTED, index, size.rounds, size) | {"layers": layers})
+        runner.send(
+            "results/?public=true", _timed(CHARTED, index, size.rounds, size) | {"layers": layers}
+        )
 
 
 def _fill_lab(size: Size, runners: list[_Sender], staff: _Sender) -> None:

@@ -11,11 +11,13 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from benchmarks_site.api.formats import JsonRenderer
+from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.reports.fields import describe_errors
 from benchmarks_site.reports.paging import NewestFirst
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.visibility import visible_results
+from benchmarks_site.results.rows import results_for_rows
+from benchmarks_site.results.visibility import series_for_contributor, visible_results
 
 ONLY_JSON = ("json",)
 FORMATS = (*ONLY_JSON, "csv")
@@ -28,6 +30,8 @@ PAGING = [
         default=NewestFirst.page_size,
     ),
 ]
+_BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True)
+_BOOLEANS |= dict.fromkeys(("false", "0", "no", "off", ""), False)
 
 
 class View(APIView):
@@ -67,8 +71,20 @@ def checked(form: forms.BaseForm) -> dict[str, Any]:
     return form.cleaned_data
 
 
-def find_result(request: Request, id: UUID) -> Result:
-    result = visible_results(role_of(request)).filter(uuid=id).first()
+def parse_boolean(name: str, text: str | None) -> bool:
+    """Returns False for a value that is missing or empty, such as an unset shell variable."""
+    word = (text or "").lower()
+    if word not in _BOOLEANS:
+        raise ParseError(f"{name}: It must be true or false.")
+    return _BOOLEANS[word]
+
+
+def find_result(request: Request, id: UUID, contributor: Owner | None = None) -> Result:
+    """Raises NotFound. A `contributor` also finds its own results of private models."""
+    results = visible_results(role_of(request))
+    if contributor:
+        results = results_for_rows().filter(series__in=series_for_contributor(contributor))
+    result = results.filter(uuid=id).first()
     if result is None:
         raise NotFound(f"No result has the id {id}.")
     return result

@@ -16,7 +16,7 @@ from benchmarks_site.api.bodies import read_body, takes
 from benchmarks_site.api.staff import REFUSALS, named_hardware
 from benchmarks_site.catalog.price_changes import add_price, correct_price, withdraw_price
 from benchmarks_site.fleet.price_list import ListedPrice, PriceList, Status, StoredPrice, find_price
-from benchmarks_site.fleet.roles import Role
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.corrections import RetractionForm
 from benchmarks_site.reports.price_forms import PriceForm
 
@@ -99,7 +99,9 @@ class Prices(View):
     def get(self, request: Request) -> Response:
         """Lists the prices of some hardware and of its devices, with those in use first."""
         check_query(request, forms.Form({}), ["hardware"], ONLY_JSON)
-        hardware = named_hardware("hardware", request.query_params.get("hardware", ""))
+        hardware = named_hardware(
+            "hardware", request.query_params.get("hardware", ""), role_of(request)
+        )
         rows = [_row(listed, hardware.name) for listed in PriceList(hardware).prices]
         return Response(PriceRows(rows))
 
@@ -115,7 +117,7 @@ class Prices(View):
     def post(self, request: Request) -> Response:
         """Adds a price for hardware that is in the catalogue."""
         sent = read_body(request, HardwarePrice)
-        hardware = named_hardware("hardware", sent.hardware)
+        hardware = named_hardware("hardware", sent.hardware, Role.STAFF)
         checked(form := PriceForm(hardware, msgspec.structs.asdict(sent)))
         if sent.corrects is None:
             price, is_new = add_price(form.price())

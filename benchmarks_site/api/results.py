@@ -1,27 +1,33 @@
 from collections.abc import Sequence
+from typing import cast
 from uuid import UUID
 
 import msgspec
 from django.conf import settings
 from django.http.response import HttpResponseBase
-from drf_spectacular.utils import OpenApiExample, extend_schema
+from django.urls import reverse
+from drf_spectacular.utils import OpenApiExample, OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import PAGING, View, check_query, find_result
+from benchmarks_site.api.base import PAGING, View, check_query, find_result, parse_boolean
 from benchmarks_site.api.bodies import read_json, sender, turn_for
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.formats import csv_stream
-from benchmarks_site.api.replies import Receipts, ResultPage
+from benchmarks_site.api.replies import ModelVisibility, Receipts, ResultPage
+from benchmarks_site.catalog.lookup import find_all
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import ImportedFrom, imported_from
 from benchmarks_site.jobs.finishing import accept
 from benchmarks_site.reports.listing import ResultFilter, ResultPages, every_row
+from benchmarks_site.reports.own_contributions import review_path
 from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import hold
-from benchmarks_site.results.documents import decode_documents
-from benchmarks_site.results.ingest import Receipt, Submission
+from benchmarks_site.results.documents import Decoded, decode_documents
+from benchmarks_site.results.ingest import Submission
 from benchmarks_site.results.judging import upload_origin
 from benchmarks_site.results.rows import ResultRow, to_detail
 from benchmarks_site.tabular.writing import csv_of_columns
@@ -53,11 +59,30 @@ def _read_upload(request: Request) -> object:
     return sent
 
 
-def _store(request: Request) -> Sequence[Receipt]:
+def _contributor(request: Request) -> Owner | None:
+    return sender(request) if role_of(request) == Role.CONTRIBUTOR else None
+
+
+def _visibility_of(documents: Sequence[Decoded]) -> list[ModelVisibility]:
+    found = find_all(Model, (decoded.document.model.name for decoded in documents))
+    return [
+        ModelVisibility(model.name, model.is_private, reverse("model", args=[model.slug]))
+        for model in dict.fromkeys(found.values())
+    ]
+
+
+def _store(request: Request) -> Receipts:
+    public = parse_boolean("public", request.query_params.get("public"))
     owner, documents = sender(request), decode_documents(_read_upload(request))
     if role_of(request) == Role.CONTRIBUTOR:
-        return hold(documents, owner)
-    return accept([Submission(d, owner, upload_origin(d.document)) for d in documents])
+        return Receipts(
+            list(hold(documents, owner)), review_path=review_path(cast(Token, request.auth))
+        )
+    submissions = [
+        Submission(decoded, owner, upload_origin(decoded.document), public=public)
+        for decoded in documents
+    ]
+    return Receipts(list(accept(submissions)), _visibility_of(documents))
 
 
 class ResultList(View):
@@ -73,7 +98,7 @@ class ResultList(View):
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Lists results, newest first. JSON comes in pages; CSV streams every row."""
-        filtered = ResultFilter(request.query_params, role_of(request))
+        filtered = ResultFilter(request.query_params, role_of(request), _contributor(request))
         if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
             chunks = csv_of_columns(ResultRow.__struct_fields__, every_row(filtered.search()))
             return csv_stream(chunks, "results.csv")
@@ -83,6 +108,14 @@ class ResultList(View):
 
     @extend_schema(
         operation_id="upload_results",
+        parameters=[
+            OpenApiParameter(
+                "public",
+                bool,
+                description="Publishes the model names that are new to the site, which are "
+                "otherwise private. It changes no known model, and does nothing for a contributor.",
+            )
+        ],
         request={
             "application/json": {
                 "oneOf": [
@@ -110,8 +143,8 @@ class ResultList(View):
         """
         with turn_for(request):
             receipts = _store(request)
-        created = any(receipt.created for receipt in receipts)
-        return Response(Receipts(list(receipts)), status=201 if created else 200)
+        created = any(receipt.created for receipt in receipts.results)
+        return Response(receipts, status=201 if created else 200)
 
 
 class OneResult(View):
@@ -124,7 +157,7 @@ class OneResult(View):
     )
     def get(self, request: Request, id: UUID) -> Response:
         """Gives one result, with its samples, environment and checks."""
-        result = find_result(request, id)
+        result = find_result(request, id, _contributor(request))
         originals = imported_from(result, role_of(request))
         detail = msgspec.structs.asdict(to_detail(result))
         return Response(ResultDetail(**detail, imported_from=originals))

@@ -1,5 +1,6 @@
 """A staff token retracts a result and merges hardware."""
 
+from functools import partial
 from uuid import UUID
 
 import msgspec
@@ -50,9 +51,9 @@ class MergeList(msgspec.Struct):
     merges: list[MergeStatus]
 
 
-def named_hardware(field: str, name: str) -> Hardware:
+def named_hardware(field: str, name: str, role: Role) -> Hardware:
     try:
-        hardware: Hardware | None = OneValue(parse_hardware, "").clean(name)
+        hardware: Hardware | None = OneValue(partial(parse_hardware, role=role), "").clean(name)
     except forms.ValidationError as error:
         raise ParseError(describe_errors({field: error.messages})) from None
     if hardware is None:
@@ -109,8 +110,8 @@ class MergeHardware(View):
         """Moves one entry's names, prices, devices and results to another. It can't be undone."""
         sent = read_body(request, HardwareMerge)
         source, target = (
-            named_hardware("hardware", sent.hardware),
-            named_hardware("into", sent.into),
+            named_hardware("hardware", sent.hardware, Role.STAFF),
+            named_hardware("into", sent.into, Role.STAFF),
         )
         try:
             is_finished = merge_hardware(source, target)

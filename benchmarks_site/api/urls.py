@@ -2,13 +2,14 @@ from django.urls import include, path, re_path
 from django.views.generic import TemplateView
 from drf_spectacular.views import SpectacularAPIView
 
-from benchmarks_site.api import base, ethos_u, pareto, prices, results, staff
+from benchmarks_site.api import base, contributions, ethos_u, pareto, prices, results, staff
 
 app_name = "api"
 urlpatterns = [
     path("results/", results.ResultList.as_view(), name="results"),
     path("results/<uuid:id>/", results.OneResult.as_view(), name="result"),
     path("results/<uuid:id>/retract/", staff.RetractResult.as_view(), name="retract"),
+    path("contributions/", contributions.ContributionList.as_view(), name="contributions"),
     path("prices/", prices.Prices.as_view(), name="prices"),
     path("prices/<slug:id>/withdraw/", prices.WithdrawPrice.as_view(), name="price-withdraw"),
     path("hardware/merge/", staff.MergeHardware.as_view(), name="merge"),

@@ -21,10 +21,19 @@ def find(kind: type[EntryT], name: str) -> EntryT | None:
     return entries.filter(aliases__key=name_key(name)).first() or entries.filter(name=name).first()
 
 
-def find_or_add(kind: type[EntryT], name: str) -> EntryT:
+def _starts_private(kind: type[EntryT], name: str, private: bool | None) -> bool:
+    """Unless the caller decides, a new model is private and new hardware is not."""
+    if kind is Model:
+        return private is not False and not is_shipped_model(name)
+    return bool(private)
+
+
+def find_or_add(kind: type[EntryT], name: str, *, private: bool | None = None) -> EntryT:
+    """Returns the entry of this name. `private` applies only if it has to be added."""
     entry = find(kind, name.strip())
     if entry is None:
-        entry = kind.objects.create(name=name.strip())
+        is_private = _starts_private(kind, name, private)
+        entry = kind.objects.create(name=name.strip(), is_private=is_private)
         add_aliases(entry, [entry.name])
     return entry
 
@@ -45,7 +54,9 @@ def find_all(kind: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
     return {name: known for name, known in found.items() if known}
 
 
-def add_all(kind: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
+def add_all(
+    kind: type[EntryT], names: Iterable[str], *, private: bool | None = None
+) -> dict[str, EntryT]:
     """For names that `find_all` did not find, in the same exclusive transaction."""
     keys = {name: name_key(name.strip()) for name in names}
     first: dict[str, str] = {}
@@ -54,22 +65,25 @@ def add_all(kind: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
     if not first:
         return {}
     slugs = free_slugs(kind, list(first.values()))
-    rows = list(zip(reserve_ids(kind, len(first)), first.values(), slugs, strict=True))
-    insert_rows(kind, ("id", "name", "slug"), rows)
+    hidden = [_starts_private(kind, name, private) for name in first.values()]
+    rows = list(zip(reserve_ids(kind, len(first)), first.values(), slugs, hidden, strict=True))
+    insert_rows(kind, ("id", "name", "slug", "is_private"), rows)
     by_key = {
-        key: kind(pk=pk, name=name, slug=slug)
-        for key, (pk, name, slug) in zip(first, rows, strict=True)
+        key: kind(pk=pk, name=name, slug=slug, is_private=is_private)
+        for key, (pk, name, slug, is_private) in zip(first, rows, strict=True)
     }
     aliases = ((entry.pk, entry.name, key) for key, entry in by_key.items())
     insert_rows(kind.aliases.field.model, ("entry_id", "name", "key"), aliases)
     return {name: by_key[key] for name, key in keys.items()}
 
 
-def find_or_add_all(kind: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
-    """Call in an exclusive transaction."""
+def find_or_add_all(
+    kind: type[EntryT], names: Iterable[str], *, private: bool | None = None
+) -> dict[str, EntryT]:
+    """Call in an exclusive transaction. `private` applies only to the entries that are added."""
     wanted = dict.fromkeys(names)
     found = find_all(kind, wanted)
-    return found | add_all(kind, (name for name in wanted if name not in found))
+    return found | add_all(kind, (name for name in wanted if name not in found), private=private)
 
 
 def names_private_model(name: str) -> bool:
@@ -77,13 +91,16 @@ def names_private_model(name: str) -> bool:
     return model is not None and model.is_private
 
 
+def names_public_model(name: str) -> bool:
+    model = find(Model, name.strip())
+    return is_shipped_model(name) if model is None else not model.is_private
+
+
 def check_claim(name: str, *, private: bool) -> None:
     """Raises ValueError if claim_model would."""
     protocol.check_name("The model's name", name)
-    if not private or names_private_model(name):
-        return
-    public = find(Model, name.strip())
-    if public is not None or is_shipped_model(name):
+    if private and names_public_model(name):
+        public = find(Model, name.strip())
         raise ValueError(
             f"{name.strip()!r} names the public model {public or name.strip()}, so a private model "
             "can't take it. Choose another name."
@@ -94,11 +111,7 @@ def claim_model(name: str, *, private: bool) -> Model:
     """The model of this name, made if it is new. One that is private already stays so."""
     with exclusive_transaction():
         check_claim(name, private=private)
-        model = find_or_add(Model, name)
-        if private and not model.is_private:
-            model.is_private = True
-            model.save(update_fields=["is_private"])
-    return model
+        return find_or_add(Model, name, private=private)
 
 
 def add_aliases(entry: Hardware | Model, names: Iterable[str]) -> None:

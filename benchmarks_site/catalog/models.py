@@ -116,6 +116,10 @@ class Hardware(Entry):
     int8_tops = _spec("peak int8 (TOP/s)")
     launched = models.CharField(max_length=10, blank=True)
     source = models.TextField("source of the specifications", blank=True)
+    is_private = models.BooleanField(
+        default=False,
+        help_text="Hides it from those not signed in, unless a public model has a result on it.",
+    )
     # The names of the fields that staff have set. Upgrades refresh only the others.
     edited_fields = models.JSONField(default=list, editable=False)
 
@@ -171,7 +175,7 @@ class Model(Entry):
     title = models.CharField(max_length=MAX_NAME_CHARS, blank=True, help_text="Such as ResNet-50.")
     usual_shape = models.TextField(blank=True, help_text="Without the batch, such as 3x224x224.")
     is_private = models.BooleanField(
-        default=False, help_text="Hides its name, files and results from those not signed in."
+        default=True, help_text="Hides its name, files and results from those not signed in."
     )
 
     @property

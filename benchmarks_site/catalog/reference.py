@@ -23,9 +23,10 @@ def _entry_for(kind: type[EntryT], row: dict[str, str]) -> EntryT:
     named_by_alias = (
         entry
         for alias, entry in found.items()
-        if name_key(entry.name) == name_key(alias) and not getattr(entry, "is_private", False)
+        if name_key(entry.name) == name_key(alias) and not (kind is Model and entry.is_private)
     )
-    entry = found.get(row["name"]) or next(named_by_alias, None) or find_or_add(kind, row["name"])
+    known = found.get(row["name"]) or next(named_by_alias, None)
+    entry = known or find_or_add(kind, row["name"], private=False)
     add_aliases(entry, _spellings(row))
     return entry
 
@@ -42,7 +43,7 @@ def _load_hardware(rows: list[dict[str, str]]) -> None:
         if row["name"] == hardware.name or not hardware.merged.filter(name=row["name"]).exists():
             specs = {name: float(row[name]) if row[name] else None for name in Hardware.SPECS}
             texts = ("kind", "launched", "availability", "source", "note")
-            _refresh(hardware, **specs, **{name: row[name] for name in texts})
+            _refresh(hardware, is_private=False, **specs, **{name: row[name] for name in texts})
         elif hardware.name not in shipped_names and not hardware.availability:
             # The site's own entry, which this one was merged into, keeps its specifications.
             _refresh(hardware, availability=row["availability"])

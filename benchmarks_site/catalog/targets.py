@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+from django.db.models import QuerySet
+
 from benchmarks_site.analysis.fit import Target
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware
@@ -35,12 +37,18 @@ def target_of(hardware: Hardware) -> Target:
     return target
 
 
-def find_target(name: str, memory_bytes: int | None = None) -> Target:
-    """Raises ValueError. A given memory stands in for the catalogue's."""
+def find_target(
+    name: str, memory_bytes: int | None = None, among: QuerySet[Hardware] | None = None
+) -> Target:
+    """Raises ValueError. A given memory stands in for the catalogue's.
+
+    With `among`, any other hardware is unknown.
+    """
+    hardware = find(Hardware, name) if name.isprintable() else None
     if ethos := _ETHOS.fullmatch(name_key(name)):
         why = "Its memory is chosen by whoever designs the chip, so give it yourself."
         target = Target(f"Ethos-U{ethos[1] or ''}", precision="int8", no_memory=why)
-    elif hardware := name.isprintable() and find(Hardware, name):
+    elif hardware and (among is None or among.contains(hardware)):
         target = target_of(hardware)
     else:
         raise ValueError(
@@ -52,6 +60,6 @@ def find_target(name: str, memory_bytes: int | None = None) -> Target:
     return replace(target, memory_bytes=memory_bytes) if memory_bytes else target
 
 
-def target_names() -> list[str]:
-    with_memory = Hardware.objects.exclude(memory_gb=None).values_list("name", flat=True)
+def target_names(among: QuerySet[Hardware]) -> list[str]:
+    with_memory = among.exclude(memory_gb=None).values_list("name", flat=True)
     return [NCS, *ETHOS, *with_memory]

@@ -31,6 +31,8 @@ class Asked(msgspec.Struct, frozen=True):
     answers: dict[str, str] = {}
     # For single files, by name. These win over those for all.
     by_file: dict[str, dict[str, str]] = {}
+    # Whether the model names that are new to the site are published.
+    public: bool = False
 
 
 def parse_format(text: str) -> str | None:

@@ -11,7 +11,7 @@ from django.urls import reverse
 from benchmarks_site.analysis.cost import UnknownCostError
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.imports.report import ListedResult, Report
-from benchmarks_site.imports.surveying import without_price
+from benchmarks_site.imports.surveying import private_names, without_price
 from benchmarks_site.reports.chart import reason_to_exclude
 from benchmarks_site.reports.costing import costs_of
 from benchmarks_site.reports.query import COST_AXES, LATENCIES, ChartQuery
@@ -94,5 +94,6 @@ def as_of_now(report: Report) -> Report:
     return msgspec.structs.replace(
         report,
         results=list_results((row.id, row.created, row.layer_count) for row in report.results),
+        private_models=private_names(report.private_models, public=False),
         unpriced_hardware=without_price(report.unpriced_hardware),
     )

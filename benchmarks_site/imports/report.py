@@ -64,5 +64,7 @@ class Report(msgspec.Struct):
     # The first 100.
     results: list[ListedResult] = []
     new_models: list[str] = []
+    # The models, new or known, whose results only the lab can see.
+    private_models: list[str] = []
     new_hardware: list[str] = []
     unpriced_hardware: list[str] = []

@@ -20,6 +20,7 @@ from benchmarks_site.imports.report import MAX_LISTED, Counts, Problem, Report
 from benchmarks_site.imports.surveying import (
     known_names,
     new_names,
+    private_names,
     survey,
     unanswered,
     without_price,
@@ -111,6 +112,7 @@ def _add(
     reading: Reading,
     items: list[Imported],
     tried: list[Imported],
+    asked: Asked,
     sender: Sender,
     report: Report,
     progress: Progress,
@@ -118,11 +120,12 @@ def _add(
     """Call in a transaction. Items that are not among those tried count as new."""
     known_models, known_hardware = known_names(Model), known_names(Hardware)
     price_bases, priced = _add_prices(reading, report, progress)
-    receipts = import_results(tried, by=sender.owner, progress=progress)
+    receipts = import_results(tried, by=sender.owner, public=asked.public, progress=progress)
     repeats = sum(not receipt.created for receipt in receipts)
     report.result_counts = Counts(len(items) - repeats, repeats)
     hardware = [item.result.hardware for item in items]
     report.new_models = new_names((i.result.model for i in items), known_models)
+    report.private_models = private_names((i.result.model for i in items), public=asked.public)
     report.new_hardware = new_names(priced + hardware, known_hardware)
     report.unpriced_hardware = without_price(hardware)
     _list(tried, receipts, report)
@@ -164,12 +167,12 @@ def import_files(
         if dry_run:
             tried = _worth_trying(items)
             with _trial():
-                _add(reading, items, tried, sender, report, lambda stage, done, total: None)
+                _add(reading, items, tried, asked, sender, report, lambda stage, done, total: None)
                 if on_detail:
                     preview_results(items, sender.owner, on_detail)
             return report
         with exclusive_transaction():
-            receipts, price_bases = _add(reading, items, items, sender, report, progress)
+            receipts, price_bases = _add(reading, items, items, asked, sender, report, progress)
             added = [(r.id, basis) for r, basis in zip(receipts, bases, strict=True) if r.created]
             keep_originals(files, [*added, *((None, basis) for basis in price_bases)])
             if on_stored:

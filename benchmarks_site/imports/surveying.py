@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.catalog.names import name_key
+from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.imports.asking import Asked
 from benchmarks_site.imports.report import Problem, ReadFile
 from benchmarks_site.results.importers.answers import QUESTIONS, unstated
@@ -64,6 +66,15 @@ def new_names(names: Iterable[str], known: dict[str, str]) -> list[str]:
         if (key := name_key(name)) not in known:
             fresh.setdefault(key, name.strip())
     return list(fresh.values())
+
+
+def private_names(names: Iterable[str], *, public: bool) -> list[str]:
+    """Returns the models among these that are private, or that importing them makes private."""
+    names = dict.fromkeys(names)
+    known = find_all(Model, names)
+    new = new_names((name for name in names if name not in known), {})
+    hidden = [] if public else [name for name in new if not is_shipped_model(name)]
+    return sorted({*hidden, *(model.name for model in known.values() if model.is_private)})
 
 
 def without_price(hardware_names: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.outlines import graph_of_model
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.visibility import only_visible
+from benchmarks_site.results.visibility import only_visible, visible_hardware
 from runners.protocol import MAX_COUNT
 
 
@@ -53,7 +53,7 @@ class FitForm(forms.Form):
         """Raises Refusal."""
         given: dict[str, Any] = self.cleaned_data
         try:
-            target = find_target(given["target"], given["memory"])
+            target = find_target(given["target"], given["memory"], visible_hardware(role))
             graph = graph_of_model(model, role, given["shapes"])
             log, log_source = compiler_log(given["log"], model, target, role)
             precision = given["precision"] or None

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from benchmarks_site.background.app import send
 from benchmarks_site.catalog.locking import exclusive_transaction
-from benchmarks_site.catalog.lookup import check_claim
+from benchmarks_site.catalog.lookup import check_claim, names_public_model
 from benchmarks_site.jobs import tasks
 from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Chore, ModelFile
@@ -24,20 +24,25 @@ def size_limit() -> str:
     return f"{settings.MAX_MODEL_BYTES / 2**30:g} GiB"
 
 
-def _check(name: str, upload: File[bytes], private: bool) -> None:
+def _check(name: str, upload: File[bytes], private: bool | None) -> None:
     try:
         check_name("The name", name)
-        check_claim(name, private=private)
+        check_claim(name, private=bool(private))
     except ValueError as error:
         raise Refusal("name", str(error)) from None
     if (upload.size or 0) > settings.MAX_MODEL_BYTES:
         raise Refusal("file", f"It is larger than the limit of {size_limit()}.")
 
 
-def register_upload(name: str, upload: File[bytes], *, private: bool, by: str) -> ModelFile:
-    """The same upload again is the same model file, which becomes the model's newest."""
+def register_upload(name: str, upload: File[bytes], *, private: bool | None, by: str) -> ModelFile:
+    """The same upload again is the same model file, which becomes the model's newest.
+
+    A new name is private unless `private` is False. If it is True, a public name is refused.
+    """
     name = name.strip()
     _check(name, upload, private)
+    if private is None:
+        private = not names_public_model(name)
     try:
         stored = store_upload(upload)
     except OSError as error:

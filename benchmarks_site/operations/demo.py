@@ -88,7 +88,7 @@ def measure_this_machine(url: str) -> bool:
         **os.environ,
         "PARETOBOARD_URL": url,
         "PARETOBOARD_TOKEN": secret,
-        # Its own spool, or results that are waiting for another site would come here.
+        # Its own spool, as the user's may hold results for another site that had this address.
         "PARETOBOARD_RUNNER_HOME": str(settings.HOME / "demo-runner"),
     }
     command = [sys.executable, "-P", "-m", "runners.cli", *RUN_ARGUMENTS]

@@ -69,6 +69,11 @@ def _summary(report: Report, dry_run: bool) -> Iterator[str]:
     for kind, names in (("models", report.new_models), ("hardware", report.new_hardware)):
         if names:
             yield f"New {kind} in the catalogue: {_some(names)}"
+    if report.private_models:
+        yield (
+            f"Private, so shown only to those who sign in: {_some(report.private_models)}. "
+            "Staff can publish a model on its page, and --public publishes names that are new."
+        )
     if report.unpriced_hardware:
         names = report.unpriced_hardware
         yield (

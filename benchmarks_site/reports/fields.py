@@ -18,7 +18,12 @@ from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import KNOWN_RUNTIMES, runtime_name
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.mlperf import SCENARIOS, scenario_named
-from benchmarks_site.results.visibility import visible_models, visible_series
+from benchmarks_site.results.visibility import (
+    may_see_hardware,
+    visible_hardware,
+    visible_models,
+    visible_series,
+)
 from runners.protocol import MAX_COUNT
 
 Parser = Callable[[str], Any]
@@ -80,11 +85,15 @@ def parse_mlperf_scenario(text: str) -> str:
     raise forms.ValidationError(f"{text[:200]!r} is not one of: {', '.join(SCENARIOS)}.")
 
 
-def parse_hardware(text: str) -> Hardware:
+def parse_hardware(text: str, role: Role = Role.VISITOR) -> Hardware:
     hardware = find(Hardware, text)
-    if hardware is None:
-        raise _unknown(text, Hardware.objects.values_list("name", flat=True))
+    if hardware is None or not may_see_hardware(role, hardware):
+        raise _unknown(text, visible_hardware(role).values_list("name", flat=True))
     return hardware
+
+
+def parse_hardware_name(text: str, role: Role = Role.VISITOR) -> str:
+    return parse_hardware(text, role).name
 
 
 def _stored(column: str, text: str, role: Role) -> str:
@@ -111,7 +120,7 @@ def read_as(role: Role, form: forms.BaseForm) -> None:
             field.parse = partial(parse, role=role)
 
 
-_DEPEND_ON_ROLE = (parse_model, parse_runtime, parse_variant)
+_DEPEND_ON_ROLE = (parse_model, parse_hardware, parse_hardware_name, parse_runtime, parse_variant)
 
 
 def parse_batch(text: str) -> int:

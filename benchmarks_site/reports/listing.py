@@ -1,12 +1,16 @@
 """The list of all results, with its filters."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, get_args
 
 import django_filters
 from django.db.models import QuerySet
 from rest_framework.request import Request
 
+from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports import fields
 from benchmarks_site.reports.name_search import SearchField, matching_series
@@ -17,7 +21,7 @@ from benchmarks_site.results.finding import Search
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.results.slicing import with_ids
-from benchmarks_site.results.visibility import visible_series
+from benchmarks_site.results.visibility import series_for_contributor, visible_series
 from benchmarks_site.tabular.writing import Columns
 from runners import protocol
 
@@ -52,6 +56,13 @@ class _Words(django_filters.Filter):  # type: ignore[misc]
         return matching_series(series, text, self.parent.role)
 
 
+def _parse_own_model(contributor: Owner, text: str) -> Model:
+    own = find(Model, text)
+    if own and Series.objects.filter(model=own, owner=contributor).exists():
+        return own
+    return fields.parse_model(text)
+
+
 class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
     """Its `qs` is of series. `search` adds what is asked of the results themselves."""
 
@@ -69,10 +80,16 @@ class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
     status = _OfResult("status", fields.one_of(Result.Status.values))
     q = _Words(help_text="Words to find in the model, hardware, runtime and precision.")
 
-    def __init__(self, data: Any, role: Role = Role.VISITOR) -> None:
-        super().__init__(data, visible_series(role))
+    def __init__(
+        self, data: Any, role: Role = Role.VISITOR, contributor: Owner | None = None
+    ) -> None:
+        """A `contributor` also finds its own results, and may name their models."""
+        series = series_for_contributor(contributor) if contributor else visible_series(role)
+        super().__init__(data, series)
         self.role = role
         fields.read_as(role, self.form)
+        if contributor:
+            self.form.fields["model"].parse = partial(_parse_own_model, contributor)
 
     def search(self) -> Search:
         """Call once the form is valid."""

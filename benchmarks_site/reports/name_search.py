@@ -17,7 +17,7 @@ from benchmarks_site.catalog.names import name_key, runtime_name
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.slicing import with_ids
-from benchmarks_site.results.visibility import visible_models
+from benchmarks_site.results.visibility import visible_hardware, visible_models
 from runners.protocol import MAX_NAME_CHARS
 
 MAX_WORDS = 20
@@ -98,7 +98,7 @@ def matching_series(series: QuerySet[Series], text: str, role: Role) -> QuerySet
     words = search_words(text)
     if not words:
         return series
-    models, hardware = NameIndex(visible_models(role)), NameIndex(Hardware.objects.all())
+    models, hardware = NameIndex(visible_models(role)), NameIndex(visible_hardware(role))
     for phrase in _phrases(words, [models, hardware]):
         # Results are listed by age and not by rank, so a whole name means that entry alone.
         # Otherwise the results of an L4 would be lost among those of an L40S.

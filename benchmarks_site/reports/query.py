@@ -14,7 +14,7 @@ from benchmarks_site.reports.fields import (
     OneValue,
     one_of,
     parse_batch,
-    parse_hardware,
+    parse_hardware_name,
     parse_mlperf_scenario,
     parse_model,
     parse_runtime,
@@ -85,7 +85,7 @@ class ChartForm(forms.Form):
     pricing = _choice(PRICINGS, "Which kinds of price to use; `any` is rent and own")
     compare = _choice(COMPARISONS, "Whether only points with no `limits` can win, or all can")
 
-    hardware = ManyValues(lambda text: parse_hardware(text).name, help_text="Names or aliases.")
+    hardware = ManyValues(parse_hardware_name, help_text="Names or aliases.")
     runtime = ManyValues(parse_runtime)
     precision = ManyValues(one_of(get_args(protocol.Precision)))
     batch = ManyValues(parse_batch)

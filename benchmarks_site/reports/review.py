@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.results.contributions import obstacle, read
+from benchmarks_site.results.contributions import closed_model_ids, obstacle, read
 from benchmarks_site.results.ingest import stored_hashes
 from benchmarks_site.results.judging import judge, upload_origin
 from benchmarks_site.results.models import Contribution, Result
@@ -30,12 +30,17 @@ def previews(contributions: Sequence[Contribution]) -> list[Preview]:
     models = find_all(Model, (decoded.document.model.name for decoded in sent))
     hardware = find_all(Hardware, (decoded.document.hardware.name for decoded in sent))
     stored = stored_hashes(str(contribution.uuid) for contribution in contributions)
+    closed = {
+        owner_id: closed_model_ids(models.values(), owner_id)
+        for owner_id in {contribution.owner_id for contribution in contributions}
+    }
     found = []
     for contribution, decoded in zip(contributions, sent, strict=True):
         document = decoded.document
         result = judge(document, pack(decoded).samples_ms)
         result.origin = upload_origin(document)
         model, its_hardware = models.get(document.model.name), hardware.get(document.hardware.name)
-        reason = obstacle(model, is_stored=str(contribution.uuid) in stored)
+        is_closed = model is not None and model.pk in closed[contribution.owner_id]
+        reason = obstacle(is_model_closed=is_closed, is_stored=str(contribution.uuid) in stored)
         found.append(Preview(contribution, document, result, model, its_hardware, reason))
     return found

@@ -1,6 +1,6 @@
 """Holds outsiders' results until staff approve or reject them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -15,7 +15,7 @@ from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.documents import Decoded, decode_document
 from benchmarks_site.results.ingest import ConflictError, Receipt, Submission, ingest
 from benchmarks_site.results.judging import upload_origin
-from benchmarks_site.results.models import Contribution, Result
+from benchmarks_site.results.models import Contribution, Result, Series
 from benchmarks_site.results.packing import pack, unpack
 from benchmarks_site.results.visibility import visible_results
 
@@ -40,6 +40,11 @@ def pending() -> QuerySet[Contribution]:
     return Contribution.objects.filter(state=Contribution.State.PENDING).order_by("pk")
 
 
+def rejected() -> QuerySet[Contribution]:
+    found = Contribution.objects.filter(state=Contribution.State.REJECTED)
+    return found.order_by("-reviewed_at", "-pk")
+
+
 def _public_hashes(ids: list[str]) -> dict[str, str]:
     if settings.PRIVATE_SITE:
         return {}
@@ -51,7 +56,8 @@ def hold(documents: Sequence[Decoded], owner: Owner) -> list[HeldReceipt]:
     """Holds all of them or none.
 
     The answer depends only on what is public and on what this owner sent before. A private
-    model's name, or a private result's id, is held like any other, and can never be approved.
+    model's name, or a private result's id, is held like any other, and can never be approved,
+    unless the model already has this owner's results.
     """
     packs = [pack(decoded) for decoded in documents]
     ids = [decoded.document.id for decoded in documents]
@@ -90,15 +96,27 @@ def read(contribution: Contribution) -> Decoded:
     return decode_document(unpack(contribution.document, contribution.samples))
 
 
-def obstacle(model: Model | None, *, is_stored: bool) -> str | None:
-    """Why one that names this model can't be approved. This is for staff alone to read."""
-    if model and model.is_private:
-        return "It names a private model, which no contributor may join."
+def closed_model_ids(models: Iterable[Model], owner_id: int) -> set[int]:
+    """Returns the ids of those models that are private, and have no result from this owner.
+
+    A contributor's new name is private once approved, and its later results still belong there.
+    """
+    private = {model.pk for model in models if model.is_private}
+    if not private:
+        return private
+    joined = Series.objects.filter(model__in=private, owner=owner_id)
+    return private - set(joined.values_list("model", flat=True))
+
+
+def obstacle(*, is_model_closed: bool, is_stored: bool) -> str | None:
+    """Why a contribution can't be approved. This is for staff alone to read."""
+    if is_model_closed:
+        return "It names a private model, which a contributor can join only once it is published."
     return "Its id belongs to a result that is stored already." if is_stored else None
 
 
-def approve(contribution_id: int, reviewer: str) -> bool:
-    """Returns False if it was no longer waiting."""
+def approve(contribution_id: int, reviewer: str, *, public: bool = False) -> bool:
+    """Returns False if it was no longer waiting. A new model name is private unless `public`."""
     with exclusive_transaction():
         contribution = pending().filter(pk=contribution_id).first()
         if contribution is None:
@@ -106,10 +124,13 @@ def approve(contribution_id: int, reviewer: str) -> bool:
         decoded = read(contribution)
         model = find(Model, decoded.document.model.name.strip())
         is_stored = Result.objects.filter(uuid=contribution.uuid).exists()
-        if reason := obstacle(model, is_stored=is_stored):
+        is_closed = bool(model and closed_model_ids([model], contribution.owner_id))
+        if reason := obstacle(is_model_closed=is_closed, is_stored=is_stored):
             raise ReviewError(f"{contribution} was not approved. {reason}")
         origin, arrived_at = upload_origin(decoded.document), contribution.received_at
-        ingest([Submission(decoded, contribution.owner, origin, arrived_at=arrived_at)])
+        ingest(
+            [Submission(decoded, contribution.owner, origin, arrived_at=arrived_at, public=public)]
+        )
         pending().filter(pk=contribution_id).update(
             state=Contribution.State.APPROVED,
             reviewer=reviewer,
@@ -129,4 +150,13 @@ def reject(contribution_ids: Sequence[int], reviewer: str, reason: str) -> int:
             reviewer=reviewer,
             reviewed_at=timezone.now(),
             rejected_because=reason or "No reason was given.",
+        )
+
+
+def undo_rejections(contribution_ids: Sequence[int]) -> int:
+    """Puts them back among those that wait, and returns how many were still rejected."""
+    with exclusive_transaction():
+        chosen = rejected().filter(pk__in=contribution_ids)
+        return chosen.update(
+            state=Contribution.State.PENDING, reviewer="", reviewed_at=None, rejected_because=""
         )

@@ -79,9 +79,13 @@ def import_results(
     *,
     shipped: bool = False,
     by: Owner | None = None,
+    public: bool = False,
     progress: Progress = lambda stage, done, total: None,
 ) -> list[Receipt]:
-    """With no `by`, the site's operator is importing, and the files' owners stand as stated."""
+    """With no `by`, the site's operator is importing, and the files' owners stand as stated.
+
+    Model names that are new to the site are private, unless they are `public` or `shipped`.
+    """
     # An export lists the newest first. Of two results with the same date, the later must stay so.
     order = [at for at in reversed(range(len(items))) if items[at].is_exported]
     order += [at for at in range(len(items)) if not items[at].is_exported]
@@ -97,7 +101,13 @@ def import_results(
         order = [at for at in order if id(items[at].result) not in repeats]
         owner_ids = _owner_ids((items[at].owner_name for at in order), by, shipped)
         arrivals = [
-            Arrival(i.result, owner_ids[i.owner_name], shipped, is_retracted=i.is_retracted)
+            Arrival(
+                i.result,
+                owner_ids[i.owner_name],
+                shipped,
+                is_retracted=i.is_retracted,
+                public=public or shipped,
+            )
             for i in map(items.__getitem__, order)
         ]
         try:

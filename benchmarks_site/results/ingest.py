@@ -9,6 +9,8 @@ from django.utils import timezone
 
 from benchmarks_site.catalog.bulk import batches, insert_rows, reserve_ids
 from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.lookup import find_or_add_all
+from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.results.documents import Decoded
 from benchmarks_site.results.judging import Findings
@@ -37,6 +39,8 @@ class Submission:
     not_before: datetime | None = None
     # When it first reached the site, if it has been waiting since.
     arrived_at: datetime | None = None
+    # Whether its model is to be public, if the name is new. A known model never changes.
+    public: bool = False
 
 
 class Arrival(msgspec.Struct, gc=False):
@@ -48,6 +52,7 @@ class Arrival(msgspec.Struct, gc=False):
     not_before: datetime | None = None
     arrived_at: datetime | None = None
     is_retracted: bool = False
+    public: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +152,7 @@ def _add_results(rows: Sequence[_Row]) -> None:
 
 
 def _add(arrivals: Sequence[Arrival], progress: Callable[[int, int], None]) -> None:
+    find_or_add_all(Model, (a.result.model for a in arrivals if a.public), private=False)
     finder, rows = SeriesFinder([arrival.result for arrival in arrivals]), []
     for pk, arrival in zip(reserve_ids(Result, len(arrivals)), arrivals, strict=True):
         slot, warning = finder.place(arrival.result, arrival.owner_id)
@@ -185,7 +191,14 @@ def ingest(submissions: Sequence[Submission]) -> list[Receipt]:
     """Stores all of them or none. A result that is stored already is not stored again."""
     # The arithmetic is done before other writers are made to wait.
     arrivals = [
-        Arrival(prepare(s.decoded, s.origin), s.owner.pk, s.shipped, s.not_before, s.arrived_at)
+        Arrival(
+            prepare(s.decoded, s.origin),
+            s.owner.pk,
+            s.shipped,
+            s.not_before,
+            s.arrived_at,
+            public=s.public,
+        )
         for s in submissions
     ]
     with exclusive_transaction():

@@ -45,7 +45,9 @@ class SeriesFinder:
 
     def __init__(self, results: Sequence[Prepared]) -> None:
         self._models = find_or_add_all(Model, (result.model for result in results))
-        self._hardware = find_or_add_all(Hardware, (result.hardware for result in results))
+        # Hardware that arrives with a result shows to outsiders once it has a public result.
+        hardware_names = (result.hardware for result in results)
+        self._hardware = find_or_add_all(Hardware, hardware_names, private=True)
         self._shapes = Shapes((self._models[r.model], r.shape) for r in results)
         self._variants: dict[bytes, tuple[str, str | None]] = {}
         self._devices: dict[tuple[int, int, str], int] = {}

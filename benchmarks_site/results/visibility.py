@@ -1,8 +1,10 @@
 """What a role may see. Whatever is shown to someone starts from one of these."""
 
-from django.db.models import QuerySet
+from django.conf import settings
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from benchmarks_site.catalog.models import Model
+from benchmarks_site.catalog.models import Hardware, Model
+from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import results_for_rows
@@ -12,9 +14,26 @@ def visible_models(role: Role) -> QuerySet[Model]:
     return Model.objects.all() if role.sees_private else Model.objects.filter(is_private=False)
 
 
+def visible_hardware(role: Role) -> QuerySet[Hardware]:
+    if role.sees_private:
+        return Hardware.objects.all()
+    has_public_result = Exists(visible_series(role).filter(hardware=OuterRef("pk")))
+    return Hardware.objects.filter(Q(is_private=False) | has_public_result)
+
+
+def may_see_hardware(role: Role, hardware: Hardware) -> bool:
+    return not hardware.is_private or visible_hardware(role).filter(pk=hardware.pk).exists()
+
+
 def visible_series(role: Role) -> QuerySet[Series]:
     series = Series.objects.all()
     return series if role.sees_private else series.filter(model__is_private=False)
+
+
+def series_for_contributor(owner: Owner) -> QuerySet[Series]:
+    """Returns its own series, whichever model they are of, and those that a visitor may see."""
+    own = Q(owner=owner)
+    return Series.objects.filter(own if settings.PRIVATE_SITE else own | Q(model__is_private=False))
 
 
 def only_visible(results: QuerySet[Result], role: Role) -> QuerySet[Result]:

@@ -14,6 +14,16 @@ from benchmarks_site.web.access import is_api, to_sign_in, view_name
 
 # Static files are served before any of this.
 _ALWAYS_OPEN = {"login", "logout", "sign-in", "admin:login", "healthz", "runner", "favicon"}
+# Its address is a secret that only a contributor has.
+_ALWAYS_OPEN |= {"contributions"}
+
+
+def _is_for_contributors(request: HttpRequest) -> bool:
+    """Returns whether the request can only add or read the caller's own results."""
+    if view_name(request) == "api:results" and request.method != "POST":
+        # The error for an unknown filter would tell which names the site has.
+        return set(request.GET) <= {"cursor", "page_size", "format"}
+    return view_name(request) in ("api:results", "api:result", "api:contributions")
 
 
 def _refuse_outsider(request: HttpRequest) -> HttpResponseBase | None:
@@ -29,9 +39,10 @@ def _refuse_outsider(request: HttpRequest) -> HttpResponseBase | None:
             else "The token is unknown, revoked or expired."
         )
         return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Token"})
-    is_upload = (request.method, view_name(request)) == ("POST", "api:results")
-    if token.needs_approval and not token.is_staff and not is_upload:
-        detail = "This site is private. A contributor's token can only upload results."
+    if token.needs_approval and not token.is_staff and not _is_for_contributors(request):
+        detail = (
+            "This site is private. A contributor's token can only upload and read its own results."
+        )
         return JsonResponse({"detail": detail}, status=403)
     return None
 

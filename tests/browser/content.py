@@ -22,7 +22,7 @@ def fill(site, requests):
 
     model = chain_model((1, 32, 32, 32), conv(32, 3), "Relu", "Sin").SerializeToString()
     file = {"name": "tiny.onnx", "mimeType": "application/octet-stream", "buffer": model}
-    upload = send("models/", multipart={"name": "tiny", "file": file})
+    upload = send("models/", multipart={"name": "tiny", "file": file, "private": "false"})
     query = {"model": "resnet50", "hardware": ["T4", "NCS2"], "batch": [1]}
     cited = send("snapshots/", data={"title": "Two devices", "query": query})
 
@@ -32,9 +32,9 @@ def fill(site, requests):
     steps = [(4, 10, "2.1"), (3, 10, "2.1"), (2, 13, "2.2"), (1, None, "2.3")]
     history = [timed(*step, model="slowed-net", hardware="Test box") for step in steps]
     plain = document(model="testnet", hardware="Test box")
-    send("results/", data=[unfused, fused, plain, *history])
+    send("results/?public=true", data=[unfused, fused, plain, *history])
     table = (SAMPLES / "mlperf-table/summary_results.json").read_bytes()
-    send("imports/?name=summary_results.json", data=table)
+    send("imports/?name=summary_results.json&public=true", data=table)
     log = (SAMPLES / "mlperf-summary/single-stream.txt").read_bytes()
     send("imports/?name=mlperf_log_summary.txt&model=resnet50&hardware=T4", data=log)
     about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box", "devices": [CPU]}

@@ -21,9 +21,10 @@ PHONE_PX = 360
 NOT_PAGES = {
     *("favicon", "healthz", "home-hovers", "review-document", "runner"),
     *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-steer"),
+    *("model-publish", "model-make-private"),
 }
-# A form leads to the first, and the demo prints the second.
-UNLINKED = {"import", "sign-in"}
+# A form leads to the first, the demo prints the second, and a contributor's runner the third.
+UNLINKED = {"import", "sign-in", "contributions"}
 ERRORS = {"/nowhere/": 404, "/?latency=p42": 400, "/plan/?rate=-1": 400}
 OUTLINE = """() => [
   [...document.links].filter((a) => a.origin === location.origin).map((a) => a.pathname + a.search),
@@ -77,7 +78,9 @@ def fill_in_forms(site, visit, inspect):
     page.get_by_label("An outside contributor").check()
     page.get_by_role("button", name="Make its token").click()
     token = re.search(r"TOKEN=(\S+)", page.locator("#lines").inner_text())[1]
-    assert site.post(document(model="offered-net"), token)[0] < 300
+    review_path = site.post(document(model="offered-net"), token)[1]["review_path"]
+    inspect(page)
+    page.goto(site.url + review_path)
     inspect(page)
 
     page.goto(f"{site.url}/import/")

@@ -18,6 +18,9 @@ def test_a_dropped_file_is_previewed_answered_and_found_on_the_chart(site, sign_
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Import").click()
     address = page.get_by_role("link", name="See it").get_attribute("href")
+    page.get_by_role("link", name="See it").click()
+    page.get_by_role("button", name="Publish this model").click()
+    expect(page.get_by_text("dropped net is now public.")).to_be_visible()
     points = site.json(f"pareto{address}")["points"]
     assert {(p["hardware"], p["latency_p90_ms"], p["owner"]) for p in points} == {
         ("NVIDIA T4", 7.5, "ada")

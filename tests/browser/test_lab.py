@@ -34,6 +34,7 @@ def test_a_team_adds_a_runner_uploads_a_model_and_watches_the_point_arrive(site,
     page.get_by_label("File").set_input_files(
         graphs.save(graphs.tiny_cnn(), tmp_path / "tiny.onnx")
     )
+    page.get_by_label("Public", exact=True).check()
     page.get_by_role("button", name="Upload").click()
     page.get_by_role("link", name="New sweep").click(timeout=PATIENCE_MS)
     page.get_by_label("4", exact=True).check()

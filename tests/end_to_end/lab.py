@@ -38,7 +38,7 @@ class Caller:
 class Person(Caller):
     def upload(self, name, seed=0):
         file = ContentFile(graphs.tiny_cnn(seed=seed).SerializeToString(), "tiny.onnx")
-        form = encode_multipart(BOUNDARY, {"name": name, "file": file})
+        form = encode_multipart(BOUNDARY, {"name": name, "file": file, "private": "false"})
         return json.loads(self.call("models/", form, MULTIPART_CONTENT))
 
     def wait_until_inspected(self, upload):

@@ -18,7 +18,9 @@ ASKED = {"model": "resnet50", "suite": "mlperf", "latency": "p90", "cost": "usd_
 @pytest.fixture
 def submissions(db):
     log = SAMPLES / "mlperf-summary/single-stream.txt"
-    import_results(read(SAMPLES / "mlperf-table", log, model="resnet50", hardware="T4")[0])
+    import_results(
+        read(SAMPLES / "mlperf-table", log, model="resnet50", hardware="T4")[0], public=True
+    )
 
 
 def test_a_chart_has_one_scenario_and_no_rated_power(submissions, export):

@@ -30,7 +30,7 @@ def run(db, monkeypatch, settings, tmp_path):
             (tmp_path / "table.csv").write_text(table)
             arguments = (tmp_path / "table.csv", *arguments)
         streams = {"stdout": StringIO(), "stderr": StringIO()}
-        call_command("import_results", *arguments, **streams)
+        call_command("import_results", *arguments, "--public", **streams)
         return streams[stream].getvalue()
 
     return call

@@ -27,8 +27,10 @@ def contributor(name="outsider"):
     return with_token(name, needs_approval=True)
 
 
-def send(client, route, body):
-    return client.post(f"/api/v1/{route}/", json.dumps(body), "application/json")
+def send(client, route, body, **query):
+    return client.post(
+        f"/api/v1/{route}/", json.dumps(body), "application/json", query_params=query
+    )
 
 
 def text_of(response):

@@ -24,12 +24,13 @@ def _database(db):
 
 @pytest.fixture
 def post(client):
-    """Uploads as an owner, and by default insists that it worked."""
+    """Uploads as an owner. By default it publishes new names, and insists that it worked."""
 
-    def upload(sent, *, owner="lab", expect=201):
+    def upload(sent, *, owner="lab", expect=201, public=True):
         body = sent if isinstance(sent, bytes) else json.dumps(sent)
         headers = {"Authorization": f"Token {issue_token(owner)[1]}"}
-        response = client.post("/api/v1/results/", body, "application/json", headers=headers)
+        route = "/api/v1/results/?public=true" if public else "/api/v1/results/"
+        response = client.post(route, body, "application/json", headers=headers)
         assert response.status_code == expect, response.content
         return response.json()
 
@@ -54,12 +55,16 @@ def stored(post, get):
 
 @pytest.fixture
 def command(tmp_path):
-    """Runs a command on a file with this text, and returns what it printed on each stream."""
+    """Runs a command on a file with this text, and returns what it printed on each stream.
 
-    def call(name, text, *arguments):
+    Unless `public` is false, `import_results` publishes new names, so that `get` can read them.
+    """
+
+    def call(name, text, *arguments, public=True):
         (path := tmp_path / "table.csv").write_text(text, newline="")
         out, err = StringIO(), StringIO()
-        call_command(name, path, *arguments, stdout=out, stderr=err)
+        flags = ["--public"] if public and name == "import_results" else []
+        call_command(name, path, *arguments, *flags, stdout=out, stderr=err)
         return out.getvalue(), err.getvalue()
 
     return call

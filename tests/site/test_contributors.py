@@ -2,6 +2,8 @@ from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.db import transaction
+from django.test import Client
 
 from benchmarks_site.catalog.lookup import claim_model, find
 from benchmarks_site.catalog.models import Hardware, Model
@@ -21,7 +23,7 @@ def decide(decision, **fields):
 
 def upload(client, sent):
     reply = send(client, "results", sent)
-    return reply.status_code, reply.json()
+    return reply.status_code, {"results": reply.json().get("results")}
 
 
 def receipt(sent, created, pending, rejected_because=None):
@@ -42,7 +44,7 @@ def test_a_result_adds_nothing_to_the_site_until_it_is_approved(get):
     assert "&lt;b&gt;new" in staff().get("/review/").text
     assert staff().get(f"/review/{held.pk}/").json() == sent
 
-    assert "Approved 1 result." in decide("approve")
+    assert "Approved 1 result." in decide("publish")
     detail = get(f"results/{sent['id']}")
     assert (detail["owner"], detail["runs"][0]["samples_ms"]) == ("outsider", [7, 9])
     assert Result.objects.get(uuid=sent["id"]).measured_at == held.received_at
@@ -104,3 +106,76 @@ def test_contributors_and_runners_do_not_share_a_name_by_accident(admin_client):
     assert "an outside contributor" in page.text
     Token.objects.filter(pk=token.pk).update(needs_approval=False)
     assert issue_token("outsider")[0].owner == token.owner
+
+
+def listed(client, route, **query):
+    return client.get(f"/api/v1/{route}/", query).json()["results"]
+
+
+@pytest.mark.parametrize("is_site_private", [False, True])
+def test_a_contributor_sees_its_own_private_results_and_no_others(settings, post, is_site_private):
+    settings.PRIVATE_SITE = is_site_private
+    outsider, sent = contributor(), [document(model="theirs", batch=n) for n in (1, 2)]
+    page_path = send(outsider, "results", sent).json()["review_path"]
+    assert Client().get(page_path).text.count("awaiting review") == 2
+    assert "Approved 2 results." in decide("approve")
+    post(labs := [document(model=name) for name in ("theirs", "secret")], public=False)
+
+    own_ids = [row["id"] for row in reversed(sent)]
+    rows = listed(outsider, "contributions")
+    assert [(row["id"], row["state"], row["private"]) for row in rows] == [
+        (own_id, "approved", True) for own_id in own_ids
+    ]
+    assert [row["id"] for row in listed(outsider, "results", page_size=2)] == own_ids
+    assert outsider.get(f"/api/v1/results/{own_ids[0]}/").json()["model"] == "theirs"
+    assert outsider.get(f"/api/v1/results/{labs[0]['id']}/").status_code == 404
+    assert Client().get(page_path).text.count(">approved<") == 2
+    statuses = [
+        outsider.get("/api/v1/results/", {"model": name}).status_code
+        for name in ("theirs", "secret", "never-seen")
+    ]
+    assert statuses == ([403, 403, 403] if is_site_private else [200, 400, 400])
+    assert (len(listed(outsider, "results")) == 2) == is_site_private
+
+    another = contributor("another")
+    assert listed(another, "contributions", id=own_ids) == []
+    assert another.get(f"/api/v1/results/{own_ids[0]}/").status_code == 404
+
+
+def test_a_contributors_replies_do_not_tell_whether_a_private_name_exists():
+    outsider = contributor()
+
+    def replies():
+        with transaction.atomic():
+            reply = send(outsider, "results", sent, public="true").json()
+            (row,) = listed(outsider, "contributions")
+            transaction.set_rollback(True)
+        return reply, row | {"received_at": None}
+
+    sent = document(model="Hush-Net")
+    before = replies()
+    claim_model("hushnet", private=True)
+    assert replies() == before
+
+
+def test_a_contributors_page_needs_the_whole_key_and_ends_with_its_token(client):
+    path = send(contributor(), "results", document()).json()["review_path"]
+    assert "no-store" in client.get(path)["Cache-Control"]
+    assert client.get(f"{path[:-2]}/").status_code == 404
+    Token.objects.update(revoked=True)
+    assert client.get(path).status_code == 404
+
+
+def test_staff_list_rejections_and_take_them_back(client):
+    outsider, sent = contributor(), document()
+    page_path = send(outsider, "results", sent).json()["review_path"]
+    decide("reject", reason="<b>Noisy</b>")
+    assert "&lt;b&gt;Noisy" in staff().get("/review/?rejected=1").text
+    assert "&lt;b&gt;Noisy" in client.get(page_path).text
+    (row,) = listed(outsider, "contributions", state="rejected")
+    assert (row["rejected_because"], row["latency_mean_ms"]) == ("<b>Noisy</b>", 8)
+
+    assert "Took back the rejection of 1 result." in decide("undo")
+    assert upload(outsider, sent) == (200, receipt(sent, False, True))
+    assert "Approved 1 result." in decide("approve")
+    assert "Took back the rejection of 0 results." in decide("undo")

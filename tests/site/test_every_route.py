@@ -21,7 +21,7 @@ from tests.site.walking import HUSH, PARAMETER, private_work, routes
 # Their parameter is not private, so outsiders may open them.
 ABOUT_HARDWARE = {"hardware"}
 # Their parameter is not the id of a row of ours.
-WITHOUT_A_ROW = {"sign-in", "people-remove"}
+WITHOUT_A_ROW = {"sign-in", "people-remove", "contributions"}
 OPEN_ON_A_PRIVATE_SITE = {
     "login",
     "logout",
@@ -30,7 +30,10 @@ OPEN_ON_A_PRIVATE_SITE = {
     "healthz",
     "runner",
     "favicon",
+    "contributions",
 }
+# On a private site, these give a contributor its own results and nothing else.
+OWN_RESULTS = {"api:results", "api:result", "api:contributions"}
 
 
 def our_rows():
@@ -74,7 +77,7 @@ def everything_in(reply):
 
 
 def test_no_route_tells_an_outsider_of_a_private_model(addresses):
-    insider, outsiders, telling = staff(), (Client(), contributor()), set()
+    insider, outsiders, telling = staff(), (Client(), contributor("another")), set()
     for name, takes_id, paths in addresses:
         if name.startswith("admin:"):
             assert HUSH not in everything_in(outsiders[0].get(paths[0])), name
@@ -111,11 +114,13 @@ def test_outsiders_can_write_nothing_but_their_own_results(addresses):
 
 def test_a_private_site_opens_nothing_else_to_outsiders(addresses, settings):
     settings.PRIVATE_SITE = True
-    for outsider, api_status in [(Client(), 401), (contributor(), 403)]:
+    for outsider, api_status in [(Client(), 401), (contributor("another"), 403)]:
         for name, _, (path, *_) in addresses:
             reply = outsider.get(path)
             is_closed = reply.status_code == api_status or reply.get("Location", "").startswith(
                 "/sign-in/?next="
             )
-            if name != "sign-in":
+            if api_status == 403 and name in OWN_RESULTS:
+                assert HUSH not in everything_in(reply) and "resnet" not in text_of(reply), path
+            elif name != "sign-in":
                 assert is_closed != (name in OPEN_ON_A_PRIVATE_SITE), path

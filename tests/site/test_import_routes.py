@@ -48,7 +48,9 @@ def test_a_file_is_imported_once_and_its_original_is_kept_for_insiders():
     assert (preview.status_code, preview.json()["new_models"]) == (200, ["toy"])
     assert stored_things() == before
 
-    reply = lab.post(f"{URL}?name=/home/me/t4.html", saved, "application/x-www-form-urlencoded")
+    reply = lab.post(
+        f"{URL}?name=/home/me/t4.html&public=true", saved, "application/x-www-form-urlencoded"
+    )
     (row,) = reply.json()["results"]
     assert (reply.status_code, row["owner"]) == (201, "lab")
     after = stored_things()
@@ -114,7 +116,7 @@ def test_each_link_leads_to_its_point_or_the_result_says_why_it_has_none():
         "hardware": "T4",
         "file_answers": '{"runs/a.csv": {"batch": 8}}',
     }
-    status = upload(with_token("lab"), files, **answers).json()
+    status = upload(with_token("lab"), files, public="true", **answers).json()
     *charted, unpriced, no_latency = status["results"]
     for row in charted:
         points = Client().get(f"/api/v1/pareto{row['chart_url']}").json()["points"]

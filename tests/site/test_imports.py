@@ -208,7 +208,7 @@ def test_a_workbook_gives_results_and_prices(tmp_path, get):
     prices[1].append(date(2026, 2, 1))
     (path := tmp_path / "lab.xlsx").write_bytes(workbook(Results=results, Prices=prices))
     assert import_prices(path).added == 1
-    call_command("import_results", path, stdout=io.StringIO(), stderr=io.StringIO())
+    call_command("import_results", path, "--public", stdout=io.StringIO(), stderr=io.StringIO())
     (point,) = get("pareto", model="toy", cost="usd_per_hour")["points"]
     found = [point[name] for name in ("latency_ms", "top1_accuracy", "cost", "price_date")]
     assert found == [1.083, 0.761, 1.083, "2026-02-01"]

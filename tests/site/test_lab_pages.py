@@ -42,10 +42,10 @@ def test_the_form_says_what_is_wrong_and_keeps_the_rest(client, member, fields, 
 
 
 def test_a_refused_private_upload_is_still_private_at_the_second_try(client, member, staff):
-    sent = {"name": "ours", "private": "on", "file": SimpleUploadedFile("a.onnx", b"corrupt")}
+    sent = {"name": "ours", "file": SimpleUploadedFile("a.onnx", b"corrupt")}
     page = client.post("/model-files/new/", sent, follow=True).text
     again = html.unescape(re.search(r'href="([^"]+)">Upload another file', page)[1])
-    assert re.search(r'<input[^>]+name="private"[^>]+checked', client.get(again).text)
+    assert "checked" not in re.search(r'<input[^>]+name="public"[^>]*>', client.get(again).text)[0]
 
 
 def test_a_visitor_can_follow_a_sweep_but_not_steer_it(client, staff, agent):

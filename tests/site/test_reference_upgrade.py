@@ -118,7 +118,7 @@ def test_edited_and_merged_entries_learn_their_availability(release):
 
 @pytest.mark.parametrize("name", ["newnet", "newnet-base"])
 def test_a_model_that_starts_to_ship_keeps_its_usual_shape(release, name):
-    ours = Model.objects.create(name=name, usual_shape="3x320x320")
+    ours = Model.objects.create(name=name, usual_shape="3x320x320", is_private=False)
     ours.aliases.create(name=name)
     release.upgrade()
     assert (find(Model, "newnet"), find(Model, "newnet").usual_shape) == (ours, "3x320x320")

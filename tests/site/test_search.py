@@ -29,14 +29,14 @@ def suggested(text, client=None):
     ["QUOKKA_NET_v2_100", "quokka net v2100", "100 quokka", "Q-Net", "über walker", " okka "],
 )
 def test_a_model_is_found_as_people_type_it(typed):
-    model = find_or_add(Model, "quokka_net_v2_100")
+    model = find_or_add(Model, "quokka_net_v2_100", private=False)
     add_aliases(model, ["qnet"])
     Model.objects.filter(pk=model.pk).update(title="ÜberWalker")
     assert listed("/models/", q=typed) == ["ÜberWalker"]
 
 
 def test_the_closest_match_comes_first_and_then_the_most_measured(post):
-    find_or_add_all(Model, ["a_quokka_7", "quokka_b_7", "quokka7a", "quokka7"])
+    find_or_add_all(Model, ["a_quokka_7", "quokka_b_7", "quokka7a", "quokka7"], private=False)
     post(document(model="quokka7b"))
     order = ["quokka7", "quokka7b", "quokka7a", "a_quokka_7", "quokka_b_7"]
     assert listed("/models/", q="Quokka 7") == order
@@ -48,7 +48,7 @@ def test_the_closest_match_comes_first_and_then_the_most_measured(post):
 @pytest.mark.parametrize(("kind", "path"), [(Model, "/models/"), (Hardware, "/hardware/")])
 def test_pages_hold_every_match_once_and_keep_the_search(client, kind, path):
     names = [f"quokka {number:03}" for number in range(PAGE_ROWS + 5)]
-    find_or_add_all(kind, names)
+    find_or_add_all(kind, names, private=False)
     assert listed(path, q="quokka") == names[:PAGE_ROWS]
     assert listed(path, q="quokka", page=2) == names[PAGE_ROWS:]
     assert 'href="?q=quokka&amp;page=2"' in text_of(client.get(path, {"q": "quokka"}))
@@ -56,7 +56,7 @@ def test_pages_hold_every_match_once_and_keep_the_search(client, kind, path):
 
 
 def test_no_picker_lists_every_model(client):
-    find_or_add_all(Model, [f"quokka {number:03}" for number in range(200)])
+    find_or_add_all(Model, [f"quokka {number:03}" for number in range(200)], private=False)
     for path in ("/results/", "/changes/", "/changes/histories/"):
         assert 0 < text_of(client.get(path)).count("<option") < 50
     found = suggested("quokka")

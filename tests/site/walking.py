@@ -6,7 +6,8 @@ from django.core.files.base import ContentFile
 from django.test import Client
 
 from bench.large.addresses import routes as routes
-from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.catalog.lookup import claim_model, find_or_add
+from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.jobs.models import ModelFile
 from benchmarks_site.jobs.storage import store_upload
 from tests.citing import build_all
@@ -25,6 +26,7 @@ def private_work():
     model = claim_model("hushnet", private=True)
     about = {"model": {"name": "hushnet", "variant": "hushcut", "shape": "hushinput=3"}}
     send(contributor(), "results", document(**about))
+    find_or_add(Hardware, "box")
     about |= {"hardware": "box", "options": {"hushoption": 1}}
     send(with_token("lab"), "results", [timed(2, 10, **about), timed(1, 20, "1.32", **about)])
     check_everything()

@@ -7,12 +7,10 @@ from django.http import QueryDict
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.exceptions import ParseError
 
+from benchmarks_site.api.base import parse_boolean
 from benchmarks_site.imports.asking import FORMAT_NAMES, Asked, check_answers, parse_format
 from benchmarks_site.imports.receiving import PASTED
 from benchmarks_site.results.importers.answers import QUESTIONS, Question
-
-_BOOLEANS = dict.fromkeys(("true", "1", "yes", "on", ""), True)
-_BOOLEANS |= dict.fromkeys(("false", "0", "no", "off"), False)
 
 
 def _string(description: str) -> dict[str, Any]:
@@ -32,6 +30,11 @@ _FIELDS = {
         "such as benchmark_app."
     ),
     "dry_run": {"type": "boolean", "description": "Gives the preview, and stores nothing."},
+    "public": {
+        "type": "boolean",
+        "description": "Publishes the model names that are new to the site, which are otherwise "
+        "private.",
+    },
     "name": _string(f"What to call a file that is sent as the body. The default is {PASTED}."),
 }
 PARAMETERS = [
@@ -72,10 +75,7 @@ def merged(query: QueryDict, form: QueryDict) -> dict[str, str]:
 
 
 def is_dry_run(given: dict[str, str]) -> bool:
-    word = given.get("dry_run", "false").lower()
-    if word not in _BOOLEANS:
-        raise ParseError("dry_run: It must be true or false.")
-    return _BOOLEANS[word]
+    return given.get("dry_run") == "" or parse_boolean("dry_run", given.get("dry_run"))
 
 
 def _by_file(text: str) -> dict[str, dict[str, str]]:
@@ -93,6 +93,7 @@ def asked_in(given: dict[str, str]) -> Asked:
         field = "file_answers: "
         by_file = _by_file(given.get("file_answers", ""))
         field = ""
-        return Asked(wanted, check_answers({name: given.get(name) for name in QUESTIONS}), by_file)
+        answers = check_answers({name: given.get(name) for name in QUESTIONS})
+        return Asked(wanted, answers, by_file, parse_boolean("public", given.get("public")))
     except ValueError as error:
         raise ParseError(f"{field}{str(error).rstrip('.')}.") from None

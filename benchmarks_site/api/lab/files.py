@@ -15,7 +15,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.base import PAGING, checked
+from benchmarks_site.api.base import PAGING, checked, parse_boolean
 from benchmarks_site.api.bodies import sender
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.lab.base import LabView, check_list_query, one_of, page_of
@@ -28,9 +28,6 @@ from benchmarks_site.jobs.models import Chore
 from benchmarks_site.snapshots.finding import is_withdrawn_bundle
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-")
-# A word that we can't read must not leave a model public.
-_BOOLEANS = {"true": True, "1": True, "yes": True, "on": True}
-_BOOLEANS |= {"false": False, "0": False, "no": False, "off": False, "": False}
 _FORM_SCHEMA = {
     "type": "object",
     "required": ["name", "file"],
@@ -41,7 +38,10 @@ _FORM_SCHEMA = {
             "format": "binary",
             "description": "ONNX, or a zip with weights",
         },
-        "private": {"type": "boolean", "default": False},
+        "private": {
+            "type": "boolean",
+            "description": "False publishes a new name, and true refuses a public one.",
+        },
     },
 }
 _SAMPLES_SCHEMA = {
@@ -61,11 +61,9 @@ class _UploadForm(forms.Form):
     file = forms.FileField(max_length=255)
     private = forms.CharField(required=False)
 
-    def clean_private(self) -> bool:
-        word = self.cleaned_data["private"].lower()
-        if word not in _BOOLEANS:
-            raise forms.ValidationError("It must be true or false.")
-        return _BOOLEANS[word]
+    def clean_private(self) -> bool | None:
+        word = self.cleaned_data["private"]
+        return parse_boolean("private", word) if word else None
 
 
 class ModelFileList(LabView):

@@ -6,6 +6,7 @@ from uuid import UUID
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
+from msgspec.structs import replace
 
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import KNOWN_RUNTIMES
@@ -24,11 +25,12 @@ _MAX_NAMED = 20
 
 
 def _act(request: HttpRequest, sent: Import, report: Report, form: AnswersForm) -> HttpResponse:
-    asked, wants_import = form.answered(), "confirm" in request.POST
+    answered, wants_import = form.answered(), "confirm" in request.POST
     # A result can't be edited, so only what has been shown is stored.
-    is_as_shown = asked == asked_of(sent) and not report.problem
+    is_as_shown = answered == replace(asked_of(sent), public=False) and not report.problem
     if wants_import and not is_as_shown:
         messages.info(request, "Nothing is stored yet: the preview now has your answers.")
+    asked = replace(answered, public="public" in request.POST)
     steering.start_again(sent, request, asked, dry_run=not (wants_import and is_as_shown))
     return redirect(sent)
 
@@ -86,7 +88,7 @@ def import_page(request: HttpRequest, import_id: UUID) -> HttpResponse:
     form = AnswersForm(posted, report.files, asked_of(sent))
     if form.is_valid():
         return _act(request, sent, report, form)
-    context |= _found(report) | _questions(form)
+    context |= _found(report) | _questions(form) | {"public": asked_of(sent).public}
     if may_act and report.problem and not report.problem.missing:
         context |= form_context(sent)
     return render(request, "imports/page.html", context, status=400 if form.errors else 200)

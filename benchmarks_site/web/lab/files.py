@@ -23,14 +23,12 @@ def file_list(request: HttpRequest) -> HttpResponse:
 
 @needs(Role.MEMBER)
 def upload(request: HttpRequest) -> HttpResponse:
-    form = UploadForm(
-        initial={"name": request.GET.get("name"), "private": "private" in request.GET}
-    )
+    form = UploadForm(initial={"name": request.GET.get("name")})
     if request.method == "POST" and (form := UploadForm(request.POST, request.FILES)).is_valid():
         given, by = form.cleaned_data, request.user.get_username()
         try:
             model_file = uploading.register_upload(
-                given["name"], given["file"], private=given["private"], by=by
+                given["name"], given["file"], private=False if given["public"] else None, by=by
             )
         except Refusal as refusal:
             form.add_error(refusal.field, refusal.message)

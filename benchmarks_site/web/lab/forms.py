@@ -233,8 +233,10 @@ class UploadForm(forms.Form):
         max_length=MAX_NAME_CHARS,
         help_text="Its name on the charts. A known name gets this as its newest file.",
     )
-    private = forms.BooleanField(
-        required=False, help_text="Hides its name, files and results from those not signed in."
+    public = forms.BooleanField(
+        required=False,
+        help_text="Shows a new name and its results to visitors. A name that the site knows "
+        "stays as it is, whether public or private.",
     )
 
 

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from django.contrib import messages
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
+from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware, MergedHardware, Model
-from benchmarks_site.fleet.roles import role_of
+from benchmarks_site.catalog.publishing import make_private, publish, ships_with_site
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.scaling import (
     best_of_each_hardware,
     comparable_sweeps,
@@ -17,7 +20,8 @@ from benchmarks_site.reports.scaling import (
 )
 from benchmarks_site.reports.wording import software
 from benchmarks_site.results.models import Series
-from benchmarks_site.results.visibility import visible_models
+from benchmarks_site.results.visibility import may_see_hardware, visible_hardware, visible_models
+from benchmarks_site.web.access import needs, page_to_return_to
 from benchmarks_site.web.figures.scaling import scaling_figures
 from benchmarks_site.web.figures.style import COLOUR_COUNT, short_name
 from benchmarks_site.web.lab.fit import fit_section
@@ -28,9 +32,10 @@ _CONFIGURATIONS = Count("series", filter=_IS_VALID)
 
 
 def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
-    hardware = Hardware.objects.filter(slug=slug).first()
+    visible = visible_hardware(role_of(request))
+    hardware = visible.filter(slug=slug).first()
     if hardware is None:
-        into = get_object_or_404(MergedHardware, slug=slug).into
+        into = get_object_or_404(MergedHardware, slug=slug, into__in=visible).into
         return redirect(reverse("hardware", args=[into.slug], query=request.GET), permanent=True)
     models = list(
         visible_models(role_of(request))
@@ -50,6 +55,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
     context = {
         "hardware": hardware,
         "merges_in_progress": hardware.merged.filter(in_progress=True),
+        "is_private": not may_see_hardware(Role.VISITOR, hardware),
         "specs": [
             (Hardware._meta.get_field(name), getattr(hardware, name))
             for name in Hardware.SPECS
@@ -80,9 +86,31 @@ def model_page(request: HttpRequest, slug: str) -> HttpResponse:
     context: dict[str, Any] = {
         "model": model,
         "has_results": bool(rows),
+        "may_make_private": role_of(request) == Role.STAFF
+        and not (model.is_private or ships_with_site(model)),
         "rows": [max(sweep, key=lambda row: row.throughput_per_s or 0) for sweep in sweeps],
         "figures": scaling_figures(drawn, lambda row: short_name(row.hardware)),
         **fit_section(request, model),
     }
     status = 400 if context["fit_form"].errors else 200
     return render(request, "catalog/model.html", context, status=status)
+
+
+@require_POST
+@needs(Role.STAFF)
+def publish_model(request: HttpRequest, slug: str) -> HttpResponse:
+    model = get_object_or_404(Model, slug=slug)
+    publish(model)
+    messages.success(request, f"{model} is now public.")
+    return redirect(page_to_return_to(request))
+
+
+@require_POST
+@needs(Role.STAFF)
+def make_model_private(request: HttpRequest, slug: str) -> HttpResponse:
+    model = get_object_or_404(Model, slug=slug)
+    try:
+        make_private(model)
+    except ValueError as error:
+        messages.error(request, str(error))
+    return redirect("model", slug)

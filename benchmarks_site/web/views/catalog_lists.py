@@ -14,7 +14,7 @@ from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.reports.name_search import NameIndex, SearchField, search_words
 from benchmarks_site.results.models import Series
-from benchmarks_site.results.visibility import visible_models, visible_series
+from benchmarks_site.results.visibility import visible_hardware, visible_models, visible_series
 
 EntryT = TypeVar("EntryT", Hardware, Model)
 PAGE_ROWS = 100
@@ -55,7 +55,7 @@ def hardware_list(request: HttpRequest) -> HttpResponse:
         return render(request, "bad_query.html", {"errors": form.errors}, status=400)
     text, counts = form.cleaned_data["q"], _configuration_counts(role_of(request), "hardware")
     # People look for hardware by its maker, so this list is in the order of the names.
-    ids = _ordered_ids(Hardware.objects.all(), text, counts={})
+    ids = _ordered_ids(visible_hardware(role_of(request)), text, counts={})
     page = Paginator(ids, PAGE_ROWS).get_page(request.GET.get("page"))
     book = PriceBook(page)
     rows = [

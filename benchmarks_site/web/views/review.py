@@ -1,4 +1,4 @@
-"""Staff approve or reject contributors' results."""
+"""Staff approve or reject contributors' results, and a contributor sees how that went."""
 
 from typing import Any
 
@@ -6,23 +6,36 @@ import msgspec
 from django import forms
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
+from django.views.decorators.cache import never_cache
 
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.reports.fields import ManyValues, describe_errors
+from benchmarks_site.reports.own_contributions import (
+    contribution_rows,
+    own_contributions,
+    token_for_key,
+)
 from benchmarks_site.reports.review import previews
 from benchmarks_site.results import contributions
+from benchmarks_site.results.models import Contribution
 from benchmarks_site.web.access import needs
 from runners.protocol import MAX_TEXT_CHARS
 
 _PER_PAGE = 100
+_DONE = {
+    "approve": "Approved",
+    "publish": "Approved",
+    "reject": "Rejected",
+    "undo": "Took back the rejection of",
+}
 
 
 class DecisionForm(forms.Form):
     chosen = ManyValues(forms.IntegerField(min_value=1, max_value=2**62).clean)
-    decision = forms.ChoiceField(choices=[("approve", "Approve"), ("reject", "Reject")])
+    decision = forms.ChoiceField(choices=[(name, name) for name in _DONE])
     reason = forms.CharField(required=False, max_length=MAX_TEXT_CHARS)
 
 
@@ -30,14 +43,17 @@ def _decide(request: HttpRequest, chosen: list[int], decision: str, reason: str)
     reviewer, count = request.user.get_username(), 0
     if decision == "reject":
         count = contributions.reject(chosen, reviewer, reason)
+    elif decision == "undo":
+        count = contributions.undo_rejections(chosen)
     else:
         for contribution_id in chosen:
             try:
-                count += contributions.approve(contribution_id, reviewer)
+                count += contributions.approve(
+                    contribution_id, reviewer, public=decision == "publish"
+                )
             except contributions.ReviewError as error:
                 messages.error(request, str(error))
-    done = "Rejected" if decision == "reject" else "Approved"
-    messages.success(request, f"{done} {count} result{pluralize(count)}.")
+    messages.success(request, f"{_DONE[decision]} {count} result{pluralize(count)}.")
 
 
 @needs(Role.STAFF)
@@ -51,14 +67,30 @@ def review(request: HttpRequest) -> HttpResponse:
         else:
             _decide(request, **form.cleaned_data)
         return redirect("review")
-    waiting = contributions.pending().select_related("owner")
-    page = Paginator(waiting, _PER_PAGE).get_page(request.GET.get("page"))
+    shows_rejected = "rejected" in request.GET
+    listed = contributions.rejected() if shows_rejected else contributions.pending()
+    page = Paginator(listed.select_related("owner"), _PER_PAGE).get_page(request.GET.get("page"))
     context: dict[str, Any] = {"page": page, "previews": previews(list(page))}
-    return render(request, "staff/review.html", context | {"tick_all": "all" in request.GET})
+    context |= {"tick_all": "all" in request.GET, "shows_rejected": shows_rejected}
+    context["has_new_names"] = any(item.model is None for item in context["previews"])
+    return render(request, "staff/review.html", context)
 
 
 @needs(Role.STAFF)
 def document(request: HttpRequest, contribution_id: int) -> HttpResponse:
-    contribution = get_object_or_404(contributions.pending(), pk=contribution_id)
+    held = Contribution.objects.exclude(state=Contribution.State.APPROVED)
+    contribution = get_object_or_404(held, pk=contribution_id)
     text = msgspec.json.format(msgspec.json.encode(contributions.read(contribution).sent))
     return HttpResponse(text, "application/json")
+
+
+@never_cache
+def contributors_page(request: HttpRequest, key: str) -> HttpResponse:
+    """Shows a contributor its results. It has no account, so the address stands for its token."""
+    token = token_for_key(key)
+    if token is None:
+        raise Http404
+    own = own_contributions(token)
+    page = Paginator(own, _PER_PAGE).get_page(request.GET.get("page"))
+    context = {"owner": token.owner, "page": page, "rows": contribution_rows(list(page), token)}
+    return render(request, "results/contributions.html", context)

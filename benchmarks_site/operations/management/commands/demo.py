@@ -78,7 +78,10 @@ class Command(BaseCommand):
                 self.say(f"\nThis machine is on the chart: {url}/ (Ctrl-C stops the site)")
             else:
                 self.say(f"\nThe measurement failed, as said above. The site is still at {url}/")
+            # A new link, because the first is spent if it has been used.
+            sign_in_url = f"{url}{sign_in_path(demo_admin())}"
+            self.say(f"Your own models are private. To see them, sign in: {sign_in_url}")
             # Only now, because a browser starting up would disturb the timing.
             if not options["no_browser"] and _has_screen():
-                webbrowser.open(f"{url}/")
+                webbrowser.open(sign_in_url)
             wait()

@@ -17,6 +17,11 @@ class Command(BaseCommand):
         parser.add_argument(
             "--dry-run", action="store_true", help="print the results as JSON instead"
         )
+        parser.add_argument(
+            "--public",
+            action="store_true",
+            help="publish the model names that are new to the site (default: they are private)",
+        )
         answers = parser.add_argument_group("for what the files don't state")
         for name, question in QUESTIONS.items():
             answers.add_argument(flag(name), help=question.help or ", ".join(question.choices))
@@ -31,4 +36,5 @@ class Command(BaseCommand):
         except ValueError as error:
             name, _, problem = str(error).partition(": ")
             raise CommandError(f"{flag(name)}: {problem.rstrip('.')}.") from None
-        run_import(self, options["paths"], Asked(wanted, answers), options["dry_run"])
+        asked = Asked(wanted, answers, public=options["public"])
+        run_import(self, options["paths"], asked, options["dry_run"])
