@@ -18,6 +18,8 @@ from runners.errors import RunnerError
 TIMEOUT_S = 60
 # These blame the document, so sending it again can't help.
 _REJECTIONS = (400, 409, 413)
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 class UnavailableError(RunnerError):
@@ -46,23 +48,37 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
+def site_address(url: str) -> str:
+    """Returns one spelling for all the URLs that must lead to the same site. Raises ValueError."""
+    parts = urllib.parse.urlsplit(url.strip())
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{url!r} is not like http://127.0.0.1:8000")
+    host = parts.hostname.rstrip(".")
+    if host in _LOOPBACK_HOSTS:
+        host = "127.0.0.1"
+    elif ":" in host:
+        host = f"[{host}]"
+    port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
+    return f"{parts.scheme}://{host}{port}{parts.path.rstrip('/')}"
+
+
 class Client:
     def __init__(self, url: str, token: str) -> None:
         self.url, self._token = url.strip().rstrip("/"), token.strip()
         try:
-            parts = urllib.parse.urlsplit(self.url)
-            is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            self.address = site_address(url)
         except ValueError:
-            is_address = False
-        if not is_address:
-            raise RunnerError(f"PARETOBOARD_URL is {url!r}, not like http://127.0.0.1:8000")
+            raise RunnerError(
+                f"PARETOBOARD_URL is {url!r}, not like http://127.0.0.1:8000"
+            ) from None
         if not self._token:
             raise RunnerError(
                 "PARETOBOARD_TOKEN is not set. Make one: paretoboard create_token NAME"
             )
         if not (self._token.isascii() and self._token.isprintable()):
             raise RunnerError("PARETOBOARD_TOKEN holds characters that no token has")
-        is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+        parts = urllib.parse.urlsplit(self.url)
+        is_local = parts.hostname in _LOOPBACK_HOSTS
         proxies = urllib.request.ProxyHandler({} if is_local else None)
         # Made once: reading the certificates for each heartbeat would take CPU from a timed run.
         context = ssl.create_default_context() if parts.scheme == "https" else None
@@ -78,15 +94,27 @@ class Client:
 
     def check(self) -> str:
         """Says that the site answers and takes the token, or raises why not."""
-        self._call("results/?page_size=1")
+        self.get("results/?page_size=1")
         return f"{self.url} answers, and accepts the token"
 
     def post_results(self, body: bytes) -> list[dict[str, Any]]:
         """Uploads one document or an array. Returns the site's `id` and `created` for each."""
-        receipts = self._call("results/", body)
-        if not receipts:
-            raise UnavailableError(f"{self.url} confirmed no result")
+        receipts: list[dict[str, Any]] = self.upload(body)["results"]
         return receipts
+
+    def upload(self, body: bytes, public: bool = False) -> dict[str, Any]:
+        """Uploads like `post_results`, and returns the site's whole reply.
+
+        With `public`, the model names that are new to the site are published.
+        """
+        reply = self._call("results/?public=true" if public else "results/", body)
+        if not reply["results"]:
+            raise UnavailableError(f"{self.url} confirmed no result")
+        return reply
+
+    def get(self, route: str) -> dict[str, Any]:
+        """Returns one page of a list, whose rows are under `results`."""
+        return self._call(route)
 
     def post(self, route: str, fields: dict[str, Any], timeout_s: float = TIMEOUT_S) -> Any:
         """The answer's JSON object, which is empty if it had none."""
@@ -134,12 +162,12 @@ class Client:
         with self.reaching():
             return _json_object(response.read())
 
-    def _call(self, route: str, body: bytes | None = None) -> list[dict[str, Any]]:
+    def _call(self, route: str, body: bytes | None = None) -> dict[str, Any]:
         with self.open(route, body) as response:
-            results = self._read_object(response).get("results")
-        if not isinstance(results, list):
+            reply = self._read_object(response)
+        if not isinstance(reply.get("results"), list):
             raise self.stranger()
-        return results
+        return reply
 
     def _refusal(self, error: urllib.error.HTTPError) -> RunnerError:
         with error:

@@ -25,7 +25,6 @@ from runners.errors import RunnerError
 from runners.interpreters import Interpreters
 from runners.job_protocol import Announcement, Claim, JobDocument, Offer, Welcome
 from runners.lock import machine_to_ourselves
-from runners.spool import Spool
 from runners.terminal import count_results, say
 from runners.under_load import format_rate
 
@@ -68,7 +67,7 @@ class Agent:
         self._attempt: str | None = None
 
     def _open_folders(self, cache_bytes: int) -> None:
-        self._outbox = Outbox(Spool(self._home / "spool"), self._site)
+        self._outbox = Outbox(self._home / "spool", self._site)
         self._cache = Cache(self._home / "cache", cache_bytes, self._site.download)
         self._slot = Slot(self._home)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Literal
 
 from runners.agent.site import Site
@@ -12,11 +13,14 @@ from runners.job_protocol import Release
 from runners.protocol import ResultDocument
 from runners.spool import Spool
 from runners.terminal import say
+from runners.uploads import describe_other_spools, describe_visibility
 
 
 class Outbox:
-    def __init__(self, spool: Spool, site: Site) -> None:
-        self.spool, self._site = spool, site
+    def __init__(self, spool_root: Path, site: Site) -> None:
+        self.spool, self._site = Spool(spool_root, site.client.url), site
+        for line in describe_other_spools(self.spool):
+            say(line)
         # Results that the disk had no room for.
         self.unspooled: list[ResultDocument] = []
         self._releases: dict[str, Release] = {}
@@ -42,6 +46,8 @@ class Outbox:
         delivery = self.spool.deliver(self._site.client)
         for result_id in delivery.uploaded_ids:
             self._say_uploaded(result_id)
+        for line in describe_visibility(self._site.client, delivery.replies):
+            say(line)
         for rejection in delivery.rejections:
             say(f"error: {rejection}")
         for attempt, why in delivery.rejected_attempts.items():

@@ -19,8 +19,10 @@ from runners.disturbance import HIGH_LOAD_SHARE, current_load_share
 from runners.errors import RunnerError
 from runners.home import runner_home
 from runners.interpreters import Interpreters, can_prepare_models
-from runners.spool import Spool
+from runners.reviews import Reviews
+from runners.spool import NO_SITE, Spool
 from runners.terminal import count_results
+from runners.uploads import describe_other_spools
 from runners.vela import VELA, compiler
 from runners.worker.backends import RUNTIMES
 
@@ -81,13 +83,21 @@ def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str
 
 
 def _site() -> Iterator[str]:
+    spool = Spool(runner_home() / "spool", NO_SITE)
     try:
-        client = Client.from_environment()
-        yield _entry("address", client.check() if client else "none: set PARETOBOARD_URL to upload")
+        if client := Client.from_environment():
+            spool = Spool(spool.root, client.url)
+            yield _entry("address", client.check())
+            reviews = Reviews(spool.root, client)
+            news, count = list(reviews.news()), reviews.pending_count()
+            if news or count:
+                yield _entry("reviews", f"{count_results(count)} awaiting review", *news)
+        else:
+            yield _entry("address", "none: set PARETOBOARD_URL to upload")
     except RunnerError as error:
         yield _entry("address", str(error))
-    spool = Spool(runner_home() / "spool")
-    yield _entry("spool", f"{count_results(len(spool.waiting()))} waiting in {spool.folder}")
+    waiting = f"{count_results(len(spool.waiting()))} waiting in {spool.folder}"
+    yield _entry("spool", waiting, *describe_other_spools(spool))
 
 
 def _advice(devices: list[Device]) -> Iterator[str]:

@@ -79,3 +79,12 @@ def add_python_argument(parser: argparse.ArgumentParser) -> None:
         metavar="[RUNTIME=]PATH",
         help="the Python that has a runtime, or all of them (default: this one); may be repeated",
     )
+
+
+def add_public_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--public",
+        action="store_true",
+        help="publish the model's name and results, if the name is new to the site "
+        "(default: a new name is private)",
+    )

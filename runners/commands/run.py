@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runners.client import Client, UnavailableError
 from runners.commands.flags import (
+    add_public_argument,
     add_python_argument,
     count_from,
     list_of,
@@ -17,7 +18,7 @@ from runners.commands.flags import (
     request_rate,
     runtime_option,
 )
-from runners.commands.upload import deliver
+from runners.commands.upload import deliver, say_reviews
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
@@ -29,7 +30,7 @@ from runners.lock import machine_to_ourselves
 from runners.models import zoo
 from runners.preflight import check_before_waiting, version_problem
 from runners.protocol import ResultDocument
-from runners.spool import Spool
+from runners.spool import NO_SITE, Spool
 from runners.sweep import PRECISIONS, Sweep, times_itself
 from runners.sweep_options import (
     OPTIONS,
@@ -43,6 +44,7 @@ from runners.table import format_results
 from runners.targets import ALL, choose_targets
 from runners.terminal import Bars, count_results, say
 from runners.under_load import NO_PROFILE, rate_obstacle
+from runners.uploads import describe_other_spools
 from runners.vela import VELA
 from runners.vela import command as vela
 from runners.work_folders import work_folder
@@ -79,6 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--effort", choices=list(EFFORTS), default="standard", help="default: standard")
     add("--profile", action="store_true", help="also time each layer, in a separate pass")
     add("--output", type=Path, metavar="FILE", help="also write the results here, as a JSON array")
+    add_public_argument(parser)
     add_python_argument(parser)
 
     add = parser.add_argument_group(
@@ -230,7 +233,7 @@ def _time(
 def execute(arguments: argparse.Namespace) -> int:
     # Whatever can be wrong with the set-up should show before the wait, not after it.
     client = Client.from_environment()
-    spool = Spool(runner_home() / "spool")
+    spool = Spool(runner_home() / "spool", client.url if client else NO_SITE)
     if arguments.output:
         _check_writable(arguments.output)
     if any(arguments.rate):
@@ -242,7 +245,7 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         results, interrupted = _time(arguments, interpreters)
     for result in results:
-        spool.add(result)
+        spool.add(result, arguments.public)
     if arguments.output and results:
         arguments.output.write_text(json.dumps([result.to_json() for result in results]) + "\n")
     if results:
@@ -260,6 +263,10 @@ def execute(arguments: argparse.Namespace) -> int:
         # A site that is down is no failure: the spool is there for that.
         if delivery.rejections or not isinstance(delivery.obstacle, (UnavailableError, type(None))):
             succeeded = False
+        if not delivery.obstacle:
+            say_reviews(spool, client)
+        for line in describe_other_spools(spool):
+            say(line)
     if interrupted:
         return EXIT_INTERRUPTED
     return 0 if succeeded else 1

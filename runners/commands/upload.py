@@ -1,15 +1,32 @@
-"""Upload result files, or with none given, whatever is waiting in the spool."""
+"""Upload result files, or else the spooled results that are for this site or for none."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from runners.client import Client, UnavailableError
+from runners.client import Client, UnavailableError, site_address
+from runners.commands.flags import add_public_argument
 from runners.errors import RunnerError
 from runners.home import runner_home
-from runners.spool import Delivery, Spool
+from runners.reviews import Reviews
+from runners.spool import NO_SITE, UNKNOWN_SITE, Delivery, Spool
 from runners.terminal import count_results, say
+from runners.uploads import (
+    describe_other_spools,
+    describe_receipt,
+    describe_visibility,
+    upload_command,
+)
+
+
+def _site(text: str) -> str:
+    try:
+        return text if text in (NO_SITE, UNKNOWN_SITE) else site_address(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a site's URL, {NO_SITE} or {UNKNOWN_SITE}"
+        ) from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,44 +37,104 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="JSON holding one result document or an array, such as `run --output` writes",
     )
+    parser.add_argument(
+        "--from",
+        dest="from_site",
+        type=_site,
+        metavar="SITE",
+        help="send the results that were spooled for this URL to the site that is set now; "
+        f"`{NO_SITE}` for those made with no site, `{UNKNOWN_SITE}` for an earlier runner's",
+    )
+    add_public_argument(parser)
 
 
-def deliver(spool: Spool, client: Client) -> Delivery:
+def deliver(spool: Spool, client: Client, public: bool = False) -> Delivery:
     """Empties the spool as far as the site allows, and tells the user how it went."""
-    delivery = spool.deliver(client)
-    for result_id in delivery.uploaded_ids:
-        say(f"Uploaded {client.url}/results/{result_id}/")
+    delivery = spool.deliver(client, public)
+    receipts = [receipt for reply, _ in delivery.replies for receipt in reply["results"]]
+    Reviews(spool.root, client).follow(receipts)
+    for receipt in receipts:
+        say(describe_receipt(client, receipt))
+    for line in describe_visibility(client, delivery.replies):
+        say(line)
     for rejection in delivery.rejections:
         say(f"error: {rejection}")
     if delivery.obstacle:
         level = "warning" if isinstance(delivery.obstacle, UnavailableError) else "error"
         say(f"{level}: {delivery.obstacle}")
+        # A plain `upload` would also send the results that were made with no site.
+        is_plain = spool.site == client.address and not Spool(spool.root, NO_SITE).waiting()
+        command = "paretoboard-runner upload" if is_plain else upload_command(spool)
         say(
             f"{count_results(len(spool.waiting()))} kept in {spool.folder}. "
-            "To try again: paretoboard-runner upload"
+            f"To try again: {command}{' --public' * public}"
         )
     return delivery
+
+
+def say_reviews(spool: Spool, client: Client) -> None:
+    """Tells a contributor what staff have decided since the last time, and what still waits."""
+    reviews = Reviews(spool.root, client)
+    for line in reviews.news():
+        say(line)
+    if count := reviews.pending_count():
+        say(f"{count_results(count)} awaiting review. To ask again: paretoboard-runner doctor")
+
+
+def _upload_spools(own: Spool, client: Client, from_site: str | None, public: bool) -> int:
+    sites = [from_site] if from_site else [own.site, NO_SITE]
+    spools = [spool for site in sites if (spool := Spool(own.root, site)).waiting()]
+    if not spools:
+        say(f"Nothing is waiting in the spool for {from_site or own.site}.")
+    exit_code = 0
+    for spool in spools:
+        delivery = deliver(spool, client, public)
+        if delivery.obstacle:
+            return 1
+        if delivery.rejections:
+            exit_code = 1
+    say_reviews(own, client)
+    for line in describe_other_spools(own):
+        say(line)
+    # A script must not take it for done when all that waits was left where it is.
+    return 1 if not spools and own.others() else exit_code
+
+
+def _upload_file(path: Path, own: Spool, client: Client, public: bool) -> bool:
+    """Returns whether the site took all of its results."""
+    try:
+        reply = client.upload(path.read_bytes(), public)
+    except (RunnerError, OSError) as error:
+        say(f"error: {path}: {getattr(error, 'strerror', error)}")
+        return False
+    receipts = reply["results"]
+    Reviews(own.root, client).follow(receipts)
+    pending = [receipt for receipt in receipts if receipt.get("pending")]
+    rejected = [receipt for receipt in receipts if receipt.get("rejected_because")]
+    if "pending" in receipts[0]:
+        accepted_count = len(receipts) - len(pending) - len(rejected)
+        print(
+            f"{path}: {count_results(len(pending))} awaiting review, "
+            f"{accepted_count} accepted, {len(rejected)} rejected"
+        )
+    else:
+        new = sum(receipt["created"] for receipt in receipts)
+        print(f"{path}: {count_results(new)} added, {len(receipts) - new} stored already")
+    for receipt in rejected:
+        say(describe_receipt(client, receipt))
+    for line in describe_visibility(client, [(reply, public)]):
+        say(line)
+    return not rejected
 
 
 def execute(arguments: argparse.Namespace) -> int:
     client = Client.from_environment()
     if client is None:
         raise RunnerError("No site is set: set PARETOBOARD_URL and PARETOBOARD_TOKEN")
+    if arguments.files and arguments.from_site:
+        raise RunnerError("--from sends results from the spool, so it takes no files.")
+    own = Spool(runner_home() / "spool", client.url)
     if not arguments.files:
-        spool = Spool(runner_home() / "spool")
-        if not spool.waiting():
-            say("Nothing is waiting in the spool.")
-        delivery = deliver(spool, client)
-        return 1 if delivery.obstacle or delivery.rejections else 0
-
-    exit_code = 0
-    for path in arguments.files:
-        try:
-            receipts = client.post_results(path.read_bytes())
-        except (RunnerError, OSError) as error:
-            say(f"error: {path}: {getattr(error, 'strerror', error)}")
-            exit_code = 1
-        else:
-            new = sum(receipt["created"] for receipt in receipts)
-            print(f"{path}: {count_results(new)} added, {len(receipts) - new} stored already")
-    return exit_code
+        return _upload_spools(own, client, arguments.from_site, arguments.public)
+    succeeded = [_upload_file(path, own, client, arguments.public) for path in arguments.files]
+    return 0 if all(succeeded) else 1

@@ -168,7 +168,7 @@ class Board:
         return self.lab.result_ids() - self._earlier_results
 
     def spooled(self):
-        return sorted(path for path in self.home.glob("spool/*") if path.is_file())
+        return sorted(path for path in self.home.glob("spool/sites/*/*") if path.is_file())
 
     def assert_each_job_done_once(self, *attempts):
         assert self.states() == [("done", count) for count in attempts], self.jobs()

@@ -49,7 +49,7 @@ def test_doctor_says_what_is_here_and_how_to_get_the_rest(site):
 
 def test_it_uploads_with_nothing_installed_and_brings_its_optional_imports(site):
     (site.folder / "one.json").write_text(json.dumps(document(model="from-3.8")))
-    assert on_bare_3_8(site, "upload", "one.json").returncode == 0
+    assert on_bare_3_8(site, "upload", "one.json", "--public").returncode == 0
     assert len(site.json("results/?model=from-3.8")["results"]) == 1
     script = (
         "import sys; sys.path.insert(0, 'runner.pyz'); import pynvml, tqdm; list(tqdm.tqdm('ab'))"
@@ -69,7 +69,9 @@ def test_the_runner_on_3_8_times_with_a_worker_on_3_6(site):
     worker = needs.environment("3.6", "onnxruntime==1.10.0")
     # The first --python is taken up only because the bare one can't prepare a model.
     choices = ["--python", runner, "--python", f"onnxruntime={worker}"]
-    done = on_bare_3_8(site, "run", "tiny.onnx", "--name", "old", "--effort", "quick", *choices)
+    done = on_bare_3_8(
+        site, "run", "tiny.onnx", "--name", "old", "--public", "--effort", "quick", *choices
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     (row,) = site.json("results/?model=old")["results"]
     detail = site.json(f"results/{row['id']}/")

@@ -35,12 +35,13 @@ def test_a_site_that_is_down_loses_nothing(site, runner, tmp_path):
     assert done.returncode == 0
     assert "Can't reach" in done.stderr and "1 result kept" in done.stderr
 
-    refused = runner("upload", token="wrong")
+    refused = runner("upload", "--from", down, token="wrong")
     assert (refused.returncode, "401" in refused.stderr) == (1, True)
-    assert len(list(tmp_path.glob("spool/*.json"))) == 1
+    assert runner("upload").returncode == 1
+    assert len(list(tmp_path.glob("spool/**/*.json"))) == 1
 
-    assert runner("upload").returncode == 0
-    assert not list(tmp_path.glob("spool/*.json"))
+    assert "tiny is public" in runner("upload", "--from", down, "--public").stderr
+    assert not list(tmp_path.glob("spool/**/*.json"))
     assert "0 results added, 1 stored already" in runner("upload", output).stdout
     (row,) = site.json("results/?model=tiny")["results"]
     assert (row["origin"], row["owner"], row["status"]) == ("measured", "lab", "ok")
@@ -53,7 +54,7 @@ def test_a_rejected_result_is_set_aside_and_holds_up_no_other(site, runner, tmp_
     (tmp_path / "spool").mkdir()
     (tmp_path / "spool/1.json").write_text(json.dumps(document(samples_ms=[-1])))
     (tmp_path / "spool/2.json").write_text(json.dumps(document(model="second")))
-    done = runner("upload")
+    done = runner("upload", "--from", "unknown", "--public")
     assert (done.returncode, "samples_ms[0] is -1" in done.stderr) == (1, True)
     assert list(tmp_path.glob("spool/**/*.json")) == [tmp_path / "spool/rejected/1.json"]
     assert len(site.json("results/?model=second")["results"]) == 1
