@@ -19,6 +19,7 @@ NAMES = (
     "changes",
     "layers",
     "exports",
+    "busy_site",
     "ethos_u",
     "planner",
     "ingest",

@@ -67,10 +67,11 @@ class Site:
 
 
 @contextmanager
-def empty_site(database: str = "SQLite") -> Iterator[Site]:
+def empty_site(database: str = "SQLite", **variables: str) -> Iterator[Site]:
     with ExitStack() as stack:
         url = "" if database == "SQLite" else new_database(stack.enter_context(postgres_server()))
         site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), url)
+        site.environment |= variables
         site.start()
         stack.callback(site.kill)
         yield site

@@ -14,6 +14,7 @@ for _name in [name for name in os.environ if name.startswith("PARETOBOARD_")]:
 os.environ.update(
     PARETOBOARD_HOME=f"{_home}/site",
     PARETOBOARD_RUNNER_HOME=f"{_home}/runner",
+    MPLCONFIGDIR=f"{_home}/matplotlib",
     DATABASE_URL=os.environ.get("TEST_DATABASE_URL", ""),
     ORT_DISABLE_TELEMETRY="1",
     OPENVINO_TELEMETRY_OPTOUT="1",

@@ -26,7 +26,7 @@ class EarlyReply(Error):
         if self._path.startswith("/api/"):
             media_type, body = "application/json", json.dumps({"detail": self.body})
         else:
-            template = "429.html" if self._retry_after_s else "refused.html"
+            template = f"{self.code}.html" if self._retry_after_s else "refused.html"
             media_type = "text/html; charset=utf-8"
             body = render_to_string(template, {"detail": self.body})
         headers = [("Content-Type", media_type), ("X-Content-Type-Options", "nosniff")]

@@ -21,12 +21,13 @@ from django.db import connection
 from waitress.server import create_server
 
 from benchmarks_site.background.inside import start_background_threads
+from benchmarks_site.operations.admission import MAX_CONNECTIONS, Admission
 from benchmarks_site.operations.running import until_stopped
 from benchmarks_site.operations.transfers import UNCHECKED_MAX_BYTES, TransferChannel
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
-# For 16 agents and some uploads that await their inspection. Three such processes, and workers,
-# still fit in PostgreSQL's default of 100 connections.
+# Half are kept for runners, and for uploads that await their inspection. Three such processes, and
+# workers, still fit in PostgreSQL's default of 100 connections.
 DEFAULT_THREADS = 24
 _CONNECTION_AGE_S = 600
 _RECEIVE_BYTES = 2**17
@@ -119,7 +120,7 @@ def serving(
         get_wsgi_application(),
         sockets=[listener],
         threads=threads,
-        connection_limit=300,
+        connection_limit=MAX_CONNECTIONS,
         asyncore_use_poll=True,
         recv_bytes=_RECEIVE_BYTES,
         # No body reaches the disk before its sender has been checked.
@@ -133,6 +134,8 @@ def serving(
         **_proxy_options(),
     )
     server.channel_class = TransferChannel
+    server.task_dispatcher = admission = Admission(server.task_dispatcher, threads)
+    Thread(target=admission.watch, name="admission", daemon=True).start()
     if not settings.CELERY_BROKER_URL:
         start_background_threads()
     thread = Thread(target=server.run, daemon=True)

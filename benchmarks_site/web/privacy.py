@@ -14,6 +14,7 @@ from benchmarks_site.web.access import is_api, to_sign_in, view_name
 
 # Static files are served before any of this.
 _ALWAYS_OPEN = {"login", "logout", "sign-in", "admin:login", "healthz", "runner", "favicon"}
+_ALWAYS_OPEN |= {"robots"}
 # Its address is a secret that only a contributor has.
 _ALWAYS_OPEN |= {"contributions"}
 

@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.templatetags.static import static
 from django.urls import include, path
-from django.views.generic import RedirectView
+from django.views.generic import RedirectView, TemplateView
 
 from benchmarks_site.web.views import (
     accounts,
@@ -50,6 +50,11 @@ urlpatterns = [
     path("password/", accounts.ChangePassword.as_view(), name="password"),
     path("sign-in/<int:user_id>/<slug:key>/", sign_in.sign_in, name="sign-in"),
     path("healthz", health.healthz, name="healthz"),
+    path(
+        "robots.txt",
+        TemplateView.as_view(template_name="robots.txt", content_type="text/plain"),
+        name="robots",
+    ),
     path("runner.pyz", downloads.runner, name="runner"),
     path("favicon.ico", RedirectView.as_view(url=static("logo.svg")), name="favicon"),
 ]

@@ -19,7 +19,7 @@ from tests.documents import document
 PHONE_PX = 360
 # Files, data, and actions that only redirect.
 NOT_PAGES = {
-    *("favicon", "healthz", "home-hovers", "review-document", "runner"),
+    *("favicon", "healthz", "home-hovers", "review-document", "robots", "runner"),
     *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-steer"),
     *("model-publish", "model-make-private"),
 }

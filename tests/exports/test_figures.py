@@ -12,8 +12,9 @@ import pytest
 
 from benchmarks_site.analysis.pareto import on_frontier
 from benchmarks_site.reports.chart import build_chart
+from benchmarks_site.reports.exports import drawing
 from benchmarks_site.reports.exports.chart import DRAWING_SCRIPT
-from benchmarks_site.reports.exports.figure import draw_figure, figure_data, load_drawing
+from benchmarks_site.reports.exports.figure import figure_data
 from benchmarks_site.reports.query import ChartForm
 
 
@@ -41,7 +42,6 @@ def made_up(spots, name="Accelerator {}"):
 
 def laid_out(data):
     """Checks the boxes that Matplotlib gives the texts. Returns the labels, and all the text."""
-    drawing = load_drawing()
     with drawing.styled():
         figure = drawing.build_figure(data)
         figure.set_dpi(300)
@@ -100,7 +100,6 @@ def test_a_pdf_has_truetype_fonts_its_names_as_written_and_its_sources(add, expo
 
 def test_renting_owning_and_origins_differ_without_colour(add, db):
     add("Raspberry Pi 5", model="resnet50")
-    drawing = load_drawing()
     with drawing.styled():
         lines = drawing.build_figure(data_of()).axes[0].lines
     frontiers = [line.get_linestyle() for line in lines if line.get_linewidth() == 1]
@@ -112,11 +111,10 @@ def test_renting_owning_and_origins_differ_without_colour(add, db):
 
 def test_threads_draw_the_same_bytes_and_leave_matplotlibs_settings_alone():
     data, formats = made_up([(1, 2), (2, 1)], "<a> & -- \x01{}"), ["pdf", "svg", "png"]
-    load_drawing()
     settings = sys.modules["matplotlib"].rcParams
     before = dict(settings.copy().find_all("pdf|svg|text|font"))
     with ThreadPoolExecutor(6) as pool:
-        drawn = list(pool.map(draw_figure, [data] * 6, formats * 2))
+        drawn = list(pool.map(drawing.draw, [data] * 6, formats * 2))
     assert drawn[:3] == drawn[3:] and drawn[2].startswith(b"\x89PNG")
     assert b"Date" not in drawn[0] and b"dc:date" not in drawn[1]
     assert ElementTree.fromstring(drawn[1]).get("width") == "219.6pt"

@@ -6,8 +6,8 @@ import json
 
 import pytest
 
+from benchmarks_site.reports.exports import drawing
 from benchmarks_site.reports.exports.chart import CHART_FORMATS
-from benchmarks_site.reports.exports.figure import load_drawing
 from tests.exports.test_figures import data_of, laid_out
 from tests.exports.test_tables import grid
 from tests.site.test_pareto import price
@@ -55,7 +55,6 @@ def test_new_csv_columns_come_after_those_that_scripts_know(export):
 
 
 def test_the_figure_mutes_only_what_cannot_win():
-    drawing = load_drawing()
 
     def muted_count(**query):
         with drawing.styled():

@@ -30,6 +30,7 @@ OPEN_ON_A_PRIVATE_SITE = {
     "healthz",
     "runner",
     "favicon",
+    "robots",
     "contributions",
 }
 # On a private site, these give a contributor its own results and nothing else.

@@ -144,6 +144,7 @@ PAGES = {
     "healthz": {"GET": ALL},
     "runner.pyz": {"GET": ALL},
     "favicon.ico": {"GET": ALL},
+    "robots.txt": {"GET": ALL},
 }
 ADMIN = {
     "": {"GET": STAFF},

@@ -1,7 +1,5 @@
 """A chart as plain data, which drawing.py turns into a figure."""
 
-import os
-from types import ModuleType
 from typing import Any
 
 from django.conf import settings
@@ -10,11 +8,13 @@ from benchmarks_site.analysis.pareto import on_frontier
 from benchmarks_site.reports.chart import Chart, Point
 from benchmarks_site.reports.chart_names import compares_software, named_groups
 from benchmarks_site.reports.exports import credits
+from benchmarks_site.reports.exports.drawing_process import DrawingProcess
 from benchmarks_site.reports.footnote import footnotes
 from benchmarks_site.reports.headline import hardware_label
 from benchmarks_site.reports.query import COST_AXES, LATENCIES
 
 _MOST_SOURCES_PRINTED = 16
+_drawing_process = DrawingProcess(font_cache=settings.HOME / "matplotlib")
 
 
 def _series(name: str, points: list[Point]) -> dict[str, Any]:
@@ -82,15 +82,5 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
     }
 
 
-def load_drawing() -> ModuleType:
-    # A service's account often has no home folder for Matplotlib's list of fonts.
-    os.environ.setdefault("MPLCONFIGDIR", str(settings.HOME / "matplotlib"))
-    # Imported late, because Matplotlib would slow every command's start.
-    from benchmarks_site.reports.exports import drawing
-
-    return drawing
-
-
 def draw_figure(data: dict[str, Any], format: str) -> bytes:
-    content: bytes = load_drawing().draw(data, format)
-    return content
+    return _drawing_process.draw(data, format)
