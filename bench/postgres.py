@@ -7,11 +7,15 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psycopg
 
 from bench.loopback import free_port
+
+# PostgreSQL refuses to run as root.
+_USER = "postgres" if os.geteuid() == 0 else None
 
 
 def find_pg_ctl() -> str | None:
@@ -19,29 +23,44 @@ def find_pg_ctl() -> str | None:
     return debians[-1] if debians else shutil.which("pg_ctl")
 
 
+def _control(folder: Path, *arguments: str) -> None:
+    command = [str(find_pg_ctl()), "-s", "-D", f"{folder}/data", *arguments]
+    subprocess.run(command, user=_USER, cwd=folder, check=True)
+
+
 @contextmanager
 def postgres_server(*, durable: bool = True) -> Iterator[str]:
     """Yields its address. With `durable`, its settings are PostgreSQL's defaults."""
-    if (pg_ctl := find_pg_ctl()) is None:
+    if find_pg_ctl() is None:
         raise SystemExit("PostgreSQL is not installed.")
-    # PostgreSQL refuses to run as root.
-    user, port = "postgres" if os.geteuid() == 0 else None, free_port()
+    port = free_port()
     with ExitStack() as stack:
         # Not a TemporaryDirectory, which at exit would go before the server has stopped.
         folder = tempfile.mkdtemp(prefix="paretoboard-postgres-")
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        if user:
-            shutil.chown(folder, user)
+        if _USER:
+            shutil.chown(folder, _USER)
 
-        def control(*arguments: str) -> None:
-            command = [pg_ctl, "-s", "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True)
-
+        control = partial(_control, Path(folder))
         control("initdb", "-o", "-U tester -A trust -E UTF8 --no-sync")
         options = f"-h 127.0.0.1 -p {port} -k {folder}" + " -F" * (not durable)
         control("start", "-l", f"{folder}/log", "-o", options)
         stack.callback(control, "stop", "-m", "immediate")
         yield f"postgres://tester@127.0.0.1:{port}"
+
+
+@contextmanager
+def stopped(server_url: str) -> Iterator[None]:
+    """Shuts a server from `postgres_server` down, and starts it again after the block."""
+    with psycopg.connect(f"{server_url}/postgres") as connection:
+        [(data,)] = connection.execute("SHOW data_directory").fetchall()
+    folder = Path(data).parent
+    _control(folder, "stop", "-m", "fast")
+    try:
+        yield
+    finally:
+        # Unlike start, restart uses the options that the server last had.
+        _control(folder, "restart", "-l", f"{folder}/log")
 
 
 def new_database(server_url: str, name: str | None = None) -> str:

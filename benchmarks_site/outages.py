@@ -70,16 +70,22 @@ def _postgresql_outage(error: BaseException) -> Outage | None:
     return DATABASE_DOWN if is_down else None
 
 
-def outage_of(error: BaseException | None) -> Outage | None:
-    """Returns the outage that led to an exception, or None if it has some other cause."""
-    if error is None:
-        return None
-    if isinstance(error, OSError) and error.errno in _NO_SPACE:
-        return DISK_FULL
+def _direct_outage(error: BaseException) -> Outage | None:
+    if isinstance(error, OSError):
+        return DISK_FULL if error.errno in _NO_SPACE else None
     if isinstance(error, sqlite3.OperationalError):
         return _sqlite_outage(error)
+    return _postgresql_outage(error)
+
+
+def outage_of(error: BaseException | None) -> Outage | None:
+    """Returns the outage that led to an exception, or None if it has some other cause."""
     # Django wraps the driver's error, and cleaning up after one often raises another.
-    return outage_of(error.__cause__ or error.__context__) or _postgresql_outage(error)
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return next(filter(None, map(_direct_outage, reversed(chain))), None)
 
 
 def shorten_outage_record(record: logging.LogRecord) -> bool:

@@ -8,6 +8,7 @@ import django_stubs_ext
 import environ
 
 from benchmarks_site.home import open_home
+from benchmarks_site.outages import shorten_outage_record
 from benchmarks_site.variables import read_count, read_price_sources, read_switch, split_public_url
 from runners import __version__
 
@@ -121,6 +122,9 @@ if "sqlite" in _database["ENGINE"]:
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
     }
+elif "postgresql" in _database["ENGINE"]:
+    # Otherwise a request waits two minutes for a database whose machine is off.
+    _database.setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
 DATABASES = {"default": _database}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
@@ -208,7 +212,7 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "handlers": {"console": {"class": "logging.StreamHandler"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "filters": [shorten_outage_record]}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {
         # A client's mistake is told to the client. Only our own belong in the log.

@@ -3,6 +3,8 @@ from django.urls import include, path
 
 admin.site.site_header = admin.site.site_title = "Paretoboard admin"
 
+handler500 = "benchmarks_site.web.views.errors.server_error"
+
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("api/v1/", include("benchmarks_site.api.urls")),

@@ -79,11 +79,13 @@ def query_parameters(
     ]
 
 
-def _shared_refusals(method: str, path: str, operation: dict[str, Any]) -> dict[int, str]:
+def _shared_refusals(path: str, operation: dict[str, Any]) -> dict[int, str]:
     """What the middleware and the shared readers may answer, whichever the route."""
     refusals = {
         401: "The token is not valid, or there is none and one is needed.",
         403: "The token may not do this.",
+        429: "Too many requests. Retry-After says how long to wait.",
+        503: "The site is busy, its disk is full or its database is away. See Retry-After.",
     }
     if any(parameter["in"] == "query" for parameter in operation.get("parameters", [])):
         refusals[400] = "A parameter or its value is unknown."
@@ -91,16 +93,14 @@ def _shared_refusals(method: str, path: str, operation: dict[str, Any]) -> dict[
         refusals[404] = "There is no such thing, or it is private."
     if "requestBody" in operation:
         refusals |= {400: "A field is wrong.", 413: "The body is too large."}
-    if method != "get":
-        refusals[429] = "Too many writes. Retry-After says how long to wait."
     return refusals
 
 
-def _complete(method: str, path: str, operation: dict[str, Any]) -> None:
+def _complete(path: str, operation: dict[str, Any]) -> None:
     content = {"application/json": {"schema": ref(replies.Error)}}
     shared = {
         str(status): {"content": content, "description": description}
-        for status, description in _shared_refusals(method, path, operation).items()
+        for status, description in _shared_refusals(path, operation).items()
     }
     operation["responses"] = dict(sorted((shared | operation["responses"]).items()))
     if "requestBody" in operation:
@@ -109,8 +109,8 @@ def _complete(method: str, path: str, operation: dict[str, Any]) -> None:
 
 def add_components(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
     for path, operations in result["paths"].items():
-        for method, operation in operations.items():
-            _complete(method, path, operation)
+        for operation in operations.values():
+            _complete(path, operation)
     _, components = msgspec.json.schema_components(list(_types), ref_template=_REF)
     result["components"].setdefault("schemas", {}).update(components)
     return result

@@ -21,6 +21,7 @@ from benchmarks_site.imports.report import Problem, Report
 from benchmarks_site.imports.running import Sender, import_files
 from benchmarks_site.jobs.chores import Finish
 from benchmarks_site.jobs.models import Chore
+from benchmarks_site.outages import outage_of
 
 LIFETIME = timedelta(days=1)
 _MAX_NOTICES = 200
@@ -66,6 +67,9 @@ def work(sent: Import, scratch: Path) -> Finish:
     except OSError:
         raise
     except Exception as error:
+        if outage_of(error):
+            # The import stays pending, and is tried again when its lease has lapsed.
+            raise
         log.exception("%s failed", sent)
         reason = f"The site met an error of its own ({type(error).__name__}). See its log."
         return partial(fail, sent, reason)

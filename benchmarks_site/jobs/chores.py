@@ -19,6 +19,7 @@ from django.utils import timezone
 from benchmarks_site.background.app import send
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.jobs.models import Chore
+from benchmarks_site.outages import is_disk_full
 
 ChoreT = TypeVar("ChoreT", bound=Chore)
 # Records what came of a chore. It runs inside the transaction that marks the chore as done.
@@ -101,6 +102,10 @@ def do(
         except InterruptedError:
             return
         except OSError as error:
+            # Its own folder is gone by now, so a disk that is still full is not this work's fault.
+            if is_disk_full():
+                ours.update(tries=chore.tries)
+                return
             reason = f"The site could not read or write its files: {error.strerror}."
     with exclusive_transaction():
         if ours.update(state=Chore.State.READY):

@@ -4,10 +4,11 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from django.http import FileResponse, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import FileResponse, HttpRequest, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 from django.middleware.gzip import GZipMiddleware, re_accepts_gzip
 from whitenoise.middleware import WhiteNoiseMiddleware
@@ -64,4 +65,5 @@ class StaticFiles(WhiteNoiseMiddleware):  # type: ignore[misc]
         headers = {**plain.headers, "Content-Length": len(body), "Vary": "Accept-Encoding"}
         if compress:
             headers["Content-Encoding"] = "gzip"
-        return HttpResponse(body, headers=headers)
+        # As a file, it is sent from the one copy in memory, however many are downloading it.
+        return FileResponse(BytesIO(body), headers=headers)

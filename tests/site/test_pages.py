@@ -123,15 +123,16 @@ def test_how_a_model_ran_shows_on_its_page_and_on_the_chart(post, client, text_o
 def test_scripts_are_compressed_for_browsers_that_can_take_it(client):
     path, accepts = "/static/js/plots.js", {"Accept-Encoding": "gzip, br"}
     plain, packed = client.get(path), client.get(path, headers=accepts)
-    assert gzip.decompress(packed.content) == b"".join(plain)
+    content = b"".join(packed)
+    assert gzip.decompress(content) == b"".join(plain)
     assert "Content-Encoding" not in plain and packed["Content-Encoding"] == "gzip"
-    assert int(packed["Content-Length"]) == len(packed.content)
+    assert int(packed["Content-Length"]) == len(content)
     assert plain["Vary"] == packed["Vary"] == "Accept-Encoding"
     assert client.get(path, headers=accepts | {"If-None-Match": packed["ETag"]}).status_code == 304
 
 
 def test_plotly_is_served_without_starting_the_plots_that_no_page_has(client):
-    served = client.get("/static/plotly.min.js").content
+    served = b"".join(client.get("/static/plotly.min.js"))
     assert re.search(rb"\.register\(\[[\w$]+\(\)\]\)", served[-100_000:])
     assert b"this, (function () {" in served[:1000]
     another_release = b"window.Plotly = start(() => {});"
