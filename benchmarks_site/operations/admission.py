@@ -134,7 +134,8 @@ class Admission:
     def add_task(self, task: Any) -> None:
         """Takes what Waitress would have given to its pool."""
         lane = None
-        if isinstance(task, TransferChannel) and not (request := task.requests[0]).error:
+        request: Any = task.requests[0] if isinstance(task, TransferChannel) else None
+        if request and not request.error:
             has_token = request.headers.get("AUTHORIZATION", "").lower().startswith("token ")
             # Waitress drops repeated slashes from the start of a path before Django sees it.
             path = "/" + request.path.lstrip("/")

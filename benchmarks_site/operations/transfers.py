@@ -88,6 +88,7 @@ def _check_sender(path: str, headers: Mapping[str, str]) -> EarlyReply | None:
 class _Parser(HTTPRequestParser):
     """Applies each route's limit, and notes when a body must wait for its sender to be checked."""
 
+    headers: dict[str, str]
     path = ""
     was_checked = False
     awaits_invitation = False

@@ -39,7 +39,7 @@ form.addEventListener("submit", async (event) => {
   request.onerror = () => fail("The connection was lost before the site had the whole file. Try again.");
   request.onload = () => {
     if (request.status === 200) return location.assign(request.responseURL);
-    const said = [...(request.response?.querySelectorAll(".field .notice.bad") ?? [])].map((p) => p.textContent);
+    const said = [...(request.response?.querySelectorAll(".field .notice.bad, #refusal") ?? [])].map((p) => p.textContent);
     fail(said.join(" ") || `The upload was not accepted: ${request.status} ${request.statusText}.`);
   };
   request.send(new FormData(form));
