@@ -17,6 +17,7 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.deprecation import MiddlewareMixin
+from django.views import csrf
 from django.views.decorators.csrf import csrf_protect
 
 from benchmarks_site.submissions.repeats import CSRF_FIELD, SIGN_IN_VIEWS
@@ -49,10 +50,18 @@ class _SessionAtStart(SessionStore):
         return dict(row.get_decoded())
 
 
-@csrf_protect
-def _hold_form(request: HttpRequest) -> HttpResponse:
-    """The form travels in the sign-in page, so nothing is stored for someone who is signed out."""
-    form = {
+def _may_be_offered_again(request: HttpRequest) -> bool:
+    return (
+        request.resolver_match is not None
+        and request.resolver_match.view_name not in SIGN_IN_VIEWS
+        and CSRF_FIELD in request.POST
+        # A password is never written back into a page.
+        and not any("password" in name for name in request.POST)
+    )
+
+
+def _form_in(request: HttpRequest) -> dict[str, Any]:
+    return {
         "address": request.get_full_path(),
         "fields": [
             (name, value)
@@ -62,7 +71,27 @@ def _hold_form(request: HttpRequest) -> HttpResponse:
         ],
         "files": [(name, [file.name for file in files]) for name, files in request.FILES.lists()],
     }
-    held = signing.dumps(form, salt=__name__, compress=True)
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Offers a form again if it is from our own page, which was opened before the last sign-in."""
+    is_from_our_page = request.headers.get("Origin") == f"{request.scheme}://{request.get_host()}"
+    # A view that reads its own body has used it up by now.
+    has_body = request.resolver_match and not hasattr(request.resolver_match.func, "csrf_exempt")
+    if (
+        is_from_our_page
+        and has_body
+        and request.user.is_authenticated
+        and _may_be_offered_again(request)
+    ):
+        return render(request, "submissions/resume.html", _form_in(request), status=403)
+    return csrf.csrf_failure(request, reason)
+
+
+@csrf_protect
+def _hold_form(request: HttpRequest) -> HttpResponse:
+    """The form travels in the sign-in page, so nothing is stored for someone who is signed out."""
+    held = signing.dumps(_form_in(request), salt=__name__, compress=True)
     return render(request, "submissions/expired.html", {"held_form": held}, status=403)
 
 
@@ -85,19 +114,6 @@ def kept_form(request: HttpRequest) -> dict[str, Any] | None:
     return form
 
 
-def _is_form_sent_to_sign_in(request: HttpRequest, response: HttpResponse) -> bool:
-    sign_in_paths = (reverse("login"), reverse("admin:login"))
-    return (
-        urlsplit(response.get("Location", "")).path in sign_in_paths
-        and request.resolver_match is not None
-        and request.resolver_match.view_name not in SIGN_IN_VIEWS
-        and not request.user.is_authenticated
-        and CSRF_FIELD in request.POST
-        # A password is never written back into a page.
-        and not any("password" in name for name in request.POST)
-    )
-
-
 class ExpiredSignIns(MiddlewareMixin):
     def process_request(self, request: HttpRequest) -> None:
         started_at = request.META.get(f"HTTP_{STARTED_AT_HEADER}")
@@ -108,8 +124,9 @@ class ExpiredSignIns(MiddlewareMixin):
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if request.method != "POST" or not response.has_header("Location"):
             return response
-        if _is_form_sent_to_sign_in(request, response):
-            return _hold_form(request)
+        if urlsplit(response["Location"]).path in (reverse("login"), reverse("admin:login")):
+            is_held = not request.user.is_authenticated and _may_be_offered_again(request)
+            return _hold_form(request) if is_held else response
         if (form := kept_form(request)) and form["address"] == request.get_full_path():
             del request.session[_SESSION_KEY]
         return response

@@ -11,10 +11,12 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 from django.utils import timezone
 
+from benchmarks_site.catalog.models import Price
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.tokens import find_token, runner_owner
 from benchmarks_site.imports.models import Import
 from benchmarks_site.jobs.models import Job, ModelFile, Sweep
+from benchmarks_site.reports.price_forms import ANOTHER_OFFER
 from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.submissions import repeats
 from benchmarks_site.submissions.expiry import STARTED_AT_HEADER
@@ -95,6 +97,14 @@ def test_a_double_click_on_retry_reports_what_the_first_click_did(browser, staff
     assert second.text.count("Queued 1 job again") == 1
 
 
+def test_a_double_click_adds_one_price_and_says_so_once(browser):
+    path, before = "/hardware/nvidia-t4/price/", Price.objects.count()
+    price = {"kind": "rent", "usd": 1, "date": timezone.localdate(), "source": "a quote"}
+    offer = {"offer": ANOTHER_OFFER, "provider": "Ours", "units": 1}
+    _, second = double_click(browser, path, filled(browser, path, **price, **offer))
+    assert Price.objects.count() == before + 1 and second.text.count("Saved.") == 1
+
+
 def test_a_refused_form_can_be_sent_again(browser):
     runner_owner("jetson")
     form = filled(browser, "/runners/new/", name="jetson")
@@ -163,6 +173,18 @@ def test_a_form_sent_after_the_sign_in_expired_is_finished_after_signing_in(
     assert hidden_fields(page).items() >= fields.items()
     assert browser.post(path, hidden_fields(page)).status_code == 302
     assert table.objects.count() == 1 and browser.get("/resume/").url == "/"
+
+
+def test_a_form_opened_before_signing_in_again_is_offered_again_if_it_is_ours(browser):
+    form = filled(browser, "/sweeps/new/", **SWEEP)
+    expire()
+    browser.post("/sign-in/", filled(browser, "/sign-in/", username="ann", password=PASSWORD))
+    for origin in ({}, {"Origin": "http://elsewhere.example"}):
+        assert "was not accepted" in browser.post("/sweeps/new/", form, headers=origin).text
+    page = browser.post("/sweeps/new/", form, headers={"Origin": "http://testserver"})
+    assert page.status_code == 403 and not Sweep.objects.exists()
+    browser.post("/sweeps/new/", hidden_fields(page))
+    assert Sweep.objects.get().effort == "quick"
 
 
 def test_a_form_from_another_site_and_a_password_are_never_held(browser):
