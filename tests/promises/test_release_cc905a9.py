@@ -11,17 +11,21 @@ import re
 import sqlite3
 import sys
 import tarfile
+import uuid
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
+from runners.agent.inventory import machine_key
 from runners.devices.discovery import find_devices
+from runners.devices.system import ROOT
 from tests.commands import HASTY
-from tests.end_to_end.lab import Person
+from tests.documents import document
+from tests.end_to_end.lab import Caller, Person
 from tests.models import graphs
-from tests.processes import Site
+from tests.processes import Site, wait_for
 from tests.promises.comparison import assert_holds
 
 FROZEN = Path(__file__).with_name("frozen")
@@ -144,7 +148,7 @@ def test_its_runner_uploads_a_new_result_and_the_one_in_its_spool(upgraded):
     assert not list(upgraded.folder.glob("runner/spool/*.json"))
 
 
-def test_its_agent_does_a_job(upgraded):
+def test_its_agent_does_a_job_and_publishes_no_result_of_a_cancelled_one(upgraded):
     staff = upgraded.staff
     staff.wait_until_inspected(staff.upload("jobnet", seed=2))
     # The first run only announces this machine's devices.
@@ -157,3 +161,18 @@ def test_its_agent_does_a_job(upgraded):
     assert staff.outcomes([job["id"]]) == [("done", 1)]
     (row,) = staff.get("results/?model=jobnet")["results"]
     assert (row["status"], row["origin"]) == ("ok", "measured")
+
+    # A result waits in its spool while the job is cancelled and retried.
+    (job,) = staff.post("sweeps/", {**asked, "batches": [2], "devices": ours})["jobs"]
+    runner = Caller(upgraded.url, RECORDED["runner_token"])
+    claim = {"machine": machine_key(ROOT), "agent": "earlier", "attempt": str(uuid.uuid4())}
+    wait_for(lambda: runner.post("jobs/claim/", claim)["job"], "the job")
+    late = document(model="jobnet", batch=2, attempt=claim["attempt"])
+    (upgraded.folder / "runner/spool/000001-late.json").write_text(json.dumps(late))
+    for action in ("cancel", "retry"):
+        staff.post(f"jobs/{job['id']}/{action}/", {})
+    run_old_runner(upgraded, "agent", "--once")
+    assert staff.outcomes([job["id"]]) == [("done", 2)]
+    (row,) = staff.get("results/?model=jobnet&batch=2")["results"]
+    assert row["id"] != late["id"]
+    assert list(upgraded.folder.glob("runner/spool/rejected/*-late.json"))

@@ -41,6 +41,12 @@ def test_the_jobs_of_a_runner_with_no_token_say_so_and_can_be_moved(client, staf
     assert staff.states() == ["done", "done"]
 
 
+def test_the_jobs_of_a_token_whose_maker_has_left_are_stranded(staff, agent):
+    staff.sweep()
+    change_token(person=User.objects.create_user("gone", is_active=False))
+    assert staff.jobs()[0]["stranded"] == "no_token"
+
+
 def test_a_new_token_frees_the_jobs_only_once_the_machine_uses_it(client, staff, agent):
     staff.sweep()
     skip_preparing()
