@@ -91,8 +91,6 @@ def move(sweep: Sweep, jobs: QuerySet[Job], device_id: int) -> Queued:
             raise Refusal("device", f"No runner has a device with the id {device_id}.")
         destination = Destination(sweep, station)
         found, reasons = locked(jobs.filter(state__in=Job.MOVABLE)), []
-        if not found:
-            raise Refusal("device", "There is no queued, failed or cancelled job to move.")
         for job in found:
             if reason := destination.take(job):
                 reasons.append(f"Job {job.pk} can't move to {station}. {reason}")

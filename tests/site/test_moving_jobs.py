@@ -96,7 +96,7 @@ def test_a_moved_job_takes_no_result_from_its_old_device(client, staff, agent):
     skip_preparing()
     Agent(client, "spare").announce()
     job, move = agent.claim(), {"device": device_of(staff, "spare")}
-    staff.call(f"jobs/{job['id']}/move/", move, 400)
+    assert staff.call(f"jobs/{job['id']}/move/", move)["device"]["runner"] == "bench"
     let_leases_lapse()
     staff.call(f"jobs/{job['id']}/move/", move)
     assert not agent.beat(job)["proceed"]

@@ -177,7 +177,7 @@ class MoveJob(LabView):
         operation_id="move_job", request=takes(Move), responses={200: _JOB, 400: _NOT_QUEUED}
     )
     def post(self, request: Request, id: int) -> Response:
-        """Queues a queued, failed or cancelled job on another device."""
+        """Queues the job on another device, unless it is running or done."""
         sweep = one_of(rows.visible_jobs(role_of(request)), id, "job").sweep
         steering.move(sweep, sweep.jobs.filter(pk=id), read_body(request, Move).device)
         return _job_reply(request, id)
