@@ -1,11 +1,14 @@
 """Lets one writer at a time add results, prices and entries, and gives readers one view."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.db import connection, transaction
 
 _LOCK_ID = 0x7061_7265
+# SQLite's waiting writers look for the lock every 0.1 s, so a shorter pause could starve them.
+PAUSE_S = 0.12
 
 
 @contextmanager
@@ -19,6 +22,11 @@ def exclusive_transaction() -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK_ID])
         yield
+
+
+def let_writers_in() -> None:
+    """Pauses between two steps of a long write."""
+    time.sleep(PAUSE_S)
 
 
 @contextmanager

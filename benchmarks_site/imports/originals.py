@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 from pathlib import PurePosixPath
 from uuid import UUID
 
@@ -58,28 +57,34 @@ def _link(original: Original, result_ids: Iterable[str]) -> None:
             )
 
 
-def keep_originals(files: Sequence[File], added: Iterable[tuple[str | None, Basis]]) -> None:
-    """`added` has the id of each new result, or None for new prices. Other files are not kept."""
-    paths = {file.name: file.path for file in files}
+class Originals:
+    """Stores each of an import's files once, when something new first rests on it."""
 
-    @cache
-    def stored(name: str) -> StoredFile:
-        with paths[name].open("rb") as content:
-            return store_upload(Content(content))
+    def __init__(self, files: Sequence[File]) -> None:
+        self._paths = {file.name: file.path for file in files}
+        self._stored: dict[str, StoredFile] = {}
+        self._originals: dict[tuple[str, str], Original] = {}
 
-    @cache
-    def original(name: str, kind: str) -> Original:
-        bare = "".join(filter(str.isprintable, PurePosixPath(name.replace("\\", "/")).name))
-        about = {"name": bare[-MAX_FILENAME_CHARS:]}
-        return Original.objects.get_or_create(file=stored(name), format=kind, defaults=about)[0]
+    def _original(self, name: str, kind: str) -> Original:
+        if name not in self._stored:
+            with self._paths[name].open("rb") as content:
+                self._stored[name] = store_upload(Content(content))
+        if (name, kind) not in self._originals:
+            bare = "".join(filter(str.isprintable, PurePosixPath(name.replace("\\", "/")).name))
+            self._originals[name, kind], _ = Original.objects.get_or_create(
+                file=self._stored[name], format=kind, defaults={"name": bare[-MAX_FILENAME_CHARS:]}
+            )
+        return self._originals[name, kind]
 
-    # Two copies of a file are one original.
-    resting = defaultdict[Original, dict[str | None, None]](dict)
-    for result_id, basis in added:
-        for name, kind in basis:
-            resting[original(name, kind)][result_id] = None
-    for kept, result_ids in resting.items():
-        _link(kept, filter(None, result_ids))
+    def keep(self, added: Iterable[tuple[str | None, Basis]]) -> None:
+        """`added` has the id of each new result, or None for new prices."""
+        # Two copies of a file are one original.
+        resting = defaultdict[Original, dict[str | None, None]](dict)
+        for result_id, basis in added:
+            for name, kind in basis:
+                resting[self._original(name, kind)][result_id] = None
+        for kept, result_ids in resting.items():
+            _link(kept, filter(None, result_ids))
 
 
 def imported_from(result: Result, role: Role) -> list[ImportedFrom]:

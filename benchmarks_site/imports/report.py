@@ -45,16 +45,25 @@ class ListedResult(ResultRow, kw_only=True):
     disturbed: bool = False
 
 
+def what_was_stored(*, is_partly_stored: bool) -> str:
+    """Returns the sentence that follows the cause of a failed import."""
+    if is_partly_stored:
+        return "Some of the results were stored. Import the same files again to add the rest."
+    return "Nothing was stored."
+
+
 class Problem(msgspec.Struct):
     detail: str
     # What has to change: the files, the answers, who sends them, or the site itself.
     cause: Literal["files", "answers", "sender", "site"] = "files"
     # The answers that are needed, by name.
     missing: list[str] = []
+    # Only a large import, which is stored in steps, can fail after it has stored something.
+    is_partly_stored: bool = False
 
 
 class Report(msgspec.Struct):
-    """In a dry run, what an import would do. With a problem, nothing was stored."""
+    """In a dry run, what an import would do. With a problem, it was not stored whole."""
 
     problem: Problem | None = None
     files: list[ReadFile] = []

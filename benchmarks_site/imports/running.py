@@ -1,20 +1,24 @@
-"""The import itself, whichever way the files came. It stores all that they hold, or nothing."""
+"""The import itself, whichever way the files came.
 
-from collections import Counter
+Every fault in the files is found before anything is stored. A small import is then one
+transaction. A large one is stored in steps, so that it does not hold up uploads. Its results' ids
+come from their content, so running it again after an interruption adds just what is missing.
+"""
+
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
 
-from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.locking import exclusive_transaction, let_writers_in
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.price_import import store_price_tables
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.price_list import warn_of_device_prices
 from benchmarks_site.imports.asking import Asked
-from benchmarks_site.imports.originals import Basis, bases_of, keep_originals
+from benchmarks_site.imports.originals import Basis, Originals, bases_of
 from benchmarks_site.imports.placing import list_results
 from benchmarks_site.imports.report import MAX_LISTED, Counts, Problem, Report
 from benchmarks_site.imports.surveying import (
@@ -34,13 +38,18 @@ from benchmarks_site.results.importers.gathering import (
     complete_all,
     read_files,
 )
-from benchmarks_site.results.importing import import_results, preview_results
-from benchmarks_site.results.ingest import Receipt, stored_hashes
-from benchmarks_site.results.repeats import find_repeats
+from benchmarks_site.results.importing import (
+    import_results,
+    plan_import,
+    preview_results,
+    store_planned,
+)
+from benchmarks_site.results.ingest import Receipt
 from benchmarks_site.tabular.errors import TableError
 
 # An import is held in memory whole. Only the operator may spend more of it than this takes.
 _MAX_RESULTS = 200_000
+RESULTS_PER_STEP = 5000
 # Stand in for the names that are still to be asked, so that the figures can be shown meanwhile.
 _UNNAMED = {"model": "(which model?)", "hardware": "(which hardware?)"}
 
@@ -100,36 +109,68 @@ def _add_prices(
     return bases, names
 
 
-def _worth_trying(items: list[Imported]) -> list[Imported]:
-    """A trial keeps other writers waiting. Past the rows shown, only repeats change its outcome."""
-    uses = Counter(item.result.id for item in items)
-    in_use = {*stored_hashes(uses), *(key for key, count in uses.items() if count > 1)}
-    in_use.update(find_repeats([i for i in items[MAX_LISTED:] if i.result.id not in in_use]))
-    return items[:MAX_LISTED] + [i for i in items[MAX_LISTED:] if i.result.id in in_use]
+class _Import:
+    """Files that have been read without a fault, on their way into the database."""
 
+    def __init__(
+        self, reading: Reading, items: list[Imported], asked: Asked, sender: Sender, report: Report
+    ) -> None:
+        self.reading, self.items, self.report = reading, items, report
+        self.owner, self.public = sender.owner, asked.public
+        self.plan = plan_import(items)
+        self._known_hardware = known_names(Hardware)
+        self._hardware = list(dict.fromkeys(item.result.hardware for item in items))
+        models = dict.fromkeys(item.result.model for item in items)
+        report.new_models = new_names(models, known_names(Model))
+        report.private_models = private_names(models, public=asked.public)
 
-def _add(
-    reading: Reading,
-    items: list[Imported],
-    tried: list[Imported],
-    asked: Asked,
-    sender: Sender,
-    report: Report,
-    progress: Progress,
-) -> tuple[list[Receipt], list[Basis]]:
-    """Call in a transaction. Items that are not among those tried count as new."""
-    known_models, known_hardware = known_names(Model), known_names(Hardware)
-    price_bases, priced = _add_prices(reading, report, progress)
-    receipts = import_results(tried, by=sender.owner, public=asked.public, progress=progress)
-    repeats = sum(not receipt.created for receipt in receipts)
-    report.result_counts = Counts(len(items) - repeats, repeats)
-    hardware = [item.result.hardware for item in items]
-    report.new_models = new_names((i.result.model for i in items), known_models)
-    report.private_models = private_names((i.result.model for i in items), public=asked.public)
-    report.new_hardware = new_names(priced + hardware, known_hardware)
-    report.unpriced_hardware = without_price(hardware)
-    _list(tried, receipts, report)
-    return receipts, price_bases
+    def _add_prices(self, progress: Progress) -> list[Basis]:
+        bases, priced = _add_prices(self.reading, self.report, progress)
+        self.report.new_hardware = new_names(priced + self._hardware, self._known_hardware)
+        self.report.unpriced_hardware = without_price(self._hardware)
+        return bases
+
+    def _count(self, added_count: int) -> None:
+        self.report.result_counts = Counts(added_count, len(self.items) - added_count)
+
+    def try_out(self, on_detail: Callable[[dict[str, Any]], None] | None) -> None:
+        """A trial keeps other writers waiting, so only the results that are shown are tried."""
+        self._count(len(self.plan.new))
+        listed = self.items[:MAX_LISTED]
+        with _trial():
+            self._add_prices(lambda stage, done, total: None)
+            _list(listed, import_results(listed, by=self.owner, public=self.public), self.report)
+        if on_detail:
+            for start in range(0, len(self.items), RESULTS_PER_STEP):
+                if start:
+                    let_writers_in()
+                preview_results(self.items[start : start + RESULTS_PER_STEP], self.owner, on_detail)
+
+    def store(
+        self,
+        files: Sequence[File],
+        bases: list[Basis],
+        progress: Progress,
+        on_part_stored: Callable[[], None],
+    ) -> None:
+        """The prices go with the first step, so that a fault in them leaves nothing stored."""
+        originals, new = Originals(files), self.plan.new
+        receipts: dict[int, Receipt] = {}
+        for start in range(0, max(len(new), 1), RESULTS_PER_STEP):
+            if start:
+                on_part_stored()
+                let_writers_in()
+            with exclusive_transaction():
+                if not start:
+                    originals.keep((None, basis) for basis in self._add_prices(progress))
+                progress("Storing", start, len(new))
+                positions = new[start : start + RESULTS_PER_STEP]
+                step = store_planned(self.plan, positions, by=self.owner, public=self.public)
+                originals.keep((r.id, bases[at]) for at, r in step.items() if r.created)
+            receipts |= step
+        progress("Storing", len(self.items), len(self.items))
+        self._count(sum(receipt.created for receipt in receipts.values()))
+        _list(self.items, self.plan.receipts(receipts), self.report)
 
 
 def _obstacle(reading: Reading, asked: Asked, sender: Sender, report: Report) -> Problem | None:
@@ -149,9 +190,14 @@ def import_files(
     dry_run: bool,
     progress: Progress,
     on_stored: Callable[[Report], None] | None = None,
+    on_part_stored: Callable[[], None] = lambda: None,
     on_detail: Callable[[dict[str, Any]], None] | None = None,
 ) -> Report:
-    """`on_stored` runs inside the transaction. A dry run gives `on_detail` every result whole."""
+    """A dry run gives `on_detail` every result whole.
+
+    `on_stored` runs at the end, inside a small import's transaction. `on_part_stored` runs
+    between the steps of a large one.
+    """
     report = Report()
     try:
         most = _MAX_RESULTS if sender.owner else None
@@ -165,16 +211,12 @@ def import_files(
         bases = bases_of(reading)
         items = complete_all(reading, asked.answers, asked.by_file, progress)
         if dry_run:
-            tried = _worth_trying(items)
-            with _trial():
-                _add(reading, items, tried, asked, sender, report, lambda stage, done, total: None)
-                if on_detail:
-                    preview_results(items, sender.owner, on_detail)
+            _Import(reading, items, asked, sender, report).try_out(on_detail)
             return report
-        with exclusive_transaction():
-            receipts, price_bases = _add(reading, items, items, asked, sender, report, progress)
-            added = [(r.id, basis) for r, basis in zip(receipts, bases, strict=True) if r.created]
-            keep_originals(files, [*added, *((None, basis) for basis in price_bases)])
+        with exclusive_transaction() if len(items) <= RESULTS_PER_STEP else nullcontext():
+            _Import(reading, items, asked, sender, report).store(
+                files, bases, progress, on_part_stored
+            )
             if on_stored:
                 on_stored(report)
     except TableError as error:

@@ -25,6 +25,8 @@ from benchmarks_site.outages import outage_of
 
 LIFETIME = timedelta(days=1)
 _MAX_NOTICES = 200
+# An empty file in the import's folder, so that it outlasts a worker that is killed.
+_PARTLY_STORED = "partly-stored"
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +51,8 @@ def _record_first(sent: Import, report: Report) -> None:
 
 
 def fail(sent: Import, reason: str) -> None:
-    _record(sent, Report(Problem(reason.rstrip("."), "site")))
+    is_partly_stored = (sent.folder / _PARTLY_STORED).exists()
+    _record(sent, Report(Problem(reason.rstrip("."), "site", is_partly_stored=is_partly_stored)))
 
 
 def work(sent: Import, scratch: Path) -> Finish:
@@ -63,6 +66,7 @@ def work(sent: Import, scratch: Path) -> Finish:
             dry_run=sent.is_dry_run,
             progress=progress_writer(sent.folder),
             on_stored=partial(_record_first, sent),
+            on_part_stored=(sent.folder / _PARTLY_STORED).touch,
         )
     except OSError:
         raise

@@ -10,16 +10,18 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from threading import Event
 from typing import IO, Any
 
 import msgspec
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
+from django.db import DatabaseError
 from tqdm import tqdm
 
 from benchmarks_site.imports.asking import Asked
 from benchmarks_site.imports.receiving import MAX_BYTES
-from benchmarks_site.imports.report import Report
+from benchmarks_site.imports.report import Report, what_was_stored
 from benchmarks_site.imports.running import Sender, import_files
 from benchmarks_site.operations.setup import prepare_database
 from benchmarks_site.results.importers.gathering import File, Progress, files_at
@@ -100,6 +102,7 @@ def _note_detail(file: IO[str], detail: dict[str, Any]) -> None:
 
 
 def _import(paths: Sequence[Path], asked: Asked, dry_run: bool, details: IO[str]) -> Report:
+    partly_stored = Event()
     try:
         with tempfile.TemporaryDirectory() as scratch, _bar() as progress:
             found = enumerate(dict.fromkeys(files_at(paths)))
@@ -110,10 +113,12 @@ def _import(paths: Sequence[Path], asked: Asked, dry_run: bool, details: IO[str]
                 Sender(),
                 dry_run=dry_run,
                 progress=progress,
+                on_part_stored=partly_stored.set,
                 on_detail=partial(_note_detail, details),
             )
-    except (TableError, OSError) as error:
-        raise CommandError(f"{error}. Nothing was stored.") from None
+    except (TableError, OSError, DatabaseError, KeyboardInterrupt) as error:
+        outcome = what_was_stored(is_partly_stored=partly_stored.is_set())
+        raise CommandError(f"{str(error) or 'Stopped'}. {outcome}") from None
     if problem := report.problem:
         advice = f" Give {' and '.join(map(flag, problem.missing))}." if problem.missing else ""
         raise CommandError(f"{problem.detail}.{advice} Nothing was stored.")

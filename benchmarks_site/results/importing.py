@@ -1,20 +1,19 @@
-"""Imports result files: all of them, or nothing."""
+"""Imports results: finds those that are new, and stores them."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from django.db import transaction
 
 from benchmarks_site.catalog.bulk import batches, insert_rows, prefer_indexes
-from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.locking import exclusive_transaction, one_moment
 from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.results.importers.completing import UNOWNED, Imported
-from benchmarks_site.results.importers.gathering import Progress
 from benchmarks_site.results.ingest import Arrival, ConflictError, Receipt, store, stored_hashes
 from benchmarks_site.results.judging import FIGURES, Findings
 from benchmarks_site.results.models import Result
@@ -74,51 +73,93 @@ def _owner_ids(
     return unnamed | {given: ids[name] for given, name in names.items()}
 
 
+@dataclass(frozen=True)
+class ImportPlan:
+    """Which of an import's items are new, and which stored result stands for each of the others."""
+
+    items: Sequence[Imported]
+    # Positions in `items`, in the order of storing.
+    new: list[int]
+    # The stored result's id, by the id of an item that repeats it.
+    twins: dict[str, str]
+
+    def receipts(self, stored: dict[int, Receipt]) -> list[Receipt]:
+        """Returns one for each item, given those of the positions that were stored."""
+        ids = (self.twins.get(item.result.id, item.result.id) for item in self.items)
+        return [stored.get(at) or Receipt(key, False) for at, key in enumerate(ids)]
+
+
+def _conflict(items: Sequence[Imported], result_id: str) -> TableError:
+    place = next(item.place for item in reversed(items) if item.result.id == result_id)
+    return TableError(f"{place}: {ConflictError(result_id)}")
+
+
+def plan_import(items: Sequence[Imported], *, shipped: bool = False) -> ImportPlan:
+    """Only reads, so it keeps no writer waiting. Raises TableError if an id has two contents."""
+    # An export lists the newest first. Of two results with the same date, the later must stay so.
+    order = [at for at in reversed(range(len(items))) if items[at].is_exported]
+    order += [at for at in range(len(items)) if not items[at].is_exported]
+    with one_moment():
+        prefer_indexes()
+        hashes = stored_hashes(item.result.id for item in items)
+        differing = [r for i in items if hashes.get((r := i.result).id, r.sha256) != r.sha256]
+        # A shipped row never changes, whatever staff have since done to the names around it.
+        repeats = set(map(id, differing if shipped else _exports(differing)))
+        twins = {} if shipped else find_repeats([i for i in items if i.result.id not in hashes])
+    new = []
+    for at in order:
+        result = items[at].result
+        if id(result) in repeats or result.id in twins:
+            continue
+        if result.id not in hashes:
+            new.append(at)
+        if hashes.setdefault(result.id, result.sha256) != result.sha256:
+            raise _conflict(items, result.id)
+    return ImportPlan(items, new, twins)
+
+
+def store_planned(
+    plan: ImportPlan,
+    positions: Sequence[int],
+    *,
+    shipped: bool = False,
+    by: Owner | None = None,
+    public: bool = False,
+) -> dict[int, Receipt]:
+    """Stores some of the plan's new items. Call it in an exclusive transaction.
+
+    With no `by`, the site's operator is importing, and the files' owners stand as stated.
+    Model names that are new to the site are private, unless they are `public` or `shipped`.
+    """
+    prefer_indexes()
+    items = [plan.items[at] for at in positions]
+    owner_ids = _owner_ids((item.owner_name for item in items), by, shipped)
+    arrivals = [
+        Arrival(
+            item.result,
+            owner_ids[item.owner_name],
+            shipped,
+            is_retracted=item.is_retracted,
+            public=public or shipped,
+        )
+        for item in items
+    ]
+    # Another import may have stored some of them since the plan was made.
+    receipts = store(arrivals, stored_hashes(item.result.id for item in items))
+    return dict(zip(positions, receipts, strict=True))
+
+
 def import_results(
     items: Sequence[Imported],
     *,
     shipped: bool = False,
     by: Owner | None = None,
     public: bool = False,
-    progress: Progress = lambda stage, done, total: None,
 ) -> list[Receipt]:
-    """With no `by`, the site's operator is importing, and the files' owners stand as stated.
-
-    Model names that are new to the site are private, unless they are `public` or `shipped`.
-    """
-    # An export lists the newest first. Of two results with the same date, the later must stay so.
-    order = [at for at in reversed(range(len(items))) if items[at].is_exported]
-    order += [at for at in range(len(items)) if not items[at].is_exported]
+    """Stores them in one transaction, so there should not be many."""
     with exclusive_transaction():
-        prefer_indexes()
-        hashes = stored_hashes(item.result.id for item in items)
-        differing = [r for i in items if hashes.get((r := i.result).id, r.sha256) != r.sha256]
-        # A shipped row never changes, whatever staff have since done to the names around it.
-        repeats = set(map(id, differing if shipped else _exports(differing)))
-        repeats.update(id(i.result) for i in items if hashes.get(i.result.id) == i.result.sha256)
-        twins = {} if shipped else find_repeats([i for i in items if i.result.id not in hashes])
-        repeats.update(id(i.result) for i in items if i.result.id in twins)
-        order = [at for at in order if id(items[at].result) not in repeats]
-        owner_ids = _owner_ids((items[at].owner_name for at in order), by, shipped)
-        arrivals = [
-            Arrival(
-                i.result,
-                owner_ids[i.owner_name],
-                shipped,
-                is_retracted=i.is_retracted,
-                public=public or shipped,
-            )
-            for i in map(items.__getitem__, order)
-        ]
-        try:
-            receipts = store(arrivals, hashes, partial(progress, "Storing"))
-        except ConflictError as error:
-            place = next(i.place for i in reversed(items) if i.result.id == error.result_id)
-            raise TableError(f"{place}: {error}") from None
-    progress("Storing", len(items), len(items))
-    by_position = dict(zip(order, receipts, strict=True))
-    ids = (twins.get(item.result.id, item.result.id) for item in items)
-    return [by_position.get(at) or Receipt(stored, False) for at, stored in enumerate(ids)]
+        plan = plan_import(items, shipped=shipped)
+        return plan.receipts(store_planned(plan, plan.new, shipped=shipped, by=by, public=public))
 
 
 def preview_results(

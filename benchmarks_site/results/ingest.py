@@ -1,6 +1,6 @@
 """The one way that results get into the database, and the one way that they change."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -20,7 +20,7 @@ from benchmarks_site.results.newest import point_at_newest
 from benchmarks_site.results.preparing import Configuration, Prepared, prepare
 from benchmarks_site.results.series import IDENTITY, SeriesFinder, Slot
 
-_RESULTS_PER_STEP = 2000
+_RESULTS_PER_INSERT = 2000
 
 
 class ConflictError(Exception):
@@ -151,7 +151,7 @@ def _add_results(rows: Sequence[_Row]) -> None:
     insert_rows(Payload, ("result_id", "document", "samples"), payloads)
 
 
-def _add(arrivals: Sequence[Arrival], progress: Callable[[int, int], None]) -> None:
+def _add(arrivals: Sequence[Arrival]) -> None:
     find_or_add_all(Model, (a.result.model for a in arrivals if a.public), private=False)
     finder, rows = SeriesFinder([arrival.result for arrival in arrivals]), []
     for pk, arrival in zip(reserve_ids(Result, len(arrivals)), arrivals, strict=True):
@@ -162,17 +162,12 @@ def _add(arrivals: Sequence[Arrival], progress: Callable[[int, int], None]) -> N
     continued = {row.slot.pk for row in rows if row.slot.pk is not None}
     if new_series:
         _add_series(new_series, rows)
-    for done in range(0, len(rows), _RESULTS_PER_STEP):
-        progress(done, len(rows))
-        _add_results(rows[done : done + _RESULTS_PER_STEP])
+    for done in range(0, len(rows), _RESULTS_PER_INSERT):
+        _add_results(rows[done : done + _RESULTS_PER_INSERT])
     point_at_newest(continued)
 
 
-def store(
-    arrivals: Sequence[Arrival],
-    hashes: dict[str, str],
-    progress: Callable[[int, int], None] = lambda done, total: None,
-) -> list[Receipt]:
+def store(arrivals: Sequence[Arrival], hashes: dict[str, str]) -> list[Receipt]:
     """Call in the exclusive transaction in which `stored_hashes` gave `hashes`."""
     receipts, fresh, known = [], [], dict(hashes)
     for arrival in arrivals:
@@ -183,7 +178,7 @@ def store(
         if known.setdefault(result.id, result.sha256) != result.sha256:
             raise ConflictError(result.id)
     if fresh:
-        _add(fresh, progress)
+        _add(fresh)
     return receipts
 
 

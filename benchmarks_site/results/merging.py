@@ -13,7 +13,7 @@ from itertools import islice
 from django.db import IntegrityError
 from django.db.models import QuerySet
 
-from benchmarks_site.catalog.locking import exclusive_transaction
+from benchmarks_site.catalog.locking import exclusive_transaction, let_writers_in
 from benchmarks_site.catalog.lookup import add_aliases
 from benchmarks_site.catalog.models import Hardware, MergedHardware
 from benchmarks_site.results.absorbing import absorb
@@ -24,8 +24,6 @@ RESULTS_PER_STEP = 2000
 SERIES_PER_STEP = 100
 # How long the request that starts a merge works on it.
 REQUEST_TURN_S = 1.0
-# SQLite's waiting writers look for the lock every 0.1 s, so a shorter pause could starve them.
-_PAUSE_S = 0.12
 
 
 class MergeError(Exception):
@@ -122,7 +120,7 @@ def continue_merge(merge: MergedHardware, duration_s: float) -> bool:
     pairs = _duplicate_series(merge)
     end_s = time.monotonic() + duration_s
     while pairs:
-        time.sleep(_PAUSE_S)
+        let_writers_in()
         _join_some(pairs)
         pairs = pairs or _duplicate_series(merge)
         if pairs and time.monotonic() >= end_s:

@@ -142,7 +142,7 @@ def test_a_large_import_is_polled_by_its_sender_and_ends_even_if_the_site_errs(m
     assert (status["state"], status["result_counts"]["added"]) == ("stored", 1)
 
     before = stored_things()
-    monkeypatch.setattr(running, "keep_originals", lambda files, added: 1 / 0)
+    monkeypatch.setattr(running.Originals, "keep", lambda self, added: 1 / 0)
     url = upload(lab, {"a.csv": TABLE.replace("toy", "other")}).json()["url"]
     tasks.run_import(Import.objects.latest("pk").pk)
     status = lab.get(url).json()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks_site.catalog import locking
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.results import merging
@@ -16,7 +17,7 @@ from tests.site.callers import send, with_token
 def small_steps(monkeypatch):
     monkeypatch.setattr(merging, "RESULTS_PER_STEP", 2)
     monkeypatch.setattr(merging, "REQUEST_TURN_S", 0)
-    monkeypatch.setattr(merging, "_PAUSE_S", 0)
+    monkeypatch.setattr(locking, "PAUSE_S", 0)
 
 
 def run(hardware, day, **fields):

@@ -17,7 +17,7 @@ from benchmarks_site.imports import steering
 from benchmarks_site.imports.models import Import
 from benchmarks_site.imports.progress import ImportProgress, read_progress
 from benchmarks_site.imports.receiving import MAX_BYTES, MAX_FILES, UploadError, inbox_for
-from benchmarks_site.imports.report import Report
+from benchmarks_site.imports.report import Report, what_was_stored
 
 _STATUSES = {"files": 400, "answers": 400, "sender": 403, "site": 500}
 
@@ -86,7 +86,7 @@ class NewImport(View):
         },
     )
     def post(self, request: Request) -> Response:
-        """Imports tools' logs and tables of results or prices: all that they hold, or nothing.
+        """Imports tools' logs and tables of results or prices. A faulty file stops them all.
 
         Send files as a multipart form, or one file as the body, under any other content type.
         Up to 200 files and 1 MiB, unpacked, the reply has the outcome. Beyond that it is 202.
@@ -101,7 +101,8 @@ class NewImport(View):
         if problem := status.problem:
             steering.discard(sent)
             advice = f" Give {' and '.join(problem.missing)}." if problem.missing else ""
-            detail = f"{problem.detail}.{advice} Nothing was stored."
+            outcome = what_was_stored(is_partly_stored=problem.is_partly_stored)
+            detail = f"{problem.detail}.{advice} {outcome}"
             return Response(ImportRefusal(detail, problem.missing), _STATUSES[problem.cause])
         is_new = sent.is_stored and (status.result_counts.added or status.price_counts.added)
         return Response(status, 201 if is_new else 200)

@@ -83,7 +83,9 @@ def import_page(request: HttpRequest, import_id: UUID) -> HttpResponse:
         return render(request, "imports/page.html", context | {"at": read_progress(sent.folder)})
     if posted is not None and "discard" in posted:
         steering.discard(sent)
-        messages.info(request, "The files are discarded, and nothing was stored.")
+        is_partly_stored = report.problem and report.problem.is_partly_stored
+        outcome = "what was stored stays" if is_partly_stored else "nothing was stored"
+        messages.info(request, f"The files are discarded, and {outcome}.")
         return redirect("import-new")
     form = AnswersForm(posted, report.files, asked_of(sent))
     if form.is_valid():

@@ -9,7 +9,7 @@ from benchmarks_site.results.importers.answers import QUESTIONS
 
 
 class Command(BaseCommand):
-    help = "Adds results and prices from logs, tables and folders of them: all, or nothing."
+    help = "Adds results and prices from logs, tables and folders of them, unless any has a fault."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="or - for stdin")
