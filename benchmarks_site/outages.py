@@ -8,6 +8,8 @@ import tempfile
 from dataclasses import dataclass
 
 from django.conf import settings
+from django.core.management import CommandError
+from django.db import OperationalError as DjangoOperationalError
 
 # With less than this free, the database can't be relied on to store even one upload.
 _LEAST_FREE_BYTES = 2**20
@@ -28,6 +30,14 @@ DISK_FULL = Outage("The site's disk is full, so it can't store anything for now.
 DATABASE_DISK_FULL = Outage("The database's disk is full, so it can't store anything for now.", 30)
 DATABASE_DOWN = Outage("The site's database does not answer. It may be restarting.", 5)
 DATABASE_LOCKED = Outage("The site's database is locked by another write.", 5)
+RESTORING = Outage("A backup is being restored to this site.", 30)
+
+
+class RestoreRunningError(CommandError, DjangoOperationalError):
+    """A command prints this and exits. To a request, it is a database that is unavailable."""
+
+    def __init__(self) -> None:
+        super().__init__(f"{RESTORING.cause} Try again once that is done.")
 
 
 def is_disk_full() -> bool:
@@ -71,6 +81,8 @@ def _postgresql_outage(error: BaseException) -> Outage | None:
 
 
 def _direct_outage(error: BaseException) -> Outage | None:
+    if isinstance(error, RestoreRunningError):
+        return RESTORING
     if isinstance(error, OSError):
         return DISK_FULL if error.errno in _NO_SPACE else None
     if isinstance(error, sqlite3.OperationalError):

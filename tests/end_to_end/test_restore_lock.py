@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from bench.loopback import free_port, is_listening
+from benchmarks_site.operations.backups.site_lock import _LOCK_ID
 from tests.documents import document
 from tests.end_to_end.test_backups import FIRST_SCHEMA
 from tests.processes import Site, wait_for
@@ -107,3 +108,20 @@ def test_an_idle_server_takes_its_lock_again_after_losing_the_database(tmp_path)
         with closing(psycopg.connect(url)) as database:
             database.execute("SELECT pg_terminate_backend(%s)", [first])
         wait_for(lambda: advisory_lock_holders(url, "ShareLock") - {first}, "the lock again", 30)
+
+
+def test_a_server_that_lost_its_lock_answers_503_during_a_restore(tmp_path):
+    site = Site(tmp_path, DATABASE_URL=(url := postgres_url()))
+    token = site.token()
+    with site.started(), closing(psycopg.connect(url, autocommit=True)) as restorer:
+
+        def take_the_lock():
+            for pid in advisory_lock_holders(url, "ShareLock"):
+                restorer.execute("SELECT pg_terminate_backend(%s, 1000)", [pid])
+            return restorer.execute("SELECT pg_try_advisory_lock(%s)", [_LOCK_ID]).fetchone()[0]
+
+        wait_for(take_the_lock, "the lock")
+        status, reply = site.post(sent := document(), token)
+        assert status == 503 and RESTORING in reply["detail"]
+        restorer.execute("SELECT pg_advisory_unlock_all()")
+        assert site.post(sent, token)[0] == 201

@@ -23,6 +23,8 @@ from django.core.management import CommandError
 from django.db import DEFAULT_DB_ALIAS, Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from benchmarks_site.outages import RestoreRunningError
+
 _LOCK_ID = 0x7573_6564
 _RECONNECT_EVERY_S = 2
 # PostgreSQL takes a moment to notice that a process has ended.
@@ -42,13 +44,6 @@ _OTHER_HOLDERS = """
     WHERE locktype = 'advisory' AND objid = %s AND datname = current_database()
         AND pid <> pg_backend_pid()
 """
-
-
-class RestoreRunningError(CommandError, OperationalError):
-    """A command prints this and exits. To a request, it is a database that is unavailable."""
-
-    def __init__(self) -> None:
-        super().__init__("A backup is being restored to this site. Try again once that is done.")
 
 
 class SiteInUseError(CommandError):
