@@ -65,5 +65,7 @@ class StaticFiles(WhiteNoiseMiddleware):  # type: ignore[misc]
         headers = {**plain.headers, "Content-Length": len(body), "Vary": "Accept-Encoding"}
         if compress:
             headers["Content-Encoding"] = "gzip"
+        # Unless it is given as an argument, FileResponse replaces the type with a guess.
+        content_type = headers.pop("Content-Type")
         # As a file, it is sent from the one copy in memory, however many are downloading it.
-        return FileResponse(BytesIO(body), headers=headers)
+        return FileResponse(BytesIO(body), content_type=content_type, headers=headers)

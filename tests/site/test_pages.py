@@ -137,3 +137,10 @@ def test_plotly_is_served_without_starting_the_plots_that_no_page_has(client):
     assert b"this, (function () {" in served[:1000]
     another_release = b"window.Plotly = start(() => {});"
     assert quick_to_start(another_release) == another_release
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "identity"])
+def test_styles_and_scripts_have_the_types_that_browsers_insist_on(encoding, client):
+    for name, content_type in (("css/site.css", "text/css"), ("js/theme.js", "text/javascript")):
+        reply = client.get(f"/static/{name}", headers={"Accept-Encoding": encoding})
+        assert reply["Content-Type"].startswith(content_type)
