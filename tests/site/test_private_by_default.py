@@ -1,12 +1,17 @@
 """A model name that is new to the site is private, however it arrives, until it is published."""
 
+from contextlib import nullcontext
+from io import StringIO
+
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.management import call_command
 from django.test import Client
 
 from benchmarks_site.catalog.lookup import claim_model, find
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
+from benchmarks_site.operations.management.commands import demo
 from tests.documents import document
 from tests.histories import check_everything, timed
 from tests.models import graphs
@@ -159,3 +164,18 @@ def test_hardware_that_only_private_results_name_is_unknown_to_outsiders(post):
 
     callers.staff().post("/models/ours/publish/")
     assert Client().get("/hardware/hushchip/").status_code == 200
+
+
+def test_the_demo_opens_a_browser_that_can_see_private_models(monkeypatch, post, client):
+    opened = []
+    monkeypatch.setattr(demo, "listen", lambda host, port: None)
+    monkeypatch.setattr(demo, "serving", lambda listener: nullcontext(("", lambda: None)))
+    monkeypatch.setattr(demo, "measure_this_machine", lambda url: True)
+    monkeypatch.setattr(demo.webbrowser, "open", opened.append)
+    monkeypatch.setenv("DISPLAY", ":0")
+    call_command("demo", stdout=(printed := StringIO()))
+    post(sent := document(model="ours"), public=False)
+
+    assert opened[0] in printed.getvalue()
+    client.get(opened[0])
+    assert client.get(f"/results/{sent['id']}/").status_code == 200
