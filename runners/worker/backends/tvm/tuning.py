@@ -129,7 +129,8 @@ def tune(
         }
         _spend(list(searches.values()), budget, process if search else None, progress)
 
-    scheduled, record_files, notes = {}, {}, []
+    scheduled, record_files = {}, {}
+    notes: List[str] = []
     for name, each in searches.items():
         best = each.records.best()
         if best is not None:
