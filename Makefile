@@ -4,8 +4,9 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make requirements"
 RUNTIMES := --extra cpu --extra tvm --extra openvino --extra vela
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo install test test-installs lint bench requirements
+.PHONY: demo install test test-all test-slow test-postgresql test-installs lint bench requirements
 
 demo: .venv/site.stamp
 	@$(BIN)/paretoboard demo $(ARGS)
@@ -13,8 +14,15 @@ demo: .venv/site.stamp
 install: .venv/runtimes.stamp
 
 test: .venv/dev.stamp
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
-		-m "not installs" $(ARGS)
+	$(PYTEST) -m "not slow and not installs" $(ARGS)
+
+test-all: test test-slow test-postgresql test-installs
+
+test-slow: .venv/dev.stamp
+	$(PYTEST) -m "slow and not installs" $(ARGS)
+
+test-postgresql: .venv/dev.stamp
+	$(BIN)/python -m tests.on_postgresql $(PYTEST) tests/site -m "not slow" $(ARGS)
 
 test-installs: .venv/dev.stamp
 	$(BIN)/pytest -m installs $(ARGS)

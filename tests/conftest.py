@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from hypothesis import settings
 
@@ -7,20 +5,33 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
 settings.load_profile("seeded")
 
-# Tests run side by side, which would rightly mark every timing as disturbed. The tests of that
-# detection unset this.
-os.environ["PARETOBOARD_TESTS_IGNORE_LOAD"] = "1"
-
 pytest_plugins = ["tests.commands"]
 
 # Long files start first, so that no core is left with one at the end.
 _LONGEST_FIRST = (
-    "tests/end_to_end/test_databases.py",
     "tests/backends/",
     "tests/browser/",
     "tests/end_to_end/",
     "tests/runner/",
 )
+# These start servers, agents or browsers, compile with TVM, install old Pythons, or fuzz.
+# `make test` leaves them to `make test-all`.
+_SLOW = (
+    "tests/agent/",
+    "tests/backends/test_contract.py",
+    "tests/backends/test_tvm",
+    "tests/bad_input/",
+    "tests/browser/",
+    "tests/end_to_end/",
+    "tests/promises/test_frozen.py",
+    "tests/promises/test_release_",
+    "tests/site/test_untuned_layer.py",
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(_SLOW):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(trylast=True)

@@ -14,6 +14,8 @@ for _name in [name for name in os.environ if name.startswith("PARETOBOARD_")]:
 os.environ.update(
     PARETOBOARD_HOME=f"{_home}/site",
     PARETOBOARD_RUNNER_HOME=f"{_home}/runner",
+    # Tests run side by side, which would rightly mark every timing as disturbed.
+    PARETOBOARD_TESTS_IGNORE_LOAD="1",
     MPLCONFIGDIR=f"{_home}/matplotlib",
     DATABASE_URL=os.environ.get("TEST_DATABASE_URL", ""),
     ORT_DISABLE_TELEMETRY="1",

@@ -1,27 +1,12 @@
-import os
 import sqlite3
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from tests.documents import document
-from tests.processes import BIN, ROOT, Site
-from tests.services import database_url, postgres_url, prepared_site
-
-
-def test_the_sites_tests_pass_on_postgresql():
-    # These two are slow, and about models rather than the database.
-    chosen = "not zoos_graph and not untuned_layer"
-    done = subprocess.run(
-        [BIN / "pytest", "tests/site", "-q", "-p", "no:cacheprovider", "-k", chosen],
-        env=os.environ | {"TEST_DATABASE_URL": postgres_url()},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout[-8000:]
+from tests.processes import Site
+from tests.services import database_url, prepared_site
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
