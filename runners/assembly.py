@@ -43,11 +43,10 @@ def _warnings(measurement: Measurement) -> list[str]:
     found, processes = measurement.found, measurement.shared.effort.processes
     # Waits in a queue swing by chance, so under load it is the calls that should be steady.
     calls = [protocol.Run(run.calls_ms) for run in found.served] or found.runs
-    if (interference := found.worst_interference).is_disturbed:
+    if found.worst_interference.is_disturbed:
+        cause = found.worst_interference.describe()
         # That explains any drift or spread, whose own warnings would blame the device.
-        warnings = [
-            f"Disturbed: {interference.describe()}. Run it again when the machine is quiet."
-        ]
+        warnings = [f"While it was timed, {cause}. Run it again when the machine is quiet."]
     else:
         warnings = steadiness_warnings(calls, with_pauses=bool(found.served))
     watched = [warning for process in found.counted for warning in process.warnings]

@@ -64,7 +64,12 @@ def _share(part_s: float, whole_s: float) -> float:
 
 
 def weigh_evidence(
-    use: CpuUse | None, *, idle_s: float = 0, on_cpu: bool, shared_gpu: bool = False
+    use: CpuUse | None,
+    *,
+    idle_s: float = 0,
+    threads: int = 1,
+    on_cpu: bool,
+    shared_gpu: bool = False,
 ) -> Interference:
     """Weighs one process's counters. `idle_s` is how long it waited for requests to arrive.
 
@@ -79,9 +84,11 @@ def weigh_evidence(
     stolen_s = use.stolen_s or 0
     # Steal is summed over every CPU that had work, so it is set against all of that work.
     wanted_s = max(calling_s, use.own_s + use.others_s + stolen_s)
+    # With more threads than CPUs, they mostly wait for each other, and other work costs them only
+    # its share of all the CPUs.
+    most_lost_s = use.others_s / use.cpu_count if threads > use.cpu_count else use.others_s
     return Interference(
-        # With more threads than CPUs, they wait for each other, which is no disturbance.
-        waiting_share=_share(min(waited_s, use.others_s), calling_s),
+        waiting_share=_share(min(waited_s, most_lost_s), calling_s),
         stolen_share=_share(stolen_s, wanted_s),
         neighbour_share=_share(use.neighbours_s, use.span_s * use.cpu_count) if on_cpu else 0,
         shared_gpu=shared_gpu,

@@ -152,6 +152,7 @@ class Measurement:
         return weigh_evidence(
             CpuUse(**cpu_use) if cpu_use else None,
             idle_s=idle_s,
+            threads=self.configuration.threads or 1,
             on_cpu=self.configuration.device.kind == "cpu",
             shared_gpu=watch.was_shared(),
         )

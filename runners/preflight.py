@@ -62,10 +62,13 @@ def _check_inputs(arguments: argparse.Namespace) -> None:
     parse_values(arguments.value)
     samples_paths = [path for path in (arguments.inputs, arguments.calibration) if path]
     sizes_bytes = [path.stat().st_size for path in samples_paths]
-    if arguments.model.startswith(hub.PREFIX) or sum(sizes_bytes) > _MAX_SAMPLES_BYTES:
+    if sum(sizes_bytes) > _MAX_SAMPLES_BYTES:
         return
-    if zoo.find_name(arguments.model):
-        skeleton: Any = zoo_skeleton()
+    if arguments.model.startswith(hub.PREFIX):
+        cached = hub.cached_path(arguments.model)
+        skeleton: Any = cached and skim_skeleton(cached)
+    elif zoo.find_name(arguments.model):
+        skeleton = zoo_skeleton()
     else:
         path = Path(os.path.expanduser(arguments.model))  # noqa: PTH111 (Path's raises for ~nobody)
         if not os.path.lexists(path):

@@ -157,33 +157,33 @@ class Preparation(Supply):
     def reference(self, workload: Workload) -> Reference:
         if workload.batch not in self._references:
             found = self._take_reference(workload)
-            rankings, kept_no_box = self._look_inside(workload) if found.outputs else ((), False)
+            rankings, inner_sign = self._look_inside(workload) if found.outputs else ((), None)
             # Checked here, where the graph is known, so that a job takes the verdict with it.
             skipped = check_work_done(
-                found.outputs or [], workload.has_filter, self.inputs is not None, kept_no_box
+                found.outputs or [], workload.has_filter, self.inputs is not None, inner_sign
             )
             self._references[workload.batch] = replace(
                 found, checks=(*found.checks, *skipped), rankings=rankings
             )
         return self._references[workload.batch]
 
-    def _look_inside(self, workload: Workload) -> tuple[tuple[Ranking, ...], bool]:
-        """Returns the graph's rankings, and whether its non-maximum suppression kept no box.
+    def _look_inside(self, workload: Workload) -> tuple[tuple[Ranking, ...], str | None]:
+        """Returns the graph's rankings, and any sign inside it that work was skipped.
 
         This takes a second run of the reference, but only for a graph that has such nodes.
         """
         model = self.setup.model
         inner = InnerTensors.find(model.skeleton, _input_shapes(workload))
         if not inner.names:
-            return (), False
+            return (), None
         try:
             path = inner.write_model(model, workload.model_path, self.setup.folder)
             self.work("infer", workload, model_path=str(path.absolute()))
         except (OSError, WorkerError):
             # The outputs are still checked, as those of any other model are.
-            return (), False
+            return (), None
         values = dict(zip(inner.names, self.last_outputs()))
-        return inner.rankings(values), inner.kept_no_box(values)
+        return inner.rankings(values), inner.sign_of_skipped_work(values)
 
     def _take_reference(self, workload: Workload) -> Reference:
         """For a rewritten batch, the reference is the original model, run a few items at a time."""

@@ -21,17 +21,15 @@ _BOX_WIDTHS = range(4, 8)
 
 
 def check_work_done(
-    outputs: Sequence[Any], has_filter: bool, has_samples: bool, kept_no_box: bool = False
+    outputs: Sequence[Any], has_filter: bool, has_samples: bool, inner_sign: str | None = None
 ) -> list[Check]:
     """Returns a failed check if the outputs are empty or degenerate, and otherwise no check.
 
     `has_filter` says whether the graph has one of FILTER_OPERATORS. Without one, zeros take as long
-    to compute as anything else, and an empty output beside others is a placeholder. `kept_no_box`
+    to compute as anything else, and an empty output beside others is a placeholder. `inner_sign`
     comes from inside the graph, since a detector may pad its outputs with boxes that look real.
     """
-    sign = _sign_of_skipped_work(outputs, has_filter)
-    if sign is None and kept_no_box:
-        sign = "NonMaxSuppression kept no box"
+    sign = _sign_of_skipped_work(outputs, has_filter) or inner_sign
     if sign is None:
         return []
     advice = (

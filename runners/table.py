@@ -85,7 +85,10 @@ def _remarks(result: ResultDocument) -> Iterator[str]:
         yield "Untuned, so it may be far slower than it could be. Leave out --tune 0."
     elif result.tuning:
         untuned = ", ".join(result.tuning.untuned_kernels) or "none"
-        yield f"Tuned for {result.tuning.duration_s:.0f} s in all. Kernels left untuned: {untuned}."
+        yield (
+            f"Tuned for {result.tuning.duration_s:.0f} s, counting earlier runs whose trials were "
+            f"reused. Kernels left untuned: {untuned}."
+        )
     if result.quantization == "dynamic":
         yield "Quantized dynamically: the weights are int8, and each call scales its activations."
     if result.calibration == "seeded":

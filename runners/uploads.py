@@ -40,7 +40,7 @@ def _describe_visibility(client: Client, reply: dict[str, Any], public: bool) ->
         how = (
             "--public changed nothing, because the site had this name already."
             if public
-            else "A new name is private unless its first upload has --public."
+            else "A new name is private unless its first upload to this site has --public."
         )
         yield (
             f"{model['name']} is private: sign in to see its results. {how}\n"

@@ -91,7 +91,11 @@ def _site() -> Iterator[str]:
             reviews = Reviews(spool.root, client)
             news, count = list(reviews.news()), reviews.pending_count()
             if news or count:
-                yield _entry("reviews", f"{count_results(count)} awaiting review", *news)
+                yield _entry(
+                    "reviews",
+                    f"{count_results(count)} awaiting review, of those sent from here",
+                    *news,
+                )
         else:
             yield _entry("address", "none: set PARETOBOARD_URL to upload")
     except RunnerError as error:

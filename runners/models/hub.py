@@ -7,7 +7,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Iterable
+from typing import Any, Iterable
 
 from runners.errors import RunnerError
 
@@ -38,14 +38,26 @@ class HubFile:
         return f"{PREFIX}{self.repo}/{self.file}@{self.commit}"
 
 
-def fetch_model(spec: str) -> HubFile:
+def _parse(spec: str) -> tuple[str, tuple[str, ...], str | None]:
+    """Returns the repository, the files to try in it, and the revision."""
     match = _SPEC.fullmatch(spec)
     if not match or (match[2] and not {"", ".", ".."}.isdisjoint(match[2].split("/"))):
         raise RunnerError(
             f"{spec!r} is not a hub name. Write hf:owner/repo or hf:owner/repo/path/model.onnx."
         )
     repo, asked, revision = match.groups()
-    files = (asked,) if asked else DEFAULT_FILES
+    return repo, (asked,) if asked else DEFAULT_FILES, revision
+
+
+def cached_path(spec: str) -> Path | None:
+    """Returns the model's file if it has been downloaded before. It uses no network."""
+    repo, files, revision = _parse(spec)
+    paths = (_hub().try_to_load_from_cache(repo, file, revision=revision) for file in files)
+    return next((Path(path) for path in paths if isinstance(path, str)), None)
+
+
+def fetch_model(spec: str) -> HubFile:
+    repo, files, revision = _parse(spec)
     failures = []
     for file in files:
         try:
@@ -68,12 +80,17 @@ def fetch_weight_files(model: HubFile, locations: Iterable[str]) -> None:
         _download(model.repo, file, model.commit)
 
 
-def _download(repo: str, file: str, revision: str | None) -> Path:
+def _hub() -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         import huggingface_hub
     except ImportError as error:
         raise RunnerError("hf: names need `pip install huggingface-hub`.") from error
+    return huggingface_hub
+
+
+def _download(repo: str, file: str, revision: str | None) -> Path:
+    huggingface_hub = _hub()
     try:
         return Path(huggingface_hub.hf_hub_download(repo, file, revision=revision))
     except Exception as error:  # the types depend on which HTTP library this release uses

@@ -1,12 +1,14 @@
 """Exposes the tensors inside a graph that the checks of its outputs need.
 
-These are the scores that feed each TopK, ArgMax and ArgMin, and the boxes that non-maximum
-suppression keeps. Nodes inside a branch, a loop or a function can't be reached.
+These are the scores that feed each TopK, ArgMax and ArgMin, and what each filter keeps,
+such as the boxes of non-maximum suppression. Nodes inside a branch, a loop or a function can't be
+reached.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -23,23 +25,37 @@ from runners.rankings import Ranking
 # The scores are held in memory, and sent to agents with each job.
 MAX_SCORE_ELEMENTS = 2**24
 _RANKING_OPERATORS = ("TopK", "ArgMax", "ArgMin")
+_SELECTIONS = ("NonZero", "Compress")
+_COSTLY_OPERATOR = re.compile(r"Conv|MatMul|Gemm|Einsum|LSTM|GRU|RNN|Attention|RoiAlign|GridSample")
+_SIZE_OF = "paretoboard size of {}"
 
 
-def _final_suppressions(graph: onnx.GraphProto) -> list[str]:
-    """Returns the outputs of the NonMaxSuppression nodes that lead to no other.
+def _final_filters(graph: onnx.GraphProto, operators: Sequence[str]) -> list[str]:
+    """Returns the outputs of the nodes with these operators that lead to no other such node.
 
     A two-stage detector always keeps some proposals, so only its last stage shows what it found.
     """
     finals = []
-    feeds_suppression: set[str] = set()
+    feeds_filter: set[str] = set()
     for node in reversed(graph.node):
-        is_suppression = operator(node) == "NonMaxSuppression"
-        is_upstream = not feeds_suppression.isdisjoint(node.output)
-        if is_suppression and not is_upstream:
+        is_filter = operator(node) in operators
+        is_upstream = not feeds_filter.isdisjoint(node.output)
+        if is_filter and not is_upstream:
             finals.append(node.output[0])
-        if is_suppression or is_upstream:
-            feeds_suppression |= names_read(node)
+        if is_filter or is_upstream:
+            feeds_filter |= names_read(node)
     return finals
+
+
+def _costly_outputs_after(graph: onnx.GraphProto, names: Sequence[str]) -> list[str]:
+    """Returns the outputs of the convolutions, products and the like that these tensors lead to."""
+    reached, outputs = set(names), []
+    for node in graph.node:
+        if not reached.isdisjoint(names_read(node)):
+            reached.update(node.output)
+            if _COSTLY_OPERATOR.search(operator(node)):
+                outputs += [name for name in node.output if name][:1]
+    return outputs
 
 
 def _ranking_nodes(
@@ -62,15 +78,29 @@ def _ranking_nodes(
 class InnerTensors:
     ranking_nodes: Sequence[onnx.NodeProto]
     suppression_outputs: Sequence[str]
+    # Only the sizes of these are exposed.
+    selection_outputs: Sequence[str]
+    costly_outputs: Sequence[str]
 
     @classmethod
     def find(cls, skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> InnerTensors:
-        return cls(_ranking_nodes(skeleton, shapes), _final_suppressions(skeleton.graph))
+        graph = skeleton.graph
+        selections = _final_filters(graph, _SELECTIONS)
+        costly = _costly_outputs_after(graph, selections)
+        suppressions = _final_filters(graph, ["NonMaxSuppression"])
+        return cls(
+            _ranking_nodes(skeleton, shapes), suppressions, selections if costly else [], costly
+        )
+
+    @property
+    def _sized(self) -> list[str]:
+        return [*self.selection_outputs, *self.costly_outputs]
 
     @property
     def names(self) -> list[str]:
         ranked = [name for node in self.ranking_nodes for name in (node.input[0], node.output[-1])]
-        return list(dict.fromkeys([*ranked, *self.suppression_outputs]))
+        sizes = map(_SIZE_OF.format, self._sized)
+        return list(dict.fromkeys([*ranked, *self.suppression_outputs, *sizes]))
 
     def write_model(self, model: ModelFile, source: Path, work_dir: Path) -> Path:
         """Writes a copy of `source`, the model or a rewrite of it, with these as its outputs."""
@@ -79,6 +109,9 @@ class InnerTensors:
         folder.mkdir(exist_ok=True)
         copy_weight_files(model.weight_files, model.path.parent, folder)
         content = read_onnx(source)
+        content.graph.node.extend(
+            onnx.helper.make_node("Size", [name], [_SIZE_OF.format(name)]) for name in self._sized
+        )
         del content.graph.output[:]
         content.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.names)
         path = folder / "inner-tensors.onnx"
@@ -99,7 +132,16 @@ class InnerTensors:
             )
         return tuple(found)
 
-    def kept_no_box(self, values: Mapping[str, Any]) -> bool:
-        """Some detectors have a node for each class, so one that is empty means nothing."""
-        sizes = [values[name].size for name in self.suppression_outputs]
-        return bool(sizes) and not any(sizes)
+    def sign_of_skipped_work(self, values: Mapping[str, Any]) -> str | None:
+        """Some models have a filter for each class or expert, so one empty one means nothing."""
+        box_counts = [values[name].size for name in self.suppression_outputs]
+        if box_counts and not any(box_counts):
+            return "NonMaxSuppression kept no box"
+        selected, computed = (
+            [values[_SIZE_OF.format(name)] for name in names]
+            for names in (self.selection_outputs, self.costly_outputs)
+        )
+        # Selecting nothing is harmless unless a layer then has nothing to work on.
+        if not any(selected) and not all(computed):
+            return "The model selected nothing for its later layers to work on"
+        return None

@@ -113,7 +113,7 @@ def test_weights_are_never_links(shelf, cap_bytes):
 def test_a_job_that_could_never_fit_costs_no_download_and_no_cached_file(shelf):
     shelf.lay_out("a")
     huge = JobFile("huge", "0" * 64, 2**60)
-    with pytest.raises(NoRoomError, match="MiB free, and needs"):
+    with pytest.raises(NoRoomError, match="MiB, and needs"):
         shelf.cache().lay_out([huge], (), shelf.folder / "job", lambda *_: None)
     assert (shelf.cached(), shelf.requests) == (["a"], [("a", 0)])
 

@@ -97,7 +97,8 @@ def test_a_profile_has_each_node_in_one_layer_with_its_work(runtime_run, monkeyp
     assert [layer["mflops"] for layer in products] == [0.027648, 0.01024]
     assert products[0]["shape"] == "2x3x8x8 * 4x3x3x3 -> 2x4x8x8"
     assert sum(layer["time_ms"] for layer in layers) > 0
-    assert (result["profile"]["clock"], result["options"]) == ("device", {})
+    options = {"tune": "auto"} if result["runtime"]["name"] == "tvm" else {}
+    assert (result["profile"]["clock"], result["options"]) == ("device", options)
     assert [len(run["samples_ms"]) for run in result["runs"]] == [5, 5]
 
 

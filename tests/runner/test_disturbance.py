@@ -57,6 +57,12 @@ def test_an_accelerator_minds_its_own_users_and_not_busy_spare_cpus():
     assert weigh_evidence(None, on_cpu=False, shared_gpu=True).is_disturbed
 
 
+def test_a_little_other_work_is_not_blamed_for_too_many_threads():
+    use = QUIET._replace(waited_s=60, others_s=0.3)
+    assert not weigh_evidence(use, threads=64, on_cpu=True).is_disturbed
+    assert weigh_evidence(use._replace(others_s=2), threads=64, on_cpu=True).is_disturbed
+
+
 def test_under_load_waits_are_set_against_the_time_in_calls():
     use = QUIET._replace(span_s=10, waited_s=0.4, others_s=1)
     assert not weigh_evidence(use, on_cpu=True).is_disturbed

@@ -114,6 +114,44 @@ def padding_detector():
     return model_of(nodes, [value("scores", [1, 1, 20])], [value("detections", None)], weights)
 
 
+def selecting_model(*then):
+    """Selects the positions of the values over 10, which seeded data does not reach."""
+    nodes = [node("Greater", ["x", "limit"], ["high"]), node("NonZero", ["high"], ["found"])]
+    nodes += [node("Transpose", ["found"], ["positions"]), *then]
+    weights = [
+        numpy_helper.from_array(np.float32(10), "limit"),
+        weight("head", 2, 8),
+        weight("body", 16, 8),
+    ]
+    return model_of(
+        nodes, [value("x", [1, 16])], [value("y", None)], [*weights, integers("rows", [0])]
+    )
+
+
+def test_a_sum_does_not_hide_that_a_layer_had_nothing_to_work_on(run, tmp_path):
+    keypoints = selecting_model(
+        node("Cast", ["positions"], ["points"], to=1),
+        node("MatMul", ["points", "head"], ["features"]),
+        node("ReduceSum", ["features", "rows"], ["pooled"]),
+        node("MatMul", ["x", "body"], ["whole"]),
+        node("Add", ["pooled", "whole"], ["y"]),
+    )
+    _, (result,), _ = run(keypoints)
+    assert result["status"] == "invalid" and "selected nothing" in result["reason"]
+    np.savez(tmp_path / "bright.npz", x=np.full((1, 16), 20, np.float32))
+    assert run(keypoints, "--inputs", tmp_path / "bright.npz")[0] == 0
+
+
+def test_finding_no_outlier_to_replace_skips_no_work(run):
+    cleaner = selecting_model(
+        node("GatherND", ["x", "positions"], ["outliers"]),
+        node("Sqrt", ["outliers"], ["tamed"]),
+        node("ScatterND", ["x", "positions", "tamed"], ["clean"]),
+        node("MatMul", ["clean", "body"], ["y"]),
+    )
+    assert run(cleaner)[0] == 0
+
+
 def test_padding_that_looks_like_boxes_does_not_hide_that_none_was_kept(run, tmp_path):
     code, (result,), _ = run(padding_detector())
     assert (code, result["status"], result["output_shapes"]) == (1, "invalid", [[1, 3, 4]])

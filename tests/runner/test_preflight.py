@@ -47,6 +47,18 @@ def test_bad_inputs_are_refused_before_the_wait(busy_run, model, flags, words):
     assert code == 1 and words in output.err
 
 
+def test_a_hub_model_in_the_cache_is_checked_before_the_wait(busy_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(WaitedError):
+        busy_run("hf:owner/repo")
+    repository = tmp_path / "models--owner--repo"
+    graphs.save(graphs.tiny_text_model(), repository / "snapshots" / ("a" * 40) / "model.onnx")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("a" * 40)
+    code, _, output = busy_run("hf:owner/repo")
+    assert code == 1 and "Say what size to time" in output.err
+
+
 def test_a_missing_runtime_is_refused_before_the_wait(busy_run, tmp_path, capsys):
     bare = tmp_path / "python"
     bare.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"')
