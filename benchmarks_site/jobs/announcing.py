@@ -49,7 +49,7 @@ def _rerun_watched(station: Station, before: Station) -> None:
 
 
 def _record(machine: Machine, announced: AnnouncedDevice) -> Station:
-    hardware = find_or_add(Hardware, announced.hardware_name)
+    hardware = find_or_add(Hardware, announced.hardware_name, private=True)
     device, _ = Device.objects.get_or_create(
         owner=machine.owner, hardware=hardware, fingerprint=announced.fingerprint
     )

@@ -13,6 +13,7 @@ from benchmarks_site.jobs.models import (
 )
 from benchmarks_site.jobs.planning import lab_owners, usable_stations
 from benchmarks_site.jobs.rows import JobRow, job_row, jobs_for
+from benchmarks_site.results.visibility import visible_hardware
 from runners.job_protocol import NEWEST_JOB_VERSION
 
 
@@ -50,12 +51,13 @@ class RunnerRow(msgspec.Struct):
     jobs: list[JobRow] = []
 
 
-def _station_row(station: Station) -> StationRow:
+def _station_row(station: Station, visible_hardware_ids: set[int]) -> StationRow:
     device = station.as_device()
+    is_visible = station.device.hardware_id in visible_hardware_ids
     return StationRow(
         id=station.device_id,
         label=device.label,
-        hardware=device.hardware_name,
+        hardware=device.hardware_name if is_visible else "Private hardware",
         attached=station.is_present,
         obstacle=station.obstacle or None,
         runtimes=station.runtimes,
@@ -74,6 +76,8 @@ def runner_rows(role: Role) -> list[RunnerRow]:
     busy = set(running.values_list("attempt__machine", flat=True))
     shown = list(jobs_for(role).filter(state=Job.State.RUNNING))
     machines = Machine.objects.prefetch_related(Prefetch("stations", usable_stations()))
+    announced = visible_hardware(role).filter(pk__in=Station.objects.values("device__hardware"))
+    hardware_ids = set(announced.values_list("pk", flat=True))
     rows = []
     for owner in lab_owners().prefetch_related(Prefetch("machines", machines), "tokens"):
         # A staff token is usually a script's, and no sign of a device.
@@ -88,7 +92,7 @@ def runner_rows(role: Role) -> list[RunnerRow]:
                 version=machine.runner_version,
                 needs_upgrade=machine.job_version < NEWEST_JOB_VERSION,
                 full_disk=_full_disk(machine),
-                devices=list(map(_station_row, machine.stations.all())),
+                devices=[_station_row(each, hardware_ids) for each in machine.stations.all()],
                 jobs=[
                     job_row(j) for j in shown if j.attempt and j.attempt.machine_id == machine.pk
                 ],

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.jobs.errors import Refusal
@@ -10,6 +10,7 @@ from benchmarks_site.jobs.leases import end_attempt, locked
 from benchmarks_site.jobs.models import Attempt, Chore, Job, Machine, ModelFile, Sweep
 from benchmarks_site.jobs.moving import STRANDED_BECAUSE, Destination, stranded, stranded_code
 from benchmarks_site.jobs.planning import prepare_again_if_lacking, start_preparing, usable_stations
+from benchmarks_site.results.models import Result
 
 
 class Queued(NamedTuple):
@@ -66,10 +67,16 @@ def _report(found: list[Job], reasons: list[str]) -> Queued:
     return Queued(len(found) - len(reasons), len(reasons), reasons[0] if reasons else "")
 
 
+def disturbed(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """Returns the jobs that are done, but whose timing other work spoiled."""
+    is_disturbed = Exists(Result.objects.filter(pk=OuterRef("result"), disturbed=True))
+    return jobs.filter(is_disturbed, state=Job.State.DONE)
+
+
 def retry(jobs: QuerySet[Job]) -> Queued:
-    """Queues the failed and cancelled jobs again, except those that no agent would ever take."""
+    """Queues failed, cancelled and disturbed jobs again, unless no agent would ever take them."""
     with exclusive_transaction():
-        found, reasons = locked(jobs.filter(state__in=Job.RETRIABLE)), []
+        found, reasons = locked(jobs.filter(state__in=Job.RETRIABLE) | disturbed(jobs)), []
         stranded_ids = set(stranded(jobs).values_list("pk", flat=True))
         for job in found:
             _check_file(job.workload.model_file)

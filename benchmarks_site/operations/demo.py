@@ -18,6 +18,7 @@ from benchmarks_site.catalog.price_changes import add_price, withdraw_price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.fleet.pricing import PriceBook
 from benchmarks_site.fleet.tokens import issue_token, runner_owner
+from benchmarks_site.results.models import Series
 from runners.devices.base import Device as LocalDevice
 from runners.devices.cpu import Cpu
 
@@ -79,6 +80,12 @@ def price_this_machine(
                 if other.quote.offer != price.quote.offer:
                     withdraw_price(other, "Replaced by the demo's --usd-per-hour.")
     return PriceBook([device.hardware_id]).quote("rent", device.hardware_id, device.pk)
+
+
+def was_disturbed() -> bool:
+    """Says whether the chart shows a disturbed timing for the demo's own runs."""
+    own = Series.objects.filter(owner__name=OWNER_NAME, model__name=RUN_ARGUMENTS[1])
+    return own.filter(latest_valid__disturbed=True).exists()
 
 
 def measure_this_machine(url: str) -> bool:

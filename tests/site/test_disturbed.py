@@ -51,6 +51,12 @@ def test_a_plan_does_not_recommend_it(post, get, compare):
     assert "other work" in test_plan.reasons(plan)[spoiled["id"]]
 
 
+def test_a_plan_that_has_nothing_else_says_not_to_act_on_it(post, client):
+    price("A", "rent", 0.5)
+    post(test_plan.toy(disturbed=True))
+    assert "act on this plan: other work disturbed" in client.get("/plan/", test_plan.DEMAND).text
+
+
 def test_a_plan_takes_no_evidence_from_a_disturbed_load_result(post, get):
     price("A", "rent", 0.5)
     post(test_plan.toy())

@@ -7,8 +7,10 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from benchmarks_site.fleet.tokens import find_token
 from benchmarks_site.jobs.models import Machine, Sweep
+from benchmarks_site.results.models import Result
 from benchmarks_site.web.lab import sweeps
 from tests.lab import CPU, skip_preparing
+from tests.site.callers import signed_in
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -138,3 +140,20 @@ def test_a_disturbed_result_is_marked_in_its_jobs_row(client, staff, agent, dist
     agent.answer(agent.claim(), disturbed=disturbed)
     table = client.get(f"/sweeps/{sweep['id']}/").text.partition('id="job-table"')[2]
     assert (">disturbed<" in table.partition("</table>")[0]) == disturbed
+
+
+@pytest.mark.parametrize("disturbed", [False, True])
+def test_a_job_that_is_done_can_be_retried_only_if_it_was_disturbed(
+    client, staff, agent, disturbed
+):
+    path = f"/sweeps/{staff.sweep()['id']}/"
+    skip_preparing()
+    agent.answer(agent.claim(), disturbed=disturbed)
+    member = signed_in()
+    assert ("Retry 1 job" in member.get(path).text) == disturbed
+    member.post(f"{path}steer/?action=retry")
+    assert [job["state"] for job in staff.jobs()] == ["queued" if disturbed else "done"]
+    if disturbed:
+        agent.answer(agent.claim())
+        assert 'id="disturbed"' not in member.get(path).text
+        assert Result.objects.filter(shipped=False).count() == 2

@@ -12,6 +12,7 @@ from benchmarks_site.catalog.lookup import claim_model, find
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.operations.management.commands import demo
+from tests import lab
 from tests.documents import document
 from tests.histories import check_everything, timed
 from tests.models import graphs
@@ -141,6 +142,13 @@ def test_pages_mark_a_private_model_and_staff_publish_it_with_one_click(post, cl
 def test_a_shipped_model_cannot_be_made_private():
     page = callers.staff().post("/models/resnet50/make-private/", follow=True).text
     assert "stays public" in page and not find(Model, "resnet50").is_private
+
+
+def test_new_hardware_that_an_agent_announces_is_unknown_to_outsiders(client):
+    lab.Agent(client, "bench").announce(lab.CPU | {"hardware_name": "hushchip"})
+    for path in ("/runners/", "/api/v1/runners/", "/hardware/"):
+        assert "hushchip" not in Client().get(path).text
+    assert "hushchip" in signed_in().get("/runners/").text
 
 
 def test_hardware_that_only_private_results_name_is_unknown_to_outsiders(post):

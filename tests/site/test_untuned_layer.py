@@ -69,5 +69,7 @@ def test_a_convolution_that_lost_its_records_is_the_top_finding_until_it_is_tune
 
 
 def test_stored_trials_cannot_be_asked_for_without_a_budget(run):
-    code, results, printed = run(network(), "--runtime", "tvm", "--option", "tvm:search=off")
+    code, results, printed = run(
+        network(), "--runtime", "tvm", "--tune", 0, "--option", "tvm:search=off"
+    )
     assert code != 0 and not results and "needs --tune" in printed.err

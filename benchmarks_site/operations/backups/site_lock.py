@@ -46,13 +46,12 @@ _OTHER_HOLDERS = """
 """
 
 
-class SiteInUseError(CommandError):
-    def __init__(self, users: set[str]) -> None:
-        listed = "".join(f"\n  {user}" for user in sorted(users) or ["another process"])
-        super().__init__(
-            f"The site's data is in use by:{listed}\n"
-            "Stop each of these, and then restore. The site is as it was."
-        )
+def _in_use_error(users: set[str]) -> CommandError:
+    listed = "".join(f"\n  {user}" for user in sorted(users) or ["another process"])
+    return CommandError(
+        f"The site's data is in use by:{listed}\n"
+        "Stop each of these, and then restore. The site is as it was."
+    )
 
 
 def _describe_this_process() -> str:
@@ -188,11 +187,11 @@ def _other_users() -> set[str]:
 
 @contextmanager
 def exclusive_use() -> Iterator[None]:
-    """Keeps every other process out, or raises SiteInUseError. The database must be open."""
+    """Keeps every other process out, or raises CommandError. The database must be open."""
     descriptors = _share_lock_files().values()
     try:
         if not (all(_try_lock(d, fcntl.LOCK_EX) for d in descriptors) and _try_database_lock()):
-            raise SiteInUseError(_other_users())
+            raise _in_use_error(_other_users())
         try:
             yield
         finally:

@@ -9,6 +9,10 @@ METHOD = (
     "instances are paid for whole and for every hour, busy or not. Each owned copy has a host of "
     "its own, and draws its full power for every hour. Spares cost the same as the rest."
 )
+_ONLY_DISTURBED = (
+    "Don't act on this plan: other work disturbed every timing that it rests on, so it may ask for "
+    "far too much. Time the model again on a quiet machine."
+)
 _NOTHING_QUALIFIES = (
     "No result here is sound enough to act on, so the plan ranks what there is. Each option's "
     "notes say what is wrong with it."
@@ -17,6 +21,8 @@ _NOTHING_QUALIFIES = (
 
 def comparison_notes(plan: Plan) -> list[str]:
     """Returns what a reader should know of which results took part."""
+    if any("disturbed" in option.limits for option in plan.options):
+        return [_ONLY_DISTURBED]
     if plan.shortlist.nothing_qualifies:
         return [_NOTHING_QUALIFIES]
     if count := plan.shortlist.set_aside_count:

@@ -133,6 +133,8 @@ def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
     open_count = sum(detail.counts[state] for state in Job.OPEN)
     stranded = moving.stranded(sweep.jobs.all())
     stranded_states = Counter(stranded.values_list("state", flat=True))
+    disturbed_count = steering.disturbed(sweep.jobs.all()).count()
+    failed_count = sum(detail.counts[state] - stranded_states[state] for state in Job.RETRIABLE)
     context = {
         **points,
         "sweep": detail,
@@ -143,7 +145,8 @@ def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
         "open_count": open_count,
         "closed_count": page.paginator.count - open_count,
         "page": page,
-        "retriable_count": sum(detail.counts[s] - stranded_states[s] for s in Job.RETRIABLE),
+        "retriable_count": failed_count + disturbed_count,
+        "disturbed_count": disturbed_count,
         "stranded_count": stranded_states.total(),
     }
     return render(request, "lab/sweep.html", context)

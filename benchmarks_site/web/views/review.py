@@ -53,7 +53,8 @@ def _decide(request: HttpRequest, chosen: list[int], decision: str, reason: str)
                 )
             except contributions.ReviewError as error:
                 messages.error(request, str(error))
-    messages.success(request, f"{_DONE[decision]} {count} result{pluralize(count)}.")
+    published = " Any new model names are now public." * (decision == "publish" and count > 0)
+    messages.success(request, f"{_DONE[decision]} {count} result{pluralize(count)}.{published}")
 
 
 @needs(Role.STAFF)

@@ -12,7 +12,12 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from benchmarks_site.analysis.digits import usd
 from benchmarks_site.catalog.models import validate_figure
 from benchmarks_site.operations.backups.site_lock import share_site_until_exit
-from benchmarks_site.operations.demo import demo_admin, measure_this_machine, price_this_machine
+from benchmarks_site.operations.demo import (
+    demo_admin,
+    measure_this_machine,
+    price_this_machine,
+    was_disturbed,
+)
 from benchmarks_site.operations.serving import DEFAULT_HOST, add_port_argument, listen, serving
 from benchmarks_site.operations.setup import prepare_database
 from benchmarks_site.web.views.sign_in import sign_in_path
@@ -76,6 +81,10 @@ class Command(BaseCommand):
                 self.say(f"It is priced at {usd(quote.usd)} an hour ({how}).")
             if measure_this_machine(url):
                 self.say(f"\nThis machine is on the chart: {url}/ (Ctrl-C stops the site)")
+                if was_disturbed():
+                    self.say(
+                        "Other work spoiled its timing. Run the demo again once that has ended."
+                    )
             else:
                 self.say(f"\nThe measurement failed, as said above. The site is still at {url}/")
             # A new link, because the first is spent if it has been used.
