@@ -51,6 +51,8 @@ def test_a_person_is_added_makes_a_token_and_is_removed(site, visit, sign_in):
     page.get_by_role("link", name="Back to people").click()
     expect(page.locator("h1")).to_have_text("People and tokens")
     check_page(page)
+    # That check takes out rows that are built alike.
+    page.reload()
     page.locator("section", has_text="graces-jetson").get_by_text("Remove…").click()
     page.get_by_label("Take over graces-jetson").check()
     check_page(page)
