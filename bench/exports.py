@@ -24,7 +24,9 @@ def _report(site_url: str) -> None:
     print(f"{len(json.load(DIRECT.open(url))['points'])} points")
     print(f"the first PDF, in an empty data folder: {_fetch_s(f'{url}&format=pdf'):.2f} s")
     for width in (1, 2):
-        times_s = [_fetch_s(f"{url}&format=pdf&width={width}") for _ in range(ROUNDS)]
+        # Each has another price for electricity, so that none comes from the cache.
+        queries = (f"format=pdf&width={width}&usd_per_kwh={n + 1}" for n in range(ROUNDS))
+        times_s = [_fetch_s(f"{url}&{query}") for query in queries]
         print(
             f"width {width}: median {median(times_s):.2f} s, slowest {max(times_s):.2f} s, "
             f"{max(times_s) / ALLOWED_S:.2f} of the {ALLOWED_S} s allowed"

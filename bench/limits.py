@@ -439,6 +439,8 @@ def main() -> None:
         server.start()
         try:
             site = CappedSite(server.url, server.process.pid, *tokens)
+            # Visitors read this model in some trials, and a new name would be private.
+            site.post("results/?public=true", _result())
             for trial in trials():
                 with site.measured() as use:
                     fault = trial.fault(site)

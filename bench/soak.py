@@ -31,7 +31,7 @@ DURATION_S = float(os.environ.get("SOAK_S", 300))
 KILLS_AT = (0.2, 0.4)
 JOB_S, READING_S = 2, 2
 MODEL = "resnet18"
-SWEEP = {"model": MODEL, "runtimes": RUNTIMES, "effort": "quick"}
+SWEEP = {"model": MODEL, "runtimes": RUNTIMES, "tune": [0], "effort": "quick"}
 PAGES = (
     f"/?model={MODEL}",
     "/results/",
