@@ -109,13 +109,16 @@ def parse_choices(given: Mapping[str, Iterable[object]]) -> Choices:
     return {name: list(dict.fromkeys(values)) for name, values in parsed.items() if values}
 
 
+def with_implied_options(runtime: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Adds `tune=0` to the options of an untuned configuration, since the default is to tune."""
+    return {"tune": "0", **options} if RUNTIMES[runtime].tunes else dict(options)
+
+
 def choices_of(runtime: str, options: Mapping[str, str]) -> Choices:
     """Returns the choices that give one configuration, from its options as a result has them."""
+    options = with_implied_options(runtime, options)
     own = [write_runtime_option(runtime, n, [v]) for n, v in options.items() if n not in OPTIONS]
     declared = {name: [value] for name, value in options.items() if name in OPTIONS}
-    if RUNTIMES[runtime].tunes:
-        # An untuned configuration has no such option.
-        declared.setdefault("tune", ["0"])
     return parse_choices({**declared, RUNTIME_OPTIONS: own})
 
 

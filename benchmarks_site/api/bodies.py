@@ -57,6 +57,10 @@ def takes(kind: type) -> dict[str, dict[str, str]]:
     return {"application/json": schema.ref(kind)}
 
 
-def sender(request: Request) -> Owner:
+def sender_token(request: Request) -> Token:
     assert isinstance(request.auth, Token)
-    return request.auth.owner
+    return request.auth
+
+
+def sender(request: Request) -> Owner:
+    return sender_token(request).owner

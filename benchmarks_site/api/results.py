@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from typing import cast
 from uuid import UUID
 
 import msgspec
@@ -12,13 +11,13 @@ from rest_framework.response import Response
 
 from benchmarks_site.api import schema
 from benchmarks_site.api.base import PAGING, View, check_query, find_result, parse_boolean
-from benchmarks_site.api.bodies import read_json, sender, turn_for
+from benchmarks_site.api.bodies import read_json, sender, sender_token, turn_for
 from benchmarks_site.api.errors import TooLarge
 from benchmarks_site.api.formats import csv_stream
 from benchmarks_site.api.replies import ModelVisibility, Receipts, ResultPage
 from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.fleet.models import Owner, Token
+from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import ImportedFrom, imported_from
 from benchmarks_site.jobs.finishing import accept
@@ -76,7 +75,7 @@ def _store(request: Request) -> Receipts:
     owner, documents = sender(request), decode_documents(_read_upload(request))
     if role_of(request) == Role.CONTRIBUTOR:
         return Receipts(
-            list(hold(documents, owner)), review_path=review_path(cast(Token, request.auth))
+            list(hold(documents, owner)), review_path=review_path(sender_token(request))
         )
     submissions = [
         Submission(decoded, owner, upload_origin(decoded.document), public=public)

@@ -19,7 +19,7 @@ from benchmarks_site.people.forms import AssignmentForm, NewPersonForm
 from benchmarks_site.reports.grouping import group_by
 from benchmarks_site.snapshots.citing import site_url
 from benchmarks_site.submissions.repeats import keep_for_repeats
-from benchmarks_site.web.access import account_of, needs
+from benchmarks_site.web.access import account_of, needs, posted
 from benchmarks_site.web.views.sign_in import invitation_path
 
 
@@ -76,7 +76,7 @@ def _show_link(request: HttpRequest, person: User) -> HttpResponse:
 
 @needs(Role.STAFF)
 def add_person(request: HttpRequest) -> HttpResponse:
-    form = NewPersonForm(account_of(request), request.POST if request.method == "POST" else None)
+    form = NewPersonForm(account_of(request), posted(request))
     if form.is_bound:
         with exclusive_transaction():
             if form.is_valid():

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 from django.http.response import HttpResponseBase
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -20,6 +20,11 @@ ViewT = TypeVar("ViewT", bound=Callable[..., HttpResponseBase])
 
 def view_name(request: HttpRequest) -> str:
     return request.resolver_match.view_name if request.resolver_match else ""
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    """Returns the fields of a form that was sent, or None when its page is only being opened."""
+    return request.POST if request.method == "POST" else None
 
 
 def account_of(request: HttpRequest) -> User:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
+from pathlib import Path
 from typing import Callable, Iterable, Mapping, TypeVar
 
+from runners.errors import RunnerError
 from runners.protocol import MAX_COUNT
 from runners.sweep import CUDA_OPTIONS, TVM_OPTIONS
 from runners.under_load import check_rate
@@ -88,3 +91,9 @@ def add_public_argument(parser: argparse.ArgumentParser) -> None:
         help="publish the model's name and results, if the name is new to the site "
         "(default: a new name is private)",
     )
+
+
+def check_output_path(path: Path) -> None:
+    """Raises RunnerError unless `--output` names a file that can be written."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise RunnerError(f"--output: can't write to {path}")

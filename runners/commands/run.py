@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import os
 from pathlib import Path
 
 from runners.client import Client, UnavailableError
 from runners.commands.flags import (
     add_public_argument,
     add_python_argument,
+    check_output_path,
     count_from,
     list_of,
     one_of,
@@ -135,11 +135,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _check_writable(path: Path) -> None:
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise RunnerError(f"--output: can't write to {path}")
-
-
 def _check_rates(arguments: argparse.Namespace) -> None:
     if VELA in arguments.runtime:
         raise RunnerError("--rate is not for --runtime vela, which runs nothing.")
@@ -235,7 +230,7 @@ def execute(arguments: argparse.Namespace) -> int:
     client = Client.from_environment()
     spool = Spool(runner_home() / "spool", client.url if client else NO_SITE)
     if arguments.output:
-        _check_writable(arguments.output)
+        check_output_path(arguments.output)
     if any(arguments.rate):
         _check_rates(arguments)
 

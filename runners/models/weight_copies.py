@@ -10,13 +10,13 @@ import contextlib
 import fcntl
 import functools
 import os
-import re
 import shutil
 from pathlib import Path
 
 from runners.errors import RunnerError
 from runners.lock import lock_if_free, locked_folder
 from runners.models.external import copy_weight_files
+from runners.protocol import SHA256_HEX
 
 # The same as the default of the agent's cache. Copies that are in use may exceed it.
 CAP_BYTES = 10 * 2**30
@@ -37,7 +37,7 @@ def _size_bytes(folder: Path) -> int:
 
 
 def _make_room(cache_dir: Path, needed_bytes: int) -> None:
-    copies = [path for path in cache_dir.iterdir() if re.fullmatch("[0-9a-f]{64}", path.name)]
+    copies = [path for path in cache_dir.iterdir() if SHA256_HEX.fullmatch(path.name)]
     sizes_bytes = {folder: _size_bytes(folder) for folder in copies}
     for folder in sorted(copies, key=lambda folder: folder.stat().st_mtime):
         fits = sum(sizes_bytes.values()) + needed_bytes <= CAP_BYTES

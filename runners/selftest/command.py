@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 from typing import Iterator
 
-from runners.commands.flags import add_python_argument
+from runners.commands.flags import add_python_argument, check_output_path
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
@@ -56,8 +55,7 @@ def _run_tests(
 
 def execute(arguments: argparse.Namespace) -> int:
     output: Path = arguments.output
-    if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise RunnerError(f"--output: can't write to {output}")
+    check_output_path(output)
     devices, interpreters = find_devices(), Interpreters(arguments.python)
     if not can_prepare_models():
         interpreters.hand_over(arguments.argv)

@@ -10,9 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.api import schema
-from benchmarks_site.api.bodies import read_body, sender, takes
+from benchmarks_site.api.bodies import read_body, sender, sender_token, takes
 from benchmarks_site.api.lab.base import LabView
-from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import leases
 from benchmarks_site.jobs.announcing import announce, report_full_disk
@@ -26,11 +25,6 @@ _MAX_POLL_S = 2
 
 class Runners(msgspec.Struct):
     results: list[RunnerRow]
-
-
-def _token(request: Request) -> Token:
-    assert isinstance(request.auth, Token)
-    return request.auth
 
 
 def _welcome(request: Request) -> Response:
@@ -62,7 +56,7 @@ class Announce(AgentView):
                 "schema_version",
                 f"This site speaks version {wire.JOB_SCHEMA_VERSION}. Use its own /runner.pyz.",
             )
-        announce(_token(request), announcement)
+        announce(sender_token(request), announcement)
         return _welcome(request)
 
 
@@ -74,7 +68,7 @@ class ReportFullDisk(AgentView):
     )
     def post(self, request: Request) -> Response:
         """Says that this machine claims no jobs until its disk has room."""
-        report_full_disk(_token(request), read_body(request, wire.FullDisk))
+        report_full_disk(sender_token(request), read_body(request, wire.FullDisk))
         return _welcome(request)
 
 
@@ -97,7 +91,7 @@ class Claim(AgentView):
         machine = Machine.objects.filter(owner=sender(request), key=claim.machine).first()
         if machine is None:
             raise NotYet("machine", "It has not announced itself with this runner's token.")
-        leases.mark_seen(machine, _token(request))
+        leases.mark_seen(machine, sender_token(request))
         offer = msgspec.to_builtins(leases.offer_job(machine, claim, attempt_id))
         # Most replies are to idle agents, and only one that is short of room needs this field.
         if offer["needed_bytes"] is None:
@@ -110,7 +104,7 @@ def _own_attempt(request: Request, attempt_id: UUID) -> Attempt:
     attempt = own.filter(uuid=attempt_id).first()
     if attempt is None:
         raise NotFound("This runner has no attempt with this id.")
-    leases.mark_seen(attempt.machine, _token(request))
+    leases.mark_seen(attempt.machine, sender_token(request))
     return attempt
 
 

@@ -114,7 +114,7 @@ class RetrySweep(LabView):
         operation_id="retry_sweep", request=None, responses={200: _SWEEP, 400: _NOT_QUEUED}
     )
     def post(self, request: Request, id: int) -> Response:
-        """Queues its failed and cancelled jobs again, except those that are stranded."""
+        """Queues its failed, cancelled and disturbed jobs again, except those that are stranded."""
         steering.retry((sweep := _sweep(request, id)).jobs.all())
         return _sweep_reply(request, sweep)
 
@@ -167,7 +167,7 @@ class CancelJob(LabView):
 class RetryJob(LabView):
     @extend_schema(operation_id="retry_job", request=None, responses={200: _JOB, 400: _NOT_QUEUED})
     def post(self, request: Request, id: int) -> Response:
-        """Queues the job again, if it failed or was cancelled."""
+        """Queues the job again, if it failed, was cancelled or was disturbed."""
         steering.retry(Job.objects.filter(pk=id))
         return _job_reply(request, id)
 

@@ -6,7 +6,7 @@ from benchmarks_site.results.rows import ResultDetail
 from runners.models import zoo
 from runners.models.values import SAMPLES_OPTION, VALUE_OPTION_PREFIX
 from runners.sweep import PRECISIONS
-from runners.sweep_options import OPTIONS
+from runners.sweep_options import OPTIONS, with_implied_options
 from runners.worker.backends import RUNTIMES
 
 # Part of a configuration, but not chosen on the command line.
@@ -95,10 +95,7 @@ def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
     """None for a runtime that the runner does not drive."""
     if detail.runtime not in RUNTIMES:
         return None
-    options = options_to_ask(detail)
-    if RUNTIMES[detail.runtime].tunes:
-        # An untuned result has no such option, and `run` would tune.
-        options.setdefault("tune", "0")
+    options = with_implied_options(detail.runtime, options_to_ask(detail))
     target = detail.placement.target.lower() if detail.placement else ""
     flags = {
         "runtime": detail.runtime,

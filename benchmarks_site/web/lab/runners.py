@@ -15,7 +15,7 @@ from benchmarks_site.jobs.runner_rows import runner_rows
 from benchmarks_site.jobs.steering import forget_machine
 from benchmarks_site.snapshots.citing import site_url
 from benchmarks_site.submissions.repeats import keep_for_repeats
-from benchmarks_site.web.access import account_of, needs
+from benchmarks_site.web.access import account_of, needs, posted
 from benchmarks_site.web.lab.forms import RunnerForm
 from benchmarks_site.web.links import is_local
 
@@ -27,7 +27,7 @@ def runner_list(request: HttpRequest) -> HttpResponse:
 @never_cache
 @needs(Role.STAFF)
 def new_runner(request: HttpRequest) -> HttpResponse:
-    form = RunnerForm(request.POST if request.method == "POST" else None)
+    form = RunnerForm(posted(request))
     if not form.is_valid():
         status = 400 if form.errors else 200
         return render(request, "lab/runner_new.html", {"form": form}, status=status)

@@ -22,7 +22,7 @@ from benchmarks_site.snapshots.fingerprint import difference_from
 from benchmarks_site.snapshots.freezing import Look
 from benchmarks_site.snapshots.frozen import thaw
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
-from benchmarks_site.web.access import needs
+from benchmarks_site.web.access import needs, posted
 from benchmarks_site.web.lab.paging import newest_first
 from benchmarks_site.web.links import is_local, only
 from benchmarks_site.web.throttling import client_address
@@ -45,7 +45,7 @@ def new_snapshot(request: HttpRequest) -> HttpResponse:
     """The chart's query stays in the address. `seen` is the fingerprint of what was last shown."""
     maker, seen = _maker(request), request.POST.get("seen") or request.GET.get("seen", "")
     parameters = only(request.GET, ChartForm.base_fields)
-    form = CiteForm(request.POST if request.method == "POST" else None)
+    form = CiteForm(posted(request))
     context: dict[str, Any] = {"form": form, "parameters": parameters}
     try:
         if form.is_valid():
@@ -121,7 +121,7 @@ def snapshot_list(request: HttpRequest) -> HttpResponse:
 @needs(Role.STAFF)
 def withdraw(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
     snapshot = get_object_or_404(visible_snapshots(role_of(request)), uuid=snapshot_id)
-    form = making.WithdrawalForm(request.POST if request.method == "POST" else None)
+    form = making.WithdrawalForm(posted(request))
     if form.is_valid():
         making.withdraw(snapshot, form.cleaned_data["reason"])
     if snapshot.withdrawn_at:

@@ -21,8 +21,8 @@ from benchmarks_site.reports.price_forms import (
     correction_form,
     missing_for_owning,
 )
-from benchmarks_site.web.access import needs
-from benchmarks_site.web.views.staff import posted, way_back
+from benchmarks_site.web.access import needs, posted
+from benchmarks_site.web.views.staff import way_back
 
 # Regular refreshes make a long history. The API lists all of it.
 MAX_EARLIER_PRICES = 100

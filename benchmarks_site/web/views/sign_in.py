@@ -10,6 +10,7 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
 from benchmarks_site.fleet.models import AccessCutoff
+from benchmarks_site.web.access import posted
 
 
 class _Keys(PasswordResetTokenGenerator):
@@ -39,7 +40,7 @@ def invitation_path(user: User) -> str:
 
 def _choose_password(request: HttpRequest, user: User) -> HttpResponse:
     """Only sending the form spends the link, so a chat program's preview of it does no harm."""
-    form = SetPasswordForm(user, request.POST if request.method == "POST" else None)
+    form = SetPasswordForm(user, posted(request))
     if not form.is_valid():
         return render(request, "accounts/invitation.html", {"form": form, "invited": user})
     # Saving every field could undo a removal that happened in the meantime.

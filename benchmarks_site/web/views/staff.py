@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 
@@ -14,15 +14,11 @@ from benchmarks_site.reports.corrections import RetractionForm
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merging import MergeError, merge_hardware
 from benchmarks_site.results.models import Result
-from benchmarks_site.web.access import needs
+from benchmarks_site.web.access import needs, posted
 
 
 class MergeForm(forms.Form):
     into = forms.ModelChoiceField(Hardware.objects.all(), label="Merge into", to_field_name="slug")
-
-
-def posted(request: HttpRequest) -> QueryDict | None:
-    return request.POST if request.method == "POST" else None
 
 
 def way_back(request: HttpRequest, usual: str) -> str:
