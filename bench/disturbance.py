@@ -30,6 +30,8 @@ from runners.worker.cpu_use import usable_cpu_ids
 
 QUIET_RUNS = 60
 SLOWED = 1.25
+# Tests later point sys.executable at a fork server, whose children can outlive a kill.
+_PYTHON = sys.executable
 _SPIN = "while True: pass"
 _BURSTS = """
 import time
@@ -57,7 +59,7 @@ OTHER_WORK = {
 
 @contextlib.contextmanager
 def beside(code: str, count: int) -> Iterator[None]:
-    processes = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(count)]
+    processes = [subprocess.Popen([_PYTHON, "-c", code]) for _ in range(count)]
     try:
         yield
     finally:
