@@ -22,7 +22,7 @@ test-slow: .venv/dev.stamp
 	$(PYTEST) -m "slow and not installs" $(ARGS)
 
 test-postgresql: .venv/dev.stamp
-	$(BIN)/python -m tests.on_postgresql $(PYTEST) tests/site -m "not slow" $(ARGS)
+	$(BIN)/python -m tests.support.on_postgresql $(PYTEST) -m "django_db and not slow" $(ARGS)
 
 test-installs: .venv/dev.stamp
 	$(BIN)/pytest -m installs $(ARGS)

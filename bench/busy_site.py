@@ -19,7 +19,7 @@ from threading import Event
 
 from bench.site import DATABASES, DIRECT, Site, empty_site
 from bench.synthetic import HARDWARE, made_up_result, made_up_samples_ms
-from runners.client import Client
+from runners.uploads.client import Client
 
 VISITORS = 60
 QUIET_S, LOADED_S = 5, 14

@@ -3,8 +3,8 @@
 import random
 from collections import Counter
 
-from benchmarks_site.analysis.change import Timing, Verdict, judge
-from runners.effort import EFFORTS
+from benchmarks_site.history.detection import Timing, Verdict, judge
+from runners.benchmark.effort import EFFORTS
 
 NOISE, TRIALS, HISTORY_LENGTH = 0.05, 20_000, 20
 

@@ -18,15 +18,15 @@ from statistics import mean
 
 from tqdm import trange
 
+from runners.benchmark.configurations import Configuration
+from runners.benchmark.disturbance import Patience
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.measure import Measurement
+from runners.benchmark.measurement import TimedProcess
+from runners.benchmark.preparation import Preparation, load_setup
 from runners.devices.discovery import find_devices
-from runners.disturbance import Patience
-from runners.effort import EFFORTS
-from runners.findings import TimedProcess
-from runners.interpreters import Interpreters
-from runners.measure import Measurement
-from runners.preparation import Preparation, load_setup
-from runners.sweep import Configuration
-from runners.worker.cpu_use import usable_cpu_ids
+from runners.worker.usage import usable_cpu_ids
 
 QUIET_RUNS = 60
 SLOWED = 1.25

@@ -11,13 +11,13 @@ import numpy as np
 
 from bench.ethos_u_networks import HELD_OUT, TUNING, outline_of
 from bench.tflite import write_tflite
-from benchmarks_site.analysis.ethos_u.cycles import estimate_cycles
-from benchmarks_site.analysis.ethos_u.lowering import Geometry, Lowered, lower
-from benchmarks_site.analysis.ethos_u.systems import PRESETS, Memory, Preset
-from runners.protocol import Layer
-from runners.vela import compiler
-from runners.vela.layers import read_layers
-from runners.vela.options import Sections, Setup, make_setup
+from benchmarks_site.estimates.ethos_u.cycles import estimate_cycles
+from benchmarks_site.estimates.ethos_u.passes import Geometry, Lowered, lower
+from benchmarks_site.estimates.ethos_u.systems import PRESETS, Memory, Preset
+from runners.benchmark.vela import results
+from runners.benchmark.vela.layers import read_layers
+from runners.benchmark.vela.options import Sections, Setup, make_setup
+from runners.protocol.result import Layer
 
 
 def _changed(name: str, **changes: object) -> Preset:
@@ -95,7 +95,7 @@ def _row(title: str, pairs: list[Pair], network_errors: Iterable[float]) -> str:
 
 
 def main() -> None:
-    vela = compiler.inspect(sys.executable)
+    vela = results.inspect(sys.executable)
     seen = set().union(*(_convolutions(lower(outline_of(name))) for name in TUNING))
     pairs: dict[str, list[Pair]] = {title: [] for title in CONFIGURATIONS}
     totals: dict[str, list[float]] = {title: [] for title in CONFIGURATIONS}
@@ -110,7 +110,7 @@ def main() -> None:
             for title, preset in CONFIGURATIONS.items():
                 setup = vela_setup(preset, vela["sections"])
                 request = {"source_path": path, "ini": setup.ini(), "flags": setup.flags()}
-                tables = compiler.call(sys.executable, **request)["tables"]
+                tables = results.call(sys.executable, **request)["tables"]
                 layers = read_layers(tables, setup.clock_hz)
                 found = list(pair_up(lowered, preset, layers, setup.clock_hz))
                 firsts = {pair.geometry: pair for pair in reversed(found)}

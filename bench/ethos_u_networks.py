@@ -7,11 +7,11 @@ been seen, move those networks to TUNING, and hold out new ones.
 import random
 from pathlib import Path
 
-from runners.models.outlining import make_outline
-from runners.models.skeleton import make_skeleton
-from runners.models.zoo import mobilenet, resnet
-from runners.models.zoo.network import Network, Tensor
-from runners.outline import Outline
+from runners.formats.onnx.outline import make_outline
+from runners.formats.onnx.skeleton import make_skeleton
+from runners.formats.onnx.zoo import mobilenet, resnet
+from runners.formats.onnx.zoo.network import Network, Tensor
+from runners.protocol.outline import Outline
 
 TUNING = ("resnet18", *(f"seed-{seed}" for seed in range(8)))
 HELD_OUT = ("mobilenet_v2", *(f"seed-{seed}" for seed in range(100, 108)))

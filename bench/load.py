@@ -16,10 +16,10 @@ import onnxruntime
 from numpy.typing import NDArray
 from tqdm import trange
 
-from runners.effort import EFFORTS
-from runners.interpreters import Interpreters
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.preparation import load_setup
 from runners.lock import machine_to_ourselves
-from runners.preparation import load_setup
 from runners.worker.timing import Arrivals, Budget, time_calls, time_requests
 
 MODEL, LOADS = "mobilenet_v2", (0.3, 0.6)

@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 from tqdm import trange
 
-from benchmarks_site.analysis.summary import median_interval_ms
+from benchmarks_site.results.statistics import median_interval_ms
 
 
 def paired_ratio(ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> str:

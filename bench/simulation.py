@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bench.load import LOADS, MODEL, Infer, back_to_back_ms, open_model
-from benchmarks_site.analysis.pools import Pool
-from benchmarks_site.analysis.queueing import Simulator
-from benchmarks_site.analysis.service_times import Service, service_with_pauses
-from benchmarks_site.analysis.sizing import LONG
+from benchmarks_site.planner.queueing import Pool, Simulator
+from benchmarks_site.planner.service_times import Service, service_with_pauses
+from benchmarks_site.planner.sizing import LONG
 from runners.lock import machine_to_ourselves
-from runners.protocol import PausedCall
+from runners.protocol.result import PausedCall
 from runners.worker.timing import Arrivals, Budget, time_calls, time_paused_calls, time_requests
 
 UNDER_LOAD_S, TURN_S, SEEDS = 50, 0.6, 41

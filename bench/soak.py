@@ -23,7 +23,7 @@ from typing import Any
 
 from bench.site import DATABASES, DIRECT, Site, empty_site
 from bench.synthetic import HARDWARE, RUNTIMES, made_up_result, made_up_samples_ms
-from runners.client import Client, UnavailableError
+from runners.uploads.client import Client, UnavailableError
 
 AGENTS, READERS = 50, 10
 DURATION_S = float(os.environ.get("SOAK_S", 300))

@@ -12,7 +12,7 @@ import flatbuffers
 import numpy as np
 from numpy.typing import NDArray
 
-from runners.outline import Node, Outline
+from runners.protocol.outline import Node, Outline
 
 _SCHEMA_VERSION = 3
 _SCALE = 0.05

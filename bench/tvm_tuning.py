@@ -8,12 +8,12 @@ from statistics import median
 from unittest import mock
 
 from bench.ratios import paired_ratio
+from runners.benchmark.configurations import Sweep
+from runners.benchmark.effort import Effort
+from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.measure import Measurement
+from runners.benchmark.preparation import Preparation, load_setup
 from runners.devices.discovery import find_devices
-from runners.effort import Effort
-from runners.interpreters import Interpreters
-from runners.measure import Measurement
-from runners.preparation import Preparation, load_setup
-from runners.sweep import Sweep
 from runners.worker.timing import Budget
 
 PAIRS = 16

@@ -7,9 +7,14 @@ from typing import Any
 import django_stubs_ext
 import environ
 
-from benchmarks_site.home import open_home
-from benchmarks_site.outages import shorten_outage_record
-from benchmarks_site.variables import read_count, read_price_sources, read_switch, split_public_url
+from benchmarks_site.core.environment import (
+    open_home,
+    read_count,
+    read_price_sources,
+    read_switch,
+    split_public_url,
+)
+from benchmarks_site.core.outages import shorten_outage_record
 from runners import __version__
 
 # Lets classes such as ModelAdmin take type arguments at run time.
@@ -63,7 +68,11 @@ INSTALLED_APPS = [
     "benchmarks_site.imports",
     "benchmarks_site.price_updates",
     "benchmarks_site.submissions",
-    "benchmarks_site.web",
+    "benchmarks_site.core",
+    "benchmarks_site.charts",
+    "benchmarks_site.planner",
+    "benchmarks_site.layers",
+    "benchmarks_site.estimates",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -78,16 +87,16 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "benchmarks_site.web.compression.StaticFiles",
-    "benchmarks_site.web.security.content_security_policy",
-    "benchmarks_site.web.compression.CompressText",
+    "benchmarks_site.core.middleware.StaticFiles",
+    "benchmarks_site.core.middleware.content_security_policy",
+    "benchmarks_site.core.middleware.CompressText",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
-    "benchmarks_site.web.throttling.RateLimits",
-    "benchmarks_site.web.privacy.Privacy",
+    "benchmarks_site.fleet.middleware.RateLimits",
+    "benchmarks_site.fleet.middleware.Privacy",
     "benchmarks_site.submissions.expiry.ExpiredSignIns",
     "benchmarks_site.submissions.repeats.RepeatedForms",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -148,7 +157,7 @@ STATICFILES_DIRS = [_ASSETS / "static"]
 STATICFILES_FINDERS = [
     "django.contrib.staticfiles.finders.FileSystemFinder",
     "django.contrib.staticfiles.finders.AppDirectoriesFinder",
-    "benchmarks_site.web.plotly_bundle.PlotlyFinder",
+    "benchmarks_site.core.plotly_bundle.PlotlyFinder",
 ]
 WHITENOISE_USE_FINDERS = True
 
@@ -157,7 +166,7 @@ MAX_UPLOAD_RESULTS = 1000
 MAX_MODEL_BYTES = int(env.float("PARETOBOARD_MAX_MODEL_GIB", default=8) * 2**30)
 MAX_IMPORT_FILES = DATA_UPLOAD_MAX_NUMBER_FILES = 5000
 FILE_UPLOAD_HANDLERS = [
-    "benchmarks_site.imports.receiving.FewFiles",
+    "benchmarks_site.imports.uploads.FewFiles",
     "django.core.files.uploadhandler.MemoryFileUploadHandler",
     "django.core.files.uploadhandler.TemporaryFileUploadHandler",
 ]
@@ -192,13 +201,13 @@ if env.str("EMAIL_URL", default=""):
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
-        "benchmarks_site.api.auth.TokenAuthentication",
-        "benchmarks_site.api.auth.SessionToRead",
+        "benchmarks_site.core.api.auth.TokenAuthentication",
+        "benchmarks_site.core.api.auth.SessionToRead",
     ],
-    "DEFAULT_PERMISSION_CLASSES": ["benchmarks_site.api.auth.TokenToWrite"],
-    "DEFAULT_RENDERER_CLASSES": ["benchmarks_site.api.formats.JsonRenderer"],
+    "DEFAULT_PERMISSION_CLASSES": ["benchmarks_site.core.api.auth.TokenToWrite"],
+    "DEFAULT_RENDERER_CLASSES": ["benchmarks_site.core.api.renderers.JsonRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "benchmarks_site.api.errors.handle_exception",
+    "EXCEPTION_HANDLER": "benchmarks_site.core.api.errors.handle_exception",
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "Paretoboard",
@@ -207,7 +216,7 @@ SPECTACULAR_SETTINGS = {
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,
     "SCHEMA_PATH_PREFIX": "/api/v1",
-    "POSTPROCESSING_HOOKS": ["benchmarks_site.api.schema.add_components"],
+    "POSTPROCESSING_HOOKS": ["benchmarks_site.core.api.schema.add_components"],
 }
 
 LOGGING = {

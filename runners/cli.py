@@ -10,8 +10,8 @@ from typing import NoReturn, Sequence
 
 from runners import __version__
 from runners.commands import agent, doctor, run, upload
+from runners.commands.selftest import command as selftest
 from runners.errors import RunnerError
-from runners.selftest import command as selftest
 from runners.terminal import say
 
 COMMANDS = {"doctor": doctor, "run": run, "upload": upload, "agent": agent, "selftest": selftest}

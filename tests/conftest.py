@@ -5,27 +5,29 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.commands"]
+pytest_plugins = ["tests.support.commands", "tests.support.site_fixtures"]
 
 # Long files start first, so that no core is left with one at the end.
 _LONGEST_FIRST = (
-    "tests/backends/",
+    "tests/worker/",
     "tests/browser/",
     "tests/end_to_end/",
-    "tests/runner/",
+    "tests/commands/",
+    "tests/benchmark/",
+    "tests/formats/",
 )
 # These start servers, agents or browsers, compile with TVM, install old Pythons, or fuzz.
 # `make test` leaves them to `make test-all`.
 _SLOW = (
     "tests/agent/",
-    "tests/backends/test_contract.py",
-    "tests/backends/test_tvm",
+    "tests/worker/test_contract.py",
+    "tests/worker/test_tvm",
     "tests/bad_input/",
     "tests/browser/",
     "tests/end_to_end/",
     "tests/promises/test_frozen.py",
     "tests/promises/test_release_",
-    "tests/site/test_untuned_layer.py",
+    "tests/layers/test_untuned_layer.py",
 )
 
 

@@ -13,9 +13,9 @@ from django.urls import URLResolver, get_resolver
 
 from bench.large.filling import CHARTED, OLDEST, WATCHED
 from benchmarks_site.catalog.models import Price
-from benchmarks_site.fleet.price_list import public_id
+from benchmarks_site.fleet.prices import public_id
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.history import browsing
+from benchmarks_site.history import query as browsing
 from benchmarks_site.history.models import Notice
 from benchmarks_site.imports.models import Import
 from benchmarks_site.jobs.models import Job, ModelFile, Sweep

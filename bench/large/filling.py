@@ -16,13 +16,13 @@ from bench.synthetic import made_up_result
 from benchmarks_site.catalog.lookup import claim_model
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.tokens import issue_token
-from benchmarks_site.history import observing, verdicts
+from benchmarks_site.history import observations, verdicts
 from benchmarks_site.history.models import Notice, Observation, Progress
 from benchmarks_site.imports.models import Import
 from benchmarks_site.jobs.models import Attempt, Job, ModelFile, Sweep, Workload
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Contribution, Payload, Result, Series
-from benchmarks_site.results.newest import point_at_newest
+from benchmarks_site.results.series import point_at_newest
 from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.snapshots.tasks import build_bundle
 
@@ -97,7 +97,7 @@ def _timed(model: str, configuration: int, round: int, size: Size) -> dict[str, 
 
 
 def _check_new_results() -> None:
-    while observing.observe_batch() or verdicts.judge_batch():
+    while observations.observe_batch() or verdicts.judge_batch():
         pass
 
 

@@ -5,13 +5,12 @@ from typing import Any, TypeVar
 
 from django.db.models import F, Manager
 
-from benchmarks_site.catalog.bulk import batches, insert_rows, reserve_ids
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.catalog.names import name_key
+from benchmarks_site.catalog.names import free_slugs, name_key
 from benchmarks_site.catalog.shipped import is_shipped_model
-from benchmarks_site.catalog.slugs import free_slugs
-from runners import protocol
+from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
+from benchmarks_site.core.database import exclusive_transaction
+from runners.protocol import result
 
 EntryT = TypeVar("EntryT", Hardware, Model)
 
@@ -98,7 +97,7 @@ def names_public_model(name: str) -> bool:
 
 def check_claim(name: str, *, private: bool) -> None:
     """Raises ValueError if claim_model would."""
-    protocol.check_name("The model's name", name)
+    result.check_name("The model's name", name)
     if private and names_public_model(name):
         public = find(Model, name.strip())
         raise ValueError(

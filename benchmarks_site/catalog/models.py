@@ -6,11 +6,10 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 
-from benchmarks_site.analysis.offers import Pricing, Quote
-from benchmarks_site.catalog.locking import exclusive_transaction
-from benchmarks_site.catalog.names import name_key
-from benchmarks_site.catalog.slugs import free_slugs
-from runners.protocol import MAX_COUNT, MAX_FIGURE, MAX_NAME_CHARS, MIN_FIGURE
+from benchmarks_site.catalog.names import free_slugs, name_key
+from benchmarks_site.catalog.offers import Pricing, Quote
+from benchmarks_site.core.database import exclusive_transaction
+from runners.protocol.result import MAX_COUNT, MAX_FIGURE, MAX_NAME_CHARS, MIN_FIGURE
 
 # No hardware that runs these models is older, so an earlier date is a typing mistake.
 EARLIEST_PRICE_DATE = datetime.date(2000, 1, 1)
@@ -162,7 +161,7 @@ class MergedHardware(models.Model):
     name = models.CharField(max_length=MAX_NAME_CHARS)
     slug = models.SlugField(max_length=100, unique=True)
     into = models.ForeignKey(Hardware, models.CASCADE, related_name="merged")
-    # Series that both entries had are still being joined. See results/merging.py.
+    # Series that both entries had are still being joined. See results/merge.py.
     in_progress = models.BooleanField(default=False)
 
     def __str__(self) -> str:

@@ -2,10 +2,10 @@
 
 from typing import TypeVar
 
-from benchmarks_site.analysis.offers import describe_amount
-from benchmarks_site.catalog.bulk import batches
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.models import BasePrice
+from benchmarks_site.catalog.offers import describe_amount
+from benchmarks_site.core.bulk import batches
+from benchmarks_site.core.database import exclusive_transaction
 
 PriceT = TypeVar("PriceT", bound=BasePrice)
 

@@ -1,8 +1,8 @@
 """Publishes a private model, and makes a public one private again."""
 
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.models import LoadedReference, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
+from benchmarks_site.core.database import exclusive_transaction
 
 
 def ships_with_site(model: Model) -> bool:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks_site.catalog.names import name_key
-from runners.models import zoo
+from runners.formats.onnx import zoo
 
 DATA = Path(__file__).parent / "data"
 

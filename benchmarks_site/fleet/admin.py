@@ -9,7 +9,7 @@ from rest_framework_api_key.models import APIKey
 from benchmarks_site.catalog.models import BasePrice, Price
 from benchmarks_site.catalog.price_changes import add_price
 from benchmarks_site.fleet.models import Device, DevicePrice, Owner, Token
-from benchmarks_site.fleet.price_list import PriceList
+from benchmarks_site.fleet.prices import PriceList
 from benchmarks_site.fleet.tokens import check_new_token, check_person
 
 # The library's own keys open nothing here.

@@ -8,8 +8,8 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.urls import reverse
 
-from benchmarks_site.analysis.change import Verdict
-from benchmarks_site.analysis.digits import plain
+from benchmarks_site.core.formatting import plain
+from benchmarks_site.history.detection import Verdict
 from benchmarks_site.history.models import Notice
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result, Series

@@ -1,9 +1,9 @@
 import time
 
-from benchmarks_site.background.app import periodic
+from benchmarks_site.core.celery_app import periodic
 from benchmarks_site.history.delivery import deliver
 from benchmarks_site.history.models import Delivery
-from benchmarks_site.history.observing import observe_batch
+from benchmarks_site.history.observations import observe_batch
 from benchmarks_site.history.verdicts import judge_batch, reopen_retracted
 from benchmarks_site.results.models import Result
 

@@ -6,8 +6,9 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Owner
-from benchmarks_site.jobs.models import Chore, StoredFile
+from benchmarks_site.jobs.models import StoredFile
 from benchmarks_site.results.models import Result
 
 FOLDER_PREFIX = "import-"

@@ -10,13 +10,13 @@ from django.core.files import File as Content
 from django.db import connection
 from django.urls import reverse
 
-from benchmarks_site.catalog.bulk import batches
+from benchmarks_site.core.bulk import batches
 from benchmarks_site.fleet.roles import Role
+from benchmarks_site.imports.formats.registry import FORMATS
 from benchmarks_site.imports.models import MAX_FILENAME_CHARS, Original
+from benchmarks_site.imports.reader import File, Reading
 from benchmarks_site.jobs.models import StoredFile
 from benchmarks_site.jobs.storage import store_upload
-from benchmarks_site.results.importers.formats import FORMATS
-from benchmarks_site.results.importers.gathering import File, Reading
 from benchmarks_site.results.models import Result
 
 # The name and the format of each file that a result rests on.

@@ -5,11 +5,12 @@ from django.db import models
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Device, Owner, Token
 from benchmarks_site.results.models import Result
 from runners.devices import base
-from runners.job_protocol import JOB_SCHEMA_VERSION
-from runners.protocol import MAX_NAME_CHARS
+from runners.protocol.job import JOB_SCHEMA_VERSION
+from runners.protocol.result import MAX_NAME_CHARS
 
 
 class StoredFile(models.Model):
@@ -22,25 +23,6 @@ class StoredFile(models.Model):
 
     def __str__(self) -> str:
         return self.sha256
-
-
-class Chore(models.Model):
-    """Slow work for Celery, and the files that come of it. See chores.py."""
-
-    class State(models.TextChoices):
-        PENDING = "pending"
-        READY = "ready"
-        FAILED = "failed"
-
-    state = models.CharField(max_length=10, choices=State, default=State.PENDING, db_index=True)
-    reason = models.TextField(blank=True)
-    tries = models.PositiveIntegerField(default=0)
-    sent_at = models.DateTimeField(null=True)
-    taken_until = models.DateTimeField(null=True)
-    files = models.ManyToManyField(StoredFile)
-
-    class Meta:
-        abstract = True
 
 
 class ModelFile(Chore):
@@ -166,11 +148,11 @@ class Sweep(models.Model):
     precisions = models.JSONField()
     batches = models.JSONField()
     shapes = models.TextField(blank=True)
-    # As runners.models.values.format_values writes them.
+    # As runners.formats.input_values.format_values writes them.
     input_values = models.TextField(blank=True)
     # Of an .npz file, which is among the model file's `files`.
     samples_sha256 = models.CharField(max_length=64, blank=True)
-    # Threads, fusion, tuning and the runtimes' own settings: a runners.sweep_options.Choices.
+    # Threads, fusion, tuning and the runtimes' own settings: a runners.benchmark.options.Choices.
     choices = models.JSONField(default=dict)
     effort = models.CharField(max_length=20)
     profile = models.BooleanField(default=False)

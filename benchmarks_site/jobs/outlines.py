@@ -7,17 +7,17 @@ from threading import Lock
 import msgspec
 from django.conf import settings
 
-from benchmarks_site.analysis.fit import Graph
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.estimates.fit import Graph
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs import storage
-from benchmarks_site.jobs.choosing import check_shapes, choose_file
 from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.model_choice import check_shapes, choose_file
 from benchmarks_site.jobs.models import ModelFile, StoredGraph
-from benchmarks_site.jobs.packer import messages
-from benchmarks_site.jobs.packer.calling import call_packer
-from benchmarks_site.jobs.preparing import inspection_of
-from runners.outline import Outline
+from benchmarks_site.jobs.packer import client
+from benchmarks_site.jobs.packer.client import call_packer
+from benchmarks_site.jobs.preparation import inspection_of
+from runners.protocol.outline import Outline
 
 # Visitors can set this work off, so a web process does one at a time.
 _ONE_AT_A_TIME = Lock()
@@ -33,12 +33,12 @@ def _work_out(model_file: ModelFile, shapes: str) -> Graph:
         folder = Path(name).resolve()
         if not model_file.zoo_name:
             storage.copy_out(
-                inspection_of(model_file).skeleton.sha256, folder / messages.SKELETON_PATH
+                inspection_of(model_file).skeleton.sha256, folder / client.SKELETON_PATH
             )
-        reply = call_packer(messages.Describe(model_file.zoo_name, shapes), folder)
-    if isinstance(reply, messages.Refused):
+        reply = call_packer(client.Describe(model_file.zoo_name, shapes), folder)
+    if isinstance(reply, client.Refused):
         raise Refusal("shapes" if shapes else "model", reply.reason)
-    assert isinstance(reply, messages.Described)
+    assert isinstance(reply, client.Described)
     return reply.graph
 
 

@@ -7,20 +7,21 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from benchmarks_site.analysis.fit import Graph, Target, check_fit
-from benchmarks_site.catalog.targets import target_of
+from benchmarks_site.core.models import Chore
+from benchmarks_site.estimates.fit import Graph, Target, check_fit
+from benchmarks_site.estimates.targets import target_of
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.jobs import storage, tasks
-from benchmarks_site.jobs.models import Chore, Job, Skip, Station, Sweep, Workload
+from benchmarks_site.jobs.models import Job, Skip, Station, Sweep, Workload
 from benchmarks_site.jobs.outlines import stored_graph
 from benchmarks_site.results.options import format_options
-from runners import sweep as combinations
-from runners.effort import EFFORTS
-from runners.job_protocol import JOB_SCHEMA_VERSION, LOAD_JOB_VERSION, OPTIONS_JOB_VERSION
-from runners.sweep_options import make_sweep
-from runners.under_load import rate_obstacle
-from runners.worker.backends import RUNTIMES
+from runners.benchmark import configurations as combinations
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.load import rate_obstacle
+from runners.benchmark.options import make_sweep
+from runners.protocol.job import JOB_SCHEMA_VERSION, LOAD_JOB_VERSION, OPTIONS_JOB_VERSION
+from runners.worker.runtimes import RUNTIMES
 
 OLD_AGENT = "The agent is too old to time under load. Upgrade it from this site's /runner.pyz."
 

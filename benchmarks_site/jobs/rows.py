@@ -8,14 +8,15 @@ import msgspec
 from django.db.models import Count, Exists, F, OuterRef, Prefetch, QuerySet
 from django.utils import timezone
 
+from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.jobs import moving
+from benchmarks_site.jobs import stranded as moving
 from benchmarks_site.jobs.attempts import AttemptRow, attempt_row, attempts_for_rows
-from benchmarks_site.jobs.models import Chore, Job, Skip, Sweep, Workload
+from benchmarks_site.jobs.models import Job, Skip, Sweep, Workload
 from benchmarks_site.jobs.planning import usable_stations
-from runners.job_protocol import LOAD_JOB_VERSION
-from runners.sweep_options import CHOICE_NAMES
+from runners.benchmark.options import CHOICE_NAMES
+from runners.protocol.job import LOAD_JOB_VERSION
 
 
 class DeviceName(msgspec.Struct):

@@ -11,7 +11,7 @@ from django.core.files.storage import default_storage
 from django.utils import timezone
 
 from benchmarks_site.jobs.models import ModelFile, StoredFile, Workload
-from runners.job_protocol import JobFile
+from runners.protocol.job import JobFile
 
 FOLDER = "blobs"
 _CHUNK_BYTES = 2**20

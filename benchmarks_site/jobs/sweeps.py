@@ -6,19 +6,24 @@ from typing import Literal
 
 import msgspec
 
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.names import runtime_name
-from benchmarks_site.jobs.choosing import choose_file
+from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.jobs.errors import Refusal
-from benchmarks_site.jobs.input_checks import check_inputs, find_samples, read_text, read_values
+from benchmarks_site.jobs.model_choice import (
+    check_inputs,
+    choose_file,
+    find_samples,
+    read_text,
+    read_values,
+)
 from benchmarks_site.jobs.models import Station, Sweep
 from benchmarks_site.jobs.outlines import graph_of_file
-from benchmarks_site.jobs.packer.messages import in_site_words
+from benchmarks_site.jobs.packer.client import in_site_words
 from benchmarks_site.jobs.planning import limits_of, plan, start_preparing, usable_stations
-from runners.effort import EFFORTS
-from runners.protocol import MAX_COUNT
-from runners.sweep import PRECISIONS
-from runners.sweep_options import (
+from runners.benchmark.configurations import PRECISIONS
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.load import NO_PROFILE, check_rate, rate_obstacle
+from runners.benchmark.options import (
     CHOICE_NAMES,
     Choices,
     OptionError,
@@ -26,8 +31,8 @@ from runners.sweep_options import (
     count_combinations,
     parse_choices,
 )
-from runners.under_load import NO_PROFILE, check_rate, rate_obstacle
-from runners.worker.backends import RUNTIMES
+from runners.protocol.result import MAX_COUNT
+from runners.worker.runtimes import RUNTIMES
 
 MAX_BATCHES = 32
 MAX_VALUES_PER_OPTION = 32

@@ -19,9 +19,8 @@ from django.conf import settings
 from django.http import HttpRequest, parse_cookie
 from django.urls import Resolver404, resolve
 
-from benchmarks_site.operations.early_replies import EarlyReply
-from benchmarks_site.operations.transfers import TransferChannel
-from benchmarks_site.web.throttling import client_address
+from benchmarks_site.fleet.middleware import client_address
+from benchmarks_site.operations.transfers import EarlyReply, TransferChannel
 
 MAX_CONNECTIONS = 500
 # A waiting request holds a connection, and the other half of them are kept for runners.

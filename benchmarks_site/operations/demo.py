@@ -9,14 +9,14 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.utils import timezone
 
-from benchmarks_site.analysis.digits import plain
-from benchmarks_site.analysis.offers import Quote
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import find_or_add
 from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.catalog.price_changes import add_price, withdraw_price
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.formatting import plain
 from benchmarks_site.fleet.models import Device, DevicePrice
-from benchmarks_site.fleet.pricing import PriceBook
+from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.fleet.tokens import issue_token, runner_owner
 from benchmarks_site.results.models import Series
 from runners.devices.base import Device as LocalDevice

@@ -9,8 +9,8 @@ from django.db import OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
+from benchmarks_site.imports.shipped import load_reference
 from benchmarks_site.price_updates.storage import reconcile_with_shipped
-from benchmarks_site.results.reference import load_reference
 
 _LOCK_ID = 0x7365_7475
 

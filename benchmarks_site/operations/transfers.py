@@ -1,9 +1,12 @@
-"""Decides from a request's headers whether Waitress may store its body.
+"""Replies that Waitress sends by itself, to a request that never reaches Django.
+
+Decides from a request's headers whether Waitress may store its body.
 
 Waitress stores a whole body before Django sees the request, and a model file can be gigabytes.
 """
 
 import copy
+import json
 import logging
 import shutil
 import socket
@@ -11,6 +14,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 from django.conf import settings
@@ -18,17 +22,45 @@ from django.contrib.auth import get_user
 from django.contrib.sessions.backends.db import SessionStore
 from django.db import close_old_connections
 from django.http import HttpRequest, parse_cookie
+from django.template.loader import render_to_string
 from django.utils import timezone
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
-from waitress.utilities import RequestEntityTooLarge
+from waitress.utilities import Error, RequestEntityTooLarge
 
+from benchmarks_site.core.outages import DISK_FULL, Outage, is_disk_full, outage_of
 from benchmarks_site.fleet.tokens import offered_secret, token_of
-from benchmarks_site.imports import receiving
-from benchmarks_site.operations.early_replies import EarlyReply
-from benchmarks_site.outages import DISK_FULL, is_disk_full, outage_of
+from benchmarks_site.imports import uploads
 from benchmarks_site.submissions.expiry import STARTED_AT_HEADER
+
+
+class EarlyReply(Error):
+    """An error that is JSON on the API, as the API's own are, and a page anywhere else."""
+
+    def __init__(self, path: str, status: int, detail: str, retry_after_s: int = 0) -> None:
+        super().__init__(detail)
+        self.code, self.reason = status, HTTPStatus(status).phrase
+        self._path, self._retry_after_s = path, retry_after_s
+
+    @classmethod
+    def for_outage(cls, path: str, outage: Outage) -> "EarlyReply":
+        return cls(path, 503, outage.detail, outage.retry_after_s)
+
+    def to_response(self, ident: str | None = None) -> Any:
+        if self._path.startswith("/api/"):
+            media_type, body = "application/json", json.dumps({"detail": self.body})
+        else:
+            template = f"{self.code}.html" if self._retry_after_s else "refused.html"
+            media_type = "text/html; charset=utf-8"
+            body = render_to_string(template, {"detail": self.body})
+        headers = [("Content-Type", media_type), ("X-Content-Type-Options", "nosniff")]
+        if self._retry_after_s:
+            headers.append(("Retry-After", str(self._retry_after_s)))
+        if self.code == HTTPStatus.UNAUTHORIZED:
+            headers.append(("WWW-Authenticate", "Token"))
+        return f"{self.code} {self.reason}", headers, body.encode()
+
 
 MODEL_UPLOAD_PATHS = ("/api/v1/models/", "/model-files/new/")
 IMPORT_PATHS = ("/api/v1/imports/", "/import/")
@@ -47,7 +79,7 @@ def _limit(path: str) -> tuple[int, str] | None:
     if path in MODEL_UPLOAD_PATHS:
         words = f"A model may be up to {settings.MAX_MODEL_BYTES / 2**30:g} GiB on this site."
         return settings.MAX_MODEL_BYTES + _FORM_OVERHEAD_BYTES, words
-    return (receiving.MAX_BODY_BYTES, receiving.TOO_LARGE) if path in IMPORT_PATHS else None
+    return (uploads.MAX_BODY_BYTES, uploads.TOO_LARGE) if path in IMPORT_PATHS else None
 
 
 def _too_large(path: str) -> EarlyReply:

@@ -2,7 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Price
-from benchmarks_site.jobs.models import Chore
+from benchmarks_site.core.models import Chore
 
 
 class Refresh(Chore):

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 from django.utils import timezone
 
-from benchmarks_site.catalog.locking import exclusive_transaction
-from benchmarks_site.jobs.chores import Finish
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.task_leases import Finish
 from benchmarks_site.price_updates.feeds import RefreshError
 from benchmarks_site.price_updates.models import Refresh, Schedule
 from benchmarks_site.price_updates.report import Report

@@ -16,10 +16,10 @@ import msgspec
 from django.conf import settings
 from django.utils import timezone
 
+from benchmarks_site.imports.tables.text import NotOursError, TableError
 from benchmarks_site.price_updates.feeds import Feed, RefreshError
 from benchmarks_site.price_updates.readers import azure
 from benchmarks_site.price_updates.readers.formats import MAX_FEED_BYTES, read_feed, unpack
-from benchmarks_site.tabular.errors import NotOursError, TableError
 from runners import __version__
 
 SILENCE_LIMIT_S = 30

@@ -9,25 +9,23 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from benchmarks_site.analysis.offers import OLD_AFTER_DAYS
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.models import Hardware, Price
+from benchmarks_site.catalog.offers import OLD_AFTER_DAYS
+from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.price_updates.checks import (
     JUMP_RATIO,
     JUMP_TIME,
     Candidate,
+    PriceGroup,
+    cheapest_sizes,
     check_feeds,
+    group_candidates,
+    is_in_chosen_region,
     ratio,
 )
 from benchmarks_site.price_updates.feeds import Feed, RefreshError
 from benchmarks_site.price_updates.models import FeedPrice, FeedSize
 from benchmarks_site.price_updates.report import Objection, PriceLine, Report, SourceLine
-from benchmarks_site.price_updates.selection import (
-    PriceGroup,
-    cheapest_sizes,
-    group_candidates,
-    is_in_chosen_region,
-)
 
 MIN_SHARE_OF_LAST_SIZE = 0.7
 # A price that staff withdrew stays away until the feed's figure has moved by more than this.

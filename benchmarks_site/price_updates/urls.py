@@ -2,4 +2,6 @@ from django.urls import path
 
 from benchmarks_site.price_updates import views
 
-urlpatterns = [path("", views.price_updates, name="price-updates")]
+urlpatterns = [
+    path("price-updates/", views.price_updates, name="price-updates"),
+]

@@ -6,11 +6,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from benchmarks_site.fleet.roles import Role
+from benchmarks_site.fleet.roles import Role, needs
 from benchmarks_site.price_updates import refreshes, sources
 from benchmarks_site.price_updates.models import Refresh, Schedule
 from benchmarks_site.price_updates.report import Report
-from benchmarks_site.web.access import needs
 
 
 @require_http_methods(["GET", "HEAD", "POST"])

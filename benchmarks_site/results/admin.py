@@ -10,10 +10,10 @@ from django.urls import reverse
 from django.utils.text import smart_split, unescape_string_literal
 
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.results.finding import of_kind
+from benchmarks_site.core.pagination import KeysFirst
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.slicing import KeysFirst
+from benchmarks_site.results.newest_first import of_kind
 
 _SHOWN = ["uuid", "series", "origin", "status", "reason", "latency_mean_ms", "measured_at"]
 

@@ -7,16 +7,15 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.results.documents import Decoded, decode_document
+from benchmarks_site.results.documents import Decoded, decode_document, pack, unpack
+from benchmarks_site.results.evaluation import upload_origin
 from benchmarks_site.results.ingest import ConflictError, Receipt, Submission, ingest
-from benchmarks_site.results.judging import upload_origin
 from benchmarks_site.results.models import Contribution, Result, Series
-from benchmarks_site.results.packing import pack, unpack
 from benchmarks_site.results.visibility import visible_results
 
 MAX_PENDING_PER_OWNER = 10_000

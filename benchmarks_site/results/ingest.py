@@ -7,18 +7,21 @@ from datetime import datetime
 import msgspec
 from django.utils import timezone
 
-from benchmarks_site.catalog.bulk import batches, insert_rows, reserve_ids
-from benchmarks_site.catalog.locking import exclusive_transaction
 from benchmarks_site.catalog.lookup import find_or_add_all
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
+from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.results.documents import Decoded
-from benchmarks_site.results.judging import Findings
-from benchmarks_site.results.labels import SHAPE_ASSUMED
+from benchmarks_site.results.evaluation import (
+    SHAPE_ASSUMED,
+    Configuration,
+    Findings,
+    Prepared,
+    prepare,
+)
 from benchmarks_site.results.models import Payload, Result, Series
-from benchmarks_site.results.newest import point_at_newest
-from benchmarks_site.results.preparing import Configuration, Prepared, prepare
-from benchmarks_site.results.series import IDENTITY, SeriesFinder, Slot
+from benchmarks_site.results.series import IDENTITY, SeriesFinder, Slot, point_at_newest
 
 _RESULTS_PER_INSERT = 2000
 

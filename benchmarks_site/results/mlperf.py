@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.results.options import parse_options
-from runners import protocol
+from runners.protocol import result
 
 SUITE = "mlperf"
 # MLCommons prescribes these words, in its Results Messaging Guidelines.
@@ -20,7 +20,7 @@ LEGEND = (
 
 @dataclass(frozen=True)
 class Scenario:
-    ours: protocol.Scenario
+    ours: result.Scenario
     # The statistic that it scores or bounds. In Offline, latency is only time in a queue.
     latency: str | None
     # The samples in a query, where the rules fix them.

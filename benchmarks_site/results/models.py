@@ -2,7 +2,7 @@ from django.db import models
 
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.models import Device, Owner
-from runners.protocol import MAX_NAME_CHARS
+from runners.protocol.result import MAX_NAME_CHARS
 
 
 class Series(models.Model):

@@ -1,17 +1,44 @@
-"""A result as the API, the CSV files and the pages show it."""
+"""Ids, times and JSON are several times quicker to read as text than as Django converts them.
 
+A result as the API, the CSV files and the pages show it.
+
+Reads many result rows at once, without the model instances that would take most of the time.
+
+Ways to group result rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import msgspec
-from django.db.models import QuerySet
+from django.db.models import F, Func, QuerySet, TextField, Value
+from django.db.models.functions import Cast, Coalesce
 
-from benchmarks_site.analysis.summary import median_interval_ms
+from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.options import spell_options
-from benchmarks_site.results.packing import unpack
-from runners import protocol
+from benchmarks_site.results.statistics import median_interval_ms
+from runners.protocol import result as protocol
+
+
+def as_text(column: str) -> Cast:
+    return Cast(column, TextField())
+
+
+def read_id(text: str) -> str:
+    """SQLite stores it with no dashes."""
+    if len(text) != 32:
+        return text
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+def read_time(text: str) -> datetime:
+    """It is in UTC, which only PostgreSQL says."""
+    return datetime.fromisoformat(text.removesuffix("+00") + "Z")
 
 
 class ResultRow(msgspec.Struct):
@@ -164,3 +191,81 @@ def to_detail(result: Result) -> ResultDetail:
         output_shapes=document.output_shapes,
         extra={name: value for name, value in sent.items() if name not in vars(document)},
     )
+
+
+def _or_null(column: str) -> Func:
+    return Func(F(column), template="NULLIF(%(expressions)s, '')", output_field=TextField())
+
+
+_OF_SERIES = (
+    *("units", "runtime", "precision", "batch", "suite", "scenario", "concurrency", "rate_per_s"),
+    "timing_scope",
+)
+_OFTEN_EMPTY = (
+    *("runtime_version", "power_scope", "source", "derived", "reason", "source_url"),
+    "quantization",
+)
+# The other fields of a row are columns of the result, as they are.
+_SOURCES: dict[str, Any] = {
+    "id": as_text("uuid"),
+    **{name: f"series__{name}__name" for name in ("model", "hardware", "owner")},
+    **{name: f"series__{name}" for name in _OF_SERIES},
+    **{name: _or_null(f"series__{name}") for name in ("variant", "options")},
+    "shape": Coalesce(_or_null("series__shape"), _or_null("series__model__usual_shape")),
+    **{name: _or_null(name) for name in _OFTEN_EMPTY},
+    **{name: as_text(name) for name in ("measured_at", "notes", "warnings")},
+    # It is worked out from the time. No column can hold its place: Django 5.2.0 drops repeats.
+    "date": Value(0),
+}
+_COLUMNS = [_SOURCES.get(name, name) for name in ResultRow.__struct_fields__]
+_PLACES = {name: place for place, name in enumerate(ResultRow.__struct_fields__)}
+_READERS: dict[str, Callable[[str], object]] = {
+    "id": read_id,
+    "measured_at": read_time,
+    **dict.fromkeys(("notes", "warnings"), msgspec.json.Decoder(list[str]).decode),
+}
+
+
+def columns_of(results: QuerySet[Result], *more: str) -> list[Sequence[Any]]:
+    """For each field of a row, and then each further column, its values. Empty for no results."""
+    columns: list[Sequence[Any]] = list(zip(*results.values_list(*_COLUMNS, *more), strict=True))
+    if columns:
+        for name, read in _READERS.items():
+            columns[_PLACES[name]] = list(map(read, columns[_PLACES[name]]))
+        columns[_PLACES["date"]] = list(map(datetime.date, columns[_PLACES["measured_at"]]))
+    return columns
+
+
+def rows_with(results: QuerySet[Result], *more: str) -> list[tuple[ResultRow, tuple[Any, ...]]]:
+    """What `to_row` gives for each, beside the values of some more columns."""
+    width = len(_COLUMNS)
+    found = zip(*columns_of(results, *more), strict=True)
+    return [(ResultRow(*values[:width]), values[width:]) for values in found]
+
+
+def rows_of(results: QuerySet[Result]) -> list[ResultRow]:
+    return [row for row, _ in rows_with(results)]
+
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+RowT = TypeVar("RowT", bound=ResultRow)
+
+_ALL_BUT_BATCH = attrgetter(
+    *("owner", "origin", "model", "variant", "shape", "hardware", "units", "runtime", "precision"),
+    *("suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "options"),
+)
+
+
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Groups keep the order in which they first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def batch_sweeps(rows: Iterable[RowT]) -> list[list[RowT]]:
+    """Rows that differ only in their batch, in rising order of it."""
+    groups = group_by(rows, _ALL_BUT_BATCH).values()
+    return [sorted(group, key=attrgetter("batch")) for group in groups]

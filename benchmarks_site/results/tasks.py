@@ -1,5 +1,5 @@
-from benchmarks_site.background.app import periodic
-from benchmarks_site.results.merging import continue_merge, merges_in_progress
+from benchmarks_site.core.celery_app import periodic
+from benchmarks_site.results.merge import continue_merge, merges_in_progress
 
 # A merge is worked off in turns, so that other quick tasks get the worker too.
 _TURN_S = 2

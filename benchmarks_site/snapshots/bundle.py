@@ -1,13 +1,139 @@
-"""Reads a bundle that has been built. Each file comes out of the stored zip, so the two agree."""
+"""The samples and environments of a snapshot's results.
 
-from collections.abc import Iterator
-from typing import IO
-from zipfile import ZipFile
+They are read when the bundle is built, from the documents as they were sent, which never change.
 
+Builds a snapshot's zip. It reads nothing that can have changed since the chart was frozen.
+
+Reads a bundle that has been built. Each file comes out of the stored zip, so the two agree.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+import msgspec
+from django.core.files import File
 from django.core.files.storage import default_storage
+from django.template.loader import render_to_string
 
+from benchmarks_site.charts.exports import writers
+from benchmarks_site.charts.exports.downloads import DRAWING_SCRIPT
+from benchmarks_site.charts.exports.figure import draw_figure
+from benchmarks_site.core.task_leases import Finish
 from benchmarks_site.jobs import storage
+from benchmarks_site.jobs.storage import store_upload
+from benchmarks_site.results.documents import unpack
+from benchmarks_site.results.models import Payload
+from benchmarks_site.snapshots.citation import bibtex
+from benchmarks_site.snapshots.content import Frozen, thaw
 from benchmarks_site.snapshots.models import Snapshot
+
+# Not the device's fingerprint, which no page shows either.
+_SETTING = (
+    *("model", "hardware", "runtime", "options", "runner", "environment", "timed_by"),
+    *("placement", "fusion", "tuning", "calibration", "accuracy", "checks"),
+)
+
+
+def _by_result(result_ids: list[str], pick: Callable[[dict[str, Any]], Any]) -> Iterator[bytes]:
+    """A JSON object with a line for each result, so that only one is in memory at a time."""
+    yield b"{"
+    for index, result_id in enumerate(result_ids):
+        payload = Payload.objects.get(result__uuid=result_id)
+        picked = msgspec.json.encode(pick(unpack(payload.document, payload.samples)))
+        yield b'%s\n"%s": %s' % (b"," * bool(index), result_id.encode(), picked)
+    yield b"\n}\n"
+
+
+def samples(result_ids: list[str]) -> Iterator[bytes]:
+    return _by_result(result_ids, lambda sent: sent["runs"])
+
+
+def environments(result_ids: list[str]) -> Iterator[bytes]:
+    return _by_result(result_ids, lambda sent: {name: sent.get(name) for name in _SETTING})
+
+
+def _json(value: object) -> list[bytes]:
+    return [msgspec.json.format(msgspec.json.encode(value)), b"\n"]
+
+
+def _prices(frozen: Frozen) -> list[bytes]:
+    used = [
+        {"result_id": point.result_id, "hardware": point.hardware}
+        | msgspec.structs.asdict(point.price)
+        for point in frozen.points
+        if point.price
+    ]
+    return _json({"assumptions": frozen.assumptions, "prices": used})
+
+
+def _readme(snapshot: Snapshot, frozen: Frozen) -> str:
+    names = {"title": writers.escape(snapshot.title), "model": writers.escape(frozen.model)}
+    return render_to_string("snapshots/README.md", {"snapshot": snapshot, "frozen": frozen} | names)
+
+
+def _contents(snapshot: Snapshot, frozen: Frozen) -> Iterator[tuple[str, Iterable[bytes]]]:
+    yield "README.md", [_readme(snapshot, frozen).encode()]
+    yield "citation.bib", [bibtex(snapshot, frozen.url, snapshot.created_at.date()).encode()]
+    for name, text in frozen.texts.items():
+        yield name, [text.encode()]
+    for format in ("pdf", "svg", "png"):
+        yield f"figure.{format}", [draw_figure(frozen.figure, format)]
+    yield "figure.json", _json(frozen.figure)
+    yield "redraw.py", [DRAWING_SCRIPT.read_bytes()]
+    yield "samples.json", samples(frozen.result_ids)
+    yield "environments.json", environments(frozen.result_ids)
+    yield "prices.json", _prices(frozen)
+
+
+def _add(
+    archive: ZipFile, snapshot: Snapshot, name: str, chunks: Iterable[bytes]
+) -> dict[str, object]:
+    """Returns its entry in the manifest."""
+    member = ZipInfo(name, snapshot.created_at.timetuple()[:6])
+    member.compress_type, member.external_attr = ZIP_DEFLATED, 0o100644 << 16
+    digest = hashlib.sha256()
+    # Its size is not known beforehand, and may pass 2 GiB.
+    with archive.open(member, "w", force_zip64=name == "samples.json") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+    return {"path": name, "sha256": digest.hexdigest(), "size_bytes": member.file_size}
+
+
+def build(snapshot: Snapshot, folder: Path) -> Finish:
+    frozen = thaw(snapshot.document)
+    with ZipFile(path := folder / "bundle.zip", "w") as archive:
+        manifest = {
+            "format_version": frozen.format_version,
+            "id": snapshot.uuid,
+            "title": snapshot.title,
+            "url": frozen.url,
+            "created_at": snapshot.created_at,
+            "release": frozen.release,
+            # Another version may place a label or a pixel differently.
+            "drawn_with": f"matplotlib {version('matplotlib')}",
+            "query": frozen.query,
+            "files": [_add(archive, snapshot, *entry) for entry in _contents(snapshot, frozen)],
+        }
+        _add(archive, snapshot, "manifest.json", _json(manifest))
+    with path.open("rb") as file:
+        stored = store_upload(File(file))
+    return lambda: snapshot.files.add(stored)
+
+
+def fail(snapshot: Snapshot, reason: str) -> None:
+    Snapshot.objects.filter(pk=snapshot.pk).update(state=Snapshot.State.FAILED, reason=reason)
+
+
+def retry_failed() -> None:
+    """Its address may be in print already, so a full disk must not be the end of it."""
+    failed = Snapshot.objects.filter(state=Snapshot.State.FAILED, withdrawn_at=None)
+    failed.update(state=Snapshot.State.PENDING, tries=0, reason="", taken_until=None)
+
 
 _CHUNK_BYTES = 2**16
 

@@ -8,19 +8,18 @@ from typing import Literal, cast
 import msgspec
 from django.http import QueryDict
 
-from benchmarks_site.analysis.cost import cheapest_offer
-from benchmarks_site.analysis.digits import figure, usd
-from benchmarks_site.analysis.offers import Pricing
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.fleet.pricing import PriceBook
+from benchmarks_site.catalog.offers import Pricing, cheapest_offer
+from benchmarks_site.charts.chart import Point, build_chart
+from benchmarks_site.charts.limits import explain_limits
+from benchmarks_site.charts.query import ChartForm
+from benchmarks_site.core.formatting import figure, usd
+from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.reports.chart import Point, build_chart
-from benchmarks_site.reports.fields import describe_errors
-from benchmarks_site.reports.limits import explain_limits
-from benchmarks_site.reports.query import ChartForm
 from benchmarks_site.results.models import Result
-from benchmarks_site.snapshots.freezing import as_query_dict, frozen_price, label_of
-from benchmarks_site.snapshots.frozen import Frozen, FrozenPoint, FrozenPrice
+from benchmarks_site.results.query_fields import describe_errors
+from benchmarks_site.snapshots.capture import as_query_dict, frozen_price, label_of
+from benchmarks_site.snapshots.content import Frozen, FrozenPoint, FrozenPrice
 
 Kind = Literal["retracted", "newer", "added", "dropped", "price", "limits", "name", "query"]
 HEADINGS: dict[Kind, str] = {

@@ -4,8 +4,8 @@ from django.db import models
 from django.urls import reverse
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.jobs.models import Chore
-from runners.protocol import MAX_NAME_CHARS
+from benchmarks_site.core.models import Chore
+from runners.protocol.result import MAX_NAME_CHARS
 
 MAX_TITLE_CHARS = 200
 

@@ -1,21 +1,77 @@
-"""Keeps the site's files by their hashes, and lays them out for a job."""
+"""Whether the disk has room.
+
+Keeps the site's files by their hashes, and lays them out for a job.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Callable, Collection, Iterator, Sequence, Tuple
 
-from runners.agent import room
-from runners.agent.errors import ObstructedError
-from runners.client import UnavailableError
-from runners.job_protocol import JobFile
+from runners.agent.errors import NoRoomError, ObstructedError
 from runners.lock import locked_folder
+from runners.protocol.job import JobFile
 from runners.terminal import say
-from runners.worker.backends.base import Progress
+from runners.uploads.client import UnavailableError
+from runners.worker.runtimes.base import Progress
+
+# Left free for a worker's outputs and the result.
+RESERVE_BYTES = 16 * 2**20
+_TEST_FILE_BYTES = 2**16
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if path.exists())
+
+
+def free_bytes(folder: Path) -> int:
+    """Returns the free space on a folder's disk. The folder need not exist yet."""
+    usage = os.statvfs(_nearest_existing(folder))
+    # A disk that can hold no more files is full too. Some file systems count no files at all.
+    return 0 if usage.f_files and not usage.f_favail else usage.f_bavail * usage.f_frsize
+
+
+def spare_bytes(folder: Path) -> int:
+    """Negative once the reserve has been eaten into."""
+    return free_bytes(folder) - RESERVE_BYTES
+
+
+def too_full(has_bytes: int, needed_bytes: int) -> NoRoomError:
+    return NoRoomError(
+        f"The runner's disk is too full: it has room for {has_bytes / 2**20:,.1f} MiB, "
+        f"and needs {needed_bytes / 2**20:,.1f}.",
+        has_bytes,
+        needed_bytes,
+    )
+
+
+def require_room(folder: Path, size_bytes: int = 0) -> None:
+    spare = spare_bytes(folder)
+    if spare < size_bytes:
+        raise too_full(spare + RESERVE_BYTES, size_bytes + RESERVE_BYTES)
+
+
+def require_writable(folder: Path) -> None:
+    """Writes a file, because a quota does not show in the disk's free space."""
+    try:
+        with tempfile.TemporaryFile(dir=_nearest_existing(folder)) as file:
+            file.write(bytes(_TEST_FILE_BYTES))
+    except OSError as error:
+        if error.errno in _FULL:
+            raise NoRoomError(f"The disk of {folder} is too full: {error.strerror}.") from None
+
+
+def blames_the_disk(message: str) -> bool:
+    """By its words, since a worker's error comes as text."""
+    return any(os.strerror(code) in message for code in _FULL)
+
 
 # Takes a file and an offset, and gives pieces with their offsets.
 Download = Callable[[JobFile, int], Iterator[Tuple[int, bytes]]]
@@ -63,7 +119,7 @@ class Cache:
         with locked_folder(self.folder):
             missing_bytes = sum(self._missing_bytes(file) for file in files)
             self._evict(missing_bytes, missing_bytes, wanted)
-            room.require_room(self.folder, missing_bytes)
+            require_room(self.folder, missing_bytes)
             for file in files:
                 self._ensure(file, progress)
             for index, file in enumerate(files):
@@ -81,7 +137,7 @@ class Cache:
         """Returns how large a job's files may be. Cached files are either reused or evicted."""
         with locked_folder(self.folder):
             cached_bytes = sum(map(_size_bytes, self.folder.iterdir()))
-        return max(0, room.spare_bytes(self.folder) + cached_bytes)
+        return max(0, spare_bytes(self.folder) + cached_bytes)
 
     def trim(self) -> None:
         """Back to the cap, which one job's files may pass, and to the disk's reserve."""
@@ -94,7 +150,7 @@ class Cache:
         would_stay = file.size_bytes <= self._cap_bytes
         if would_stay or not may_move:
             self._evict(0, file.size_bytes, wanted)
-        if may_move and not (would_stay and room.spare_bytes(self.folder) >= file.size_bytes):
+        if may_move and not (would_stay and spare_bytes(self.folder) >= file.size_bytes):
             shutil.move(str(entry), path)
         else:
             shutil.copyfile(entry, path)
@@ -111,11 +167,11 @@ class Cache:
         # One with a second link is in a job's folder, so removing it would free nothing.
         unused = [(p, stat) for p, stat in entries if p.stem not in wanted and stat.st_nlink == 1]
         freeable_bytes = sum(stat.st_size for _, stat in unused)
-        if needed_bytes > max(0, room.spare_bytes(self.folder) + freeable_bytes):
+        if needed_bytes > max(0, spare_bytes(self.folder) + freeable_bytes):
             return  # Emptying the cache would not be enough.
         for path, stat in sorted(unused, key=lambda entry: entry[1].st_mtime):
             fits = total_bytes + growth_bytes <= self._cap_bytes
-            if fits and room.spare_bytes(self.folder) >= needed_bytes:
+            if fits and spare_bytes(self.folder) >= needed_bytes:
                 return
             path.unlink()
             total_bytes -= stat.st_size

@@ -1,6 +1,11 @@
-"""The ways in which an attempt at a job ends with no result."""
+"""The ways in which an attempt at a job ends with no result.
+
+Makes any message fit for the site.
+"""
 
 from __future__ import annotations
+
+from runners.protocol.result import MAX_TEXT_CHARS
 
 
 class WithdrawnError(Exception):
@@ -21,3 +26,8 @@ class NoRoomError(ObstructedError):
     def __init__(self, message: str, free_bytes: int = 0, needed_bytes: int | None = None) -> None:
         super().__init__(message)
         self.free_bytes, self.needed_bytes = free_bytes, needed_bytes
+
+
+def one_line(text: str, limit_chars: int = MAX_TEXT_CHARS) -> str:
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return " ".join(printable.split())[:limit_chars] or "unknown"

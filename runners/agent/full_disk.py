@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Callable, TypeVar
 
 from runners import __version__
-from runners.agent import room
-from runners.agent.backoff import Backoff
+from runners.agent import cache
 from runners.agent.errors import NoRoomError
 from runners.agent.inventory import machine_key
-from runners.agent.site import Site
-from runners.client import RefusedError
+from runners.agent.site import Backoff, Site
 from runners.devices.system import ROOT
 from runners.errors import RunnerError
-from runners.job_protocol import FullDisk
+from runners.protocol.job import FullDisk
 from runners.terminal import say
+from runners.uploads.client import RefusedError
 
 T = TypeVar("T")
 # A job that fills the disk loses one of its few attempts, so the next claim is put off.
@@ -42,7 +41,7 @@ class DiskWatch:
             except NoRoomError as error:
                 shortage = error
             except OSError as error:
-                if not room.blames_the_disk(str(error)):
+                if not cache.blames_the_disk(str(error)):
                     raise
                 shortage = NoRoomError(f"The runner's disk is too full: {error.strerror}.")
             else:
@@ -56,18 +55,18 @@ class DiskWatch:
 
     def require_writable(self) -> None:
         """Raises NoRoomError unless both the home and the temporary folder take a file."""
-        room.require_room(self._home)
-        room.require_writable(self._home)
+        cache.require_room(self._home)
+        cache.require_writable(self._home)
         # On a full disk, tempfile.gettempdir() would fail or settle on some other folder.
-        room.require_writable(Path(os.environ.get("TMPDIR") or "/tmp").absolute())
+        cache.require_writable(Path(os.environ.get("TMPDIR") or "/tmp").absolute())
 
     def pause_after(self, error: NoRoomError) -> None:
         """Waits after a job ran out of room, until space is freed or the pause is over."""
         self._warn(error)
-        end_s, had_bytes = time.monotonic() + self.pauses.next_s(), room.free_bytes(self._home)
-        enough_bytes = had_bytes + room.RESERVE_BYTES
+        end_s, had_bytes = time.monotonic() + self.pauses.next_s(), cache.free_bytes(self._home)
+        enough_bytes = had_bytes + cache.RESERVE_BYTES
         # Below the reserve there is no need to guess: nothing is claimed until it is free again.
-        while room.RESERVE_BYTES <= (free_bytes := room.free_bytes(self._home)) < enough_bytes:
+        while cache.RESERVE_BYTES <= (free_bytes := cache.free_bytes(self._home)) < enough_bytes:
             if time.monotonic() >= end_s:
                 return
             self._report_and_sleep(NoRoomError(str(error), free_bytes, error.needed_bytes))
@@ -75,7 +74,7 @@ class DiskWatch:
     def note_jobs_left(self, room_bytes: int, needed_bytes: int | None) -> None:
         """Says, once, that the site has kept back jobs whose files would not fit."""
         if needed_bytes and needed_bytes != self._said_needed_bytes:
-            self._warn(room.too_full(room_bytes, needed_bytes))
+            self._warn(cache.too_full(room_bytes, needed_bytes))
         self._said_needed_bytes = needed_bytes
 
     def _warn(self, error: NoRoomError) -> None:

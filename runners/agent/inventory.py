@@ -5,19 +5,19 @@ from __future__ import annotations
 from pathlib import Path
 
 from runners import __version__
-from runners.agent.wording import one_line
+from runners.agent.errors import one_line
+from runners.benchmark.interpreters import Interpreters
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.system import ROOT, fingerprint, machine_id, read_text
-from runners.interpreters import Interpreters
-from runners.job_protocol import (
+from runners.protocol.job import (
     JOB_SCHEMA_VERSION,
     NEWEST_JOB_VERSION,
     AnnouncedDevice,
     Announcement,
 )
-from runners.protocol import MAX_NAME_CHARS
-from runners.worker.backends import RUNTIMES
+from runners.protocol.result import MAX_NAME_CHARS
+from runners.worker.runtimes import RUNTIMES
 
 # Of a device's environment, what can change its speed but is the same after a reboot. The site
 # reruns watched sweeps when one changes, so governors, clocks and power limits are left out.

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from runners.agent import room
+from runners.agent import cache as room
 from runners.agent.cache import Cache
 from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError
-from runners.agent.pulse import Pulse
-from runners.client import RefusedError
+from runners.agent.heartbeat import Pulse
+from runners.benchmark.configurations import PRECISIONS, Configuration
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.load import check_rate
+from runners.benchmark.options import OptionError, choices_of, make_sweep
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
-from runners.effort import EFFORTS
-from runners.interpreters import Interpreters
-from runners.job_protocol import JobDocument
-from runners.protocol import ResultDocument
-from runners.sweep import PRECISIONS, Configuration
-from runners.sweep_options import OptionError, choices_of, make_sweep
-from runners.under_load import check_rate
-from runners.worker.backends import RUNTIMES
+from runners.protocol.job import JobDocument
+from runners.protocol.result import ResultDocument
+from runners.uploads.client import RefusedError
+from runners.worker.runtimes import RUNTIMES
 
 
 def _configuration(job: JobDocument, device: Device) -> Configuration:

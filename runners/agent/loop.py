@@ -1,32 +1,80 @@
-"""The agent's round: deliver, announce, claim, work."""
+"""An agent's name and work folder, among the agents that share a home.
+
+The agent's round: deliver, announce, claim, work.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
+import os
+import platform
+import shutil
 import time
 import uuid
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Callable, Iterator, Sequence
 
-from runners.agent import room
-from runners.agent.backoff import Backoff, persist
+from runners.agent import cache
 from runners.agent.cache import Cache
 from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError, WithdrawnError
 from runners.agent.full_disk import DiskWatch
+from runners.agent.heartbeat import Pulse
 from runners.agent.inventory import take_inventory
 from runners.agent.job import carry_out
 from runners.agent.outbox import Outbox
-from runners.agent.pulse import Pulse
-from runners.agent.site import NewerJobError, Site
-from runners.agent.slot import Slot
-from runners.client import TIMEOUT_S, Client, UnavailableError
+from runners.agent.site import Backoff, NewerJobError, Site, persist
+from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.load import format_rate
+from runners.devices.system import fingerprint
 from runners.errors import RunnerError
-from runners.interpreters import Interpreters
-from runners.job_protocol import Announcement, Claim, JobDocument, Offer, Welcome
-from runners.lock import machine_to_ourselves
+from runners.lock import lock_if_free, locked_folder, machine_to_ourselves
+from runners.protocol.job import Announcement, Claim, JobDocument, Offer, Welcome
 from runners.terminal import count_results, say
-from runners.under_load import format_rate
+from runners.uploads.client import TIMEOUT_S, Client, UnavailableError
+
+
+class Slot:
+    """The first numbered folder that no running agent holds, so a restart gets the same name."""
+
+    def __init__(self, home: Path) -> None:
+        self._all = home / "agents"
+        self._all.mkdir(parents=True, exist_ok=True)
+        with locked_folder(self._all):
+            for number in itertools.count(1):
+                self._folder = self._all / str(number)
+                self._folder.mkdir(exist_ok=True)
+                descriptor = lock_if_free(self._folder)
+                if descriptor is not None:
+                    self._descriptor = descriptor
+                    break
+        # Containers of one image have the same home and machine id, but not the same host name.
+        self.name = f"{fingerprint(platform.node(), str(home.resolve()))[:12]}-{number}"
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def clear_leftovers(self) -> None:
+        """Removes the work of agents that were killed. Call it between jobs."""
+        shutil.rmtree(self._folder / "work", ignore_errors=True)
+        # Under the lock, or an agent that is starting would take its own folder to be in use.
+        with locked_folder(self._all):
+            for work in self._all.glob("*/work"):
+                descriptor = lock_if_free(work.parent)
+                if descriptor is not None:
+                    shutil.rmtree(work, ignore_errors=True)
+                    os.close(descriptor)
+
+    @contextlib.contextmanager
+    def work_folder(self) -> Iterator[Path]:
+        work = self._folder / "work"
+        try:
+            work.mkdir()
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
 
 # How long `--once` waits for a site that is down.
 ONCE_PATIENCE_S = 60.0
@@ -170,7 +218,7 @@ class Agent:
             except UnavailableError as error:
                 raise ObstructedError(f"A file could not be fetched. {error}") from None
             except OSError as error:
-                kind = NoRoomError if room.blames_the_disk(str(error)) else ObstructedError
+                kind = NoRoomError if cache.blames_the_disk(str(error)) else ObstructedError
                 raise kind(f"The runner's system said: {error.strerror or error}.") from None
             except (RunnerError, UnfitJobError, ObstructedError):
                 raise
@@ -232,7 +280,7 @@ class Agent:
     def _make_room(self) -> None:
         self._slot.clear_leftovers()
         self._cache.trim()
-        room.require_room(self._home)
+        cache.require_room(self._home)
 
     def _farewell(self, cause: BaseException) -> None:
         """One try, so that the job need not wait for its lease to lapse."""

@@ -6,14 +6,14 @@ import json
 from pathlib import Path
 from typing import Literal
 
+from runners.agent.errors import one_line
 from runners.agent.site import Site
-from runners.agent.wording import one_line
-from runners.client import RejectedError
-from runners.job_protocol import Release
-from runners.protocol import ResultDocument
-from runners.spool import Spool
+from runners.protocol.job import Release
+from runners.protocol.result import ResultDocument
 from runners.terminal import say
-from runners.uploads import describe_other_spools, describe_visibility
+from runners.uploads.client import RejectedError
+from runners.uploads.report import describe_other_spools, describe_visibility
+from runners.uploads.spool import Spool
 
 
 class Outbox:

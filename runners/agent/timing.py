@@ -7,22 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runners.agent.pulse import Pulse
-from runners.assembly import assemble
-from runners.child import run_worker
+from runners.agent.heartbeat import Pulse
+from runners.benchmark.configurations import Configuration
+from runners.benchmark.documents import assemble
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.measure import Measurement, measure
+from runners.benchmark.prepared_model import PreparationError, Reference, Supply
+from runners.benchmark.worker_process import run_worker
 from runners.devices.cpu import detect_cpu
-from runners.effort import EFFORTS
-from runners.interpreters import Interpreters
-from runners.job_protocol import JobDocument
-from runners.measure import Measurement, measure
-from runners.models.values import SAMPLES_OPTION
-from runners.outline import Outline
-from runners.outputs import read_outputs
-from runners.protocol import Model, ResultDocument
-from runners.rankings import RANKINGS_FILE, read_rankings
-from runners.supply import PreparationError, Reference, Supply
-from runners.sweep import Configuration
-from runners.workload import Workload
+from runners.formats.input_values import SAMPLES_OPTION
+from runners.formats.workload import Workload
+from runners.outputs.comparison import read_outputs
+from runners.outputs.rankings import RANKINGS_FILE, read_rankings
+from runners.protocol.job import JobDocument
+from runners.protocol.outline import Outline
+from runners.protocol.result import Model, ResultDocument
 
 
 class JobSupply(Supply):

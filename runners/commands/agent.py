@@ -7,12 +7,12 @@ import math
 from importlib.util import find_spec
 
 from runners.agent.loop import Agent
-from runners.client import Client, RefusedError
+from runners.benchmark.interpreters import Interpreters
 from runners.commands.flags import add_python_argument
 from runners.errors import RunnerError
 from runners.home import runner_home
-from runners.interpreters import Interpreters
 from runners.terminal import say
+from runners.uploads.client import Client, RefusedError
 
 DEFAULT_CACHE_GIB = 10
 _MAX_CACHE_GIB = 10**6

@@ -10,21 +10,20 @@ import textwrap
 from typing import Iterator
 
 from runners import __version__
-from runners.client import Client
+from runners.benchmark.disturbance import HIGH_LOAD_SHARE, current_load_share
+from runners.benchmark.interpreters import Interpreters, can_prepare_models
+from runners.benchmark.vela import VELA, results
 from runners.commands.flags import add_python_argument
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices, why_absent
 from runners.devices.install import install_hint
-from runners.disturbance import HIGH_LOAD_SHARE, current_load_share
 from runners.errors import RunnerError
 from runners.home import runner_home
-from runners.interpreters import Interpreters, can_prepare_models
-from runners.reviews import Reviews
-from runners.spool import NO_SITE, Spool
 from runners.terminal import count_results
-from runners.uploads import describe_other_spools
-from runners.vela import VELA, compiler
-from runners.worker.backends import RUNTIMES
+from runners.uploads.client import Client
+from runners.uploads.report import Reviews, describe_other_spools
+from runners.uploads.spool import NO_SITE, Spool
+from runners.worker.runtimes import RUNTIMES
 
 _INDENT = " " * 14
 _ALSO_FOR = {
@@ -74,7 +73,7 @@ def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str
         yield _entry(name, f"{found.version}, for {usable}", gap)
     # No device needs Vela, so it is never missing.
     with contextlib.suppress(RunnerError):
-        version = compiler.inspect(interpreters.python(VELA))["version"]
+        version = results.inspect(interpreters.python(VELA))["version"]
         yield _entry(VELA, f"{version}, for estimates of .tflite files on Ethos-U")
     if not can_prepare_models():
         yield _entry(

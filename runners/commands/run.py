@@ -7,48 +7,47 @@ import contextlib
 import json
 from pathlib import Path
 
-from runners.client import Client, UnavailableError
+from runners.benchmark.configurations import PRECISIONS, Sweep, times_itself
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.interpreters import Interpreters, can_prepare_models
+from runners.benchmark.load import NO_PROFILE, rate_obstacle
+from runners.benchmark.options import (
+    OPTIONS,
+    RUNTIME_OPTIONS,
+    RUNTIME_OPTIONS_HELP,
+    check_choices,
+    count_from,
+    list_of,
+    make_sweep,
+    one_of,
+    runtime_option,
+    write_runtime_option,
+)
+from runners.benchmark.preflight import check_before_waiting, version_problem
+from runners.benchmark.report import format_results
+from runners.benchmark.targets import ALL, choose_targets
+from runners.benchmark.vela import VELA
+from runners.commands import vela
 from runners.commands.flags import (
     add_public_argument,
     add_python_argument,
     check_output_path,
-    count_from,
-    list_of,
-    one_of,
     request_rate,
-    runtime_option,
 )
 from runners.commands.upload import deliver, say_reviews
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
-from runners.effort import EFFORTS
 from runners.errors import RunnerError
+from runners.formats.onnx import zoo
 from runners.home import runner_home
-from runners.interpreters import Interpreters, can_prepare_models
-from runners.lock import machine_to_ourselves
-from runners.models import zoo
-from runners.preflight import check_before_waiting, version_problem
-from runners.protocol import ResultDocument
-from runners.spool import NO_SITE, Spool
-from runners.sweep import PRECISIONS, Sweep, times_itself
-from runners.sweep_options import (
-    OPTIONS,
-    RUNTIME_OPTIONS,
-    RUNTIME_OPTIONS_HELP,
-    check_choices,
-    make_sweep,
-    write_runtime_option,
-)
-from runners.table import format_results
-from runners.targets import ALL, choose_targets
+from runners.lock import machine_to_ourselves, work_folder
+from runners.protocol.result import ResultDocument
 from runners.terminal import Bars, count_results, say
-from runners.under_load import NO_PROFILE, rate_obstacle
-from runners.uploads import describe_other_spools
-from runners.vela import VELA
-from runners.vela import command as vela
-from runners.work_folders import work_folder
-from runners.worker.backends import RUNTIMES
+from runners.uploads.client import Client, UnavailableError
+from runners.uploads.report import describe_other_spools
+from runners.uploads.spool import NO_SITE, Spool
+from runners.worker.runtimes import RUNTIMES
 
 EXIT_INTERRUPTED = 130
 
@@ -179,9 +178,9 @@ def _measure(
 ) -> tuple[list[ResultDocument], bool]:
     """Returns the results, and whether the user cut the sweep short."""
     # These need NumPy and onnx, which the other commands do without.
-    from runners.assembly import assemble
-    from runners.measure import Measurement, count_steps, measure
-    from runners.preparation import Preparation, load_setup
+    from runners.benchmark.documents import assemble
+    from runners.benchmark.measure import Measurement, count_steps, measure
+    from runners.benchmark.preparation import Preparation, load_setup
 
     setup = load_setup(
         arguments.model,

@@ -5,19 +5,19 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from runners.client import Client, UnavailableError, site_address
 from runners.commands.flags import add_public_argument
 from runners.errors import RunnerError
 from runners.home import runner_home
-from runners.reviews import Reviews
-from runners.spool import NO_SITE, UNKNOWN_SITE, Delivery, Spool
 from runners.terminal import count_results, say
-from runners.uploads import (
+from runners.uploads.client import Client, UnavailableError, site_address
+from runners.uploads.report import (
+    Reviews,
     describe_other_spools,
     describe_receipt,
     describe_visibility,
     upload_command,
 )
+from runners.uploads.spool import NO_SITE, UNKNOWN_SITE, Delivery, Spool
 
 
 def _site(text: str) -> str:

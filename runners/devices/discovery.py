@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Callable
 
 from runners.devices.base import Device, UnavailableError
-from runners.devices.cpu import Cpu, detect_cpu
-from runners.devices.host import CpuDevice
+from runners.devices.cpu import Cpu, CpuDevice, detect_cpu
 from runners.devices.intel import find_intel_gpus, find_intel_npus
-from runners.devices.jetson.board import detect_board
-from runners.devices.jetson.device import JetsonDevice, find_dla_cores, find_jetson_gpu
+from runners.devices.jetson.device import (
+    JetsonDevice,
+    detect_board,
+    find_dla_cores,
+    find_jetson_gpu,
+)
 from runners.devices.myriad import find_sticks
-from runners.devices.nvidia.device import find_gpus
+from runners.devices.nvidia import find_gpus
 from runners.devices.system import ROOT
 from runners.errors import RunnerError
 

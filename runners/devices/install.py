@@ -6,11 +6,10 @@ import sys
 from typing import Callable, NamedTuple
 
 from runners.devices.base import Device
-from runners.devices.host import CpuDevice
-from runners.devices.jetson.board import Board
-from runners.devices.jetson.device import JetsonDevice
+from runners.devices.cpu import CpuDevice
+from runners.devices.jetson.device import Board, JetsonDevice
 from runners.devices.myriad import Stick
-from runners.devices.nvidia.device import NvidiaGpu
+from runners.devices.nvidia import NvidiaGpu
 
 _MAXWELL_2, _PASCAL, _VOLTA, _TURING, _B200 = (5, 2), (6, 0), (7, 0), (7, 5), (10, 0)
 _NEWEST = (99, 0)

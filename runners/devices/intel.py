@@ -5,9 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from runners.devices.base import Device, UnavailableError
+from runners.devices.base import Device, PowerSensor, UnavailableError
 from runners.devices.cpu import Cpu
-from runners.devices.power import PowerSensor
 from runners.devices.rapl import rapl_sensor
 from runners.devices.system import (
     fingerprint,

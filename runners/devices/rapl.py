@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from runners.devices.power import PowerSensor
+from runners.devices.base import PowerSensor
 from runners.devices.system import list_paths, read_int, read_text
 
 

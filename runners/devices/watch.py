@@ -6,8 +6,7 @@ import threading
 import time
 from typing import Any, Sequence
 
-from runners.devices.base import Device
-from runners.devices.power import mean_power_w
+from runners.devices.base import Device, mean_power_w
 
 _HEALTH_PERIOD_S = 0.5
 # A failing driver can block a reading for good, and must not take the runner with it.

@@ -5,8 +5,8 @@ import os
 import platform
 from pathlib import Path
 
-from runners.worker.backends.base import BackendError
 from runners.worker.reply import Reply
+from runners.worker.runtimes.base import BackendError
 from runners.worker.tasks import TASKS
 
 # Both runtimes send their first event on import, before any switch in their APIs can be reached.

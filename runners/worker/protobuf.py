@@ -1,9 +1,14 @@
-"""Reads an ONNX file's fields by their numbers in onnx.proto, since old boards lack onnx."""
+"""Reads an ONNX file's fields by their numbers in onnx.proto, since old boards lack onnx.
+
+Reads an ONNX file's inputs and outputs without the onnx package, which old boards lack.
+
+The field numbers are those of onnx.proto.
+"""
 
 import contextlib
 import mmap
 from pathlib import Path
-from typing import Iterator, List, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Tuple
 
 Span = Tuple[int, int]
 
@@ -55,3 +60,49 @@ class Message:
 def open_graph(path: str) -> Iterator[Message]:
     with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
         yield Message(data, (0, len(data))).child(7)
+
+
+_DTYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+}
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: str
+    dynamic: bool
+
+
+class Signature(NamedTuple):
+    inputs: List[Tensor]
+    outputs: List[Tensor]
+    producers: Dict[str, Tuple[str, int]]  # a tensor's node, and which of its outputs it is
+
+
+def _tensor(value_info: Message) -> Tensor:
+    tensor_type = value_info.child(2).child(1)
+    # Some exporters write a free size as -1, which reads as a very large number.
+    fixed = [0 < size.number(1) < 2**63 for size in tensor_type.child(2).children(1)]
+    dtype = _DTYPES.get(tensor_type.number(1), "float32")
+    return Tensor(value_info.texts(1)[0], dtype, dynamic=not all(fixed))
+
+
+def read_signature(path: str) -> Signature:
+    with open_graph(path) as graph:
+        weights = {name for weight in graph.children(5) for name in weight.texts(8)}
+        return Signature(
+            inputs=[item for item in map(_tensor, graph.children(11)) if item.name not in weights],
+            outputs=[_tensor(item) for item in graph.children(12)],
+            producers={
+                output: ("".join(node.texts(3)), port)
+                for node in graph.children(1)
+                for port, output in enumerate(node.texts(2))
+            },
+        )

@@ -6,12 +6,10 @@ import time
 from functools import partial
 from typing import Any, Dict, Iterator, List, Mapping
 
-from runners.worker.backends import RUNTIMES, backend_class
-from runners.worker.backends.base import Arrays, Backend, BackendError
-from runners.worker.cpu_use import CpuMeter
-from runners.worker.memory import peak_memory_bytes
 from runners.worker.peaks import peaks
 from runners.worker.reply import Reply
+from runners.worker.runtimes import RUNTIMES, backend_class
+from runners.worker.runtimes.base import Arrays, Backend, BackendError
 from runners.worker.timing import (
     Arrivals,
     Budget,
@@ -20,6 +18,7 @@ from runners.worker.timing import (
     time_requests,
     time_s,
 )
+from runners.worker.usage import CpuMeter, peak_memory_bytes
 
 Request = Dict[str, Any]
 
@@ -77,7 +76,9 @@ def convert(request: Request, reply: Reply) -> None:
             "That needs ONNX Runtime for the runner's own Python. Run: pip install onnxruntime"
         )
     # By name, because this alone needs the onnx package and Python 3.8.
-    reply.update(notes=importlib.import_module("runners.models.variants").write_variant(request))
+    reply.update(
+        notes=importlib.import_module("runners.formats.onnx.conversion").write_variant(request)
+    )
 
 
 def build(request: Request, reply: Reply) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from bench.loopback import free_port
 from runners.devices.discovery import find_devices
-from tests.models import graphs
-from tests.processes import ROOT, Site, wait_for
+from tests.formats import graphs
+from tests.support.processes import ROOT, Site, wait_for
 
 # Only the second timed process of a job has `inspect` off.
 _GATE = """#!/bin/sh

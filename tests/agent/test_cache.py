@@ -6,9 +6,9 @@ import pytest
 
 from runners.agent.cache import Cache
 from runners.agent.errors import NoRoomError, ObstructedError
-from runners.agent.slot import Slot
-from runners.client import UnavailableError
-from runners.job_protocol import JobFile
+from runners.agent.loop import Slot
+from runners.protocol.job import JobFile
+from runners.uploads.client import UnavailableError
 
 
 class Shelf:

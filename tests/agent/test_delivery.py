@@ -3,11 +3,11 @@ import time
 import msgspec
 import pytest
 
-from runners.agent import backoff
-from runners.client import UnavailableError
-from runners.protocol import ResultDocument
-from runners.spool import Spool
-from tests.documents import document
+from runners.agent import site
+from runners.protocol.result import ResultDocument
+from runners.uploads.client import UnavailableError
+from runners.uploads.spool import Spool
+from tests.support.documents import document
 
 
 def test_the_spool_keeps_its_order_after_a_file_from_the_future_and_clears_drafts(tmp_path):
@@ -27,7 +27,7 @@ def pauses_s(errors, **options):
             raise errors.pop(0)
 
     taken = []
-    backoff.persist(action, sleep=taken.append, **options)
+    site.persist(action, sleep=taken.append, **options)
     return taken
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runners.agent.room import RESERVE_BYTES
+from runners.agent.cache import RESERVE_BYTES
 from tests.agent import relay
-from tests.processes import wait_for
+from tests.support.processes import wait_for
 
 _SHIFTED_CLOCK = """
 import datetime, time

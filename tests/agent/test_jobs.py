@@ -5,10 +5,10 @@ import sys
 import zipfile
 
 from bench.loopback import free_port
-from runners.job_protocol import NEWEST_JOB_VERSION
-from tests import needs
+from runners.protocol.job import NEWEST_JOB_VERSION
 from tests.agent import relay
-from tests.models import demanding, graphs
+from tests.formats import demanding, graphs
+from tests.support import needs
 
 
 def test_one_file_on_python_3_8_without_onnx_takes_a_sweep_to_the_chart(board):

@@ -1,7 +1,7 @@
 import subprocess
 
-from tests import needs
-from tests.processes import ROOT
+from tests.support import needs
+from tests.support.processes import ROOT
 
 
 def test_systemd_finds_no_fault_in_the_unit():

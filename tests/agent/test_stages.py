@@ -3,8 +3,8 @@
 import queue
 from types import SimpleNamespace
 
-from runners.agent import pulse
-from runners.job_protocol import Orders
+from runners.agent import heartbeat as pulse
+from runners.protocol.job import Orders
 
 
 def test_a_stage_that_follows_another_closely_does_not_wait_for_the_next_beat(monkeypatch):

@@ -4,15 +4,15 @@ Random data rarely names a real row or passes every check, so the fuzzing starts
 """
 
 from benchmarks_site.catalog.models import Model, Price
-from benchmarks_site.fleet.price_list import public_id
+from benchmarks_site.fleet.prices import public_id
 from benchmarks_site.imports.models import Import, Original
 from benchmarks_site.jobs.models import Attempt, Job, ModelFile, Sweep
 from benchmarks_site.snapshots.models import Snapshot
-from tests.documents import FROM_OUR_RUNNER
-from tests.lab import CPU
-from tests.profiles import conv, profiled, relu
-from tests.site.callers import send, with_token
-from tests.site.walking import private_work
+from tests.support.callers import send, with_token
+from tests.support.documents import FROM_OUR_RUNNER
+from tests.support.lab import CPU
+from tests.support.profiles import conv, profiled, relu
+from tests.support.routes import private_work
 
 FIRST, SECOND, NEW = (f"00000000-0000-4000-8000-00000000000{n}" for n in (1, 2, 3))
 MODEL = {"model": "hushnet"}

@@ -25,10 +25,10 @@ from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi import checks
 
 from benchmarks_site.fleet.tokens import issue_token
-from benchmarks_site.jobs import uploading
-from benchmarks_site.results.reference import load_reference
+from benchmarks_site.imports.shipped import load_reference
+from benchmarks_site.jobs import uploads
 from tests.bad_input.good_requests import FIRST, fill_site, good_requests
-from tests.citing import skip_drawing
+from tests.support.citing import skip_drawing
 
 CHECKS = [
     not_a_server_error,
@@ -111,7 +111,7 @@ def api(db, monkeypatch, settings, tmp_path):
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     settings.MEDIA_ROOT, settings.WRITES_PER_MINUTE = tmp_path, 0
     # No worker runs, so an upload would wait for its inspection in vain.
-    monkeypatch.setattr(uploading, "VERDICT_WAIT_S", 0)
+    monkeypatch.setattr(uploads, "VERDICT_WAIT_S", 0)
     skip_drawing(monkeypatch)
     load_reference()
     fill_site()

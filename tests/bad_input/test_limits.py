@@ -6,9 +6,9 @@ import pytest
 
 from bench.capped import CappedSite
 from bench.limits import trials
-from benchmarks_site.results.importers import gathering
-from benchmarks_site.tabular.errors import TableError
-from tests.services import prepared_site
+from benchmarks_site.imports import reader
+from benchmarks_site.imports.tables.text import TableError
+from tests.support.services import prepared_site
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc")
 
@@ -29,7 +29,7 @@ def test_an_imports_results_and_prices_are_counted_over_all_its_files(tmp_path):
     (tmp_path / "a.log").write_text("Average inference time cost: 7 ms\n" * 2)
     prices = "hardware,kind,usd,provider,source,date\n" + "box,rent,1,a,b,2025-01-01\n" * 2
     (tmp_path / "b.csv").write_text(prices)
-    files = list(gathering.files_at([tmp_path]))
-    assert len(gathering.read_files(files, max_results=4).drafts) == 2
+    files = list(reader.files_at([tmp_path]))
+    assert len(reader.read_files(files, max_results=4).drafts) == 2
     with pytest.raises(TableError, match=r"b\.csv: one import may have 3 results and prices"):
-        gathering.read_files(files, max_results=3)
+        reader.read_files(files, max_results=3)

@@ -1,6 +1,6 @@
 """Runs Deque's axe-core on the page that is open."""
 
-from tests import needs
+from tests.support import needs
 
 VERSION = "4.14.1"
 # It takes seconds over a long table, so rows that are built like an earlier one are left out.

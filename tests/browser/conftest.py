@@ -2,9 +2,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from bench import chromium
-from tests import needs
-from tests.documents import FROM_OUR_RUNNER, document
-from tests.services import prepared_site
+from tests.support import needs
+from tests.support.documents import FROM_OUR_RUNNER, document
+from tests.support.services import prepared_site
 
 PASSWORD = "a long test password"
 # The limit only stops a hang. It is no measure of speed.

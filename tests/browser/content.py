@@ -1,14 +1,14 @@
 """Something for every page to show, sent through the API. Its figures are made up."""
 
-from tests.documents import document
-from tests.histories import timed
-from tests.lab import CPU
-from tests.models.outlines import chain_model, conv
-from tests.processes import ROOT, wait_for
-from tests.profiles import conv as conv_layer
-from tests.profiles import profiled, relu
+from tests.formats.outlines import chain_model, conv
+from tests.support.documents import document
+from tests.support.histories import timed
+from tests.support.lab import CPU
+from tests.support.processes import ROOT, wait_for
+from tests.support.profiles import conv as conv_layer
+from tests.support.profiles import profiled, relu
 
-SAMPLES = ROOT / "tests/importers/samples"
+SAMPLES = ROOT / "tests/imports/formats/samples"
 
 
 def fill(site, requests):

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bench.synthetic import made_up_result, made_up_samples_ms
-from tests.documents import document
+from tests.support.documents import document
 
 POINTS, ROWS = "#pareto .scatterlayer .point", "#points tbody tr"
 TOP_OF_THE_CLOUDS = """() => {

@@ -11,10 +11,10 @@ from django.template.loader import render_to_string
 from django.urls import Resolver404, resolve
 from playwright.sync_api import expect
 
-from benchmarks_site.web import urls
+from benchmarks_site import urls
 from tests.browser import content
 from tests.browser.axe import add_axe, serious_faults
-from tests.documents import document
+from tests.support.documents import document
 
 PHONE_PX = 360
 # Files, data, and actions that only redirect.
@@ -22,6 +22,8 @@ NOT_PAGES = {
     *("favicon", "healthz", "home-hovers", "review-document", "robots", "runner"),
     *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-steer"),
     *("model-publish", "model-make-private"),
+    *("people-role", "people-link", "people-remove", "people-restore"),
+    *("people-token-revoke", "people-token-assign"),
 }
 # A form leads to the first, the demo prints the second, and a contributor's runner the third.
 UNLINKED = {"import", "sign-in", "contributions"}
@@ -33,11 +35,9 @@ OUTLINE = """() => [
 ]"""
 
 
-def page_names(patterns=urls.urlpatterns):
-    nested = (
-        page_names(p.url_patterns) if hasattr(p, "url_patterns") else {p.name} for p in patterns
-    )
-    return {"api:docs"}.union(*nested) - NOT_PAGES
+def page_names():
+    # The admin and the API are included from elsewhere, and have no names at this level.
+    return {"api:docs", *(p.name for p in urls.urlpatterns if hasattr(p, "name"))} - NOT_PAGES
 
 
 def name_of(address):

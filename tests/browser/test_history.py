@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from tests.histories import timed
-from tests.processes import wait_for
+from tests.support.histories import timed
+from tests.support.processes import wait_for
 
 
 def test_an_uploaded_slowdown_turns_up_as_a_notice_and_on_the_plot(visit, site):

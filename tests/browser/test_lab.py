@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.axe import add_axe, serious_faults
-from tests.models import graphs
-from tests.services import prepared_site
+from tests.formats import graphs
+from tests.support.services import prepared_site
 
 PASSWORD = "a long test password"
 PATIENCE_MS = 240_000

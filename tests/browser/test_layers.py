@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.profiles import conv, profiled, relu
+from tests.support.profiles import conv, profiled, relu
 
 
 def test_a_phone_shows_a_profile_and_what_fusing_bought(visit, site):

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.axe import add_axe, serious_faults
-from tests.documents import document
+from tests.support.documents import document
 
 RECORD_CHANGES = """() => {
   window.changes = [];

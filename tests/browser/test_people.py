@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.browser.axe import add_axe, serious_faults
 from tests.browser.conftest import PASSWORD
-from tests.models import graphs
+from tests.formats import graphs
 
 PHONE_PX = 360
 

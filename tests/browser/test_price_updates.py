@@ -4,10 +4,10 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks_site.catalog.shipped import DATA, read_shipped
-from tests import price_feeds as made
 from tests.browser.axe import add_axe, serious_faults
 from tests.browser.conftest import PASSWORD
-from tests.services import prepared_site
+from tests.support import price_feeds as made
+from tests.support.services import prepared_site
 
 
 @pytest.fixture

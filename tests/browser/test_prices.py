@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.documents import document
+from tests.support.documents import document
 
 
 def test_staff_add_raise_correct_and_withdraw_a_price(site, sign_in):

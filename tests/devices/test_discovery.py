@@ -6,9 +6,9 @@ import pytest
 from runners.devices.discovery import FINDERS, find_devices
 from runners.devices.watch import Watch
 from runners.errors import RunnerError
-from tests import needs
 from tests.devices import stand_ins
-from tests.processes import ROOT
+from tests.support import needs
+from tests.support.processes import ROOT
 
 
 @pytest.mark.parametrize("is_jetson", [False, True])

@@ -7,7 +7,7 @@ import pytest
 from runners.devices.discovery import find_devices
 from runners.devices.install import TVM_PACKAGES, install_hint
 from tests.devices.stand_ins import jetson, stick
-from tests.processes import ROOT
+from tests.support.processes import ROOT
 
 
 @pytest.fixture

@@ -191,7 +191,7 @@ def test_doctor_hears_of_other_users(find, nvml):
 
 
 def test_a_child_process_sees_the_stand_in(tmp_path):
-    code = "from runners.devices.nvidia.device import find_gpus; print(find_gpus())"
+    code = "from runners.devices.nvidia import find_gpus; print(find_gpus())"
     variables = os.environ | nvml_variables(tmp_path)
     printed = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
     assert printed == "[cuda:0 (Tesla T4)]\n"

@@ -1,7 +1,7 @@
 import pytest
 
+from runners.commands.selftest import sensors
 from runners.devices.watch import Watch
-from runners.selftest import sensors
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ def test_a_gpus_sensors_are_compared_with_nvidia_smi(
     nvml(temperature_c=50)
     program("nvidia-smi", nvidia_smi)
     # The real window lasts seconds, and test_watch.py covers the mean over it.
-    monkeypatch.setattr("runners.devices.power.PowerSensor.busy_s", 0.2)
+    monkeypatch.setattr("runners.devices.base.PowerSensor.busy_s", 0.2)
     monkeypatch.setattr(Watch, "power_w", lambda *_: 50)
     outcomes = {outcome.test: outcome.verdict for outcome in sensors.check_sensors(find("cuda"))}
     assert outcomes == {"power": verdict, "temperature": verdict}

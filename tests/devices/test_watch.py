@@ -3,8 +3,7 @@ import time
 
 import pytest
 
-from runners.devices.base import Device
-from runners.devices.power import PowerSensor, mean_power_w
+from runners.devices.base import Device, PowerSensor, mean_power_w
 from runners.devices.watch import Watch
 
 

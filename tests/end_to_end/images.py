@@ -10,8 +10,8 @@ import tempfile
 
 import yaml
 
-from tests import needs
-from tests.processes import ROOT
+from tests.support import needs
+from tests.support.processes import ROOT
 
 
 def call(*command, cwd, env=None):

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from django.core.files.base import ContentFile
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
-from tests.documents import document
-from tests.models import graphs
-from tests.processes import wait_for
+from tests.formats import graphs
+from tests.support.documents import document
+from tests.support.processes import wait_for
 
 
 class Caller:

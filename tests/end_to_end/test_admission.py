@@ -14,9 +14,9 @@ from waitress.server import create_server
 from benchmarks_site.operations import admission
 from benchmarks_site.operations.admission import Admission, lane_of
 from benchmarks_site.operations.transfers import TransferChannel
-from tests.processes import wait_for
-from tests.services import prepared_site
-from tests.site.walking import routes
+from tests.support.processes import wait_for
+from tests.support.routes import routes
+from tests.support.services import prepared_site
 
 PDF = "/api/v1/pareto/?model=resnet50&format=pdf"
 CRAWLER, PERSON = "192.0.2.1", "192.0.2.2"

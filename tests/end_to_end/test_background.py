@@ -1,8 +1,8 @@
 import pytest
 from django.core.management import CommandError, call_command
 
-from tests.processes import ROOT, wait_for
-from tests.services import Redis, celery, prepared_site
+from tests.support.processes import ROOT, wait_for
+from tests.support.services import Redis, celery, prepared_site
 
 CHORES = {"DJANGO_SETTINGS_MODULE": "tests.end_to_end.chores.settings", "PYTHONPATH": str(ROOT)}
 

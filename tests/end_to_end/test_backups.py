@@ -12,12 +12,12 @@ import psycopg
 import pytest
 
 from benchmarks_site.operations.backups.archive import BackupError, verified
-from benchmarks_site.operations.backups.restoring import restore_backup
-from benchmarks_site.operations.backups.writing import write_backup
-from tests.documents import FROM_OUR_RUNNER, document
+from benchmarks_site.operations.backups.backup import write_backup
+from benchmarks_site.operations.backups.restore import restore_backup
 from tests.end_to_end.lab import LightAgent, Person
-from tests.processes import Site
-from tests.services import database_url, postgres_url, prepared_site
+from tests.support.documents import FROM_OUR_RUNNER, document
+from tests.support.processes import Site
+from tests.support.services import database_url, postgres_url, prepared_site
 
 # Made with the first migration of each app. It holds one made-up result. Never make it again.
 FIRST_SCHEMA = Path(__file__).with_name("first_schema.zip")

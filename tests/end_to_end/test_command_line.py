@@ -1,7 +1,7 @@
 import os
 import subprocess
 
-from tests.processes import BIN
+from tests.support.processes import BIN
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.documents import document
-from tests.processes import Site
-from tests.services import database_url, prepared_site
+from tests.support.documents import document
+from tests.support.processes import Site
+from tests.support.services import database_url, prepared_site
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])

@@ -10,8 +10,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
-from tests.processes import Site
-from tests.services import database_url
+from tests.support.processes import Site
+from tests.support.services import database_url
 
 SIGN_IN = """
 from django.contrib.auth.models import User

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import pytest
 
 from bench.loopback import free_port
-from tests import needs
 from tests.end_to_end import images
 from tests.end_to_end.images import call
 from tests.end_to_end.lab import Person
-from tests.processes import ROOT, Site, wait_for
-from tests.services import Redis, postgres_url, running
+from tests.support import needs
+from tests.support.processes import ROOT, Site, wait_for
+from tests.support.services import Redis, postgres_url, running
 
 
 @pytest.fixture(scope="module")

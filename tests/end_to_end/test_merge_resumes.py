@@ -1,10 +1,10 @@
 import pytest
 
-from benchmarks_site.results.merging import SERIES_PER_STEP
-from tests.documents import document
+from benchmarks_site.results.merge import SERIES_PER_STEP
 from tests.end_to_end.lab import Person
-from tests.processes import Site, wait_for
-from tests.services import Redis, database_url
+from tests.support.documents import document
+from tests.support.processes import Site, wait_for
+from tests.support.services import Redis, database_url
 
 # The pauses between this many steps outlast the request that starts the merge.
 BATCHES = range(1, 10 * SERIES_PER_STEP + 1)

@@ -9,12 +9,12 @@ import psutil
 import pytest
 
 from runners.lock import machine_to_ourselves
-from tests import needs
-from tests.commands import HASTY
-from tests.documents import document
-from tests.models import graphs
-from tests.processes import BIN, wait_for
-from tests.services import prepared_site
+from tests.formats import graphs
+from tests.support import needs
+from tests.support.commands import HASTY
+from tests.support.documents import document
+from tests.support.processes import BIN, wait_for
+from tests.support.services import prepared_site
 
 
 @pytest.fixture(scope="module")

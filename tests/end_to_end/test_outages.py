@@ -13,10 +13,10 @@ import pytest
 from bench.postgres import new_database, postgres_server, stopped
 from bench.site import DIRECT
 from bench.synthetic import made_up_result, made_up_samples_ms
-from runners.client import Client, UnavailableError
+from runners.uploads.client import Client, UnavailableError
 from tests.end_to_end.lab import Person
-from tests.processes import BIN, Site, wait_for
-from tests.services import postgres_url, prepared_site
+from tests.support.processes import BIN, Site, wait_for
+from tests.support.services import postgres_url, prepared_site
 
 # The disk is mounted in a namespace of the server's own, so it needs no root and goes with it.
 IN_NAMESPACE = ["unshare", "--map-root-user", "--mount"]

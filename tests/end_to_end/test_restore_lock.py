@@ -9,10 +9,10 @@ import pytest
 
 from bench.loopback import free_port, is_listening
 from benchmarks_site.operations.backups.site_lock import _LOCK_ID
-from tests.documents import document
 from tests.end_to_end.test_backups import FIRST_SCHEMA
-from tests.processes import Site, wait_for
-from tests.services import Redis, celery, postgres_url, prepared_site, running
+from tests.support.documents import document
+from tests.support.processes import Site, wait_for
+from tests.support.services import Redis, celery, postgres_url, prepared_site, running
 
 RESTORING = "A backup is being restored"
 WSGI_APPLICATION = "benchmarks_site.wsgi:application"

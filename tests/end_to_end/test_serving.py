@@ -11,10 +11,10 @@ import pytest
 
 from bench.synthetic import made_up_result
 from benchmarks_site.operations.transfers import UNCHECKED_MAX_BYTES
-from runners.client import Client, RefusedError
-from tests import needs
-from tests.processes import BIN, Site, wait_for
-from tests.services import postgres_url, prepared_site
+from runners.uploads.client import Client, RefusedError
+from tests.support import needs
+from tests.support.processes import BIN, Site, wait_for
+from tests.support.services import postgres_url, prepared_site
 
 GIB = 2**30
 SIGN_IN = """

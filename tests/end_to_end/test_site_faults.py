@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from tests.end_to_end.lab import LightAgent, Person
-from tests.processes import Site, wait_for
-from tests.services import Redis, celery, postgres_url, prepared_site
+from tests.support.processes import Site, wait_for
+from tests.support.services import Redis, celery, postgres_url, prepared_site
 
 SHORT_LEASE = {"PARETOBOARD_LEASE_S": "2"}
 

@@ -6,10 +6,10 @@ import socket
 import pytest
 
 from bench.loopback import free_port
-from tests.commands import HASTY
-from tests.documents import document
-from tests.models import graphs
-from tests.services import prepared_site
+from tests.formats import graphs
+from tests.support.commands import HASTY
+from tests.support.documents import document
+from tests.support.services import prepared_site
 
 
 @pytest.fixture(scope="module")

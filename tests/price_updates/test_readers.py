@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks_site.imports.tables.text import NotOursError, TableError
 from benchmarks_site.price_updates.checks import check_feeds
 from benchmarks_site.price_updates.readers.formats import MAX_FEED_BYTES, read_feed, unpack
-from benchmarks_site.tabular.errors import NotOursError, TableError
-from tests import price_feeds as made
-from tests.price_feeds import azure_item, days_ago, offer
+from tests.support import price_feeds as made
+from tests.support.price_feeds import azure_item, days_ago, offer
 
 H100, L4 = "NVIDIA H100 SXM5 80GB", "NVIDIA L4"
 

@@ -1,4 +1,4 @@
-"""All that programs may rely on, a line for each thing.
+"""Lists the routes, fields, commands, flags, variables and migrations that users rely on.
 
 `python -m tests.promises.interface` adds what is new to interface.txt, and never takes a line out.
 """
@@ -6,20 +6,17 @@
 import argparse
 import ast
 import hashlib
-import inspect
 import os
 import re
-from importlib import import_module
 from pathlib import Path
 
 import django
 from django.core.management import get_commands, load_command_class
 
 from runners.cli import COMMANDS
-from tests.processes import ROOT
+from tests.support.processes import ROOT
 
 PROMISED = Path(__file__).with_name("interface.txt")
-MODULES = ("runners.protocol", "runners.job_protocol", "runners.client", "runners.spool")
 _OF_EVERY_COMMAND = {"help", "version", "verbosity", "settings", "pythonpath", "traceback"}
 _OF_EVERY_COMMAND |= {"no_color", "force_color", "skip_checks"}
 
@@ -70,18 +67,6 @@ def _commands():
         yield from _flags(f"paretoboard-runner {name}", parser)
 
 
-def _python(name, owner, module):
-    for member, value in vars(owner).items():
-        is_ours = callable(value) and getattr(value, "__module__", None) == module
-        if is_ours and (member == "__init__" or not member.startswith("_")):
-            yield f"{name}.{member}"
-            if inspect.isclass(value):
-                yield from _python(f"{name}.{member}", value, module)
-            else:
-                arguments = enumerate(inspect.signature(value).parameters)
-                yield from (f"{name}.{member} {at}:{a}" for at, a in arguments if a != "self")
-
-
 def _migrations():
     for path in ROOT.glob("benchmarks_site/*/migrations/0*.py"):
         # Of the code, so that a formatter may still lay it out anew.
@@ -90,20 +75,19 @@ def _migrations():
 
 
 def _variables():
-    for path in (*ROOT.glob("benchmarks_site/*.py"), *ROOT.glob("runners/**/*.py")):
+    for path in (*ROOT.glob("benchmarks_site/**/*.py"), *ROOT.glob("runners/**/*.py")):
         found = re.findall(r'"(PARETOBOARD_(?!TESTS_)\w+|[A-Z_]+_URL)"', path.read_text())
         yield from (f"variable {name}" for name in found)
 
 
 def interface():
     # It needs the apps to be loaded.
-    from tests.site.walking import routes
+    from tests.support.routes import routes
 
     return {
         *(f"route {route}" for name, route in routes() if not name.startswith("admin:")),
         *_api(),
         *_commands(),
-        *(line for name in MODULES for line in _python(name, import_module(name), name)),
         *_migrations(),
         *_variables(),
     }

@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks_site.results.documents import decode_document
-from runners.agent.decoding import decode
-from runners.job_protocol import JobDocument
+from runners.agent.site import decode
+from runners.protocol.job import JobDocument
 from tests.end_to_end.lab import Caller, LightAgent
-from tests.processes import Site
 from tests.promises.comparison import assert_holds
+from tests.support.processes import Site
 
 FROZEN = Path(__file__).with_name("frozen")
 # What only users write. The catalogue and the published figures change with upgrades.

@@ -21,12 +21,12 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from runners.agent.inventory import machine_key
 from runners.devices.discovery import find_devices
 from runners.devices.system import ROOT
-from tests.commands import HASTY
-from tests.documents import document
 from tests.end_to_end.lab import Caller, Person
-from tests.models import graphs
-from tests.processes import Site, wait_for
+from tests.formats import graphs
 from tests.promises.comparison import assert_holds
+from tests.support.commands import HASTY
+from tests.support.documents import document
+from tests.support.processes import Site, wait_for
 
 FROZEN = Path(__file__).with_name("frozen")
 RECORDED = json.loads((FROZEN / "site_cc905a9.json").read_text())
@@ -127,6 +127,7 @@ def test_its_snapshot_and_imported_file_keep_their_bytes(site):
 
 def run_old_runner(site, *arguments):
     script = f"import runners; assert 'runner.pyz' in runners.__file__; {HASTY}"
+    script = script.replace("runners.benchmark import", "runners import")
     # Probing the other runtimes would take most of the test's time.
     pythons = ["--python", "false", "--python", f"onnxruntime={sys.executable}"]
     done = site.run(

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.snapshots.citing import bibtex
+from benchmarks_site.snapshots.citation import bibtex
 from benchmarks_site.snapshots.models import Snapshot
-from tests.citing import Lab, build_all, download, unzipped
-from tests.needs import pdflatex, program
+from tests.support.citing import Lab, build_all, download, unzipped
+from tests.support.needs import pdflatex, program
 
 MADE_AT = datetime(2025, 3, 4, tzinfo=UTC)
 # As the first release stored it. It is never made again.

@@ -9,10 +9,10 @@ from threading import Thread
 
 import msgspec
 
-from benchmarks_site.jobs.packer import messages, work
+from benchmarks_site.jobs.packer import client, tasks
+from runners.benchmark.preparation import PreparationError
 from runners.errors import RunnerError
 from runners.lock import machine_to_ourselves
-from runners.preparation import PreparationError
 
 _DEADLINE_S = 3600
 
@@ -23,32 +23,32 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _answer(request: messages.Request, folder: Path) -> messages.Reply:
+def _answer(request: client.Request, folder: Path) -> client.Reply:
     # An agent may be timing on this machine. But only preparing can wait for it.
-    is_urgent = not isinstance(request, messages.Prepare)
+    is_urgent = not isinstance(request, client.Prepare)
     with nullcontext() if is_urgent else machine_to_ourselves(lambda: None):
         signal.alarm(_DEADLINE_S)
         try:
-            if isinstance(request, messages.Inspect):
-                return work.inspect(request, folder)
-            if isinstance(request, messages.Describe):
-                return work.describe(request, folder)
-            if isinstance(request, messages.CheckInputs):
-                return work.check(request, folder)
-            return work.prepare(request, folder)
+            if isinstance(request, client.Inspect):
+                return tasks.inspect(request, folder)
+            if isinstance(request, client.Describe):
+                return tasks.describe(request, folder)
+            if isinstance(request, client.CheckInputs):
+                return tasks.check(request, folder)
+            return tasks.prepare(request, folder)
         except (RunnerError, PreparationError, ValueError) as error:
             reason = str(error)
         except OSError as error:
             reason = f"The site could not write the model's files: {error.strerror}."
-    for place in (folder / messages.MODEL_FOLDER, folder):
+    for place in (folder / client.MODEL_FOLDER, folder):
         reason = reason.replace(f"{place}/", "")
-    return messages.Refused(messages.in_site_words(reason))
+    return client.Refused(client.in_site_words(reason))
 
 
 def main() -> None:
     Thread(target=_end_with_parent, daemon=True).start()
     folder = Path.cwd()
-    request = msgspec.json.decode((folder / "request.json").read_bytes(), type=messages.Request)
+    request = msgspec.json.decode((folder / "request.json").read_bytes(), type=client.Request)
     (folder / "reply.json").write_bytes(msgspec.json.encode(_answer(request, folder)))
 
 

@@ -23,7 +23,7 @@ from django.core.management import CommandError
 from django.db import DEFAULT_DB_ALIAS, Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from benchmarks_site.outages import RestoreRunningError
+from benchmarks_site.core.outages import RestoreRunningError
 
 _LOCK_ID = 0x7573_6564
 _RECONNECT_EVERY_S = 2

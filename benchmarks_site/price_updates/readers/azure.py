@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
+from benchmarks_site.imports.tables.table import Columns, parse_table
 from benchmarks_site.price_updates.feeds import Feed
 from benchmarks_site.price_updates.instances import azure_machine
-from benchmarks_site.tabular.reading import Columns, parse_table
 
 TABLE = Columns(("region", "instance", "usd_per_hour"), (), {"usd_per_hour": {"$": 1}})
 

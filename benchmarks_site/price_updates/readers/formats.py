@@ -9,11 +9,10 @@ from io import BytesIO
 import msgspec
 import yaml
 
+from benchmarks_site.imports.tables.table import has_columns
+from benchmarks_site.imports.tables.text import NotOursError, TableError, decode
 from benchmarks_site.price_updates.feeds import Feed
 from benchmarks_site.price_updates.readers import aws, azure, gcp, gpu_price_feed, skypilot
-from benchmarks_site.tabular.decoding import decode
-from benchmarks_site.tabular.errors import NotOursError, TableError
-from benchmarks_site.tabular.reading import has_columns
 
 MAX_FEED_BYTES = 32 * 2**20
 Reader = Callable[[str, str], Feed]

@@ -8,9 +8,9 @@ import datetime
 import msgspec
 import yaml
 
+from benchmarks_site.imports.tables.table import Columns, parse_table
 from benchmarks_site.price_updates.feeds import Feed
 from benchmarks_site.price_updates.instances import gcp_machine
-from benchmarks_site.tabular.reading import Columns, parse_table
 
 TABLE = Columns(
     required=("instance", "region", "hour"),

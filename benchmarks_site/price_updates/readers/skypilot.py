@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from benchmarks_site.imports.tables.table import Columns, Row, parse_table
+from benchmarks_site.imports.tables.text import NotOursError
 from benchmarks_site.price_updates import instances
 from benchmarks_site.price_updates.feeds import Feed, Listing, Machine, RentalKind
-from benchmarks_site.tabular.errors import NotOursError
-from benchmarks_site.tabular.reading import Columns, Row, parse_table
 
 HEADER = ("instancetype", "price", "region")
 _COLUMNS = Columns(

@@ -2,7 +2,7 @@ import threading
 
 from django.conf import settings
 
-from benchmarks_site.background.app import SLOW_QUEUE, app, periodic
+from benchmarks_site.core.celery_app import SLOW_QUEUE, app, periodic
 
 
 def _mark(name):

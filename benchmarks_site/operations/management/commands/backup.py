@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 
 from benchmarks_site.operations.backups.archive import BackupError
-from benchmarks_site.operations.backups.writing import write_backup
+from benchmarks_site.operations.backups.backup import write_backup
 from benchmarks_site.operations.setup import open_database
 
 

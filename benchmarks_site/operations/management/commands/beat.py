@@ -5,9 +5,9 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 from filelock import FileLock, Timeout
 
-from benchmarks_site.background.app import app
+from benchmarks_site.core.celery_app import app
 from benchmarks_site.operations.backups.site_lock import share_site_until_exit
-from benchmarks_site.operations.running import require_broker, until_stopped
+from benchmarks_site.operations.server import require_broker, until_stopped
 
 
 class Command(BaseCommand):

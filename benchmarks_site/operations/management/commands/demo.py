@@ -9,8 +9,9 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from benchmarks_site.analysis.digits import usd
 from benchmarks_site.catalog.models import validate_figure
+from benchmarks_site.core.formatting import usd
+from benchmarks_site.fleet.views.sign_in import sign_in_path
 from benchmarks_site.operations.backups.site_lock import share_site_until_exit
 from benchmarks_site.operations.demo import (
     demo_admin,
@@ -18,9 +19,8 @@ from benchmarks_site.operations.demo import (
     price_this_machine,
     was_disturbed,
 )
-from benchmarks_site.operations.serving import DEFAULT_HOST, add_port_argument, listen, serving
+from benchmarks_site.operations.server import DEFAULT_HOST, add_port_argument, listen, serving
 from benchmarks_site.operations.setup import prepare_database
-from benchmarks_site.web.views.sign_in import sign_in_path
 from runners.devices.cpu import detect_cpu
 from runners.devices.discovery import find_devices
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.operations.backups.archive import BackupError
-from benchmarks_site.operations.backups.restoring import restore_backup
+from benchmarks_site.operations.backups.restore import restore_backup
 from benchmarks_site.operations.backups.site_lock import exclusive_use
 from benchmarks_site.operations.setup import open_database, prepare_database
 

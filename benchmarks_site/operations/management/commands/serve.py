@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from benchmarks_site.operations.backups.site_lock import share_site_until_exit
-from benchmarks_site.operations.serving import (
+from benchmarks_site.operations.server import (
     DEFAULT_HOST,
     DEFAULT_THREADS,
     add_port_argument,
@@ -11,7 +11,7 @@ from benchmarks_site.operations.serving import (
     serving,
 )
 from benchmarks_site.operations.setup import prepare_database
-from runners.commands.flags import count_from
+from runners.benchmark.options import count_from
 
 
 class Command(BaseCommand):

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from benchmarks_site.background.workers import start_workers
 from benchmarks_site.operations.backups.site_lock import share_site_until_exit
-from benchmarks_site.operations.running import require_broker, until_stopped
+from benchmarks_site.operations.server import require_broker, until_stopped
 from benchmarks_site.operations.setup import prepare_database
-from runners.commands.flags import count_from
+from benchmarks_site.operations.workers import start_workers
+from runners.benchmark.options import count_from
 
 
 class Command(BaseCommand):

@@ -1,1 +1,0 @@
-"""Maths on plain values: no Django and no database."""

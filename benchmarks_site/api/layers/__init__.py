@@ -1,1 +1,0 @@
-"""Profiles, their findings, and comparisons."""

@@ -1,1 +1,0 @@
-"""Charts frozen for citing."""

@@ -1,0 +1,150 @@
+"""Anyone lists a hardware's prices, and a staff token adds, corrects and withdraws them."""
+
+import datetime
+
+import msgspec
+from django import forms
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.exceptions import NotFound, ParseError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.catalog.forms import PriceForm
+from benchmarks_site.catalog.offers import Pricing
+from benchmarks_site.catalog.price_changes import add_price, correct_price, withdraw_price
+from benchmarks_site.core.api import schema
+from benchmarks_site.core.api.base import ONLY_JSON, View, check_query, checked
+from benchmarks_site.core.api.bodies import read_body, takes
+from benchmarks_site.fleet.prices import ListedPrice, PriceList, Status, StoredPrice, find_price
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.results.api.corrections import REFUSALS, named_hardware
+from benchmarks_site.results.forms import RetractionForm
+
+
+class StatedPrice(msgspec.Struct):
+    hardware: str
+    kind: Pricing
+    usd: float
+    date: datetime.date
+    source: str
+    provider: str = ""
+    instance: str = ""
+    region: str = ""
+    units: int = 1
+    note: str = ""
+    assumed: bool = False
+    device: int | None = None
+
+
+class HardwarePrice(StatedPrice, forbid_unknown_fields=True):
+    """`usd` is per hour to rent, or the whole price to own, and buys `units` of the hardware.
+
+    With `device`, the price is for that device only. `corrects` is the id of a wrong price, which
+    is withdrawn.
+    """
+
+    corrects: str | None = None
+
+
+class PriceRow(StatedPrice, kw_only=True):
+    """A stored price. `explanation` says why it has its `status`."""
+
+    id: str
+    status: Status
+    explanation: str
+
+
+class ChangedPrice(PriceRow, kw_only=True):
+    """A price that was just entered or withdrawn. `summary` says which price is in use now."""
+
+    summary: str
+
+
+class PriceRows(msgspec.Struct):
+    prices: list[PriceRow]
+
+
+class PriceWithdrawal(msgspec.Struct, forbid_unknown_fields=True):
+    """Without `whole_offer`, the offer goes back to its earlier price, if it has one."""
+
+    reason: str
+    whole_offer: bool = False
+
+
+def _row(listed: ListedPrice, hardware_name: str) -> PriceRow:
+    return PriceRow(
+        **{name: getattr(listed.price, name) for name in PriceForm.Meta.fields},
+        hardware=hardware_name,
+        device=listed.device.pk if listed.device else None,
+        id=listed.id,
+        status=listed.status,
+        explanation=listed.explanation,
+    )
+
+
+def _changed(price: StoredPrice) -> ChangedPrice:
+    prices = PriceList(price.hardware)
+    row = _row(prices.entry_for(price), price.hardware.name)
+    return ChangedPrice(**msgspec.structs.asdict(row), summary=prices.summarize(price))
+
+
+class Prices(View):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="list_prices",
+        parameters=[OpenApiParameter("hardware", required=True, description="A name or alias.")],
+        responses={200: schema.reply(PriceRows, "Its prices.")},
+    )
+    def get(self, request: Request) -> Response:
+        """Lists the prices of some hardware and of its devices, with those in use first."""
+        check_query(request, forms.Form({}), ["hardware"], ONLY_JSON)
+        hardware = named_hardware(
+            "hardware", request.query_params.get("hardware", ""), role_of(request)
+        )
+        rows = [_row(listed, hardware.name) for listed in PriceList(hardware).prices]
+        return Response(PriceRows(rows))
+
+    @extend_schema(
+        operation_id="add_price",
+        request=takes(HardwarePrice),
+        responses={
+            201: schema.reply(ChangedPrice, "It is added."),
+            200: schema.reply(ChangedPrice, "It repeats its offer's last price of that day."),
+            **REFUSALS,
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Adds a price for hardware that is in the catalogue."""
+        sent = read_body(request, HardwarePrice)
+        hardware = named_hardware("hardware", sent.hardware, Role.STAFF)
+        checked(form := PriceForm(hardware, msgspec.structs.asdict(sent)))
+        if sent.corrects is None:
+            price, is_new = add_price(form.price())
+        elif (wrong := find_price(sent.corrects)) and wrong.hardware == hardware:
+            price, is_new = correct_price(wrong, form.price())
+        else:
+            raise ParseError(f"corrects: {hardware} has no price with this id.")
+        return Response(_changed(price), status=201 if is_new else 200)
+
+
+class WithdrawPrice(View):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="withdraw_price",
+        request=takes(PriceWithdrawal),
+        responses={
+            200: schema.reply(ChangedPrice, "The price, withdrawn."),
+            404: schema.error("No such id."),
+            **REFUSALS,
+        },
+    )
+    def post(self, request: Request, id: str) -> Response:
+        """Stops a price being used. One that is withdrawn already keeps its first reason."""
+        sent = read_body(request, PriceWithdrawal)
+        reason = checked(RetractionForm({"reason": sent.reason}))["reason"]
+        if (price := find_price(id)) is None:
+            raise NotFound(f"No price has the id {id[:100]}.")
+        withdraw_price(price, reason, whole_offer=sent.whole_offer)
+        return Response(_changed(price))

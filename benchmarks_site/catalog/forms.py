@@ -1,0 +1,225 @@
+"""The forms that staff fill in about prices, and about what owning some hardware involves."""
+
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+from django.utils import timezone
+
+from benchmarks_site.catalog.models import EARLIEST_PRICE_DATE, Hardware, Price, validate_figure
+from benchmarks_site.catalog.offers import describe_quote
+from benchmarks_site.catalog.price_changes import prices_of_offer
+from benchmarks_site.fleet.models import Device, DevicePrice
+from benchmarks_site.fleet.prices import PriceList, StoredPrice, device_of, name_device
+from benchmarks_site.results.forms import text_field
+
+KIND_TITLES = {"rent": "To rent", "spot": "Spot rental", "own": "To own"}
+ANOTHER_OFFER = "another"
+# Prices that agree in these fields are prices of one offer.
+OFFER_FIELDS = ("kind", "provider", "instance", "region", "units")
+_HOSTS = [
+    ("", "Not known"),
+    ("card", "A card, which needs a host computer"),
+    ("chip", "A processor, which needs a computer around it"),
+    ("stick", "A USB stick or add-on, which needs a small host"),
+    ("board", "A board, which runs by itself"),
+    ("machine", "A whole machine, which runs by itself"),
+]
+
+
+class _DeviceField(forms.ModelChoiceField):  # type: ignore[type-arg]
+    def label_from_instance(self, device: Device) -> str:
+        return f"Only {name_device(device)} ({device.name or device.fingerprint[:12]})"
+
+
+class PriceForm(forms.ModelForm[Price]):
+    """One price for some hardware, or for one of its devices. The API uses this form too."""
+
+    source = text_field("Source", "Where you saw it: an address, an invoice or a quote.")
+    note = text_field("Note", required=False)
+    device = _DeviceField(
+        Device.objects.none(),
+        label="Applies to",
+        required=False,
+        empty_label="All of this hardware",
+        error_messages={"invalid_choice": "This hardware has no such device."},
+    )
+
+    class Meta:
+        model = Price
+        fields = ["usd", "date", "source", "note", "assumed", *OFFER_FIELDS]
+        labels = {"usd": "Price (USD)"}
+        help_texts = {
+            "usd": "Per hour to rent, or the whole price to own.",
+            "date": "The day on which you saw this price.",
+        }
+        widgets = {
+            "date": forms.DateInput({"type": "date", "min": EARLIEST_PRICE_DATE}, "%Y-%m-%d")
+        }
+
+    def __init__(self, hardware: Hardware, data: Any, initial: dict[str, Any] | None = None):
+        super().__init__(data, initial=initial)
+        self.hardware = hardware
+        devices = self.fields["device"]
+        assert isinstance(devices, _DeviceField)
+        devices.queryset = hardware.devices.select_related("owner").order_by("pk")
+
+    def price(self) -> StoredPrice:
+        """Returns the price that a valid form states, without storing it."""
+        fields = {name: self.cleaned_data[name] for name in PriceForm.Meta.fields}
+        if device := self.cleaned_data["device"]:
+            return DevicePrice(device=device, **fields)
+        return Price(hardware=self.hardware, **fields)
+
+
+def _offer_of(price: StoredPrice) -> dict[str, Any]:
+    device = device_of(price)
+    return {name: getattr(price, name) for name in OFFER_FIELDS} | {"device": device and device.pk}
+
+
+def correction_form(wrong: StoredPrice, data: QueryDict | None) -> PriceForm:
+    """Returns a form that starts from a stored price."""
+    initial = {name: getattr(wrong, name) for name in PriceForm.Meta.fields} | _offer_of(wrong)
+    if wrong.assumed:
+        # A real price must not inherit the label, date and citation of the assumption.
+        initial |= {"assumed": False, "date": timezone.localdate(), "source": "", "note": ""}
+    return PriceForm(wrong.hardware, data, initial)
+
+
+class NewPriceForm(PriceForm):
+    """Also asks whether the price is a listed offer's new price, or another offer."""
+
+    # The page hides the fields that name a listed offer, and a browser can't ask for a hidden one.
+    use_required_attribute = False
+    # Browsers insist on an answer. The site does only where an older offer could win unnoticed.
+    offer = forms.ChoiceField(
+        label="This price is", required=False, widget=forms.Select({"required": True})
+    )
+
+    def __init__(self, hardware: Hardware, data: QueryDict | None, asked: QueryDict):
+        prices = PriceList(hardware).prices
+        self.offers = [listed for listed in prices if listed.is_latest]
+        by_id = {listed.id: listed.price for listed in prices}
+        stated: dict[str, Any] | None = None if data is None else data.dict()
+        if stated and (chosen := by_id.get(stated.get("offer", ""))):
+            # A form that is sent twice names a price that has been replaced by then.
+            ids = (each.id for each in self.offers if _is_same_offer(each.price, chosen))
+            stated |= _offer_of(chosen) | {"offer": next(ids, ANOTHER_OFFER)}
+        kind, offer = asked.get("kind"), asked.get("offer")
+        if kind and not any(listed.quote.kind == kind for listed in self.offers):
+            offer = ANOTHER_OFFER
+        initial = {"date": timezone.localdate(), "kind": kind, "offer": offer}
+        super().__init__(hardware, stated, initial)
+        offers = self.fields["offer"]
+        assert isinstance(offers, forms.ChoiceField)
+        offers.choices = [
+            ("", "Choose…"),
+            *filter(lambda group: group[1], map(self._choices_of_kind, KIND_TITLES)),
+            (ANOTHER_OFFER, "Another offer, beside these"),
+        ]
+
+    def _choices_of_kind(self, kind: str) -> tuple[str, list[tuple[str, str]]]:
+        choices = [
+            (listed.id, f"A new price for: {listed.name}, now {listed.amount}")
+            for listed in self.offers
+            if listed.quote.kind == kind
+        ]
+        return KIND_TITLES[kind], choices
+
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.is_bound and not self.errors:
+            self._check_offer(self.price())
+
+    def _check_offer(self, price: StoredPrice) -> None:
+        chosen, earlier = self.cleaned_data["offer"], prices_of_offer(price)
+        if not earlier:
+            rivals = (
+                listed.quote.kind == price.kind and listed.device == device_of(price)
+                for listed in self.offers
+            )
+            if not chosen and any(rivals):
+                self.add_error(
+                    "offer",
+                    "Is this a new price for one of the listed offers, or another offer? "
+                    "Of several offers, the cheapest is used.",
+                )
+            return
+        latest = earlier[-1].quote
+        if chosen == ANOTHER_OFFER and latest != price.quote:
+            self.add_error(
+                "offer",
+                f"The offer at {describe_quote(latest)} has this name already. "
+                "Choose it here, or give another provider, instance or region.",
+            )
+        elif latest.date > price.date:
+            self.add_error(
+                "date",
+                f"This offer has a later price, {describe_quote(latest)}, which would stay in "
+                "use. If that price is wrong, use Correct on the hardware’s page.",
+            )
+
+
+def _is_same_offer(first: StoredPrice, second: StoredPrice) -> bool:
+    return (first.quote.offer, device_of(first)) == (second.quote.offer, device_of(second))
+
+
+class WithdrawalForm(forms.Form):
+    extent = forms.ChoiceField(label="What to withdraw", widget=forms.RadioSelect, initial="offer")
+    reason = text_field("Reason", "Shown to everyone, beside the price.")
+
+    def __init__(self, price: StoredPrice, data: QueryDict | None) -> None:
+        super().__init__(data)
+        others = [other for other in prices_of_offer(price) if other != price]
+        if not others:
+            del self.fields["extent"]
+            return
+        extent = self.fields["extent"]
+        assert isinstance(extent, forms.ChoiceField)
+        extent.choices = [
+            ("offer", "The whole offer, with its earlier prices"),
+            ("price", f"Only this price, which leaves {describe_quote(others[-1].quote)}"),
+        ]
+
+
+class HardwareDetailsForm(forms.Form):
+    """What the cost of owning needs besides a price, and whether the hardware is on sale."""
+
+    rated_power_w = forms.FloatField(
+        label="Rated power (W)",
+        required=False,
+        validators=[validate_figure],
+        help_text="Of one unit. It gives the cost of electricity where power was not measured.",
+    )
+    # A price has a `kind` too, and the two forms share a page.
+    hardware_kind = forms.ChoiceField(
+        label="Host",
+        required=False,
+        choices=_HOSTS,
+        help_text="The host’s price is one of the chart’s assumptions.",
+    )
+    availability = forms.ChoiceField(
+        required=False,
+        choices=[("", "On sale, or not known"), *Hardware.Availability.choices],
+        help_text="Published figures for hardware that can’t be had are drawn, but can’t win.",
+    )
+
+    def __init__(self, hardware: Hardware, data: QueryDict | None) -> None:
+        self.hardware = hardware
+        initial = {name: getattr(hardware, _column(name)) for name in self.base_fields}
+        super().__init__(data, initial=initial)
+
+    def save(self) -> None:
+        """Stores the fields that were sent with a new value."""
+        changed = [name for name in self.changed_data if name in self.data]
+        self.hardware.edit({_column(name): self.cleaned_data[name] for name in changed})
+
+
+def _column(field_name: str) -> str:
+    return field_name.removeprefix("hardware_")
+
+
+def missing_for_owning(hardware: Hardware) -> str:
+    """Names what the catalogue lacks for a complete cost of owning, or returns an empty string."""
+    facts = {"its rated power": hardware.rated_power_w, "its host": hardware.kind}
+    return " and ".join(name for name, value in facts.items() if not value)

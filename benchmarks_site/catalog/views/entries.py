@@ -1,0 +1,212 @@
+"""Hardware and model pages.
+
+The lists of hardware and of models, and the model picker's suggestions.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from django import forms
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import Count, Q, QuerySet
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.models import Hardware, MergedHardware, Model
+from benchmarks_site.catalog.publishing import make_private, publish, ships_with_site
+from benchmarks_site.catalog.views.prices import price_section
+from benchmarks_site.charts.batch_scaling import (
+    best_of_each_hardware,
+    comparable_sweeps,
+    latest_valid_rows,
+    scaling_figures,
+)
+from benchmarks_site.charts.descriptions import software
+from benchmarks_site.charts.plot_style import COLOUR_COUNT, short_name
+from benchmarks_site.estimates.views import fit_section
+from benchmarks_site.fleet.prices import PriceBook
+from benchmarks_site.fleet.roles import Role, needs, page_to_return_to, role_of
+from benchmarks_site.results.models import Series
+from benchmarks_site.results.search import NameIndex, SearchField, search_words
+from benchmarks_site.results.visibility import (
+    may_see_hardware,
+    visible_hardware,
+    visible_models,
+    visible_series,
+)
+
+_IS_VALID = Q(series__latest_valid__isnull=False)
+_CONFIGURATIONS = Count("series", filter=_IS_VALID)
+
+
+def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
+    visible = visible_hardware(role_of(request))
+    hardware = visible.filter(slug=slug).first()
+    if hardware is None:
+        into = get_object_or_404(MergedHardware, slug=slug, into__in=visible).into
+        return redirect(reverse("hardware", args=[into.slug], query=request.GET), permanent=True)
+    models = list(
+        visible_models(role_of(request))
+        .filter(series__hardware=hardware)
+        .annotate(configurations=_CONFIGURATIONS)
+        .order_by("-configurations", "name")
+    )
+    wanted = request.GET.get("model")
+    named = find(Model, wanted) if wanted and "\0" not in wanted else None
+    model = next((m for m in models if m == named or not wanted), None)
+    if wanted and model is None:
+        errors = {"model": [f"{hardware} has no results for {wanted[:200]!r}."]}
+        return render(request, "bad_query.html", {"errors": errors}, status=400)
+    rows = latest_valid_rows(Series.objects.filter(hardware=hardware, model=model)) if model else []
+    sweeps = comparable_sweeps(rows, model.usual_shape) if model else []
+    figures = scaling_figures(sweeps, software)
+    context = {
+        "hardware": hardware,
+        "merges_in_progress": hardware.merged.filter(in_progress=True),
+        "is_private": not may_see_hardware(Role.VISITOR, hardware),
+        "specs": [
+            (Hardware._meta.get_field(name), getattr(hardware, name))
+            for name in Hardware.SPECS
+            if getattr(hardware, name) is not None
+        ],
+        "entered_by_staff": [
+            Hardware._meta.get_field(name)
+            for name in Hardware.SPECS
+            if name in hardware.edited_fields
+        ],
+        **price_section(hardware),
+        "models": models,
+        "model": model,
+        "rows": rows,
+        # Names of software are too long to stand beside their curves, so they go in a key.
+        "figures": {field: {**figure, "labels": []} for field, figure in figures.items()},
+        "legend": [(software(sweep[0]), i % COLOUR_COUNT) for i, sweep in enumerate(sweeps)],
+    }
+    return render(request, "catalog/hardware.html", context)
+
+
+def model_page(request: HttpRequest, slug: str) -> HttpResponse:
+    model = get_object_or_404(visible_models(role_of(request)), slug=slug)
+    rows = latest_valid_rows(Series.objects.filter(model=model))
+    sweeps = best_of_each_hardware(comparable_sweeps(rows, model.usual_shape))
+    # Lone points would crowd out the curves, so they are drawn only where there is no curve.
+    drawn = [sweep for sweep in sweeps if len(sweep) > 1] or sweeps
+    context: dict[str, Any] = {
+        "model": model,
+        "has_results": bool(rows),
+        "may_make_private": role_of(request) == Role.STAFF
+        and not (model.is_private or ships_with_site(model)),
+        "rows": [max(sweep, key=lambda row: row.throughput_per_s or 0) for sweep in sweeps],
+        "figures": scaling_figures(drawn, lambda row: short_name(row.hardware)),
+        **fit_section(request, model),
+    }
+    status = 400 if context["fit_form"].errors else 200
+    return render(request, "catalog/model.html", context, status=status)
+
+
+@require_POST
+@needs(Role.STAFF)
+def publish_model(request: HttpRequest, slug: str) -> HttpResponse:
+    model = get_object_or_404(Model, slug=slug)
+    publish(model)
+    messages.success(request, f"{model} is now public.")
+    return redirect(page_to_return_to(request))
+
+
+@require_POST
+@needs(Role.STAFF)
+def make_model_private(request: HttpRequest, slug: str) -> HttpResponse:
+    model = get_object_or_404(Model, slug=slug)
+    try:
+        make_private(model)
+    except ValueError as error:
+        messages.error(request, str(error))
+    return redirect("model", slug)
+
+
+EntryT = TypeVar("EntryT", Hardware, Model)
+PAGE_ROWS = 100
+SUGGESTION_COUNT = 20
+
+
+class SearchForm(forms.Form):
+    q = SearchField()
+    # The picker on a hardware's page sends this, to be offered only the models timed on it.
+    hardware = forms.SlugField(required=False)
+
+
+def _configuration_counts(role: Role, column: str) -> dict[int, int]:
+    """Counts the series that have a valid result, for each model or each hardware."""
+    valid = visible_series(role).filter(latest_valid__isnull=False)
+    return dict(valid.values_list(column).annotate(Count("pk")))
+
+
+def _ordered_ids(entries: QuerySet[EntryT], text: str, counts: Mapping[int, int]) -> list[int]:
+    """Returns the matches' ids: the closest first, then those counted most, then by name."""
+    names = dict(entries.values_list("pk", "name"))
+    words = search_words(text)
+    ranks = NameIndex(entries).ranks(words) if words else dict.fromkeys(names, 0)
+    return sorted(
+        ranks.keys() & names.keys(),
+        key=lambda pk: (ranks[pk], -counts.get(pk, 0), names[pk].casefold()),
+    )
+
+
+def _in_order(entries: QuerySet[EntryT], ids: Sequence[int]) -> list[EntryT]:
+    found = entries.in_bulk(ids)
+    return [found[pk] for pk in ids if pk in found]
+
+
+def hardware_list(request: HttpRequest) -> HttpResponse:
+    form = SearchForm(request.GET)
+    if not form.is_valid():
+        return render(request, "bad_query.html", {"errors": form.errors}, status=400)
+    text, counts = form.cleaned_data["q"], _configuration_counts(role_of(request), "hardware")
+    # People look for hardware by its maker, so this list is in the order of the names.
+    ids = _ordered_ids(visible_hardware(role_of(request)), text, counts={})
+    page = Paginator(ids, PAGE_ROWS).get_page(request.GET.get("page"))
+    book = PriceBook(page)
+    rows = [
+        (entry, [book.quote("rent", entry.pk), book.quote("own", entry.pk)], counts.get(entry.pk))
+        for entry in _in_order(Hardware.objects.all(), list(page))
+    ]
+    context = {"rows": rows, "page": page, "search": text}
+    return render(request, "catalog/hardware_list.html", context)
+
+
+def model_list(request: HttpRequest) -> HttpResponse:
+    """Renders the list. With `format=json`, it returns the first matches for the model picker."""
+    form, role = SearchForm(request.GET), role_of(request)
+    if not form.is_valid():
+        return render(request, "bad_query.html", {"errors": form.errors}, status=400)
+    text, models = form.cleaned_data["q"], visible_models(role)
+    counts = _configuration_counts(role, "model")
+    if request.GET.get("format") == "json":
+        if slug := form.cleaned_data["hardware"]:
+            models = models.filter(
+                pk__in=Series.objects.filter(hardware__slug=slug).values("model")
+            )
+        ids = _ordered_ids(models, text, counts)
+        return _suggestions(_in_order(models, ids[:SUGGESTION_COUNT]), len(ids), text)
+    page = Paginator(_ordered_ids(models, text, counts), PAGE_ROWS).get_page(
+        request.GET.get("page")
+    )
+    of_page = Series.objects.filter(model__in=list(page)).values_list("model")
+    hardware_counts = dict(of_page.annotate(Count("hardware", distinct=True)))
+    rows = [
+        (model, hardware_counts.get(model.pk), counts.get(model.pk))
+        for model in _in_order(models.prefetch_related("graphs"), list(page))
+    ]
+    context = {"rows": rows, "page": page, "search": text}
+    return render(request, "catalog/model_list.html", context)
+
+
+def _suggestions(models: list[Model], match_count: int, text: str) -> JsonResponse:
+    listed = NameIndex(Model.objects.filter(pk__in=[model.pk for model in models]))
+    exact_ids = listed.named("".join(search_words(text)))
+    rows = [{"name": m.name, "label": m.label, "is_exact": m.pk in exact_ids} for m in models]
+    return JsonResponse({"models": rows, "count": match_count})

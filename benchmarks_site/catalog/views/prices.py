@@ -1,0 +1,128 @@
+"""Staff add, correct and withdraw prices, and complete what a cost needs."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+
+from benchmarks_site.catalog import price_changes
+from benchmarks_site.catalog.forms import (
+    KIND_TITLES,
+    HardwareDetailsForm,
+    NewPriceForm,
+    PriceForm,
+    WithdrawalForm,
+    correction_form,
+    missing_for_owning,
+)
+from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.fleet.prices import PriceList, StoredPrice, find_price
+from benchmarks_site.fleet.roles import Role, needs, posted
+from benchmarks_site.results.views.corrections import way_back
+
+# Regular refreshes make a long history. The API lists all of it.
+MAX_EARLIER_PRICES = 100
+
+
+def price_section(hardware: Hardware) -> dict[str, Any]:
+    """Returns the context for the part of a hardware's page that lists its offers."""
+    prices = PriceList(hardware).prices
+    offers = {
+        title: [listed for listed in prices if listed.is_latest and listed.quote.kind == kind]
+        for kind, title in KIND_TITLES.items()
+    }
+    earlier = [listed for listed in prices if not listed.is_latest]
+    return {
+        "offers_by_kind": [(title, listed) for title, listed in offers.items() if listed],
+        "earlier_prices": earlier[:MAX_EARLIER_PRICES],
+        "earlier_price_count": len(earlier),
+        "missing_for_owning": offers[KIND_TITLES["own"]] and missing_for_owning(hardware),
+    }
+
+
+def _find_price(price_id: str) -> StoredPrice:
+    if (price := find_price(price_id)) is None:
+        raise Http404
+    return price
+
+
+def _back_url(request: HttpRequest, hardware: Hardware) -> str:
+    return way_back(request, reverse("hardware", args=[hardware.slug]))
+
+
+def _show(request: HttpRequest, name: str, hardware: Hardware, **context: Any) -> HttpResponse:
+    context |= {"hardware": hardware, "back_url": _back_url(request, hardware)}
+    return render(request, f"catalog/{name}.html", context)
+
+
+def _warn_of_incomplete_cost(request: HttpRequest, hardware: Hardware) -> None:
+    # The hardware's own page says this already.
+    is_going_elsewhere = _back_url(request, hardware) != reverse("hardware", args=[hardware.slug])
+    if is_going_elsewhere and (missing := missing_for_owning(hardware)):
+        messages.warning(request, f"The cost of owning {hardware} still lacks {missing}.")
+
+
+def _enter_price(request: HttpRequest, form: PriceForm, wrong: StoredPrice | None) -> HttpResponse:
+    hardware = form.hardware
+    details = HardwareDetailsForm(hardware, posted(request))
+    if not (form.is_valid() and details.is_valid()):
+        listed = wrong and PriceList(hardware).entry_for(wrong)
+        return _show(request, "price", hardware, form=form, details=details, wrong=listed)
+    with exclusive_transaction():
+        details.save()
+        if wrong:
+            price, _ = price_changes.correct_price(wrong, form.price())
+        else:
+            price, _ = price_changes.add_price(form.price())
+    messages.success(request, f"Saved. {PriceList(hardware).summarize(price)}")
+    if price.kind == "own":
+        _warn_of_incomplete_cost(request, hardware)
+    return redirect(_back_url(request, hardware))
+
+
+@needs(Role.STAFF)
+def add_price(request: HttpRequest, slug: str) -> HttpResponse:
+    """Adds a price. With `?kind=own`, hardware that has one is asked only for what it lacks."""
+    hardware = get_object_or_404(Hardware, slug=slug)
+    form = NewPriceForm(hardware, posted(request), request.GET)
+    has_price = any(listed.quote.kind == "own" for listed in form.offers)
+    missing = missing_for_owning(hardware)
+    if not form.is_bound and request.GET.get("kind") == "own" and has_price and missing:
+        details = HardwareDetailsForm(hardware, None)
+        return _show(request, "hardware_details", hardware, form=details, missing=missing)
+    return _enter_price(request, form, wrong=None)
+
+
+@needs(Role.STAFF)
+def correct_price(request: HttpRequest, price_id: str) -> HttpResponse:
+    wrong = _find_price(price_id)
+    return _enter_price(request, correction_form(wrong, posted(request)), wrong)
+
+
+@needs(Role.STAFF)
+def withdraw_price(request: HttpRequest, price_id: str) -> HttpResponse:
+    price = _find_price(price_id)
+    hardware, form = price.hardware, WithdrawalForm(price, posted(request))
+    if not price.withdrawn_reason:
+        if not form.is_valid():
+            listed = PriceList(hardware).entry_for(price)
+            return _show(request, "withdraw_price", hardware, form=form, listed=listed)
+        whole_offer = form.cleaned_data.get("extent") == "offer"
+        price_changes.withdraw_price(price, form.cleaned_data["reason"], whole_offer=whole_offer)
+    messages.success(request, f"That price is withdrawn. {PriceList(hardware).summarize(price)}")
+    return redirect(_back_url(request, hardware))
+
+
+@needs(Role.STAFF)
+def edit_details(request: HttpRequest, slug: str) -> HttpResponse:
+    hardware = get_object_or_404(Hardware, slug=slug)
+    form = HardwareDetailsForm(hardware, posted(request))
+    if not form.is_valid():
+        return _show(request, "hardware_details", hardware, form=form)
+    form.save()
+    messages.success(request, f"The details of {hardware} are saved.")
+    _warn_of_incomplete_cost(request, hardware)
+    return redirect(_back_url(request, hardware))

@@ -1,0 +1,1 @@
+"""Turns results into Pareto charts: their points, costs, frontiers and figures."""

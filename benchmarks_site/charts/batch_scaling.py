@@ -1,0 +1,96 @@
+"""Batch sweeps, for the hardware and model pages.
+
+How throughput and latency grow with the batch.
+"""
+
+from collections.abc import Callable, Sequence
+
+from django.db.models import QuerySet
+from django.urls import reverse
+
+from benchmarks_site.charts import plot_style
+from benchmarks_site.charts.descriptions import provenance, software
+from benchmarks_site.charts.headline import hardware_label
+from benchmarks_site.charts.plot_style import Figure
+from benchmarks_site.core.formatting import figure
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.rows import ResultRow, batch_sweeps, group_by, rows_of
+
+
+def latest_valid_rows(series: QuerySet[Series]) -> list[ResultRow]:
+    return rows_of(Result.objects.filter(pk__in=series.values("latest_valid")).order_by("pk"))
+
+
+def comparable_sweeps(rows: list[ResultRow], shape: str) -> list[list[ResultRow]]:
+    """Synchronous runs at one shape, in the default suite. Highest throughput first."""
+    sweeps = batch_sweeps(
+        row
+        for row in rows
+        if (row.shape or "", row.scenario, row.suite) == (shape, "sync", "default")
+        and row.origin != "estimated"
+        and not row.disturbed
+        and row.latency_mean_ms
+        and row.throughput_per_s
+    )
+    return sorted(sweeps, key=lambda sweep: -max(row.throughput_per_s or 0 for row in sweep))
+
+
+def best_of_each_hardware(sweeps: list[list[ResultRow]]) -> list[list[ResultRow]]:
+    """The first sweep of each hardware that has more than one batch, or else simply its first."""
+    groups = group_by(sweeps, lambda sweep: sweep[0].hardware).values()
+    return [max(group, key=lambda sweep: len(sweep) > 1) for group in groups]
+
+
+Sweep = list[ResultRow]
+_AXES = {
+    "throughput_per_s": ("Throughput, items/s", "items/s"),
+    "latency_mean_ms": ("Mean latency per batch, ms", "ms"),
+}
+
+
+def _figure(sweeps: Sequence[Sweep], name_of: Callable[[ResultRow], str], field: str) -> Figure:
+    title, unit = _AXES[field]
+    traces, labels = [], []
+    for index, sweep in enumerate(sweeps):
+        ink, name = plot_style.colour(index), name_of(sweep[0])
+        xs, ys = [row.batch for row in sweep], [getattr(row, field) for row in sweep]
+        hovers = [
+            plot_style.hover(
+                hardware_label(row),
+                [software(row), f"{figure(y)} {unit} at batch {row.batch}"],
+                provenance(row),
+            )
+            for row, y in zip(sweep, ys, strict=True)
+        ]
+        size = 13 if sweep[0].origin == "measured" else 7
+        traces.append(
+            plot_style.line(xs, ys, {"color": ink, "width": 1.6})
+            | {
+                "mode": "lines+markers",
+                "name": plot_style.text(name),
+                "marker": {
+                    "color": ink,
+                    "size": size,
+                    "symbol": plot_style.SYMBOLS[sweep[0].origin],
+                },
+                "customdata": [reverse("result", args=[row.id]) for row in sweep],
+                "hovertext": hovers,
+                "hoverinfo": "text",
+            }
+        )
+        # Curves start out close together, so the name goes near the end.
+        labels.append(plot_style.label(name, ink, name, xs[-2:], ys[-2:]))
+
+    batches = sorted({row.batch for sweep in sweeps for row in sweep})
+    x_axis = plot_style.log_axis("Batch", batches, room=0.1)
+    if len(batches) <= 12:
+        x_axis |= {"tickvals": batches}
+    y_axis = plot_style.log_axis(title, [getattr(row, field) for sweep in sweeps for row in sweep])
+    return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis}, "labels": labels}
+
+
+def scaling_figures(
+    sweeps: Sequence[Sweep], name_of: Callable[[ResultRow], str]
+) -> dict[str, Figure]:
+    """Every row must have both a mean latency and a throughput."""
+    return {field: _figure(sweeps, name_of, field) for field in _AXES} if sweeps else {}

@@ -1,0 +1,162 @@
+"""Short descriptions of a result, which tables, hovers and exports share.
+
+Words a model's input shapes for titles and captions.
+"""
+
+import re
+from collections.abc import Sequence
+
+from benchmarks_site.charts.chart import Point
+from benchmarks_site.charts.limits import LIMITS
+from benchmarks_site.results import evaluation, mlperf
+from benchmarks_site.results.mlperf_footnote import is_unverified
+from benchmarks_site.results.rows import ResultRow
+from runners.benchmark.load import format_rate
+
+_IN_THE_WORKING = {
+    " W rated": "rated power",
+    "electricity left out": "electricity left out",
+    "Host left out": "host left out",
+}
+ORIGINS = {
+    "measured": "timed by a Paretoboard runner, with its checks",
+    "reported": "posted or imported, not checked by us",
+    "published": "from a cited public source",
+    "estimated": "predicted, not run",
+}
+_TAGS = {
+    evaluation.UNTUNED: "untuned",
+    evaluation.PARTLY_TUNED: "partly tuned",
+    evaluation.PARTIAL_FALLBACK: "partial fallback",
+    evaluation.SELF_TIMED: "self-timed",
+    evaluation.SEEDED_CALIBRATION: "seeded calibration",
+    evaluation.SHAPE_ASSUMED: "shape assumed",
+    evaluation.OUTPUTS_UNCHECKED: "outputs unchecked",
+    evaluation.RANDOM_WEIGHTS: "random weights",
+}
+_MAX_WHO_CHARS = 40
+_MAKER = re.compile(r"^(?:NVIDIA GeForce|NVIDIA|Intel) (?=\S)")
+
+
+def without_maker(hardware: str) -> str:
+    return _MAKER.sub("", hardware)
+
+
+def hardware_in_brief(row: ResultRow) -> str:
+    return f"{row.units} × " * (row.units > 1) + without_maker(row.hardware)
+
+
+def at_load(row: ResultRow) -> str:
+    """Empty for a result that had no rate."""
+    return f"at {format_rate(row.rate_per_s)} requests/s" if row.rate_per_s else ""
+
+
+def load_suffix(row: ResultRow) -> str:
+    """For a label on a plot, which has little room."""
+    return f", {format_rate(row.rate_per_s)}/s" if row.rate_per_s else ""
+
+
+def _entry(row: ResultRow) -> mlperf.Entry:
+    return mlperf.entry_of(row.options if row.suite == mlperf.SUITE else None)
+
+
+def _category(entry: mlperf.Entry) -> str:
+    """Names a category other than Available, which MLPerf®'s rules want shown beside the figure."""
+    return {"available": "", "rdi": "RDI"}.get(entry.category, entry.category)
+
+
+def label_suffix(row: ResultRow) -> str:
+    """What sets a point apart from others of its hardware. MLPerf®'s rules want it on the plot."""
+    if row.suite != mlperf.SUITE:
+        return load_suffix(row)
+    entry = _entry(row)
+    division = entry.division if entry.division != "closed" else ""
+    unverified = "unverified" * is_unverified(row)
+    marks = [entry.round, division, _category(entry), entry.power and "power", unverified]
+    return load_suffix(row) + "".join(f", {mark}" for mark in marks if mark)
+
+
+def options_in_brief(row: ResultRow) -> str | None:
+    """A submission's are many, and read better as words."""
+    entry = _entry(row)
+    if not entry.scenario:
+        return row.options
+    what = " ".join(filter(None, [entry.round, entry.division.capitalize(), entry.scenario]))
+    # The footnote has it in full.
+    who = entry.who if len(entry.who) <= _MAX_WHO_CHARS else f"{entry.who[: _MAX_WHO_CHARS - 1]}…"
+    return ", ".join(filter(None, [who, what, entry.run and f"run {entry.run}"]))
+
+
+def software(row: ResultRow) -> str:
+    runtime = f"{row.runtime} {row.runtime_version or ''}".strip()
+    precision = "precision unknown" if row.precision == "unknown" else row.precision
+    return ", ".join(
+        filter(
+            None,
+            [runtime, precision, options_in_brief(row), row.variant and f"model {row.variant}"],
+        )
+    )
+
+
+def _whence(row: ResultRow) -> str:
+    if row.origin == "published":
+        return f"Published: {row.source} ({row.date.year})"
+    return f"{row.origin.capitalize()} by {row.owner} on {row.date.isoformat()}"
+
+
+def old_price_tag(pricing: str | None) -> str:
+    """Only an old rental price is a limit, so an old purchase price goes by another name."""
+    return "dated purchase price" if pricing == "own" else LIMITS["old_price"].tag
+
+
+def caveats(row: ResultRow) -> list[str]:
+    """What a reader should know before comparing this with another."""
+    entry = _entry(row)
+    applies = {
+        LIMITS["disturbed"].tag: row.disturbed,
+        "unverified": is_unverified(row),
+        "inferred, not run": entry.inferred,
+        "power submission": entry.power,
+        f"{_category(entry)} category": _category(entry),
+        "items are tokens": entry.items == "tokens",
+        at_load(row): row.rate_per_s,
+        f"{row.derived} derived": row.derived,
+        "copies not timed": row.timing_scope == "device",
+        **{tag: label in row.notes for label, tag in _TAGS.items()},
+        "has warnings": row.warnings,
+    }
+    if isinstance(row, Point):
+        limits = {LIMITS[code].tag: True for code in row.limits}
+        applies = limits | applies
+        applies |= {"not at its best": row.handicaps, "assumed price": row.price_is_assumed}
+        applies.setdefault(old_price_tag(row.pricing), row.price_is_old)
+    return [caveat for caveat, holds in applies.items() if holds]
+
+
+def source_notes(row: ResultRow) -> list[str]:
+    """Returns the first notes that no tag stands for."""
+    said_briefly = {*_TAGS, *evaluation.DERIVED.values(), mlperf.NOT_VERIFIED, mlperf.LEGEND}
+    return [note for note in row.notes if note not in said_briefly][:2]
+
+
+def provenance(row: ResultRow) -> list[str]:
+    """Lines for a hover: where the result is from, its caveats, and what its source says of it."""
+    return [_whence(row), "; ".join(caveats(row)).capitalize(), *source_notes(row)]
+
+
+def working_tags(cost_working: Sequence[str]) -> list[str]:
+    """What a cost assumed or left out. Its first line, the price's own, has users' words."""
+    working = " ".join(cost_working[1:])
+    return [tag for words, tag in _IN_THE_WORKING.items() if words in working]
+
+
+# About what fits beside a model's name in a title.
+MAX_TITLE_CHARS = 40
+
+
+def shape_in_brief(shape: str) -> str:
+    """Shortens a long list of inputs' shapes to its first, and a count of the others."""
+    first, *others = shape.split(";")
+    if len(shape) <= MAX_TITLE_CHARS or not others:
+        return shape
+    return f"{first} and {len(others)} more input{'s' if len(others) > 1 else ''}"

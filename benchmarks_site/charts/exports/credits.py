@@ -1,0 +1,178 @@
+"""What every export says of its origins, sources and cost assumptions."""
+
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+from benchmarks_site.charts.chart import Chart, Point
+from benchmarks_site.charts.cost import Assumptions
+from benchmarks_site.charts.descriptions import ORIGINS, shape_in_brief, without_maker
+from benchmarks_site.charts.limits import HANDICAPS, LIMITS
+from benchmarks_site.charts.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.core.formatting import plain
+from benchmarks_site.results import mlperf
+from benchmarks_site.results.mlperf_footnote import footnotes
+from benchmarks_site.results.rows import ResultRow
+
+_COMMIT = re.compile(r", \S+/\S+ @ [0-9a-f]{7,40}$")
+_MOST_NAMES_IN_BRIEF = 6
+
+
+def origins(rows: Sequence[ResultRow]) -> str:
+    present = {row.origin for row in rows}
+    meanings = [f"{name} ({meaning})" for name, meaning in ORIGINS.items() if name in present]
+    text = f"Origins: {'; '.join(meanings)}."
+    if len({row.source for row in rows if row.origin == "published"}) > 1:
+        text += " The sources differ in software and year, as well as in hardware."
+    return text
+
+
+def source(row: ResultRow) -> str:
+    if row.origin == "published":
+        text = f"{row.source} ({row.date.year})"
+    else:
+        text = f"{row.origin.capitalize()} by {row.owner} ({row.date.isoformat()})"
+        text += f": {row.source}" if row.source else ""
+    return f"{text}, {row.source_url}" if row.source_url else text
+
+
+def source_in_brief(row: ResultRow) -> str:
+    """Without its address, repository or day."""
+    if row.suite == mlperf.SUITE:
+        return "as in the footnote"
+    if row.origin == "published":
+        return f"{_COMMIT.sub('', row.source or '')[:120]} ({row.date.year})"
+    return f"{row.origin} by {row.owner} ({row.date.year})"
+
+
+class Priced(Protocol):
+    """A chart's point or a plan's option."""
+
+    @property
+    def hardware(self) -> str: ...
+    @property
+    def cost_working(self) -> Sequence[str]: ...
+    @property
+    def price_source(self) -> str | None: ...
+
+
+def price(point: Priced) -> str:
+    """Only for a point that has one."""
+    text = f"{point.hardware}: {point.cost_working[0]}"
+    return f"{text}, {point.price_source}" if point.price_source else text
+
+
+def owning(assumed: Assumptions, suite: str = "default") -> str:
+    power = "measured system" if suite == mlperf.SUITE else "measured or else rated"
+    return (
+        f"Owning assumes {plain(assumed.years)} years of use, {plain(assumed.usd_per_kwh)} USD/kWh "
+        f"at {power} power, and {_hosts(assumed)}."
+    )
+
+
+def _hosts(assumed: Assumptions) -> str:
+    return (
+        f"a host at {plain(assumed.host_card_usd)} USD for a card or processor, "
+        f"{plain(assumed.host_stick_usd)} for a stick and {plain(assumed.host_board_usd)} "
+        "for a board"
+    )
+
+
+def assumptions(chart: Chart) -> str:
+    query = chart.query
+    if query.cost == "joules":
+        scopes = sorted({point.power_scope or "not stated" for point in chart.points})
+        stated = "as submitted, or else " * (query.suite == mlperf.SUITE)
+        return f"Energy is {stated}measured power ÷ throughput. Power scope: {', '.join(scopes)}."
+    if query.cost == "purchase_usd":
+        return f"Cost assumes {_hosts(query.assumptions)}."
+    sentences = []
+    if query.cost == "usd_per_million":
+        busy = plain(query.assumptions.utilization * 100)
+        doing = "serves its stated load" if query.scenario == "load" else "is busy"
+        sentences.append(f"Cost assumes that hardware {doing} {busy}% of the time.")
+    if query.pricing == "spot":
+        sentences.append(
+            "Renting is at the instance's hourly spot price, and the provider may interrupt it."
+        )
+    elif query.pricing != "own":
+        sentences.append("Renting is at the instance's hourly price.")
+    if query.pricing in ("any", "own"):
+        sentences.append(owning(query.assumptions, query.suite))
+    return " ".join(sentences)
+
+
+def caption(query: ChartQuery) -> str:
+    shape = f" at {shape_in_brief(query.shape)}" if query.shape else ""
+    scenario = query.scenario
+    if query.suite == mlperf.SUITE:
+        scenario = f"MLPerf® Inference, {query.mlperf_scenario or scenario}"
+    return (
+        f"{query.model.label}{shape}: {LATENCIES[query.latency].lower()} latency against "
+        f"{COST_AXES[query.cost].replace('Joules', 'joules')} ({scenario} scenario)."
+    )
+
+
+def selection(chart: Chart) -> list[str]:
+    """Says what is not shown, so that a reader doesn't take a part for the whole."""
+    filters = [
+        f"{name.replace('_', ' ')} {', '.join(map(str, sorted(values)))}"
+        for name, values in chart.query.filters.items()
+    ]
+    if chart.query.min_top1:
+        filters.append(f"top-1 accuracy of at least {chart.query.min_top1:g}")
+    return [f"Only: {'; '.join(filters)}."] if filters else []
+
+
+def comparison(chart: Chart) -> str:
+    """Says which points took part in the frontier."""
+    if chart.nothing_qualifies:
+        return "No point is sound, so the frontier is drawn over what there is."
+    barred_count = sum(not point.can_win for point in chart.points)
+    if chart.query.compare == "all":
+        unless = ", unless they were disturbed" * bool(barred_count)
+        return f"All points are compared, whatever their limits{unless} (compare=all)."
+    barred = f": {barred_count} of the {len(chart.points)} cannot win" if barred_count else ""
+    return f"Only sound points are compared (compare=current){barred}."
+
+
+def _hardware_names(points: list[Point], *, in_brief: bool) -> str:
+    names = list(dict.fromkeys(without_maker(point.hardware) for point in points))
+    listed = names[:_MOST_NAMES_IN_BRIEF] if in_brief else names
+    more = f" and {len(names) - len(listed)} more" if len(names) > len(listed) else ""
+    return ", ".join(listed) + more
+
+
+def limits(chart: Chart, *, in_brief: bool = False) -> list[str]:
+    """Returns a sentence for each limit and each handicap, with the hardware that has it."""
+    sentences = []
+    for code, limit in LIMITS.items():
+        if points := [point for point in chart.points if code in point.limits]:
+            names = _hardware_names(points, in_brief=in_brief)
+            meaning = "" if in_brief else f" ({limit.meaning})"
+            sentences.append(f"{limit.tag.capitalize()}{meaning}: {names}.")
+    for code, meaning in HANDICAPS.items():
+        if points := [point for point in chart.points if code in point.handicaps]:
+            names = _hardware_names(points, in_brief=in_brief)
+            sentences.append(f"Not at its best ({meaning}): {names}.")
+    return sentences
+
+
+def sources(chart: Chart) -> list[str]:
+    return list(dict.fromkeys(map(source, chart.points)))
+
+
+def prices(chart: Chart) -> list[str]:
+    return list(dict.fromkeys(price(point) for point in chart.points if point.pricing))
+
+
+def notes(chart: Chart) -> list[str]:
+    if not chart.points:
+        return []
+    return [
+        *selection(chart),
+        origins(chart.points),
+        assumptions(chart),
+        " ".join([comparison(chart), *limits(chart)]),
+        *footnotes(chart.points),
+    ]

@@ -1,0 +1,153 @@
+"""A chart as JSON and CSV, with nothing rounded.
+
+A chart in each of the formats that it can be downloaded in.
+"""
+
+from collections import Counter
+from dataclasses import asdict
+from operator import attrgetter
+from pathlib import Path
+
+import msgspec
+
+from benchmarks_site.charts.chart import Chart, Point
+from benchmarks_site.charts.cost import Assumptions
+from benchmarks_site.charts.exports import credits
+from benchmarks_site.charts.exports.chart_table import chart_table
+from benchmarks_site.charts.exports.figure import draw_figure, figure_data
+from benchmarks_site.charts.exports.writers import write_table
+from benchmarks_site.core.csv_writer import csv_chunks
+from benchmarks_site.core.formatting import count
+from benchmarks_site.results import mlperf_footnote as footnote
+
+
+class ExportedPoint(Point):
+    """A point, with what holds for its whole chart, so that any one row stands alone."""
+
+    latency_statistic: str
+    assumed_years: float
+    assumed_usd_per_kwh: float
+    assumed_utilization: float
+    assumed_host_card_usd: float
+    assumed_host_stick_usd: float
+    assumed_host_board_usd: float
+    footnote: str | None
+    compare: str
+    nothing_qualifies: bool
+
+
+def _fields_between(first: str, last: str) -> tuple[str, ...]:
+    fields = ExportedPoint.__struct_fields__
+    return fields[fields.index(first) : fields.index(last) + 1]
+
+
+# Scripts may read columns by position, so whatever a point gains goes after these.
+_FIRST_COLUMNS = (
+    *_fields_between("id", "warnings"),
+    *_fields_between("latency_ms", "price_note"),
+    *_fields_between("latency_statistic", "footnote"),
+)
+_CSV_COLUMNS = tuple(dict.fromkeys((*_FIRST_COLUMNS, *ExportedPoint.__struct_fields__)))
+
+
+class Excluded(msgspec.Struct):
+    id: str
+    reason: str
+
+
+class Pareto(msgspec.Struct):
+    """`hidden_count` is how many results the query's own filters hid.
+
+    `nothing_qualifies` is true if no point was sound, so that all took part in the frontier.
+    `notes`, `sources` and `prices` are what to print with the points.
+    """
+
+    model: str
+    shape: str | None
+    latency: str
+    cost: str
+    assumptions: Assumptions
+    points: list[ExportedPoint]
+    excluded: list[Excluded]
+    hidden_count: int
+    notes: list[str]
+    sources: list[str]
+    prices: list[str]
+    compare: str
+    nothing_qualifies: bool
+
+
+def _exported(chart: Chart) -> list[ExportedPoint]:
+    shared = {
+        "latency_statistic": chart.query.latency,
+        "compare": chart.query.compare,
+        "nothing_qualifies": chart.nothing_qualifies,
+        **{f"assumed_{name}": value for name, value in asdict(chart.query.assumptions).items()},
+    }
+    terms = footnote.terms(chart.points)
+    return [
+        ExportedPoint(
+            **msgspec.structs.asdict(point),
+            **shared,
+            footnote=" ".join([*footnote.citations([point]), *terms]) if terms else None,
+        )
+        for point in chart.points
+    ]
+
+
+def chart_json(chart: Chart) -> bytes:
+    query = chart.query
+    return msgspec.json.encode(
+        Pareto(
+            model=query.model.name,
+            shape=query.shape or None,
+            latency=query.latency,
+            cost=query.cost,
+            assumptions=query.assumptions,
+            points=_exported(chart),
+            excluded=[Excluded(item.row.id, item.reason) for item in chart.excluded],
+            hidden_count=chart.hidden_count,
+            notes=credits.notes(chart),
+            sources=credits.sources(chart),
+            prices=credits.prices(chart),
+            compare=query.compare,
+            nothing_qualifies=chart.nothing_qualifies,
+        )
+    )
+
+
+def chart_csv(chart: Chart) -> bytes:
+    rows = map(attrgetter(*_CSV_COLUMNS), _exported(chart))
+    return "".join(csv_chunks(_CSV_COLUMNS, rows)).encode()
+
+
+FIGURE_FORMATS = ("pdf", "svg", "png")
+CHART_FORMATS = ("json", "csv", "tex", "md", *FIGURE_FORMATS)
+# It needs only Matplotlib, so a copy redraws `figure_data` anywhere.
+DRAWING_SCRIPT = Path(__file__).with_name("drawing.py")
+
+
+class EmptyChartError(Exception):
+    """There are no points for a table or a figure. The message says why."""
+
+
+def why_empty(chart: Chart) -> str:
+    sentences = [f"Nothing to export: no results of {chart.query.model.label} match this query."]
+    if chart.hidden_count:
+        sentences.append(f"The filters hide {count(chart.hidden_count, 'result')}.")
+    for reason, number in Counter(item.reason for item in chart.excluded).most_common(3):
+        sentences.append(f"Left out, {count(number, 'result')}: {reason.rstrip('.')}.")
+    return " ".join(sentences)
+
+
+def export_chart(chart: Chart, format: str, *, width: int = 1, notes: bool = True) -> bytes:
+    """The options are `figure_data`'s. Only JSON and CSV can be empty: see EmptyChartError."""
+    if format == "json":
+        return chart_json(chart)
+    if format == "csv":
+        return chart_csv(chart)
+    if not chart.points:
+        raise EmptyChartError(why_empty(chart))
+    if format in FIGURE_FORMATS:
+        return draw_figure(figure_data(chart, width=width, notes=notes), format)
+    return write_table(chart_table(chart), format)

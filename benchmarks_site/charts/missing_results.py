@@ -1,0 +1,134 @@
+"""Why a chart has no points, and the nearest charts that have some.
+
+The hardware that a chart or a plan could not consider, for want of a figure.
+
+The way from a chart to its model's MLPerf® results, which the default axes can seldom show.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from django.db.models import Count, Q
+from django.http import QueryDict
+
+from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.charts.chart import Chart, Exclusion
+from benchmarks_site.charts.query import ChartQuery
+from benchmarks_site.charts.result_cost import pricings_of
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.results import mlperf
+from benchmarks_site.results.mlperf import SCENARIOS, SUITE, entry_of
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.rows import ResultRow, group_by
+from benchmarks_site.results.visibility import visible_hardware
+
+_MOST_REASONS = 4
+# A parameter's new value, and the words of the link that sets it. None takes the parameter away.
+_Remedy = tuple[str, str | None, str]
+
+
+@dataclass(frozen=True)
+class EmptyReason:
+    text: str
+    result_count: int
+    link_text: str | None
+    link_query: str | None
+
+
+def _remedy(exclusion: Exclusion, query: ChartQuery) -> _Remedy | None:
+    """Returns the change that overcomes the first thing that keeps this result off the chart."""
+    row = exclusion.row
+    if row.status != Result.Status.OK or row.suite == mlperf.SUITE:
+        # Each scenario of that suite has links of its own on the page.
+        return None
+    if row.suite != query.suite:
+        return "suite", row.suite, "Show that suite"
+    if row.shape and row.shape != query.shape:
+        return "shape", row.shape, "Show that shape"
+    if row.latency_mean_ms is None:
+        return None
+    if row.scenario != query.scenario:
+        return "scenario", row.scenario, "Show that scenario"
+    if row.origin == Result.Origin.ESTIMATED and "origin" not in query.filters:
+        return "origin", row.origin, "Show the estimates"
+    if query.min_top1 and (row.top1_accuracy or 0) < query.min_top1:
+        return "min_top1", None, "Show any accuracy"
+    if getattr(row, f"latency_{query.latency}_ms") is None:
+        return "latency", None, "Show the mean latency"
+    if query.cost in ("joules", "purchase_usd"):
+        return "cost", None, "Show the cost per million"
+    return ("pricing", None, "Show other kinds of price") if query.pricing != "any" else None
+
+
+def empty_reasons(chart: Chart, parameters: QueryDict) -> list[EmptyReason]:
+    """Returns the commonest reasons for which the results were left out."""
+    counts = Counter(exclusion.reason for exclusion in chart.excluded)
+    examples = {exclusion.reason: exclusion for exclusion in chart.excluded}
+    reasons = []
+    for text, count in counts.most_common(_MOST_REASONS):
+        link_text = link_query = None
+        if remedy := _remedy(examples[text], chart.query):
+            name, value, link_text = remedy
+            changed = dict(parameters.lists()) | {name: [value] if value else []}
+            link_query = urlencode(changed, doseq=True)
+        reasons.append(EmptyReason(text.rstrip("."), count, link_text, link_query))
+    return reasons
+
+
+def unmeasured_hardware(query: ChartQuery) -> list[Hardware]:
+    """Returns the hardware on offer that has no result for this model, most widely offered first.
+
+    A query that names its hardware has asked about no other.
+    """
+    if "hardware" in query.filters:
+        return []
+    measured = Series.objects.filter(
+        model=query.model, suite=query.suite, latest_valid__isnull=False
+    )
+    kinds = pricings_of(query.pricing)
+    offers = Count("prices", filter=Q(prices__withdrawn_reason="", prices__kind__in=kinds))
+    # Anyone may be reading a public model's chart.
+    reader = Role.MEMBER if query.model.is_private else Role.VISITOR
+    on_offer = visible_hardware(reader).exclude(availability=Hardware.Availability.DISCONTINUED)
+    missing = on_offer.exclude(pk__in=measured.values("hardware")).annotate(offer_count=offers)
+    return list(missing.filter(offer_count__gt=0).order_by("-offer_count", "name"))
+
+
+@dataclass(frozen=True)
+class ScenarioLinks:
+    name: str
+    count: int
+    is_current: bool
+    # Query strings. There is a chart only where results have the figures for one.
+    listing: str
+    cost_chart: str | None
+    energy_chart: str | None
+
+
+def _links(chart: Chart, name: str, rows: list[ResultRow]) -> ScenarioLinks:
+    asked = {"model": chart.query.model.name, "suite": SUITE, "mlperf_scenario": name}
+    latency = SCENARIOS[name].latency
+    timed = [r for r in rows if r.status == "ok" and getattr(r, f"latency_{latency}_ms", None)]
+    # The official tables have no throughput beside a latency, so no cost per item.
+    per_item = all(row.throughput_per_s for row in timed)
+    has_energy = any(row.power_w or entry_of(row.options).mj_per_query for row in timed)
+
+    def chart_of(cost: str) -> str:
+        return urlencode({**asked, "latency": latency, "cost": cost})
+
+    return ScenarioLinks(
+        name,
+        len(rows),
+        name == chart.query.mlperf_scenario,
+        urlencode(asked),
+        chart_of("usd_per_million" if per_item else "usd_per_hour") if timed else None,
+        chart_of("joules") if has_energy else None,
+    )
+
+
+def scenario_links(chart: Chart) -> list[ScenarioLinks]:
+    rows = [*chart.points, *(exclusion.row for exclusion in chart.excluded)]
+    ours = {row.id: row for row in rows if row.suite == SUITE}.values()
+    groups = group_by(ours, lambda row: entry_of(row.options).scenario)
+    return [_links(chart, name, groups[name]) for name in SCENARIOS if name in groups]

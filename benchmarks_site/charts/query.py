@@ -1,0 +1,139 @@
+"""A chart's query, as the API and the home page both read it from a URL."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, get_args
+
+from django import forms
+
+from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.charts.cost import Assumptions, CostAxis
+from benchmarks_site.charts.limits import COMPARISONS
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.results import mlperf
+from benchmarks_site.results.model_variants import shapes_of
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.query_fields import (
+    ManyValues,
+    OneValue,
+    one_of,
+    parse_batch,
+    parse_hardware_name,
+    parse_mlperf_scenario,
+    parse_model,
+    parse_runtime,
+    parse_variant,
+    read_as,
+)
+from benchmarks_site.results.visibility import visible_models
+from runners.protocol import result
+
+DEFAULT_MODEL = "resnet50"
+LATENCIES = {"mean": "Mean", "p50": "Median", "p90": "90th percentile", "p99": "99th percentile"}
+COST_AXES: dict[CostAxis, str] = {
+    "usd_per_million": "USD per million items",
+    "usd_per_hour": "USD per hour",
+    "purchase_usd": "USD to buy, with host",
+    "joules": "Joules per item",
+}
+PRICINGS = {"any": "Rent or own", "rent": "Rent", "own": "Own", "spot": "Spot rental"}
+FILTERS = ("hardware", "runtime", "precision", "batch", "origin", "variant", "timing_scope")
+
+
+@dataclass(frozen=True)
+class ChartQuery:
+    model: Model
+    shape: str
+    scenario: str = "sync"
+    suite: str = "default"
+    latency: str = "mean"
+    cost: CostAxis = "usd_per_million"
+    pricing: str = "any"
+    min_top1: float | None = None
+    assumptions: Assumptions = field(default_factory=Assumptions)
+    # Only the filters that are set. Hardware is by its name in the catalogue.
+    filters: dict[str, set[Any]] = field(default_factory=dict)
+    # Only in that suite, whose scenarios are finer than ours.
+    mlperf_scenario: str | None = None
+    compare: str = "current"
+
+
+def _choice(choices: Any, about: str) -> OneValue:
+    return OneValue(one_of(choices), f"{about}: {', '.join(choices)}. The first is the default.")
+
+
+def _number(label: str, least: float, most: float) -> forms.FloatField:
+    return forms.FloatField(
+        required=False, min_value=least, max_value=most, label=label, help_text=label
+    )
+
+
+class ChartForm(forms.Form):
+    model = OneValue(parse_model, f"A model's name or alias. The default is {DEFAULT_MODEL}.")
+    shape = OneValue(
+        str, "The input shape without the batch. The default is the model's usual one."
+    )
+    scenario = _choice(get_args(result.Scenario), "How calls arrived")
+    suite = _choice(get_args(result.Suite), "Suites are never compared with each other")
+    mlperf_scenario = OneValue(
+        parse_mlperf_scenario,
+        f"Only in the suite mlperf, where it decides `scenario`: {', '.join(mlperf.SCENARIOS)}. "
+        "The default follows `scenario`: SingleStream, Offline or Server.",
+    )
+    latency = _choice(LATENCIES, "The latency statistic")
+    cost = _choice(COST_AXES, "The cost axis")
+    pricing = _choice(PRICINGS, "Which kinds of price to use; `any` is rent and own")
+    compare = _choice(COMPARISONS, "Whether only points with no `limits` can win, or all can")
+
+    hardware = ManyValues(parse_hardware_name, help_text="Names or aliases.")
+    runtime = ManyValues(parse_runtime)
+    precision = ManyValues(one_of(get_args(result.Precision)))
+    batch = ManyValues(parse_batch)
+    origin = ManyValues(one_of(Result.Origin.values), help_text="The default is all but estimated.")
+    variant = ManyValues(parse_variant)
+    timing_scope = ManyValues(one_of(get_args(result.TimingScope)))
+
+    min_top1 = _number("The least top-1 accuracy, from 0 to 1", 0, 1)
+
+    years = _number("Years of use", 0.01, 100)
+    usd_per_kwh = _number("Electricity, USD/kWh", 0, 100)
+    utilization = _number("Share of time in use, up to 1", 1e-6, 1)
+    host_card_usd = _number("Host for a card or processor, USD", 0, 1e9)
+    host_stick_usd = _number("Host for a USB stick, USD", 0, 1e9)
+    host_board_usd = _number("Host for a board or machine, USD", 0, 1e9)
+
+    def __init__(self, *args: Any, role: Role = Role.VISITOR, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.role = role
+        read_as(role, self)
+
+    def _default_model(self) -> Model | None:
+        usual = find(Model, DEFAULT_MODEL)
+        return usual if usual and not usual.is_private else visible_models(self.role).first()
+
+    def clean(self) -> dict[str, Any]:
+        data = self.cleaned_data
+        if "model" in self.errors:
+            return data
+        model = data["model"] = data["model"] or self._default_model()
+        if model is None:
+            self.add_error("model", "This site has no models yet.")
+        elif data.get("shape") and data["shape"] not in (shapes := shapes_of(model)):
+            known = f" It has: {', '.join(shapes)}." if shapes else ""
+            self.add_error("shape", f"{model} has no result at {data['shape'][:200]!r}.{known}")
+        return data
+
+    def query(self) -> ChartQuery:
+        """Call once the form is valid."""
+        given = {
+            name: value for name, value in self.cleaned_data.items() if value not in (None, [])
+        }
+        assumed = {f.name: given.pop(f.name) for f in fields(Assumptions) if f.name in given}
+        filters = {name: set(given.pop(name)) for name in FILTERS if name in given}
+        given.setdefault("shape", given["model"].usual_shape)
+        name = given.pop("mlperf_scenario", None)
+        if given.get("suite") == mlperf.SUITE:
+            ours = given.get("scenario", "sync")
+            name = name or next(n for n, s in mlperf.SCENARIOS.items() if s.ours == ours)
+            given |= {"mlperf_scenario": name, "scenario": mlperf.SCENARIOS[name].ours}
+        return ChartQuery(**given, assumptions=Assumptions(**assumed), filters=filters)

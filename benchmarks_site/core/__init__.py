@@ -1,0 +1,1 @@
+"""What every feature shares: database helpers, background tasks, middleware and API classes."""

@@ -1,0 +1,1 @@
+"""The base classes, authentication and schema that every feature's API uses."""

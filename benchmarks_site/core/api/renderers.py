@@ -1,0 +1,60 @@
+"""The formats that replies come in."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from django.http import HttpResponse, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from rest_framework.renderers import BaseRenderer
+
+from benchmarks_site.charts.exports.table import Table
+from benchmarks_site.charts.exports.writers import write_table
+from benchmarks_site.core.csv_writer import csv_chunks
+
+MEDIA_TYPES = {
+    "json": "application/json",
+    "csv": "text/csv; charset=utf-8",
+    "tex": "application/x-tex",
+    "md": "text/markdown; charset=utf-8",
+    "pdf": "application/pdf",
+    "svg": "image/svg+xml",
+    "png": "image/png",
+}
+# DRF's error messages are a subclass of str.
+_ENCODER = msgspec.json.Encoder(enc_hook=str.__str__)
+
+
+class JsonRenderer(BaseRenderer):
+    media_type = "application/json"
+    format = "json"
+    charset = None
+
+    def render(
+        self, data: Any, accepted_media_type: Any = None, renderer_context: Any = None
+    ) -> bytes:
+        return _ENCODER.encode(data)
+
+
+def csv_response(
+    row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct], filename: str
+) -> StreamingHttpResponse:
+    chunks = csv_chunks(row_type.__struct_fields__, map(msgspec.structs.astuple, rows))
+    return csv_stream(chunks, filename)
+
+
+def csv_stream(chunks: Iterable[str | bytes], filename: str) -> StreamingHttpResponse:
+    response = StreamingHttpResponse(chunks, content_type=MEDIA_TYPES["csv"])
+    response["Content-Disposition"] = content_disposition_header(True, filename) or ""
+    return response
+
+
+def file_response(content: bytes, format: str, stem: str) -> HttpResponse:
+    response = HttpResponse(content, content_type=MEDIA_TYPES[format])
+    response["Content-Disposition"] = content_disposition_header(True, f"{stem}.{format}") or ""
+    return response
+
+
+def table_response(table: Table, format: str, stem: str) -> HttpResponse:
+    """For a view that passes `formats=TABLE_FORMATS` to `check_query`."""
+    return file_response(write_table(table, format), format, stem)

@@ -1,0 +1,65 @@
+"""The links at the top of every page."""
+
+from urllib.parse import quote
+
+from django import template
+from django.http import HttpRequest
+from django.urls import reverse
+
+from benchmarks_site.charts.query import ChartForm
+from benchmarks_site.fleet.roles import page_to_return_to, view_name
+from benchmarks_site.planner.query import PlanForm
+
+register = template.Library()
+
+# Title: the route that it opens, and the first words of the names of the routes under it.
+_SECTIONS = {
+    "Chart": ("home", {"home", "snapshot"}),
+    "Plan": ("plan", {"plan"}),
+    "Hardware": ("hardware-list", {"hardware"}),
+    "Models": ("model-list", {"model", "npu"}),
+    "Results": ("result-list", {"result", "layers", "compare", "review"}),
+    "Import": ("import-new", {"import"}),
+    "Sweeps": ("sweep-list", {"sweep"}),
+    "Runners": ("runner-list", {"runner"}),
+    "Changes": ("notice-list", {"notice", "history"}),
+    "API": ("api:docs", {"docs"}),
+}
+# These two pages' links to each other keep what is selected.
+_COUNTERPARTS = {"home": "plan", "plan": "home"}
+# The chart's `latency` is the statistic to plot, and the plan's is the one that its limit is on.
+_SHARED_PARAMETERS = [
+    name for name in ChartForm.base_fields if name in PlanForm.base_fields and name != "latency"
+]
+
+
+@register.filter
+def sections(request: HttpRequest | str) -> list[tuple[str, str, bool]]:
+    """Returns each section's title and address, and whether the page lies under it."""
+    here, selection = "", []
+    # The page for a server error is rendered without a request.
+    if isinstance(request, HttpRequest):
+        here = view_name(request).removeprefix("api:")
+        selection = [
+            (name, value)
+            for name in _SHARED_PARAMETERS
+            for value in request.GET.getlist(name)
+            if value
+        ]
+    return [
+        (
+            title,
+            reverse(route, query=selection if route == _COUNTERPARTS.get(here) else None),
+            here.partition("-")[0] in words,
+        )
+        for title, (route, words) in _SECTIONS.items()
+    ]
+
+
+@register.filter
+def sign_in_url(request: HttpRequest | str) -> str:
+    """Returns the address of the sign-in page, which leads back to this page and its filters."""
+    # There is no use in returning to an address that is unknown, or to a spent one-time link.
+    if not isinstance(request, HttpRequest) or view_name(request) in ("", "sign-in"):
+        return reverse("login")
+    return f"{reverse('login')}?next={quote(page_to_return_to(request))}"

@@ -1,0 +1,42 @@
+"""The reply to a request that raised an exception, whether in a view or in middleware."""
+
+import sys
+
+from django.db import Error
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template.loader import render_to_string
+
+from benchmarks_site.catalog.models import LoadedReference
+from benchmarks_site.core.outages import DATABASE_DOWN, DISK_FULL, Outage, is_disk_full, outage_of
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """Answers 503 with the cause during an outage, and 500 for a fault of the site's own."""
+    if outage := outage_of(sys.exception()):
+        status, detail, headers = 503, outage.detail, {"Retry-After": str(outage.retry_after_s)}
+    else:
+        status, detail, headers = 500, "The fault is ours, and the site's log has the details.", {}
+    # The path decides, because the failure may have come before the route was looked up.
+    if request.path_info.startswith("/api/"):
+        return JsonResponse({"detail": detail}, status=status, headers=headers)
+    # Rendered without the request, since showing who is signed in would need the database.
+    page = render_to_string(f"{status}.html", {"detail": detail})
+    return HttpResponse(page, status=status, headers=headers)
+
+
+def _current_outage() -> Outage | None:
+    if is_disk_full():
+        return DISK_FULL
+    try:
+        LoadedReference.objects.exists()
+    except Error as error:
+        return outage_of(error) or DATABASE_DOWN
+    return None
+
+
+def healthz(request: HttpRequest) -> HttpResponse:
+    """Answers "ok", or 503 with what keeps the site from working."""
+    if outage := _current_outage():
+        headers = {"Retry-After": str(outage.retry_after_s)}
+        return HttpResponse(f"{outage.cause}\n", "text/plain", status=503, headers=headers)
+    return HttpResponse("ok\n", "text/plain")

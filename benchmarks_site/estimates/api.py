@@ -1,0 +1,65 @@
+from typing import Any
+
+from django.http.response import HttpResponseBase
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import ParseError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.core.api import schema
+from benchmarks_site.core.api.base import ONLY_JSON, LabView, check_query
+from benchmarks_site.core.api.renderers import csv_response
+from benchmarks_site.estimates.ethos_u.report import Estimate, EstimatedLayer, estimate
+from benchmarks_site.estimates.fit import Fit
+from benchmarks_site.estimates.forms import FitForm, SystemForm
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.jobs.outlines import outline_of_model
+from benchmarks_site.results.query_fields import OneValue, parse_model, read_as
+
+
+class EstimateForm(SystemForm):
+    model = OneValue(parse_model, "A name or alias, of the zoo or with an uploaded file.")
+
+
+class EthosUEstimate(LabView):
+    @extend_schema(
+        operation_id="get_ethos_u_estimate",
+        parameters=schema.query_parameters(EstimateForm.base_fields),
+        responses=schema.json_or_csv(Estimate),
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        """Estimates each layer's cycles on an Ethos-U. What is left out is the preset's."""
+        role, form = role_of(request), EstimateForm(request.query_params)
+        read_as(role, form)
+        wanted = check_query(request, form)
+        model = form.cleaned_data["model"]
+        if model is None:
+            raise ParseError("model: This field is required.")
+        outline = outline_of_model(model, role, form.cleaned_data["shapes"])
+        found = estimate(outline, form.system(), form.preset_system())
+        if wanted == "csv":
+            return csv_response(EstimatedLayer, found.layers, f"ethos-u-estimate-{model.slug}.csv")
+        return Response(found)
+
+
+class _Query(FitForm):
+    def __init__(self, query: Any, role: Role) -> None:
+        super().__init__(query)
+        self.fields["model"] = OneValue(lambda text: parse_model(text, role), "A name or alias.")
+        self.fields["model"].required = True
+
+
+class FitCheck(LabView):
+    @extend_schema(
+        operation_id="check_fit",
+        parameters=schema.query_parameters(_Query({}, Role.VISITOR).fields, ONLY_JSON),
+        responses={
+            200: schema.reply(Fit, "Each limit, with its verdict and margin."),
+            400: schema.error("A parameter is wrong, or the model has no file on the site."),
+        },
+    )
+    def get(self, request: Request) -> Response:
+        """Says whether an uploaded or zoo model fits a device. None need be attached."""
+        query = _Query(request.query_params, role_of(request))
+        check_query(request, query, formats=ONLY_JSON)
+        return Response(query.fit(query.cleaned_data["model"], role_of(request)))

@@ -1,0 +1,1 @@
+"""Estimates an ONNX model's cycles on an Arm Ethos-U."""

@@ -1,0 +1,81 @@
+import argparse
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.estimates.fit import FLOAT_BITS, Fit, Graph, check_fit
+from benchmarks_site.estimates.forms import compiler_log
+from benchmarks_site.estimates.targets import find_target, parse_size
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.imports.formats.base import model_hint
+from benchmarks_site.imports.tables.text import TableError, read_text
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.outlines import graph_of_model
+from benchmarks_site.jobs.packer.tasks import graph_of
+from benchmarks_site.operations.setup import prepare_database
+from runners.benchmark.options import count_from
+from runners.errors import RunnerError
+from runners.formats.onnx.loading import load_model
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
+def _model(spec: str) -> Model | None:
+    """A file is taken to be the model that it is named for."""
+    name = model_hint(spec).get("model", "") if Path(spec).exists() else spec
+    return find(Model, name) if name else None
+
+
+def _graph(spec: str, model: Model | None, shapes: str) -> Graph:
+    if model and not Path(spec).exists() and model.files.filter(zoo_name="").exists():
+        return graph_of_model(model, Role.STAFF, shapes)
+    return graph_of(load_model(spec, settings.HOME / "models").skeleton, shapes)
+
+
+def _in_words(fit: Fit) -> str:
+    lines = [f"{fit.target}, {fit.precision}, batch {fit.batch}: {fit.verdict}"]
+    for limit in fit.limits:
+        lines += [f"  {limit.name}: {limit.verdict}"]
+        lines += textwrap.wrap(limit.detail, 96, initial_indent=" " * 4, subsequent_indent=" " * 4)
+    if fit.largest_batch is not None:
+        lines.append(f"The largest batch that could fit: {fit.largest_batch or 'none'}")
+    return "\n".join(lines)
+
+
+class Command(BaseCommand):
+    help = "Says whether a model fits a device's limits. No device need be attached."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("model", help="an ONNX file, hf:owner/repo, a zoo name, or an uploaded model's name")
+        add("--target", required=True, help="ncs, ethos-u55, or hardware such as jetson-nano or t4")
+        add("--precision", choices=list(FLOAT_BITS), help="default: the file's or the target's own")
+        add("--batch", type=count_from(1), help="default: the model's own")
+        add("--shape", action="append", default=[], metavar="INPUT=DIMS", help="as for run")
+        add("--memory", type=_size, metavar="SIZE", help="such as 2MiB; an Ethos-U needs it")
+        add("--log", type=Path, metavar="FILE", help="mvNCCompile's; default: the last imported")
+        add("--json", action="store_true")
+
+    def handle(self, *args: Any, **given: Any) -> None:
+        prepare_database()
+        try:
+            target = find_target(given["target"], given["memory"])
+            model = _model(given["model"]) if given["model"].isprintable() else None
+            log = read_text(given["log"], []) if given["log"] else ""
+            log, log_source = compiler_log(log, model, target, Role.STAFF)
+            graph = _graph(given["model"], model, ",".join(given["shape"]))
+            fit = check_fit(graph, target, given["precision"], given["batch"], log, log_source)
+        except (ValueError, RunnerError, Refusal, TableError) as error:
+            raise CommandError(error) from None
+        self.stdout.write(msgspec.json.encode(fit).decode() if given["json"] else _in_words(fit))

@@ -1,0 +1,115 @@
+"""The fit check on a model's page."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any
+from urllib.parse import urlencode
+
+from django import forms
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.estimates.ethos_u.report import Estimate, EstimatedLayer, estimate
+from benchmarks_site.estimates.ethos_u.systems import PRESETS
+from benchmarks_site.estimates.forms import FitForm, SystemForm, control_groups
+from benchmarks_site.estimates.targets import target_names
+from benchmarks_site.fleet.roles import role_of
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.model_choice import has_file
+from benchmarks_site.jobs.outlines import outline_of_model
+from benchmarks_site.results.query_fields import OneValue, one_of, parse_batch
+from benchmarks_site.results.visibility import visible_hardware, visible_models
+
+_PAGE_ROWS = 250
+_SHOWN: dict[str, tuple[str, Callable[[EstimatedLayer], bool]]] = {
+    "all": ("All", lambda layer: True),
+    "transfer": ("Transfer-bound", lambda layer: layer.is_transfer_bound),
+    "changed": ("Changed bound", lambda layer: layer.has_changed_bound),
+    "unknown": ("Unknown", lambda layer: layer.cycles is None),
+}
+_SORTS = {
+    "cycles": "Cycles",
+    "compute_cycles": "Compute",
+    "transfer_cycles": "Transfer",
+    "waiting_cycles": "Waiting",
+}
+
+
+class PageForm(SystemForm):
+    show = OneValue(one_of(_SHOWN), "Which layers.")
+    sort = OneValue(one_of(_SORTS), "Largest first. The default is the order of execution.")
+    page = OneValue(parse_batch, "From 1.")
+
+
+def _problems(form: PageForm) -> dict[str, Any]:
+    problems: dict[str, Any] = dict(form.errors)
+    for name in [name for name in form.data if name not in form.fields][:10]:
+        near = "".join(f" Did you mean {n}?" for n in get_close_matches(name[:100], form.fields, 1))
+        problems[name[:100]] = [f"There is no such parameter.{near}"]
+    return problems
+
+
+def _table(found: Estimate, form: PageForm) -> dict[str, Any]:
+    show, sort = form.cleaned_data["show"] or "all", form.cleaned_data["sort"]
+    longest = max((layer.cycles or 0 for layer in found.layers), default=0)
+    rows = [(n, layer) for n, layer in enumerate(found.layers, 1) if _SHOWN[show][1](layer)]
+    if sort:
+        rows.sort(key=lambda row: -(getattr(row[1], sort) or 0))
+    changed = [layer for layer in found.layers if layer.has_changed_bound]
+    return {
+        "page": Paginator(rows, _PAGE_ROWS).get_page(form.cleaned_data["page"]),
+        "longest": longest,
+        "show": show,
+        "sort": sort,
+        "sorts": _SORTS,
+        "tabs": [
+            (name, title, sum(map(test, found.layers))) for name, (title, test) in _SHOWN.items()
+        ],
+        "now_transfer": [layer.name for layer in changed if layer.is_transfer_bound],
+        "now_compute": [layer.name for layer in changed if not layer.is_transfer_bound],
+    }
+
+
+def estimate_page(request: HttpRequest, slug: str) -> HttpResponse:
+    role, form = role_of(request), PageForm(request.GET)
+    model = get_object_or_404(visible_models(role), slug=slug)
+    if problems := _problems(form):
+        return render(request, "bad_query.html", {"errors": problems}, status=400)
+    shapes = form.cleaned_data["shapes"]
+    asked = {name: request.GET[name] for name in SystemForm.base_fields if request.GET.get(name)}
+    context = {
+        "model": model,
+        "shapes": shapes,
+        "presets": PRESETS,
+        "preset": form.preset_name(),
+        "groups": control_groups(form),
+        "is_changed": form.system() != form.preset_system(),
+        "api_query": urlencode({"model": model.name, **asked}),
+    }
+    try:
+        outline = outline_of_model(model, role, shapes)
+    except Refusal as refusal:
+        status = 400 if shapes and refusal.field == "shapes" else 200
+        return render(
+            request, "estimates/ethos_u/page.html", context | {"refusal": refusal}, status=status
+        )
+    found = estimate(outline, form.system(), form.preset_system())
+    return render(
+        request, "estimates/ethos_u/page.html", context | {"estimate": found} | _table(found, form)
+    )
+
+
+def fit_section(request: HttpRequest, model: Model) -> dict[str, Any]:
+    form = FitForm(request.GET if "target" in request.GET else None)
+    hardware = visible_hardware(role_of(request))
+    names = dict.fromkeys([*target_names(hardware), *request.GET.getlist("target")])
+    form.fields["target"].widget = forms.Select(choices=[(name, name) for name in names])
+    section: dict[str, Any] = {"fit_form": form, "has_file": has_file(model)}
+    if section["has_file"] and form.is_valid():
+        try:
+            section["fit"] = form.fit(model, role_of(request))
+        except Refusal as refusal:
+            form.add_error(refusal.field if refusal.field in form.fields else None, refusal.message)
+    return section

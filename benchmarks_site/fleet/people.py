@@ -1,0 +1,105 @@
+"""What staff may do to people and tokens. fleet/tokens.py ends access when they do it."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from django.contrib.auth.models import User
+from django.db import models
+
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.fleet.models import Token
+from benchmarks_site.fleet.tokens import active_tokens, check_person
+
+
+class AccountRole(models.TextChoices):
+    MEMBER = "member"
+    STAFF = "staff"
+    # A superuser, in Django's words.
+    ADMIN = "admin"
+
+
+class ChangeRefusedError(Exception):
+    """The message says why. Nothing was changed."""
+
+
+def account_role(person: User) -> AccountRole:
+    if person.is_superuser:
+        return AccountRole.ADMIN
+    return AccountRole.STAFF if person.is_staff else AccountRole.MEMBER
+
+
+def roles_to_give(actor: User) -> list[AccountRole]:
+    return [role for role in AccountRole if actor.is_superuser or role != AccountRole.ADMIN]
+
+
+def reason_not_to_manage(actor: User, person: User) -> str | None:
+    """Together these rules keep the last admin: only another admin can remove or demote one."""
+    if not (actor.is_active and actor.is_staff):
+        return "You are no longer staff."
+    if person == actor:
+        return "You can’t change your own access, so that the site always keeps someone to run it."
+    if person.is_superuser and not actor.is_superuser:
+        return "Only an admin can change an admin’s access."
+    return None
+
+
+@contextmanager
+def _managing(actor: User, person: User) -> Iterator[None]:
+    """Reads both accounts again under a lock, or two admins could remove each other at once."""
+    with exclusive_transaction():
+        try:
+            actor.refresh_from_db()
+            person.refresh_from_db()
+        except User.DoesNotExist:
+            raise ChangeRefusedError("The account has been deleted.") from None
+        if reason := reason_not_to_manage(actor, person):
+            raise ChangeRefusedError(reason)
+        yield
+
+
+def give_role(person: User, role: str) -> None:
+    person.is_staff, person.is_superuser = role != AccountRole.MEMBER, role == AccountRole.ADMIN
+
+
+def change_role(actor: User, person: User, role: str) -> None:
+    with _managing(actor, person):
+        if role not in roles_to_give(actor):
+            raise ChangeRefusedError("That is not a role that you can give.")
+        give_role(person, role)
+        person.save(update_fields=["is_staff", "is_superuser"])
+
+
+def remove_person(actor: User, person: User, prefixes_to_take_over: Collection[str]) -> None:
+    """Deactivates the account. A staff token can't be taken over, as they may have a copy."""
+    with _managing(actor, person):
+        taken_over = active_tokens().filter(person=person, prefix__in=prefixes_to_take_over)
+        taken_over.filter(is_staff=False).update(person=actor)
+        person.is_active = False
+        person.save(update_fields=["is_active"])
+
+
+def restore_person(actor: User, person: User) -> None:
+    with _managing(actor, person):
+        person.is_active = True
+        person.save(update_fields=["is_active"])
+
+
+def check_password_link(actor: User, person: User) -> None:
+    """Whoever has the link can become that person, so it must give the actor no new rights."""
+    with _managing(actor, person):
+        if not person.is_active:
+            raise ChangeRefusedError(f"{person.username} has been removed.")
+        if not actor.has_perms(person.get_all_permissions()):
+            raise ChangeRefusedError(f"{person.username} has permissions that you lack.")
+
+
+def assign_token(token: Token, person: User) -> None:
+    """Gives a token that belongs to no one to a person."""
+    with exclusive_transaction():
+        person.refresh_from_db()
+        try:
+            check_person(token, person)
+        except ValueError as error:
+            raise ChangeRefusedError(str(error)) from None
+        if not Token.objects.filter(pk=token.pk, person=None).update(person=person):
+            raise ChangeRefusedError("That token already belongs to someone.")

@@ -1,0 +1,78 @@
+from uuid import UUID
+
+import msgspec
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+
+from benchmarks_site.core.api import schema
+from benchmarks_site.core.api.base import ONLY_JSON, View, check_query, find_result
+from benchmarks_site.core.pagination import part_of
+from benchmarks_site.fleet.roles import role_of
+from benchmarks_site.history import query
+from benchmarks_site.history.notices import NoticeRow, describe_series, to_notice_row
+from benchmarks_site.history.query import PAGE_SIZE, ModelPageForm, PageForm
+from benchmarks_site.history.timeline import HistoryEntry, entries
+from benchmarks_site.history.verdicts import results_like
+
+_BAD_QUERY = schema.error("A parameter or its value is unknown.")
+
+
+class NoticePage(msgspec.Struct):
+    results: list[NoticeRow]
+    next: str | None
+
+
+class HistoryPage(msgspec.Struct):
+    configuration: str
+    results: list[HistoryEntry]
+    next: str | None
+
+
+def _parameters(form: type[PageForm]) -> list[OpenApiParameter]:
+    return schema.query_parameters(form.base_fields, ONLY_JSON)
+
+
+def _start(request: Request, form: PageForm) -> int:
+    check_query(request, form, formats=ONLY_JSON)
+    return form.start()
+
+
+def _next_url(request: Request, start: int, found: int) -> str | None:
+    url = replace_query_param(request.build_absolute_uri(), "page", start // PAGE_SIZE + 2)
+    return url if found > PAGE_SIZE else None
+
+
+class NoticeList(View):
+    @extend_schema(
+        operation_id="list_notices",
+        parameters=_parameters(ModelPageForm),
+        responses={200: schema.reply(NoticePage, "The notices."), 400: _BAD_QUERY},
+    )
+    def get(self, request: Request) -> Response:
+        """Lists flagged changes, latest measured first. Withdrawn ones say why."""
+        form = ModelPageForm(request.query_params, role_of(request))
+        start = _start(request, form)
+        notices = part_of(query.notices_of(form.models()), start, start + PAGE_SIZE + 1)
+        rows = list(map(to_notice_row, notices))
+        return Response(NoticePage(rows[:PAGE_SIZE], _next_url(request, start, len(rows))))
+
+
+class ResultHistory(View):
+    @extend_schema(
+        operation_id="get_history",
+        parameters=_parameters(PageForm),
+        responses={
+            200: schema.reply(HistoryPage, "The history."),
+            400: _BAD_QUERY,
+            404: schema.error("No such id."),
+        },
+    )
+    def get(self, request: Request, id: UUID) -> Response:
+        """Gives every result of this one's configuration on its device, latest measured first."""
+        start = _start(request, PageForm(request.query_params))
+        result = find_result(request, id)
+        rows = list(entries(results_like(result.series), start, PAGE_SIZE + 1))
+        next_url = _next_url(request, start, len(rows))
+        return Response(HistoryPage(describe_series(result.series), rows[:PAGE_SIZE], next_url))

@@ -1,0 +1,52 @@
+"""What a reader may see of histories and notices, and the query that picks among them."""
+
+from typing import Any
+
+from django import forms
+from django.db.models import Exists, OuterRef, QuerySet
+
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.history.models import Notice
+from benchmarks_site.history.notices import notices_for_rows
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.query_fields import OneValue, parse_batch, parse_model, read_as
+from benchmarks_site.results.visibility import visible_models
+
+PAGE_SIZE = 100
+
+
+class PageForm(forms.Form):
+    page = OneValue(parse_batch, f"From 1. A page holds {PAGE_SIZE}, newest first.")
+
+    def start(self) -> int:
+        return (int(self.cleaned_data["page"] or 1) - 1) * PAGE_SIZE
+
+
+class ModelPageForm(PageForm):
+    model = OneValue(parse_model, "A name or alias.")
+
+    def __init__(self, data: Any, role: Role) -> None:
+        super().__init__(data)
+        self.role = role
+        read_as(role, self)
+
+    def models(self) -> QuerySet[Model]:
+        model = self.cleaned_data["model"]
+        return Model.objects.filter(pk=model.pk) if model else visible_models(self.role)
+
+
+def notices_of(models: QuerySet[Model]) -> QuerySet[Notice]:
+    return notices_for_rows().filter(model__in=models)
+
+
+def notices_in(history: QuerySet[Result], series: Series) -> QuerySet[Notice]:
+    """Those that stand. There are far fewer of them than results, so the search starts there."""
+    in_history = Exists(history.filter(pk=OuterRef("result")))
+    return notices_for_rows().filter(in_history, model=series.model_id, withdrawn_because="")
+
+
+def series_with_history(models: QuerySet[Model]) -> QuerySet[Series]:
+    series = Series.objects.filter(rerun_at__isnull=False, model__in=models)
+    related = series.select_related("model", "hardware", "owner", "device", "latest__observation")
+    return related.order_by("-rerun_at", "-pk")

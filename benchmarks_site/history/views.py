@@ -1,0 +1,93 @@
+from typing import Any
+from uuid import UUID
+
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from benchmarks_site.core.pagination import KeysFirst, part_of
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.history import detection, query
+from benchmarks_site.history.delivery import configured_channels, failed_deliveries
+from benchmarks_site.history.figure import history_figure
+from benchmarks_site.history.notices import (
+    describe_series,
+    describe_setup,
+    median_chart_path,
+    to_notice_row,
+)
+from benchmarks_site.history.query import PAGE_SIZE, ModelPageForm, PageForm
+from benchmarks_site.history.timeline import entries
+from benchmarks_site.history.verdicts import results_like
+from benchmarks_site.results.rows import to_row
+from benchmarks_site.results.visibility import visible_results
+
+MAX_PLOTTED = 3000
+_LATEST_NOTICES = 3
+
+
+def _bad_query(request: HttpRequest, form: PageForm) -> HttpResponse:
+    return render(request, "bad_query.html", {"errors": form.errors}, status=400)
+
+
+def _page(items: QuerySet[Any], form: PageForm) -> Page[Any]:
+    return KeysFirst(items, PAGE_SIZE).get_page(form.cleaned_data["page"])
+
+
+def _list_context(form: ModelPageForm, page: Page[Any]) -> dict[str, Any]:
+    return {
+        "page": page,
+        "model": form.cleaned_data["model"],
+        "min_effect_percent": 100 * detection.MIN_EFFECT,
+        "min_processes": detection.MIN_PROCESSES,
+    }
+
+
+def notice_list(request: HttpRequest) -> HttpResponse:
+    form = ModelPageForm(request.GET, role_of(request))
+    if not form.is_valid():
+        return _bad_query(request, form)
+    page = _page(query.notices_of(form.models()), form)
+    context = _list_context(form, page) | {"notices": list(map(to_notice_row, page))}
+    if form.role == Role.STAFF:
+        context["failures"] = failed_deliveries().filter(notice__in=[n.pk for n in page])
+        context["has_no_channel"] = not configured_channels()
+    return render(request, "history/notices.html", context)
+
+
+def history_list(request: HttpRequest) -> HttpResponse:
+    form = ModelPageForm(request.GET, role_of(request))
+    if not form.is_valid():
+        return _bad_query(request, form)
+    page = _page(query.series_with_history(form.models()), form)
+    rows = [(describe_series(series), series) for series in page]
+    return render(request, "history/list.html", _list_context(form, page) | {"rows": rows})
+
+
+def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
+    result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
+    form = PageForm(request.GET)
+    if not form.is_valid():
+        return _bad_query(request, form)
+    history = results_like(result.series)
+    # It only numbers the pages.
+    page = Paginator(history, PAGE_SIZE).get_page(form.cleaned_data["page"])
+    # The plot holds many pages of the table, and moves on when the table has passed its end.
+    skipped, offset = divmod((page.number - 1) * PAGE_SIZE, MAX_PLOTTED)
+    plotted = entries(history, skipped * MAX_PLOTTED, MAX_PLOTTED)
+    notices = query.notices_in(history, result.series)
+    is_load = result.series.scenario == "load"
+    context = {
+        "result_id": str(result_id),
+        "series": result.series,
+        "rows": [to_row(result)],
+        "setup": describe_setup(result.series),
+        "chart_path": median_chart_path(result.series),
+        "page": page,
+        "entries": plotted[offset : offset + PAGE_SIZE],
+        "plotted_count": len(plotted),
+        "figure": history_figure(plotted[::-1], "request" if is_load else "batch"),
+        "notices": list(map(to_notice_row, part_of(notices, 0, _LATEST_NOTICES))),
+    }
+    return render(request, "history/page.html", context)

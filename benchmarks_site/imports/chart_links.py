@@ -1,0 +1,99 @@
+"""Finds the chart that a result is on, by the chart's own rules, or says why there is none."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from urllib.parse import urlencode
+from uuid import UUID
+
+import msgspec
+from django.urls import reverse
+
+from benchmarks_site.charts.chart import reason_to_exclude
+from benchmarks_site.charts.cost import UnknownCostError
+from benchmarks_site.charts.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.charts.result_cost import costs_of
+from benchmarks_site.fleet.prices import PriceBook
+from benchmarks_site.imports.questions import private_names, without_price
+from benchmarks_site.imports.report import ListedResult, Report
+from benchmarks_site.results import mlperf
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
+
+
+def _query(result: Result, row: ResultRow) -> ChartQuery:
+    theirs = mlperf.entry_of(row.options).scenario if row.suite == mlperf.SUITE else ""
+    scenario = mlperf.SCENARIOS.get(theirs)
+    # MLPerf judges each scenario by one statistic.
+    names = [scenario.latency, *LATENCIES] if scenario and scenario.latency else LATENCIES
+    stated = (name for name in names if getattr(row, f"latency_{name}_ms") is not None)
+    filters = {"origin": set(Result.Origin.values)} if row.origin == "estimated" else {}
+    return ChartQuery(
+        result.series.model,
+        row.shape or "",
+        row.scenario,
+        row.suite,
+        next(stated, "mean"),
+        filters=filters,
+        mlperf_scenario=theirs if scenario else None,
+    )
+
+
+def _url(query: ChartQuery) -> str:
+    usual = ChartQuery(query.model, query.model.usual_shape)
+    parameters = {"model": query.model.name}
+    for name in ("shape", "scenario", "suite", "mlperf_scenario", "latency", "cost"):
+        if getattr(query, name) != getattr(usual, name):
+            parameters[name] = getattr(query, name)
+    origins = [("origin", origin) for origin in sorted(query.filters.get("origin", []))]
+    return f"{reverse('home')}?{urlencode([*parameters.items(), *origins])}"
+
+
+def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, str | None]:
+    """Its chart's address, and why that is not the usual chart of cost."""
+    query = _query(result, row)
+    if reason := reason_to_exclude(row, query):
+        return None, reason.rstrip(".")
+    if result.series.latest_valid_id != result.pk:
+        if result.disturbed:
+            return None, "It was disturbed, and another result of the same configuration is shown"
+        return None, "A later result of the same configuration takes its place"
+    for axis in COST_AXES:
+        try:
+            costs_of(result, book, axis, query.pricing, query.assumptions)
+        except UnknownCostError as error:
+            reason = reason or str(error)
+        else:
+            return _url(replace(query, cost=axis)), reason
+    return None, reason
+
+
+def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
+    """From each one's id, whether it is new, and how many layers it has."""
+    wanted = list(wanted)
+    found = results_for_rows().in_bulk([UUID(key) for key, _, _ in wanted], field_name="uuid")
+    results = {str(key): result for key, result in found.items()}
+    book = PriceBook(result.series.hardware_id for result in results.values())
+    listed = []
+    for result_id, created, layer_count in wanted:
+        row = to_row(results[result_id])
+        chart_url, off_chart = place(results[result_id], row, book)
+        listed.append(
+            ListedResult(
+                **msgspec.structs.asdict(row),
+                created=created,
+                layer_count=layer_count,
+                chart_url=chart_url,
+                off_chart=off_chart,
+            )
+        )
+    return listed
+
+
+def as_of_now(report: Report) -> Report:
+    """Of a stored import. A price that was added since puts its results on the chart."""
+    return msgspec.structs.replace(
+        report,
+        results=list_results((row.id, row.created, row.layer_count) for row in report.results),
+        private_models=private_names(report.private_models, public=False),
+        unpriced_hardware=without_price(report.unpriced_hardware),
+    )

@@ -1,0 +1,1 @@
+"""Reads other tools' output, with one module or package for each tool."""

@@ -1,0 +1,171 @@
+"""The fields that MLPerf® Inference's logs, system files and tables all lead to.
+
+What a file's place in an MLPerf® submission says of it.
+
+A result is at DIVISION/SUBMITTER/results/SYSTEM/MODEL/SCENARIO/performance/run_N/.
+"""
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any
+
+from benchmarks_site.catalog.names import name_key
+from benchmarks_site.catalog.shipped import DATA, read_shipped
+from benchmarks_site.imports.formats.base import Draft
+from benchmarks_site.results.mlperf import Entry, scenario_named
+
+_NOTHING = {"", "-", "n/a", "na", "none", "null", "unset"}
+_RUNTIME = re.compile(
+    r"\b(TensorRT-LLM|TensorRT|ONNX ?Runtime|OpenVINO|TFLite|ArmNN|vLLM|SGLang|PyTorch|TensorFlow"
+    r"|NCNN|TVM)\b(?:[ -]v?(\d[\w.+]*))?",
+    re.I,
+)
+_SPELLINGS = {"tflite": "TFLite", "armnn": "ArmNN", "vllm": "vLLM", "sglang": "SGLang"}
+_MAX_CHARS = 200
+
+
+def said(value: object) -> str:
+    """On one line, and empty for each way that submitters write "nothing"."""
+    text = " ".join(str(value).split())[:_MAX_CHARS].strip()
+    return "" if text.lower() in _NOTHING else text
+
+
+def model_fields(name: str, division: str) -> dict[str, str]:
+    if name_key(name) not in ("resnet", "resnet50"):
+        return {"name": name}
+    # Only the Closed division has to run the reference model.
+    reference = {"variant": "v1.5", "shape": "3x224x224"} if division == "closed" else {}
+    return {"name": "resnet50", **reference}
+
+
+def label(draft: Draft, system_name: str = "", **options: str) -> None:
+    """Adds to the options, and cites the result by them."""
+    fields = draft.fields
+    # A row's options are joined with semicolons.
+    stated = {name: value.replace(";", ",") for name, value in options.items() if value}
+    fields["options"] = fields.get("options", {}) | stated
+    entry = Entry.from_options(fields["options"])
+    parts = [
+        entry.title(fields.get("model", {}).get("name", "")),
+        entry.submitter,
+        system_name or entry.system,
+        entry.entry and f"entry {entry.entry}",
+        "unverified" * (draft.origin != "published"),
+    ]
+    fields["source"] = ", ".join(filter(None, parts))
+
+
+@cache
+def _boards() -> dict[str, str]:
+    rows = [row for row in read_shipped(DATA / "hardware.csv") if row["kind"] == "board"]
+    return {
+        name_key(spelling): row["name"]
+        for row in rows
+        for spelling in filter(None, [row["name"], *row["aliases"].split("|")])
+    }
+
+
+def _count(text: str, what: str) -> int:
+    if text and not re.fullmatch(r"[0-9]{1,7}(?:\.0)?", text):
+        raise ValueError(f"{what} is {text[:40]!r}, which is not a count")
+    return int(float(text or 0))
+
+
+@dataclass(frozen=True)
+class System:
+    """By the names in a system file. Each value has been through `said`."""
+
+    system_name: str
+    system_type: str
+    number_of_nodes: str
+    accelerator_model_name: str
+    accelerators_per_node: str
+    host_processor_model_name: str
+    host_processors_per_node: str
+    framework: str
+
+    def _hardware(self, draft: Draft) -> dict[str, Any]:
+        name, counted = self.accelerator_model_name, "accelerators_per_node"
+        if not name:
+            # A board is what one pays for, and its processor's name says little.
+            if board := _boards().get(name_key(self.system_name.partition("(")[0])):
+                return {"name": board}
+            name, counted = self.host_processor_model_name, "host_processors_per_node"
+            draft.notes.append("No accelerator is named, so the hardware is the host's processor.")
+        elif "mig" not in name.lower() and re.search(r"(?<![A-Z])MIG(?![A-Z])", self.system_name):
+            # A slice must not take the whole card's name and price.
+            name += " (MIG)"
+        chips = _count(getattr(self, counted), counted)
+        if not chips:
+            draft.notes.append("No count of chips is stated, so one to a node is assumed.")
+        nodes = _count(self.number_of_nodes, "number_of_nodes") or 1
+        return {"name": name, "units": (chips or 1) * nodes} if name else {}
+
+    def _runtime(self) -> dict[str, Any]:
+        if known := _RUNTIME.search(self.framework):
+            name, version = _SPELLINGS.get(known[1].lower(), known[1]), known[2]
+        else:
+            name, _, version = re.sub(r" v?(?=\d)", "\n", self.framework).partition("\n")
+            name, version = name.partition(",")[0], re.split(r"[\s,]", version)[0]
+        return {key: value for key, value in (("name", name), ("version", version)) if value}
+
+    def describe(self, draft: Draft) -> None:
+        """Raises ValueError."""
+        stated = {name: value for name, value in vars(self).items() if value}
+        draft.fields |= {"hardware": self._hardware(draft), "runtime": self._runtime()}
+        draft.fields["environment"] = draft.fields.get("environment", {}) | stated
+
+
+_DIVISIONS = ("closed", "open", "network")
+_NOT_RESULTS = ("compliance", "audit", "documentation", "measurements", "code")
+_ROUND = re.compile(r"(?:inference_results_|submissions_inference_)?(v\d{1,2}\.\d)(?:-\w+)?")
+
+
+@dataclass
+class Place:
+    # The submitter's folder, which holds systems/.
+    root: PurePosixPath | None = None
+    model: str = ""
+    scenario: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    # What kind of log it is, if it is not a result.
+    aside: str = ""
+
+
+def _submission(above: tuple[str, ...]) -> dict[str, str]:
+    """From the folders down to the submitter's."""
+    if len(above) < 2 or above[-2].lower() not in _DIVISIONS:
+        return {}
+    rounds = [match[1] for part in above[-4:-2] if (match := _ROUND.fullmatch(part.lower()))]
+    return {
+        "round": rounds[-1] if rounds else "",
+        "division": above[-2].lower(),
+        "submitter": said(above[-1]),
+    }
+
+
+def place_of(path: PurePosixPath) -> Place:
+    parts = path.parent.parts
+    lower = [part.lower() for part in parts]
+    for at in reversed(range(len(parts))):
+        section, below = lower[at], lower[at + 4 :]
+        if section != "results" and section not in _NOT_RESULTS:
+            continue
+        options = _submission(parts[:at])
+        scenario = scenario_named(parts[at + 3]) if at + 3 < len(parts) else None
+        # Anyone may have a folder named code or results.
+        if scenario and (options or below):
+            place = Place(PurePosixPath(*parts[:at]), said(parts[at + 2]), scenario, options)
+            options["system"] = said(parts[at + 1])
+            if section != "results":
+                place.aside = section
+            elif below[:1] != ["performance"] or "ranging" in below:
+                place.aside = "ranging" if "ranging" in below else (below or ["documentation"])[0]
+            elif below[1:] and below[1] != "run_1":
+                options["run"] = said(below[1].removeprefix("run_"))
+            return place
+        if options and section != "results":
+            return Place(options=options, aside=section)
+    return Place()

@@ -1,0 +1,199 @@
+"""The console output of OpenVINO's benchmark_app, in Python or C++, from 2019 on."""
+
+import re
+from collections.abc import Iterator
+
+from benchmarks_site.imports.formats.base import Draft, Source, UntimedRuns
+from benchmarks_site.imports.formats.openvino.counters import PrintedCounters, layer_fields
+from benchmarks_site.imports.formats.openvino.run import Run, to_draft
+from benchmarks_site.imports.tables.text import TableError
+
+TITLE = "OpenVINO benchmark_app log"
+
+_STEPS = ("validating input arg", "measuring performance", "dumping statistics", "to the device")
+_TIME = r" ?(?P<time>[-\d][^\sa-zµμ]{0,30}) ?(?P<unit>[a-zµμ]{1,9})\b"
+_PATTERNS = {
+    "command": r"benchmark_app(?:\.py|\.exe)?\"? (?=-)",
+    "step": r"\[ ?step (?P<step>\d{1,2})/\d",
+    "build": r"\b(?:build|api version) ?\.{3,80} ?\S{0,40}?(?P<version>20\d\d(?:[./]\d{1,2}){1,2}"
+    r"|(?<=custom_)20\d\d)",
+    "plugin": r"(?:^| )(?P<device>[cgn]pu|gna|myriad|hddl|multi|hetero|auto)(?:\.\S{1,30})?$",
+    "devices": r"execution devices: ?\[(?P<devices>[^\]]{1,100})\]",
+    "device_name": r"full device name: ?(?P<name>.{1,150})",
+    "batch": r"batch size(?: was changed to)?: ?(?P<batch>\d{1,9})\b",
+    "inputs": r"\b(?:model|network) (?P<side>in|out)puts:",
+    "input": r"(?<!\S)(?P<name>\S{1,200}+) \(node: [^)]{0,200}\) ?: ?\w{1,9} / \S{1,40} / "
+    r"[\[{(](?P<dims>[^\]})]{0,200})[\]})]",
+    "old_input": r"input '(?P<name>[^']{1,200})' precision \w{1,9}, dimensions \([^)]{0,40}\): "
+    r"(?P<dims>.{1,200})",
+    "setting": r"\b(?P<name>inference_num_threads|num_streams|performance_hint|"
+    r"inference_precision_hint|perf_count): (?:<type: '|performancemode\.)?(?P<value>\w{1,40})",
+    "compile": rf"\b(?:compile model|load network) took{_TIME}",
+    "start": r"start inference (?P<api>a?)sync\w{1,12}(?:, (?P<requests>\d{1,6}) inference "
+    r"requests(?: using (?P<streams>\d{1,6}) streams)?)?",
+    "mode": r"benchmarking in (?P<mode>full|inference only) mode",
+    "groups": r"defined \d{1,6} tensor groups|latency for each data shape",
+    "count": r"\bcount: ?(?P<count>\d{1,12}) iterations",
+    "duration": rf"\bduration:{_TIME}",
+    "latency": r"(?:\b(?P<name>median|average|avg|min|max|latency)|"
+    rf"\b(?P<percent>\d{{1,3}}) percentile\)?):{_TIME}",
+    "throughput": r"\bthroughput: ?(?P<rate>\S{1,30}) fps\b",
+    "error": r"\[ ?error ?\] ?(?P<error>.{1,200})",
+}
+_COMPILED = {name: re.compile(pattern, re.I) for name, pattern in _PATTERNS.items()}
+# Most lines hold none of these, which is far quicker to find out.
+_TELLING = re.compile(
+    r"benchmark|step|\.\.\.|defined|took|error|:|pu|gna|myriad|hddl|multi|hetero|auto"
+)
+_FLAG = re.compile(r"(?<!\S)(--?[a-z_]{1,40})[ =](\"[^\"]{0,4000}\"|[^\s-]\S*)", re.I)
+_STATISTICS = {"median": "50", "latency": "50", "average": "mean", "avg": "mean"}
+_SETTINGS = {"inference_num_threads": "threads", "num_streams": "streams"}
+
+
+def detect(source: Source) -> bool:
+    if source.has("[step ") and any(map(source.has, _STEPS)):
+        return True
+    return source.has("count:", " iterations", "duration:", "throughput:", " fps")
+
+
+class _Section:
+    """The lines of one run."""
+
+    def __init__(self, source: Source, line: int) -> None:
+        self.source, self.run, self.counters = source, Run(line), PrintedCounters(source)
+        self.step, self.error = 0, ""
+        self._inputs: dict[str, list[str]] = {}
+        self._lists_inputs = self._lists_groups = False
+
+    def ends_before(self, kind: str, found: re.Match[str]) -> bool:
+        if self.run.throughput_per_s is not None:
+            return kind in ("command", "step", "start", "count")
+        if kind == "step":
+            return int(found["step"]) == 1 and self.step > 0
+        if kind == "count":
+            return self.run.iterations is not None
+        return kind == "command" and self.step > 1
+
+    def take(self, kind: str, found: re.Match[str], number: int) -> None:
+        if self.run.throughput_per_s is None:
+            self._take_set_up(kind, found)
+            self._take_method(kind, found)
+            self._take_figure(kind, found, number)
+
+    def _take_set_up(self, kind: str, found: re.Match[str]) -> None:
+        run = self.run
+        match kind:
+            case "command":
+                for name, value in _FLAG.findall(found.string, found.end()):
+                    run.set_flag(name, value)
+            case "step":
+                self.step = int(found["step"])
+            case "build":
+                run.version = run.version or found["version"].replace("/", ".")
+            case "plugin" if self.step == 2:
+                run.device = ",".join(
+                    sorted({*run.device.split(","), found["device"].upper()} - {""})
+                )
+            case "devices":
+                run.device = ",".join(re.findall(r"[\w.-]+", found["devices"].upper()))
+            case "device_name":
+                run.device_name = found["name"]
+            case "batch":
+                run.batch = int(found["batch"])
+            case "inputs":
+                self._lists_inputs = found["side"].lower() == "in"
+            case "input" | "old_input" if self._lists_inputs or kind == "old_input":
+                self._inputs[found["name"]] = found["dims"].replace(",", " ").split()
+
+    def _take_method(self, kind: str, found: re.Match[str]) -> None:
+        run = self.run
+        match kind:
+            case "setting" if found["name"].lower() == "perf_count":
+                run.is_profiled = found["value"].lower() in ("yes", "true")
+            case "setting":
+                name, value = found["name"].lower(), found["value"].lower()
+                run.settings[_SETTINGS.get(name, name)] = int(value) if value.isdecimal() else value
+            case "start":
+                run.is_async = bool(found["api"])
+                run.requests = int(found["requests"]) if found["requests"] else None
+                # Releases before 2022 state no mode: they always fill the inputs once.
+                run.fills_inputs = False
+                if found["streams"]:
+                    run.flags.setdefault("nstreams", found["streams"])
+            case "mode":
+                run.fills_inputs = found["mode"].lower() == "full"
+            case "groups":
+                run.has_several_shapes, self._lists_groups = True, run.iterations is not None
+            case "error":
+                self.error = self.error or found["error"]
+
+    def _take_figure(self, kind: str, found: re.Match[str], number: int) -> None:
+        run, source = self.run, self.source
+        match kind:
+            case "compile":
+                run.compile_ms = source.time_ms(found["time"], found["unit"], number)
+            case "count":
+                run.iterations = int(found["count"])
+            case "duration" if run.iterations:
+                run.duration_ms = source.time_ms(found["time"], found["unit"], number)
+            case "latency" if (run.iterations or self.step) and not self._lists_groups:
+                name = found["percent"] or found["name"].lower()
+                time_ms = source.time_ms(found["time"], found["unit"], number)
+                run.latencies_ms[_STATISTICS.get(name, name)] = time_ms
+            case "throughput" if run.iterations or self.step:
+                run.throughput_per_s = source.number(found["rate"], number)
+
+    def _add_shape(self, draft: Draft) -> None:
+        inputs = self._inputs
+        if not all(dim.isdecimal() for dims in inputs.values() for dim in dims):
+            draft.warnings.append("The inputs are dynamic, and the log does not give their size.")
+        elif inputs and self.run.batch:
+            # Where no axis is marked as the batch, the tool counts the whole tensor as one item.
+            has_batch = all(dims[:1] == [str(self.run.batch)] for dims in inputs.values())
+            shapes = [
+                (re.sub("[=;]", "_", name), "x".join(dims[has_batch:]) or "scalar")
+                for name, dims in inputs.items()
+            ]
+            shape = ";".join(map("=".join, shapes)) if len(shapes) > 1 else shapes[0][1]
+            draft.fields["model"] = {"shape": shape}
+
+    def draft(self) -> Draft:
+        requests = self.counters.requests
+        self.run.is_profiled |= bool(requests)
+        draft = to_draft(self.source, self.run)
+        self._add_shape(draft)
+        if requests:
+            try:
+                layers = layer_fields(self.source, requests, self.counters.is_sorted)
+                draft.fields = layers | draft.fields
+            except TableError as error:
+                self.source.notices.append(f"{error}. The run is imported without layers.")
+        return draft
+
+
+def _sections(source: Source) -> Iterator[_Section]:
+    section = None
+    for number, spaced in source.lines():
+        line = " ".join(spaced.split())
+        if not _TELLING.search(line.lower()) or (section and section.counters.take(number, line)):
+            continue
+        for kind, pattern in _COMPILED.items():
+            if found := pattern.search(line):
+                if section is None or section.ends_before(kind, found):
+                    yield from filter(None, [section])
+                    section = _Section(source, number)
+                section.take(kind, found, number)
+    yield from filter(None, [section])
+
+
+def read(source: Source) -> Iterator[Draft]:
+    cut = "It ends before the Throughput line"
+    untimed, is_timed = UntimedRuns(source, cut), False
+    for section in _sections(source):
+        if section.run.throughput_per_s is not None:
+            is_timed = True
+            yield section.draft()
+        elif section.step or section.run.iterations:
+            why = f"benchmark_app failed: {section.error}" if section.error else cut
+            untimed.add(section.run.line, why)
+    untimed.report(is_timed)

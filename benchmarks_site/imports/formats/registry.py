@@ -1,0 +1,70 @@
+"""Every format that can be imported. A name is the tool's, and then which of its files."""
+
+from benchmarks_site.imports.formats import mvncprofile, price_table, result_table, tegrastats, tvm
+from benchmarks_site.imports.formats.base import Importer, Source
+from benchmarks_site.imports.formats.mlperf import summary as mlperf_summary
+from benchmarks_site.imports.formats.mlperf import system, table
+from benchmarks_site.imports.formats.onnxruntime import perf_test
+from benchmarks_site.imports.formats.onnxruntime import profile as onnxruntime_profile
+from benchmarks_site.imports.formats.openvino import counters
+from benchmarks_site.imports.formats.openvino import log as openvino_log
+from benchmarks_site.imports.formats.openvino import report as openvino_report
+from benchmarks_site.imports.formats.optimum import benchmark as optimum_benchmark
+from benchmarks_site.imports.formats.optimum import report as optimum_report
+from benchmarks_site.imports.formats.timm import accuracy
+from benchmarks_site.imports.formats.timm import benchmark as timm_benchmark
+from benchmarks_site.imports.formats.trtexec import log as trtexec_log
+from benchmarks_site.imports.formats.trtexec import profile as trtexec_profile
+from benchmarks_site.imports.formats.trtexec import times
+from benchmarks_site.imports.formats.vela import layers
+from benchmarks_site.imports.formats.vela import log as vela_log
+from benchmarks_site.imports.formats.vela import summary as vela_summary
+from benchmarks_site.imports.tables.text import NotOursError
+
+# The first to detect a file reads it. Our own come first, as their cells may quote any log.
+# Supplements are applied in this order too, so a power log goes last.
+FORMATS: dict[str, Importer] = {
+    "prices": price_table,
+    "csv": result_table,
+    "trtexec-log": trtexec_log,
+    "trtexec-times": times,
+    "trtexec-profile": trtexec_profile,
+    "openvino-log": openvino_log,
+    "openvino-report": openvino_report,
+    "openvino-counters": counters,
+    "mvncprofile": mvncprofile,
+    "tvm": tvm,
+    "onnxruntime-perf": perf_test,
+    "onnxruntime-profile": onnxruntime_profile,
+    "vela-summary": vela_summary,
+    "vela-log": vela_log,
+    "vela-layers": layers,
+    "optimum-benchmark": optimum_benchmark,
+    "optimum-report": optimum_report,
+    "timm": timm_benchmark,
+    "timm-accuracy": accuracy,
+    "mlperf-summary": mlperf_summary,
+    "mlperf-system": system,
+    "mlperf-table": table,
+    "tegrastats": tegrastats,
+}
+
+
+def tool_of(format_name: str) -> str:
+    return format_name.partition("-")[0]
+
+
+def detect_format(source: Source, wanted: str | None = None) -> str:
+    """`wanted` is a format, or a tool that has several."""
+    names = [name for name in FORMATS if wanted in (None, name, tool_of(name))]
+    for name in names:
+        if FORMATS[name].detect(source):
+            return name
+    if wanted:
+        return names[0]
+    if not source.text.strip():
+        raise NotOursError(f"{source.name}: the file is empty")
+    raise NotOursError(
+        f"{source.name}: this is in no format that can be imported, or holds no timings. A table "
+        "needs a header row with model, hardware and a figure such as latency_mean_ms"
+    )

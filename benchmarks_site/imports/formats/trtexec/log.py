@@ -1,0 +1,188 @@
+"""What trtexec prints, from release 7 to 11: any number of runs, or an excerpt of one."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks_site.imports.drafts import stand_alone
+from benchmarks_site.imports.formats import tegrastats
+from benchmarks_site.imports.formats.base import (
+    Draft,
+    Source,
+    Supplement,
+    UntimedRuns,
+    calls_in_flight,
+    tail_notes,
+    tidy,
+)
+from benchmarks_site.imports.formats.trtexec import setup
+from benchmarks_site.imports.formats.trtexec.profile import LoggedRun, layer_fields
+from benchmarks_site.imports.formats.trtexec.runs import Run, split_runs
+
+TITLE = "trtexec log"
+_SIGNS = (
+    ("tensorrt.trtexec",),
+    ("=== model options ===",),
+    ("gpu compute", "mean"),
+    ("host latency", "end to end"),
+    ("latency: min", "median"),
+    ("avg. time (", "time %"),
+    ("avg.(", "time(%)"),
+)
+_FIELDS = {"mean": "mean", "median": "p50", "p90": "p90", "p99": "p99"}
+_OVERLAP = (
+    "trtexec overlaps each call's copies with its neighbours' kernels, so its throughput can be "
+    "above batch ÷ latency. --exposeDMA prevents that."
+)
+
+
+def detect(source: Source) -> bool:
+    return not source.is_json and any(source.has(*phrases) for phrases in _SIGNS)
+
+
+def _metric(run: Run) -> str | None:
+    """The one that gives the result's latency."""
+    metrics = ("latency", "gpu_compute")
+    return next((metric for metric in metrics if f"{metric}_mean" in run.times_ms), None)
+
+
+def _calls_per_s(run: Run) -> float | None:
+    """From the totals, which count calls in every release."""
+    total_ms, mean_ms, wall_ms = map(
+        run.times_ms.get, ("total_gpu_compute", "gpu_compute_mean", "wall")
+    )
+    if not (total_ms and mean_ms and wall_ms):
+        return None
+    return float(f"{total_ms / mean_ms / wall_ms * 1000:.6g}") or None
+
+
+def _queries_per_call(run: Run) -> int | None:
+    if "batch" in run.facts or run.flag("batch"):
+        return setup.batch_flag(run)
+    calls_per_s = _calls_per_s(run)
+    ratio = run.queries_per_s / calls_per_s if run.queries_per_s and calls_per_s else 0
+    return round(ratio) if 1.5 < ratio < 1e9 else None
+
+
+def _timing_scope(run: Run) -> str:
+    copies_ms = [run.times_ms.get(f"{way}_mean") for way in ("h2d", "d2h")]
+    has_copies = setup.switch(run, "data_transfers")
+    if _metric(run) != "latency" or copies_ms == [0, 0] or has_copies is False:
+        return "device"
+    return "host" if has_copies or any(copies_ms) or run.has_headings else "unknown"
+
+
+def _add_throughput(draft: Draft, run: Run, counted: int | None) -> None:
+    if not run.queries_per_s:
+        # Release 7 prints 0 for an engine with an explicit batch.
+        draft.calls_per_s = _calls_per_s(run)
+    elif counted and draft.fields.get("batch") != counted:
+        draft.calls_per_s = tidy(run.queries_per_s / counted)
+    elif counted or (run.has_headings and not ("batch" in run.facts or _calls_per_s(run))):
+        # With an implicit batch it counts images.
+        draft.fields["throughput_per_s"] = run.queries_per_s
+    else:
+        draft.calls_per_s = run.queries_per_s
+
+
+def _streams(run: Run, draft: Draft) -> int:
+    stated = run.facts.get("inference streams") or run.facts.get("streams")
+    streams = setup.whole(stated or run.flag("infStreams") or run.flag("streams"))
+    if streams or run.command:
+        return streams or 1
+    streams = calls_in_flight(run.times_ms.get("gpu_compute_mean", 0), _calls_per_s(run) or 0)
+    if streams > 1:
+        draft.notes.append("The kernels' times overlap, and the number of streams follows from it.")
+    return streams
+
+
+def _add_timings(draft: Draft, run: Run, metric: str, counted: int | None) -> None:
+    fields = draft.fields
+    for statistic, name in _FIELDS.items():
+        if value_ms := run.times_ms.get(f"{metric}_{statistic}"):
+            fields[f"latency_{name}_ms"] = value_ms
+    fields["timing_scope"] = _timing_scope(run)
+    _add_throughput(draft, run, counted)
+    if (streams := _streams(run, draft)) > 1:
+        fields |= {"scenario": "async", "concurrency": streams}
+    is_exposed = run.facts.get("exposedma", "").lower() == "enabled"
+    if metric != "latency":
+        draft.notes.append("The log has only the GPU's compute time, which leaves out the copies.")
+    elif fields["timing_scope"] == "host" and not is_exposed and run.flag("exposeDMA") is None:
+        draft.notes.append(_OVERLAP)
+    calls = run.queries // (counted or 1) if run.queries else None
+    draft.notes += tail_notes(fields, calls)
+    fields["environment"] |= {"timed_calls": calls, "queries_per_s": run.queries_per_s} | {
+        f"{name}_ms": value_ms
+        for name, value_ms in run.times_ms.items()
+        if re.fullmatch(r"(?!latency).*_(mean|median)", name)
+    }
+
+
+def _add_layers(draft: Draft, run: Run) -> None:
+    table = run.table
+    if not table or not table.rows:
+        return
+    on_dla = setup.dla_core(run) is not None
+    draft.fields |= layer_fields(table.rows, table.calls, on_dla, run.has_side_streams)
+    if draft.fields["profile"]["clock"] == "host":
+        draft.fields["options"]["device"] = "dla"
+    draft.fields["profile"].pop("call_ms", None)
+    if table.total and (call_ms := table.total["averageMs"]):
+        draft.fields["profile"]["call_ms"] = call_ms
+    if table.lacks_rows:
+        problem = "The table of layers is cut short or lacks rows, so their shares are too high."
+        draft.fields["profile"].setdefault("notes", []).append(problem)
+        draft.warnings.append(problem)
+
+
+def _draft(source: Source, run: Run, build: Run) -> Draft:
+    fields: dict[str, Any] = {"timed_by": "runtime", "options": {}, "environment": {}}
+    draft = LoggedRun(source.place(run.line), fields, span=(run.started, run.ended))
+    exported = run.facts.get("export profile to json file") or run.flag("exportProfile") or ""
+    draft.profile_file = re.split(r"[/\\]", exported)[-1]
+    metric, counted = _metric(run), _queries_per_call(run)
+    setup.describe(draft, run, build, counted)
+    _add_layers(draft, run)
+    if metric:
+        _add_timings(draft, run, metric, counted)
+    else:
+        stand_alone(draft)
+    if moment := run.ended or run.started:
+        fields["measured_at"] = f"{moment.isoformat()}Z"
+        draft.notes.append("The log's clock has no time zone, so UTC is assumed.")
+    if run.verdict == "FAILED":
+        fields |= {"status": "invalid", "reason": "trtexec ended with FAILED after these timings."}
+    fields["environment"] = {name: value for name, value in fields["environment"].items() if value}
+    return draft
+
+
+def _why_untimed(run: Run) -> str:
+    if run.verdict == "FAILED" or run.first_error:
+        return f"trtexec failed: {run.first_error or 'the log has no cause'}"
+    if any(run.flag(name) is not None for name in ("skipInference", "buildOnly")):
+        device = run.facts.get("selected device")
+        return (
+            f"trtexec {f'ran on {device}, but ' if device else ''}only built the engine. Run it "
+            "without --skipInference or --buildOnly"
+        )
+    if run.table:
+        return f"The profile at line {run.table.line} is cut short, before its total"
+    if run.verdict:
+        return "trtexec passed, but printed no performance summary"
+    return "The log ends before the mean latency of its performance summary"
+
+
+def read(source: Source) -> Iterator[Draft | Supplement]:
+    builds: dict[str | None, Run] = {}
+    untimed, is_timed = UntimedRuns(source, _why_untimed(Run(1))), False
+    for run in split_runs(source):
+        if (saved := setup.engine_saved(run)) and not run.first_error:
+            builds[saved] = run
+        if _metric(run) or (run.table and run.table.rows and run.table.total):
+            is_timed = True
+            yield _draft(source, run, builds.get(setup.engine_loaded(run), run))
+        elif "format" in run.facts or run.verdict or run.first_error or run.has_figures:
+            untimed.add(run.line, _why_untimed(run))
+    untimed.report(is_timed)
+    yield from tegrastats.mixed_in(source)

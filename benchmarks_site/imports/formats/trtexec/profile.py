@@ -1,0 +1,177 @@
+"""The JSON of trtexec --exportProfile. A log's table has the same rows.
+
+The table of trtexec --dumpProfile. Its header says which of three layouts it has.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from benchmarks_site.imports.drafts import LayerTable, beside
+from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, tidy
+from benchmarks_site.imports.formats.kernel_layers import check_layer_count, profile_fields
+from benchmarks_site.imports.formats.tegrastats import ClockedRun
+from benchmarks_site.layers.operators import is_product
+from runners.formats.onnx.operation_counts import plain_flops
+from runners.worker.runtimes.tensorrt.layers import profile_of
+
+TITLE = "trtexec profile"
+_HEAD = re.compile(r'\s*\[\s*\{\s*"count"\s*:\s*\d+\s*\}')
+# As PyTorch and tf2onnx name nodes: Conv_0, or /layer1/conv1/Conv.
+_OPERATOR = re.compile(r"([A-Z][A-Za-z]+)(?:_\d+)?")
+_NAMED = "Operators are read from the layers' names. trtexec gives no shapes, so work is unknown."
+
+
+class _Row(TypedDict, total=False):
+    count: int
+    name: str
+    averageMs: float
+    medianMs: float
+
+
+@dataclass(slots=True)
+class LoggedRun(ClockedRun):
+    """A run in a log, with the name of the file that it exported its profile to."""
+
+    profile_file: str = ""
+
+
+def detect(source: Source) -> bool:
+    return source.is_json and bool(_HEAD.match(source.text) or source.has('"averageMs"'))
+
+
+def _operator(node: str) -> str | None:
+    match = _OPERATOR.fullmatch(node.rpartition("/")[2])
+    op = match[1] if match else ""
+    return op if is_product(op) or op.endswith("Pool") or plain_flops(op, [], []) else None
+
+
+def _name_nodes(kernel: dict[str, Any]) -> None:
+    # "a...b" names only a subgraph's ends, and "__my" starts the compiler's own names.
+    if "..." in kernel["name"] or kernel["name"].startswith("__my"):
+        return
+    nodes = [spellings[-1] for spellings in kernel.get("nodes", [])[1:] if spellings[-1]]
+    kernel["source_nodes"] = nodes = list(dict.fromkeys(nodes))
+    ops = list(map(_operator, nodes))
+    kernel["op"] = next(filter(is_product, ops), None)
+    if ops and all(ops):
+        kernel |= {"source_ops": ops, "op": kernel["op"] or ops[0]}
+
+
+def layer_fields(
+    rows: Sequence[Mapping[str, Any]], calls: int | None, on_dla: bool, has_side_streams: bool
+) -> dict[str, Any]:
+    on_dla = on_dla or any(row["name"].lower().endswith((" to nvm", " from nvm")) for row in rows)
+    found = profile_of(rows, [], "auxiliary streams" if has_side_streams else "", on_dla)
+    for kernel in found["kernels"]:
+        _name_nodes(kernel)
+    if any(kernel["op"] for kernel in found["kernels"]):
+        found["notes"].append(_NAMED)
+    found |= {"calls": calls, "call_ms": tidy(round(sum(row["averageMs"] for row in rows), 9))}
+    return profile_fields(found, "DLA" if on_dla else None)
+
+
+@dataclass
+class _Profile(Supplement):
+    source: Source
+    rows: list[_Row]
+    calls: int | None
+
+    def apply(self, drafts: list[Draft], answers: Answers) -> None:
+        runs = [draft for draft in drafts if draft.format.startswith("trtexec-")]
+        named = [run for run in runs if getattr(run, "profile_file", "") == self.source.path.name]
+        runs = beside(self.source, named or runs)
+        if named and len({id(run.sources[0]) for run in runs}) == 1:
+            runs = runs[-1:]  # Each run of a log wrote over the one before.
+        said = runs[0].fields if len(runs) == 1 else {}
+        on_dla = said.get("options", {}).get("device") == "dla"
+        in_parallel = any("side by side" in n for n in said.get("profile", {}).get("notes", []))
+        fields = layer_fields(self.rows, self.calls, on_dla, in_parallel)
+        fields |= {"runtime": {"name": "tensorrt"}, "timed_by": "runtime"}
+        if "placement" in fields:
+            fields["options"] = {"device": "dla"}
+        count = len(runs)
+        LayerTable(self.source, "trtexec", Draft(self.source.name, fields)).apply(runs, answers)
+        drafts += runs[count:]
+
+
+def read(source: Source) -> Iterator[Supplement]:
+    rows = source.json(list[_Row])
+    calls = rows.pop(0)["count"] if rows and "count" in rows[0] else None
+    check_layer_count(source, len(rows))
+    for index, row in enumerate(rows, 1):
+        if lacking := [key for key in ("name", "averageMs") if key not in row]:
+            raise source.error(f"layer {index} has no {' and no '.join(lacking)}")
+    if not any(row["averageMs"] for row in rows):
+        raise source.no_timings("No layer was timed. With CUDA graphs, add --separateProfileRun")
+    yield _Profile(source, rows, calls)
+
+
+_TITLE = re.compile(r"=== ?profile \( ?(\d{1,12}) iterations", re.I)
+_UNIT = r" ?\((\w{1,4})\)"
+# Release 7 has no median. From 8.4 there is one, and by 10 the name has moved to the end.
+_HEADER = re.compile(
+    rf"(layer )?time{_UNIT} avg\.(?: time)?{_UNIT} (?:median(?: time)?{_UNIT} )?"
+    r"time ?\(?%\)?( layer)?",
+    re.I,
+)
+_DECIMAL = re.compile(r"\d+[.,]\d+")
+_COLUMNS = ("timeMs", "averageMs", "medianMs")
+
+
+@dataclass
+class Table:
+    """Its rows are as --exportProfile writes them."""
+
+    line: int
+    calls: int | None = None
+    units: tuple[str, ...] = ()
+    is_name_first: bool = True
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    total: dict[str, Any] | None = None
+
+    def take(self, source: Source, line: int, text: str) -> bool:
+        """Whether the line is part of the table."""
+        if self.total:
+            return False
+        if not self.units:
+            header = _HEADER.fullmatch(text)
+            if header and bool(header[1]) != bool(header[5]):
+                self.units = tuple(filter(None, header.group(2, 3, 4)))
+                self.is_name_first = bool(header[1])
+            return bool(self.units)
+        count = len(self.units) + 1
+        if self.is_name_first:
+            name, *cells = text.rsplit(" ", count)
+        else:
+            *cells, name = text.split(" ", count)
+        # A name may end in a whole number, so a row that lost a cell must not pass for a whole one.
+        if len(cells) != count or not all(map(_DECIMAL.fullmatch, cells)):
+            return False
+        row: dict[str, Any] = {"name": name}
+        for column, cell, unit in zip(_COLUMNS, cells, self.units, strict=False):
+            row[column] = source.time_ms(cell, unit, line, column.removesuffix("Ms"))
+        # The last word of a file may be cut.
+        if "total".startswith(name.lower()) and cells[-1][:4] in ("100.", "100,"):
+            self.total = row
+        else:
+            # The average has as few as two decimals, and the sum over all calls says more.
+            self.rows.append(row | {"averageMs": row["timeMs"] / self.calls} if self.calls else row)
+            check_layer_count(source, len(self.rows), line)
+        return True
+
+    @property
+    def lacks_rows(self) -> bool:
+        if not self.total:
+            return True
+        lost_ms = self.total["timeMs"] - sum(row["timeMs"] for row in self.rows)
+        return bool(lost_ms > 0.005 * (len(self.rows) + 1) + 0.01 * self.total["timeMs"])
+
+
+def start_table(source: Source, line: int, text: str) -> Table | None:
+    """At its title, or at its header where only the table was pasted."""
+    if title := _TITLE.match(text):
+        return Table(line, int(title[1]) or None)
+    table = Table(line)
+    return table if table.take(source, line, text) else None

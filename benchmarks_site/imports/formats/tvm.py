@@ -1,0 +1,187 @@
+"""What TVM prints: the debug executor's table, the profiler's report, and the time summary."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+from benchmarks_site.imports.drafts import stand_alone
+from benchmarks_site.imports.formats.base import Draft, Source, tidy
+from benchmarks_site.imports.tables.cells import parse_number
+
+TITLE = "TVM profile"
+
+_NUMBER = r"\d[\d.,]{0,20}(?:e[+-]?\d\d?)?"
+_HEADER = re.compile(r"(?:node name ops time|\bname duration) ?\((\w{1,9})\)", re.I)
+_NODE = re.compile(
+    rf"(?P<name>\S+(?: \S+)*?) (?P<kernel>\S+) (?P<time>{_NUMBER}) (?P<percent>{_NUMBER}) "
+    r"(?:\S+ \S+ )??\([^()]*\) \d{1,6} (?P<outputs>\d{1,6})(?: |$)",
+    re.I,
+)
+_CALL = re.compile(
+    rf"(?P<name>(?P<kernel>\S+)(?: \S+)*?) (?P<time>{_NUMBER}) (?P<percent>\d{{1,3}}[.,]\d\d)\b"
+    r"(?: [a-z]{1,20}\d{1,3} (?P<calls>\d{1,9})\b)?",
+    re.I,
+)
+# The cell after the figure shows that it is whole.
+_TOTAL = re.compile(rf"(?:total_time -|total) ({_NUMBER}) \S", re.I)
+_STATISTIC = re.compile(r"\b(mean|median|max|min|std) ?\((\w{1,9})\)", re.I)
+_MAX_ROW_CHARS = 1000
+# A kernel is named for the operators that were fused into it. The first of these is its main one.
+_OPS = {
+    "conv2d_transpose": "ConvTranspose",
+    "conv1d": "Conv",
+    "conv2d": "Conv",
+    "conv3d": "Conv",
+    "dense": "MatMul",
+    "matmul": "MatMul",
+    "max_pool": "MaxPool",
+    "avg_pool": "AveragePool",
+    "softmax": "Softmax",
+}
+_PLAIN_NAME = re.compile(r"tvmgen_default|fused?|[\d_]")
+_ONLY = {"layouttransform": "Transpose", "transpose": "Transpose", "cast": "Cast"}
+
+
+@dataclass
+class _Run:
+    line: int
+    unit: str = ""
+    # How many words, such as a timestamp, stand before each line of the table.
+    prefix_words: int = 0
+    is_report: bool = False
+    # The oldest layout prints no total.
+    has_total_row: bool = True
+    layers: list[dict[str, Any]] = field(default_factory=list)
+    percent: float = 0
+    total_ms: float | None = None
+    summary_ms: dict[str, float] = field(default_factory=dict)
+    _last_node: tuple[str, ...] = ()
+    _repeats_left: int = 0
+
+    def _time_ms(self, source: Source, text: str, number: int) -> float:
+        try:
+            # Only the report groups thousands.
+            plain = str(parse_number(text, None, {})) if self.is_report else text
+        except ValueError as error:
+            raise source.error(error, number, "Duration") from None
+        return source.time_ms(plain, self.unit, number, "Time")
+
+    def take_row(self, source: Source, number: int, line: str) -> None:
+        line = line.split(" ", self.prefix_words)[-1][:_MAX_ROW_CHARS]
+        if total := _TOTAL.match(line):
+            self.total_ms = self._time_ms(source, total[1], number)
+            return
+        row = (_CALL if self.is_report else _NODE).match(line)
+        if row is None or (self.is_report and row["name"].lower() == "sum"):
+            return
+        if not self.is_report:
+            # A node has a row for each of its outputs, all with its whole time.
+            node = row["name"], row["kernel"], row["time"]
+            if node == self._last_node and self._repeats_left > 0:
+                self._repeats_left -= 1
+                return
+            self._last_node, self._repeats_left = node, int(row["outputs"]) - 1
+        layer = {"name": row["name"], "time_ms": self._time_ms(source, row["time"], number)}
+        layer["op"] = _op(row["kernel"].lower())
+        if self.is_report and row["calls"] not in (None, "1"):
+            layer["name"] = f"{row['name']} ({row['calls']} calls)"
+        elif not self.is_report and row["kernel"] != row["name"]:
+            layer["implementation"] = row["kernel"]
+        self.layers.append(layer)
+        self.percent += source.number(row["percent"], number, "Percent")
+
+
+def _op(kernel: str) -> str | None:
+    main = next((op for word, op in _OPS.items() if word in kernel), None)
+    return main or _ONLY.get(_PLAIN_NAME.sub("", kernel))
+
+
+def detect(source: Source) -> bool:
+    return (
+        source.has("node name ops time")
+        or source.has("name duration (", "percent")
+        or source.has("execution time summary", "mean (")
+    )
+
+
+def _summary_ms(source: Source, header: str, number: int, line: str) -> dict[str, float]:
+    columns = list(_STATISTIC.finditer(header))
+    cells = line.split()[len(header[: columns[0].start()].split()) :]
+    if len(cells) < len(columns):
+        problem = f"the time summary has {len(cells)} of its {len(columns)} figures"
+        raise source.error(f"{problem}, so it was cut short", number)
+    # The last column is the deviation, which may be cut, and is not kept.
+    return {
+        column[1].lower(): source.time_ms(cell, column[2], number, column[1])
+        for column, cell in zip(columns[:-1], cells, strict=False)
+    }
+
+
+def _runs(source: Source) -> Iterator[_Run]:
+    run, summary_header = _Run(0), ""
+    for number, spaced in source.lines():
+        line = " ".join(spaced.split())
+        if summary_header:
+            if run.summary_ms or not run.line:
+                yield run
+                run = _Run(number)
+            run.summary_ms, summary_header = _summary_ms(source, summary_header, number, line), ""
+        elif header := _HEADER.search(line):
+            yield run
+            run = _Run(number, header[1], len(line[: header.start()].split()))
+            run.is_report = "duration" in header[0].lower()
+            run.has_total_row = "start time" not in line.lower()
+        elif {"mean", "std"} <= {name.lower() for name, _ in _STATISTIC.findall(line)}:
+            summary_header = line
+        elif run.unit and run.total_ms is None and not run.summary_ms:
+            run.take_row(source, number, line)
+    yield run
+
+
+def _add_layers(run: _Run, draft: Draft) -> float | None:
+    """Returns the whole profile's time, if the table shows it."""
+    sum_ms, total_ms = tidy(sum(layer["time_ms"] for layer in run.layers)), run.total_ms
+    is_whole = abs(run.percent - 100) <= 0.005 * len(run.layers) + 1e-6
+    if total_ms is None and is_whole and not run.has_total_row:
+        total_ms = sum_ms
+    # A report's total includes the time between calls, so its shares fall short of 100%.
+    if total_ms is None or not (is_whole or run.is_report):
+        draft.warnings.append(
+            f"The table is not whole: its layers take {sum_ms:g} ms, or {run.percent:.4g}% of the "
+            "profile's time."
+        )
+    notes = ["The layers are in the order of their times, unless TVM was asked not to sort them."]
+    profile = {"clock": "device", "call_ms": total_ms, "notes": notes if run.has_total_row else []}
+    draft.fields |= {"layers": run.layers, "profile": profile}
+    return total_ms
+
+
+def _draft(source: Source, run: _Run, may_copy: bool) -> Draft:
+    fields: dict[str, Any] = {"runtime": {"name": "tvm"}, "timed_by": "runtime"}
+    draft = Draft(source.place(run.line), fields)
+    total_ms = _add_layers(run, draft) if run.layers else None
+    if run.summary_ms:
+        figures_ms = dict(run.summary_ms)
+        fields["latency_mean_ms"] = figures_ms.pop("mean", None)
+        fields["latency_p50_ms"] = figures_ms.pop("median", None)
+        fields["environment"] = {f"latency_{name}_ms": ms for name, ms in figures_ms.items()}
+        if not may_copy:
+            fields["timing_scope"] = "device"
+            draft.notes.append("Taken to leave out the copies, as TVM's timer does by default.")
+    elif total_ms is not None:
+        stand_alone(draft)
+    else:
+        reason = "The table was cut short, so the whole model's latency is unknown."
+        fields |= {"status": "invalid", "reason": reason, "timing_scope": "device"}
+        source.notices.append(f"{draft.place}: {reason} It stays off the chart.")
+    return draft
+
+
+def read(source: Source) -> Iterator[Draft]:
+    may_copy = source.has("end-to-end") or source.has("end_to_end")
+    runs = (run for run in _runs(source) if run.layers or run.summary_ms)
+    if (first := next(runs, None)) is None:
+        raise source.no_timings("It has no rows under a table's header, and no time summary")
+    return (_draft(source, run, may_copy) for run in chain([first], runs))

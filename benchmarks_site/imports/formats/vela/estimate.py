@@ -1,0 +1,119 @@
+"""One compilation by Arm's Vela, named as `run --runtime vela` names it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks_site.imports.formats.base import Draft, Source, model_hint, tidy
+from runners.benchmark.vela import VELA
+from runners.benchmark.vela.layers import CPU, NPU, Row, read_layers
+from runners.benchmark.vela.options import ACCELERATORS
+
+ACCESS_COLUMNS = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
+COUNT_COLUMNS = ("op_cycles", "npu", *ACCESS_COLUMNS, "mac_count")
+
+
+@dataclass(frozen=True)
+class Compilation:
+    network: str
+    accelerator: str
+    system_config: str
+    memory_mode: str
+
+    def draft(
+        self, source: Source, line: int, clock_hz: float, cycles: float, batch: int | None
+    ) -> Draft:
+        accelerator = self.accelerator.lower().replace("_", "-")
+        if accelerator not in ACCELERATORS:
+            problem = f"{self.accelerator[:40]!r} is not one of: {', '.join(ACCELERATORS)}"
+            raise source.error(problem, line, "accelerator configuration")
+        if not 1e3 <= clock_hz <= 1e12 or not 0 <= cycles <= 1e18:
+            raise source.error(f"{cycles:g} cycles at {clock_hz:g} Hz can't be an estimate", line)
+        options = {"system_config": self.system_config, "memory_mode": self.memory_mode}
+        fields: dict[str, Any] = {
+            "hardware": {"name": f"Arm {accelerator.title()}"},
+            "device": {"fingerprint": f"{VELA}:{accelerator}", "name": accelerator},
+            "runtime": {"name": VELA, "settings": {"core_clock": round(clock_hz)}},
+            "options": {name: value for name, value in options.items() if value},
+            "timing_scope": "device",
+            "environment": {"network": self.network, "total_cycles": round(cycles)},
+        }
+        if batch:
+            fields["batch"] = batch
+        if cycles:
+            fields["latency_mean_ms"] = tidy(cycles * 1000 / clock_hz)
+        else:
+            fields |= {
+                "status": "failed",
+                "reason": "No operator of this model can run on the NPU.",
+            }
+        # Vela's output never says whether the activations have 8 bits or 16.
+        hints = model_hint(self.network) | {"precision": "int8"}
+        notes = ["Estimated by Vela, which counts no time for operators that it leaves to the CPU."]
+        return Draft(source.place(line), fields, hints, notes=notes, origin="estimated")
+
+    @classmethod
+    def of(cls, draft: Draft) -> "Compilation":
+        options = draft.fields["options"]
+        return cls(
+            draft.fields["environment"]["network"],
+            draft.fields["device"]["name"],
+            options.get("system_config", ""),
+            options.get("memory_mode", ""),
+        )
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return tuple(text.lower().replace("_", "-") for text in vars(self).values())
+
+
+def estimates_among(drafts: list[Draft]) -> list[Draft]:
+    return [draft for draft in drafts if draft.format.startswith(f"{VELA}-")]
+
+
+def total_cycles(rows: Sequence[Row]) -> int:
+    return sum(int(row["op_cycles"]) for row in rows)
+
+
+def adds_up(draft: Draft, cycles: int, row_count: int) -> bool:
+    """Older releases count fractions of a cycle, which each row loses."""
+    return math.isclose(draft.fields["environment"]["total_cycles"], cycles, abs_tol=row_count)
+
+
+def add_placement(draft: Draft, on_npu: int, on_cpu: int) -> None:
+    if on_npu and "placement" not in draft.fields:
+        nodes = {NPU: on_npu} | ({CPU: on_cpu} if on_cpu else {})
+        draft.fields["placement"] = {"target": NPU, "nodes": nodes}
+    if on_npu and on_cpu:
+        draft.warnings.append(
+            "The time is a lower bound. It leaves out what falls back to the CPU, whose time is "
+            "unknown."
+        )
+
+
+def add_layers(draft: Draft, rows: Sequence[Row]) -> None:
+    """`rows` have `original`, `operator`, `name` and the COUNT_COLUMNS."""
+    tables: dict[str, list[Row]] = {"perf": [], "source": [], "group": [], "perf_debug": []}
+    for position, row in enumerate(rows):
+        key = {"id": str(position)}
+        # Older releases spell Conv2D as CONV_2D.
+        original = row["original"]
+        original = original.title().replace("_", "") if original.isupper() else original
+        tables["perf"].append(key | row | {"source_id": key["id"], "npu_cycles": row["npu"]})
+        tables["source"].append(key | {"operator": original})
+        tables["perf_debug"].append(key | {"kernel_size_y": "", "kernel_size_x": ""})
+        # A fused activation is a row with no cycles, after the layer that it is part of.
+        if position and "Passthrough" not in (row["operator"], rows[position - 1]["operator"]):
+            tables["group"].append(key | {"group_id": str(position - 1)})
+    clock_hz = draft.fields["runtime"].get("settings", {}).get("core_clock")
+    layers = read_layers(tables, clock_hz or 1)
+    # The table has no shapes or weights, and without a clock no times.
+    unknown = dict.fromkeys(["shape", "weight_bytes", *([] if clock_hz else ["time_ms"])])
+    draft.fields["layers"] = [vars(layer) | unknown for layer in layers]
+    note = "Compute cycles are Vela's NPU column, which includes waiting for weights."
+    call_ms = draft.fields.get("latency_mean_ms")
+    draft.fields["profile"] = {"clock": "estimated", "call_ms": call_ms, "notes": [note]}
+    places = Counter(layer.place for layer in layers)
+    add_placement(draft, places[NPU], places[CPU])

@@ -1,0 +1,151 @@
+"""What the two commands that import share: their files, their bar and their summary."""
+
+import json
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from threading import Event
+from typing import IO, Any
+
+import msgspec
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandError
+from django.db import DatabaseError
+from tqdm import tqdm
+
+from benchmarks_site.imports.importer import Sender, import_files
+from benchmarks_site.imports.reader import File, Progress, files_at
+from benchmarks_site.imports.report import Report, what_was_stored
+from benchmarks_site.imports.request import Asked
+from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.uploads import MAX_BYTES
+from benchmarks_site.operations.setup import prepare_database
+
+_MAX_NAMED = 10
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _rereadable(file: File, copy: Path) -> File:
+    """A pipe can be read only once, and its bytes are to be kept too."""
+    is_stdin = file.name == "-"
+    if not is_stdin and not file.path.is_fifo():
+        return file
+    with sys.stdin.buffer if is_stdin else file.path.open("rb") as pipe:
+        copy.write_bytes(pipe.read(MAX_BYTES + 1))
+    return replace(file, path=copy, name="stdin" if is_stdin else file.name)
+
+
+@contextmanager
+def _bar() -> Iterator[Progress]:
+    """Shown only on a terminal."""
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(desc="Reading", total=1, disable=None, leave=False, bar_format=layout) as bar:
+
+        def show(stage: str, done: int, total: int) -> None:
+            if bar.disable:
+                return
+            if (stage, total) != (bar.desc, bar.total):
+                bar.set_description_str(stage, refresh=False)
+                bar.reset(total)
+            bar.update(done - bar.n)
+
+        yield show
+
+
+def _some(names: Sequence[str], joint: str = ", ") -> str:
+    more = [f"and {len(names) - _MAX_NAMED:,} more"] * (len(names) > _MAX_NAMED)
+    return joint.join([*names[:_MAX_NAMED], *more])
+
+
+def _summary(report: Report, dry_run: bool) -> Iterator[str]:
+    yield _some([f"Read {file.name}: {file.title}" for file in report.files], "\n")
+    for kind, names in (("models", report.new_models), ("hardware", report.new_hardware)):
+        if names:
+            yield f"New {kind} in the catalogue: {_some(names)}"
+    if report.private_models:
+        yield (
+            f"Private, so shown only to those who sign in: {_some(report.private_models)}. "
+            "Staff can publish a model on its page, and --public publishes names that are new."
+        )
+    if report.unpriced_hardware:
+        names = report.unpriced_hardware
+        yield (
+            f"No price, so not on the cost chart: {_some(names)}. "
+            "Add one on the hardware's page, or with import_prices."
+        )
+    if dry_run or not report.results:
+        return
+    if sum(msgspec.structs.astuple(report.result_counts)) > len(report.results):
+        yield f"Of the first {len(report.results)} results:"
+    places = Counter(
+        f"on the chart at {settings.PUBLIC_URL}{row.chart_url}"
+        if row.chart_url
+        else f"on no chart. {row.off_chart}"
+        for row in report.results
+    )
+    yield _some([f"{count} {place}" for place, count in places.items()], "\n")
+
+
+def _note_detail(file: IO[str], detail: dict[str, Any]) -> None:
+    """As an item of an array. Python's own indenting takes longer than all of the import."""
+    in_array = msgspec.json.format(json.dumps([detail]), indent=2)
+    file.write("," * bool(file.tell()) + in_array[1:-2])
+
+
+def _import(paths: Sequence[Path], asked: Asked, dry_run: bool, details: IO[str]) -> Report:
+    partly_stored = Event()
+    try:
+        with tempfile.TemporaryDirectory() as scratch, _bar() as progress:
+            found = enumerate(dict.fromkeys(files_at(paths)))
+            files = [_rereadable(file, Path(scratch, str(n))) for n, file in found]
+            report = import_files(
+                files,
+                asked,
+                Sender(),
+                dry_run=dry_run,
+                progress=progress,
+                on_part_stored=partly_stored.set,
+                on_detail=partial(_note_detail, details),
+            )
+    except (TableError, OSError, DatabaseError, KeyboardInterrupt) as error:
+        outcome = what_was_stored(is_partly_stored=partly_stored.is_set())
+        raise CommandError(f"{str(error) or 'Stopped'}. {outcome}") from None
+    if problem := report.problem:
+        advice = f" Give {' and '.join(map(flag, problem.missing))}." if problem.missing else ""
+        raise CommandError(f"{problem.detail}.{advice} Nothing was stored.")
+    return report
+
+
+def _tell(command: BaseCommand, report: Report, dry_run: bool) -> None:
+    for notice in report.notices:
+        command.stderr.write(notice, command.style.WARNING)
+    for line in _summary(report, dry_run):
+        command.stderr.write(line, str)
+    totals = command.stderr if dry_run else command.stdout
+    for noun, counts in (("Results", report.result_counts), ("Prices", report.price_counts)):
+        if counts.added or counts.stored_already:
+            added = f"{counts.added} {'would be added' if dry_run else 'added'}"
+            totals.write(f"{noun}: {added}, {counts.stored_already} stored already.", str)
+
+
+def run_import(command: BaseCommand, paths: Sequence[Path], asked: Asked, dry_run: bool) -> None:
+    """Only the totals, or a dry run's JSON, go to stdout."""
+    prepare_database()
+    # Not straight to stdout, where a slow reader would keep every writer waiting.
+    with tempfile.TemporaryFile("w+") as details:
+        _tell(command, _import(paths, asked, dry_run, details), dry_run)
+        if dry_run:
+            closing = "\n]" if details.tell() else "]"
+            details.seek(0)
+            for text in chain("[", iter(partial(details.read, 2**20), "")):
+                command.stdout.write(text, ending="")
+            command.stdout.write(closing)

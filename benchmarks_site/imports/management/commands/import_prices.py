@@ -1,0 +1,20 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from benchmarks_site.imports.management.base import run_import
+from benchmarks_site.imports.request import Asked
+
+
+class Command(BaseCommand):
+    help = (
+        "Adds prices from a CSV, TSV or xlsx file with the columns hardware, kind (rent or own), "
+        "usd, provider, source and date, and optionally instance, region, units, note and assumed."
+    )
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", type=Path)
+
+    def handle(self, *args: Any, file: Path, **options: Any) -> None:
+        run_import(self, [file], Asked("prices"), dry_run=False)

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from benchmarks_site.imports.answers import QUESTIONS
+from benchmarks_site.imports.management.base import flag, run_import
+from benchmarks_site.imports.request import FORMAT_NAMES, Asked, check_answers, parse_format
+
+
+class Command(BaseCommand):
+    help = "Adds results and prices from logs, tables and folders of them, unless any has a fault."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="or - for stdin")
+        parser.add_argument("--format", help=f"detected, or one of: {', '.join(FORMAT_NAMES)}")
+        parser.add_argument(
+            "--dry-run", action="store_true", help="print the results as JSON instead"
+        )
+        parser.add_argument(
+            "--public",
+            action="store_true",
+            help="publish the model names that are new to the site (default: they are private)",
+        )
+        answers = parser.add_argument_group("for what the files don't state")
+        for name, question in QUESTIONS.items():
+            answers.add_argument(flag(name), help=question.help or ", ".join(question.choices))
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            wanted = parse_format(options["format"] or "")
+        except ValueError as error:
+            raise CommandError(f"--format: {error}.") from None
+        try:
+            answers = check_answers({name: options[name] for name in QUESTIONS})
+        except ValueError as error:
+            name, _, problem = str(error).partition(": ")
+            raise CommandError(f"{flag(name)}: {problem.rstrip('.')}.") from None
+        asked = Asked(wanted, answers, public=options["public"])
+        run_import(self, options["paths"], asked, options["dry_run"])

@@ -1,0 +1,174 @@
+"""Loads the hardware, models and prices that ship with the product, and keeps what people added.
+
+Keeps the database in step with the tables that ship with the product.
+"""
+
+import hashlib
+from functools import cache
+from operator import attrgetter
+from pathlib import Path
+
+from benchmarks_site.catalog.lookup import (
+    EntryT,
+    add_aliases,
+    find,
+    find_all,
+    find_or_add,
+    names_private_model,
+)
+from benchmarks_site.catalog.models import Hardware, LoadedReference, Model, Price
+from benchmarks_site.catalog.names import name_key
+from benchmarks_site.catalog.shipped import DATA, read_shipped
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.imports.drafts import Imported, complete, stable_id
+from benchmarks_site.imports.formats import result_table
+from benchmarks_site.imports.formats.base import Draft
+from benchmarks_site.imports.prices import import_prices
+from benchmarks_site.imports.storage import import_results
+from benchmarks_site.imports.tables.table import Row
+from benchmarks_site.results import mlperf
+from benchmarks_site.results.evaluation import FIGURES
+from benchmarks_site.results.ingest import retract
+from benchmarks_site.results.models import Result
+
+
+def _spellings(row: dict[str, str]) -> list[str]:
+    return [row["name"], *filter(None, row["aliases"].split("|"))]
+
+
+def _entry_for(kind: type[EntryT], row: dict[str, str]) -> EntryT:
+    """Returns the entry that a shipped row describes, which is added if the site has none.
+
+    An entry that a runner or a person named with one of the row's aliases is that entry. If there
+    are two, the first is taken, and merging them is left to staff.
+    """
+    found = find_all(kind, _spellings(row))
+    named_by_alias = (
+        entry
+        for alias, entry in found.items()
+        if name_key(entry.name) == name_key(alias) and not (kind is Model and entry.is_private)
+    )
+    known = found.get(row["name"]) or next(named_by_alias, None)
+    entry = known or find_or_add(kind, row["name"], private=False)
+    add_aliases(entry, _spellings(row))
+    return entry
+
+
+def _refresh(entry: Hardware | Model, **fields: object) -> None:
+    unedited = {name: value for name, value in fields.items() if not entry.is_edited(name)}
+    type(entry).objects.filter(pk=entry.pk).update(**unedited)
+
+
+def _load_hardware(rows: list[dict[str, str]]) -> None:
+    shipped_names = {row["name"] for row in rows}
+    for row in rows:
+        hardware = _entry_for(Hardware, row)
+        if row["name"] == hardware.name or not hardware.merged.filter(name=row["name"]).exists():
+            specs = {name: float(row[name]) if row[name] else None for name in Hardware.SPECS}
+            texts = ("kind", "launched", "availability", "source", "note")
+            _refresh(hardware, is_private=False, **specs, **{name: row[name] for name in texts})
+        elif hardware.name not in shipped_names and not hardware.availability:
+            # The site's own entry, which this one was merged into, keeps its specifications.
+            _refresh(hardware, availability=row["availability"])
+
+
+def _load_models(rows: list[dict[str, str]]) -> None:
+    for row in rows:
+        known = find(Model, row["name"])
+        # The private model keeps the name, or its runners' next results would be public.
+        if known is not None and known.is_private:
+            continue
+        model = _entry_for(Model, row)
+        # The site's charts, and its results that state no shape, rest on the usual shape it has.
+        usual_shape = model.usual_shape or row["usual_shape"]
+        _refresh(model, title=row["title"], note=row["note"], usual_shape=usual_shape)
+        if row["zoo_graph_sha256"]:
+            model.graphs.get_or_create(
+                sha256=row["zoo_graph_sha256"],
+                defaults={
+                    "variant": row["zoo_variant"],
+                    "parameters": int(row["zoo_parameters"]),
+                    "macs_per_item": int(row["zoo_macs_per_item"]),
+                    "shape": row["usual_shape"],
+                },
+            )
+
+
+def _load_prices(tables: list[Path]) -> None:
+    current = [price.pk for table in tables for price in import_prices(table, shipped=True).prices]
+    standing = Price.objects.filter(shipped=True, withdrawn_reason="")
+    standing.exclude(pk__in=current).update(withdrawn_reason="Corrected or removed by an upgrade.")
+
+
+def load_catalog(folder: Path = DATA) -> None:
+    """Adds what is new in the folder's tables, and withdraws the prices that no longer ship."""
+    _load_hardware(read_shipped(folder / "hardware.csv"))
+    _load_models(read_shipped(folder / "models.csv"))
+    _load_prices(sorted(folder.glob("*prices.csv")))
+
+
+_DROPPED = "Corrected or removed by an upgrade."
+_DATED_AGAIN = "An upgrade replaced it with a result that has the same figures and a better date."
+
+
+def _published(cells: dict[str, str], source: dict[str, str]) -> Imported:
+    legend = mlperf.LEGEND if cells["suite"] == mlperf.SUITE else ""
+    cited = {
+        "source": source["citation"],
+        "source_url": source["url"],
+        # One source can collect figures from many years.
+        "date": cells["date"] or source["date"],
+        "notes": " | ".join([cells["note"], source["note"], legend]),
+    }
+    row = Row(
+        f"published figure {cells['key']}", cells | cited, result_table.COLUMNS, decimal_mark="."
+    )
+    fields = result_table.document_fields(row) | {"id": stable_id(f"published/{cells['key']}")}
+    return complete(Draft(row.place, fields, origin="published", owner_name=source["citation"]))
+
+
+def _imported_submissions() -> set[tuple[str, mlperf.Entry]]:
+    """Returns the MLPerf® Inference runs that people have imported from its official tables."""
+    results = Result.objects.filter(
+        series__suite=mlperf.SUITE, origin=Result.Origin.PUBLISHED, shipped=False, retracted_at=None
+    )
+    found = results.values_list("series__model__name", "series__options")
+    return {(model, mlperf.entry_of(options).submission) for model, options in found}
+
+
+def _retract_dropped(current_ids: set[str]) -> None:
+    standing = list(Result.objects.filter(shipped=True, retracted_at=None))
+    what_it_says = attrgetter("series_id", *FIGURES)
+    still_said = {what_it_says(result) for result in standing if str(result.uuid) in current_ids}
+    for result in standing:
+        if str(result.uuid) not in current_ids:
+            retract(result, _DATED_AGAIN if what_it_says(result) in still_said else _DROPPED)
+
+
+def load_published(folder: Path = DATA) -> None:
+    """Adds the rows that are new, and retracts those that no longer ship."""
+    sources = {source["key"]: source for source in read_shipped(folder / "sources.csv")}
+    rows = read_shipped(folder / "published.csv")
+    items = [_published(row, sources[row["source"]]) for row in rows]
+    is_private, imported = cache(names_private_model), _imported_submissions()
+    wanted = [
+        item
+        for row, item in zip(rows, items, strict=True)
+        if not is_private(row["model"])
+        and (row["model"], mlperf.entry_of(row["options"]).submission) not in imported
+    ]
+    import_results(wanted, shipped=True)
+    _retract_dropped({item.result.id for item in items})
+
+
+def load_reference() -> None:
+    """Does nothing unless a shipped table has changed since it was last loaded."""
+    tables = sorted(DATA.glob("*.csv"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in tables)).hexdigest()
+    if LoadedReference.objects.filter(sha256=digest).exists():
+        return
+    with exclusive_transaction():
+        load_catalog()
+        load_published()
+        LoadedReference.objects.all().delete()
+        LoadedReference.objects.create(sha256=digest)

@@ -1,0 +1,76 @@
+"""Reads a zip file, which a workbook also is, without letting it expand past the limit."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+from benchmarks_site.imports.tables import text
+from benchmarks_site.imports.tables.text import NotOursError, TableError
+
+MAX_MEMBERS = 20_000
+CHUNK_BYTES = 2**18
+_DIRECTORY_ENTRY = b"PK\x01\x02"
+_HAS_PASSWORD = 0x1
+# zipfile has no one error for a damaged file.
+_DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, RuntimeError)
+
+
+@dataclass
+class Expansion:
+    """What one file has come to so far, with the workbooks inside it."""
+
+    members: int = 0
+    unpacked_bytes: int = 0
+    # Apart from the rest, since any number of cells can show one stored string.
+    sheet_text_bytes: int = 0
+
+
+class Archive:
+    def __init__(self, file: BinaryIO, name: str, expansion: Expansion) -> None:
+        self.name, self.expansion = name, expansion
+        # zipfile would make an object of every entry, whatever number the file declares.
+        file.seek(0)
+        chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
+        self._check_count(sum(chunk.count(_DIRECTORY_ENTRY) for chunk in chunks))
+        with self._reporting_damage():
+            self._zip = ZipFile(file)
+        self.members = self._zip.infolist()
+        # The first count misses an entry that starts at the very end of a chunk.
+        self._check_count(len(self.members))
+        unpacked_bytes = expansion.unpacked_bytes + sum(m.file_size for m in self.members)
+        if unpacked_bytes > text.MAX_FILE_BYTES:
+            raise NotOursError(f"{name}: unpacked, it is {text.past_limit()}")
+        expansion.members += len(self.members)
+        expansion.unpacked_bytes = unpacked_bytes
+        self._by_path = {m.filename.replace("\\", "/").lower(): m for m in self.members}
+
+    def _check_count(self, count: int) -> None:
+        if self.expansion.members + count > MAX_MEMBERS:
+            raise NotOursError(f"{self.name}: it holds more than the limit of {MAX_MEMBERS} files")
+
+    def find(self, path: str) -> ZipInfo | None:
+        return self._by_path.get(path.lower())
+
+    def damaged(self, cause: object) -> TableError:
+        return TableError(f"{self.name}: the file is damaged or cut short ({str(cause)[:100]})")
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            raise self.damaged(str(error) or "it ends early") from None
+
+    def chunks(self, member: ZipInfo) -> Iterator[bytes]:
+        """zipfile stops at the declared size, and a member that is longer fails its checksum."""
+        if member.flag_bits & _HAS_PASSWORD:
+            raise TableError(f"{self.name}: it has a password. Unpack it first.")
+        # With any other method, zipfile expands all that it reads at once.
+        if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+            raise TableError(f"{self.name}: it is not compressed with Deflate. Unpack it first.")
+        with self._reporting_damage(), self._zip.open(member) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk

@@ -1,0 +1,245 @@
+"""Finds the table in a file, and hands out its rows with errors that name the line."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from unicodedata import normalize
+
+from benchmarks_site.core.csv_writer import unguard
+from benchmarks_site.imports.tables.cells import (
+    could_be_thousands,
+    find_day_first,
+    find_decimal_marks,
+    parse_moment,
+    parse_number,
+)
+from benchmarks_site.imports.tables.files import open_texts
+from benchmarks_site.imports.tables.header import Columns as Columns
+from benchmarks_site.imports.tables.header import Header, column_name, find_header, possible_headers
+from benchmarks_site.imports.tables.records import place_of, records
+from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.workbook import ERRORS, NOT_CALCULATED, Sheet
+
+_BLANKS = {"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
+_SUMMARIES = {"total", "totals", "subtotal", "grand total", "sum", "average", "mean", "median"}
+_MAX_TEXTS_SHARED = 2**15
+_ROWS_AT_ONCE = 1000
+
+
+@dataclass(slots=True)
+class Row:
+    place: str
+    cells: dict[str, str]
+    columns: Columns
+    decimal_mark: str | None = None
+    day_first: bool | None = None
+    # The columns where a workbook stores a number or an error, and not text.
+    typed: frozenset[str] = frozenset()
+    # See Header.units.
+    header_units: Mapping[str, str] | None = None
+
+    def error(self, problem: object, column: str | None = None) -> TableError:
+        return TableError(f"{self.place}{f', column {column}' if column else ''}: {problem}")
+
+    def text(self, column: str) -> str:
+        value = self.cells.get(column)
+        if not value:
+            if column in self.columns.required:
+                raise self.error("this cell is empty", column)
+            return ""
+        if not value.isascii():
+            # macOS writes é as two characters.
+            value = normalize("NFC", value)
+        if value[0] not in "#'":
+            return value
+        if value == NOT_CALCULATED:
+            raise self.error(
+                "this formula was never calculated. Open the workbook in a spreadsheet program, "
+                "and save it.",
+                column,
+            )
+        if value in ERRORS:
+            raise self.error(f"the cell holds the spreadsheet error {value}", column)
+        return unguard(value)
+
+    def name(self, column: str) -> str:
+        """The text on one line: a cell that was wrapped still names the same thing."""
+        text = self.text(column)
+        # Rows share the text of a cell, so it is kept where it can be.
+        return text if (joined := " ".join(text.split())) == text else joined
+
+    def _value(self, column: str) -> str | None:
+        """The cell, unless it holds one of the usual ways to write "nothing"."""
+        cell = self.cells.get(column)
+        is_blank = not cell or (cell.lower() in _BLANKS and column not in self.typed)
+        return None if is_blank and column not in self.columns.required else self.text(column)
+
+    def number(self, column: str) -> float | None:
+        value = self._value(column)
+        if value is None:
+            return None
+        mark = "." if column in self.typed else self.decimal_mark
+        bare_unit = self.header_units.get(column) if self.header_units else None
+        try:
+            return parse_number(value, mark, self.columns.numbers[column], bare_unit)
+        except ValueError as error:
+            raise self.error(error, column) from None
+
+    def integer(self, column: str) -> int | None:
+        value = self.number(column)
+        if value is not None and not value.is_integer():
+            raise self.error(f"{self.text(column)!r} is not a whole number", column)
+        return None if value is None else int(value)
+
+    def moment(self, column: str) -> datetime | None:
+        value = self._value(column)
+        try:
+            return None if value is None else parse_moment(value, self.day_first)
+        except ValueError as error:
+            raise self.error(error, column) from None
+
+    def choice(self, column: str, choices: Sequence[str]) -> str | None:
+        value = self._value(column)
+        if value is not None and value.lower() not in choices:
+            raise self.error(f"{value!r} is not one of: {', '.join(choices)}", column)
+        return value and choices[choices.index(value.lower())]
+
+
+@dataclass
+class Table:
+    rows: list[Row] = field(default_factory=list)
+    # What the reader assumed or passed over.
+    notices: list[str] = field(default_factory=list)
+
+
+def has_columns(text: str, *names: str) -> bool:
+    """Whether a header row with all of these comes near the start."""
+    headers = possible_headers(text, Columns(names, (), {}))
+    return any(all(name in header.names for name in names) for header in headers)
+
+
+def read_table(path: Path, columns: Columns) -> Table:
+    """The rows of every sheet or member that has these columns."""
+    table, refusals = Table(), []
+    for text in open_texts(path, str(path), table.notices):
+        try:
+            part = parse_table(text.name, text.text, columns)
+        except TableError as error:
+            is_broken = not isinstance(error, NotOursError)
+            if not text.is_one_of_many or (is_broken and has_columns(text.text, *columns.required)):
+                raise
+            refusals.append(str(error))
+            continue
+        table.rows += part.rows
+        table.notices += part.notices
+    if not table.rows:
+        raise TableError("; ".join(refusals[:5]) or f"{path}: it holds no table")
+    table.notices += [f"Passed over {refusal}" for refusal in refusals]
+    return table
+
+
+def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Row]:
+    names, width = header.names, len(header.names)
+    typed_names = cache(lambda bits: frozenset(n for i, n in enumerate(names) if bits >> i & 1))
+    spelled = list(map(column_name, header.cells))
+    first = next((index for index, name in enumerate(spelled) if name), 0)
+    # In a sheet, a remark beside the table can't have pushed other cells along.
+    has_own_cells = isinstance(text, Sheet) and header.delimiter == "\t"
+    # Most cells repeat one above, and then share its memory.
+    shared: dict[str, str] = {}
+    full_rows, short_rows, cells, place = 0, 0, names, path
+    for line, cells, typed in records(path, text, header.delimiter, strict=True):
+        is_comment = cells[0].startswith("#") and not any(cells[1:])
+        if line <= header.line or is_comment:
+            continue
+        lead = cells[first] if first < len(cells) else ""
+        # Files that were joined repeat their header, and Markdown draws a rule under it.
+        if lead.lower() == header.cells[first].lower() and list(map(column_name, cells)) == spelled:
+            continue
+        if "--" in lead and not "".join(cells).strip("-:"):
+            continue
+        place = place_of(path, text, line)
+        if len(cells) > width and any(cells[width:]) and not has_own_cells:
+            raise TableError(
+                f"{place}: {len(cells)} cells under {width} columns. "
+                f"Put a cell that holds {header.delimiter!r} in double quotes."
+            )
+        if len(shared) > _MAX_TEXTS_SHARED:
+            shared.clear()
+        by_name = dict(zip(names, map(shared.setdefault, cells, cells), strict=False))
+        full_rows, short_rows = full_rows + (len(cells) >= width), short_rows + (len(cells) < width)
+        yield Row(place, by_name, columns, typed=typed_names(typed), header_units=header.units)
+    if not full_rows and not short_rows:
+        raise NotOursError(f"{path}: there are no rows under the header")
+    if full_rows and short_rows == 1 and len(cells) < width and text[-1] not in "\r\n":
+        raise TableError(f"{place}: the file is cut short, after {len(cells)} of {width} cells")
+
+
+def _conventions(
+    path: str, rows: Iterable[Row], header: Header, columns: Columns, notices: list[str]
+) -> tuple[str | None, bool | None]:
+    """The decimal mark, and whether days come first. One cell that proves either settles it."""
+    numeric = [name for name in header.names if name in columns.numbers]
+    marks, unsettled, dates, remaining = set[str](), set[str](), set[str](), iter(rows)
+    while some := list(islice(remaining, _ROWS_AT_ONCE)):
+        numbers = {row.cells.get(c, "") for row in some for c in numeric if c not in row.typed}
+        marks |= find_decimal_marks(numbers)
+        unsettled.update(() if marks else filter(could_be_thousands, numbers))
+        dates.update(row.cells.get(c, "")[:10] for row in some for c in columns.dates)
+    # Where no number settles it, commas between cells mean that decimals have a point. So does
+    # a dollar sign in front, except with the semicolons that go with decimal commas.
+    are_dollars = header.delimiter != ";" and all(cell.startswith("$") for cell in unsettled)
+    if not marks and (header.delimiter == "," or are_dollars):
+        marks = {"."}
+        if example := min((cell for cell in unsettled if "," in cell), default=None):
+            notices.append(f"{path}: the comma in {example!r} is taken to mark thousands")
+    return marks.pop() if len(marks) == 1 else None, find_day_first(dates)
+
+
+def _header_notices(path: str, header: Header, columns: Columns) -> Iterator[str]:
+    known = {*columns.required, *columns.optional}
+    if unknown := [name for name in header.names if name and name not in known]:
+        yield f"{path}: passed over these columns: {', '.join(unknown)}"
+    for cell, name in zip(header.cells, header.names, strict=True):
+        if name in header.units:
+            yield f"{path}: read the column {cell!r} as {name}"
+
+
+def _summary_label(row: Row) -> str | None:
+    """The label of a row such as `Total,,,19.75`. One that names anything else is a real row."""
+    lead = next(filter(None, row.cells.values()), "")
+    for label in (lead, *map(row.cells.get, row.columns.required)):
+        if label and label.lower().rstrip(":") in _SUMMARIES:
+            break
+    else:
+        return None
+    texts = {*row.columns.required, *row.columns.optional} - row.columns.numbers.keys()
+    named = [row.cells[name] for name in texts if row.cells.get(name)]
+    return label if named in ([], [label]) else None
+
+
+def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> Iterator[Row]:
+    """Goes through the text twice, so that the rows need not all be in memory."""
+    header = find_header(path, text, columns)
+    notices += _header_notices(path, header, columns)
+    settled = _conventions(path, _rows(path, text, header, columns), header, columns, notices)
+    has_data = False
+    for row in _rows(path, text, header, columns):
+        if label := _summary_label(row):
+            notices.append(f"{row.place}: passed over the row {label!r}, as a summary of others")
+            continue
+        row.decimal_mark, row.day_first = settled
+        has_data = True
+        yield row
+    if not has_data:
+        raise NotOursError(f"{path}: there are only summary rows under the header")
+
+
+def parse_table(path: str, text: str, columns: Columns) -> Table:
+    """Columns go by their names in lower case, with `_` for each run of other characters."""
+    table = Table()
+    table.rows += stream_rows(path, text, columns, table.notices)
+    return table

@@ -1,0 +1,184 @@
+"""Model files going in, and stored files coming out."""
+
+import re
+
+import msgspec
+from django import forms
+from django.conf import settings
+from django.core.files.storage import default_storage
+from django.http import FileResponse, HttpResponse
+from django.http.response import HttpResponseBase
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from rest_framework.exceptions import NotAuthenticated, NotFound, ParseError
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.core.api import schema
+from benchmarks_site.core.api.base import (
+    PAGING,
+    LabView,
+    check_list_query,
+    checked,
+    one_of,
+    page_of,
+    parse_boolean,
+)
+from benchmarks_site.core.api.bodies import sender
+from benchmarks_site.core.api.errors import TooLarge
+from benchmarks_site.core.models import Chore
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.jobs import storage, uploads
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.model_choice import store_samples
+from benchmarks_site.jobs.model_files import ModelFileRow, model_file_row, model_files_for
+from benchmarks_site.snapshots.visibility import is_withdrawn_bundle
+
+_RANGE = re.compile(r"bytes=(\d{1,18})-")
+_FORM_SCHEMA = {
+    "type": "object",
+    "required": ["name", "file"],
+    "properties": {
+        "name": {"type": "string"},
+        "file": {
+            "type": "string",
+            "format": "binary",
+            "description": "ONNX, or a zip with weights",
+        },
+        "private": {
+            "type": "boolean",
+            "description": "False publishes a new name, and true refuses a public one.",
+        },
+    },
+}
+_SAMPLES_SCHEMA = {
+    "type": "object",
+    "required": ["file"],
+    "properties": {"file": {"type": "string", "format": "binary", "description": "An .npz file"}},
+}
+
+
+class ModelFilePage(msgspec.Struct):
+    results: list[ModelFileRow]
+    next: str | None
+
+
+class _UploadForm(forms.Form):
+    name = forms.CharField()
+    file = forms.FileField(max_length=255)
+    private = forms.CharField(required=False)
+
+    def clean_private(self) -> bool | None:
+        word = self.cleaned_data["private"]
+        return parse_boolean("private", word) if word else None
+
+
+class ModelFileList(LabView):
+    parser_classes = [MultiPartParser]
+
+    @extend_schema(
+        operation_id="list_model_files",
+        parameters=PAGING,
+        responses=schema.reply(ModelFilePage, "The uploads."),
+    )
+    def get(self, request: Request) -> Response:
+        """Lists uploaded model files, newest first."""
+        check_list_query(request)
+        found, next_url = page_of(model_files_for(role_of(request)), request)
+        return Response(ModelFilePage(list(map(model_file_row, found)), next_url))
+
+    @extend_schema(
+        operation_id="upload_model",
+        request={"multipart/form-data": _FORM_SCHEMA},
+        responses={
+            201: schema.reply(ModelFileRow, "It passed its inspection."),
+            202: schema.reply(ModelFileRow, "It is stored, and waits for its inspection."),
+            400: schema.error("It was refused, for the reason given."),
+            413: schema.error("It is over the site's limit."),
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Registers a model file, and waits up to 30 s for its inspection."""
+        form = _UploadForm(request.POST, request.FILES)
+        for name in set(request.data) - set(form.fields):
+            raise ParseError(f"{name[:100]}: no such field. There are: {', '.join(form.fields)}.")
+        name, upload, private = checked(form).values()
+        if upload.size > settings.MAX_MODEL_BYTES:
+            raise TooLarge(f"file: It is larger than the limit of {uploads.size_limit()}.")
+        found = uploads.register_upload(name, upload, private=private, by=sender(request).name)
+        uploads.start_inspection(found, uploads.VERDICT_WAIT_S)
+        if found.state == Chore.State.FAILED:
+            raise Refusal("file", found.reason)
+        return Response(model_file_row(found), 201 if found.state == Chore.State.READY else 202)
+
+
+class OneModelFile(LabView):
+    writer_role = Role.STAFF
+
+    @extend_schema(operation_id="get_model_file", responses=schema.reply(ModelFileRow, "The file."))
+    def get(self, request: Request, id: int) -> Response:
+        """Gives a model file's state, and what its inspection found."""
+        return Response(model_file_row(one_of(model_files_for(role_of(request)), id, "model file")))
+
+    @extend_schema(operation_id="remove_model_file", responses={204: None})
+    def delete(self, request: Request, id: int) -> Response:
+        """Removes the file and cancels its jobs. Its results stay."""
+        uploads.remove_file(one_of(model_files_for(role_of(request)), id, "model file"))
+        return Response(status=204)
+
+
+class StoredSamples(msgspec.Struct):
+    sha256: str
+
+
+class _SamplesForm(forms.Form):
+    file = forms.FileField(max_length=255)
+
+
+class SamplesUpload(LabView):
+    parser_classes = [MultiPartParser]
+
+    @extend_schema(
+        operation_id="upload_inputs",
+        request={"multipart/form-data": _SAMPLES_SCHEMA},
+        responses={
+            201: schema.reply(StoredSamples, "The hash to give as a sweep's `inputs`."),
+            400: schema.error("There is no file, or it is too large."),
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Stores samples for a sweep, which checks them. Unused ones go after six hours."""
+        upload = checked(_SamplesForm(request.POST, request.FILES))["file"]
+        return Response(StoredSamples(store_samples(upload).sha256), 201)
+
+
+class Download(LabView):
+    @extend_schema(
+        operation_id="get_file",
+        parameters=[OpenApiParameter("sha256", str, "path", pattern="^[0-9a-f]{64}$")],
+        responses={
+            (200, "application/octet-stream"): OpenApiResponse(bytes, "The file."),
+            (206, "application/octet-stream"): OpenApiResponse(bytes, "From `Range: bytes=N-` on."),
+            416: OpenApiResponse(None, "The range starts past the file's end."),
+        },
+    )
+    def get(self, request: Request, sha256: str) -> HttpResponseBase:
+        """Gives a model's or a job's file by its hash. Even a public model's are for the lab."""
+        if role_of(request) < Role.RUNNER:
+            raise NotAuthenticated("Files need a runner's token.")
+        stored = storage.find_for_agents(sha256)
+        if stored is None or is_withdrawn_bundle(stored) or not storage.exists(stored):
+            raise NotFound("No file of a model or a job has this hash.")
+        # Other forms of range may be ignored, and agents send no other.
+        wanted = _RANGE.fullmatch(request.headers.get("Range", ""))
+        start, size = int(wanted[1]) if wanted else 0, stored.size_bytes
+        if wanted and start >= size:
+            return HttpResponse(status=416, headers={"Content-Range": f"bytes */{size}"})
+        file = default_storage.open(stored.storage_name)
+        file.seek(start)
+        response = FileResponse(file, content_type="application/octet-stream")
+        response["Accept-Ranges"], response["Cache-Control"] = "bytes", "private"
+        if wanted:
+            response.status_code = 206
+            response["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
+        return response

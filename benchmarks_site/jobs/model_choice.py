@@ -1,0 +1,197 @@
+"""Finds the file that a name stands for, and checks shapes against it.
+
+Asks a sweep for the shapes, values or samples that its model needs, before it is queued.
+"""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+from django.core.files import File
+
+from benchmarks_site.catalog.lookup import find, find_or_add
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.catalog.names import name_key
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.models import Chore
+from benchmarks_site.jobs import storage
+from benchmarks_site.jobs.errors import NotYet, Refusal
+from benchmarks_site.jobs.models import ModelFile, StoredFile, Sweep
+from benchmarks_site.jobs.packer import client
+from benchmarks_site.jobs.packer.client import call_packer, in_site_words
+from benchmarks_site.jobs.preparation import inspection_of
+from runners.errors import RunnerError
+from runners.formats.input_values import format_values, parse_values
+from runners.formats.onnx import zoo
+from runners.protocol.result import MAX_TEXT_CHARS, SHA256_HEX, check_name
+
+if TYPE_CHECKING:
+    from runners.formats.onnx.signature import Input
+
+
+def has_file(model: Model) -> bool:
+    return bool(zoo.find_name(model.name)) or model.files.filter(state=Chore.State.READY).exists()
+
+
+def _zoo_file(zoo_name: str) -> ModelFile:
+    if known := ModelFile.objects.filter(zoo_name=zoo_name).first():
+        return known
+    with exclusive_transaction():
+        about = {
+            "model": find_or_add(Model, zoo_name),
+            "name": zoo_name,
+            "state": Chore.State.READY,
+        }
+        return ModelFile.objects.get_or_create(zoo_name=zoo_name, defaults=about)[0]
+
+
+def _file_by_name(name: str, from_zoo: bool) -> ModelFile:
+    try:
+        check_name("The name", name)
+    except ValueError as error:
+        raise Refusal("model", str(error)) from None
+    model = find(Model, name)
+    spellings = {name_key(name), *(model.aliases.values_list("key", flat=True) if model else ())}
+    uploads = ModelFile.objects.filter(zoo_name="").order_by("-uploaded_at")
+    if from_zoo:
+        uploads = uploads.none()
+    # Timing an older file instead of the one just sent would be a silent surprise.
+    for pending in uploads.filter(state=Chore.State.PENDING):
+        if name_key(pending.name) in spellings:
+            return pending
+    if model and (newest := uploads.filter(model=model, state=Chore.State.READY).first()):
+        return newest
+    if zoo_name := zoo.find_name(model.name if model else name):
+        return _zoo_file(zoo_name)
+    raise Refusal(
+        "model", f"{name!r} has no file. Upload one, or name one of: {', '.join(zoo.NAMES)}."
+    )
+
+
+def choose_file(model: str | int, from_zoo: bool = False) -> ModelFile:
+    """By its id, or else the name's newest upload, or else the zoo's."""
+    if isinstance(model, str):
+        found: ModelFile | None = _file_by_name(model.strip(), from_zoo)
+    else:
+        found = ModelFile.objects.filter(pk=model).first()
+    if found is None:
+        raise Refusal("model", f"No model file has the id {model}.")
+    if found.state == Chore.State.PENDING:
+        raise NotYet("model", f"{found.filename} is still being inspected. Try again shortly.")
+    if found.state == Chore.State.FAILED:
+        raise Refusal("model", found.reason)
+    return found
+
+
+def _inputs_of(model_file: ModelFile) -> list["Input"]:
+    # Imported here because they bring in onnx, which most requests do without.
+    import numpy as np
+
+    from runners.formats.onnx.signature import Input
+
+    return [
+        Input(i.name, np.dtype(i.dtype), None if i.dims is None else tuple(i.dims))
+        for i in inspection_of(model_file).inputs
+    ]
+
+
+def with_batch(model_file: ModelFile, stated: str, batch: int) -> str:
+    """Turns an upload's shapes as a result states them, without the batch, into a sweep's."""
+    from runners.formats.onnx.signature import find_batching
+
+    inputs = _inputs_of(model_file)
+    axes, whole = find_batching(inputs).axes, []
+    sizes_by_name = dict(part.rpartition("=")[::2] for part in stated.split(";"))
+    for item in inputs:
+        text = sizes_by_name.get(item.name if len(inputs) > 1 else "", "")
+        sizes = [] if text in ("", "scalar") else text.split("x")
+        # An input with no batch axis is stated in full.
+        if item.name in axes if item.dims is None else len(sizes) < len(item.dims):
+            sizes.insert(axes.get(item.name, 0), str(batch))
+        if text and sizes:
+            whole.append(f"{item.name}={'x'.join(sizes)}")
+    return ",".join(whole)
+
+
+def check_shapes(model_file: ModelFile, text: str) -> None:
+    from runners.formats.onnx.shapes import parse_shapes, resolve_shapes
+    from runners.formats.onnx.signature import find_batching
+
+    try:
+        check_name("It", text or None, MAX_TEXT_CHARS)
+        shapes = parse_shapes([text] if text else [])
+        if not model_file.zoo_name:
+            inputs = _inputs_of(model_file)
+            resolve_shapes(inputs, find_batching(inputs), None, shapes)
+    except (RunnerError, ValueError) as error:
+        raise Refusal("shapes", in_site_words(str(error))) from None
+
+
+def read_text(field: str, text: str) -> str:
+    try:
+        check_name("It", text.strip() or None, MAX_TEXT_CHARS)
+    except ValueError as error:
+        raise Refusal(field, str(error)) from None
+    return text.strip()
+
+
+def read_values(text: str) -> str:
+    """Returns input values in their standard spelling, so that equal ones share a workload."""
+    text = read_text("values", text)
+    try:
+        return format_values(parse_values([text] if text else []))
+    except RunnerError as error:
+        raise Refusal("values", client.in_site_words(str(error))) from None
+
+
+def store_samples(upload: File[bytes]) -> StoredFile:
+    """Keeps an .npz file for a few hours, or for as long as the model file that a sweep uses."""
+    if (upload.size or 0) > settings.MAX_UPLOAD_BYTES:
+        limit_mib = settings.MAX_UPLOAD_BYTES // 2**20
+        raise Refusal("inputs", f"It is larger than the limit of {limit_mib} MiB.")
+    try:
+        return storage.store_upload(upload)
+    except OSError as error:
+        raise Refusal("inputs", f"The site could not store it: {error.strerror}.") from None
+
+
+def find_samples(sha256: str) -> StoredFile:
+    stored = SHA256_HEX.fullmatch(sha256) and StoredFile.objects.filter(sha256=sha256).first()
+    if not stored or not storage.exists(stored):
+        raise Refusal("inputs", "The site has no samples with this hash. Upload them again.")
+    return stored
+
+
+def known_need(model_file: ModelFile) -> client.InputVerdict | None:
+    """Returns what the model asks for when it is given nothing, if its inspection found out."""
+    if model_file.zoo_name:
+        return client.InputVerdict()
+    return inspection_of(model_file).needs if model_file.inspection else None
+
+
+def _ask_packer(sweep: Sweep) -> client.InputVerdict:
+    model_file = sweep.model_file
+    with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as name:
+        folder = Path(name).resolve()
+        if not model_file.zoo_name:
+            skeleton = inspection_of(model_file).skeleton
+            storage.copy_out(skeleton.sha256, folder / client.SKELETON_PATH)
+        if sweep.samples_sha256:
+            storage.copy_out(sweep.samples_sha256, folder / client.SAMPLES_PATH)
+        request = client.CheckInputs(
+            bool(model_file.zoo_name), sweep.shapes, sweep.input_values, bool(sweep.samples_sha256)
+        )
+        reply = call_packer(request, folder)
+    if isinstance(reply, client.Refused):
+        raise Refusal("model", reply.reason)
+    assert isinstance(reply, client.InputVerdict)
+    return reply
+
+
+def check_inputs(sweep: Sweep) -> None:
+    """Raises a Refusal for the field to fill in. It can take a second, so hold no transaction."""
+    has_answers = sweep.shapes or sweep.input_values or sweep.samples_sha256
+    verdict = (None if has_answers else known_need(sweep.model_file)) or _ask_packer(sweep)
+    if verdict.field:
+        raise Refusal(verdict.field, verdict.problem)

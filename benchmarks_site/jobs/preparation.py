@@ -1,0 +1,105 @@
+"""The two chores: inspecting an upload, and preparing a workload."""
+
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.models import Chore
+from benchmarks_site.core.task_leases import Finish
+from benchmarks_site.jobs import storage
+from benchmarks_site.jobs.models import Job, ModelFile, Workload
+from benchmarks_site.jobs.packer import client
+from benchmarks_site.jobs.packer.client import call_packer
+from runners.protocol.result import MAX_TEXT_CHARS
+
+_IDLE = timedelta(days=30)
+
+
+def _fail(chore: ModelFile | Workload, reason: str) -> None:
+    chore.state, chore.reason = Chore.State.FAILED, reason.replace("\0", "")[:MAX_TEXT_CHARS]
+    chore.save(update_fields=["state", "reason"])
+    chore.files.clear()
+
+
+def refuse_file(model_file: ModelFile, reason: str) -> None:
+    _fail(model_file, reason)
+
+
+def fail_workload(workload: Workload, reason: str) -> None:
+    _fail(workload, reason)
+    queued = workload.jobs.filter(state=Job.State.QUEUED)
+    queued.update(state=Job.State.FAILED, reason=workload.reason)
+
+
+def drop_idle_workloads() -> None:
+    """Frees their files. A sweep that needs one again has it prepared again."""
+    wanted = Q(state__in=Job.OPEN) | Q(created_at__gt=timezone.now() - _IDLE)
+    ready = Workload.objects.filter(state=Chore.State.READY)
+    with exclusive_transaction():
+        for workload in ready.exclude(pk__in=Job.objects.filter(wanted).values("workload")):
+            _fail(workload, "It was not used for a month.")
+
+
+def inspection_of(model_file: ModelFile) -> client.Inspection:
+    return msgspec.convert(model_file.inspection, client.Inspection)
+
+
+def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
+    storage.copy_out(model_file.upload_sha256, folder / client.UPLOAD_PATH)
+    reply = call_packer(client.Inspect(model_file.filename, settings.MAX_MODEL_BYTES), folder)
+    if isinstance(reply, client.Refused):
+        return partial(refuse_file, model_file, reply.reason)
+    assert isinstance(reply, client.Inspection)
+    stored = storage.store_from(folder, [*reply.files, reply.skeleton])
+
+    def finish() -> None:
+        try:
+            model_file.model = claim_model(model_file.name, private=model_file.asked_private)
+        except ValueError as error:
+            refuse_file(model_file, str(error))
+            return
+        model_file.inspection = msgspec.to_builtins(reply)
+        model_file.save(update_fields=["model", "inspection"])
+        model_file.files.set(stored)
+
+    return finish
+
+
+def prepare_workload(workload: Workload, folder: Path) -> Finish:
+    model = workload.model_file.zoo_name
+    if not model:
+        files = inspection_of(workload.model_file).files
+        model = str(folder / files[0].path)
+        for file in files:
+            storage.copy_out(file.sha256, folder / file.path)
+    if workload.samples_sha256:
+        storage.copy_out(workload.samples_sha256, folder / client.SAMPLES_PATH)
+    request = client.Prepare(
+        model,
+        workload.batch,
+        workload.shapes,
+        workload.input_values,
+        bool(workload.samples_sha256),
+        workload.variant,
+    )
+    reply = call_packer(request, folder)
+    if isinstance(reply, client.Refused):
+        return partial(fail_workload, workload, reply.reason)
+    assert isinstance(reply, client.Prepared)
+    stored = storage.store_from(folder, reply.workload.files)
+
+    def finish() -> None:
+        workload.document = msgspec.to_builtins(reply.workload)
+        workload.job_version = reply.job_version
+        workload.save(update_fields=["document", "job_version"])
+        workload.jobs.filter(version__lt=reply.job_version).update(version=reply.job_version)
+        workload.files.set(stored)
+
+    return finish

@@ -1,0 +1,80 @@
+"""Works out the sweep that would time a result's configuration again."""
+
+from typing import Any
+
+from benchmarks_site.core.models import Chore
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.model_choice import with_batch
+from benchmarks_site.jobs.models import Sweep
+from benchmarks_site.jobs.planning import usable_stations
+from benchmarks_site.jobs.sweeps import SweepRequest
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.rerun_command import (
+    options_to_ask,
+    precision_to_ask,
+    samples_hash,
+    shapes_to_ask,
+    values_to_ask,
+)
+from benchmarks_site.results.rows import ResultDetail
+from runners.benchmark.options import OptionError, choices_of
+from runners.worker.runtimes import RUNTIMES
+
+
+def _file_and_shapes(result: Result, detail: ResultDetail) -> tuple[str | int, str]:
+    """Finds the very file that was timed: a newer upload under its name may be another network."""
+    model, about = result.series.model, detail.model_details
+    if about.source == "zoo":
+        return model.name, ""
+    for upload in model.files.filter(zoo_name="", state=Chore.State.READY):
+        if about.file_sha256 and about.file_sha256 == (upload.inspection or {}).get("file_sha256"):
+            if about.batch_axes is not None:
+                return upload.pk, ",".join(shapes_to_ask(detail, model.usual_shape))
+            return upload.pk, with_batch(upload, detail.shape or "", detail.batch)
+    raise Refusal("model", "The site does not have the model file that was timed.")
+
+
+def _samples(result: Result, hash_start: str) -> str:
+    """Returns the whole hash of the samples, of which a result records only the start."""
+    sweeps = Sweep.objects.filter(
+        model_file__model=result.series.model, samples_sha256__startswith=hash_start
+    )
+    if sweep := sweeps.first():
+        return sweep.samples_sha256
+    raise Refusal("inputs", "The site does not have the samples that it was timed on.")
+
+
+def request_to_repeat(result: Result, detail: ResultDetail) -> SweepRequest:
+    """Raises a Refusal if no job could repeat the configuration on the same device."""
+    device_id = result.series.device_id
+    if detail.origin == Result.Origin.PUBLISHED:
+        raise Refusal(
+            "result", "This is a published figure, from a device that is not this site's."
+        )
+    if detail.runtime not in RUNTIMES:
+        raise Refusal("runtimes", f"The runner does not drive {detail.runtime}.")
+    if device_id is None or not usable_stations().filter(device=device_id).exists():
+        raise Refusal("devices", "No agent takes jobs for the device that made this result.")
+    try:
+        choices: dict[str, Any] = choices_of(detail.runtime, options_to_ask(detail))
+    except OptionError as error:
+        raise Refusal(error.name, f"The runner can't set this result's options: {error}.") from None
+    precision = precision_to_ask(detail)
+    model: str | int
+    if sweep := Sweep.objects.filter(jobs__result=result).first():
+        model, shapes, values = sweep.model_file_id, sweep.shapes, sweep.input_values
+    else:
+        (model, shapes), values = _file_and_shapes(result, detail), ";".join(values_to_ask(detail))
+    hash_start = samples_hash(detail)
+    return SweepRequest(
+        model=model,
+        from_zoo=isinstance(model, str),
+        runtimes=[detail.runtime],
+        precisions=[precision] if precision else [],
+        batches=[detail.batch],
+        shapes="" if hash_start else shapes,
+        inputs=_samples(result, hash_start) if hash_start else "",
+        values=values,
+        devices=[device_id],
+        **choices,
+    )

@@ -1,0 +1,95 @@
+"""Finds the jobs that no agent will ever take, and the other devices that could run them."""
+
+from functools import cached_property
+from typing import Literal
+
+from django.db.models import QuerySet
+
+from benchmarks_site.estimates.fit import Graph, Target
+from benchmarks_site.fleet.models import Device
+from benchmarks_site.jobs import planning
+from benchmarks_site.jobs.models import Job, Station, Sweep
+from benchmarks_site.jobs.outlines import stored_graph
+from benchmarks_site.results.options import format_options, parse_options
+from runners.benchmark.configurations import Configuration
+from runners.benchmark.options import choices_of, make_sweep
+
+StrandedCode = Literal["no_token", "forgotten"]
+STRANDED_BECAUSE: dict[StrandedCode, str] = {
+    "no_token": "its runner's token was revoked or has expired",
+    "forgotten": "its machine was forgotten",
+}
+
+
+def stranded(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """Returns the unfinished jobs among these whose device has no agent that could take them."""
+    usable = planning.usable_stations().values("device")
+    return jobs.filter(state__in=Job.MOVABLE).exclude(device__in=usable)
+
+
+def stranded_code(device: Device) -> StrandedCode:
+    """Says why the jobs of a device are stranded, given that they are."""
+    return "no_token" if hasattr(device, "station") else "forgotten"
+
+
+def _configuration_key(job: Job) -> tuple[str, str, str, int | None]:
+    return job.runtime, job.precision, job.options, job.workload.batch
+
+
+class Destination:
+    """A device to which some of a sweep's jobs might be moved."""
+
+    def __init__(self, sweep: Sweep, station: Station) -> None:
+        self._sweep, self._station = sweep, station
+        own_jobs = sweep.jobs.filter(device=station.device_id)
+        self._has = set(own_jobs.values_list("runtime", "precision", "options", "workload__batch"))
+
+    @cached_property
+    def _graph_and_limits(self) -> tuple[Graph | None, Target | None]:
+        limits = planning.limits_of(self._station)
+        return stored_graph(self._sweep.model_file, self._sweep.shapes) if limits else None, limits
+
+    def _configuration(self, job: Job) -> Configuration:
+        asked = make_sweep(
+            [(job.runtime, self._station.as_device())],
+            choices_of(job.runtime, parse_options(job.options)),
+            precisions=[job.precision or None],
+            batches=[job.workload.batch],
+        )
+        return next(asked.configurations())
+
+    def obstacle(self, job: Job) -> str | None:
+        """Says why the job can't run here. The slow check that it fits is left to `take`."""
+        if _configuration_key(job) in self._has:
+            return "The sweep has the same job on that device already."
+        if reason := planning.runtime_obstacle(self._sweep, self._station, job.runtime):
+            return reason
+        configuration = self._configuration(job)
+        if format_options(configuration.asked()) != job.options:
+            return f"That device can't be given the options {job.options}."
+        return planning.configuration_obstacle(self._sweep, self._station, configuration)
+
+    def take(self, job: Job) -> str | None:
+        """Points the job at this device without saving it, or returns why that can't be done."""
+        if reason := self.obstacle(job):
+            return reason
+        configuration = self._configuration(job)
+        if reason := planning.misfit(*self._graph_and_limits, configuration):
+            return reason
+        job.device = self._station.device
+        job.workload, job.version = planning.workload_for(self._sweep, self._station, configuration)
+        self._has.add(_configuration_key(job))
+        return None
+
+
+def other_devices(sweep: Sweep) -> list[Device]:
+    """Returns the devices that could take at least one of the sweep's stranded jobs."""
+    found = stranded(sweep.jobs.all()).select_related("workload").defer("workload__document")
+    jobs = list({_configuration_key(job): job for job in found}.values())
+    if not jobs:
+        return []
+    return [
+        station.device
+        for station in planning.usable_stations()
+        if not all(map(Destination(sweep, station).obstacle, jobs))
+    ]

@@ -1,0 +1,82 @@
+"""Takes in model files, and lets them go."""
+
+import time
+
+from django.conf import settings
+from django.core.files import File
+from django.utils import timezone
+
+from benchmarks_site.catalog.lookup import check_claim, names_public_model
+from benchmarks_site.core.celery_app import send
+from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.models import Chore
+from benchmarks_site.jobs import tasks
+from benchmarks_site.jobs.actions import cancel_sweep
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.models import ModelFile
+from benchmarks_site.jobs.preparation import fail_workload, refuse_file
+from benchmarks_site.jobs.storage import store_upload
+from runners.protocol.result import check_name
+
+VERDICT_WAIT_S = 30
+
+
+def size_limit() -> str:
+    return f"{settings.MAX_MODEL_BYTES / 2**30:g} GiB"
+
+
+def _check(name: str, upload: File[bytes], private: bool | None) -> None:
+    try:
+        check_name("The name", name)
+        check_claim(name, private=bool(private))
+    except ValueError as error:
+        raise Refusal("name", str(error)) from None
+    if (upload.size or 0) > settings.MAX_MODEL_BYTES:
+        raise Refusal("file", f"It is larger than the limit of {size_limit()}.")
+
+
+def register_upload(name: str, upload: File[bytes], *, private: bool | None, by: str) -> ModelFile:
+    """The same upload again is the same model file, which becomes the model's newest.
+
+    A new name is private unless `private` is False. If it is True, a public name is refused.
+    """
+    name = name.strip()
+    _check(name, upload, private)
+    if private is None:
+        private = not names_public_model(name)
+    try:
+        stored = store_upload(upload)
+    except OSError as error:
+        raise Refusal("file", f"The site could not store it: {error.strerror}.") from None
+    identity = {"name": name, "asked_private": private, "upload_sha256": stored.sha256}
+    with exclusive_transaction():
+        same = ModelFile.objects.filter(**identity).exclude(state=Chore.State.FAILED)
+        if same.update(uploaded_at=timezone.now()):
+            return same.latest("pk")
+        model_file = ModelFile.objects.create(
+            **identity, filename=upload.name or "", size_bytes=stored.size_bytes, uploaded_by=by
+        )
+        model_file.files.add(stored)
+    return model_file
+
+
+def start_inspection(model_file: ModelFile, wait_s: float) -> None:
+    """Most verdicts take a second or two, and are best given with the reply to the upload."""
+    if model_file.state != Chore.State.PENDING or not send(tasks.inspect_file, model_file.pk):
+        return
+    give_up_s = time.monotonic() + wait_s
+    while model_file.state == Chore.State.PENDING and time.monotonic() < give_up_s:
+        time.sleep(0.1)
+        model_file.refresh_from_db()
+
+
+def remove_file(model_file: ModelFile) -> None:
+    """Frees its space, and that of all that was made from it. Its results stay."""
+    reason = "The model's file was removed from the site."
+    with exclusive_transaction():
+        for sweep in model_file.sweeps.all():
+            cancel_sweep(sweep)
+        for workload in model_file.workloads.all():
+            fail_workload(workload, reason)
+        model_file.graphs.all().delete()
+        refuse_file(model_file, reason)

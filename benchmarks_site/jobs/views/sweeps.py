@@ -1,0 +1,197 @@
+"""Starting a sweep, and following it."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.charts.batch_scaling import comparable_sweeps, scaling_figures
+from benchmarks_site.charts.descriptions import software
+from benchmarks_site.charts.plot_style import COLOUR_COUNT
+from benchmarks_site.core.links import only
+from benchmarks_site.core.models import Chore
+from benchmarks_site.core.pagination import newest_first
+from benchmarks_site.fleet.roles import Role, needs, role_of
+from benchmarks_site.jobs import actions, rows
+from benchmarks_site.jobs import stranded as moving
+from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.jobs.forms import SweepForm, form_values
+from benchmarks_site.jobs.model_choice import known_need
+from benchmarks_site.jobs.model_files import model_files_for
+from benchmarks_site.jobs.models import Job, Sweep
+from benchmarks_site.jobs.packer.client import InputVerdict
+from benchmarks_site.jobs.reruns import request_to_repeat
+from benchmarks_site.jobs.sweeps import create_sweep
+from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import rows_with, to_detail
+from benchmarks_site.results.visibility import visible_results
+from runners.formats.onnx import zoo
+
+_JOBS_PER_PAGE = 100
+
+
+def sweep_list(request: HttpRequest) -> HttpResponse:
+    page = newest_first(rows.sweeps_for(role_of(request)), request)
+    return render(
+        request, "jobs/sweeps.html", {"page": page, "sweeps": rows.sweep_rows(list(page))}
+    )
+
+
+def _choice_for(name: str) -> int | str | None:
+    model = find(Model, name) if name.isprintable() else None
+    if model is None:
+        return None
+    uploads = model.files.filter(zoo_name="", state=Chore.State.READY).order_by("uploaded_at")
+    return uploads.values_list("pk", flat=True).last() or zoo.find_name(model.name)
+
+
+def _need_of(choice: int | str | None) -> InputVerdict | None:
+    """Returns what the model that the form opens with will ask for."""
+    if not re.fullmatch("[0-9]{1,18}", str(choice)):
+        return None
+    model_file = model_files_for(Role.MEMBER).filter(pk=str(choice)).first()
+    return known_need(model_file) if model_file else None
+
+
+class _RepeatQuery(forms.Form):
+    result = forms.UUIDField(required=False)
+
+
+def _result_to_repeat(request: HttpRequest) -> Result | None:
+    query = _RepeatQuery(request.GET)
+    if not query.is_valid():
+        raise BadRequest("The result's id is not a UUID.")
+    result_id = query.cleaned_data["result"]
+    return result_id and get_object_or_404(visible_results(role_of(request)), uuid=result_id)
+
+
+@needs(Role.MEMBER)
+def new_sweep(request: HttpRequest) -> HttpResponse:
+    name = request.GET.get("model", "")
+    choice = request.GET.get("file") or _choice_for(name)
+    initial: dict[str, Any] = {"model": choice}
+    not_repeated = None
+    if result := _result_to_repeat(request):
+        try:
+            initial = form_values(request_to_repeat(result, to_detail(result)))
+        except Refusal as refusal:
+            not_repeated = refusal.message
+    initial["profile"] = "profile" in request.GET
+    is_post = request.method == "POST"
+    form = SweepForm(request.POST, request.FILES) if is_post else SweepForm(initial=initial)
+    if form.is_valid():
+        try:
+            sweep = create_sweep(form.request(), by=request.user.get_username())
+        except Refusal as refusal:
+            form.add_refusal(refusal)
+        else:
+            return redirect("sweep", sweep.pk)
+    context = {
+        "form": form,
+        "lacks_file": None if choice else name,
+        "not_repeated": not_repeated,
+        "need": None if is_post or result else _need_of(choice),
+    }
+    return render(request, "jobs/sweep_new.html", context, status=400 if form.errors else 200)
+
+
+def _points(sweep: Sweep) -> dict[str, Any]:
+    """Of a watched sweep's runs, the plot shows each configuration's latest."""
+    results = Result.objects.filter(pk__in=sweep.jobs.values("result")).order_by("pk")
+    found = rows_with(results, "series")
+    by_id = {row.id: row for row, _ in found}
+    latest = {series: row for row, series in found if row.status == Result.Status.OK}
+    shape = next((row.shape or "" for row in latest.values()), "")
+    curves = comparable_sweeps(list(latest.values()), shape)
+    figures = scaling_figures(curves, software)
+    return {
+        "results": by_id,
+        "shape": shape,
+        "has_points": bool(latest),
+        "figures": {field: {**figure, "labels": []} for field, figure in figures.items()},
+        "legend": [(curve[0], index % COLOUR_COUNT) for index, curve in enumerate(curves)],
+    }
+
+
+def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
+    role = role_of(request)
+    sweep = get_object_or_404(rows.sweeps_for(role), pk=sweep_id)
+    page = Paginator(sweep.jobs.order_by("pk"), _JOBS_PER_PAGE).get_page(request.GET.get("page"))
+    start = (page.number - 1) * _JOBS_PER_PAGE
+    detail = rows.sweep_detail(sweep, role, slice(start, start + _JOBS_PER_PAGE))
+    points = _points(sweep)
+    open_count = sum(detail.counts[state] for state in Job.OPEN)
+    stranded = moving.stranded(sweep.jobs.all())
+    stranded_states = Counter(stranded.values_list("state", flat=True))
+    disturbed_count = actions.disturbed(sweep.jobs.all()).count()
+    failed_count = sum(detail.counts[state] - stranded_states[state] for state in Job.RETRIABLE)
+    context = {
+        **points,
+        "sweep": detail,
+        "model": sweep.model_file.model,
+        "created_by": sweep.created_by,
+        "jobs": [(job, points["results"].get(job.result)) for job in detail.jobs],
+        "needs_upgrade": rows.runners_to_upgrade(sweep),
+        "open_count": open_count,
+        "closed_count": page.paginator.count - open_count,
+        "page": page,
+        "retriable_count": failed_count + disturbed_count,
+        "disturbed_count": disturbed_count,
+        "stranded_count": stranded_states.total(),
+    }
+    return render(request, "jobs/sweep.html", context)
+
+
+class _SteeringForm(forms.Form):
+    action = forms.ChoiceField(
+        choices=[(action, action) for action in ("cancel", "retry", "move", "watch", "unwatch")]
+    )
+    job = forms.IntegerField(required=False)
+    device = forms.IntegerField(required=False, min_value=1, max_value=2**62)
+
+
+def _say_queued(queued: actions.Queued, where: str) -> str:
+    text = f"Queued {queued.count_queued} job{pluralize(queued.count_queued)} {where}."
+    return f"{text} Left {queued.count_left} out. {queued.why_left}" if queued.count_left else text
+
+
+def _steer(sweep: Sweep, action: str, job: int | None, device: int | None) -> str:
+    jobs = sweep.jobs.all() if job is None else sweep.jobs.filter(pk=job)
+    if action == "cancel":
+        was_watched = sweep.is_watched
+        count = actions.cancel_sweep(sweep) if job is None else actions.cancel(jobs)
+        also = " The sweep is no longer watched." if was_watched != sweep.is_watched else ""
+        return f"Cancelled {count} job{pluralize(count)}.{also}"
+    if action == "retry":
+        return _say_queued(actions.retry(jobs), "again")
+    if action == "move":
+        if device is None:
+            raise Refusal("device", "Choose the device to move the jobs to.")
+        return _say_queued(actions.move(sweep, moving.stranded(jobs), device), "on that device")
+    actions.set_watched(sweep, action == "watch")
+    return "The sweep is watched." if sweep.is_watched else "The sweep is no longer watched."
+
+
+@require_POST
+@needs(Role.MEMBER)
+def steer(request: HttpRequest, sweep_id: int) -> HttpResponse:
+    sweep = get_object_or_404(rows.sweeps_for(role_of(request)), pk=sweep_id)
+    form = _SteeringForm(request.GET)
+    if not form.is_valid():
+        raise BadRequest("The action is unknown.")
+    try:
+        messages.info(request, _steer(sweep, **form.cleaned_data))
+    except Refusal as refusal:
+        messages.error(request, refusal.message)
+    return redirect(reverse("sweep", args=[sweep.pk], query=only(request.GET, ["page"])))

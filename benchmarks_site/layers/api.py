@@ -1,0 +1,63 @@
+from uuid import UUID
+
+from django import forms
+from django.http.response import HttpResponseBase
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import ParseError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.core.api import schema
+from benchmarks_site.core.api.base import TABLE_FORMATS, View, check_query, find_result
+from benchmarks_site.core.api.renderers import csv_response, table_response
+from benchmarks_site.layers.comparison import Comparison, compare
+from benchmarks_site.layers.export import (
+    CreditedPair,
+    comparison_table,
+    credited_pairs,
+    with_footnotes,
+)
+from benchmarks_site.layers.query import CompareForm
+from benchmarks_site.layers.report import LayerReport, build_report
+from benchmarks_site.layers.table import LayerRow
+from benchmarks_site.results.rows import to_detail
+
+_NO_SUCH_ID = {404: schema.error("No such id.")}
+
+
+class ResultLayers(View):
+    @extend_schema(
+        operation_id="get_layers",
+        parameters=schema.query_parameters({}),
+        responses=schema.json_or_csv(LayerReport) | _NO_SUCH_ID,
+    )
+    def get(self, request: Request, id: UUID) -> HttpResponseBase:
+        """Gives a result's layers in execution order, and findings by the time they could save."""
+        wanted = check_query(request, forms.Form(request.query_params))
+        result = find_result(request, id)
+        report = build_report(to_detail(result), result.series)
+        if wanted == "csv":
+            return csv_response(LayerRow, report.layers, f"layers-{id}.csv")
+        return Response(report)
+
+
+class CompareResults(View):
+    @extend_schema(
+        operation_id="compare_results",
+        parameters=schema.query_parameters(CompareForm.base_fields, TABLE_FORMATS),
+        responses=schema.in_formats(Comparison, TABLE_FORMATS) | _NO_SUCH_ID,
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        """Pairs the layers of results `a` and `b`, and says where the difference in time is."""
+        form = CompareForm(request.query_params)
+        wanted = check_query(request, form, formats=TABLE_FORMATS)
+        for name, id in form.cleaned_data.items():
+            if id is None:
+                raise ParseError(f"{name}: give a result's id.")
+        a, b = form.cleaned_data["a"], form.cleaned_data["b"]
+        comparison = compare(find_result(request, a), find_result(request, b))
+        if wanted == "csv":
+            return csv_response(CreditedPair, credited_pairs(comparison), f"compare-{a}-{b}.csv")
+        if wanted != "json":
+            return table_response(comparison_table(comparison), wanted, f"compare-{a}-{b}")
+        return Response(with_footnotes(comparison))

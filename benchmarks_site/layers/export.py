@@ -1,0 +1,116 @@
+"""A comparison of two results' layers, as it is downloaded."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from benchmarks_site.charts.descriptions import caveats, software
+from benchmarks_site.charts.exports import credits
+from benchmarks_site.charts.exports.table import Cell, Column, Number, Row, Table
+from benchmarks_site.charts.headline import hardware_label
+from benchmarks_site.layers.comparison import Comparison
+from benchmarks_site.layers.difference import Pair
+from benchmarks_site.results.mlperf_footnote import footnotes
+from benchmarks_site.results.rows import ResultRow
+
+_COLUMNS = (
+    Column("a_name", "Layer in A"),
+    Column("b_name", "Layer in B"),
+    Column("a_ms", "A", "ms"),
+    Column("b_ms", "B", "ms"),
+    Column("difference_ms", "B − A", "ms"),
+    Column("work_ms", "From work", "ms"),
+    Column("pace_ms", "From pace", "ms"),
+    Column("notes", "Notes"),
+)
+_KEY = (
+    "Times are for a whole batch. A layer's time is from one profile, and has no interval. "
+    "“From work” is what B's work would add at A's pace, and “from pace” is the rest of the "
+    "difference. A dash is unknown."
+)
+
+
+class CreditedPair(Pair):
+    a_origin: str
+    a_source: str
+    b_origin: str
+    b_source: str
+    footnote: str | None
+
+
+def credited_pairs(comparison: Comparison) -> Iterator[CreditedPair]:
+    a, b = comparison.a, comparison.b
+    for pair in comparison.pairs:
+        yield CreditedPair(
+            **msgspec.structs.asdict(pair),
+            a_origin=a.origin,
+            a_source=credits.source(a),
+            b_origin=b.origin,
+            b_source=credits.source(b),
+            footnote=" ".join(footnotes([a, b])) or None,
+        )
+
+
+def with_footnotes(comparison: Comparison) -> Comparison:
+    notes = footnotes([comparison.a, comparison.b])
+    return msgspec.structs.replace(comparison, caveats=[*comparison.caveats, *notes])
+
+
+def _differences(times_ms: list[float | None], *differences_ms: float | None) -> list[Cell]:
+    """A difference has no more decimals than the times that it is between."""
+    spelt = [Number(time_ms).spell()[0] for time_ms in times_ms if time_ms]
+    decimals = min((len(text.partition(".")[2]) for text in spelt), default=0)
+    return [None if ms is None else Number(ms, decimals=decimals) for ms in differences_ms]
+
+
+def _name(name: str | None, layers: list[str]) -> str:
+    return f"{name} and {len(layers) - 1} more" if len(layers) > 1 else name or "(none)"
+
+
+def _cells(pair: Pair) -> list[Cell]:
+    times_ms = [pair.a_ms, pair.b_ms]
+    loose = [f"paired by {pair.paired_by}"] * (pair.paired_by in ("position", "shape"))
+    return [
+        _name(pair.a_name, pair.a_layers),
+        _name(pair.b_name, pair.b_layers),
+        # A layer that is absent has no time, which is not the same as an unknown one.
+        pair.a_ms if pair.a_layers else "",
+        pair.b_ms if pair.b_layers else "",
+        *_differences(times_ms, pair.difference_ms),
+        *(_differences(times_ms, pair.work_ms, pair.pace_ms) if pair.paired_by else ["", ""]),
+        "; ".join([*loose, *pair.notes]),
+    ]
+
+
+def _side(name: str, row: ResultRow) -> str:
+    about = [f"{row.model} on {hardware_label(row)}", software(row), f"batch {row.batch}"]
+    return f"{name}: {', '.join([*about, *caveats(row)])}. Result {row.id}. {credits.source(row)}"
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    a, b = comparison.a, comparison.b
+    largest = max(comparison.pairs, key=lambda pair: abs(pair.difference_ms or 0), default=None)
+    rows = [Row(_cells(p), p is largest and bool(p.difference_ms)) for p in comparison.pairs]
+    if comparison.statistic:
+        totals_ms = [comparison.a_ms, comparison.b_ms]
+        total = {"layers": "All layers"}.get(comparison.statistic)
+        total = total or f"{comparison.statistic.capitalize()} latency"
+        difference = _differences(totals_ms, comparison.difference_ms)
+        rows.append(Row([total, total, *totals_ms, *difference, "", "", ""]))
+    return Table(
+        caption=f"{a.model} (A) against {b.model} (B), layer by layer. {comparison.headline}",
+        columns=_COLUMNS,
+        rows=rows,
+        notes=[
+            *(f"{side} has no profile, so no layers are listed." for side in comparison.unprofiled),
+            _side("A", a),
+            _side("B", b),
+            *comparison.caveats,
+            *[_KEY] * bool(comparison.pairs),
+            credits.origins([a, b]),
+            *footnotes([a, b]),
+        ],
+        mark_means="The largest change.",
+        if_empty="These results have neither layers nor a latency in common.",
+        label=f"compare-{a.id[:8]}-{b.id[:8]}",
+    )

@@ -1,0 +1,97 @@
+"""What a finding is, and the books that keep one layer from being in two."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from benchmarks_site.layers.roofline import Roofs
+from benchmarks_site.layers.table import LayerRow, known_sum, ratio, time_of
+from runners.protocol.result import Layer
+
+Kind = Literal[
+    "untuned",
+    "cpu_fallback",
+    "fallback",
+    "layout_conversion",
+    "precision_conversion",
+    "copies",
+    "missed_fusion",
+    "slower_than_similar",
+    "memory_bound",
+    "compute_bound",
+    "inconclusive",
+]
+
+
+class Finding(msgspec.Struct):
+    """`layers` has names, the one with most to gain first, and `positions` has their rows.
+
+    `saving_ms` is the most that the next step could save, or null if nothing says. No layer is in
+    two findings, so savings add up. `share` is `time_ms` over all the layers' time.
+    """
+
+    kind: Kind
+    title: str
+    layers: list[str]
+    positions: list[int]
+    source_nodes: list[str]
+    time_ms: float | None
+    share: float | None
+    saving_ms: float | None
+    is_certain: bool
+    evidence: list[str]
+    next_step: str
+
+
+@dataclass
+class Case:
+    """A profile under examination. `target` is the place that it was meant to run in."""
+
+    layers: Sequence[Layer]
+    rows: Sequence[LayerRow]
+    roofs: Roofs
+    options: Mapping[str, str] = field(default_factory=dict)
+    target: str | None = None
+    clock: str | None = None
+    findings: list[Finding] = field(default_factory=list, init=False)
+    _explained: set[int] = field(default_factory=set, init=False)
+
+    def __post_init__(self) -> None:
+        self.total_ms = time_of(self.rows)
+
+    def open_rows(self, test: Callable[[LayerRow], object] = lambda row: True) -> list[LayerRow]:
+        return [row for row in self.rows if row.position not in self._explained and test(row)]
+
+    def share_of(self, time_ms: float | None) -> float | None:
+        return ratio(time_ms, self.total_ms)
+
+    def report(
+        self,
+        kind: Kind,
+        rows: Sequence[LayerRow],
+        saving_ms: Callable[[LayerRow], float | None],
+        *,
+        title: str,
+        evidence: Sequence[str],
+        next_step: str,
+        is_certain: bool = True,
+    ) -> None:
+        ordered = sorted(rows, key=lambda row: (-(saving_ms(row) or 0), -(row.time_ms or 0)))
+        self._explained.update(row.position for row in rows)
+        self.findings.append(
+            Finding(
+                kind=kind,
+                title=title,
+                layers=[row.name for row in ordered],
+                positions=[row.position for row in ordered],
+                source_nodes=list(dict.fromkeys(n for row in ordered for n in row.source_nodes)),
+                time_ms=time_of(rows),
+                share=self.share_of(time_of(rows)),
+                saving_ms=known_sum(map(saving_ms, rows)),
+                is_certain=is_certain,
+                evidence=list(filter(None, evidence)),
+                next_step=next_step,
+            )
+        )

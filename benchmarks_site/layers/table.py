@@ -1,0 +1,121 @@
+"""A profile's layers as rows, with the rates that follow from their time and work."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import msgspec
+
+from benchmarks_site.layers import operators
+from runners.protocol.result import MIN_FIGURE, Layer
+
+Bound = Literal["compute", "memory"]
+
+
+class LayerRow(msgspec.Struct):
+    """One kernel, for one call of the whole batch. Null means unknown.
+
+    `position` counts from 1 in execution order, and `share` is of all the layers' time. By the
+    host's clock, `time_ms` and all that follows from it are null, and `host_ms` has the launch.
+    `moved_mb` and `mb_per_s` are by a tool's own bandwidth if it gave one, else by the least that
+    the layer could move. `roof_share` is its rate over the nearer roof. `bound` names that roof
+    if it is near enough to be the limit.
+    """
+
+    position: int
+    name: str
+    op: str | None
+    time_ms: float | None
+    share: float | None
+    mflops: float | None
+    gflop_per_s: float | None
+    mb_per_s: float | None
+    intensity_flop_per_byte: float | None
+    bound: Bound | None
+    roof_share: float | None
+    moved_mb: float | None
+    weight_mb: float | None
+    host_ms: float | None
+    compute_cycles: float | None
+    transfer_cycles: float | None
+    shape: str | None
+    role: str
+    place: str | None
+    precision: str | None
+    implementation: str | None
+    tuned: bool | None
+    main_node: str | None
+    source_nodes: list[str]
+
+
+def known_sum(values: Iterable[float | None]) -> float | None:
+    """Of those that are known. None if none is."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def ratio(over: float | None, under: float | None, scale: float = 1) -> float | None:
+    return over / under * scale if over is not None and under else None
+
+
+def _floored(value: float | None) -> float | None:
+    """Dividing by anything smaller could overflow."""
+    return 0.0 if value is not None and value < MIN_FIGURE else value
+
+
+def _main_node(layer: Layer) -> str | None:
+    nodes = zip(layer.source_nodes, layer.source_ops, strict=False)
+    return next(
+        (node for node, op in nodes if op == layer.op), next(iter(layer.source_nodes), None)
+    )
+
+
+def _row(position: int, layer: Layer, by_host: bool) -> LayerRow:
+    time_ms = None if by_host else _floored(layer.time_ms)
+    mflops, moved_mb = _floored(layer.mflops), ratio(layer.moved_bytes, 1e6)
+    mb_per_s = None if by_host else _floored(layer.bandwidth_mb_s)
+    if mb_per_s is None:
+        mb_per_s = ratio(moved_mb, time_ms, 1000)
+    elif time_ms:
+        moved_mb = mb_per_s * time_ms / 1000
+    return LayerRow(
+        position=position,
+        name=layer.name,
+        op=layer.op,
+        time_ms=time_ms,
+        share=None,
+        mflops=mflops,
+        gflop_per_s=ratio(mflops, time_ms),
+        mb_per_s=mb_per_s,
+        intensity_flop_per_byte=ratio(mflops, moved_mb),
+        bound=None,
+        roof_share=None,
+        moved_mb=moved_mb,
+        weight_mb=ratio(layer.weight_bytes, 1e6),
+        host_ms=_floored(layer.time_ms) if by_host else None,
+        compute_cycles=_floored(layer.compute_cycles),
+        transfer_cycles=_floored(layer.transfer_cycles),
+        shape=layer.shape,
+        role=operators.role(layer),
+        place=layer.place,
+        precision=layer.precision,
+        implementation=layer.implementation,
+        tuned=layer.tuned,
+        main_node=_main_node(layer),
+        source_nodes=layer.source_nodes,
+    )
+
+
+def to_rows(layers: Sequence[Layer], clock: str | None) -> list[LayerRow]:
+    rows = [_row(index + 1, layer, clock == "host") for index, layer in enumerate(layers)]
+    total_ms = time_of(rows)
+    for row in rows:
+        row.share = ratio(row.time_ms, total_ms)
+    return rows
+
+
+def time_of(rows: Iterable[LayerRow]) -> float | None:
+    return known_sum(row.time_ms for row in rows)
+
+
+def slowest_first(rows: Iterable[LayerRow]) -> list[LayerRow]:
+    return sorted(rows, key=lambda row: -(row.time_ms or 0))

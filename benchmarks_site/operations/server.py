@@ -1,0 +1,168 @@
+"""What the commands that run until they are stopped have in common.
+
+Runs the site on Waitress.
+"""
+
+import argparse
+import ctypes
+import errno
+import ipaddress
+import os
+import platform
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Thread
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+from django.core.wsgi import get_wsgi_application
+from django.db import connection
+from waitress.server import create_server
+
+from benchmarks_site.operations.admission import MAX_CONNECTIONS, Admission
+from benchmarks_site.operations.transfers import UNCHECKED_MAX_BYTES, TransferChannel
+from benchmarks_site.operations.workers import start_background_threads
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """Ctrl-C and SIGTERM both end the block quietly."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
+
+
+def require_broker() -> None:
+    if not settings.CELERY_BROKER_URL:
+        raise CommandError(
+            "CELERY_BROKER_URL is not set. Set it to the same address as for `serve`, such as "
+            "redis://127.0.0.1:6379/0. With no broker, `serve` does this work itself."
+        )
+    if not settings.CELERY_BROKER_URL.startswith(("redis", "sentinel", "amqp")):
+        raise CommandError(
+            "CELERY_BROKER_URL is not a broker's address, such as redis://127.0.0.1:6379/0."
+        )
+
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+# Half are kept for runners, and for uploads that await their inspection. Three such processes, and
+# workers, still fit in PostgreSQL's default of 100 connections.
+DEFAULT_THREADS = 24
+_CONNECTION_AGE_S = 600
+_RECEIVE_BYTES = 2**17
+# From malloc.h.
+_M_ARENA_MAX = -8
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def add_port_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--port", type=_port, default=DEFAULT_PORT, help="default: %(default)s; 0 takes a free one"
+    )
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise CommandError(
+                f"Port {port} is already in use. Stop what is using it, or choose another with "
+                f'--port {port + 1} (through make: ARGS="--port {port + 1}").'
+            ) from None
+        raise CommandError(f"Can't listen on {host}, port {port}: {error.strerror}") from None
+
+
+def _proxy_options() -> dict[str, Any]:
+    """Waitress drops these headers unless it is told who may send them."""
+    if not settings.BEHIND_PROXY:
+        return {}
+    # Unless a proxy of ours adds to it, a client could give itself any address.
+    client = ["x-forwarded-for"] if settings.PROXY_COUNT else []
+    return {
+        # In a container, the proxy's address is not known in advance.
+        "trusted_proxy": "*",
+        "trusted_proxy_count": max(1, settings.PROXY_COUNT),
+        "trusted_proxy_headers": {"x-forwarded-proto", *client},
+    }
+
+
+def _allow_own_names(host: str, in_url: str) -> None:
+    # For health checks, whatever names were set.
+    settings.ALLOWED_HOSTS.append("127.0.0.1")
+    if "PARETOBOARD_ALLOWED_HOSTS" in os.environ:
+        return
+    if ipaddress.ip_address(host).is_loopback:
+        settings.ALLOWED_HOSTS.append(in_url)
+    elif not (settings.BEHIND_PROXY and settings.PUBLIC_URL):
+        # Devices will come by names that we can't know.
+        settings.ALLOWED_HOSTS.append("*")
+
+
+def _keep_database_connections() -> None:
+    """Each thread keeps its own a while.
+
+    PostgreSQL starts a process for each connection. SQLite reads the whole schema for each, and
+    writes its log back when the last one closes.
+    """
+    database = connection.settings_dict
+    database["CONN_MAX_AGE"] = database["CONN_MAX_AGE"] or _CONNECTION_AGE_S
+    database["CONN_HEALTH_CHECKS"] = True
+    connection.close()
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads a heap each, and each keeps up to 64 MiB after a large request."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+@contextmanager
+def serving(
+    listener: socket.socket, threads: int = DEFAULT_THREADS
+) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Yields the site's address, and a function that waits for Ctrl-C or SIGTERM."""
+    host, port = listener.getsockname()[:2]
+    in_url = f"[{host}]" if ":" in host else host
+    _allow_own_names(host, in_url)
+    # Waitress has no setting of its own for where it keeps large bodies.
+    tempfile.tempdir = str(settings.FILE_UPLOAD_TEMP_DIR)
+    _keep_database_connections()
+    _share_one_heap()
+    server: Any = create_server(
+        get_wsgi_application(),
+        sockets=[listener],
+        threads=threads,
+        connection_limit=MAX_CONNECTIONS,
+        asyncore_use_poll=True,
+        recv_bytes=_RECEIVE_BYTES,
+        # No body reaches the disk before its sender has been checked.
+        inbuf_overflow=UNCHECKED_MAX_BYTES + _RECEIVE_BYTES + 1,
+        # Replies never go through a temporary file, so that they are still sent on a full disk.
+        outbuf_overflow=sys.maxsize,
+        # It keeps up to this much of a stream in memory, even what it has sent.
+        outbuf_high_watermark=2 * 2**20,
+        # Bodies somewhat over our limit get the API's own answer, and far larger ones Waitress's.
+        max_request_body_size=8 * settings.MAX_UPLOAD_BYTES,
+        **_proxy_options(),
+    )
+    server.channel_class = TransferChannel
+    server.task_dispatcher = admission = Admission(server.task_dispatcher, threads)
+    Thread(target=admission.watch, name="admission", daemon=True).start()
+    if not settings.CELERY_BROKER_URL:
+        start_background_threads()
+    thread = Thread(target=server.run, daemon=True)
+    thread.start()
+    with until_stopped():
+        yield f"http://{in_url}:{port}", thread.join

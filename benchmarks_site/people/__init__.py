@@ -1,1 +1,0 @@
-"""The page where staff manage people and their tokens."""

@@ -1,0 +1,1 @@
+"""Recommends what to buy or rent for a request rate and a latency limit."""

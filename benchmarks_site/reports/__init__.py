@@ -1,1 +1,0 @@
-"""Questions asked of the results, and their answers as plain values."""

@@ -1,1 +1,0 @@
-"""The layer report of one result, and the comparison of two."""

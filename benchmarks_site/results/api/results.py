@@ -1,0 +1,215 @@
+"""A contributor asks how the review of its results went."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+import msgspec
+from django import forms
+from django.conf import settings
+from django.http.response import HttpResponseBase
+from django.urls import reverse
+from drf_spectacular.utils import OpenApiExample, OpenApiParameter, extend_schema
+from rest_framework.exceptions import NotAuthenticated
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.catalog.lookup import find_all
+from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.api import schema
+from benchmarks_site.core.api.base import (
+    PAGING,
+    View,
+    check_list_query,
+    check_query,
+    find_result,
+    page_of,
+    parse_boolean,
+)
+from benchmarks_site.core.api.bodies import read_json, sender, sender_token, turn_for
+from benchmarks_site.core.api.errors import TooLarge
+from benchmarks_site.core.api.renderers import csv_stream
+from benchmarks_site.core.api.schema import ModelVisibility, Receipts, ResultPage
+from benchmarks_site.core.csv_writer import csv_of_columns
+from benchmarks_site.fleet.models import Owner, Token
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.imports.originals import ImportedFrom, imported_from
+from benchmarks_site.jobs.leases import accept
+from benchmarks_site.results import rows
+from benchmarks_site.results.contributions import hold
+from benchmarks_site.results.documents import Decoded, decode_documents
+from benchmarks_site.results.evaluation import upload_origin
+from benchmarks_site.results.ingest import Submission
+from benchmarks_site.results.listing import ResultFilter, ResultPages, every_row
+from benchmarks_site.results.models import Contribution
+from benchmarks_site.results.query_fields import ManyValues, one_of
+from benchmarks_site.results.review import (
+    ContributionRow,
+    contribution_rows,
+    own_contributions,
+    review_path,
+)
+from benchmarks_site.results.rows import ResultRow, to_detail
+from runners.protocol.result import ResultDocument
+
+_SMALLEST = {
+    "schema_version": 1,
+    "id": "0b9f6f0e-6c0d-4b7a-8a55-3d1e7c2f9a10",
+    "model": {"name": "my-model"},
+    "hardware": {"name": "NVIDIA T4"},
+    "runtime": {"name": "onnxruntime", "version": "1.32.0"},
+    "precision": "fp32",
+    "batch": 1,
+    "runs": [{"samples_ms": [7.3, 7.4]}],
+}
+
+
+class ResultDetail(rows.ResultDetail):
+    """A row, with the raw samples, all that the sender recorded, and the files it came from."""
+
+    imported_from: list[ImportedFrom]
+
+
+def _read_upload(request: Request) -> object:
+    limit_results = settings.MAX_UPLOAD_RESULTS
+    sent = read_json(request, settings.MAX_UPLOAD_BYTES)
+    if isinstance(sent, list) and len(sent) > limit_results:
+        raise TooLarge(f"The array holds {len(sent)} results, and the limit is {limit_results}.")
+    return sent
+
+
+def _contributor(request: Request) -> Owner | None:
+    return sender(request) if role_of(request) == Role.CONTRIBUTOR else None
+
+
+def _visibility_of(documents: Sequence[Decoded]) -> list[ModelVisibility]:
+    found = find_all(Model, (decoded.document.model.name for decoded in documents))
+    return [
+        ModelVisibility(model.name, model.is_private, reverse("model", args=[model.slug]))
+        for model in dict.fromkeys(found.values())
+    ]
+
+
+def _store(request: Request) -> Receipts:
+    public = parse_boolean("public", request.query_params.get("public"))
+    owner, documents = sender(request), decode_documents(_read_upload(request))
+    if role_of(request) == Role.CONTRIBUTOR:
+        return Receipts(
+            list(hold(documents, owner)), review_path=review_path(sender_token(request))
+        )
+    submissions = [
+        Submission(decoded, owner, upload_origin(decoded.document), public=public)
+        for decoded in documents
+    ]
+    return Receipts(list(accept(submissions)), _visibility_of(documents))
+
+
+class ResultList(View):
+    writer_role = Role.CONTRIBUTOR
+
+    @extend_schema(
+        operation_id="list_results",
+        parameters=[
+            *schema.query_parameters(ResultFilter(None).form.fields),
+            *PAGING,
+        ],
+        responses=schema.json_or_csv(ResultPage),
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        """Lists results, newest first. JSON comes in pages; CSV streams every row."""
+        filtered = ResultFilter(request.query_params, role_of(request), _contributor(request))
+        if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
+            chunks = csv_of_columns(ResultRow.__struct_fields__, every_row(filtered.search()))
+            return csv_stream(chunks, "results.csv")
+        pages = ResultPages()
+        page = pages.rows(filtered.search(), request)
+        return Response(ResultPage(page, pages.get_next_link()))
+
+    @extend_schema(
+        operation_id="upload_results",
+        parameters=[
+            OpenApiParameter(
+                "public",
+                bool,
+                description="Publishes the model names that are new to the site, which are "
+                "otherwise private. It changes no known model, and does nothing for a contributor.",
+            )
+        ],
+        request={
+            "application/json": {
+                "oneOf": [
+                    schema.ref(ResultDocument),
+                    {"type": "array", "items": schema.ref(ResultDocument)},
+                ]
+            }
+        },
+        examples=[OpenApiExample("The smallest document", _SMALLEST, request_only=True)],
+        responses={
+            201: schema.reply(Receipts, "At least one result is new."),
+            200: schema.reply(Receipts, "All were stored already."),
+            400: schema.error("A field is wrong. Nothing was stored."),
+            401: schema.error("The token is missing or not valid."),
+            409: schema.error("An id is known, with other content. Nothing was stored."),
+            413: schema.error("The body is over 32 MiB, or holds too many results or values."),
+            429: schema.error("Too many writes. Retry-After says how long to wait."),
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Stores one result document or an array of them: all, or nothing.
+
+        A contributor's results wait for approval. Their receipts also have `pending`, and
+        `rejected_because` once staff have rejected them.
+        """
+        with turn_for(request):
+            receipts = _store(request)
+        created = any(receipt.created for receipt in receipts.results)
+        return Response(receipts, status=201 if created else 200)
+
+
+class OneResult(View):
+    @extend_schema(
+        operation_id="get_result",
+        responses={
+            200: schema.reply(ResultDetail, "The result."),
+            404: schema.error("No such id."),
+        },
+    )
+    def get(self, request: Request, id: UUID) -> Response:
+        """Gives one result, with its samples, environment and checks."""
+        result = find_result(request, id, _contributor(request))
+        originals = imported_from(result, role_of(request))
+        detail = msgspec.structs.asdict(to_detail(result))
+        return Response(ResultDetail(**detail, imported_from=originals))
+
+
+class ContributionPage(msgspec.Struct):
+    results: list[ContributionRow]
+    next: str | None
+
+
+class ContributionFilter(forms.Form):
+    id = ManyValues(forms.UUIDField().clean, help_text="Results' ids.")
+    state = ManyValues(one_of(Contribution.State.values))
+
+
+class ContributionList(View):
+    @extend_schema(
+        operation_id="list_contributions",
+        parameters=[*schema.query_parameters(ContributionFilter.base_fields), *PAGING],
+        responses={
+            200: schema.reply(ContributionPage, "The results that this token's owner sent."),
+            401: schema.error("The token is missing or not valid."),
+        },
+    )
+    def get(self, request: Request) -> Response:
+        """Lists the caller's own contributions, newest first, with the outcome of each review."""
+        token = request.auth
+        if not isinstance(token, Token):
+            raise NotAuthenticated("This needs the header `Authorization: Token …`.")
+        given = check_list_query(request, ContributionFilter(request.query_params))
+        own = own_contributions(token)
+        if given["id"]:
+            own = own.filter(uuid__in=given["id"])
+        if given["state"]:
+            own = own.filter(state__in=given["state"])
+        page, next_url = page_of(own, request)
+        return Response(ContributionPage(contribution_rows(page, token), next_url))

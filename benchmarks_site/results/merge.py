@@ -1,0 +1,180 @@
+"""Replaces one row by another, in every table that refers to it, whichever app that is in.
+
+Merges two catalogue entries that are the same hardware.
+
+One transaction moves the names, prices, devices and series, without touching a result. From then
+on there is one entry, and uploads under either name go to it. A configuration that ran under both
+names now has two series. Joining those can mean moving very many results, so it is done in short
+steps. Each is worked out from the database alone, so a merge goes on after its process is killed.
+"""
+
+import time
+from collections import deque
+from itertools import islice
+from typing import Any
+
+from django.db import IntegrityError
+from django.db.models import ForeignObjectRel, Model, OuterRef, QuerySet, Subquery
+
+from benchmarks_site.catalog.lookup import add_aliases
+from benchmarks_site.catalog.models import Hardware, MergedHardware
+from benchmarks_site.core.database import exclusive_transaction, let_writers_in
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.series import point_at_newest
+
+
+def _unique_sets(kind: type[Model], name: str) -> list[tuple[str, ...]]:
+    meta = kind._meta
+    sets = [
+        *((field.name,) for field in meta.concrete_fields if field.unique),
+        *map(tuple, meta.unique_together),
+        *(tuple(constraint.fields) for constraint in meta.total_unique_constraints),
+    ]
+    return [names for names in sets if name in names]
+
+
+def _clashes(
+    rows: QuerySet[Model], names: tuple[str, ...], name: str, new: Model
+) -> list[tuple[Model, Model]]:
+    """Returns each row that would clash with another if it referred to `new`, with that other."""
+    manager = rows.model._base_manager
+    same = {other: OuterRef(other) for other in names if other != name}
+    twins = manager.filter(**same, **{name: new}).order_by().values("pk")[:1]
+    found: QuerySet[Any] = rows.annotate(twin_id=Subquery(twins)).filter(twin_id__isnull=False)
+    return [(row, manager.get(pk=row.twin_id)) for row in found]
+
+
+def absorb(old: Model, new: Model) -> None:
+    """Deletes `old`. Where two rows that refer to them would clash, those are joined too."""
+    # These are _meta.related_objects, and also the relations that have no reverse name.
+    for relation in old._meta.get_fields(include_hidden=True):
+        # A many-to-many relation is met again as the foreign key of its own table.
+        if not isinstance(relation, ForeignObjectRel) or relation.many_to_many:
+            continue
+        kind, name = relation.field.model, relation.field.name
+        referring = kind._base_manager.filter(**{name: old})
+        for names in _unique_sets(kind, name):
+            for row, twin in _clashes(referring, names, name, new):
+                # A one-to-one row describes its subject, and the later description holds.
+                keeps_own = relation.one_to_one and row.pk > twin.pk
+                absorb(*((twin, row) if keeps_own else (row, twin)))
+        referring.update(**{name: new})
+    old.delete()
+
+
+RESULTS_PER_STEP = 2000
+SERIES_PER_STEP = 100
+# How long the request that starts a merge works on it.
+REQUEST_TURN_S = 1.0
+
+
+class MergeError(Exception):
+    """The message says why. Nothing was changed."""
+
+
+def _has_cited_specifications(entry: Hardware) -> bool:
+    return any(getattr(entry, name) for name in Hardware.SPECS if name not in entry.edited_fields)
+
+
+def _inherit_specifications(source: Hardware, target: Hardware) -> None:
+    """Fills in what the target lacks, but never over a value that staff gave it."""
+    singly = {"kind", *source.edited_fields} & {"kind", "availability", *Hardware.SPECS}
+    names = {name for name in singly if getattr(source, name)} - set(target.edited_fields)
+    if _has_cited_specifications(source) and not _has_cited_specifications(target):
+        # These move together, since one citation stands for them all.
+        cited = {*Hardware.SPECS, "launched", "source"} - set(target.edited_fields)
+        inherited = {name: getattr(source, name) for name in cited}
+        if not target.is_edited("availability"):
+            inherited["availability"] = target.availability or source.availability
+        Hardware.objects.filter(pk=target.pk).update(**inherited, edited=True)
+    target.edit({name: getattr(source, name) for name in names if not getattr(target, name)})
+
+
+def start_merge(source: Hardware, target: Hardware) -> MergedHardware:
+    """Moves all that `source` has to `target`, and deletes it. Its names become aliases."""
+    if source == target:
+        raise MergeError(f"Both names are {target} already.")
+    try:
+        with exclusive_transaction():
+            current = Hardware.objects.in_bulk([source.pk, target.pk])
+            if len(current) < 2:
+                raise MergeError("One of the two has just been merged or deleted.")
+            source, target = current[source.pk], current[target.pk]
+            _inherit_specifications(source, target)
+            add_aliases(target, [source.name])
+            former = {"name": source.name, "into": target, "in_progress": True}
+            merge, _ = MergedHardware.objects.update_or_create(slug=source.slug, defaults=former)
+            absorb(source, target)
+    except IntegrityError as error:
+        raise MergeError(
+            "Work in progress on one of their devices is in the way. Try again once it is done."
+        ) from error
+    return merge
+
+
+def _duplicate_series(merge: MergedHardware) -> deque[tuple[int, int]]:
+    """Returns the id of each series that has to go, with that of the older one that it joins."""
+    columns = ("pk", "shape", "model__usual_shape", "owner_id", "device_id", "model_id", "key")
+    series = Series.objects.filter(hardware__merged=merge).order_by("pk").values_list(*columns)
+    oldest: dict[tuple[object, ...], int] = {}
+    pairs = (
+        (pk, oldest.setdefault((shape or usual_shape, *identity), pk))
+        for pk, shape, usual_shape, *identity in series
+    )
+    return deque((pk, kept_pk) for pk, kept_pk in pairs if pk != kept_pk)
+
+
+def _move_results(duplicate: Series, kept_id: int, limit: int) -> int:
+    """Moves the newest results, so that the series that stays has the right point at once."""
+    results = Result.objects.filter(series=duplicate)
+    newest = results.order_by("-measured_at", "-pk").values("pk")[:limit]
+    moved_count = Result.objects.filter(pk__in=newest).update(series=kept_id)
+    if moved_count == limit:
+        results.filter(pk=duplicate.latest_valid_id or 0).update(series=kept_id)
+    return moved_count
+
+
+def _join_some(pairs: deque[tuple[int, int]]) -> None:
+    """Does one step, and takes the pairs that it has finished off the queue."""
+    with exclusive_transaction():
+        batch = list(islice(pairs, SERIES_PER_STEP))
+        # Another process may be working on the same merge.
+        current = Series.objects.in_bulk({pk for pair in batch for pk in pair})
+        room, emptied_ids, kept_ids = RESULTS_PER_STEP, [], []
+        for duplicate_id, kept_id in batch:
+            if duplicate_id in current and kept_id in current:
+                room -= _move_results(current[duplicate_id], kept_id, room)
+                kept_ids.append(kept_id)
+                if not room:
+                    # What is left of it is out of date, and must not be a point on a chart.
+                    Series.objects.filter(pk=duplicate_id).update(
+                        latest=None, latest_valid=None, rerun_at=None
+                    )
+                    break
+                emptied_ids.append(duplicate_id)
+            pairs.popleft()
+        Series.objects.filter(pk__in=emptied_ids).delete()
+        point_at_newest(kept_ids)
+
+
+def continue_merge(merge: MergedHardware, duration_s: float) -> bool:
+    """Joins series for about this long, and returns whether the merge is finished."""
+    pairs = _duplicate_series(merge)
+    end_s = time.monotonic() + duration_s
+    while pairs:
+        let_writers_in()
+        _join_some(pairs)
+        pairs = pairs or _duplicate_series(merge)
+        if pairs and time.monotonic() >= end_s:
+            return False
+    MergedHardware.objects.filter(pk=merge.pk).update(in_progress=False)
+    return True
+
+
+def merges_in_progress() -> QuerySet[MergedHardware]:
+    return MergedHardware.objects.filter(in_progress=True).select_related("into").order_by("pk")
+
+
+def merge_hardware(source: Hardware, target: Hardware) -> bool:
+    """Returns whether the merge is finished. If it is not, a periodic task finishes it."""
+    return continue_merge(start_merge(source, target), REQUEST_TURN_S)

@@ -1,0 +1,130 @@
+"""One result's raw samples: their distribution, and their order.
+
+The list of results, and one result's page.
+"""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+import numpy as np
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from numpy.typing import NDArray
+from rest_framework.exceptions import ParseError
+from rest_framework.request import Request
+
+from benchmarks_site.charts import plot_style
+from benchmarks_site.charts.cost import Assumptions, UnknownCostError
+from benchmarks_site.charts.descriptions import ORIGINS
+from benchmarks_site.charts.plot_style import Figure
+from benchmarks_site.charts.result_cost import NoPriceError, costs_of
+from benchmarks_site.core.links import only
+from benchmarks_site.fleet.prices import PriceBook
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.imports.chart_links import place
+from benchmarks_site.imports.originals import imported_from
+from benchmarks_site.results.contributions import pending
+from benchmarks_site.results.listing import ResultFilter, ResultPages
+from benchmarks_site.results.rows import to_detail
+from benchmarks_site.results.visibility import visible_results
+from runners.protocol.result import Run
+
+_MAX_BINS = 60
+_MAX_DRAWN = 4000
+
+
+def histogram_figure(runs: Sequence[Run], timed: str = "call") -> Figure:
+    samples_ms = np.concatenate([run.samples_ms for run in runs])
+    low_ms, high_ms = samples_ms.min(), samples_ms.max()
+    if high_ms < low_ms * 1.001:
+        low_ms, high_ms = low_ms * 0.99, high_ms * 1.01
+    bins = min(_MAX_BINS, max(5, round(2 * len(samples_ms) ** 0.5)))
+    counts, edges_ms = np.histogram(samples_ms, bins, (low_ms, high_ms))
+    bars = {
+        "type": "bar",
+        "x": ((edges_ms[:-1] + edges_ms[1:]) / 2).tolist(),
+        "y": counts.tolist(),
+        "marker": {"color": plot_style.colour(0)},
+        "hovertemplate": f"%{{y}} {timed}s near %{{x:.4~r}} ms<extra></extra>",
+    }
+    y_title = f"{timed.capitalize()}s"
+    axes = {"xaxis": {"title": {"text": "Latency, ms"}}, "yaxis": {"title": {"text": y_title}}}
+    return {"data": [bars], "layout": {**axes, "bargap": 0.06}}
+
+
+def _extremes(samples_ms: NDArray[np.float64], stride: int) -> list[int]:
+    """The fastest and slowest call of each stretch, so that thinning hides no spike."""
+    starts = range(0, len(samples_ms), stride)
+    picks = (np.argmin, np.argmax)
+    return sorted({s + int(pick(samples_ms[s : s + stride])) for s in starts for pick in picks})
+
+
+def timeline_figure(runs: Sequence[Run], timed: str = "call") -> Figure:
+    total = sum(len(run.samples_ms) for run in runs)
+    stride = 1 if total <= _MAX_DRAWN else 2 * total // _MAX_DRAWN + 1
+    traces, before = [], 0
+    for index, run in enumerate(runs):
+        drawn = _extremes(np.array(run.samples_ms), stride)
+        traces.append(
+            {
+                "type": "scatter",
+                "mode": "lines+markers",
+                "x": [before + call + 1 for call in drawn],
+                "y": [run.samples_ms[call] for call in drawn],
+                "line": {"color": plot_style.colour(index), "width": 0.7},
+                "marker": {"color": plot_style.colour(index), "size": 3.5},
+                "hovertemplate": f"Process {index + 1}, {timed} %{{x}}: %{{y:.4~r}} ms"
+                "<extra></extra>",
+            }
+        )
+        before += len(run.samples_ms)
+    x_title = timed.capitalize() + f" (the extremes of every {stride})" * (stride > 1)
+    axes = {"xaxis": {"title": {"text": x_title}}, "yaxis": {"title": {"text": "Latency, ms"}}}
+    return {"data": traces, "layout": axes}
+
+
+def result_list(request: HttpRequest) -> HttpResponse:
+    filtered, pages = ResultFilter(request.GET, role_of(request)), ResultPages()
+    if not filtered.is_valid():
+        return render(request, "bad_query.html", {"errors": filtered.errors}, status=400)
+    try:
+        rows = pages.rows(filtered.search(), Request(request))
+    except ParseError as error:
+        return render(request, "bad_query.html", {"errors": {"paging": [error]}}, status=400)
+    filters = {name: values for name, values in filtered.form.cleaned_data.items() if values}
+    # The picker holds one model. Several stay a filter, like those that have no control.
+    has_picker = len(filters.get("model", [])) <= 1
+    context: dict[str, object] = {
+        "rows": rows,
+        "is_filtered": bool(filters),
+        "search": filters.pop("q", ""),
+        "has_picker": has_picker,
+        "model": filters.pop("model", [None])[0] if has_picker else None,
+        "filters": filters,
+        "newer_url": pages.get_previous_link(),
+        "older_url": pages.get_next_link(),
+        "api_query": only(request.GET, filtered.form.fields),
+    }
+    if role_of(request) == Role.STAFF:
+        context["pending_count"] = pending().count()
+    return render(request, "results/list.html", context)
+
+
+def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
+    result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
+    detail, series = to_detail(result), result.series
+    context = {"result": detail, "series": series, "origin_meaning": ORIGINS[detail.origin]}
+    context |= {"rows": [detail], "originals": imported_from(result, role_of(request))}
+    if series.latest_valid is not None and series.latest_valid != result:
+        context["charted_id"] = series.latest_valid.uuid
+    if detail.runs:
+        timed = "request" if detail.scenario == "load" else "call"
+        context["histogram"] = histogram_figure(detail.runs, timed)
+        context["timeline"] = timeline_figure(detail.runs, timed)
+    book = PriceBook([series.hardware_id])
+    context["chart_url"], _ = place(result, detail, book)
+    try:
+        context["costs"] = costs_of(result, book, "usd_per_million", "any", Assumptions())
+    except UnknownCostError as error:
+        context |= {"no_cost_reason": str(error), "lacks_price": isinstance(error, NoPriceError)}
+    return render(request, "results/detail.html", context)

@@ -1,0 +1,268 @@
+"""What the snapshots' routes share.
+
+Making a snapshot, reading about it, and withdrawing it.
+
+A snapshot's bundle, whole or a file at a time.
+"""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from django.http import FileResponse, QueryDict, StreamingHttpResponse
+from django.http.response import HttpResponseBase
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import content_disposition_header
+from drf_spectacular.utils import OpenApiResponse, extend_schema
+from rest_framework.exceptions import APIException, NotFound, ParseError
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from benchmarks_site.charts.api import FigureForm
+from benchmarks_site.charts.query import ChartForm
+from benchmarks_site.core.api import schema
+from benchmarks_site.core.api.base import View, checked
+from benchmarks_site.core.api.bodies import read_body, sender, takes
+from benchmarks_site.core.api.renderers import MEDIA_TYPES
+from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.results.query_fields import MAX_VALUES, ManyValues
+from benchmarks_site.snapshots import actions, bundle
+from benchmarks_site.snapshots.capture import Look, as_query_dict
+from benchmarks_site.snapshots.changes import SnapshotChange, changes_since
+from benchmarks_site.snapshots.citation import bibtex, site_url
+from benchmarks_site.snapshots.content import thaw
+from benchmarks_site.snapshots.models import Snapshot
+from benchmarks_site.snapshots.visibility import visible_snapshots
+
+UNKNOWN = {404: schema.error("No such id, or its model is private.")}
+ABSENT = {**UNKNOWN, 410: schema.error("Staff withdrew it, for the reason given.")}
+
+
+class Gone(APIException):
+    status_code = 410
+
+
+class SnapshotView(View):
+    def finalize_response(
+        self, request: Request, response: Response, *args: Any, **kwargs: Any
+    ) -> Response:
+        # Search engines get the page at most. No cache may outlast a withdrawal.
+        response["X-Robots-Tag"], response["Cache-Control"] = "noindex", "no-cache"
+        return super().finalize_response(request, response, *args, **kwargs)
+
+
+def find_snapshot(request: Request, id: UUID) -> Snapshot:
+    snapshot = visible_snapshots(role_of(request)).filter(uuid=id).first()
+    if snapshot is None:
+        raise NotFound("No snapshot has this id.")
+    return snapshot
+
+
+def standing_snapshot(request: Request, id: UUID) -> Snapshot:
+    snapshot = find_snapshot(request, id)
+    if snapshot.withdrawn_at:
+        raise Gone(f"Withdrawn on {snapshot.withdrawn_at.date()}: {snapshot.withdrawn_reason}")
+    return snapshot
+
+
+_NO_TOKEN = {401: schema.error("The token is missing or not valid.")}
+
+
+class SnapshotRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """`query` has the parameters of `pareto/`. Each is a string, a number, or a list of those."""
+
+    title: str
+    query: dict[str, Any]
+
+
+class SnapshotAddress(msgspec.Struct):
+    """`url` is the page to cite. `bundle_url` answers 202 until the zip is ready."""
+
+    id: str
+    url: str
+    bundle_url: str
+
+
+class SnapshotDetail(SnapshotAddress):
+    """`changes` are as of today, as is the access date in `bibtex`."""
+
+    title: str
+    is_a_visitors: bool
+    created_at: datetime
+    query: dict[str, list[str]]
+    # Null until the zip is ready.
+    bundle_sha256: str | None
+    bibtex: str
+    live_url: str
+    changes: list[SnapshotChange]
+
+
+class SnapshotWithdrawal(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str
+
+
+def _values(name: str, given: Any) -> list[str]:
+    fields = ChartForm.base_fields | FigureForm.base_fields
+    if name not in fields:
+        raise ParseError(f"{name[:100]}: no such parameter. There are: {', '.join(fields)}.")
+    values = given if isinstance(given, list) else [] if given is None else [given]
+    if not all(type(value) in (str, int, float) for value in values):
+        raise ParseError(f"{name}: give a string, a number, or a list of those.")
+    most = MAX_VALUES if isinstance(fields[name], ManyValues) else 1
+    if len(values) > most:
+        raise ParseError(f"{name}: it has {len(values)} values, and takes at most {most}.")
+    return list(map(str, values))
+
+
+def _parameters(query: dict[str, Any]) -> QueryDict:
+    # A bundle has every format.
+    return as_query_dict({name: _values(name, query[name]) for name in query if name != "format"})
+
+
+def _look(parameters: QueryDict) -> Look:
+    given = checked(FigureForm(parameters))
+    return Look(int(given["width"] or 1), given["notes"] != "off")
+
+
+def _address(request: Request, snapshot: Snapshot) -> SnapshotAddress:
+    site = site_url(request)
+    bundle_path = reverse("api:snapshot-bundle", args=[snapshot.uuid])
+    return SnapshotAddress(
+        str(snapshot.uuid), site + snapshot.get_absolute_url(), site + bundle_path
+    )
+
+
+class MakeSnapshot(SnapshotView):
+    writer_role = Role.RUNNER
+
+    @extend_schema(
+        operation_id="make_snapshot",
+        request=takes(SnapshotRequest),
+        responses={
+            201: schema.reply(SnapshotAddress, "The chart is frozen."),
+            200: schema.reply(SnapshotAddress, "One with this title and content existed."),
+            400: schema.error("The title or a parameter is wrong, or the chart is empty."),
+            **_NO_TOKEN,
+            403: schema.error("It is a contributor's token."),
+        },
+    )
+    def post(self, request: Request) -> Response:
+        """Freezes a chart, with its results, prices and assumptions, under a permanent address."""
+        sent = read_body(request, SnapshotRequest)
+        title = checked(actions.TitleForm({"title": sent.title}))["title"]
+        parameters = _parameters(sent.query)
+        maker = actions.Maker(role_of(request), sender(request).name)
+        try:
+            snapshot, is_new = actions.make_snapshot(
+                title, parameters, _look(parameters), maker, site_url(request)
+            )
+        except actions.SnapshotError as error:
+            raise ParseError(str(error)) from None
+        return Response(_address(request, snapshot), 201 if is_new else 200)
+
+
+class OneSnapshot(SnapshotView):
+    @extend_schema(
+        operation_id="get_snapshot",
+        responses={200: schema.reply(SnapshotDetail, "The snapshot."), **ABSENT},
+    )
+    def get(self, request: Request, id: UUID) -> Response:
+        """Gives a snapshot's query and citation, and what has changed since it was made."""
+        snapshot = standing_snapshot(request, id)
+        address, frozen = _address(request, snapshot), thaw(snapshot.document)
+        since = changes_since(frozen, snapshot.model, role_of(request))
+        return Response(
+            SnapshotDetail(
+                **msgspec.structs.asdict(address),
+                title=snapshot.title,
+                is_a_visitors=snapshot.is_a_visitors,
+                created_at=snapshot.created_at,
+                query=frozen.query,
+                bundle_sha256=snapshot.files.values_list("sha256", flat=True).first(),
+                bibtex=bibtex(snapshot, address.url, timezone.localdate()),
+                live_url=f"{site_url(request)}{reverse('home')}?{since.live_query.urlencode()}",
+                changes=since.changes,
+            )
+        )
+
+
+class Withdraw(SnapshotView):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="withdraw_snapshot",
+        request=takes(SnapshotWithdrawal),
+        responses={
+            200: schema.reply(SnapshotWithdrawal, "It is withdrawn, for this reason."),
+            400: schema.error("There is no reason."),
+            **_NO_TOKEN,
+            403: schema.error("It is not a staff token."),
+            **UNKNOWN,
+        },
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        """From now on, its addresses answer 410. One withdrawn already keeps its first reason."""
+        sent = read_body(request, SnapshotWithdrawal)
+        reason = checked(actions.WithdrawalForm({"reason": sent.reason}))["reason"]
+        actions.withdraw(snapshot := find_snapshot(request, id), reason)
+        return Response(SnapshotWithdrawal(snapshot.withdrawn_reason))
+
+
+_NOT_YET = {
+    202: schema.error("It is being built. Ask again after `Retry-After` seconds."),
+    503: schema.error("Building it failed and will be tried again, or the storage has lost it."),
+}
+_TEXT = "text/plain; charset=utf-8"
+
+
+def _not_yet(snapshot: Snapshot) -> Response | None:
+    if snapshot.state == Snapshot.State.PENDING:
+        return Response({"detail": "The bundle is being built."}, 202, headers={"Retry-After": "2"})
+    if problem := bundle.problem_with(snapshot):
+        return Response({"detail": problem}, 503, headers={"Retry-After": "600"})
+    return None
+
+
+class Bundle(SnapshotView):
+    @extend_schema(
+        operation_id="get_snapshot_bundle",
+        responses={
+            (200, "application/zip"): OpenApiResponse(bytes, "The zip."),
+            **_NOT_YET,
+            **ABSENT,
+        },
+    )
+    def get(self, request: Request, id: UUID) -> HttpResponseBase:
+        """Gives the zip, with the same bytes every time."""
+        snapshot = standing_snapshot(request, id)
+        return _not_yet(snapshot) or FileResponse(
+            bundle.open_bundle(snapshot),
+            as_attachment=True,
+            filename=f"{snapshot.citation_key}.zip",
+            content_type="application/zip",
+        )
+
+
+class OneFile(SnapshotView):
+    @extend_schema(
+        operation_id="get_snapshot_file",
+        responses={(200, "*/*"): OpenApiResponse(bytes, "The file."), **_NOT_YET, **ABSENT},
+    )
+    def get(self, request: Request, id: UUID, name: str) -> HttpResponseBase:
+        """Gives one file of the zip. `manifest.json` lists the others."""
+        snapshot = standing_snapshot(request, id)
+        if reply := _not_yet(snapshot):
+            return reply
+        sizes_bytes = bundle.file_sizes_bytes(snapshot)
+        if name not in sizes_bytes:
+            raise NotFound(f"The bundle has no such file. It has: {', '.join(sizes_bytes)}.")
+        return StreamingHttpResponse(
+            bundle.read_file(snapshot, name),
+            content_type=MEDIA_TYPES.get(name.rpartition(".")[2], _TEXT),
+            headers={
+                "Content-Length": sizes_bytes[name],
+                "Content-Disposition": content_disposition_header(True, name),
+            },
+        )

@@ -1,0 +1,147 @@
+"""Turns today's chart into the plain values that a snapshot keeps.
+
+A short digest of a chart, which tells whether it is still the one that someone was shown.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from operator import attrgetter
+from typing import Literal
+
+import msgspec
+from django.http import QueryDict
+
+from benchmarks_site.catalog.offers import Quote
+from benchmarks_site.charts.chart import Chart, Point
+from benchmarks_site.charts.descriptions import at_load, software
+from benchmarks_site.charts.exports.chart_table import chart_table
+from benchmarks_site.charts.exports.downloads import export_chart
+from benchmarks_site.charts.exports.figure import figure_data
+from benchmarks_site.charts.exports.table import Table, cell_text
+from benchmarks_site.charts.exports.writers import write_table
+from benchmarks_site.charts.headline import hardware_label
+from benchmarks_site.charts.query import ChartQuery
+from benchmarks_site.results.rows import ResultRow
+from benchmarks_site.snapshots.content import (
+    FORMAT_VERSION,
+    Column,
+    Frozen,
+    FrozenPoint,
+    FrozenPrice,
+    FrozenTable,
+    LeftOut,
+)
+from runners import __version__
+
+
+@dataclass(frozen=True)
+class Look:
+    """The figure's options, as `figure_data` takes them."""
+
+    width: int = 1
+    notes: bool = True
+
+
+def frozen_price(quote: Quote | None) -> FrozenPrice | None:
+    return msgspec.convert(asdict(quote), FrozenPrice) if quote else None
+
+
+def label_of(row: ResultRow) -> str:
+    parts = [hardware_label(row), software(row), f"batch {row.batch}", at_load(row)]
+    return ", ".join(filter(None, parts))
+
+
+def as_query_dict(parameters: Mapping[str, list[str]]) -> QueryDict:
+    query = QueryDict(mutable=True)
+    for name, values in parameters.items():
+        query.setlist(name, values)
+    return query
+
+
+def _parameters(query: ChartQuery) -> dict[str, list[str]]:
+    names = ("model", "shape", "scenario", "suite", "latency", "cost", "pricing", "min_top1")
+    chosen = {name: getattr(query, name) for name in (*names, "mlperf_scenario", "compare")}
+    return {
+        **{name: [str(value)] for name, value in chosen.items() if value},
+        **{name: list(map(str, sorted(values))) for name, values in query.filters.items()},
+        **{
+            name: [repr(float(value)).removesuffix(".0")]
+            for name, value in asdict(query.assumptions).items()
+        },
+    }
+
+
+def _point(point: Point, chart: Chart) -> FrozenPoint:
+    return FrozenPoint(
+        result_id=point.id,
+        hardware=point.hardware,
+        label=label_of(point),
+        latency_ms=point.latency_ms,
+        cost=point.cost,
+        price=frozen_price(chart.quotes.get((point.id, point.pricing or ""))),
+        on_frontier=point.on_frontier,
+        can_win=point.can_win,
+        limits=point.limits,
+    )
+
+
+def _table(table: Table) -> FrozenTable:
+    return FrozenTable(
+        caption=table.caption,
+        columns=[
+            Column(f"{c.title} ({c.unit})" if c.unit else c.title, bool(table.numbers(index)))
+            for index, c in enumerate(table.columns)
+        ],
+        rows=[list(map(cell_text, row.cells)) for row in table.rows],
+        notes=list(table.notes),
+    )
+
+
+def freeze(chart: Chart, look: Look, url: str) -> Frozen:
+    """Call it in the same view of the database as the chart was built in."""
+    table = chart_table(chart)
+    return Frozen(
+        format_version=FORMAT_VERSION,
+        release=__version__,
+        url=url,
+        model=chart.query.model.name,
+        query=_parameters(chart.query),
+        assumptions=asdict(chart.query.assumptions),
+        points=[_point(point, chart) for point in chart.points],
+        left_out=[LeftOut(item.row.id, label_of(item.row), item.reason) for item in chart.excluded],
+        hidden_count=chart.hidden_count,
+        table=_table(table),
+        figure=figure_data(chart, width=look.width, notes=look.notes),
+        texts={
+            "table.tex": write_table(table, "tex").decode(),
+            "table.md": write_table(table, "md").decode(),
+            "points.csv": export_chart(chart, "csv").decode(),
+            "chart.json": export_chart(chart, "json").decode(),
+        },
+    )
+
+
+Difference = Literal["prices", "results"]
+# A result never changes, so its id stands for all of its figures.
+_SHOWN = attrgetter("id", "hardware", "pricing", "cost", "on_frontier", "limits")
+
+
+def _digest(values: object) -> str:
+    return hashlib.blake2b(msgspec.msgpack.encode(values), digest_size=8).hexdigest()
+
+
+def chart_fingerprint(chart: Chart) -> str:
+    """Returns a digest of the points, then one of the results that could have become points."""
+    rows = (*chart.points, *(exclusion.row for exclusion in chart.excluded))
+    valid_ids = sorted({row.id for row in rows if row.status == "ok"})
+    return f"{_digest(list(map(_SHOWN, chart.points)))}-{_digest(valid_ids)}"
+
+
+def difference_from(fingerprint: str, chart: Chart) -> Difference | None:
+    """Says what has changed the points since the fingerprint was taken, if anything has."""
+    old_points, _, old_results = fingerprint.partition("-")
+    points, _, results = chart_fingerprint(chart).partition("-")
+    if old_points == points:
+        return None
+    return "prices" if old_results == results else "results"

@@ -1,0 +1,129 @@
+"""Citing a chart, a snapshot's page, and the lab's list of them."""
+
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.cache import cache_control
+
+from benchmarks_site.charts.exports import credits
+from benchmarks_site.charts.query import COST_AXES, LATENCIES, ChartForm
+from benchmarks_site.core.links import is_local, only
+from benchmarks_site.core.pagination import newest_first
+from benchmarks_site.fleet.middleware import client_address
+from benchmarks_site.fleet.roles import Role, needs, posted, role_of
+from benchmarks_site.results.rows import group_by
+from benchmarks_site.snapshots import actions, bundle
+from benchmarks_site.snapshots.capture import Look, difference_from
+from benchmarks_site.snapshots.changes import HEADINGS, changes_since
+from benchmarks_site.snapshots.citation import bibtex, site_url
+from benchmarks_site.snapshots.content import thaw
+from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
+from benchmarks_site.snapshots.visibility import visible_snapshots
+
+
+class CiteForm(actions.TitleForm):
+    width = forms.TypedChoiceField(
+        label="The figure’s width",
+        choices=[(1, "One column"), (2, "Two columns")],
+        coerce=int,
+        required=False,
+    )
+
+
+def _maker(request: HttpRequest) -> actions.Maker:
+    return actions.Maker(role_of(request), request.user.get_username(), client_address(request))
+
+
+def new_snapshot(request: HttpRequest) -> HttpResponse:
+    """The chart's query stays in the address. `seen` is the fingerprint of what was last shown."""
+    maker, seen = _maker(request), request.POST.get("seen") or request.GET.get("seen", "")
+    parameters = only(request.GET, ChartForm.base_fields)
+    form = CiteForm(posted(request))
+    context: dict[str, Any] = {"form": form, "parameters": parameters}
+    try:
+        if form.is_valid():
+            title, look = form.cleaned_data["title"], Look(form.cleaned_data["width"] or 1)
+            # The form is then shown again, with a notice of the change.
+            with suppress(actions.ChartChangedError):
+                site = site_url(request)
+                return redirect(
+                    actions.make_snapshot(title, parameters, look, maker, site, seen)[0]
+                )
+        chart = actions.chart_to_cite(parameters, maker)
+    except actions.SnapshotError as error:
+        return render(request, "snapshots/refused.html", context | {"error": error}, status=400)
+    except actions.TooManyError as error:
+        response = render(request, "429.html", {"detail": error}, status=429)
+        response["Retry-After"] = error.wait_s
+        return response
+    query = chart.query
+    axes = f"{LATENCIES[query.latency].lower()} latency against {COST_AXES[query.cost]}"
+    form.initial["title"] = f"{query.model.label}: {axes}"[:MAX_TITLE_CHARS]
+    context |= {
+        "chart": chart,
+        "is_local": is_local(site_url(request)),
+        "difference": difference_from(seen, chart) if seen else None,
+        "comparison": credits.comparison(chart),
+    }
+    status = 409 if form.is_valid() else 400 if form.is_bound else 200
+    return render(request, "snapshots/new.html", context, status=status)
+
+
+def _page_context(request: HttpRequest, snapshot: Snapshot) -> dict[str, Any]:
+    frozen = thaw(snapshot.document)
+    since = changes_since(frozen, snapshot.model, role_of(request))
+    url = site_url(request) + snapshot.get_absolute_url()
+    problem = bundle.problem_with(snapshot)
+    is_ready = snapshot.state == Snapshot.State.READY and not problem
+    table = frozen.table
+    return {
+        "frozen": frozen,
+        "url": url,
+        "is_local": is_local(url),
+        "bibtex": bibtex(snapshot, url, timezone.localdate()),
+        "problem": problem,
+        "stored": snapshot.files.first(),
+        "files": list(bundle.file_sizes_bytes(snapshot)) if is_ready else [],
+        "rows": [
+            (point, list(zip(table.columns, row, strict=True)))
+            for point, row in zip(frozen.points, table.rows, strict=True)
+        ],
+        "retracted": {change.result_id for change in since.changes if change.kind == "retracted"},
+        "changes": list(group_by(since.changes, lambda change: HEADINGS[change.kind]).items()),
+        "live_query": since.live_query.urlencode(),
+        "left_out": list(group_by(frozen.left_out, lambda item: item.reason).items()),
+    }
+
+
+@cache_control(no_cache=True)
+def snapshot_page(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
+    snapshot = get_object_or_404(visible_snapshots(role_of(request)), uuid=snapshot_id)
+    context = {"snapshot": snapshot}
+    if snapshot.withdrawn_at:
+        return render(request, "snapshots/withdrawn.html", context, status=410)
+    response = render(request, "snapshots/page.html", context | _page_context(request, snapshot))
+    if snapshot.is_a_visitors:
+        response["X-Robots-Tag"] = "noindex, nofollow"
+    return response
+
+
+@needs(Role.MEMBER)
+def snapshot_list(request: HttpRequest) -> HttpResponse:
+    snapshots = visible_snapshots(role_of(request)).select_related("model")
+    return render(request, "snapshots/list.html", {"page": newest_first(snapshots, request)})
+
+
+@needs(Role.STAFF)
+def withdraw(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
+    snapshot = get_object_or_404(visible_snapshots(role_of(request)), uuid=snapshot_id)
+    form = actions.WithdrawalForm(posted(request))
+    if form.is_valid():
+        actions.withdraw(snapshot, form.cleaned_data["reason"])
+    if snapshot.withdrawn_at:
+        return redirect(snapshot)
+    return render(request, "snapshots/withdraw.html", {"form": form, "snapshot": snapshot})

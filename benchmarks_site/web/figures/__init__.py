@@ -1,1 +1,0 @@
-"""Plotly figures as plain dictionaries, which static/js/plots.js draws."""

@@ -1,1 +1,0 @@
-"""What to buy, for a demand."""

@@ -1,0 +1,1 @@
+"""Takes each configuration from preparation through measurement to a result document."""

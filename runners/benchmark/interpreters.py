@@ -1,0 +1,90 @@
+"""Which Python runs each runtime, and what it has installed."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Sequence
+
+from runners.benchmark.vela import VELA
+from runners.benchmark.worker_process import PACKAGE_PARENT, WorkerError, bootstrap, run_worker
+from runners.errors import RunnerError
+from runners.worker.runtimes import RUNTIMES
+
+_PROBE_DEADLINE_S = 120
+_FOR_PREPARING = ("numpy", "onnx")
+_CAN_IMPORT = "import sys, {}; sys.exit(sys.version_info < (3, 8))"
+
+
+@dataclass(frozen=True)
+class Installation:
+    version: str | None = None
+    device_kinds: Sequence[str] = ()
+    # Why the runtime can't be used.
+    problem: str | None = None
+
+
+def _find(name: str) -> str:
+    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for ~nobody)
+    if found is None:
+        raise RunnerError(f"--python: {name} is not a program")
+    # Not resolved: a virtual environment's Python is a link, and works only under its own name.
+    return str(Path(found).absolute())
+
+
+def can_prepare_models() -> bool:
+    return all(map(find_spec, _FOR_PREPARING))
+
+
+class Interpreters:
+    def __init__(self, choices: Sequence[str] = ()) -> None:
+        """Each choice is `PATH` for every runtime, or `RUNTIME=PATH` for one."""
+        self._chosen: dict[str, str] = {}
+        self._installations: dict[str, Installation] = {}
+        for choice in choices:
+            runtime, _, path = choice.partition("=")
+            if runtime not in (*RUNTIMES, VELA):
+                runtime, path = "", choice
+            self._chosen[runtime] = _find(path)
+
+    def python(self, runtime: str) -> str:
+        return self._chosen.get(runtime) or self._chosen.get("") or sys.executable
+
+    def python_for_preparing(self) -> str:
+        """Reference outputs and conversions need ONNX Runtime, whichever runtime is timed."""
+        has_it = find_spec("onnxruntime") is not None
+        return sys.executable if has_it else self.python("onnxruntime")
+
+    def installation(self, runtime: str) -> Installation:
+        if runtime not in self._installations:
+            with tempfile.TemporaryDirectory() as folder:
+                try:
+                    reply = run_worker(
+                        {"task": "probe", "runtime": runtime},
+                        python=self.python(runtime),
+                        folder=Path(folder),
+                        deadline_s=_PROBE_DEADLINE_S,
+                    )
+                    found = Installation(reply["version"], reply["device_kinds"])
+                except WorkerError as error:
+                    found = Installation(problem=error.reply.get("error") or str(error))
+            self._installations[runtime] = found
+        return self._installations[runtime]
+
+    def hand_over(self, argv: Sequence[str], packages: Sequence[str] = _FOR_PREPARING) -> None:
+        """Becomes the same command on a chosen Python that has these packages, if one has."""
+        test = _CAN_IMPORT.format(", ".join(packages))
+        for python in self._chosen.values():
+            if subprocess.run([python, "-c", test], capture_output=True).returncode == 0:
+                code = bootstrap("runners.cli", "sys.argv[2:]")
+                command = [python, "-c", code, str(PACKAGE_PARENT)]
+                if PACKAGE_PARENT.is_file():
+                    # Run as it is, runner.pyz keeps the packages that it bundles.
+                    command = [python, str(PACKAGE_PARENT)]
+                os.execv(python, [*command, *argv])

@@ -1,0 +1,218 @@
+"""Declares the options that say how a runtime runs a model.
+
+The flags of `run`, the site's form and API, and the agent's check of a job all read this file,
+so an option has the same name, values and meaning everywhere.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, Callable, Collection, Dict, Iterable, List, Mapping, Sequence, TypeVar
+
+from runners.benchmark.configurations import (
+    CUDA_OPTIONS,
+    FUSION_LEVELS,
+    TVM_OPTIONS,
+    Sweep,
+    takes_options,
+)
+from runners.benchmark.vela import VELA
+from runners.benchmark.vela import options as vela
+from runners.devices.base import Device
+from runners.errors import RunnerError
+from runners.protocol.result import MAX_COUNT
+from runners.worker.runtimes import AUTO_TUNING, RUNTIMES
+
+T = TypeVar("T")
+
+
+def count_from(least: int, most: int = MAX_COUNT) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {least} to {most}"
+            )
+        return int(text)
+
+    return parse
+
+
+def one_of(choices: Iterable[str]) -> Callable[[str], str]:
+    allowed = list(choices)
+
+    def parse(text: str) -> str:
+        if text.lower() not in allowed:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of: {', '.join(allowed)}")
+        return text.lower()
+
+    return parse
+
+
+def list_of(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
+    return lambda text: list(dict.fromkeys(parse(part.strip()) for part in text.split(",")))
+
+
+def runtime_option(text: str) -> tuple[str, str, list[str]]:
+    """Reads `[RUNTIME:]NAME=VALUES`. Other runtimes' back ends check their own names."""
+    key, _, values = text.partition("=")
+    runtime, _, name = key.rpartition(":")
+    default = VELA if name.lower() in vela.NAMES else "onnxruntime"
+    runtime = one_of((*RUNTIMES, VELA))(runtime or default)
+    if runtime == VELA:
+        return (runtime, *vela.parse_option(name, values))
+    if runtime in ("onnxruntime", "tvm"):
+        known: Mapping[str, Iterable[str]] = TVM_OPTIONS if runtime == "tvm" else CUDA_OPTIONS
+        name = one_of(known)(name)
+        return runtime, name, list_of(one_of(known[name]))(values)
+    if not re.fullmatch(r"\w{1,60}=\w{1,60}(,\w{1,60})*", f"{name}={values}"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like {runtime}:NAME=VALUE")
+    return runtime, name, list_of(str)(values)
+
+
+# The values chosen for each option, by its name. An option that is left out has its default.
+# Under RUNTIME_OPTIONS are the runtimes' own settings, each written as `RUNTIME:NAME=VALUES`.
+Choices = Dict[str, List[Any]]
+
+RUNTIME_OPTIONS = "options"
+RUNTIME_OPTIONS_HELP = (
+    "a runtime's own setting; for onnxruntime on cuda: "
+    + "; ".join(f"{name}={','.join(values)}" for name, values in CUDA_OPTIONS.items())
+    + "; tvm:search=off uses only stored trials"
+)
+
+
+@dataclass(frozen=True)
+class SweepOption:
+    """`name` is the flag, the API's field and the key in a result's options."""
+
+    name: str
+    label: str
+    help: str
+    example: str
+    parse: Callable[[str], Any]
+    # The field of a Sweep that holds the values.
+    sweep_field: str
+    metavar: str | None = None
+
+
+def _tuning_trials(text: str) -> int | str:
+    return AUTO_TUNING if text.lower() == AUTO_TUNING else count_from(0)(text)
+
+
+OPTIONS = {
+    option.name: option
+    for option in (
+        SweepOption(
+            "threads",
+            "Threads",
+            "on the CPU (default: one for each physical core)",
+            "1,4",
+            count_from(1, 4096),
+            "threads",
+        ),
+        SweepOption(
+            "fusion",
+            "Fusion",
+            "the levels are on and off, and for onnxruntime also basic and extended "
+            "(default: the runtime's own way)",
+            "on,off",
+            one_of(FUSION_LEVELS),
+            "fusions",
+        ),
+        SweepOption(
+            "tune",
+            "Tuning trials for each kernel",
+            "for tvm; 0 is untuned (default: auto, which tunes once for about 2 minutes on a CPU "
+            "or 10 on a GPU)",
+            "0,auto,32",
+            _tuning_trials,
+            "tune_trials",
+            metavar="TRIALS_PER_KERNEL",
+        ),
+    )
+}
+CHOICE_NAMES = (*OPTIONS, RUNTIME_OPTIONS)
+
+
+class OptionError(RunnerError):
+    """The values given for the option `name` can't be used."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+def write_runtime_option(runtime: str, name: str, values: Sequence[str]) -> str:
+    return f"{runtime}:{name}={','.join(values)}"
+
+
+def _parse(name: str, text: str) -> Any:
+    try:
+        if name == RUNTIME_OPTIONS:
+            return write_runtime_option(*runtime_option(text))
+        return OPTIONS[name].parse(text)
+    except argparse.ArgumentTypeError as error:
+        raise OptionError(name, str(error)) from None
+
+
+def parse_choices(given: Mapping[str, Iterable[object]]) -> Choices:
+    """Checks each value as its flag would, and leaves out repeats and empty options."""
+    parsed = {name: [_parse(name, str(value).strip()) for value in given[name]] for name in given}
+    return {name: list(dict.fromkeys(values)) for name, values in parsed.items() if values}
+
+
+def with_implied_options(runtime: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Adds `tune=0` to the options of an untuned configuration, since the default is to tune."""
+    return {"tune": "0", **options} if RUNTIMES[runtime].tunes else dict(options)
+
+
+def choices_of(runtime: str, options: Mapping[str, str]) -> Choices:
+    """Returns the choices that give one configuration, from its options as a result has them."""
+    options = with_implied_options(runtime, options)
+    own = [write_runtime_option(runtime, n, [v]) for n, v in options.items() if n not in OPTIONS]
+    declared = {name: [value] for name, value in options.items() if name in OPTIONS}
+    return parse_choices({**declared, RUNTIME_OPTIONS: own})
+
+
+def _runtime_options(choices: Choices) -> dict[str, dict[str, list[str]]]:
+    by_runtime: dict[str, dict[str, list[str]]] = {}
+    for runtime, name, values in map(runtime_option, choices.get(RUNTIME_OPTIONS, ())):
+        by_runtime.setdefault(runtime, {})[name] = values
+    return by_runtime
+
+
+def check_choices(choices: Choices, kinds: Collection[tuple[str, str]]) -> None:
+    """Refuses an option that means nothing to any of these pairs of a runtime and a device kind."""
+    tunes = any(choices.get("tune", ()))
+    if tunes and not any(RUNTIMES[runtime].tunes for runtime, _ in kinds):
+        raise OptionError("tune", "--tune is for --runtime tvm")
+    for runtime, settings in _runtime_options(choices).items():
+        for name in settings:
+            if name in OPTIONS:
+                problem = f"--option {name} is no runtime's own setting. Use --{name}"
+            elif not any(takes_options(*pair) for pair in kinds if pair[0] == runtime):
+                where = " with --device cuda" if runtime == "onnxruntime" else ""
+                problem = f"--option {name} is for --runtime {runtime}{where}"
+            elif runtime == "tvm" and choices.get("tune") == [0]:
+                problem = f"--option tvm:{name} needs --tune above 0"
+            else:
+                continue
+            raise OptionError(RUNTIME_OPTIONS, problem)
+
+
+def count_combinations(choices: Choices) -> int:
+    """Returns at least as many as any one runtime would get, without listing them."""
+    own = [math.prod(map(len, s.values())) for s in _runtime_options(choices).values()]
+    declared = math.prod(len(choices[name]) for name in choices if name in OPTIONS)
+    return declared * max(own, default=1)
+
+
+def make_sweep(targets: Sequence[tuple[str, Device]], choices: Choices, **others: Any) -> Sweep:
+    """Returns the sweep over `choices`. `others` are the rest of a Sweep's fields."""
+    declared: dict[str, Any] = {
+        option.sweep_field: choices[name] for name, option in OPTIONS.items() if choices.get(name)
+    }
+    return Sweep(targets, options=_runtime_options(choices), **declared, **others)

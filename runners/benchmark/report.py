@@ -1,0 +1,164 @@
+"""The table that `run` prints."""
+
+from __future__ import annotations
+
+import math
+from statistics import median
+from typing import Iterator, Sequence
+
+from runners.benchmark.load import P99_REQUESTS, format_rate
+from runners.protocol.result import Layer, ResultDocument, mean_latency_ms
+
+_TEXT_COLUMNS = ("#", "device", "runtime", "precision", "options", "layer", "operators")
+_SLOWEST_LAYERS = 5
+
+
+def _figure(values: Sequence[float | None], scale: float = 1) -> str:
+    known = [value * scale for value in values if value is not None]
+    if not known:
+        return ""
+    middle = median(known)
+    return f"{middle:.0f}" if middle >= 100 else f"{middle:.3g}"
+
+
+def _p99_ms(samples_ms: Sequence[float]) -> float | None:
+    """By nearest rank, as the site has it."""
+    if len(samples_ms) < P99_REQUESTS:
+        return None
+    return sorted(samples_ms)[math.ceil(len(samples_ms) * 99 / 100) - 1]
+
+
+def _status(result: ResultDocument) -> str:
+    if result.status != "ok":
+        return result.status
+    if result.disturbed:
+        return "disturbed"
+    if result.checks[0].verdict == "unchecked":
+        return "estimated" if result.origin == "estimated" else "unchecked"
+    return "ok"
+
+
+def _cells(number: int, result: ResultDocument) -> dict[str, str]:
+    mean_ms, fusion, asked = mean_latency_ms(result.runs), result.fusion, result.precision_requested
+    mean_ms = mean_ms or result.latency_mean_ms
+    samples_ms = [sample_ms for run in result.runs for sample_ms in run.samples_ms]
+    rate_per_s, throughput_per_s = result.rate_per_s, result.throughput_per_s
+    if mean_ms and not rate_per_s:
+        throughput_per_s = result.batch * 1000 / mean_ms
+    # The waits of a unit that fell behind say only how long the run was.
+    if rate_per_s and result.status != "ok":
+        mean_ms, samples_ms = None, []
+    counted = fusion is not None and fusion.fused_kernels is not None
+    return {
+        "#": str(number),
+        "device": (result.device and result.device.name) or "",
+        "runtime": result.runtime.name,
+        "precision": result.precision
+        + (f" (not {asked})" if asked not in (None, result.precision) else ""),
+        "options": " ".join(f"{name}={value}" for name, value in result.options.items()),
+        "batch": str(result.batch),
+        "requests/s": format_rate(rate_per_s) if rate_per_s else "",
+        "mean ms": _figure([mean_ms]),
+        "median ms": _figure(samples_ms),
+        "p99 ms": _figure([_p99_ms(samples_ms) if rate_per_s else None]),
+        "items/s": _figure([throughput_per_s]),
+        "fused": f"{fusion.fused_kernels}/{fusion.kernels}" if fusion and counted else "",
+        "gain": f"{fusion.throughput_gain:.2f}x" if fusion and fusion.throughput_gain else "",
+        "top-1": f"{result.accuracy.top1:.1%}" if result.accuracy else "",
+        "W": _figure([result.power_w]),
+        "compile s": _figure([result.compile_s, *(run.compile_s for run in result.runs)]),
+        "first ms": _figure([run.first_call_ms for run in result.runs]),
+        "peak MB": _figure([run.peak_memory_bytes for run in result.runs], 1e-6),
+        "status": _status(result),
+    }
+
+
+def _remarks(result: ResultDocument) -> Iterator[str]:
+    yield from filter(None, [result.reason, *result.warnings, *result.notes])
+    if result.status == "failed":
+        return
+    if result.checks[0].verdict == "unchecked":
+        yield result.checks[0].detail
+    if result.placement and result.placement.is_partial and result.origin != "estimated":
+        yield f"Partly ran elsewhere. Nodes: {result.placement.describe()}."
+    if result.tuning and not result.tuning.trials_per_kernel:
+        yield "Untuned, so it may be far slower than it could be. Leave out --tune 0."
+    elif result.tuning:
+        untuned = ", ".join(result.tuning.untuned_kernels) or "none"
+        yield (
+            f"Tuned for {result.tuning.duration_s:.0f} s, counting earlier runs whose trials were "
+            f"reused. Kernels left untuned: {untuned}."
+        )
+    if result.quantization == "dynamic":
+        yield "Quantized dynamically: the weights are int8, and each call scales its activations."
+    if result.calibration == "seeded":
+        yield "Calibrated on seeded data. For real accuracy, give --inputs or --calibration."
+
+
+def _aligned(rows: Sequence[dict[str, str]]) -> list[str]:
+    columns = []
+    for title in (title for title in rows[0] if any(row[title] for row in rows)):
+        cells = [title, *(row[title] or "-" for row in rows)]
+        pad = str.ljust if title in _TEXT_COLUMNS else str.rjust
+        columns.append([pad(cell, max(map(len, cells))) for cell in cells])
+    return ["  ".join(cells) for cells in zip(*columns)]
+
+
+def _layer_cells(layer: Layer, total_ms: float) -> dict[str, str]:
+    # A kernel's own name may be one that the runtime made up.
+    is_named = layer.op in layer.source_ops
+    name = layer.source_nodes[layer.source_ops.index(str(layer.op))] if is_named else layer.name
+    operators = (
+        "+".join(op for op in layer.source_ops if "uantizeLinear" not in op) or layer.op or ""
+    )
+    time_ms = layer.time_ms or 0
+    return {
+        "layer": name if len(name) <= 44 else f"...{name[-41:]}",
+        "operators": operators if len(operators) <= 36 else f"{operators[:33]}...",
+        "ms": _figure([time_ms]),
+        "share": f"{time_ms / total_ms:.0%}",
+        "MFLOPs": _figure([layer.mflops]),
+        "GFLOP/s": _figure([layer.mflops or None], 1 / time_ms),
+    }
+
+
+def _slowest_layers(number: int, result: ResultDocument) -> list[str]:
+    if result.profile is None:
+        return []
+    notes = [note for note in result.profile.notes if note not in result.warnings]
+    timed = [layer for layer in result.layers if layer.time_ms]
+    if result.profile.clock == "host" or not timed:
+        return ["", f"#{number}: The profile does not show which layers are slow.", *notes]
+    total_ms = sum(layer.time_ms or 0 for layer in timed)
+    slowest = sorted(timed, key=lambda layer: -(layer.time_ms or 0))[:_SLOWEST_LAYERS]
+    title = (
+        f"#{number}: The slowest of {len(result.layers)} layers ({_figure([total_ms])} ms in all)"
+    )
+    return ["", title, *_aligned([_layer_cells(layer, total_ms) for layer in slowest]), *notes]
+
+
+def format_results(results: Sequence[ResultDocument]) -> str:
+    model = results[0].model
+    hardware = " and ".join(dict.fromkeys(result.hardware.name for result in results))
+    versions = dict.fromkeys(
+        f"{r.runtime.name} {r.runtime.version}" for r in results if r.runtime.version
+    )
+    weights = " (seeded random weights)" if model.random_weights else ""
+    lines = [", ".join([f"{model.name}{weights} on {hardware}", *versions])]
+
+    lines += _aligned([_cells(number, result) for number, result in enumerate(results, 1)])
+
+    numbers_by_remark: dict[str, list[str]] = {}
+    for number, result in enumerate(results, 1):
+        for remark in _remarks(result):
+            numbers_by_remark.setdefault(remark, []).append(f"#{number}")
+    lines += [f"{' '.join(numbers)}: {remark}" for remark, numbers in numbers_by_remark.items()]
+    if any(result.rate_per_s for result in results):
+        lines.append("Times are for each request, from its arrival. Power is left out under load.")
+    elif not any(result.power_w for result in results):
+        lines.append("Power was not measured.")
+    if model.source == "file":
+        lines.append(f'The site will list this model as "{model.name}". --name sets that name.')
+    for number, result in enumerate(results, 1):
+        lines += _slowest_layers(number, result)
+    return "\n".join(lines)

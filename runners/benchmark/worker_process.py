@@ -1,0 +1,131 @@
+"""Starts a worker under a deadline, and turns any way it can end into a reply or a reason."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+from typing import Any, Callable, Iterator, Mapping
+
+from runners.worker.runtimes.base import Progress
+
+PACKAGE_PARENT = Path(__file__).resolve().parents[2]
+_MAX_REASON_CHARS = 1000
+_POLL_S = 0.5
+
+
+class WorkerError(Exception):
+    """The worker did not finish. `reply` holds what it had found out by then."""
+
+    def __init__(self, reason: str, reply: dict[str, Any]) -> None:
+        super().__init__(reason)
+        self.reply = reply
+
+
+def bootstrap(module: str, arguments: str) -> str:
+    """Code for `python -c` that calls a module's `main`. Its first argument is PACKAGE_PARENT."""
+    # That folder may be a site-packages built for another Python, so it stays on the path only
+    # until the package has been found. The working folder has no business there either.
+    return (
+        "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; import runners; "
+        f"del sys.path[0]; from {module} import main; sys.exit(main({arguments}))"
+    )
+
+
+@contextlib.contextmanager
+def _process_group(command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Ends the process and all that it started, even if we ourselves are killed outright."""
+    process = subprocess.Popen(command, start_new_session=True, **options)
+    guard = None
+    try:
+        # The guard's input closes when this process ends, however it ends.
+        guard = subprocess.Popen(
+            ["/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"', str(process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        if guard is not None:
+            guard.kill()
+            guard.communicate()
+
+
+def _wait(
+    process: subprocess.Popen[bytes],
+    reply_path: Path,
+    deadline_s: float,
+    progress: Progress | None,
+    checkpoint: Callable[[], object] | None,
+) -> int | None:
+    """Returns None if the deadline passed. Progress renews it."""
+    seen, end_s = None, time.monotonic() + deadline_s
+    while time.monotonic() < end_s:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(min(_POLL_S, deadline_s) if progress or checkpoint else deadline_s)
+        if checkpoint:
+            checkpoint()
+        reply = json.loads(reply_path.read_text()) if progress else {}
+        if progress and "progress" in reply and (reply["stage"], reply["progress"]) != seen:
+            seen, end_s = (reply["stage"], reply["progress"]), time.monotonic() + deadline_s
+            progress(reply["stage"], *reply["progress"])
+    return None
+
+
+def run_worker(
+    request: dict[str, Any],
+    *,
+    python: str,
+    folder: Path,
+    deadline_s: float,
+    variables: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
+    checkpoint: Callable[[], object] | None = None,
+    module: str = "runners.worker.main",
+) -> dict[str, Any]:
+    """`checkpoint` is called now and then while the worker runs, and may raise to end it."""
+    request_path, reply_path, log_path = (folder / n for n in ("request.json", "reply.json", "log"))
+    request_path.write_text(json.dumps(request))
+    reply_path.write_text("{}")
+    code = bootstrap(module, "*sys.argv[2:]")
+    command = [python, "-c", code, str(PACKAGE_PARENT), str(request_path), str(reply_path)]
+    environment = {**os.environ, **(variables or {})}
+    environment.pop("PARETOBOARD_TOKEN", None)
+
+    with log_path.open("wb") as log, _process_group(
+        command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+    ) as process:
+        exit_code = _wait(process, reply_path, deadline_s, progress, checkpoint)
+
+    reply: dict[str, Any] = json.loads(reply_path.read_text())
+    if exit_code == 0 and reply.get("stage") == "done":
+        return reply
+    reason = _reason(exit_code, reply, log_path, deadline_s)
+    # Reasons are published with the result, and the user's folders are nobody's business.
+    for private in (Path(request.get("source_path", folder)).parent, folder, Path.home()):
+        if private.name:
+            reason = reason.replace(f"{private}/", "")
+    raise WorkerError(" ".join(reason.replace("\0", " ").split())[:_MAX_REASON_CHARS], reply)
+
+
+def _reason(exit_code: int | None, reply: dict[str, Any], log_path: Path, deadline_s: float) -> str:
+    stage = reply.get("stage", "starting")
+    if "error" in reply:
+        return f"Failed while {stage}. {reply['error']}"
+    if exit_code is None:
+        return f"The worker was still {stage} after {deadline_s:g} s, and was stopped."
+    if exit_code == -signal.SIGKILL:
+        return f"The worker was killed while {stage}, most likely for running out of memory."
+    last_words = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+    if exit_code < 0:
+        return f"The worker crashed while {stage} ({signal.strsignal(-exit_code)}). {last_words}"
+    return f"The worker exited with code {exit_code} while {stage}. {last_words}"

@@ -1,0 +1,78 @@
+"""Try every runtime, precision, profiler and sensor here, and write a report to share."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Iterator
+
+from runners.benchmark.interpreters import Interpreters, can_prepare_models
+from runners.commands.flags import add_python_argument, check_output_path
+from runners.commands.selftest.report import Outcome, count_verdicts, describe_error, format_report
+from runners.commands.selftest.sensors import check_sensors
+from runners.devices.base import Device
+from runners.devices.discovery import find_devices
+from runners.devices.install import install_hint
+from runners.errors import RunnerError
+from runners.home import runner_home
+from runners.lock import machine_to_ourselves, work_folder
+from runners.terminal import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("paretoboard-selftest.json"),
+        metavar="FILE",
+        help="where to write the report (default: %(default)s)",
+    )
+    add_python_argument(parser)
+
+
+def _run_tests(
+    devices: list[Device], interpreters: Interpreters, folder: Path, versions: dict[str, str]
+) -> Iterator[Outcome]:
+    """Yields each outcome as it is found, and adds the runtimes that are tried to `versions`."""
+    # This needs NumPy and onnx, which the other commands do without.
+    from runners.commands.selftest.runtimes import check_runtimes, plan
+
+    configurations, unusable = plan(devices, interpreters)
+    for asked in configurations:
+        versions[asked.runtime] = str(interpreters.installation(asked.runtime).version)
+    yield from unusable
+    if not configurations:
+        yield Outcome("all", None, "runtimes", "fail", "No runtime can run here. See `doctor`.")
+    # The sensors go first, while the devices are still idle.
+    for device in devices:
+        try:
+            yield from check_sensors(device)
+        except Exception as error:  # One broken driver must not hide the other tests.
+            yield Outcome(device.label, None, "sensors", "fail", describe_error(error))
+    yield from check_runtimes(configurations, interpreters, folder)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    output: Path = arguments.output
+    check_output_path(output)
+    devices, interpreters = find_devices(), Interpreters(arguments.python)
+    if not can_prepare_models():
+        interpreters.hand_over(arguments.argv)
+        hint = install_hint("onnx", devices)
+        raise RunnerError(f"The self-test needs NumPy and onnx for this Python: {hint}")
+
+    outcomes: list[Outcome] = []
+    versions: dict[str, str] = {}
+    is_complete = False
+    waiting = "Another run has this machine. Waiting for it to end."
+    try:
+        with machine_to_ourselves(lambda: say(waiting)), work_folder(runner_home()) as folder:
+            for outcome in _run_tests(devices, interpreters, folder, versions):
+                outcomes.append(outcome)
+                print(outcome, flush=True)
+        is_complete = True
+    finally:
+        output.write_text(format_report(devices, versions, outcomes, not is_complete))
+        counts = ", ".join(f"{n} {verdict}" for verdict, n in count_verdicts(outcomes).items())
+        print(f"\n{counts or 'Nothing was tried'}. The report is in {output}.")
+    return int(any(outcome.verdict == "fail" for outcome in outcomes))

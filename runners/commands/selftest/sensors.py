@@ -1,0 +1,101 @@
+"""Reads each device's sensors, and compares them with the vendor's own program."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import time
+from statistics import mean
+from typing import Iterator
+
+from runners.commands.selftest.report import Outcome, Verdict
+from runners.devices.base import Device
+from runners.devices.jetson.device import JetsonDevice
+from runners.devices.nvidia import NvidiaGpu
+from runners.devices.system import program_output
+from runners.devices.watch import Watch
+
+# Wide enough for readings taken at different moments, and narrow enough to catch a wrong unit,
+# a missing rail or another card.
+POWER_TOLERANCE = 0.2
+TEMPERATURE_TOLERANCE_C = 5
+_PERIOD_S = 0.25
+
+
+def _nvidia_smi(gpu: NvidiaGpu, field: str) -> list[float]:
+    query = (f"--id={gpu.uuid}", f"--query-gpu={field}", "--format=csv,noheader,nounits")
+    answer = program_output("nvidia-smi", *query)
+    return [float(answer)] if re.fullmatch(r"\d+(\.\d+)?", answer) else []
+
+
+def tegrastats_powers_w(log: str, rails: list[str]) -> list[float]:
+    """Sums the rails on each line. A rail is written `VDD_IN 4100mW/4000mW`, or without units."""
+    powers_w = []
+    for line in log.splitlines():
+        readings_mw = dict(re.findall(r"(\w+) (\d+)(?:mW)?/\d+", line))
+        if rails and all(rail in readings_mw for rail in rails):
+            powers_w.append(sum(int(readings_mw[rail]) for rail in rails) / 1000)
+    return powers_w
+
+
+def _tegrastats_log(span_s: float) -> str:
+    command = ["tegrastats", "--interval", str(round(_PERIOD_S * 1000))]
+    try:
+        output = subprocess.run(command, capture_output=True, timeout=span_s).stdout
+    except subprocess.TimeoutExpired as stopped:  # It runs until it is stopped.
+        output = stopped.stdout or b""
+    except OSError:
+        output = b""
+    return output.decode(errors="replace")
+
+
+def _vendor_powers_w(device: Device, span_s: float) -> list[float]:
+    """Collects the vendor's readings, and returns no sooner than after `span_s`."""
+    end_s, powers_w = time.monotonic() + span_s, []
+    if isinstance(device, JetsonDevice) and span_s:
+        rails = device.environment().get("power_rails") or []
+        powers_w = tegrastats_powers_w(_tegrastats_log(span_s), rails)
+    while time.monotonic() < end_s:
+        if isinstance(device, NvidiaGpu):
+            powers_w += _nvidia_smi(device, "power.draw")
+        time.sleep(_PERIOD_S)
+    return powers_w
+
+
+def compare_readings(
+    ours: float, theirs: list[float], unit: str, tolerance: float
+) -> tuple[Verdict, str]:
+    reading = f"The runner read {ours:.1f} {unit}"
+    if not theirs:
+        return "unchecked", f"{reading}. There is no second source for it here."
+    agrees = abs(ours - mean(theirs)) <= tolerance
+    detail = f"{reading}, and the vendor's program {mean(theirs):.1f} {unit}."
+    return ("pass" if agrees else "fail"), detail
+
+
+def check_sensors(device: Device) -> Iterator[Outcome]:
+    """Reads the sensors while the device is idle, when two programs should see the same."""
+    with Watch(device) as watch:
+        start_s = time.time()
+        vendor_powers_w = _vendor_powers_w(device, watch.busy_s)
+        window_s = [start_s, time.time()]
+
+    finding: tuple[Verdict, str]
+    if watch.power_scope is None:
+        finding = "skip", "No power sensor can be read. `doctor` says if one could be."
+    elif (power_w := watch.power_w(window_s)) is None:
+        finding = "fail", "The device has a power sensor, but it gave no figure."
+    else:
+        finding = compare_readings(power_w, vendor_powers_w, "W", POWER_TOLERANCE * power_w)
+    yield Outcome(device.label, None, "power", *finding)
+
+    temperature_c = watch.state().get("temperature_max_c")
+    if temperature_c is None:
+        finding = "skip", "The runner reads no temperature from this device."
+    else:
+        theirs = _nvidia_smi(device, "temperature.gpu") if isinstance(device, NvidiaGpu) else []
+        finding = compare_readings(temperature_c, theirs, "C", TEMPERATURE_TOLERANCE_C)
+    yield Outcome(device.label, None, "temperature", *finding)
+
+    for warning in watch.warnings():
+        yield Outcome(device.label, None, "health", "unchecked", warning)

@@ -1,0 +1,1 @@
+"""Finds, inspects and prepares models, with one package for each file format."""

@@ -1,0 +1,1 @@
+"""Finds, identifies and prepares ONNX models. Its modules need NumPy and onnx."""

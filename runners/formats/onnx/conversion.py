@@ -1,0 +1,295 @@
+"""Makes a transformer's activations fit one int8 scale, by SmoothQuant (Xiao et al., 2023).
+
+A few channels are far larger than the rest, which then round to zero. Dividing such a channel by
+a factor, and multiplying its row of the weights by the same, leaves the product unchanged.
+
+Writes an fp32 model again as fp16, as int8, or with fused convolutions.
+
+`int8` is dynamic for a transformer or a recurrent network, and static for any other graph.
+`int8-static` is always static, and `int8-symmetric` also has no zero points, for TensorRT.
+
+This imports ONNX Runtime, so it runs in a worker.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any, Iterator, Mapping
+
+import numpy as np
+import onnx
+import onnx.version_converter
+from onnx import helper, numpy_helper
+
+from runners.formats.onnx.fused_conv import insert_fused_convs
+from runners.formats.onnx.graph import all_nodes
+from runners.formats.onnx.outline import make_outline
+from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.skeleton import make_skeleton, sort_nodes
+from runners.formats.quantization import calibration_samples
+from runners.worker.runtimes.base import Arrays, BackendError
+from runners.worker.tasks import Request, chunks_of, read_arrays
+
+
+def smoothable_products(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
+    """Returns the MatMul nodes that have a weight matrix to themselves, by their activation."""
+    uses = Counter(name for node in all_nodes(model) for name in node.input)
+    matrices = {
+        tensor.name
+        for tensor in model.graph.initializer
+        if (len(tensor.dims), tensor.data_type, uses[tensor.name]) == (2, onnx.TensorProto.FLOAT, 1)
+    }
+    products: dict[str, list[onnx.NodeProto]] = {}
+    for node in model.graph.node:
+        if node.op_type == "MatMul" and node.input[1] in matrices:
+            products.setdefault(node.input[0], []).append(node)
+    return products
+
+
+def smooth(model: onnx.ModelProto, channel_peaks: Mapping[str, Any]) -> None:
+    """Rewrites the model, given each channel's largest magnitude in each of those activations.
+
+    The new nodes are added at the end, so the graph has to be sorted afterwards.
+    """
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for name, nodes in smoothable_products(model).items():
+        weights = [numpy_helper.to_array(stored[node.input[1]]) for node in nodes]
+        row_peaks = np.max([np.abs(matrix).max(axis=1) for matrix in weights], axis=0)
+        # The square root shares the difficulty equally between activations and weights.
+        factors = np.sqrt(np.maximum(channel_peaks[name], 1e-5) / np.maximum(row_peaks, 1e-5))
+        smoothed, scales = f"{name}_smoothed", f"{name}_smoothing_scales"
+        for node, matrix in zip(nodes, weights):
+            scaled = numpy_helper.from_array(matrix * factors[:, None], node.input[1])
+            stored[node.input[1]].CopyFrom(scaled)
+            node.input[0] = smoothed
+        graph.initializer.append(numpy_helper.from_array(1 / factors, scales))
+        graph.node.append(helper.make_node("Mul", [name, scales], [smoothed], name=smoothed))
+
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+try:
+    import onnxruntime
+    from onnxruntime import quantization
+    from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+except ImportError as error:
+    raise BackendError(f"Converting needs ONNX Runtime for this Python ({error}).") from error
+
+SEEDED_CALIBRATION_BATCHES = 8
+# From this opset on, QDQ nodes can have a scale for each channel.
+PER_CHANNEL_OPSET = 13
+_PRODUCTS = ("Gemm", "MatMul")
+
+
+def _save(model: onnx.ModelProto, request: Request) -> None:
+    # Protobuf can't hold more than 2 GB, so big models stay in two files.
+    path = Path(request["variant_path"])
+    external = request["has_external_weights"]
+    onnx.save(model, str(path), save_as_external_data=external, location=f"{path.name}.data")
+
+
+def _folded(request: Request) -> Path:
+    """The model with constants and batch normalisation folded, in standard operators."""
+    path = Path(request["variant_path"]).with_suffix(".folded.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(path)
+    if request["has_external_weights"]:
+        setting = "session.optimized_model_external_initializers_file_name"
+        options.add_session_config_entry(setting, f"{path.name}.data")
+    onnxruntime.InferenceSession(request["source_path"], options, ["CPUExecutionProvider"])
+    # It lists every domain that it knows, and other runtimes refuse those that they don't.
+    model = onnx.load(str(path), load_external_data=False)
+    source = onnx.load(request["source_path"], load_external_data=False)
+    used = {opset.domain for opset in source.opset_import} | {n.domain for n in model.graph.node}
+    kept = [opset for opset in model.opset_import if opset.domain in used]
+    del model.opset_import[:]
+    model.opset_import.extend(kept)
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def _fp16(request: Request, inputs: Arrays) -> list[str]:
+    model = convert_float_to_float16(
+        onnx.load(request["source_path"]),
+        keep_io_types=True,
+        disable_shape_infer=request["has_external_weights"],
+    )
+    # The converter puts its casts last, which only ONNX Runtime accepts.
+    sort_nodes(model.graph)
+    _save(model, request)
+    return []
+
+
+def _calibration_batches(request: Request, inputs: Arrays) -> Iterator[Arrays]:
+    if request["samples_path"]:
+        offered, batched = read_arrays(request["samples_path"], list(inputs)), request["batched"]
+        samples = calibration_samples(offered, inputs, batched)
+        yield from chunks_of(samples, batched, request["chunk_items"])
+        return
+    # Not the timed inputs themselves, which would flatter the output check.
+    random = np.random.default_rng(1000)
+    for _ in range(SEEDED_CALIBRATION_BATCHES):
+        yield {
+            name: random.standard_normal(array.shape).astype(array.dtype)
+            if array.dtype.kind == "f" and array.std() > 0 and name not in request["given_inputs"]
+            else array
+            for name, array in inputs.items()
+        }
+
+
+class _Reader:
+    def __init__(self, batches: Iterator[Arrays]) -> None:
+        self.batches = batches
+
+    def get_next(self) -> Arrays | None:
+        return next(self.batches, None)
+
+
+def _is_transformer_or_recurrent(path: Path, inputs: Arrays) -> bool:
+    """Says whether most of the arithmetic is in such layers, as in a vision transformer too."""
+    skeleton = make_skeleton(onnx.load(str(path), load_external_data=False), path.parent)
+    outline = make_outline(skeleton, {name: array.shape for name, array in inputs.items()})
+    nodes = [node for node in outline.nodes if not node.is_constant]
+    has_such_layers = any(
+        node.op.endswith(("Attention", "LayerNormalization", "LSTM", "GRU"))
+        # Attention that is written out multiplies two activations.
+        or (node.op == "MatMul" and not any(outline.tensors[n].is_weight for n in node.inputs))
+        for node in nodes
+    )
+    product_flops = sum(node.flops or 0 for node in nodes if node.is_product)
+    convolution_flops = sum(node.flops or 0 for node in nodes if "Conv" in node.op)
+    return has_such_layers and 2 * convolution_flops <= product_flops
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return max((int(o.version) for o in model.opset_import if not o.domain), default=0)
+
+
+def _channel_peaks(folded: Path, batches: Iterator[Arrays]) -> Arrays:
+    """Returns each channel's largest magnitude, for the activations that can be smoothed."""
+    model = onnx.load(str(folded), load_external_data=False)
+    names, outputs = list(smoothable_products(model)), {value.name for value in model.graph.output}
+    if not names:
+        return {}
+    model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in outputs)
+    path = folded.with_suffix(".probe.onnx")
+    path.write_bytes(model.SerializeToString())
+    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    peaks: Arrays = {}
+    for batch in batches:
+        for name, values in zip(names, session.run(names, batch)):
+            found = np.abs(values).reshape(-1, values.shape[-1]).max(axis=0, initial=0)
+            peaks[name] = np.maximum(found, peaks.get(name, found))
+    return peaks
+
+
+def _smoothed(folded: Path, request: Request, inputs: Arrays) -> Path:
+    model = onnx.load(str(folded))
+    smooth(model, _channel_peaks(folded, _calibration_batches(request, inputs)))
+    sort_nodes(model.graph)
+    if _opset(model) < PER_CHANNEL_OPSET and not request["has_external_weights"]:
+        # The converter lacks some operators. Such a model gets one scale for each weight matrix.
+        with contextlib.suppress(RuntimeError, onnx.version_converter.ConvertError):
+            model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+    path = folded.with_suffix(".smoothed.onnx")
+    _save(model, {**request, "variant_path": str(path)})
+    return path
+
+
+def _operators_to_quantize(model: onnx.ModelProto) -> list[str]:
+    present = {node.op_type for node in model.graph.node}
+    if "Conv" not in present:
+        return list(_PRODUCTS)
+    # Probabilities among a thousand classes are smaller than one step of eight bits.
+    return sorted(present & {*QLinearOpsRegistry, *QDQRegistry} - {"Softmax"})
+
+
+def _quantize_statically(
+    folded: Path, request: Request, inputs: Arrays, is_transformer: bool
+) -> None:
+    source = _smoothed(folded, request, inputs) if is_transformer else folded
+    model = onnx.load(str(source), load_external_data=False)
+    operators, left_in_floats = _operators_to_quantize(model), []
+    options: dict[str, object] = {}
+    if is_transformer:
+        # Masks, normalisation and attention scores have ranges that eight bits can't hold.
+        weights = {tensor.name for tensor in model.graph.initializer}
+        operators = options["OpTypesToExcludeOutputQuantization"] = list(_PRODUCTS)
+        left_in_floats = [
+            n.name for n in model.graph.node if weights.isdisjoint(n.input) and n.name
+        ]
+    # With signed activations, ONNX Runtime on x86 leaves many convolutions in fp32.
+    activations = quantization.QuantType.QUInt8
+    if request["variant"] == "int8-symmetric":
+        # TensorRT takes no zero points, and quantises biases itself.
+        activations = quantization.QuantType.QInt8
+        options.update(ActivationSymmetric=True, QuantizeBias=False)
+    quantization.quantize_static(
+        source,
+        request["variant_path"],
+        _Reader(_calibration_batches(request, inputs)),
+        op_types_to_quantize=operators,
+        nodes_to_exclude=left_in_floats,
+        quant_format=quantization.QuantFormat.QDQ,
+        per_channel=_opset(model) >= PER_CHANNEL_OPSET,
+        activation_type=activations,
+        weight_type=quantization.QuantType.QInt8,
+        use_external_data_format=request["has_external_weights"],
+        extra_options=options,
+    )
+
+
+def _quantize_dynamically(folded: Path, request: Request) -> None:
+    quantization.quantize_dynamic(
+        folded,
+        request["variant_path"],
+        # It rewrites Gemm as MatMul first.
+        op_types_to_quantize=["MatMul", "Attention", "LSTM"],
+        per_channel=True,
+        weight_type=quantization.QuantType.QInt8,
+        use_external_data_format=request["has_external_weights"],
+    )
+
+
+def _int8(request: Request, inputs: Arrays) -> list[str]:
+    logging.disable(logging.WARNING)
+    folded = _folded(request)
+    is_transformer = _is_transformer_or_recurrent(folded, inputs)
+    if is_transformer and request["variant"] == "int8":
+        _quantize_dynamically(folded, request)
+    else:
+        _quantize_statically(folded, request, inputs, is_transformer)
+    return []
+
+
+def _fused(request: Request, inputs: Arrays) -> list[str]:
+    folded = _folded(request)
+    skeleton = make_skeleton(onnx.load(str(folded), load_external_data=False), folded.parent)
+    known = infer(skeleton, {name: array.shape for name, array in inputs.items()})
+    floats = [name for name in known.types if known.element_type(name) == onnx.TensorProto.FLOAT]
+    model = onnx.load(str(folded))
+    count = insert_fused_convs(model, {name: known.shape(name) for name in floats})
+    _save(model, request)
+    return [f"Convolutions rewritten as FusedConv, for cuDNN's fused kernel: {count}."]
+
+
+_WRITERS = {
+    "fp16": _fp16,
+    "int8": _int8,
+    "int8-static": _int8,
+    "int8-symmetric": _int8,
+    "fused": _fused,
+}
+
+
+def write_variant(request: Request) -> list[str]:
+    """Returns notes for the result."""
+    inputs = read_arrays(request["inputs_path"], request["input_names"])
+    return _WRITERS[request["variant"]](request, inputs)

@@ -1,0 +1,184 @@
+"""Reads an ONNX file, or says what is wrong with it.
+
+Weights that a model keeps in other files.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import NamedTuple
+
+import onnx
+from onnx import helper
+
+from runners.errors import RunnerError
+from runners.formats.onnx.graph import all_nodes, all_tensors
+
+PROTOBUF_LIMIT_BYTES = 2**31 - 1
+
+_EXPORT = "Export it to ONNX first."
+# Where a file's signature starts, the signature, and what to tell the user.
+_OTHER_FORMATS = (
+    (0, b"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull` to fetch the model."),
+    (0, b"PK\x03\x04", f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}"),
+    (0, b"\x80\x02", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
+    (0, b"\x80\x03", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
+    (0, b"\x80\x04", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
+    (0, b"\x80\x05", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
+    (8, b'{"', f"a safetensors file, which holds weights but no graph. {_EXPORT}"),
+    (4, b"TFL3", "a TFLite model. Convert it to ONNX first."),
+    (4, b"ORTM", "an ONNX Runtime .ort file. Give the .onnx file it was made from."),
+    (0, b"GGUF", f"a GGUF model. {_EXPORT}"),
+    (0, b"\x89HDF", f"an HDF5 file, such as a Keras model. {_EXPORT}"),
+    (0, b"\x1f\x8b", "a gzip archive. Unpack it first."),
+    (0, b"<!DOCTYPE", "a web page. Download the raw file instead."),
+    (0, b"<!doctype", "a web page. Download the raw file instead."),
+)
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    """The file's content. External weights stay on disk."""
+    try:
+        if path.is_dir():
+            example = next(iter(sorted(path.glob("*.onnx"))), None)
+            hint = f", such as {example}" if example else ""
+            raise RunnerError(f"{path} is a folder. Give an .onnx file{hint}.")
+        size_bytes = path.stat().st_size
+        if not size_bytes or not path.is_file():
+            raise RunnerError(f"{path} is empty. Download or export it again.")
+        with path.open("rb") as file:
+            head = file.read(32)
+        model = _parse(path.read_bytes()) if size_bytes <= PROTOBUF_LIMIT_BYTES else None
+    except FileNotFoundError as error:
+        raise RunnerError(f"The model file {path} does not exist.") from error
+    except OSError as error:
+        raise RunnerError(f"Cannot read {path}: {error.strerror}.") from error
+    if model is not None:
+        return model
+    for offset, signature, description in _OTHER_FORMATS:
+        if head.startswith(signature, offset):
+            raise RunnerError(f"{path} is not an ONNX model but {description}")
+    if size_bytes > PROTOBUF_LIMIT_BYTES:
+        raise RunnerError(f"{path} is over ONNX's 2 GB limit. Export it with external weights.")
+    raise RunnerError(
+        f"{path} is not an ONNX model, or is corrupt or truncated. Download or export it again."
+    )
+
+
+def _parse(content: bytes) -> onnx.ModelProto | None:
+    try:
+        model = onnx.load_model_from_string(content)
+    except Exception:  # protobuf's back ends raise different types
+        return None
+    # Protobuf hands back bytes for a string that is not UTF-8.
+    texts = [text for node in all_nodes(model) for text in (node.op_type, node.domain)]
+    texts += [value.name for value in (*model.graph.input, *model.graph.output)]
+    texts += [entry.value for tensor in all_tensors(model) for entry in tensor.external_data]
+    if not all(isinstance(text, str) for text in texts):
+        return None
+    # Many byte strings parse as a model with parts missing. The opsets are stored after the
+    # graph, so a file cut between two fields lacks them.
+    return model if model.ir_version and model.graph.output and model.opset_import else None
+
+
+class Extent(NamedTuple):
+    location: str
+    offset_bytes: int
+    length_bytes: int
+
+
+def is_external(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def weight_files(model: onnx.ModelProto) -> dict[str, int]:
+    """Each file's path from the model's folder, and the least size in bytes it must have."""
+    files: dict[str, int] = {}
+    for tensor in filter(is_external, all_tensors(model)):
+        location, offset_bytes, length_bytes = _extent(tensor)
+        files[location] = max(files.get(location, 0), offset_bytes + length_bytes)
+    return files
+
+
+def check_weight_files(path: Path, files: dict[str, int], allow_any_link: bool = False) -> None:
+    """Links are trusted only in the hub's cache, where the hub's own client made them."""
+    # Some caches link both the model and its weights into one other folder.
+    allowed = {path.parent.resolve(), path.resolve().parent}
+    for location, needed_bytes in files.items():
+        file = path.parent / location
+        try:
+            if not file.is_file():
+                raise RunnerError(
+                    f"The weight file {location!r} is missing. Put it beside {path.name}, "
+                    f"in {path.parent}."
+                )
+            if not allow_any_link and allowed.isdisjoint(file.resolve().parents):
+                raise RunnerError(
+                    f"The weight file {location!r} is a link that points outside the model's "
+                    "folder. Replace it with the file itself."
+                )
+            size_bytes = file.stat().st_size
+        except OSError as error:
+            raise RunnerError(f"Cannot read weight file {location!r}: {error.strerror}.") from error
+        if size_bytes < needed_bytes:
+            raise RunnerError(
+                f"The weight file {location!r} is too short: it has {size_bytes:,} bytes and the "
+                f"model needs {needed_bytes:,}. Download it again (in Git, `git lfs pull`)."
+            )
+
+
+def read_external(tensor: onnx.TensorProto, folder: Path) -> bytes:
+    location, offset_bytes, length_bytes = _extent(tensor)
+    with (folder / location).open("rb") as file:
+        file.seek(offset_bytes)
+        return file.read(length_bytes)
+
+
+def copy_weight_files(locations: tuple[str, ...], source: Path, target: Path) -> None:
+    """Copies the files that `target` does not have yet.
+
+    Links will not do. ONNX Runtime refuses a symbolic link out of the model's folder. onnx
+    refuses a file with a second hard link, which would break the user's original as well.
+    """
+    for location in locations:
+        copy = target / location
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            # Two runs may copy the same model at once.
+            partial = copy.with_name(f"{copy.name}.{os.getpid()}.partial")
+            try:
+                shutil.copyfile(source / location, partial)
+                partial.replace(copy)
+            finally:
+                partial.unlink(missing_ok=True)
+
+
+def _extent(tensor: onnx.TensorProto) -> Extent:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    numbers = [entries.get("offset", "0"), entries.get("length", "0")]
+    if not location or "\0" in location or not all(n.isdecimal() for n in numbers):
+        raise RunnerError(f"The model is corrupt: {tensor.name!r} has a bad external data record.")
+    # Windows rules cover both kinds of separator, and drive letters.
+    as_windows = PureWindowsPath(location)
+    if as_windows.anchor or ".." in as_windows.parts:
+        raise RunnerError(
+            f"The weight file {location!r} is outside the model's folder. "
+            "Export the model again with its weights beside it."
+        )
+    length_bytes = int(numbers[1]) or _size_bytes(tensor)
+    return Extent(str(PurePosixPath(location)), int(numbers[0]), length_bytes)
+
+
+def item_bits(data_type: int) -> int:
+    type_name = onnx.TensorProto.DataType.Name(data_type)
+    packed = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}
+    bits = next((bits for part, bits in packed.items() if part in type_name), None)
+    return bits or 8 * helper.tensor_dtype_to_np_dtype(data_type).itemsize
+
+
+def _size_bytes(tensor: onnx.TensorProto) -> int:
+    return (math.prod(tensor.dims) * item_bits(tensor.data_type) + 7) // 8

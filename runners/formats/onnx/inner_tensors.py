@@ -1,0 +1,146 @@
+"""Exposes the tensors inside a graph that the checks of its outputs need.
+
+These are the scores that feed each TopK, ArgMax and ArgMin, and what each filter keeps,
+such as the boxes of non-maximum suppression. Nodes inside a branch, a loop or a function can't be
+reached.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import onnx
+
+from runners.formats.onnx.files import copy_weight_files, read_onnx
+from runners.formats.onnx.graph import attribute, names_read, operator
+from runners.formats.onnx.loading import ModelFile
+from runners.formats.onnx.shape_inference import infer
+from runners.outputs.rankings import Ranking
+
+# The scores are held in memory, and sent to agents with each job.
+MAX_SCORE_ELEMENTS = 2**24
+_RANKING_OPERATORS = ("TopK", "ArgMax", "ArgMin")
+_SELECTIONS = ("NonZero", "Compress")
+_COSTLY_OPERATOR = re.compile(r"Conv|MatMul|Gemm|Einsum|LSTM|GRU|RNN|Attention|RoiAlign|GridSample")
+_SIZE_OF = "paretoboard size of {}"
+
+
+def _final_filters(graph: onnx.GraphProto, operators: Sequence[str]) -> list[str]:
+    """Returns the outputs of the nodes with these operators that lead to no other such node.
+
+    A two-stage detector always keeps some proposals, so only its last stage shows what it found.
+    """
+    finals = []
+    feeds_filter: set[str] = set()
+    for node in reversed(graph.node):
+        is_filter = operator(node) in operators
+        is_upstream = not feeds_filter.isdisjoint(node.output)
+        if is_filter and not is_upstream:
+            finals.append(node.output[0])
+        if is_filter or is_upstream:
+            feeds_filter |= names_read(node)
+    return finals
+
+
+def _costly_outputs_after(graph: onnx.GraphProto, names: Sequence[str]) -> list[str]:
+    """Returns the outputs of the convolutions, products and the like that these tensors lead to."""
+    reached, outputs = set(names), []
+    for node in graph.node:
+        if not reached.isdisjoint(names_read(node)):
+            reached.update(node.output)
+            if _COSTLY_OPERATOR.search(operator(node)):
+                outputs += [name for name in node.output if name][:1]
+    return outputs
+
+
+def _ranking_nodes(
+    skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]
+) -> list[onnx.NodeProto]:
+    """Returns as many as fit within the limit, starting with those nearest to the outputs."""
+    nodes = [node for node in skeleton.graph.node if operator(node) in _RANKING_OPERATORS]
+    if not nodes:
+        return []
+    known, room, chosen = infer(skeleton, shapes), MAX_SCORE_ELEMENTS, []
+    for node in reversed(nodes):
+        size = math.prod(known.shape(node.input[0]) or ())
+        if size <= room:
+            chosen.append(node)
+            room -= size
+    return chosen
+
+
+@dataclass(frozen=True)
+class InnerTensors:
+    ranking_nodes: Sequence[onnx.NodeProto]
+    suppression_outputs: Sequence[str]
+    # Only the sizes of these are exposed.
+    selection_outputs: Sequence[str]
+    costly_outputs: Sequence[str]
+
+    @classmethod
+    def find(cls, skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> InnerTensors:
+        graph = skeleton.graph
+        selections = _final_filters(graph, _SELECTIONS)
+        costly = _costly_outputs_after(graph, selections)
+        suppressions = _final_filters(graph, ["NonMaxSuppression"])
+        return cls(
+            _ranking_nodes(skeleton, shapes), suppressions, selections if costly else [], costly
+        )
+
+    @property
+    def _sized(self) -> list[str]:
+        return [*self.selection_outputs, *self.costly_outputs]
+
+    @property
+    def names(self) -> list[str]:
+        ranked = [name for node in self.ranking_nodes for name in (node.input[0], node.output[-1])]
+        sizes = map(_SIZE_OF.format, self._sized)
+        return list(dict.fromkeys([*ranked, *self.suppression_outputs, *sizes]))
+
+    def write_model(self, model: ModelFile, source: Path, work_dir: Path) -> Path:
+        """Writes a copy of `source`, the model or a rewrite of it, with these as its outputs."""
+        # Rewritten batches are in this folder too, and share its copy of any external weights.
+        folder = work_dir / f"rewritten-{model.file_sha256[:12]}"
+        folder.mkdir(exist_ok=True)
+        copy_weight_files(model.weight_files, model.path.parent, folder)
+        content = read_onnx(source)
+        content.graph.node.extend(
+            onnx.helper.make_node("Size", [name], [_SIZE_OF.format(name)]) for name in self._sized
+        )
+        del content.graph.output[:]
+        content.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.names)
+        path = folder / "inner-tensors.onnx"
+        path.write_bytes(content.SerializeToString())
+        return path
+
+    def rankings(self, values: Mapping[str, Any]) -> tuple[Ranking, ...]:
+        found = []
+        for node in self.ranking_nodes:
+            scores, picks = values[node.input[0]], values[node.output[-1]]
+            if scores.dtype.kind != "f" or not picks.size or scores.size > MAX_SCORE_ELEMENTS:
+                continue
+            axis = attribute(node, "axis", -1 if node.op_type == "TopK" else 0) % scores.ndim
+            prefers_largest = node.op_type != "ArgMin" and attribute(node, "largest", 1)
+            shape = (*scores.shape[:axis], -1, *scores.shape[axis + 1 :])
+            found.append(
+                Ranking(scores if prefers_largest else -scores, picks.reshape(shape), axis)
+            )
+        return tuple(found)
+
+    def sign_of_skipped_work(self, values: Mapping[str, Any]) -> str | None:
+        """Some models have a filter for each class or expert, so one empty one means nothing."""
+        box_counts = [values[name].size for name in self.suppression_outputs]
+        if box_counts and not any(box_counts):
+            return "NonMaxSuppression kept no box"
+        selected, computed = (
+            [values[_SIZE_OF.format(name)] for name in names]
+            for names in (self.selection_outputs, self.costly_outputs)
+        )
+        # Selecting nothing is harmless unless a layer then has nothing to work on.
+        if not any(selected) and not all(computed):
+            return "The model selected nothing for its later layers to work on"
+        return None

@@ -1,0 +1,138 @@
+"""Reads the user's own inputs from an .npz file, and checks them against the model."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runners.errors import RunnerError
+from runners.formats.input_values import Numbers
+from runners.formats.onnx.identity import sha256_of_file
+from runners.formats.onnx.inputs import fill_input
+from runners.formats.onnx.loading import ModelFile
+from runners.formats.onnx.shapes import check_input_names
+from runners.formats.onnx.signature import Input, find_batching
+from runners.worker.tasks import count_items, take_items
+
+LABELS = "labels"
+
+
+@dataclass(frozen=True)
+class Samples:
+    # In the order of the model's inputs. Each array's batch axis counts the samples, and a model
+    # with no batch axis has one sample.
+    arrays: dict[str, NDArray[Any]]
+    batch_axes: dict[str, int]
+    labels: NDArray[Any] | None
+    sha256: str
+
+    def __len__(self) -> int:
+        return count_items(self.arrays, self.batch_axes)
+
+    def first(self, count: int) -> dict[str, NDArray[Any]]:
+        """A batch, which starts over if there are too few samples."""
+        return take_items(self.arrays, self.batch_axes, np.arange(count) % len(self))
+
+
+def _read_npz(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                raise RunnerError(f"{path} is not an .npz file. Write one with numpy.savez.")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as content:
+                arrays = {name: content[name] for name in content.files}
+    except OSError as error:
+        raise RunnerError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+        raise RunnerError(f"{path} is damaged, or holds more than plain arrays: {error}") from None
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise RunnerError(f"{path} holds files that are not arrays. Write it with numpy.savez.")
+    return arrays
+
+
+def _join(dims: Any) -> str:
+    return "x".join(str(size) or "?" for size in dims) or "a scalar"
+
+
+def _fit(path: Path, array: NDArray[Any], item: Input, batch_axis: int | None) -> NDArray[Any]:
+    where = f"{path}: the array for {item.name!r}"
+    # Raw pixels in a float input would run, and give a meaningless accuracy.
+    if array.dtype.kind not in ("f" if item.dtype.kind == "f" else "biu"):
+        raise RunnerError(f"{where} is {array.dtype}, but the model takes {item.dtype}.")
+    dims = item.dims
+    if dims is not None:
+        dims = tuple("N" if axis == batch_axis else size for axis, size in enumerate(dims))
+        fits = all(isinstance(d, str) or d == size for d, size in zip(dims, array.shape))
+        if len(dims) != array.ndim or not fits:
+            raise RunnerError(
+                f"{where} is {_join(array.shape)}, but the model takes {_join(dims)}."
+            )
+    if batch_axis is not None and array.shape[batch_axis : batch_axis + 1] in ((), (0,)):
+        raise RunnerError(f"{where} holds no samples.")
+    with np.errstate(over="ignore"):
+        cast = array.astype(item.dtype, copy=False)
+    if not (np.isfinite(cast) if item.dtype.kind == "f" else cast == array).all():
+        raise RunnerError(f"{where} holds NaN, or values that don't fit {item.dtype}.")
+    return cast
+
+
+def _labels(path: Path, labels: NDArray[Any], count: int) -> NDArray[Any]:
+    is_whole = labels.dtype.kind in "iu" or (labels.dtype.kind == "f" and (labels % 1 == 0).all())
+    if labels.size != count or not is_whole or (labels < 0).any():
+        raise RunnerError(
+            f"{path}: {LABELS} must be {count} class numbers from 0, one for each sample."
+        )
+    return labels.reshape(count).astype(np.int64)
+
+
+def _value_shape(item: Input, batch_axis: int | None, count: int) -> tuple[int, ...]:
+    sizes = [count if axis == batch_axis else size for axis, size in enumerate(item.dims or ())]
+    if item.dims is None or not all(isinstance(size, int) for size in sizes):
+        raise RunnerError(
+            f"Input {item.name!r} has a dynamic shape, which only its samples can set. "
+            "Put it in the .npz file, and leave out its --value."
+        )
+    return tuple(map(int, sizes))
+
+
+def load_samples(
+    path: Path, model: ModelFile, values: Mapping[str, Numbers] | None = None
+) -> Samples:
+    """An input that has one of the `values` takes that, and the file may leave it out."""
+    arrays, values = _read_npz(path), values or {}
+    check_input_names(model.inputs, values)
+    labels = None if any(i.name == LABELS for i in model.inputs) else arrays.pop(LABELS, None)
+    arrays = {name: array for name, array in arrays.items() if name not in values}
+    needed = [item for item in model.inputs if item.name not in values]
+    names = [item.name for item in needed]
+    if len(names) == len(arrays) == 1:
+        arrays = {names[0]: next(iter(arrays.values()))}
+    if set(arrays) != set(names):
+        raise RunnerError(
+            f"{path} has the arrays {', '.join(arrays) or '(none)'}, but needs "
+            f"{', '.join(names)}, and may have {LABELS}."
+        )
+    axes = find_batching(model.inputs, model.skeleton).axes
+    fitted = {i.name: _fit(path, arrays[i.name], i, axes.get(i.name)) for i in needed}
+    counts = {fitted[name].shape[axis] for name, axis in axes.items() if name in fitted}
+    if len(counts) > 1:
+        raise RunnerError(
+            f"{path}: its arrays hold different numbers of samples: {sorted(counts)}."
+        )
+    count = max(counts, default=1)
+    for item in model.inputs:
+        if item.name in values:
+            axis = axes.get(item.name)
+            shape = _value_shape(item, axis, count)
+            fitted[item.name] = fill_input(item, shape, axis, values[item.name])
+    checked = None if labels is None else _labels(path, labels, count)
+    return Samples(
+        {i.name: fitted[i.name] for i in model.inputs}, axes, checked, sha256_of_file(path)
+    )

@@ -1,0 +1,177 @@
+"""A model without its weights' values: cheap to keep, copy and analyse.
+
+Reads a model's skeleton from its file, stepping over the weights so that they stay on disk.
+"""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from runners.errors import RunnerError
+from runners.formats.onnx.files import is_external, read_external
+from runners.formats.onnx.graph import all_graphs, all_tensors, names_read, stored_names
+from runners.worker.protobuf import Message, open_graph
+
+# Shapes, axes and scales are far below this, and shape inference needs their values.
+SMALL_ELEMENTS = 64
+
+_VALUE_FIELDS = (
+    "raw_data",
+    "float_data",
+    "double_data",
+    "int32_data",
+    "int64_data",
+    "uint64_data",
+    "string_data",
+)
+_SHAPE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT, TensorProto.BOOL)
+
+
+def make_skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
+    """Consumes `model`. In the result, nodes come after those they read from."""
+    for tensor in all_tensors(model):
+        if not _is_small(tensor):
+            for name in _VALUE_FIELDS:
+                tensor.ClearField(name)
+        elif is_external(tensor):
+            tensor.raw_data = read_external(tensor, folder)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    _check_connected(model.graph)
+    for graph in reversed(list(all_graphs(model))):
+        sort_nodes(graph)
+    # Protobuf frees cleared fields only with the whole message.
+    return onnx.load_model_from_string(model.SerializeToString())
+
+
+def small_value(tensor: TensorProto) -> NDArray[Any] | None:
+    """The value of a skeleton's tensor, if it was kept."""
+    if _is_small(tensor) and (tensor.raw_data or 0 in tensor.dims or _has_numbers(tensor)):
+        return numpy_helper.to_array(tensor)
+    return None
+
+
+def _is_small(tensor: TensorProto) -> bool:
+    return tensor.data_type in _SHAPE_TYPES and math.prod(tensor.dims) <= SMALL_ELEMENTS
+
+
+def _has_numbers(tensor: TensorProto) -> bool:
+    return bool(tensor.float_data or tensor.int32_data or tensor.int64_data)
+
+
+def _check_connected(graph: onnx.GraphProto) -> None:
+    read = {value.name for value in graph.output}.union(*map(names_read, graph.node))
+    read -= stored_names(graph) | {value.name for value in graph.input}
+    dangling = read.difference(*(node.output for node in graph.node))
+    if dangling:
+        raise RunnerError(f"The model is corrupt: nothing in it produces {min(dangling)!r}.")
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """ONNX asks for this order, but ONNX Runtime runs files without it, so they exist."""
+    waiting = [(node, names_read(node)) for node in graph.node]
+    unmade = {name for node in graph.node for name in node.output}
+    ordered = onnx.GraphProto()
+    while waiting:
+        blocked = []
+        for node, names in waiting:
+            if unmade.isdisjoint(names):
+                ordered.node.append(node)
+                unmade.difference_update(node.output)
+            else:
+                blocked.append((node, names))
+        if len(blocked) == len(waiting):
+            raise RunnerError("The model is corrupt: its graph has a cycle.")
+        waiting = blocked
+    del graph.node[:]
+    graph.node.extend(ordered.node)
+
+
+# A tensor or node that is larger than this holds weights.
+_MAX_SMALL_BYTES = 4096
+# Weights inside subgraphs or functions are not stepped over, so such a model may be too large.
+_MAX_GRAPH_BYTES = 16 * 2**20
+
+
+class _Part(Message):
+    """The field numbers in this file are those of onnx.proto."""
+
+    def parts(self, field: int) -> list[_Part]:
+        return [_Part(self.data, span) for span in self._spans(field)]
+
+    def numbers(self, field: int) -> list[int]:
+        """Reads a repeated number, whether or not it is packed."""
+        found = []
+        for at, end in self._spans(field):
+            while at < end:
+                number, at = self._varint(at)
+                found.append(number)
+        return found
+
+    @property
+    def size_bytes(self) -> int:
+        return self.span[1] - self.span[0]
+
+    @property
+    def content(self) -> bytes:
+        return self.data[self.span[0] : self.span[1]]
+
+
+def _tensor(part: _Part) -> onnx.TensorProto:
+    if part.size_bytes <= _MAX_SMALL_BYTES:
+        return onnx.load_tensor_from_string(part.content)
+    name = "".join(part.texts(8))
+    return onnx.TensorProto(name=name, dims=part.numbers(1), data_type=part.number(2))
+
+
+def _constant_weights(node: _Part) -> _Part | None:
+    if node.size_bytes <= _MAX_SMALL_BYTES or node.texts(4) != ["Constant"]:
+        return None
+    return next((tensor for attribute in node.parts(5) for tensor in attribute.parts(5)), None)
+
+
+def _node(part: _Part) -> onnx.NodeProto:
+    if weights := _constant_weights(part):
+        return onnx.helper.make_node("Constant", [], part.texts(2), value=_tensor(weights))
+    node: onnx.NodeProto = onnx.NodeProto.FromString(part.content)
+    return node
+
+
+def _model(whole: _Part) -> onnx.ModelProto | None:
+    (graph,) = whole.parts(7)
+    nodes, functions = graph.parts(1), whole.parts(25)
+    copied = [*functions, *(node for node in nodes if not _constant_weights(node))]
+    if graph.parts(15) or sum(part.size_bytes for part in copied) > _MAX_GRAPH_BYTES:
+        return None  # Field 15 has sparse weights.
+
+    def values(field: int) -> list[onnx.ValueInfoProto]:
+        return [onnx.ValueInfoProto.FromString(part.content) for part in graph.parts(field)]
+
+    return onnx.ModelProto(
+        ir_version=whole.number(1),
+        opset_import=[onnx.OperatorSetIdProto.FromString(p.content) for p in whole.parts(8)],
+        functions=[onnx.FunctionProto.FromString(part.content) for part in functions],
+        graph=onnx.GraphProto(
+            node=map(_node, nodes),
+            initializer=map(_tensor, graph.parts(5)),
+            input=values(11),
+            output=values(12),
+            value_info=values(13),
+        ),
+    )
+
+
+def skim_skeleton(path: Path) -> onnx.ModelProto | None:
+    """Returns None if that can't be done cheaply, or if the file is not a sound model."""
+    try:
+        with open_graph(str(path)) as graph:
+            model = _model(_Part(graph.data, (0, len(graph.data))))
+        return make_skeleton(model, path.parent) if model and model.opset_import else None
+    except Exception:  # Damaged bytes raise almost anything, and load_model will say what is wrong.
+        return None

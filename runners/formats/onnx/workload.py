@@ -1,0 +1,150 @@
+"""Prepares what a worker needs to time a model at one batch: a file and its inputs."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Mapping
+
+import numpy as np
+
+from runners.errors import RunnerError
+from runners.formats.input_values import Numbers, format_values
+from runners.formats.onnx.batch_size import BatchError, plan_rewrite, write_rewritten
+from runners.formats.onnx.control_inputs import settle_control_inputs
+from runners.formats.onnx.graph import all_nodes
+from runners.formats.onnx.inputs import fill_input, make_inputs
+from runners.formats.onnx.loading import ModelFile
+from runners.formats.onnx.outline import total_macs
+from runners.formats.onnx.precision import file_precision
+from runners.formats.onnx.samples import Samples
+from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.shapes import (
+    check_input_names,
+    describe_shapes,
+    parse_shapes,
+    resolve_shapes,
+)
+from runners.formats.onnx.signature import Batching, find_batching
+from runners.formats.workload import Workload
+from runners.outputs.skipped_work import FILTER_OPERATORS
+
+__all__ = ["BatchError", "Workload", "parse_shapes", "prepare_workload"]
+
+# Room for 7,000 ImageNet images. More is taken to be a typing mistake.
+MAX_INPUT_BYTES = 4 * 2**30
+
+
+def prepare_workload(
+    model: ModelFile,
+    batch: int | None,
+    shapes: Mapping[str, tuple[int, ...]],
+    work_dir: Path,
+    values: Mapping[str, Numbers] | None = None,
+    samples: Samples | None = None,
+) -> Workload:
+    """Workloads may share a `work_dir`, and then share one copy of any external weights.
+
+    Inputs come from `samples` if there are any, else from `values`, and are otherwise seeded.
+    """
+    values = values or {}
+    check_input_names(model.inputs, values)
+    if batch is not None and batch < 1:
+        raise BatchError(f"The batch must be 1 or more, not {batch}.")
+    batching = find_batching(model.inputs, model.skeleton)
+    if samples is not None:
+        shapes = {name: a.shape for name, a in samples.first(batching.fixed_size or 1).items()}
+    batch, resolved = resolve_shapes(model.inputs, batching, batch, shapes)
+    if not batching.axes and batch != 1:
+        raise BatchError(
+            f"The model cannot run at batch {batch}: its inputs have no common batch axis. "
+            "Leave out --batch, or export it with a dynamic batch."
+        )
+    shape = describe_shapes(resolved, batching)
+    _check_size(model, resolved, batching, batch, shape)
+    batched = tuple(item.name for item in model.inputs if batching.axes.get(item.name) == 0)
+
+    exported = None if batching.fixed_size == batch else batching.fixed_size
+    notes = []
+    if exported:
+        rewrite = plan_rewrite(model.skeleton, resolved, batched, exported, batch)
+        known = rewrite.inferred
+        notes.append(f"Exported with batch {exported}; rewritten to batch {batch}.")
+    else:
+        rewrite, known = None, infer(model.skeleton, resolved)
+    # A failure at every batch may be onnx's mistake, so that is left for the runtime to judge.
+    if known.failure and batch > 1 and not batching.fixed_size:
+        single = resolve_shapes(model.inputs, batching, 1, shapes)[1]
+        if not infer(model.skeleton, single).failure:
+            raise BatchError(
+                f"The model declares a dynamic batch but cannot run at batch {batch}: "
+                f"shape inference fails at {known.failure}. Use --batch 1."
+            )
+    if (batching.fixed_size or 1) > 1:
+        notes.append(
+            f"The inputs' first dimension, {batching.fixed_size}, is taken to be the batch. If it "
+            "is not, export the model with a batch axis: items/s would be too high."
+        )
+    if not batching.axes:
+        notes.append("No batch axis; one call counts as one item.")
+
+    given = samples.arrays if samples is not None else values
+    lengths = settle_control_inputs(model, resolved, batching, known, given)
+    notes += [f"Input {name!r} is set to the full length, {n}." for name, n in lengths.items()]
+    numbers = {**values, **{name: (length,) for name, length in lengths.items()}}
+
+    identity = f"{model.file_sha256} {shape} {format_values(values)} {samples and samples.sha256}"
+    key = hashlib.sha256(identity.encode()).hexdigest()[:12]
+    inputs_path = work_dir / f"inputs-{key}-batch-{batch}.npz"
+    try:
+        work_dir.mkdir(parents=True, exist_ok=True)
+        if samples is None:
+            settled = {
+                i.name: fill_input(i, resolved[i.name], batching.axes.get(i.name), numbers[i.name])
+                for i in model.inputs
+                if i.name in numbers
+            }
+        else:
+            settled = samples.first(batch)
+        np.savez(inputs_path, *make_inputs(model.inputs, resolved, known, settled))
+        model_path = write_rewritten(model, rewrite, work_dir) if rewrite else model.path
+    except MemoryError as error:
+        raise BatchError(f"There is not enough memory to prepare batch {batch}.") from error
+    except OSError as error:
+        raise RunnerError(f"Cannot write to {work_dir}: {error.strerror}.") from error
+
+    macs = total_macs(known)
+    return Workload(
+        model_path=model_path,
+        batch=batch,
+        shape=shape,
+        inputs_path=inputs_path,
+        input_names=tuple(item.name for item in model.inputs),
+        batched_inputs=batched,
+        exported_batch=exported,
+        macs_per_item=(macs or 0) // batch or None,
+        precision=file_precision(model.skeleton, known),
+        notes=tuple(notes),
+        batch_axes=batching.axes,
+        has_filter=any(
+            name in node.op_type for node in all_nodes(model.skeleton) for name in FILTER_OPERATORS
+        ),
+    )
+
+
+def _check_size(
+    model: ModelFile,
+    shapes: Mapping[str, tuple[int, ...]],
+    batching: Batching,
+    batch: int,
+    shape: str,
+) -> None:
+    sizes_bytes = {i.name: math.prod(shapes[i.name]) * i.dtype.itemsize for i in model.inputs}
+    if sum(sizes_bytes.values()) <= MAX_INPUT_BYTES:
+        return
+    limit = f"the limit of {MAX_INPUT_BYTES // 2**30} GiB"
+    item_bytes = sum(s // batch if n in batching.axes else s for n, s in sizes_bytes.items())
+    if item_bytes > MAX_INPUT_BYTES:
+        raise RunnerError(f"Inputs of shape {shape} are over {limit}. Use a smaller --shape.")
+    raise BatchError(f"At batch {batch} the inputs are over {limit}. Use a smaller batch.")

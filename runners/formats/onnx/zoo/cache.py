@@ -1,0 +1,57 @@
+"""Keeps built zoo models on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib
+import inspect
+import uuid
+from pathlib import Path
+from types import ModuleType
+
+from runners.errors import RunnerError
+from runners.formats.onnx.identity import sha256_of_file
+from runners.formats.onnx.zoo import ENTRIES, network
+
+
+def zoo_file(name: str, cache_dir: Path) -> Path:
+    """The model's file, built now unless the cache has a sound one from the same builder.
+
+    A file's name holds the hashes of its builder and of its own bytes, so one rename publishes
+    both the file and the means to check it.
+    """
+    module = importlib.import_module(f"runners.formats.onnx.zoo.{ENTRIES[name].module}")
+    folder = cache_dir.absolute() / "zoo"
+    prefix = f"{name}-{_builder_digest(module)}"
+    try:
+        for path in folder.glob(f"{prefix}-*.onnx"):
+            if path.name == _file_name(prefix, sha256_of_file(path)):
+                return path
+        folder.mkdir(parents=True, exist_ok=True)
+        content = getattr(module, name)().SerializeToString()
+        path = folder / _file_name(prefix, hashlib.sha256(content).hexdigest())
+        partial = folder / f"{uuid.uuid4().hex}.partial"
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise RunnerError(
+            f"Cannot keep {name} in {folder}: {error.strerror}. "
+            "Set PARETOBOARD_RUNNER_HOME to a writable folder with free space."
+        ) from error
+    for outdated in set(folder.glob(f"{name}-*.onnx")) - {path}:
+        with contextlib.suppress(OSError):
+            outdated.unlink()
+    return path
+
+
+def _file_name(prefix: str, sha256: str) -> str:
+    return f"{prefix}-{sha256[:16]}.onnx"
+
+
+def _builder_digest(module: ModuleType) -> str:
+    source = inspect.getsource(network) + inspect.getsource(module)
+    return hashlib.sha256(source.encode()).hexdigest()[:12]

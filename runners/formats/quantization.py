@@ -1,0 +1,67 @@
+"""How a graph was quantized, and which samples calibrate it and which are held out.
+
+This needs NumPy but not onnx, which an agent does without.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+from typing import TYPE_CHECKING, Iterable, Mapping
+
+import numpy as np
+
+from runners.protocol.result import Quantization
+from runners.worker.runtimes.base import Arrays
+from runners.worker.tasks import chunks_of, count_items, take_items
+
+if TYPE_CHECKING:
+    from runners.formats.onnx.samples import Samples
+
+MAX_CALIBRATION_SAMPLES = 512
+
+
+def quantization_method(operators: Iterable[str]) -> Quantization | None:
+    """Returns the method that a graph's operators show, or None if no activation is quantized."""
+    names = {operator.rpartition(".")[2] for operator in operators}
+    if any(name.startswith("DynamicQuantize") for name in names):
+        return "dynamic"
+    return "static" if any(name.startswith(("Quantize", "QLinear")) for name in names) else None
+
+
+def _digests(arrays: Arrays, batch_axes: Mapping[str, int]) -> list[bytes]:
+    """Identifies each sample by its content, so that it is known again in another file."""
+    return [
+        hashlib.sha256(b"".join(sample[name].tobytes() for name in batch_axes or sample)).digest()
+        for sample in chunks_of(arrays, batch_axes, 1)
+    ]
+
+
+def calibration_samples(offered: Arrays, timed: Arrays, batch_axes: Mapping[str, int]) -> Arrays:
+    """Returns those of the offered samples that calibrate a static quantization.
+
+    If they are also the samples that are timed, every second one is held out to measure accuracy.
+    Taking turns keeps both halves alike when the file is sorted by class.
+    """
+    rows = np.arange(count_items(offered, batch_axes))
+    first, first_timed = (take_items(arrays, batch_axes, [0]) for arrays in (offered, timed))
+    if len(rows) > 1 and all(np.array_equal(first[name], first_timed[name]) for name in batch_axes):
+        rows = rows[1::2]
+    return take_items(offered, batch_axes, rows[:MAX_CALIBRATION_SAMPLES])
+
+
+def held_out(samples: Samples, calibration: Samples) -> Samples:
+    """Returns the labelled samples that calibration has not seen, which may be none."""
+    assert samples.labels is not None
+    batch_axes = samples.batch_axes
+    used = calibration_samples(calibration.arrays, samples.arrays, batch_axes)
+    seen = set(_digests(used, batch_axes))
+    is_unseen = np.array([digest not in seen for digest in _digests(samples.arrays, batch_axes)])
+    if is_unseen.all():
+        return samples
+    return replace(
+        samples,
+        arrays=take_items(samples.arrays, batch_axes, np.flatnonzero(is_unseen)),
+        labels=samples.labels[is_unseen],
+        sha256=hashlib.sha256(samples.sha256.encode() + is_unseen.tobytes()).hexdigest(),
+    )

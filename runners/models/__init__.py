@@ -1,1 +1,0 @@
-"""Finding, identifying and preparing ONNX models. Its modules need NumPy and onnx."""

@@ -1,0 +1,1 @@
+"""Checks a runtime's outputs against the reference outputs."""

@@ -1,0 +1,1 @@
+"""The documents that runners and the site exchange."""

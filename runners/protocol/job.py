@@ -1,0 +1,276 @@
+"""What an agent and the site say to each other about jobs. The routes are in docs/lab.md.
+
+A job is data: names from fixed tables, numbers, and files by hash. As with the result document,
+both sides use these classes, and unknown fields are ignored.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+from typing import Literal
+
+from runners.protocol.result import MAX_TEXT_CHARS, SHA256_HEX, Check, Model, check_name
+
+JOB_SCHEMA_VERSION = 1
+# Of jobs with a rate. An agent that would ignore the rate refuses this version.
+LOAD_JOB_VERSION = 2
+# Of jobs with options, values, samples or dynamic quantization, for the same reason.
+OPTIONS_JOB_VERSION = 3
+NEWEST_JOB_VERSION = OPTIONS_JOB_VERSION
+MAX_DEVICES = 256
+MAX_ENTRIES = 100
+
+
+def _check_size(label: str, size_bytes: int | None) -> None:
+    if size_bytes is not None and not 0 <= size_bytes < 2**62:
+        raise ValueError(f"{label} must be from 0 to {2**62 - 1}")
+
+
+def _check_table(label: str, table: dict[str, str], limit_chars: int = 200) -> None:
+    if len(table) > MAX_ENTRIES:
+        raise ValueError(f"{label} has more than {MAX_ENTRIES} entries")
+    for name, value in table.items():
+        check_name(f"a name in {label}", name)
+        check_name(f"{label}.{name}", value, limit_chars)
+
+
+@dataclass
+class AnnouncedDevice:
+    """`runtimes` has the version of each that can drive it; `software` its driver and the like."""
+
+    kind: str
+    index: int
+    hardware_name: str
+    fingerprint: str
+    runtimes: dict[str, str] = field(default_factory=dict)
+    software: dict[str, str] = field(default_factory=dict)
+    # Why a runtime that is made for this kind of device can't be used, by runtime.
+    problems: dict[str, str] = field(default_factory=dict)
+    # Why the device can't be used at all.
+    obstacle: str | None = None
+    # An accelerator's, so that sweeps can skip what won't fit.
+    memory_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.memory_bytes is not None and not 0 < self.memory_bytes < 2**63:
+            raise ValueError("memory_bytes must be above zero")
+        check_name("kind", self.kind, 20)
+        check_name("hardware_name", self.hardware_name)
+        check_name("fingerprint", self.fingerprint)
+        check_name("obstacle", self.obstacle, MAX_TEXT_CHARS)
+        if not 0 <= self.index < MAX_DEVICES:
+            raise ValueError(f"index is {self.index}, but must be from 0 to {MAX_DEVICES - 1}")
+        _check_table("runtimes", self.runtimes)
+        _check_table("software", self.software)
+        _check_table("problems", self.problems, MAX_TEXT_CHARS)
+
+
+@dataclass
+class Announcement:
+    """All the devices of one machine. `machine` tells apart machines that share a token.
+
+    An agent is given only jobs up to its `job_version`. One that `takes_rates` reads at least
+    LOAD_JOB_VERSION.
+    """
+
+    schema_version: int
+    runner_version: str
+    machine: str
+    devices: list[AnnouncedDevice]
+    takes_rates: bool = False
+    job_version: int = JOB_SCHEMA_VERSION
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.job_version < 2**15:
+            raise ValueError(f"job_version must be from 1 to {2**15 - 1}")
+        check_name("runner_version", self.runner_version)
+        check_name("machine", self.machine)
+        if len(self.devices) > MAX_DEVICES:
+            raise ValueError(f"devices has more than {MAX_DEVICES} entries")
+
+
+@dataclass
+class Welcome:
+    """`poll_s` is how long an idle agent should wait between claims."""
+
+    runner: str
+    poll_s: float
+
+
+@dataclass
+class FullDisk:
+    """Says that a machine is alive, but claims no jobs because its disk is too full.
+
+    `needed_bytes` is left out if it is unknown. The machine's next claim ends this state.
+    """
+
+    machine: str
+    runner_version: str
+    free_bytes: int
+    needed_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        check_name("machine", self.machine)
+        check_name("runner_version", self.runner_version)
+        _check_size("free_bytes", self.free_bytes)
+        _check_size("needed_bytes", self.needed_bytes)
+
+
+@dataclass
+class Claim:
+    """Asks for a job for one of this machine's devices.
+
+    `agent` stays the same across restarts, and no two running agents share one. An agent works on
+    one job at a time, so its claim ends any attempt that it still holds. `attempt` is a new UUID,
+    which becomes the attempt's id: a claim that is sent again gets the same job again.
+    A job whose files are larger than `room_bytes` is left in the queue.
+    """
+
+    machine: str
+    agent: str
+    attempt: str
+    room_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        check_name("machine", self.machine)
+        check_name("agent", self.agent)
+        _check_size("room_bytes", self.room_bytes)
+
+
+@dataclass
+class JobFile:
+    """Fetched from `files/<sha256>/`, and needed at `path` within the job's folder."""
+
+    path: str
+    sha256: str
+    size_bytes: int
+
+    def __post_init__(self) -> None:
+        check_name("path", self.path, 1000)
+        # Windows rules cover both kinds of separator, and drive letters.
+        as_windows = PureWindowsPath(self.path)
+        if as_windows.anchor or ".." in as_windows.parts or not as_windows.parts:
+            raise ValueError(f"path is {self.path!r}, which is outside the job's folder")
+        if not SHA256_HEX.fullmatch(self.sha256):
+            raise ValueError("sha256 must be 64 lower-case hexadecimal digits")
+        if self.size_bytes < 0:
+            raise ValueError("size_bytes is negative")
+
+
+@dataclass
+class JobWorkload:
+    """A model at one batch, prepared by the site. Each `*_path` is the path of one of `files`.
+
+    `model_path` is before any conversion, and `precision` is that file's. With a `variant`, such
+    as fp16 or int8, the runtime gets `variant_path` instead, and `model_path` may be left out.
+    """
+
+    model: Model
+    batch: int
+    precision: str
+    input_names: list[str]
+    batched_inputs: list[str]
+    files: list[JobFile]
+    inputs_path: str
+    model_path: str | None = None
+    variant: str | None = None
+    variant_path: str | None = None
+    reference_path: str | None = None
+    # An Outline, as JSON, of the file that the runtime gets.
+    outline_path: str | None = None
+    # Why there is no reference.
+    excuse: str = ""
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # The options that record, in the result, the values and samples that the inputs were made from.
+    input_options: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check_table("input_options", self.input_options)
+        if not (self.model_path or self.variant_path):
+            raise ValueError("there is neither a model_path nor a variant_path")
+        listed = {file.path for file in self.files}
+        for label in (
+            "inputs_path",
+            "model_path",
+            "variant_path",
+            "reference_path",
+            "outline_path",
+        ):
+            if getattr(self, label) not in (None, *listed):
+                raise ValueError(f"{label} is not among the files")
+
+
+@dataclass
+class JobDocument:
+    """One configuration to time. Its result names `attempt`, and so finishes the job.
+
+    The attempt lapses after `lease_s` without a heartbeat. `device` is a fingerprint. `options`
+    are threads, fusion, tuning and the runtime's own settings, as the result will have them.
+    """
+
+    schema_version: int
+    id: int
+    attempt: str
+    lease_s: float
+    device: str
+    runtime: str
+    effort: str
+    workload: JobWorkload
+    precision: str | None = None
+    profile: bool = False
+    rate_per_s: float | None = None
+    options: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check_table("options", self.options)
+
+
+@dataclass
+class Offer:
+    """With no job, `preparing` counts those that will be ready once the site has made files.
+
+    If jobs were left in the queue for lack of room, `needed_bytes` is the size of the smallest.
+    """
+
+    job: JobDocument | None = None
+    preparing: int = 0
+    needed_bytes: int | None = None
+
+
+@dataclass
+class Heartbeat:
+    """What the agent is doing, such as "timing", and how far it has come, if it can tell."""
+
+    stage: str
+    done: int = 0
+    total: int = 0
+
+    def __post_init__(self) -> None:
+        check_name("stage", self.stage)
+        if not 0 <= self.done <= self.total < 2**63:
+            raise ValueError("done must be from 0 to total")
+
+
+@dataclass
+class Orders:
+    """If the agent is not to proceed, the job was cancelled or has gone to another attempt."""
+
+    proceed: bool
+    reason: str = ""
+
+
+@dataclass
+class Release:
+    """Gives a job back with no result.
+
+    `stopped`: the agent is shutting down, which is not held against the job. `obstructed`: another
+    attempt may do better, as after a full disk. `failed`: none will.
+    """
+
+    outcome: Literal["stopped", "obstructed", "failed"]
+    reason: str
+
+    def __post_init__(self) -> None:
+        check_name("reason", self.reason, MAX_TEXT_CHARS)

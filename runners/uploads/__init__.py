@@ -1,0 +1,1 @@
+"""Delivers results to a site, and keeps them on disk until it confirms them."""

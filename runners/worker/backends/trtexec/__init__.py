@@ -1,1 +1,0 @@
-"""TensorRT, through trtexec."""

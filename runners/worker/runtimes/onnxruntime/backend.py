@@ -1,0 +1,208 @@
+"""ONNX Runtime, on its CPU, CUDA and TensorRT providers."""
+
+import contextlib
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any, Dict, List, Tuple
+
+from runners.worker.runtimes.base import Arrays, Backend, BackendError, Facts
+from runners.worker.runtimes.onnxruntime import evidence as ort_evidence
+from runners.worker.runtimes.onnxruntime import providers as ort_providers
+from runners.worker.runtimes.onnxruntime.profile import read_profile
+from runners.worker.timing import Budget, profile_calls
+
+# The first event is sent on import, before the API's switch could be reached.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+try:
+    import onnxruntime
+except ModuleNotFoundError as error:
+    raise BackendError(
+        "ONNX Runtime is not installed for this Python. Run: pip install onnxruntime"
+    ) from error
+
+# It needs NumPy, whose absence must not hide the advice above.
+from runners.worker.runtimes.host_memory import HostBuffers
+
+_LEVELS = {"off": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED"}
+
+
+class BoundCall:
+    """Calls a session through device buffers that stay put, as a CUDA graph needs."""
+
+    def __init__(
+        self, session: Any, inputs: Arrays, device: str, is_captured: bool = False
+    ) -> None:
+        self.session, self.binding = session, session.io_binding()
+        make = onnxruntime.OrtValue.ortvalue_from_numpy
+        # Copied, because on the CPU a value shares its array's memory.
+        self.buffers = {name: make(array.copy(), device, 0) for name, array in inputs.items()}
+        for name, buffer in self.buffers.items():
+            self.binding.bind_ortvalue_input(name, buffer)
+        self.device, self.is_captured, self.last_inputs = device, is_captured, inputs
+        self._bind_outputs()
+        types = [output.type for output in session.get_outputs()]
+        is_numeric = all(each.startswith("tensor(") and "string" not in each for each in types)
+        self.host = HostBuffers(inputs, None if is_numeric else "an output is not a numeric tensor")
+
+    def _bind_outputs(self) -> None:
+        """The next call allocates them, and later calls reuse them."""
+        for output in self.session.get_outputs():
+            self.binding.bind_output(output.name, self.device, 0)
+
+    def __call__(self, inputs: Arrays) -> List[Any]:
+        # Other data can give outputs of another shape.
+        if inputs is not self.last_inputs and not self.is_captured:
+            self.last_inputs = inputs
+            self._bind_outputs()
+        sources = self.host.inputs_for(inputs)
+        for name, buffer in self.buffers.items():
+            if hasattr(buffer, "update_inplace"):
+                buffer.update_inplace(sources[name])
+            else:  # Before 1.12, as on JetPack 4. Binding a host array copies it.
+                self.binding.bind_cpu_input(name, sources[name])
+        self.binding.synchronize_inputs()
+        self.session.run_with_iobinding(self.binding)
+        self.binding.synchronize_outputs()
+        return self._copy_outputs(inputs)
+
+    def _copy_outputs(self, inputs: Arrays) -> List[Any]:
+        pinned = self.host.outputs_for(inputs)
+        if pinned is None:
+            outputs: List[Any] = self.binding.copy_outputs_to_cpu()
+            self.host.remember_outputs(inputs, outputs)
+            return outputs
+        # ONNX Runtime's own copy always makes new, pageable arrays.
+        for value, array in zip(self.binding.get_outputs(), pinned):
+            if tuple(value.shape()) != array.shape:
+                raise BackendError("An output changed its shape between calls on the same inputs.")
+            self.host.driver.copy_to_host(value.data_ptr(), array)
+        return pinned
+
+
+class OnnxRuntime(Backend):
+    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+        super().__init__(request, inputs)
+        self.providers = ort_providers.choose(request, self.version())
+        self.provider = self.providers[0][0]
+        available = onnxruntime.get_available_providers()
+        if self.provider not in available:
+            advice = (
+                "Use `--runtime tensorrt` instead."
+                if ort_providers.CUDA in available
+                else "Install onnxruntime-gpu in place of onnxruntime."
+            )
+            raise BackendError(
+                f"This ONNX Runtime was built without {self.provider}, so nothing was run. {advice}"
+            )
+        if self.provider != ort_providers.CPU:
+            if request["precision"] != "tf32":
+                # cuDNN and TensorRT may use TF32 whatever the provider's option says.
+                os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+            if hasattr(onnxruntime, "preload_dlls"):
+                onnxruntime.preload_dlls()
+
+    @staticmethod
+    def version() -> str:
+        return str(onnxruntime.__version__)
+
+    @staticmethod
+    def device_kinds() -> List[str]:
+        has_cuda = ort_providers.CUDA in onnxruntime.get_available_providers()
+        return ["cpu", "cuda"] if has_cuda else ["cpu"]
+
+    def _session(self, **attributes: Any) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.request["threads"]
+        options.log_severity_level = 3
+        level = _LEVELS.get(self.request["fusion"], "ORT_ENABLE_ALL")
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+        for name, value in attributes.items():
+            setattr(options, name, value)
+        # TensorRT lowers fp32 weights itself, and does it better than from our fp16 file.
+        lowers = self.provider == ort_providers.TENSORRT and self.request["precision"] == "fp16"
+        path = self.request["source_path" if lowers else "model_path"]
+        requirements = ort_providers.requirements(self.provider, self.version())
+        try:
+            session = onnxruntime.InferenceSession(path, options, self.providers, enable_fallback=0)
+        except RuntimeError as error:
+            # Its own message doesn't say which release of TensorRT it wants.
+            if "install TensorRT libraries" not in str(error):
+                raise
+            raise BackendError(f"TensorRT's libraries did not load. {requirements}") from error
+        session.disable_fallback()
+        # A provider whose libraries are missing is dropped with no more than a line in the log.
+        if session.get_providers()[0] != self.provider:
+            raise BackendError(
+                f"ONNX Runtime could not start {self.provider} and fell back to "
+                f"{session.get_providers()[0]}, so nothing was timed. {requirements}"
+            )
+        return session
+
+    def load(self) -> None:
+        if self.provider == ort_providers.TENSORRT:
+            self.was_built_before = any(Path(self.request["artefact_dir"]).glob("*.engine"))
+        self.session = self._session()
+        if self.provider == ort_providers.CPU:
+            # Host memory is the device's own here, so binding would only add copies.
+            self.call: Any = partial(self.session.run, [o.name for o in self.session.get_outputs()])
+        else:
+            is_captured = self.request["options"].get("cuda_graph") == "on"
+            self.call = BoundCall(self.session, self.inputs, "cuda", is_captured)
+
+    def infer(self, inputs: Arrays) -> List[Any]:
+        outputs: List[Any] = self.call(inputs)
+        return outputs
+
+    def settings(self) -> Dict[str, Any]:
+        options = self.session.get_session_options()
+        on_gpu = isinstance(self.call, BoundCall)
+        return {
+            **({"host_memory": self.call.host.memory_kind} if on_gpu else {}),
+            "provider": self.session.get_providers()[0],
+            "threads": options.intra_op_num_threads,
+            "graph_optimization": options.graph_optimization_level.name,
+            **ort_providers.in_effect(self.session.get_provider_options()),
+        }
+
+    def _traced_session(self) -> Tuple[Any, Path]:
+        """Also returns where its optimised graph is, if that could be saved."""
+        self.providers = ort_providers.without_cuda_graphs(self.providers)
+        folder = Path(self.request["artefact_dir"])
+        wanted = {"enable_profiling": True, "profile_file_prefix": str(folder / "profile")}
+        graph_path = folder / "optimised.onnx"
+        session = None
+        if self.provider != ort_providers.TENSORRT:  # Its compiled nodes can't be saved.
+            with contextlib.suppress(Exception):  # Nor can a graph over 2 GB.
+                session = self._session(optimized_model_filepath=str(graph_path), **wanted)
+        return session or self._session(**wanted), graph_path
+
+    def inspect(self) -> Facts:
+        """Profiles one call in a session of its own, since profiling slows every call."""
+        notes = self.call.host.notes() if isinstance(self.call, BoundCall) else []
+        del self.session, self.call  # A GPU may not have room for two.
+        session, graph_path = self._traced_session()
+        session.run(None, self.inputs)
+        kernels = ort_evidence.read_kernels(Path(session.end_profiling()))
+        facts = ort_evidence.facts(kernels, graph_path, self.provider, self.request)
+        if notes:
+            facts["notes"] = [*facts.get("notes", ()), *notes]
+        return facts
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        session, graph_path = self._traced_session()
+        on_cpu = self.provider == ort_providers.CPU
+        call = partial(session.run, None) if on_cpu else BoundCall(session, self.inputs, "cuda")
+        calls = profile_calls(partial(call, self.inputs), budget)
+        trace_path = Path(session.end_profiling())
+        found = read_profile(
+            trace_path, graph_path, Path(self.request["model_path"]), calls.warmups
+        )
+        trace_path.unlink()
+        if self.request["options"].get("cuda_graph") == "on":
+            found["notes"].append("Profiled without the CUDA graph, which would hide its kernels.")
+        return {**found, "call_ms": calls.median_ms}
+
+
+BACKEND = OnnxRuntime

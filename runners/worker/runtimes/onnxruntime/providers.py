@@ -1,0 +1,79 @@
+"""Which of ONNX Runtime's providers to ask for, and with what options."""
+
+import re
+from typing import Any, Dict, List, Tuple
+
+from runners.worker.runtimes.base import BackendError
+
+CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
+Providers = List[Tuple[str, Dict[str, str]]]
+
+_GRAPH_OPTIONS = {CUDA: "enable_cuda_graph", TENSORRT: "trt_cuda_graph_enable"}
+_RECORDED = (
+    *_GRAPH_OPTIONS.values(),
+    *("use_tf32", "cudnn_conv_algo_search", "cudnn_conv_use_max_workspace"),
+    *("prefer_nhwc", "fuse_conv_bias"),
+    *("trt_fp16_enable", "trt_int8_enable", "trt_builder_optimization_level"),
+)
+
+
+def _release(version: str) -> Tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def requirements(provider: str, version: str) -> str:
+    """Says what to check when a provider does not start."""
+    cuda = "that the driver, CUDA and cuDNN suit this release: see `paretoboard-runner doctor`."
+    if provider != TENSORRT:
+        return f"Check {cuda}"
+    major = 10 if _release(version) >= (1, 18) else 8
+    return (
+        f"This provider needs TensorRT {major}, and no later one: put libnvinfer.so.{major} on "
+        f"the library path, or use `--runtime tensorrt`, which takes any. Also check {cuda}"
+    )
+
+
+def choose(request: Dict[str, Any], version: str) -> Providers:
+    """The provider asked for comes first. An option that a release does not know is fatal."""
+    if request["device"]["kind"] == "cpu":
+        return [(CPU, {})]
+    release = _release(version)
+    asked, precision = request["options"], request["precision"]
+    cuda = {"cudnn_conv_algo_search": asked.get("conv_search", "exhaustive").upper()}
+    if release >= (1, 18):
+        cuda["use_tf32"] = "1" if precision == "tf32" else "0"
+    if release >= (1, 20) and request["fusion"] == "on":
+        cuda["fuse_conv_bias"] = "1"
+    providers = [(CUDA, cuda), (CPU, {})]
+
+    if asked.get("provider") == "tensorrt":
+        flags = {"fp16": "trt_fp16_enable", "int8": "trt_int8_enable"}
+        tensorrt = {flags[precision]: "True"} if precision in flags else {}
+        # One engine for all of this configuration's processes. The folder starts out empty.
+        tensorrt.update(
+            trt_engine_cache_enable="True", trt_engine_cache_path=request["artefact_dir"]
+        )
+        providers.insert(0, (TENSORRT, tensorrt))
+    if asked.get("cuda_graph") == "on":
+        name, options = providers[0]
+        if release < ((1, 16) if name == TENSORRT else (1, 12)):
+            raise BackendError(f"ONNX Runtime {version} is too old for CUDA graphs on {name}.")
+        options[_GRAPH_OPTIONS[name]] = "True" if name == TENSORRT else "1"
+    return providers
+
+
+def without_cuda_graphs(providers: Providers) -> Providers:
+    """A replayed graph leaves no trace of its nodes in a profile."""
+    return [
+        (name, {key: value for key, value in options.items() if key != _GRAPH_OPTIONS.get(name)})
+        for name, options in providers
+    ]
+
+
+def in_effect(provider_options: Dict[str, Dict[str, str]]) -> Dict[str, str]:
+    return {
+        name: options[name]
+        for options in provider_options.values()
+        for name in _RECORDED
+        if name in options
+    }

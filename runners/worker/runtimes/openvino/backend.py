@@ -1,0 +1,279 @@
+"""Finds OpenVINO's name for the device asked for. It is never AUTO, HETERO or a substitute.
+
+OpenVINO, on a CPU, an Intel GPU or NPU, or a Neural Compute Stick.
+"""
+
+import contextlib
+import importlib
+import os
+import re
+from functools import lru_cache
+from statistics import median
+from typing import Any, Callable, Dict, List
+
+from runners.worker.runtimes.base import Arrays, Backend, BackendError, Facts
+from runners.worker.runtimes.openvino.api import Api
+from runners.worker.runtimes.openvino.core import CoreApi
+from runners.worker.runtimes.openvino.graph import (
+    Counter,
+    graph_facts,
+    list_kernels,
+    steady_time_us,
+)
+from runners.worker.runtimes.openvino.iecore import IECoreApi
+from runners.worker.timing import Budget, profile_calls
+
+PLUGINS = {"cpu": "CPU", "gpu": "GPU", "npu": "NPU", "myriad": "MYRIAD"}
+
+_NO_PLUGIN = {
+    "MYRIAD": "pip's wheels have none. Install Intel's archive of 2022.3.1 (or 2020.3 for the "
+    "first stick), source its setupvars.sh, and choose its Python with --python.",
+    "NPU": "Run: pip install --upgrade openvino",
+}
+_NO_DEVICE = {
+    "GPU": "It needs an Intel GPU, its driver (intel-opencl-icd), and access to /dev/dri.",
+    "NPU": "It needs a Core Ultra, Intel's NPU driver, and access to /dev/accel.",
+    "MYRIAD": "Plug the stick in, install OpenVINO's udev rules, and close programs that use it.",
+}
+
+
+def _is_unregistered(error: RuntimeError) -> bool:
+    return "is not registered" in str(error)
+
+
+def cause_of(error: Exception) -> str:
+    """The message, without the C++ files that it passed through."""
+    lines = [line.strip() for line in str(error).splitlines()]
+    return " ".join(line for line in lines if line and not line.startswith("Exception from "))
+
+
+def has_plugin(api: Api, plugin: str) -> bool:
+    try:
+        api.device_property(plugin, "AVAILABLE_DEVICES")
+    except RuntimeError as error:
+        return not _is_unregistered(error)
+    return True
+
+
+def _units(api: Api, plugin: str) -> List[str]:
+    try:
+        units = list(api.device_property(plugin, "AVAILABLE_DEVICES"))
+    except RuntimeError as error:
+        if _is_unregistered(error):
+            advice = _NO_PLUGIN.get(plugin, "Run: pip install openvino")
+            raise BackendError(f"This OpenVINO has no {plugin} plugin: {advice}") from error
+        raise BackendError(
+            f"OpenVINO cannot start its {plugin} plugin. {_NO_DEVICE[plugin]} {cause_of(error)}"
+        ) from error
+    if not units:
+        raise BackendError(f"OpenVINO finds no {plugin} device. {_NO_DEVICE[plugin]}")
+    return units
+
+
+def _is_stick(unit: str, device: Dict[str, Any]) -> bool:
+    """A stick is called 3.1-ma2480, and loses the chip's name once it has booted."""
+    port, _, chip = unit.partition("-")
+    return device.get("usb_port") in (None, port) and (
+        not chip or device.get("chip") in (None, chip)
+    )
+
+
+def device_name(api: Api, device: Dict[str, Any]) -> str:
+    if device["kind"] not in PLUGINS:
+        raise BackendError(f"OpenVINO runs on {', '.join(PLUGINS)}, not on {device['kind']}.")
+    plugin, index = PLUGINS[device["kind"]], device.get("index") or 0
+    if plugin == "CPU":
+        return plugin
+    units = _units(api, plugin)
+    if plugin == "MYRIAD" and (device.get("usb_port") or device.get("chip")):
+        wanted = "-".join(filter(None, (device.get("usb_port"), device.get("chip"))))
+        matches = [unit for unit in units if _is_stick(unit, device)]
+        # The index counts every stick, so it only settles a tie.
+        chosen = [unit for unit in units[index : index + 1] if unit in matches] or matches
+    else:
+        wanted, chosen = f"number {index}", units[index : index + 1]
+    if not chosen:
+        raise BackendError(f"OpenVINO finds no {plugin} {wanted}, only: {', '.join(units)}.")
+    return plugin if len(units) == 1 else f"{plugin}.{chosen[0]}"
+
+
+# What each plugin can't compute in. It would quietly use fp16 instead.
+_REFUSED = {"MYRIAD": ("fp32", "bf16", "int8"), "NPU": ("fp32", "bf16")}
+# The properties a user may set. Others would change the method, or name files.
+_OPTIONS = (
+    "AFFINITY",
+    "CPU_DENORMALS_OPTIMIZATION",
+    "ENABLE_CPU_PINNING",
+    "ENABLE_HYPER_THREADING",
+    "MYRIAD_ENABLE_HW_ACCELERATION",
+    "NPU_TURBO",
+    "SCHEDULING_CORE_TYPE",
+)
+_SETTINGS = {
+    "INFERENCE_NUM_THREADS": "threads",
+    "CPU_THREADS_NUM": "threads",
+    "NUM_STREAMS": "streams",
+    "CPU_THROUGHPUT_STREAMS": "streams",
+}
+_CPU_DEFAULTS = ("ENABLE_CPU_PINNING", "ENABLE_HYPER_THREADING", "AFFINITY")
+
+
+@lru_cache(maxsize=None)
+def _api() -> Api:
+    # The first event is sent on import.
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    # Intel's GPU driver would answer a second compilation from its own cache.
+    os.environ["NEO_CACHE_PERSISTENT"] = "0"
+    broken = ""
+    for name in ("openvino", "openvino.runtime", "openvino.inference_engine"):
+        try:
+            module = importlib.import_module(name)
+        except ImportError as error:
+            if not (isinstance(error, ModuleNotFoundError) and name.startswith(str(error.name))):
+                broken = broken or str(error)
+            continue
+        if hasattr(module, "Core"):
+            return CoreApi(module)
+        if hasattr(module, "IECore"):
+            return IECoreApi(module)
+    if broken:
+        raise BackendError(
+            f"OpenVINO can't be imported: {broken}. If it is Intel's archive, source its "
+            "setupvars.sh first. Otherwise run: pip install --force-reinstall openvino"
+        )
+    raise BackendError("OpenVINO is not installed for this Python. Run: pip install openvino")
+
+
+def _if_offered(read: Callable[..., Any], *arguments: str) -> Any:
+    # The bindings raise TypeError for a value that they can't convert.
+    with contextlib.suppress(RuntimeError, TypeError):
+        return read(*arguments)
+    return None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "get_type_name"):
+        return value.get_type_name()
+    if isinstance(value, (bool, int, float)):
+        return value
+    text = str(getattr(value, "name", value))
+    return int(text) if text.isdigit() else text
+
+
+class OpenVino(Backend):
+    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+        super().__init__(request, inputs)
+        self.api = _api()
+        self.device = device_name(self.api, request["device"])
+        self.plugin, precision = self.device.partition(".")[0], request["precision"]
+        if precision == "tf32":
+            raise BackendError("OpenVINO has no tf32. Use --precision fp32 or bf16.")
+        if precision in _REFUSED.get(self.plugin, ()):
+            raise BackendError(
+                f"OpenVINO's {self.plugin} device can't compute in {precision}. "
+                "Use --precision fp16."
+            )
+        options = {name.upper(): value for name, value in request["options"].items()}
+        unknown = sorted(options.keys() - set(_OPTIONS))
+        if unknown:
+            raise BackendError(f"OpenVINO's options are {', '.join(_OPTIONS)}, not {unknown[0]}.")
+        self.config = self.api.latency_config(self.plugin, precision, request["threads"])
+        self.config.update(options)
+
+    @staticmethod
+    def version() -> str:
+        # 2020.3 calls itself 2.1.2020.3.0-3467-15f2c61a-releases/2020/3.
+        build_name = _api().build_name()
+        release = re.search(r"(?<!\d)20\d\d[./]\d+(\.\d+)?", build_name)
+        return release.group().replace("/", ".") if release else build_name
+
+    @staticmethod
+    def device_kinds() -> List[str]:
+        return [kind for kind, plugin in PLUGINS.items() if has_plugin(_api(), plugin)]
+
+    def load(self) -> None:
+        # A plugin lowers to fp16 itself, and keeps wide the layers that would overflow. Only
+        # IECore's GPU plugin goes by the file.
+        lowers = self.request["precision"] == "fp16" and (
+            self.plugin != "GPU" or "INFERENCE_PRECISION_HINT" in self.config
+        )
+        path = self.request["source_path" if lowers else "model_path"]
+        try:
+            self.api.compile(path, self.inputs, self.device, self.config)
+        except RuntimeError as error:
+            raise BackendError(
+                f"OpenVINO {self.version()} can't compile this for {self.device}: {cause_of(error)}"
+            ) from error
+        # The oldest releases don't say, but they never substitute a device that was named.
+        places = _if_offered(self.api.model_property, "EXECUTION_DEVICES") or [self.device]
+        places = [places] if isinstance(places, str) else places
+        if {place.partition(".")[0] for place in places} != {self.plugin}:
+            raise BackendError(f"OpenVINO chose {', '.join(places)} instead of {self.device}.")
+
+    def infer(self, inputs: Arrays) -> List[Any]:
+        return self.api.infer(inputs)
+
+    def settings(self) -> Dict[str, Any]:
+        settings = {"api": self.api.name, "device": self.device}
+        for name in [*self.config, *(_CPU_DEFAULTS if self.plugin == "CPU" else ())]:
+            value = _if_offered(self.api.model_property, name)
+            if value is not None:
+                settings[_SETTINGS.get(name, name.lower())] = _plain(value)
+        return settings
+
+    def inspect(self) -> Facts:
+        # Before anything slow, while the stick is still warm.
+        environment = self._environment()
+        facts = graph_facts(_if_offered(self.api.compiled_nodes) or [])
+        notes, asked = facts.setdefault("notes", []), self.request["precision"]
+        if self.plugin == "MYRIAD" or (self.plugin, asked) == ("NPU", "fp16"):
+            # Their only floating-point type, whatever the graph shows at its edges.
+            facts.update(precision="fp16", notes=[])
+        elif "precision" not in facts:
+            notes.append(f"OpenVINO does not show what {self.plugin} computed in.")
+        elif facts["precision"] != asked and asked != "unknown":
+            notes.append(f"Asked for {asked}, OpenVINO computed in {facts['precision']}.")
+        # A graph that the plugin keeps to itself counts as one node.
+        facts.update(placement={self.plugin: facts.get("kernels", 1)}, target=self.plugin)
+        return {**facts, "environment": environment}
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        self.config["PERF_COUNT"] = "YES"
+        self.load()
+        readings: List[List[Counter]] = []
+        calls = profile_calls(
+            lambda: self.infer(self.inputs), budget, lambda: readings.append(self.api.counters())
+        )
+        # These two plugins keep running means. The others give the last call's times.
+        are_means = self.plugin in ("CPU", "GPU")
+        counters = []
+        for series in zip(*readings):
+            times_us = [counter.time_us for counter in series]
+            warm_us = times_us[calls.warmups :]
+            time_us = steady_time_us(times_us, calls.warmups) if are_means else median(warm_us)
+            counters.append(series[-1]._replace(time_us=time_us))
+        kernels = list_kernels(counters, _if_offered(self.api.compiled_nodes) or [])
+        for kernel in kernels:
+            kernel["place"] = self.plugin
+            if self.plugin == "MYRIAD":
+                kernel["precision"] = "fp16"
+        return {
+            "clock": "device",
+            "calls": calls.counted,
+            "call_ms": calls.median_ms,
+            "kernels": kernels,
+        }
+
+    def _environment(self) -> Dict[str, Any]:
+        environment: Dict[str, Any] = {"openvino_build": self.api.build_name()}
+        name = _if_offered(self.api.device_property, self.device, "FULL_DEVICE_NAME")
+        if name:
+            environment["openvino_device"] = str(name).strip()
+        if self.plugin == "MYRIAD":
+            temperature_c = _if_offered(self.api.device_property, self.device, "DEVICE_THERMAL")
+            if temperature_c:
+                environment["temperature_c"] = round(float(temperature_c), 1)
+        return environment
+
+
+BACKEND = OpenVino

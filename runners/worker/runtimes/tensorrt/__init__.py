@@ -1,0 +1,1 @@
+"""Runs models with TensorRT, through trtexec."""

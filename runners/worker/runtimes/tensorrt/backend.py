@@ -1,0 +1,232 @@
+"""Hands inputs to trtexec as raw files, and reads back the outputs that it prints.
+
+TensorRT, through trtexec: every Jetson has it, whichever Python it runs.
+"""
+
+import re
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any, Dict, List, Optional, Tuple
+
+import numpy as np
+
+from runners.worker.protobuf import Signature, read_signature
+from runners.worker.runtimes.base import Arrays, Backend, BackendError, Facts, Progress
+from runners.worker.runtimes.tensorrt import program
+from runners.worker.runtimes.tensorrt.layers import Layer, engine_facts, read_layers, read_profile
+from runners.worker.runtimes.tensorrt.program import Log, cause_of, find_program
+from runners.worker.runtimes.tensorrt.times import Call, budget_flags, read_calls, timed_run
+from runners.worker.timing import Budget
+
+_FIRST_MAJOR_WITH_INT64 = 9
+# The file is JSON only while every value is finite: others are written as nan, -nan and inf.
+_OUTPUT = re.compile(
+    r'"name"\s*:\s*"(.*?)"\s*,\s*"dimensions"\s*:\s*"(.*?)"\s*,\s*"values"\s*:\s*\[([^\]]*)\]'
+)
+# From 10.4, this comes before the values of an output whose shape depends on the data, such as
+# NonZero's. Its "dimensions" then hold -1 or an upper bound.
+_FINAL_SHAPE = re.compile(r"Final shape is (.*?) reported by the output allocator\.")
+
+
+def _pair(name: str, value: str) -> str:
+    # trtexec splits at the last colon, so names like input:0 are safe.
+    if re.search("[,']", name):
+        raise BackendError(f"trtexec can't take an input named {name}. Rename it.")
+    return f"{name}:{value}"
+
+
+def shape_flags(signature: Signature, inputs: Arrays, *flags: str) -> List[str]:
+    """A dynamic input that is given no shape quietly gets 1s, and a static model refuses any."""
+    shapes = ",".join(
+        _pair(item.name, "x".join(map(str, inputs[item.name].shape)))
+        for item in signature.inputs
+        if item.dynamic
+    )
+    return [f"{flag}={shapes}" for flag in flags if shapes]
+
+
+def _as_bound(name: str, array: Any, major: int) -> Any:
+    """trtexec reads the bytes as whatever type the engine has, without checking."""
+    if array.dtype == np.float64:
+        return array.astype(np.float32)
+    if array.dtype == np.int64 and major < _FIRST_MAJOR_WITH_INT64:
+        narrow = array.astype(np.int32)
+        if (narrow != array).any():
+            raise BackendError(f"Input {name} needs 64-bit integers, which TensorRT {major} lacks.")
+        return narrow
+    return array
+
+
+def write_inputs(inputs: Arrays, major: int, folder: Path) -> str:
+    """Returns the flag. Its paths are relative, since a comma or colon in one would split it."""
+    pairs = []
+    for index, (name, array) in enumerate(inputs.items()):
+        _as_bound(name, array, major).tofile(str(folder / f"input{index}.raw"))
+        pairs.append(_pair(name, f"input{index}.raw"))
+    return f"--loadInputs={','.join(pairs)}"
+
+
+def read_outputs(text: str, signature: Signature) -> List[Any]:
+    """In the model's order and types: trtexec lists them in the order of a hash table."""
+    printed = {name: (sizes, values) for name, sizes, values in _OUTPUT.findall(text)}
+    outputs = []
+    for item in signature.outputs:
+        if item.name not in printed:
+            raise BackendError(f"trtexec did not export the output {item.name}.")
+        sizes, values = printed[item.name]
+        final = _FINAL_SHAPE.search(values)
+        if final:
+            sizes, values = final.group(1), values[final.end() :]
+        shape = [int(size) for size in re.findall(r"-?\d+", sizes)]
+        parse = float if item.dtype.startswith("float") else int
+        try:
+            numbers = [parse(word) for word in values.replace(",", " ").split()]
+            outputs.append(np.array(numbers, item.dtype).reshape(shape))
+        except ValueError as error:
+            raise BackendError(f"trtexec's output {item.name} can't be read: {error}") from error
+    return outputs
+
+
+def _exported(path: Path, log: Log) -> Path:
+    # trtexec can report PASSED after an error.
+    if not path.exists() or not path.stat().st_size:
+        raise BackendError(f"trtexec wrote no {path.name}: {cause_of(log.text)}")
+    return path
+
+
+class TensorRt(Backend):
+    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+        super().__init__(request, inputs)
+        self.program = find_program()
+        kind = request["device"]["kind"]
+        if kind not in self.device_kinds():
+            raise BackendError(f"TensorRT {self.program.version} can't run on {kind}.")
+        self.model_path, self.precision_flags = program.file_and_precision_flags(
+            self.program, request
+        )
+        self.signature = read_signature(self.model_path)
+        self.folder = Path(request["artefact_dir"]).absolute()
+        self.engine_path = self.folder / "model.engine"
+        self.layers_path = self.folder / "layers.json"
+        self.timed_outputs: Optional[List[Any]] = None
+
+    @staticmethod
+    def version() -> str:
+        return find_program().version
+
+    @staticmethod
+    def device_kinds() -> List[str]:
+        return ["cuda", "dla"] if "--useDLACore" in find_program().flags else ["cuda"]
+
+    def _build_flags(self) -> List[str]:
+        core = program.core_flags(self.request["device"])
+        return [
+            *self.precision_flags,
+            *program.builder_flags(self.program, self.request["options"]),
+            *([*core, "--allowGPUFallback"] if core else []),
+        ]
+
+    def _layers(self) -> List[Layer]:
+        path = self.layers_path
+        return read_layers(path.read_text("utf-8", "replace")) if path.exists() else []
+
+    def build(self, progress: Progress) -> Facts:
+        arguments = [
+            f"--onnx={Path(self.model_path).absolute()}",
+            f"--saveEngine={self.engine_path}",
+            *self._build_flags(),
+            *shape_flags(self.signature, self.inputs, "--minShapes", "--optShapes", "--maxShapes"),
+        ]
+        if "--exportLayerInfo" in self.program.flags:
+            arguments += ["--profilingVerbosity=detailed", f"--exportLayerInfo={self.layers_path}"]
+        log = self.program.run(arguments, self.folder)
+        _exported(self.engine_path, log)
+
+        allowed, on_dla = self.request["precision"], self.request["device"]["kind"] == "dla"
+        if allowed == "bf16" and "--bf16" not in self.precision_flags:
+            allowed = "unknown"  # Only the file decides, and it may well be fp32.
+        return engine_facts(self._layers(), log.text, allowed, on_dla)
+
+    def load(self) -> None:
+        """Each run of trtexec loads the engine for itself."""
+        if not self.engine_path.exists():
+            raise BackendError("The TensorRT engine has not been built.")
+
+    def _call_flags(self, inputs: Arrays, folder: Path) -> List[str]:
+        return [
+            f"--loadEngine={self.engine_path}",
+            *program.core_flags(self.request["device"]),
+            *shape_flags(self.signature, inputs, "--shapes"),
+            write_inputs(inputs, self.program.major, folder),
+            *program.timing_flags(self.program),
+        ]
+
+    def _run(self, inputs: Arrays, length_flags: List[str]) -> Tuple[List[Any], List[Call], Log]:
+        # A fresh folder, so that an earlier run's files can't pass for this one's.
+        with tempfile.TemporaryDirectory(dir=str(self.folder)) as name:
+            folder = Path(name)
+            arguments = [
+                *self._call_flags(inputs, folder),
+                *length_flags,
+                "--exportTimes=times.json",
+                "--exportOutput=outputs.json",
+            ]
+            log = self.program.run(arguments, folder)
+            calls = read_calls(_exported(folder / "times.json", log).read_text())
+            outputs_text = _exported(folder / "outputs.json", log).read_text("utf-8", "replace")
+        return read_outputs(outputs_text, self.signature), calls, log
+
+    def _run_briefly(self, inputs: Arrays, calls: int) -> Tuple[List[Any], List[Call], Log]:
+        return self._run(inputs, ["--warmUp=0", "--duration=0", f"--iterations={calls}"])
+
+    def infer(self, inputs: Arrays) -> List[Any]:
+        # The outputs that get checked are those of the very calls that were timed.
+        if inputs is self.inputs and self.timed_outputs is not None:
+            return self.timed_outputs
+        return self._run_briefly(inputs, 1)[0]
+
+    def _rough_latency_s(self) -> float:
+        """Found once for each engine, since starting trtexec takes seconds on a small board."""
+        path = self.folder / "rough_latency_s"
+        if not path.exists():
+            calls = self._run_briefly(self.inputs, 3)[1]
+            latencies_s = [call.latency_ms / 1000 for call in calls]
+            path.write_text(str(statistics.median(latencies_s or [0])))
+        return float(path.read_text())
+
+    def time_itself(self, budget: Budget) -> Dict[str, Any]:
+        length_flags = budget_flags(budget, self._rough_latency_s())
+        self.timed_outputs, calls, log = self._run(self.inputs, length_flags)
+        return timed_run(calls, log, budget)
+
+    def profile(self, budget: Budget) -> Dict[str, Any]:
+        """Its profiler counts every call, so an unprofiled run goes first, as the warm-up."""
+        warming = self.program.offered("--separateProfileRun")
+        length_flags = budget_flags(budget._replace(warmup_s=0), self._rough_latency_s())
+        with tempfile.TemporaryDirectory(dir=str(self.folder)) as name:
+            folder = Path(name)
+            arguments = [*self._call_flags(self.inputs, folder), *length_flags, *warming]
+            log = self.program.run([*arguments, "--exportProfile=profile.json"], folder)
+            text = _exported(folder / "profile.json", log).read_text("utf-8", "replace")
+        on_dla = self.request["device"]["kind"] == "dla"
+        found = read_profile(text, self._layers(), log.text, on_dla)
+        if not warming:
+            found["notes"].append(
+                "This trtexec has no --separateProfileRun, so its first calls may be counted too."
+            )
+        return found
+
+    def settings(self) -> Dict[str, Any]:
+        return {
+            "build_flags": " ".join(self._build_flags()),
+            "timing_flags": " ".join(program.timing_flags(self.program)),
+            "tf32": self.request["precision"] == "tf32",
+            "data_transfers": True,
+            "host_memory": "pinned",
+            "cuda_graph": False,
+            "spin_wait": True,
+        }
+
+
+BACKEND = TensorRt

@@ -1,0 +1,201 @@
+"""Finds trtexec, learns which flags it takes, and runs it.
+
+Says the same thing to every release of trtexec, whose flags and defaults keep changing.
+"""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
+
+from runners.worker.runtimes.base import BackendError
+
+_JETSON_PATH = "/usr/src/tensorrt/bin/trtexec"
+_MAX_CAUSES = 4
+
+
+class Log(NamedTuple):
+    lines: List[Tuple[float, str]]  # each with the `time.time()` at which it arrived
+
+    @property
+    def text(self) -> str:
+        return "".join(line for _, line in self.lines)
+
+    def time_of_s(self, words: str) -> Optional[float]:
+        return next((time_s for time_s, line in self.lines if words in line), None)
+
+
+class Program(NamedTuple):
+    path: str
+    version: str
+    flags: FrozenSet[str]  # Any other is fatal.
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+    def offered(self, *flags: str) -> List[str]:
+        """Those of these flags, with or without values, that this release knows."""
+        return [flag for flag in flags if flag.partition("=")[0] in self.flags]
+
+    def run(self, arguments: List[str], folder: Path) -> Log:
+        return _run([self.path, *arguments], folder)
+
+
+def cause_of(log: str) -> str:
+    """The first errors, since later ones only say which step gave up."""
+    errors = re.findall(r"(?:\[[EF]\] (?:\[TRT\] )?|^(?=ERROR: |Cuda failure))(.*\S)", log, re.M)
+    distinct = sorted(set(errors), key=errors.index)[:_MAX_CAUSES]
+    lines = [line for line in log.splitlines() if line.strip() and not line.startswith("&&&&")]
+    return " / ".join(distinct or lines[-1:])
+
+
+def _run(command: List[str], folder: Optional[Path]) -> Log:
+    try:
+        process = subprocess.Popen(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+    except OSError as error:
+        raise BackendError(f"trtexec can't be started: {error.strerror}.") from error
+    with process:
+        log = Log([(time.time(), line.decode(errors="replace")) for line in process.stdout or ()])
+    if process.returncode == -signal.SIGKILL:
+        raise BackendError("trtexec was killed, most likely for running out of memory.")
+    if process.returncode < 0:
+        name = signal.Signals(-process.returncode).name
+        raise BackendError(f"trtexec crashed ({name}): {cause_of(log.text)}")
+    if process.returncode or "&&&& FAILED" in log.text:
+        raise BackendError(f"trtexec failed: {cause_of(log.text)}")
+    return log
+
+
+def banner_version(log: str) -> Optional[str]:
+    """v8201 is 8.2.1, and v101600 is 10.16.0. Release 7 has no number in its banner."""
+    banner = re.search(r"\[TensorRT v(?:(\d\d)(\d\d)(\d\d)|(\d)(\d)(\d\d))\]", log)
+    return ".".join(str(int(part)) for part in banner.groups() if part) if banner else None
+
+
+def _linked_version(path: str) -> Optional[str]:
+    """libnvinfer.so.7 is a link to a file with the whole version in its name."""
+    if not shutil.which("ldd"):
+        return None
+    listing = subprocess.run(["ldd", path], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    link = re.search(r"libnvinfer\.so\S* => (/\S+)", listing.decode(errors="replace"))
+    found = re.search(r"\.so\.(\d[\d.]*)$", os.path.realpath(link.group(1))) if link else None
+    return found.group(1) if found else None
+
+
+def _find() -> str:
+    chosen = os.environ.get("PARETOBOARD_TRTEXEC")
+    path = shutil.which(chosen) if chosen else shutil.which("trtexec") or shutil.which(_JETSON_PATH)
+    if path:
+        return str(Path(path).absolute())
+    if chosen:
+        raise BackendError("PARETOBOARD_TRTEXEC must be the full path of the trtexec program.")
+    raise BackendError(
+        "TensorRT's trtexec was not found. If it is installed, set PARETOBOARD_TRTEXEC to its "
+        "path. Run: sudo apt install tensorrt (from JetPack's or NVIDIA's repository; pip's "
+        "package lacks it)."
+    )
+
+
+@lru_cache(maxsize=None)
+def find_program() -> Program:
+    path = _find()
+    manual = _run([path, "--help"], None).text
+    # Descriptions mention flags too, some of them long gone, but are indented further.
+    flags = frozenset(re.findall(r"^ {0,4}(--\w+)", manual, re.M))
+    if not {"--exposeDMA", "--exportTimes", "--loadInputs"} <= flags:
+        raise BackendError("This is not the trtexec of TensorRT 7 or later.")
+    return Program(path, banner_version(manual) or _linked_version(path) or "7", flags)
+
+
+# From this release on, the file alone sets the precision.
+_STRONGLY_TYPED_MAJOR = 11
+_MAX_WORKSPACE_MIB = 2048
+_BUILDER_OPTIONS = ("avgTiming", "builderOptimizationLevel", "maxAuxStreams")
+
+
+def timing_flags(program: Program) -> List[str]:
+    """Copies included, no CUDA graph, a spinning wait, and one call at a time."""
+    # Without --exposeDMA, each call's copies overlap the neighbouring calls' kernels.
+    flags = program.offered("--exposeDMA", "--includeDataTransfers", "--noCudaGraph")
+    return flags if "--noSpinWait" in program.flags else [*flags, "--useSpinWait"]
+
+
+def core_flags(device: Dict[str, Any]) -> List[str]:
+    return [f"--useDLACore={device['index'] or 0}"] if device["kind"] == "dla" else []
+
+
+def unsupported_reason(precision: str, device: Dict[str, Any], major: int) -> Optional[str]:
+    """Says why this GPU or this major release of TensorRT lacks a precision, if it does."""
+    capability = tuple(device.get("compute_capability") or (99, 0))
+    if precision in ("tf32", "bf16") and capability < (8, 0):
+        return f"{precision} needs a GPU of compute capability 8.0 or later."
+    if precision == "int8" and capability < (6, 1):
+        return "int8 needs a GPU of compute capability 6.1 or later."
+    if precision == "int8" and major < 8:
+        return "Quantised ONNX models need TensorRT 8 or later."
+    return None
+
+
+def file_and_precision_flags(program: Program, request: Dict[str, Any]) -> Tuple[str, List[str]]:
+    precision, on_dla = request["precision"], request["device"]["kind"] == "dla"
+    if on_dla and precision not in ("fp16", "int8"):
+        # trtexec would quietly use fp16.
+        raise BackendError(f"A DLA can't compute in {precision}. Use --precision fp16.")
+    reason = unsupported_reason(precision, request["device"], program.major)
+    if reason:
+        raise BackendError(reason)
+
+    flags = [] if precision == "tf32" else program.offered("--noTF32")
+    if program.major >= _STRONGLY_TYPED_MAJOR:
+        return request["model_path"], flags
+    if precision in ("fp32", "tf32", "unknown"):
+        return request["model_path"], flags
+    if precision == "mixed":
+        return request["model_path"], [*flags, *(program.offered("--stronglyTyped") or ["--fp16"])]
+    if f"--{precision}" not in program.flags:
+        raise BackendError(f"TensorRT {program.version} has no {precision}.")
+    # Given the fp32 file, the builder lowers it without the casts that a converted one holds.
+    path = request["source_path" if precision in ("fp16", "bf16") else "model_path"]
+    return path, [*flags, f"--{precision}"]
+
+
+def _number(options: Dict[str, str], name: str) -> int:
+    if not str(options[name]).isdecimal():
+        raise BackendError(f"TensorRT's option {name} must be a whole number.")
+    return int(options[name])
+
+
+def workspace_mib(program: Program, options: Dict[str, str]) -> Optional[int]:
+    """None leaves the builder the whole device, as it has by default from 8.4."""
+    if "workspace_mib" in options:
+        return _number(options, "workspace_mib")
+    if "--memPoolSize" in program.flags:
+        return None
+    # The old default of 16 MiB rules out the fastest kernels. A Jetson's GPU shares this memory.
+    memory_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+    return min(_MAX_WORKSPACE_MIB, memory_mib // 4)
+
+
+def builder_flags(program: Program, options: Dict[str, str]) -> List[str]:
+    flags = program.offered("--skipInference") or ["--buildOnly"]
+    size_mib = workspace_mib(program, options)
+    if size_mib is not None:
+        pool = program.offered(f"--memPoolSize=workspace:{size_mib}M")
+        flags += pool or [f"--workspace={size_mib}"]
+    if program.major < 8:
+        flags += program.offered("--explicitBatch")
+    known = [name for name in _BUILDER_OPTIONS if f"--{name}" in program.flags]
+    for name in sorted(options.keys() - {"workspace_mib"}):
+        if name not in known:
+            choices = ", ".join([*known, "workspace_mib"])
+            raise BackendError(f"TensorRT {program.version}'s options are {choices}, not {name}.")
+        flags.append(f"--{name}={_number(options, name)}")
+    return flags

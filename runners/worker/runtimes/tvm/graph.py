@@ -1,0 +1,227 @@
+"""Turns an ONNX model into a Relax module.
+
+From an ONNX file to a graph of kernels that have no schedules yet.
+"""
+
+from typing import Any, Dict, List, NamedTuple, Set, Tuple
+from unittest import mock
+
+import onnx
+import tvm
+from tvm import relax
+from tvm.relax import transform
+from tvm.relax.frontend.onnx import onnx_frontend
+from tvm.s_tir import Schedule
+from tvm.s_tir.meta_schedule.arg_info import ArgInfo
+
+from runners.worker.runtimes.base import Arrays, BackendError, Facts, Kernel
+from runners.worker.runtimes.precision import overall_precision
+from runners.worker.runtimes.tvm.origins import Origins, describe_launches, name_variables, trace
+from runners.worker.runtimes.tvm.packing import packed_operators
+from runners.worker.runtimes.tvm.passes import fold_batch_norms, vector_operators
+from runners.worker.runtimes.tvm.target import is_cuda, vector_lanes
+
+
+class _Clip(onnx_frontend.Clip):  # type: ignore[misc]
+    """TVM's own makes finished kernels, so each ReLU6 would force the layout back and forth."""
+
+    @classmethod
+    def _impl_v1(cls, builder: Any, inputs: Any, attributes: Any, params: Any) -> Any:
+        bounds = [attributes.get(name) for name in ("min", "max")]
+        bounds = [None if b is None else relax.const(b, inputs[0].ty.dtype) for b in bounds]
+        return cls._impl_v13(builder, [inputs[0], *bounds], {}, params)
+
+    @classmethod
+    def _impl_v13(cls, builder: Any, inputs: Any, attributes: Any, params: Any) -> Any:
+        result = inputs[0]
+        for index, limit in ((1, relax.op.maximum), (2, relax.op.minimum)):
+            if inputs[index] is not None:
+                bound = cls._sanitize_nan_clip_bound(builder, inputs[index], for_min=index == 1)
+                result = limit(result, bound)
+        return result
+
+
+def import_model(model: Any, shapes: Dict[str, List[int]]) -> Tuple[Any, Origins]:
+    tensors: Dict[str, Any] = {}
+
+    class Importer(onnx_frontend.ONNXGraphImporter):  # type: ignore[misc]
+        def from_onnx(self, *arguments: Any) -> Any:
+            module = super().from_onnx(*arguments)
+            tensors.update(self._nodes)
+            return module
+
+    try:
+        # TVM takes no classes of ours, but looks its own up by name.
+        with mock.patch.multiple(onnx_frontend, Clip=_Clip, ONNXGraphImporter=Importer):
+            module = onnx_frontend.from_onnx(model, shapes)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise BackendError(f"TVM cannot import this model: {error}") from error
+    module["main"], origins = name_variables(module["main"], tensors)
+    return module, origins
+
+
+_PRODUCTS = ("relax.nn.conv", "relax.matmul", "relax.einsum", "relax.nn.attention")
+_PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
+
+
+class Graph(NamedTuple):
+    module: Any
+    input_names: List[str]  # in the order that `main` takes them
+    launches: List[Kernel]  # in the order of one call
+    outputs: Dict[Any, List[str]]  # the ONNX tensors made on the way to each variable
+    fused: Set[str]
+    precisions: List[str]  # of each convolution and matrix product
+    notes: List[str]
+
+    def facts(self, place: str) -> Facts:
+        facts: Facts = {
+            "kernels": len(self.launches),
+            "fused_kernels": sum(launch["name"] in self.fused for launch in self.launches),
+            # TVM compiles the whole graph for one device, and has no other to fall back on.
+            "placement": {place: len(self.launches)},
+            "target": place,
+            "notes": list(self.notes),
+        }
+        if self.precisions:
+            facts["precision"], notes = overall_precision(self.precisions)
+            facts["notes"] += notes
+        return facts
+
+
+def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
+    model = onnx.load(model_path)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    input_names = [item.name for item in model.graph.input if item.name not in weights]
+    shapes = {name: list(inputs[name].shape) for name in input_names}
+    module, origins = import_model(model, shapes)
+
+    with target:
+        module = _apply(
+            module,
+            transform.CanonicalizeBindings(),
+            transform.FoldConstant(),
+            transform.DeadCodeElimination(),
+        )
+        module["main"] = fold_batch_norms(module["main"])
+        module = _apply(
+            module,
+            transform.DecomposeOpsForInference(),
+            transform.CanonicalizeBindings(),
+            transform.DeadCodeElimination(),
+        )
+        precisions = _precisions(module["main"])
+        notes = _precision_notes(model, precisions)
+        if not is_cuda(target):
+            try:
+                module = _channels_last(module)
+            except (RuntimeError, TypeError, ValueError):
+                notes.append("TVM could not put channels last, so its convolutions are slower.")
+            own_rules = {**packed_operators(vector_lanes(target)), **vector_operators()}
+            module = transform.LegalizeOps(own_rules)(module)
+        module = _apply(
+            module,
+            relax.backend.DispatchSampling(),
+            relax.backend.DispatchSortScan(),
+            transform.LegalizeOps(),
+            transform.AnnotateTIROpPattern(),
+            transform.FoldConstant(),
+        )
+        unfused, module = module, transform.FuseOps()(module) if fuse else module
+        fused, outputs = _fused_groups(module), trace(unfused, module, origins)
+        module = _with_views(transform.FuseTIR()(module))
+    launches = describe_launches(module["main"], outputs)
+    return Graph(module, input_names, launches, outputs, fused, precisions, notes)
+
+
+def with_schedules(graph: Graph, scheduled: Dict[str, Any]) -> Graph:
+    for name, kernel in scheduled.items():
+        graph.module[name] = kernel
+    # With its steps inlined, a kernel may turn out to be a reshape.
+    module = _with_views(graph.module)
+    return graph._replace(module=module, launches=describe_launches(module["main"], graph.outputs))
+
+
+def _with_views(module: Any) -> Any:
+    """A reshape becomes a view, so it is no kernel to count or tune."""
+    return _apply(module, transform.RewriteDataflowReshape(), transform.DeadCodeElimination())
+
+
+def kernels_of(graph: Graph) -> Dict[str, Any]:
+    """Each kernel once, however often it is launched."""
+    return {launch["name"]: graph.module[launch["name"]] for launch in graph.launches}
+
+
+def is_tunable(kernel: Any) -> bool:
+    """Not a call to a library, such as a sort, nor a kernel whose shapes depend on the data."""
+    if kernel.attrs.get("tirx.is_scheduled"):
+        return False
+    try:
+        ArgInfo.from_prim_func(kernel)
+        Schedule(kernel).get_sblock("root")
+    except (RuntimeError, ValueError, TypeError):
+        return False
+    return True
+
+
+def _apply(module: Any, *passes: Any) -> Any:
+    for step in passes:
+        module = step(module)
+    return module
+
+
+def _channels_last(module: Any) -> Any:
+    return _apply(
+        module,
+        transform.ConvertLayout({"relax.nn.conv2d": ["NHWC", "OIHW"]}),
+        # Each user of a tensor has been given its own change of layout.
+        transform.EliminateCommonSubexpr(call_only=True),
+        transform.CanonicalizeBindings(),
+        transform.FoldConstant(),
+    )
+
+
+def _calls(function: Any, *prefixes: str) -> List[Any]:
+    found = []
+
+    def visit(node: Any) -> None:
+        is_operator = isinstance(node, relax.Call) and isinstance(node.op, tvm.ir.Op)
+        if is_operator and node.op.name.startswith(prefixes):
+            found.append(node)
+
+    relax.analysis.post_order_visit(function, visit)
+    return found
+
+
+def _launches(function: Any) -> List[str]:
+    return [call.args[0].name_hint for call in _calls(function, "relax.call_tir")]
+
+
+def _fused_groups(module: Any) -> Set[str]:
+    """FuseOps also wraps lone operators, and a reshape is no work, so names prove nothing."""
+
+    def works(name: str) -> bool:
+        return not relax.analysis.has_reshape_pattern(module[name])
+
+    return {
+        name.name_hint
+        for name, function in module.functions_items()
+        if function.attrs.get("Primitive") and sum(map(works, _launches(function))) > 1
+    }
+
+
+def _precisions(function: Any) -> List[str]:
+    operands = (call.args[0] for call in _calls(function, *_PRODUCTS))
+    # Einsum takes its operands as a tuple.
+    types = (each.ty.fields[0] if hasattr(each.ty, "fields") else each.ty for each in operands)
+    return [_PRECISIONS.get(str(each.dtype).replace("uint", "int"), "unknown") for each in types]
+
+
+def _precision_notes(model: Any, precisions: List[str]) -> List[str]:
+    operators = {node.op_type for node in model.graph.node}
+    if "MatMulInteger" in operators and "int8" not in precisions:
+        return ["TVM widens this model's 8-bit products to 32-bit integers."]
+    if "DequantizeLinear" in operators and "int8" not in precisions:
+        return ["TVM has no integer kernels for QDQ: it dequantises, and computes in floats."]
+    return []

@@ -1,0 +1,146 @@
+"""Reads what the operating system counted about CPU time, for this process and for the others."""
+
+import os
+import platform
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Dict, NamedTuple, Optional, Set
+
+
+class CpuUse(NamedTuple):
+    """How the CPUs that this process may use were spent over a span. None means unknown."""
+
+    span_s: float
+    cpu_count: int
+    own_s: float
+    # How long this process's threads were ready to run but had no CPU, summed over the threads.
+    waited_s: Optional[float]
+    involuntary_switches: int
+    # The CPU time of all other work, which includes other containers on the same host.
+    others_s: float
+    # The part of that time which went to processes that can be seen from here.
+    neighbours_s: float
+    # The time that a hypervisor gave to other virtual machines.
+    stolen_s: Optional[float]
+
+
+class _MachineTimes(NamedTuple):
+    busy_s: float
+    stolen_s: float
+
+
+def usable_cpu_ids() -> Set[int]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
+
+
+def _read(path: Path) -> str:
+    """Returns no text for a process that has just ended, or on a system without the file."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _machine_times(cpu_ids: Set[int]) -> Optional[_MachineTimes]:
+    wanted = {f"cpu{cpu_id}" for cpu_id in cpu_ids}
+    lines = map(str.split, _read(Path("/proc/stat")).splitlines())
+    rows = [list(map(int, counters)) for name, *counters in lines if name in wanted]
+    # Some sandboxes list the CPUs and count nothing.
+    if not any(map(any, rows)):
+        return None
+    # The columns are user, nice, system, idle, iowait, irq, softirq and steal. Interrupts are
+    # left out, because a GPU or a USB stick raises them for the benchmark itself.
+    ticks_per_s = os.sysconf("SC_CLK_TCK")
+    return _MachineTimes(
+        busy_s=sum(sum(row[:3]) for row in rows) / ticks_per_s,
+        stolen_s=sum(row[7] for row in rows) / ticks_per_s,
+    )
+
+
+def _thread_waits_s() -> Dict[int, float]:
+    """Returns nothing where the kernel keeps no scheduler statistics."""
+    waits_s = {}
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        counters = _read(path).split()
+        if counters and int(counters[0]):
+            waits_s[int(path.parent.name)] = int(counters[1]) / 1e9
+    return waits_s
+
+
+def parse_ps_times_s(listing: str) -> Dict[int, float]:
+    """Reads the lines of macOS's `ps -o pid=,time=`, such as `412 73:05.21`."""
+    times_s = {}
+    for pid, clock in map(str.split, listing.splitlines()):
+        parts = reversed(clock.replace(",", ".").split(":"))
+        times_s[int(pid)] = sum(float(part) * 60**place for place, part in enumerate(parts))
+    return times_s
+
+
+def _process_times_s() -> Dict[int, float]:
+    if sys.platform == "darwin":
+        command = ["/bin/ps", "-A", "-o", "pid=", "-o", "time="]
+        return parse_ps_times_s(subprocess.check_output(command).decode())
+    times_s, ticks_per_s = {}, os.sysconf("SC_CLK_TCK")
+    for folder in Path("/proc").glob("[0-9]*"):
+        # The name comes first, and may itself hold spaces and brackets.
+        fields = _read(folder / "stat").rpartition(")")[2].split()
+        # The children that have ended count too, or a build's short steps would be missed.
+        times_s[int(folder.name)] = sum(map(int, fields[11:15])) / ticks_per_s
+    return times_s
+
+
+def _growth_s(before: Dict[int, float], after: Dict[int, float]) -> float:
+    return sum(max(0.0, now_s - before.get(key, 0.0)) for key, now_s in after.items())
+
+
+class CpuMeter:
+    """Measures from its last `start`. It reads counters only then and in `read`."""
+
+    def start(self) -> None:
+        self._cpu_ids = usable_cpu_ids()
+        self._processes_s = _process_times_s()
+        self._waits_s = _thread_waits_s()
+        self._machine = _machine_times(self._cpu_ids)
+        self._switches = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+        self._own_s = time.process_time()
+        self._start_s = time.monotonic()
+
+    def read(self) -> CpuUse:
+        span_s, own_s = time.monotonic() - self._start_s, time.process_time() - self._own_s
+        switches = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw - self._switches
+        machine, waits_s = _machine_times(self._cpu_ids), _thread_waits_s()
+        processes_s = _process_times_s()
+        processes_s.pop(os.getpid(), None)
+        others_s = neighbours_s = _growth_s(self._processes_s, processes_s)
+        stolen_s = None
+        if machine and self._machine:
+            others_s = max(0.0, machine.busy_s - self._machine.busy_s - own_s)
+            # A process may have run on CPUs that are not ours.
+            neighbours_s = min(neighbours_s, others_s)
+            stolen_s = machine.stolen_s - self._machine.stolen_s
+        return CpuUse(
+            span_s=span_s,
+            cpu_count=len(self._cpu_ids),
+            own_s=own_s,
+            waited_s=_growth_s(self._waits_s, waits_s) if waits_s else None,
+            involuntary_switches=switches,
+            others_s=others_s,
+            neighbours_s=neighbours_s,
+            stolen_s=stolen_s,
+        )
+
+
+def peak_memory_bytes() -> int:
+    """This process's resident high-water mark."""
+    # On Linux, getrusage carries the parent's peak across exec, and VmHWM does not.
+    status = Path("/proc/self/status")
+    if status.exists():
+        for line in status.read_text().splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if platform.system() == "Darwin" else peak * 1024

@@ -1,0 +1,44 @@
+"""Reads files as an import does, short of the database."""
+
+import csv
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from benchmarks_site.imports.reader import complete_all, files_at, read_files
+from tests.support.processes import ROOT
+
+# A folder for each format. The figures in them are made up, or from a tool run on a tiny model.
+SAMPLES = Path(__file__).parent / "samples"
+REAL = ROOT.parent / "shared/data"
+NAMES = {"model": "net", "hardware": "box"}
+needs_real_files = pytest.mark.skipif(not REAL.is_dir(), reason="../shared/data is absent")
+
+
+def read(*paths, **answers):
+    """The items, and the notices."""
+    reading = read_files(list(files_at(paths)), answers)
+    return complete_all(reading, answers), reading.notices
+
+
+def documents(*paths, **answers):
+    return [item.decoded.document for item in read(*paths, **answers)[0]]
+
+
+@cache
+def _right_answers():
+    with (REAL / "EXPECTED.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def matches_expected(file, found):
+    """`found` has every `what` that EXPECTED.csv lists for the file, in that row's unit."""
+    rows = {row["what"]: row["value"] for row in _right_answers() if row["file"] == file}
+    assert rows and set(found) == set(rows)
+    for what, text in rows.items():
+        if isinstance(found[what], str):
+            assert found[what] == text, what
+        else:
+            half_digit = 0.5 * 10 ** -len(text.partition(".")[2])
+            assert found[what] == pytest.approx(float(text), rel=1e-12, abs=half_digit), what

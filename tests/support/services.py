@@ -1,0 +1,102 @@
+"""Throwaway PostgreSQL, Redis and Celery processes, on loopback."""
+
+import atexit
+import shutil
+import subprocess
+import tempfile
+import uuid
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+from bench.loopback import free_port, is_listening
+from bench.postgres import find_pg_ctl, new_database, postgres_server
+from tests.support import needs
+from tests.support.processes import Site, wait_for
+
+
+@cache
+def _postgres_server():
+    """Started on first use, and shared by all the tests of this process."""
+    if find_pg_ctl() is None:
+        needs.missing_package("PostgreSQL", "postgresql")
+    atexit.register((stack := ExitStack()).close)
+    return stack.enter_context(postgres_server(durable=False))
+
+
+def postgres_url():
+    """The address of a new, empty database."""
+    return new_database(_postgres_server())
+
+
+def database_url(database):
+    return {"sqlite": str, "postgresql": postgres_url}[database]()
+
+
+@cache
+def _prepared_home():
+    folder = Path(tempfile.mkdtemp(prefix="paretoboard-prepared-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder / "home", Site(folder).token("staff", "--staff")
+
+
+def prepared_site(folder, **variables):
+    """A site on SQLite with a `staff_token`. It is a copy, because setting one up takes seconds."""
+    site = Site(folder, **variables)
+    home, site.staff_token = _prepared_home()
+    shutil.copytree(home, folder / "home")
+    return site
+
+
+class Redis:
+    """Keeps nothing on disk, so stopping it loses every message. It returns on the same port."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = [needs.program("redis-server"), *options]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        wait_for(self._listens, "Redis")
+
+    def _listens(self):
+        assert self.process.poll() is None, "Redis did not start"
+        return is_listening(self.port)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@contextmanager
+def running(site, program, command, *arguments):
+    """Yields the process, which has a `log`."""
+    log = site.folder / f"{command}-{uuid.uuid4().hex[:8]}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [site.programs / program, command, *arguments],
+            env=site.environment,
+            cwd=site.folder,
+            stdout=output,
+            stderr=output,
+        )
+    process.log = log
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+def celery(site, command, *arguments):
+    """Runs `worker` or `beat` for a site."""
+    return running(site, "paretoboard", command, *arguments)
