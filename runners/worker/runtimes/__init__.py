@@ -14,6 +14,7 @@ class Runtime(NamedTuple):
     device_kinds: Tuple[str, ...]
     # Whether one process builds an artefact that the timed ones load.
     builds_once: bool = False
+    formats: Tuple[str, ...] = ("onnx",)
     fusion_levels: Tuple[str, ...] = ("on",)
     tunes: bool = False
     # The vendor's program that does the timing, where our own loop cannot.
