@@ -1,7 +1,4 @@
-"""Warnings about timings that may not repeat. They never make a result invalid.
-
-Turns what a sweep found into result documents.
-"""
+"""Turns what a sweep found into result documents, with their checks, notes and warnings."""
 
 from __future__ import annotations
 
@@ -18,6 +15,7 @@ from runners.benchmark.measurement import Findings
 from runners.devices.jetson.device import JetsonDevice
 from runners.protocol import result as protocol
 from runners.protocol.result import Run, mean_latency_ms
+from runners.worker.messages import Facts
 from runners.worker.runtimes import RUNTIMES
 
 MAX_DRIFT = 0.10
@@ -31,6 +29,7 @@ def _drift(samples_ms: Sequence[float]) -> float:
 
 
 def steadiness_warnings(runs: Sequence[Run], with_pauses: bool = False) -> list[str]:
+    """Warns of timings that may not repeat. That never makes a result invalid."""
     warnings = []
     drifts = [_drift(r.samples_ms) for r in runs if len(r.samples_ms) >= _MIN_SAMPLES_FOR_DRIFT]
     drift = median(drifts) if drifts else 0
@@ -99,7 +98,7 @@ def _warnings(measurement: Measurement) -> list[str]:
     return warnings
 
 
-def _evidence(facts: dict[str, Any]) -> dict[str, Any]:
+def _evidence(facts: Facts) -> dict[str, Any]:
     """The document's fields that say how the model ran."""
     fields: dict[str, Any] = {}
     if any(facts.get("placement", {}).values()):

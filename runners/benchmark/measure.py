@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Sequence, cast
 
 from runners.benchmark.configurations import Configuration
 from runners.benchmark.disturbance import Interference, Patience, weigh_evidence
@@ -23,6 +23,7 @@ from runners.home import runner_home
 from runners.outputs.comparison import check_outputs
 from runners.outputs.skipped_work import check_work_done
 from runners.protocol import result
+from runners.worker.messages import ReplyFields
 from runners.worker.runtimes import RUNTIMES
 from runners.worker.runtimes.base import Progress
 from runners.worker.usage import CpuUse
@@ -82,14 +83,15 @@ class Measurement:
             self.found.take(error.reply)
             self.found.failure = str(error)
 
-    def _work(self, task: str, workload: Workload, **fields: Any) -> dict[str, Any]:
+    def _work(self, task: str, workload: Workload, **fields: Any) -> ReplyFields:
         device, runtime = self.configuration.device, self.configuration.runtime
         python = self.shared.interpreters.python(runtime)
         reply = self.shared.work(
             task, workload, python, device.variables(), **self._fields, **fields
         )
-        self.found.take(reply)
-        return reply
+        found = cast(ReplyFields, reply)
+        self.found.take(found)
+        return found
 
     def prepare(self, workload: Workload, progress: Progress) -> None:
         asked, shared = self.configuration, self.shared
@@ -171,7 +173,7 @@ class Measurement:
                 inspect=is_first,
                 deadline_s=BUILD_DEADLINE_S if may_build else None,
             )
-        placement, target = found.facts.get("placement", {}), found.facts.get("target")
+        placement, target = found.facts.get("placement", {}), found.facts.get("target", "")
         if any(placement.values()) and not placement.get(target):
             elsewhere = " and ".join(place for place, nodes in placement.items() if nodes)
             raise PreparationError(

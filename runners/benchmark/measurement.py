@@ -8,6 +8,7 @@ from typing import Any
 from runners.benchmark.disturbance import Interference
 from runners.benchmark.load import Served
 from runners.protocol import result
+from runners.worker.messages import Facts, ReplyFields
 
 # With fewer, the spread between processes can't be told.
 _MIN_CLEAN_PROCESSES = 3
@@ -37,8 +38,8 @@ class Findings:
     output_checks: list[result.Check] = field(default_factory=list)
     other_checks: list[result.Check] = field(default_factory=list)
     # The workers' replies and their back end's facts, each merged into one.
-    reply: dict[str, Any] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
+    reply: ReplyFields = field(default_factory=ReplyFields)
+    facts: Facts = field(default_factory=Facts)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     power_scope: str | None = None
@@ -85,8 +86,9 @@ class Findings:
         spoiled = (at for at, each in enumerate(self.processes) if each.interference.is_disturbed)
         return next(spoiled, None)
 
-    def take(self, reply: dict[str, Any]) -> None:
-        facts = dict(reply.get("facts", {}))
+    def take(self, reply: ReplyFields) -> None:
+        """Adds what a worker found out."""
+        facts = reply.get("facts", Facts()).copy()
         self.notes += facts.pop("notes", [])
         self.device_state.update(facts.pop("environment", {}))
         self.facts.update(facts)

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
 
+from runners.worker.messages import DONE, ReplyFields
 from runners.worker.runtimes.base import Progress
 
 PACKAGE_PARENT = Path(__file__).resolve().parents[2]
@@ -21,7 +22,7 @@ _POLL_S = 0.5
 class WorkerError(Exception):
     """The worker did not finish. `reply` holds what it had found out by then."""
 
-    def __init__(self, reason: str, reply: dict[str, Any]) -> None:
+    def __init__(self, reason: str, reply: ReplyFields) -> None:
         super().__init__(reason)
         self.reply = reply
 
@@ -82,7 +83,7 @@ def _wait(
 
 
 def run_worker(
-    request: dict[str, Any],
+    request: Mapping[str, Any],
     *,
     python: str,
     folder: Path,
@@ -106,9 +107,9 @@ def run_worker(
     ) as process:
         exit_code = _wait(process, reply_path, deadline_s, progress, checkpoint)
 
-    reply: dict[str, Any] = json.loads(reply_path.read_text())
-    if exit_code == 0 and reply.get("stage") == "done":
-        return reply
+    reply: ReplyFields = json.loads(reply_path.read_text())
+    if exit_code == 0 and reply.get("stage") == DONE:
+        return dict(reply)
     reason = _reason(exit_code, reply, log_path, deadline_s)
     # Reasons are published with the result, and the user's folders are nobody's business.
     for private in (Path(request.get("source_path", folder)).parent, folder, Path.home()):
@@ -117,7 +118,7 @@ def run_worker(
     raise WorkerError(" ".join(reason.replace("\0", " ").split())[:_MAX_REASON_CHARS], reply)
 
 
-def _reason(exit_code: int | None, reply: dict[str, Any], log_path: Path, deadline_s: float) -> str:
+def _reason(exit_code: int | None, reply: ReplyFields, log_path: Path, deadline_s: float) -> str:
     stage = reply.get("stage", "starting")
     if "error" in reply:
         return f"Failed while {stage}. {reply['error']}"

@@ -8,6 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
+from runners.worker.messages import DeviceRequest
+
 # Readings must span this much of a window, or they describe some other stretch of time.
 _MIN_COVERAGE = 0.5
 
@@ -112,8 +114,8 @@ class Device:
         """For the worker's environment."""
         return {}
 
-    def for_worker(self) -> dict[str, Any]:
-        """`index` is the one to give the runtime, once `variables` are set."""
+    def for_worker(self) -> DeviceRequest:
+        """Describes the device to a back end. Its `index` holds once `variables` are set."""
         return {"kind": self.kind, "index": self.index, "hardware_name": self.hardware_name}
 
     def options(self) -> dict[str, str]:

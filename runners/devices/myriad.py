@@ -14,6 +14,7 @@ from runners.devices.system import (
     read_int,
     read_text,
 )
+from runners.worker.messages import DeviceRequest
 
 _MOVIDIUS = "03e7"
 _PRODUCTS = {
@@ -36,7 +37,7 @@ class Stick(Device):
         if self.chip is None:
             self.obstacle = "Another program has booted the stick. Stop it, or replug the stick."
 
-    def for_worker(self) -> dict[str, Any]:
+    def for_worker(self) -> DeviceRequest:
         return {**super().for_worker(), "usb_port": self.usb_port, "chip": self.chip}
 
     def _has_usb_3(self) -> bool | None:

@@ -14,6 +14,7 @@ from typing import Any
 
 from runners.devices.base import Device, HeatAndClockMonitor, Monitor, PowerSensor, UnavailableError
 from runners.devices.system import fingerprint, read_text
+from runners.worker.messages import DeviceRequest
 
 _NO_DRIVER = ("NVMLError_LibraryNotFound", "NVMLError_DriverNotLoaded")
 
@@ -199,8 +200,8 @@ class NvidiaGpu(Device):
         # By UUID, because CUDA and NVML may number the cards differently.
         return {"CUDA_VISIBLE_DEVICES": self.uuid}
 
-    def for_worker(self) -> dict[str, Any]:
-        facts = {**super().for_worker(), "index": 0}
+    def for_worker(self) -> DeviceRequest:
+        facts: DeviceRequest = {**super().for_worker(), "index": 0}
         if self.compute_capability:
             facts["compute_capability"] = list(self.compute_capability)
         return facts

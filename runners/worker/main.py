@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-from runners.worker.reply import Reply
+from runners.worker.messages import DONE, Reply
 from runners.worker.runtimes.base import BackendError
 from runners.worker.tasks import TASKS
 
@@ -31,5 +31,5 @@ def main(request_path: str, reply_path: str) -> int:
     except Exception as error:
         reply.update(error=describe(error))
         return 1
-    reply.update(stage="done")
+    reply.update(stage=DONE)
     return 0

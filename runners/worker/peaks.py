@@ -1,10 +1,4 @@
-"""Writes the ONNX models that measure a device's peaks, without the onnx package.
-
-Each takes one number a row, widens it to a matrix, puts that through a chain of like operators and
-narrows it again. So next to nothing is copied to or from the device, and no step can be skipped.
-The field numbers are those of onnx.proto.
-
-The fastest that a device multiplies matrices and moves memory.
+"""Measures the fastest that a device multiplies matrices and moves memory.
 
 Other work on the machine only ever adds time, so each figure is the best of many short calls.
 """
@@ -14,9 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Union
+from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Union
 
-from runners.worker.reply import Reply
+from runners.worker.messages import PeaksRequest, Reply
 from runners.worker.runtimes import backend_class
 from runners.worker.timing import time_s
 
@@ -42,6 +36,13 @@ def _field(number: int, *values: Union[int, str, bytes]) -> bytes:
 
 
 class Chain:
+    """Writes an ONNX model without the onnx package. The field numbers are those of onnx.proto.
+
+    The model takes one number a row, widens it to a matrix, puts that through a chain of like
+    operators and narrows it again. So next to nothing is copied to or from the device, and no step
+    can be skipped.
+    """
+
     def __init__(self, rows: int, width: int, dtype: str) -> None:
         import numpy as np
 
@@ -112,8 +113,6 @@ def _value(name: str, like: Any) -> bytes:
     )
 
 
-Request = Dict[str, Any]
-
 _MIB = 2**20
 _LEAST_CALLS = 3
 _CPUS = Path("/sys/devices/system/cpu")
@@ -141,13 +140,19 @@ def _best_s(action: Callable[[], object], span_s: float) -> float:
     return min(times_s)
 
 
-def _chain_s(request: Request, chain: Chain, runtime: str, precision: str) -> Optional[float]:
+def _chain_s(request: PeaksRequest, chain: Chain, runtime: str, precision: str) -> Optional[float]:
     """None if the runtime is missing or refuses, which leaves the other figures standing."""
     path = Path(request["artefact_dir"], "chain.onnx")
     path.write_bytes(chain.finish())
-    fields = {"model_path": str(path), "source_path": str(path), "precision": precision}
+    name = str(path)
+    chained: PeaksRequest = {
+        **request,
+        "model_path": name,
+        "source_path": name,
+        "precision": precision,
+    }
     try:
-        backend = backend_class(runtime)({**request, **fields}, chain.inputs)
+        backend = backend_class(runtime)(chained, chain.inputs)
         backend.load()
         return _best_s(partial(backend.infer, chain.inputs), request["span_s"])
     except Exception:
@@ -155,7 +160,7 @@ def _chain_s(request: Request, chain: Chain, runtime: str, precision: str) -> Op
 
 
 def _product(
-    request: Request, runtime: str, precision: str, rows: int, width: int, depth: int
+    request: PeaksRequest, runtime: str, precision: str, rows: int, width: int, depth: int
 ) -> Iterator[Figure]:
     # OpenVINO narrows an fp32 file itself.
     is_half = (runtime, precision) == ("onnxruntime", "fp16")
@@ -167,7 +172,7 @@ def _product(
         yield Figure(2 * rows * width**2 * depth / best_s / 1e9, method, precision)
 
 
-def _cpu_products(request: Request) -> Iterator[Figure]:
+def _cpu_products(request: PeaksRequest) -> Iterator[Figure]:
     import numpy as np
 
     rows = _CPU_ROWS * request["threads"]
@@ -186,7 +191,7 @@ def _cpu_products(request: Request) -> Iterator[Figure]:
     yield Figure(2 * rows * width**2 / best_s / 1e9, method, "fp32")
 
 
-def _gpu_products(request: Request) -> Iterator[Figure]:
+def _gpu_products(request: PeaksRequest) -> Iterator[Figure]:
     # ONNX Runtime's CUDA provider has no products of other types that come near the peak.
     if request["precision"] not in ("fp32", "tf32", "fp16"):
         return
@@ -212,7 +217,7 @@ def cache_bytes(cpus: Path = _CPUS) -> int:
     return sum(sizes.values())
 
 
-def _cpu_copies(request: Request) -> Iterator[Figure]:
+def _cpu_copies(request: PeaksRequest) -> Iterator[Figure]:
     import numpy as np
 
     threads = request["threads"]
@@ -232,7 +237,7 @@ def _cpu_copies(request: Request) -> Iterator[Figure]:
         yield figure(lambda part: np.negative(part, part), 2, "rewriting")
 
 
-def _gpu_copies(request: Request) -> Iterator[Figure]:
+def _gpu_copies(request: PeaksRequest) -> Iterator[Figure]:
     chain = Chain(_GPU_COPY_BYTES // 4 // _GPU_WIDTH, _GPU_WIDTH, "float32")
     chain.negate(_GPU_DEPTH)
     best_s = _chain_s({**request, "fusion": "off"}, chain, "onnxruntime", "fp32")
@@ -243,10 +248,11 @@ def _gpu_copies(request: Request) -> Iterator[Figure]:
         yield Figure(moved_bytes / best_s / 1e9, method)
 
 
-def peaks(request: Request, reply: Reply) -> None:
-    """`runtimes` may multiply on the CPU, and each trial goes on for `span_s`."""
+def peaks(request: PeaksRequest, reply: Reply) -> None:
     reply.update(stage="measuring the peaks")
     on_cpu = request["device"]["kind"] == "cpu"
     copy = max((_cpu_copies if on_cpu else _gpu_copies)(request), default=None)
     product = max((_cpu_products if on_cpu else _gpu_products)(request), default=None)
-    reply.update(product=product and product._asdict(), copy=copy and copy._asdict())
+    reply.update(
+        product=product._asdict() if product else None, copy=copy._asdict() if copy else None
+    )

@@ -4,10 +4,19 @@ import importlib
 import sys
 import time
 from functools import partial
-from typing import Any, Dict, Iterator, List, Mapping
+from typing import Any, Callable, Dict, Iterator, List, Mapping, Sequence
 
+from runners.worker.messages import (
+    ClassifyRequest,
+    ConvertRequest,
+    InferRequest,
+    MeasureRequest,
+    ProbeRequest,
+    ProfileRequest,
+    Reply,
+    Request,
+)
 from runners.worker.peaks import peaks
-from runners.worker.reply import Reply
 from runners.worker.runtimes import RUNTIMES, backend_class
 from runners.worker.runtimes.base import Arrays, Backend, BackendError
 from runners.worker.timing import (
@@ -20,10 +29,8 @@ from runners.worker.timing import (
 )
 from runners.worker.usage import CpuMeter, peak_memory_bytes
 
-Request = Dict[str, Any]
 
-
-def read_arrays(path: str, names: List[str]) -> Arrays:
+def read_arrays(path: str, names: Sequence[str]) -> Arrays:
     import numpy as np
 
     with np.load(path) as arrays:
@@ -64,12 +71,12 @@ def _open(request: Request, reply: Reply) -> Backend:
     return kind(request, read_arrays(request["inputs_path"], request["input_names"]))
 
 
-def probe(request: Request, reply: Reply) -> None:
+def probe(request: ProbeRequest, reply: Reply) -> None:
     kind = backend_class(request["runtime"])
     reply.update(version=kind.version(), device_kinds=kind.device_kinds())
 
 
-def convert(request: Request, reply: Reply) -> None:
+def convert(request: ConvertRequest, reply: Reply) -> None:
     reply.update(stage="converting the model")
     if tuple(sys.version_info) < (3, 8):
         raise BackendError(
@@ -90,7 +97,7 @@ def build(request: Request, reply: Reply) -> None:
     reply.update(facts=facts, compile_s=round(time.perf_counter() - start_s - tuning_s, 6))
 
 
-def measure(request: Request, reply: Reply) -> None:
+def measure(request: MeasureRequest, reply: Reply) -> None:
     runtime, budget = RUNTIMES[request["runtime"]], Budget(**request["budget"])
     backend = _open(request, reply)
     if runtime.builds_once:
@@ -117,7 +124,7 @@ def measure(request: Request, reply: Reply) -> None:
     reply.update(facts=backend.inspect() if request["inspect"] else {})
 
 
-def profile(request: Request, reply: Reply) -> None:
+def profile(request: ProfileRequest, reply: Reply) -> None:
     backend = _open(request, reply)
     reply.update(stage="profiling")
     meter = CpuMeter()
@@ -128,8 +135,8 @@ def profile(request: Request, reply: Reply) -> None:
         reply.update(cpu_use=meter.read()._asdict())
 
 
-def infer(request: Request, reply: Reply) -> None:
-    """One untimed call. With `chunk_items`, the model takes only so many items at a time."""
+def infer(request: InferRequest, reply: Reply) -> None:
+    """Makes one untimed call. With `chunk_items`, the model takes only so many items at a time."""
     import numpy as np
 
     backend = _open(request, reply)
@@ -145,7 +152,7 @@ def infer(request: Request, reply: Reply) -> None:
     _save_outputs(request["outputs_path"], [a[: len(a) * items // padded_items] for a in joined])
 
 
-def classify(request: Request, reply: Reply) -> None:
+def classify(request: ClassifyRequest, reply: Reply) -> None:
     """Saves the class that the first output scores highest, for each of the user's samples."""
     import numpy as np
 
@@ -165,7 +172,7 @@ def classify(request: Request, reply: Reply) -> None:
     _save_outputs(request["outputs_path"], [np.array(picks[:items])])
 
 
-TASKS = {
+TASKS: Dict[str, Callable[[Any, Reply], None]] = {
     task.__name__: task
     for task in (probe, convert, build, measure, profile, peaks, infer, classify)
 }

@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 from runners.worker import peaks
+from runners.worker.messages import Reply
 from runners.worker.peaks import Chain
-from runners.worker.reply import Reply
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 from runners.worker.main import describe
-from runners.worker.reply import Reply
+from runners.worker.messages import Reply
 
 _TABLES = ("source", "group", "perf", "perf_debug", "perf_debug_main", "perf_debug_conn")
 

@@ -23,6 +23,7 @@ from runners.devices.jetson.sensors import (
     rail_sensor,
 )
 from runners.devices.system import fingerprint, machine_id, program_output, read_text
+from runners.worker.messages import DeviceRequest
 
 _COMPUTE_CAPABILITIES = {
     "tegra210": (5, 3),
@@ -129,7 +130,7 @@ class JetsonDevice(Device):
         self.board, self.cpu = board, cpu
         self._root = root
 
-    def for_worker(self) -> dict[str, Any]:
+    def for_worker(self) -> DeviceRequest:
         facts = super().for_worker()
         if self.kind != "cpu":
             facts["compute_capability"] = list(self.board.compute_capability)

@@ -31,8 +31,9 @@ from runners.formats.onnx.outline import make_outline
 from runners.formats.onnx.shape_inference import infer
 from runners.formats.onnx.skeleton import make_skeleton, sort_nodes
 from runners.formats.quantization import calibration_samples
+from runners.worker.messages import ConvertRequest
 from runners.worker.runtimes.base import Arrays, BackendError
-from runners.worker.tasks import Request, chunks_of, read_arrays
+from runners.worker.tasks import chunks_of, read_arrays
 
 
 def smoothable_products(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
@@ -87,14 +88,14 @@ PER_CHANNEL_OPSET = 13
 _PRODUCTS = ("Gemm", "MatMul")
 
 
-def _save(model: onnx.ModelProto, request: Request) -> None:
+def _save(model: onnx.ModelProto, request: ConvertRequest) -> None:
     # Protobuf can't hold more than 2 GB, so big models stay in two files.
     path = Path(request["variant_path"])
     external = request["has_external_weights"]
     onnx.save(model, str(path), save_as_external_data=external, location=f"{path.name}.data")
 
 
-def _folded(request: Request) -> Path:
+def _folded(request: ConvertRequest) -> Path:
     """The model with constants and batch normalisation folded, in standard operators."""
     path = Path(request["variant_path"]).with_suffix(".folded.onnx")
     options = onnxruntime.SessionOptions()
@@ -115,7 +116,7 @@ def _folded(request: Request) -> Path:
     return path
 
 
-def _fp16(request: Request, inputs: Arrays) -> list[str]:
+def _fp16(request: ConvertRequest, inputs: Arrays) -> list[str]:
     model = convert_float_to_float16(
         onnx.load(request["source_path"]),
         keep_io_types=True,
@@ -127,7 +128,7 @@ def _fp16(request: Request, inputs: Arrays) -> list[str]:
     return []
 
 
-def _calibration_batches(request: Request, inputs: Arrays) -> Iterator[Arrays]:
+def _calibration_batches(request: ConvertRequest, inputs: Arrays) -> Iterator[Arrays]:
     if request["samples_path"]:
         offered, batched = read_arrays(request["samples_path"], list(inputs)), request["batched"]
         samples = calibration_samples(offered, inputs, batched)
@@ -190,7 +191,7 @@ def _channel_peaks(folded: Path, batches: Iterator[Arrays]) -> Arrays:
     return peaks
 
 
-def _smoothed(folded: Path, request: Request, inputs: Arrays) -> Path:
+def _smoothed(folded: Path, request: ConvertRequest, inputs: Arrays) -> Path:
     model = onnx.load(str(folded))
     smooth(model, _channel_peaks(folded, _calibration_batches(request, inputs)))
     sort_nodes(model.graph)
@@ -212,7 +213,7 @@ def _operators_to_quantize(model: onnx.ModelProto) -> list[str]:
 
 
 def _quantize_statically(
-    folded: Path, request: Request, inputs: Arrays, is_transformer: bool
+    folded: Path, request: ConvertRequest, inputs: Arrays, is_transformer: bool
 ) -> None:
     source = _smoothed(folded, request, inputs) if is_transformer else folded
     model = onnx.load(str(source), load_external_data=False)
@@ -246,7 +247,7 @@ def _quantize_statically(
     )
 
 
-def _quantize_dynamically(folded: Path, request: Request) -> None:
+def _quantize_dynamically(folded: Path, request: ConvertRequest) -> None:
     quantization.quantize_dynamic(
         folded,
         request["variant_path"],
@@ -258,7 +259,7 @@ def _quantize_dynamically(folded: Path, request: Request) -> None:
     )
 
 
-def _int8(request: Request, inputs: Arrays) -> list[str]:
+def _int8(request: ConvertRequest, inputs: Arrays) -> list[str]:
     logging.disable(logging.WARNING)
     folded = _folded(request)
     is_transformer = _is_transformer_or_recurrent(folded, inputs)
@@ -269,7 +270,7 @@ def _int8(request: Request, inputs: Arrays) -> list[str]:
     return []
 
 
-def _fused(request: Request, inputs: Arrays) -> list[str]:
+def _fused(request: ConvertRequest, inputs: Arrays) -> list[str]:
     folded = _folded(request)
     skeleton = make_skeleton(onnx.load(str(folded), load_external_data=False), folded.parent)
     known = infer(skeleton, {name: array.shape for name, array in inputs.items()})
@@ -289,7 +290,7 @@ _WRITERS = {
 }
 
 
-def write_variant(request: Request) -> list[str]:
+def write_variant(request: ConvertRequest) -> list[str]:
     """Returns notes for the result."""
     inputs = read_arrays(request["inputs_path"], request["input_names"])
     return _WRITERS[request["variant"]](request, inputs)

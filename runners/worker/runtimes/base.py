@@ -1,28 +1,5 @@
 """What the worker needs from a runtime.
 
-A request holds:
-  model_path     the ONNX file in the precision asked for (fp16 with fp32 inputs; int8 as QDQ)
-  source_path    the file before that conversion, for runtimes that lower precision themselves
-  precision      asked for, or the file's own: fp32, tf32, fp16, int8, ...
-  fusion         None (the runtime's default), or one of its `fusion_levels`
-  threads        for the CPU
-  device         `kind`, `index`, `hardware_name` and, where known, `compute_capability` as
-                 [major, minor]. The chosen NVIDIA GPU is the only one visible, so it is number 0.
-  options        the user's settings for this runtime, as text
-  tune_trials    for each kernel; 0 for no tuning, or AUTO_TUNING
-  artefact_dir   an empty folder that this configuration's processes share
-  cache_dir      kept between runs, and used by this device alone
-
-`build` and `inspect` return facts. Each is left out where it is unknown:
-  precision      what really ran
-  placement      how many nodes ran in each place, such as {"CUDA": 120, "CPU": 2}
-  target         the key of `placement` that is the device asked for
-  kernels, fused_kernels   launched in one call, and how many of those do several nodes' work
-  tuning         `trials_per_kernel`, `duration_s`, `kernels`, and the names of `untuned_kernels`
-  tuning_now_s   how much of this very call of `build` went on tuning
-  environment    more facts about the device, such as its temperature
-  notes          short sentences for the result
-
 `profile` returns `clock`, `calls`, `call_ms` and `notes`, as protocol.Profile has them, and
 `kernels` in the order that they ran. Each has `name` and `time_ms`, and any of protocol.Layer's
 `op`, `place`, `precision`, `implementation`, `tuned` and `role`. These help to find its nodes:
@@ -39,9 +16,9 @@ In place of any name, a list gives several spellings, and the first that the gra
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Dict, List
 
+from runners.worker.messages import Facts, Request
 from runners.worker.timing import Budget
 
-Facts = Dict[str, Any]
 Kernel = Dict[str, Any]
 Arrays = Dict[str, Any]
 # Called with what is being done, the steps done and the steps in all. It renews the deadline.
@@ -56,7 +33,7 @@ class Backend(ABC):
     # Set by `load` if it found an earlier process's work, and so its time is no compile time.
     was_built_before = False
 
-    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+    def __init__(self, request: Request, inputs: Arrays) -> None:
         """Every later call's inputs have the names, shapes and types of these."""
         self.request = request
         self.inputs = inputs

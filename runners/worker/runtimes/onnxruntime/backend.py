@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
-from runners.worker.runtimes.base import Arrays, Backend, BackendError, Facts
+from runners.worker.messages import Facts, Request
+from runners.worker.runtimes.base import Arrays, Backend, BackendError
 from runners.worker.runtimes.onnxruntime import evidence as ort_evidence
 from runners.worker.runtimes.onnxruntime import providers as ort_providers
 from runners.worker.runtimes.onnxruntime.profile import read_profile
@@ -82,7 +83,7 @@ class BoundCall:
 
 
 class OnnxRuntime(Backend):
-    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+    def __init__(self, request: Request, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         self.providers = ort_providers.choose(request, self.version())
         self.provider = self.providers[0][0]
@@ -116,7 +117,7 @@ class OnnxRuntime(Backend):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.request["threads"]
         options.log_severity_level = 3
-        level = _LEVELS.get(self.request["fusion"], "ORT_ENABLE_ALL")
+        level = _LEVELS.get(self.request["fusion"] or "on", "ORT_ENABLE_ALL")
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         for name, value in attributes.items():
             setattr(options, name, value)

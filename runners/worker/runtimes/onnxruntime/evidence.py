@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from runners.worker.runtimes.base import Facts
+from runners.worker.messages import Facts, Request
 from runners.worker.runtimes.onnxruntime.providers import CPU, TENSORRT
 from runners.worker.runtimes.precision import layer_notes, overall_precision
 
@@ -90,7 +90,7 @@ def count_fused(graph_path: Path) -> Optional[int]:
     return fused if nodes else None
 
 
-def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Dict[str, Any]) -> Facts:
+def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Request) -> Facts:
     found: Facts = {
         "placement": dict(Counter(k.place for k in kernels)),
         "target": place_of(provider),
@@ -102,16 +102,21 @@ def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Dict[
             "was allowed: ONNX Runtime can't see inside it."
         ]
     else:
-        found.update(kernels=len(kernels), fused_kernels=count_fused(graph_path))
-        found["precision"] = precision_of(kernels)
+        found["kernels"] = len(kernels)
+        fused_kernels, precision = count_fused(graph_path), precision_of(kernels)
+        if fused_kernels is not None:
+            found["fused_kernels"] = fused_kernels
+        if precision:
+            found["precision"] = precision
         notes = layer_notes(_layer_precisions(kernels))
         if any(kernel.op == "FusedConv" and kernel.place == "CUDA" for kernel in kernels):
             notes.append(
                 "FusedConv nodes count as fused, though ONNX Runtime makes separate calls for any "
                 "that cuDNN refuses. They also choose their algorithm differently from Conv."
             )
-        found["notes"] = notes or None
+        if notes:
+            found["notes"] = notes
     has_tf32 = provider != CPU and request["device"].get("compute_capability", [8])[0] >= 8
-    if request["precision"] == "tf32" and found["precision"] in ("fp32", "tf32"):
+    if request["precision"] == "tf32" and found.get("precision") in ("fp32", "tf32"):
         found["precision"] = "tf32" if has_tf32 else "fp32"
-    return {name: value for name, value in found.items() if value is not None}
+    return found

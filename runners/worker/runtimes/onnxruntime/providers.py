@@ -1,8 +1,9 @@
 """Which of ONNX Runtime's providers to ask for, and with what options."""
 
 import re
-from typing import Any, Dict, List, Tuple
+from typing import Dict, List, Tuple
 
+from runners.worker.messages import Request
 from runners.worker.runtimes.base import BackendError
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -33,7 +34,7 @@ def requirements(provider: str, version: str) -> str:
     )
 
 
-def choose(request: Dict[str, Any], version: str) -> Providers:
+def choose(request: Request, version: str) -> Providers:
     """The provider asked for comes first. An option that a release does not know is fatal."""
     if request["device"]["kind"] == "cpu":
         return [(CPU, {})]

@@ -11,7 +11,8 @@ from functools import lru_cache
 from statistics import median
 from typing import Any, Callable, Dict, List
 
-from runners.worker.runtimes.base import Arrays, Backend, BackendError, Facts
+from runners.worker.messages import DeviceRequest, Facts, Request
+from runners.worker.runtimes.base import Arrays, Backend, BackendError
 from runners.worker.runtimes.openvino.api import Api
 from runners.worker.runtimes.openvino.core import CoreApi
 from runners.worker.runtimes.openvino.graph import (
@@ -70,7 +71,7 @@ def _units(api: Api, plugin: str) -> List[str]:
     return units
 
 
-def _is_stick(unit: str, device: Dict[str, Any]) -> bool:
+def _is_stick(unit: str, device: DeviceRequest) -> bool:
     """A stick is called 3.1-ma2480, and loses the chip's name once it has booted."""
     port, _, chip = unit.partition("-")
     return device.get("usb_port") in (None, port) and (
@@ -78,7 +79,7 @@ def _is_stick(unit: str, device: Dict[str, Any]) -> bool:
     )
 
 
-def device_name(api: Api, device: Dict[str, Any]) -> str:
+def device_name(api: Api, device: DeviceRequest) -> str:
     if device["kind"] not in PLUGINS:
         raise BackendError(f"OpenVINO runs on {', '.join(PLUGINS)}, not on {device['kind']}.")
     plugin, index = PLUGINS[device["kind"]], device.get("index") or 0
@@ -161,7 +162,7 @@ def _plain(value: Any) -> Any:
 
 
 class OpenVino(Backend):
-    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+    def __init__(self, request: Request, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         self.api = _api()
         self.device = device_name(self.api, request["device"])
@@ -228,14 +229,14 @@ class OpenVino(Backend):
         notes, asked = facts.setdefault("notes", []), self.request["precision"]
         if self.plugin == "MYRIAD" or (self.plugin, asked) == ("NPU", "fp16"):
             # Their only floating-point type, whatever the graph shows at its edges.
-            facts.update(precision="fp16", notes=[])
+            facts.update({"precision": "fp16", "notes": []})
         elif "precision" not in facts:
             notes.append(f"OpenVINO does not show what {self.plugin} computed in.")
         elif facts["precision"] != asked and asked != "unknown":
             notes.append(f"Asked for {asked}, OpenVINO computed in {facts['precision']}.")
         # A graph that the plugin keeps to itself counts as one node.
-        facts.update(placement={self.plugin: facts.get("kernels", 1)}, target=self.plugin)
-        return {**facts, "environment": environment}
+        placement = {self.plugin: facts.get("kernels", 1)}
+        return {**facts, "placement": placement, "target": self.plugin, "environment": environment}
 
     def profile(self, budget: Budget) -> Dict[str, Any]:
         self.config["PERF_COUNT"] = "YES"

@@ -8,7 +8,8 @@ import re
 from statistics import median
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set
 
-from runners.worker.runtimes.base import Facts, Kernel
+from runners.worker.messages import Facts
+from runners.worker.runtimes.base import Kernel
 from runners.worker.runtimes.precision import overall_precision
 
 # A node of the compiled graph: its `id` and `name`, the ids of its `sources`, and what the plugin

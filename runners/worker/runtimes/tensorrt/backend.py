@@ -11,8 +11,9 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
+from runners.worker.messages import Facts, Request
 from runners.worker.protobuf import Signature, read_signature
-from runners.worker.runtimes.base import Arrays, Backend, BackendError, Facts, Progress
+from runners.worker.runtimes.base import Arrays, Backend, BackendError, Progress
 from runners.worker.runtimes.tensorrt import program
 from runners.worker.runtimes.tensorrt.layers import Layer, engine_facts, read_layers, read_profile
 from runners.worker.runtimes.tensorrt.program import Log, cause_of, find_program
@@ -96,7 +97,7 @@ def _exported(path: Path, log: Log) -> Path:
 
 
 class TensorRt(Backend):
-    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+    def __init__(self, request: Request, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         self.program = find_program()
         kind = request["device"]["kind"]

@@ -7,7 +7,8 @@ import json
 import re
 from typing import Any, Dict, List, Mapping, Optional, Sequence
 
-from runners.worker.runtimes.base import BackendError, Facts, Kernel
+from runners.worker.messages import Facts
+from runners.worker.runtimes.base import BackendError, Kernel
 from runners.worker.runtimes.precision import overall_precision
 
 Layer = Dict[str, Any]
@@ -87,14 +88,14 @@ def engine_facts(layers: List[Layer], log: str, allowed: str, on_dla: bool) -> F
         notes = [f"trtexec does not show what each layer computed in; {allowed} was allowed."]
     facts: Facts = {"precision": precision, "notes": notes}
     if kernels:
-        facts.update(kernels=len(kernels), fused_kernels=sum(map(_is_fused, kernels)))
+        facts.update({"kernels": len(kernels), "fused_kernels": sum(map(_is_fused, kernels))})
     if on_dla:
-        facts.update(placement=_dla_placement(kernels, log), target="DLA")
+        facts.update({"placement": _dla_placement(kernels, log), "target": "DLA"})
         if all(facts["placement"].values()):
             notes.append("TensorRT may count a whole subgraph on the DLA as one layer.")
     else:
         # An engine has nowhere else to run. If it keeps its layers to itself, it counts as one.
-        facts.update(placement={"GPU": len(kernels) or 1}, target="GPU")
+        facts.update({"placement": {"GPU": len(kernels) or 1}, "target": "GPU"})
     return facts
 
 

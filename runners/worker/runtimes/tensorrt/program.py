@@ -11,8 +11,9 @@ import subprocess
 import time
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
+from typing import Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
+from runners.worker.messages import DeviceRequest, Request
 from runners.worker.runtimes.base import BackendError
 
 _JETSON_PATH = "/usr/src/tensorrt/bin/trtexec"
@@ -128,11 +129,11 @@ def timing_flags(program: Program) -> List[str]:
     return flags if "--noSpinWait" in program.flags else [*flags, "--useSpinWait"]
 
 
-def core_flags(device: Dict[str, Any]) -> List[str]:
+def core_flags(device: DeviceRequest) -> List[str]:
     return [f"--useDLACore={device['index'] or 0}"] if device["kind"] == "dla" else []
 
 
-def unsupported_reason(precision: str, device: Dict[str, Any], major: int) -> Optional[str]:
+def unsupported_reason(precision: str, device: DeviceRequest, major: int) -> Optional[str]:
     """Says why this GPU or this major release of TensorRT lacks a precision, if it does."""
     capability = tuple(device.get("compute_capability") or (99, 0))
     if precision in ("tf32", "bf16") and capability < (8, 0):
@@ -144,7 +145,7 @@ def unsupported_reason(precision: str, device: Dict[str, Any], major: int) -> Op
     return None
 
 
-def file_and_precision_flags(program: Program, request: Dict[str, Any]) -> Tuple[str, List[str]]:
+def file_and_precision_flags(program: Program, request: Request) -> Tuple[str, List[str]]:
     precision, on_dla = request["precision"], request["device"]["kind"] == "dla"
     if on_dla and precision not in ("fp16", "int8"):
         # trtexec would quietly use fp16.

@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional
 
-from runners.worker.runtimes.base import Arrays, Backend, BackendError, Facts, Progress
+from runners.worker.messages import Facts, Request
+from runners.worker.runtimes.base import Arrays, Backend, BackendError, Progress
 from runners.worker.timing import Budget
 
 _INSTALL = "pip install apache-tvm apache-tvm-ffi==0.1.14.post1 onnx"
@@ -73,7 +74,7 @@ def _require(packages: Dict[str, str], purpose: str) -> None:
 
 
 class Tvm(Backend):
-    def __init__(self, request: Dict[str, Any], inputs: Arrays) -> None:
+    def __init__(self, request: Request, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         # Read when the thread pool starts, here and in the process that runs trials.
         os.environ["TVM_NUM_THREADS"] = str(request["threads"])

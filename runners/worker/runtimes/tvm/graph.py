@@ -14,7 +14,8 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from tvm.s_tir import Schedule
 from tvm.s_tir.meta_schedule.arg_info import ArgInfo
 
-from runners.worker.runtimes.base import Arrays, BackendError, Facts, Kernel
+from runners.worker.messages import Facts
+from runners.worker.runtimes.base import Arrays, BackendError, Kernel
 from runners.worker.runtimes.precision import overall_precision
 from runners.worker.runtimes.tvm.origins import Origins, describe_launches, name_variables, trace
 from runners.worker.runtimes.tvm.packing import packed_operators

@@ -1,9 +1,10 @@
 """What TVM compiles for, and the device that runs the code."""
 
-from typing import Any, Dict, Sequence
+from typing import Any, Sequence
 
 import tvm
 
+from runners.worker.messages import DeviceRequest
 from runners.worker.runtimes.base import BackendError
 
 
@@ -49,7 +50,7 @@ def open_device(kind: str) -> Any:
     return tvm.cuda(0)
 
 
-def target_for(device: Dict[str, Any], threads: int) -> Any:
+def target_for(device: DeviceRequest, threads: int) -> Any:
     opened = open_device(device["kind"])
     if device["kind"] == "cpu":
         return cpu_target(threads)

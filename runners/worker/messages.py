@@ -1,0 +1,193 @@
+"""The requests that a worker takes and the reply that it gives. Both travel as JSON files."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Union
+
+if TYPE_CHECKING:
+    from typing import TypedDict, Unpack
+else:
+
+    class TypedDict(dict):
+        """Stands in for `typing.TypedDict`, which Python 3.6 lacks and only mypy needs."""
+
+        def __init_subclass__(cls, total=True):
+            super().__init_subclass__()
+
+
+# The stage of a worker that has finished its task.
+DONE = "done"
+
+
+class DeviceRequest(TypedDict, total=False):
+    """The device to run on. Only `kind` is always there."""
+
+    kind: str
+    # The chosen NVIDIA GPU is the only one visible, so it is number 0.
+    index: int
+    hardware_name: str
+    # [major, minor], for an NVIDIA GPU.
+    compute_capability: List[int]
+    # These two tell Neural Compute Sticks apart.
+    usb_port: Optional[str]
+    chip: Optional[str]
+
+
+class ProbeRequest(TypedDict):
+    """Asks which version of a runtime is installed, and which devices it can use."""
+
+    # A key of `tasks.TASKS`.
+    task: str
+    # A key of `RUNTIMES`.
+    runtime: str
+
+
+class BackendSettings(TypedDict):
+    """How one configuration runs its model."""
+
+    runtime: str
+    device: DeviceRequest
+    # The one asked for, or else the file's own: fp32, tf32, fp16, int8, ...
+    precision: str
+    # One of the runtime's `fusion_levels`, or None for its default.
+    fusion: Optional[str]
+    threads: int
+    # The user's values for the runtime's own `options`.
+    options: Dict[str, str]
+    # For each kernel: a number, 0 for no tuning, or AUTO_TUNING.
+    tune_trials: Union[int, str]
+    # An empty folder that this configuration's processes share.
+    artefact_dir: str
+    # A folder that is kept between runs, and used by this device alone.
+    cache_dir: str
+
+
+class Request(BackendSettings):
+    """What every task that opens a model is given, and what a back end reads."""
+
+    task: str
+    # The file in the precision asked for. An fp16 file has fp32 inputs, and int8 is in QDQ form.
+    model_path: str
+    # The file before that conversion, for runtimes that lower the precision themselves.
+    source_path: str
+    # An .npz file with one array for each of `input_names`, in that order.
+    inputs_path: str
+    input_names: Sequence[str]
+    # The batch axis of each input that has one.
+    batched: Dict[str, int]
+    outputs_path: str
+
+
+class ProfileRequest(Request):
+    # The fields of a `timing.Budget`.
+    budget: Dict[str, Any]
+
+
+class MeasureRequest(ProfileRequest):
+    # The fields of a `timing.Arrivals`, or None to run calls back to back.
+    arrivals: Optional[Dict[str, Any]]
+    # Whether to find out afterwards what really ran.
+    inspect: bool
+
+
+class InferRequest(Request, total=False):
+    # How many items the model takes at a time, if it can't take them all.
+    chunk_items: int
+
+
+class ClassifyRequest(Request):
+    # The user's samples, laid out as `inputs_path` is.
+    samples_path: str
+    chunk_items: int
+
+
+class PeaksRequest(Request):
+    # The runtimes that may multiply matrices on a CPU.
+    runtimes: Sequence[str]
+    # How long each trial goes on.
+    span_s: float
+
+
+class ConvertRequest(Request):
+    # The name of the converted file to make, and where to write it.
+    variant: str
+    variant_path: str
+    has_external_weights: bool
+    # The samples to calibrate on, if the user gave any, and how many go into one call.
+    samples_path: Optional[str]
+    chunk_items: int
+    # The inputs whose values the user set, which calibration must not vary.
+    given_inputs: List[str]
+
+
+class Facts(TypedDict, total=False):
+    """What a back end found out about how the model ran. It leaves out what is unknown."""
+
+    # What really ran.
+    precision: str
+    # How many nodes ran in each place, such as {"CUDA": 120, "CPU": 2}.
+    placement: Dict[str, int]
+    # The key of `placement` that is the device asked for.
+    target: str
+    # How many kernels one call launches, and how many of those do several nodes' work.
+    kernels: int
+    fused_kernels: int
+    # The fields of a `protocol.result.Tuning`.
+    tuning: Dict[str, Any]
+    # How much of this very call of `build` went on tuning.
+    tuning_now_s: float
+    # More facts about the device, such as its temperature.
+    environment: Dict[str, Any]
+    # Short sentences for the result.
+    notes: List[str]
+
+
+class ReplyFields(TypedDict, total=False):
+    """What a worker has found out so far. Each task fills in its own fields."""
+
+    # What the worker is doing, or DONE.
+    stage: str
+    # The steps done, and the steps in all.
+    progress: List[int]
+    error: str
+
+    python: str
+    numpy: str
+    version: str
+    device_kinds: List[str]
+
+    facts: Facts
+    compile_s: float
+    settings: Dict[str, Any]
+    # What `timing.time_calls` or `timing.time_requests` returned.
+    run: Dict[str, Any]
+    # The fields of a `usage.CpuUse`.
+    cpu_use: Dict[str, Any]
+    # What `Backend.profile` returned.
+    profile: Dict[str, Any]
+    # How many classes the model scores, or None if it gives the class itself.
+    classes: Optional[int]
+    # The fields of the fastest `peaks.Figure` of each kind, or None if none was measured.
+    product: Optional[Dict[str, Any]]
+    copy: Optional[Dict[str, Any]]
+    # Sentences about a converted file.
+    notes: List[str]
+    # The tables of Vela's debug database.
+    tables: Dict[str, Any]
+
+
+class Reply:
+    """Rewritten at each stage, so that after a crash or a hang it says how far the work got."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.fields: ReplyFields = {}
+
+    def update(self, **fields: "Unpack[ReplyFields]") -> None:
+        self.fields.update(fields)
+        draft = self.path.with_suffix(".draft")
+        draft.write_text(json.dumps(self.fields))
+        draft.replace(self.path)
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        self.update(stage=stage, progress=[done, total])
