@@ -201,13 +201,13 @@ if env.str("EMAIL_URL", default=""):
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
-        "benchmarks_site.core.api.auth.TokenAuthentication",
-        "benchmarks_site.core.api.auth.SessionToRead",
+        "benchmarks_site.fleet.authentication.TokenAuthentication",
+        "benchmarks_site.fleet.authentication.SessionToRead",
     ],
-    "DEFAULT_PERMISSION_CLASSES": ["benchmarks_site.core.api.auth.TokenToWrite"],
+    "DEFAULT_PERMISSION_CLASSES": ["benchmarks_site.fleet.authentication.TokenToWrite"],
     "DEFAULT_RENDERER_CLASSES": ["benchmarks_site.core.api.renderers.JsonRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "benchmarks_site.core.api.errors.handle_exception",
+    "EXCEPTION_HANDLER": "benchmarks_site.core.api.base.handle_exception",
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "Paretoboard",

@@ -12,12 +12,14 @@ from benchmarks_site.charts.exports.downloads import (
     Pareto,
     export_chart,
 )
+from benchmarks_site.charts.exports.table import Table
+from benchmarks_site.charts.exports.writers import write_table
 from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import View, check_query
 from benchmarks_site.core.api.renderers import MEDIA_TYPES, csv_stream, file_response
+from benchmarks_site.core.query_fields import OneValue, one_of
 from benchmarks_site.fleet.roles import role_of
-from benchmarks_site.results.query_fields import OneValue, one_of
 
 
 class FigureForm(forms.Form):
@@ -60,3 +62,8 @@ class ParetoChart(View):
         if wanted == "csv":
             return csv_stream([content], f"{stem}.csv")
         return file_response(content, wanted, stem)
+
+
+def table_response(table: Table, format: str, stem: str) -> HttpResponse:
+    """For a view that passes `formats=TABLE_FORMATS` to `check_query`."""
+    return file_response(write_table(table, format), format, stem)

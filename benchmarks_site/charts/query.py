@@ -9,15 +9,12 @@ from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.charts.cost import Assumptions, CostAxis
 from benchmarks_site.charts.limits import COMPARISONS
+from benchmarks_site.core.query_fields import ManyValues, OneValue, one_of, parse_batch
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.model_variants import shapes_of
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.query_fields import (
-    ManyValues,
-    OneValue,
-    one_of,
-    parse_batch,
     parse_hardware_name,
     parse_mlperf_scenario,
     parse_model,

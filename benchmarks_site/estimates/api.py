@@ -7,21 +7,22 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import ONLY_JSON, LabView, check_query
+from benchmarks_site.core.api.base import ONLY_JSON, View, check_query
 from benchmarks_site.core.api.renderers import csv_response
+from benchmarks_site.core.query_fields import OneValue
 from benchmarks_site.estimates.ethos_u.report import Estimate, EstimatedLayer, estimate
 from benchmarks_site.estimates.fit import Fit
 from benchmarks_site.estimates.forms import FitForm, SystemForm
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs.outlines import outline_of_model
-from benchmarks_site.results.query_fields import OneValue, parse_model, read_as
+from benchmarks_site.results.query_fields import parse_model, read_as
 
 
 class EstimateForm(SystemForm):
     model = OneValue(parse_model, "A name or alias, of the zoo or with an uploaded file.")
 
 
-class EthosUEstimate(LabView):
+class EthosUEstimate(View):
     @extend_schema(
         operation_id="get_ethos_u_estimate",
         parameters=schema.query_parameters(EstimateForm.base_fields),
@@ -49,7 +50,7 @@ class _Query(FitForm):
         self.fields["model"].required = True
 
 
-class FitCheck(LabView):
+class FitCheck(View):
     @extend_schema(
         operation_id="check_fit",
         parameters=schema.query_parameters(_Query({}, Role.VISITOR).fields, ONLY_JSON),

@@ -11,6 +11,8 @@ from typing import Any, get_args
 from django import forms
 
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.errors import Refusal
+from benchmarks_site.core.query_fields import OneValue, one_of
 from benchmarks_site.estimates.ethos_u.systems import (
     ACCELERATORS,
     DEFAULT_PRESET,
@@ -22,10 +24,8 @@ from benchmarks_site.estimates.ethos_u.systems import (
 from benchmarks_site.estimates.fit import FLOAT_BITS, SIZE_ERROR, Fit, Target, check_fit
 from benchmarks_site.estimates.targets import find_target, parse_size
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.outlines import graph_of_model
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.query_fields import OneValue, one_of
 from benchmarks_site.results.visibility import only_visible, visible_hardware
 from runners.protocol.result import MAX_COUNT, MAX_TEXT_CHARS
 

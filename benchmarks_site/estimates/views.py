@@ -11,15 +11,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.errors import Refusal
+from benchmarks_site.core.query_fields import OneValue, one_of, parse_batch
 from benchmarks_site.estimates.ethos_u.report import Estimate, EstimatedLayer, estimate
 from benchmarks_site.estimates.ethos_u.systems import PRESETS
 from benchmarks_site.estimates.forms import FitForm, SystemForm, control_groups
 from benchmarks_site.estimates.targets import target_names
 from benchmarks_site.fleet.roles import role_of
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.model_choice import has_file
 from benchmarks_site.jobs.outlines import outline_of_model
-from benchmarks_site.results.query_fields import OneValue, one_of, parse_batch
 from benchmarks_site.results.visibility import visible_hardware, visible_models
 
 _PAGE_ROWS = 250

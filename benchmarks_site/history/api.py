@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import ONLY_JSON, View, check_query, find_result
+from benchmarks_site.core.api.base import ONLY_JSON, View, check_query
 from benchmarks_site.core.pagination import part_of
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.history import query
@@ -15,6 +15,7 @@ from benchmarks_site.history.notices import NoticeRow, describe_series, to_notic
 from benchmarks_site.history.query import PAGE_SIZE, ModelPageForm, PageForm
 from benchmarks_site.history.timeline import HistoryEntry, entries
 from benchmarks_site.history.verdicts import results_like
+from benchmarks_site.results.api.results import find_result
 
 _BAD_QUERY = schema.error("A parameter or its value is unknown.")
 

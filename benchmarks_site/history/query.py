@@ -6,11 +6,12 @@ from django import forms
 from django.db.models import Exists, OuterRef, QuerySet
 
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.query_fields import OneValue, parse_batch
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.history.models import Notice
 from benchmarks_site.history.notices import notices_for_rows
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.query_fields import OneValue, parse_batch, parse_model, read_as
+from benchmarks_site.results.query_fields import parse_model, read_as
 from benchmarks_site.results.visibility import visible_models
 
 PAGE_SIZE = 100

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, QuerySet
 
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.models import Chore
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.leases import end_attempt, locked
 from benchmarks_site.jobs.models import Attempt, Job, Machine, ModelFile, Sweep
 from benchmarks_site.jobs.planning import prepare_again_if_lacking, start_preparing, usable_stations

@@ -14,9 +14,9 @@ from django.utils import timezone
 from benchmarks_site.catalog.lookup import find_or_add
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.fleet.models import Device, Token
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.leases import mark_seen, record_disk
 from benchmarks_site.jobs.models import (
     Job,

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from django import forms
 
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.fleet.tokens import check_new_token
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.model_choice import store_samples
 from benchmarks_site.jobs.model_files import model_files_for
 from benchmarks_site.jobs.planning import usable_stations

@@ -17,10 +17,10 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.jobs.attempts import describe_ending
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import Attempt, Job, Machine
 from benchmarks_site.jobs.packer.client import MODEL_FOLDER
 from benchmarks_site.results.ingest import ConflictError, Receipt, Submission, ingest

@@ -14,9 +14,9 @@ from benchmarks_site.catalog.lookup import find, find_or_add
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.errors import NotYet, Refusal
 from benchmarks_site.core.models import Chore
 from benchmarks_site.jobs import storage
-from benchmarks_site.jobs.errors import NotYet, Refusal
 from benchmarks_site.jobs.models import ModelFile, StoredFile, Sweep
 from benchmarks_site.jobs.packer import client
 from benchmarks_site.jobs.packer.client import call_packer, in_site_words

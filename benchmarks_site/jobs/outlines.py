@@ -8,10 +8,10 @@ import msgspec
 from django.conf import settings
 
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.estimates.fit import Graph
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs import storage
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.model_choice import check_shapes, choose_file
 from benchmarks_site.jobs.models import ModelFile, StoredGraph
 from benchmarks_site.jobs.packer import client

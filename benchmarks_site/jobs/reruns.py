@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.models import Chore
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.model_choice import with_batch
 from benchmarks_site.jobs.models import Sweep
 from benchmarks_site.jobs.planning import usable_stations

@@ -8,7 +8,7 @@ import msgspec
 
 from benchmarks_site.catalog.names import runtime_name
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.jobs.errors import Refusal
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.jobs.model_choice import (
     check_inputs,
     choose_file,

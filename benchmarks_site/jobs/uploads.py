@@ -9,10 +9,10 @@ from django.utils import timezone
 from benchmarks_site.catalog.lookup import check_claim, names_public_model
 from benchmarks_site.core.celery_app import send
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.models import Chore
 from benchmarks_site.jobs import tasks
 from benchmarks_site.jobs.actions import cancel_sweep
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.models import ModelFile
 from benchmarks_site.jobs.preparation import fail_workload, refuse_file
 from benchmarks_site.jobs.storage import store_upload

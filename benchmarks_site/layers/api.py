@@ -7,9 +7,10 @@ from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from benchmarks_site.charts.api import table_response
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import TABLE_FORMATS, View, check_query, find_result
-from benchmarks_site.core.api.renderers import csv_response, table_response
+from benchmarks_site.core.api.base import TABLE_FORMATS, View, check_query
+from benchmarks_site.core.api.renderers import csv_response
 from benchmarks_site.layers.comparison import Comparison, compare
 from benchmarks_site.layers.export import (
     CreditedPair,
@@ -20,6 +21,7 @@ from benchmarks_site.layers.export import (
 from benchmarks_site.layers.query import CompareForm
 from benchmarks_site.layers.report import LayerReport, build_report
 from benchmarks_site.layers.table import LayerRow
+from benchmarks_site.results.api.results import find_result
 from benchmarks_site.results.rows import to_detail
 
 _NO_SUCH_ID = {404: schema.error("No such id.")}

@@ -11,11 +11,11 @@ import msgspec
 from django import forms
 from django.db.models import Case, Q, QuerySet, When
 
+from benchmarks_site.core.query_fields import OneValue
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.layers.comparison import differ_only_in_fusion, fusion_level
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.options import parse_options
-from benchmarks_site.results.query_fields import OneValue
 from benchmarks_site.results.rows import ResultRow, to_row
 from benchmarks_site.results.visibility import visible_results, visible_series
 

@@ -4,10 +4,10 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from benchmarks_site.charts.api import table_response
 from benchmarks_site.charts.exports.downloads import Excluded
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import TABLE_FORMATS, View, check_query
-from benchmarks_site.core.api.renderers import table_response
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.planner.options import PlanOption
 from benchmarks_site.planner.plan import (

@@ -7,8 +7,8 @@ from django import forms
 
 from benchmarks_site.charts.query import LATENCIES, ChartForm, ChartQuery
 from benchmarks_site.core.formatting import plain
+from benchmarks_site.core.query_fields import OneValue, one_of
 from benchmarks_site.planner.sizing import Limit
-from benchmarks_site.results.query_fields import OneValue, one_of
 
 MIN_RATE_PER_S, MAX_RATE_PER_S = 0.001, 1_000_000
 MIN_LIMIT_MS, MAX_LIMIT_MS = 0.001, 3_600_000

@@ -10,6 +10,7 @@ from django.utils import timezone
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.errors import RequestError
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.documents import Decoded, decode_document, pack, unpack
@@ -21,8 +22,11 @@ from benchmarks_site.results.visibility import visible_results
 MAX_PENDING_PER_OWNER = 10_000
 
 
-class BacklogError(Exception):
+class BacklogError(RequestError):
     """The owner has as many results waiting as it may."""
+
+    status_code = 429
+    retry_after_s = 3600
 
 
 class ReviewError(Exception):

@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks_site.core.errors import RequestError
 from runners.protocol.result import SCHEMA_VERSION, PausedCall, ResultDocument
 
 _MAX_DEPTH = 32
@@ -30,7 +31,7 @@ _CHOICES = {
 }
 
 
-class DocumentError(ValueError):
+class DocumentError(RequestError, ValueError):
     """The message names the field and what is wrong with it."""
 
 

@@ -11,6 +11,7 @@ from benchmarks_site.catalog.lookup import find_or_add_all
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.errors import RequestError
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.results.documents import Decoded
 from benchmarks_site.results.evaluation import (
@@ -26,7 +27,9 @@ from benchmarks_site.results.series import IDENTITY, SeriesFinder, Slot, point_a
 _RESULTS_PER_INSERT = 2000
 
 
-class ConflictError(Exception):
+class ConflictError(RequestError):
+    status_code = 409
+
     def __init__(self, result_id: str) -> None:
         super().__init__(f"id {result_id} already belongs to a result with other content")
         self.result_id = result_id

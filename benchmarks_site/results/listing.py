@@ -12,6 +12,7 @@ from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.core.csv_writer import Columns
 from benchmarks_site.core.pagination import NewestFirst, with_ids
+from benchmarks_site.core.query_fields import ManyValues, Parser, one_of, parse_batch
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf, query_fields
@@ -26,9 +27,9 @@ _ROWS_PER_QUERY = 2000
 
 
 class _AnyOf(django_filters.Filter):  # type: ignore[misc]
-    field_class = query_fields.ManyValues
+    field_class = ManyValues
 
-    def __init__(self, field_name: str, parse: query_fields.Parser, **kwargs: Any) -> None:
+    def __init__(self, field_name: str, parse: Parser, **kwargs: Any) -> None:
         super().__init__(field_name, "in", parse=parse, **kwargs)
 
 
@@ -67,14 +68,14 @@ class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
     hardware = _AnyOf("hardware", query_fields.parse_hardware, help_text="Names or aliases.")
     variant = _AnyOf("variant", query_fields.parse_variant)
     runtime = _AnyOf("runtime", query_fields.parse_runtime)
-    precision = _AnyOf("precision", query_fields.one_of(get_args(result.Precision)))
-    batch = _AnyOf("batch", query_fields.parse_batch)
-    suite = _AnyOf("suite", query_fields.one_of(get_args(result.Suite)))
-    scenario = _AnyOf("scenario", query_fields.one_of(get_args(result.Scenario)))
+    precision = _AnyOf("precision", one_of(get_args(result.Precision)))
+    batch = _AnyOf("batch", parse_batch)
+    suite = _AnyOf("suite", one_of(get_args(result.Suite)))
+    scenario = _AnyOf("scenario", one_of(get_args(result.Scenario)))
     mlperf_scenario = _MlperfScenario("options", query_fields.parse_mlperf_scenario)
-    timing_scope = _AnyOf("timing_scope", query_fields.one_of(get_args(result.TimingScope)))
-    origin = _OfResult("origin", query_fields.one_of(Result.Origin.values))
-    status = _OfResult("status", query_fields.one_of(Result.Status.values))
+    timing_scope = _AnyOf("timing_scope", one_of(get_args(result.TimingScope)))
+    origin = _OfResult("origin", one_of(Result.Origin.values))
+    status = _OfResult("status", one_of(Result.Status.values))
     q = _Words(help_text="Words to find in the model, hardware, runtime and precision.")
 
     def __init__(

@@ -19,10 +19,10 @@ from benchmarks_site.charts.exports.downloads import why_empty
 from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.celery_app import send
 from benchmarks_site.core.database import exclusive_transaction, one_moment
+from benchmarks_site.core.query_fields import describe_errors
 from benchmarks_site.fleet import rate_limits
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Payload
-from benchmarks_site.results.query_fields import describe_errors
 from benchmarks_site.snapshots import tasks
 from benchmarks_site.snapshots.capture import Look, difference_from, freeze
 from benchmarks_site.snapshots.content import Frozen, pack

@@ -24,10 +24,11 @@ from benchmarks_site.charts.api import FigureForm
 from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import View, checked
-from benchmarks_site.core.api.bodies import read_body, sender, takes
+from benchmarks_site.core.api.bodies import read_body, takes
 from benchmarks_site.core.api.renderers import MEDIA_TYPES
+from benchmarks_site.core.query_fields import MAX_VALUES, ManyValues
+from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.results.query_fields import MAX_VALUES, ManyValues
 from benchmarks_site.snapshots import actions, bundle
 from benchmarks_site.snapshots.capture import Look, as_query_dict
 from benchmarks_site.snapshots.changes import SnapshotChange, changes_since

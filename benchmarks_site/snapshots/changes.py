@@ -14,10 +14,10 @@ from benchmarks_site.charts.chart import Point, build_chart
 from benchmarks_site.charts.limits import explain_limits
 from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.formatting import figure, usd
+from benchmarks_site.core.query_fields import describe_errors
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.query_fields import describe_errors
 from benchmarks_site.snapshots.capture import as_query_dict, frozen_price, label_of
 from benchmarks_site.snapshots.content import Frozen, FrozenPoint, FrozenPrice
 

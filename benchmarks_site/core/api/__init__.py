@@ -1,1 +1,1 @@
-"""The base classes, authentication and schema that every feature's API uses."""
+"""The base view, body readers, reply formats and schema that every feature's API uses."""

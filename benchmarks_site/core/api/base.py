@@ -1,29 +1,24 @@
-"""What the API's views share.
-
-What the lab's routes share.
-"""
+"""The base class of the API's views, its error replies, and the checks of a query."""
 
 from collections.abc import Collection
 from typing import Any, TypeVar
-from uuid import UUID
 
 from django import forms
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
 from django.db.models import Model, QuerySet
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework.exceptions import NotFound, ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
+from rest_framework.views import APIView, exception_handler
 
 from benchmarks_site.core.api.renderers import JsonRenderer
+from benchmarks_site.core.errors import RequestError
 from benchmarks_site.core.pagination import NewestFirst
-from benchmarks_site.fleet.models import Owner
-from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.jobs.errors import NotYet, Refusal
-from benchmarks_site.results.models import Result
-from benchmarks_site.results.query_fields import describe_errors
-from benchmarks_site.results.rows import results_for_rows
-from benchmarks_site.results.visibility import series_for_contributor, visible_results
+from benchmarks_site.core.query_fields import describe_errors
+
+RowT = TypeVar("RowT", bound=Model)
 
 ONLY_JSON = ("json",)
 FORMATS = (*ONLY_JSON, "csv")
@@ -40,7 +35,26 @@ _BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True)
 _BOOLEANS |= dict.fromkeys(("false", "0", "no", "off", ""), False)
 
 
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
+    """Turns an error into the reply `{"detail": "one line that names the cause"}`."""
+    if isinstance(error, RequestError):
+        headers = {"Retry-After": str(error.retry_after_s)} if error.retry_after_s else None
+        return Response({"detail": str(error)}, status=error.status_code, headers=headers)
+    # Django would answer these three with a page that names no cause.
+    if isinstance(error, TooManyFieldsSent):
+        most = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
+        return Response({"detail": f"There are more than {most:,} parameters."}, status=400)
+    if isinstance(error, TooManyFilesSent):
+        return Response({"detail": str(error)}, status=400)
+    if isinstance(error, RequestDataTooBig):
+        limit = f"{(settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0) / 2**20:g} MiB"
+        return Response({"detail": f"The form's text is over the limit of {limit}."}, status=413)
+    return exception_handler(error, context)
+
+
 class View(APIView):
+    """Writing needs a staff token, unless a subclass sets `writer_role` to a lower role."""
+
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[Any, str]:
         # `format` is ours to check, and an error is JSON whichever format was asked for.
         return JsonRenderer(), JsonRenderer.media_type
@@ -85,29 +99,6 @@ def parse_boolean(name: str, text: str | None) -> bool:
     return _BOOLEANS[word]
 
 
-def find_result(request: Request, id: UUID, contributor: Owner | None = None) -> Result:
-    """Raises NotFound. A `contributor` also finds its own results of private models."""
-    results = visible_results(role_of(request))
-    if contributor:
-        results = results_for_rows().filter(series__in=series_for_contributor(contributor))
-    result = results.filter(uuid=id).first()
-    if result is None:
-        raise NotFound(f"No result has the id {id}.")
-    return result
-
-
-RowT = TypeVar("RowT", bound=Model)
-
-
-class LabView(View):
-    writer_role = Role.MEMBER
-
-    def handle_exception(self, exc: Exception) -> Response:
-        if isinstance(exc, Refusal):
-            return Response({"detail": str(exc)}, status=409 if isinstance(exc, NotYet) else 400)
-        return super().handle_exception(exc)
-
-
 def check_list_query(request: Request, form: forms.Form | None = None) -> dict[str, Any]:
     form = form or forms.Form({})
     check_query(request, form, [parameter.name for parameter in PAGING], ONLY_JSON)
@@ -119,7 +110,7 @@ def page_of(rows: QuerySet[RowT], request: Request) -> tuple[list[RowT], str | N
     return pages.paginate_queryset(rows, request) or [], pages.get_next_link()
 
 
-def one_of(rows: QuerySet[RowT], pk: int, what: str) -> RowT:
+def find_by_id(rows: QuerySet[RowT], pk: int, what: str) -> RowT:
     found = rows.filter(pk=pk).first()
     if found is None:
         raise NotFound(f"No {what} has this id.")

@@ -9,8 +9,7 @@ from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.errors import TooLarge
-from benchmarks_site.fleet.models import Owner, Token
+from benchmarks_site.core.errors import TooLarge
 from benchmarks_site.imports.tables.json_limits import JsonLimits
 from benchmarks_site.results.documents import check_storable, parse_json, with_field_first
 
@@ -55,12 +54,3 @@ def read_body(request: Request, kind: type[BodyT]) -> BodyT:
 
 def takes(kind: type) -> dict[str, dict[str, str]]:
     return {"application/json": schema.ref(kind)}
-
-
-def sender_token(request: Request) -> Token:
-    assert isinstance(request.auth, Token)
-    return request.auth
-
-
-def sender(request: Request) -> Owner:
-    return sender_token(request).owner

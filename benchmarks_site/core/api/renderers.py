@@ -8,8 +8,6 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from rest_framework.renderers import BaseRenderer
 
-from benchmarks_site.charts.exports.table import Table
-from benchmarks_site.charts.exports.writers import write_table
 from benchmarks_site.core.csv_writer import csv_chunks
 
 MEDIA_TYPES = {
@@ -53,8 +51,3 @@ def file_response(content: bytes, format: str, stem: str) -> HttpResponse:
     response = HttpResponse(content, content_type=MEDIA_TYPES[format])
     response["Content-Disposition"] = content_disposition_header(True, f"{stem}.{format}") or ""
     return response
-
-
-def table_response(table: Table, format: str, stem: str) -> HttpResponse:
-    """For a view that passes `formats=TABLE_FORMATS` to `check_query`."""
-    return file_response(write_table(table, format), format, stem)

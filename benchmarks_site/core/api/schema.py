@@ -1,7 +1,4 @@
-"""The shapes of the API's replies.
-
-Builds the OpenAPI description from the same classes and forms that do the work.
-"""
+"""Builds the OpenAPI description from the same classes and forms that do the work."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -12,39 +9,12 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from benchmarks_site.core.api.base import FORMATS
 from benchmarks_site.core.api.renderers import MEDIA_TYPES
-from benchmarks_site.results.ingest import Receipt
-from benchmarks_site.results.query_fields import MAX_VALUES, Choices, ManyValues, parse_batch
-from benchmarks_site.results.rows import ResultRow
+from benchmarks_site.core.query_fields import MAX_VALUES, Choices, ManyValues, parse_batch
 from runners.protocol.result import MAX_COUNT
 
 
 class Error(msgspec.Struct):
     detail: str
-
-
-class ModelVisibility(msgspec.Struct):
-    """Whether a model is private now. Staff can publish it on the page at `path`."""
-
-    name: str
-    private: bool
-    path: str
-
-
-class Receipts(msgspec.Struct, omit_defaults=True):
-    """`results` has one receipt for each document sent, in order.
-
-    `models` has the models that they name. A contributor gets `review_path` instead, which is
-    a page that lists its own results, and opens without signing in.
-    """
-
-    results: list[Receipt]
-    models: list[ModelVisibility] = []
-    review_path: str | None = None
-
-
-class ResultPage(msgspec.Struct):
-    results: list[ResultRow]
-    next: str | None
 
 
 _REF = "#/components/schemas/{name}"

@@ -10,12 +10,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import LabView
-from benchmarks_site.core.api.bodies import read_body, sender, sender_token, takes
+from benchmarks_site.core.api.base import View
+from benchmarks_site.core.api.bodies import read_body, takes
+from benchmarks_site.core.errors import NotYet, Refusal
+from benchmarks_site.fleet.authentication import sender, sender_token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import leases
 from benchmarks_site.jobs.agents import RunnerRow, announce, report_full_disk, runner_rows
-from benchmarks_site.jobs.errors import NotYet, Refusal
 from benchmarks_site.jobs.models import Attempt, Machine
 from runners.protocol import job as wire
 
@@ -30,11 +31,11 @@ def _welcome(request: Request) -> Response:
     return Response(wire.Welcome(sender(request).name, min(_MAX_POLL_S, settings.LEASE_S / 4)))
 
 
-class AgentView(LabView):
+class AgentView(View):
     writer_role = Role.RUNNER
 
 
-class RunnerList(LabView):
+class RunnerList(View):
     @extend_schema(operation_id="list_runners", responses=schema.reply(Runners, "The runners."))
     def get(self, request: Request) -> Response:
         """Lists the machines that agents run on, with their devices and current jobs."""

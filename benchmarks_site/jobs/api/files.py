@@ -17,19 +17,18 @@ from rest_framework.response import Response
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import (
     PAGING,
-    LabView,
+    View,
     check_list_query,
     checked,
-    one_of,
+    find_by_id,
     page_of,
     parse_boolean,
 )
-from benchmarks_site.core.api.bodies import sender
-from benchmarks_site.core.api.errors import TooLarge
+from benchmarks_site.core.errors import Refusal, TooLarge
 from benchmarks_site.core.models import Chore
+from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import storage, uploads
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.model_choice import store_samples
 from benchmarks_site.jobs.model_files import ModelFileRow, model_file_row, model_files_for
 from benchmarks_site.snapshots.visibility import is_withdrawn_bundle
@@ -73,7 +72,8 @@ class _UploadForm(forms.Form):
         return parse_boolean("private", word) if word else None
 
 
-class ModelFileList(LabView):
+class ModelFileList(View):
+    writer_role = Role.MEMBER
     parser_classes = [MultiPartParser]
 
     @extend_schema(
@@ -112,18 +112,20 @@ class ModelFileList(LabView):
         return Response(model_file_row(found), 201 if found.state == Chore.State.READY else 202)
 
 
-class OneModelFile(LabView):
+class OneModelFile(View):
     writer_role = Role.STAFF
 
     @extend_schema(operation_id="get_model_file", responses=schema.reply(ModelFileRow, "The file."))
     def get(self, request: Request, id: int) -> Response:
         """Gives a model file's state, and what its inspection found."""
-        return Response(model_file_row(one_of(model_files_for(role_of(request)), id, "model file")))
+        return Response(
+            model_file_row(find_by_id(model_files_for(role_of(request)), id, "model file"))
+        )
 
     @extend_schema(operation_id="remove_model_file", responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
         """Removes the file and cancels its jobs. Its results stay."""
-        uploads.remove_file(one_of(model_files_for(role_of(request)), id, "model file"))
+        uploads.remove_file(find_by_id(model_files_for(role_of(request)), id, "model file"))
         return Response(status=204)
 
 
@@ -135,7 +137,8 @@ class _SamplesForm(forms.Form):
     file = forms.FileField(max_length=255)
 
 
-class SamplesUpload(LabView):
+class SamplesUpload(View):
+    writer_role = Role.MEMBER
     parser_classes = [MultiPartParser]
 
     @extend_schema(
@@ -152,7 +155,7 @@ class SamplesUpload(LabView):
         return Response(StoredSamples(store_samples(upload).sha256), 201)
 
 
-class Download(LabView):
+class Download(View):
     @extend_schema(
         operation_id="get_file",
         parameters=[OpenApiParameter("sha256", str, "path", pattern="^[0-9a-f]{64}$")],

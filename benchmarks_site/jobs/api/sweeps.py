@@ -9,15 +9,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import PAGING, LabView, check_list_query, one_of, page_of
-from benchmarks_site.core.api.bodies import read_body, sender, takes
+from benchmarks_site.core.api.base import PAGING, View, check_list_query, find_by_id, page_of
+from benchmarks_site.core.api.bodies import read_body, takes
 from benchmarks_site.core.pagination import with_ids
-from benchmarks_site.fleet.roles import role_of
+from benchmarks_site.core.query_fields import OneValue, one_of
+from benchmarks_site.fleet.authentication import sender
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import actions, rows, stranded
 from benchmarks_site.jobs.models import Job, Sweep
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
-from benchmarks_site.results.query_fields import OneValue
-from benchmarks_site.results.query_fields import one_of as choice
 
 _SWEEP = schema.reply(rows.SweepDetail, "The sweep, with its jobs and what was skipped.")
 _JOB = schema.reply(rows.JobRow, "The job.")
@@ -46,22 +46,24 @@ class Move(msgspec.Struct, forbid_unknown_fields=True):
 
 class _JobFilter(forms.Form):
     sweep = forms.IntegerField(required=False, min_value=1, max_value=2**62)
-    state = OneValue(choice(Job.State.values), "")
+    state = OneValue(one_of(Job.State.values), "")
 
 
 def _sweep(request: Request, pk: int) -> Sweep:
-    return one_of(rows.sweeps_for(role_of(request)), pk, "sweep")
+    return find_by_id(rows.sweeps_for(role_of(request)), pk, "sweep")
 
 
 def _job_reply(request: Request, pk: int) -> Response:
-    return Response(rows.job_row(one_of(rows.jobs_for(role_of(request)), pk, "job")))
+    return Response(rows.job_row(find_by_id(rows.jobs_for(role_of(request)), pk, "job")))
 
 
 def _sweep_reply(request: Request, sweep: Sweep, status: int = 200) -> Response:
     return Response(rows.sweep_detail(sweep, role_of(request)), status)
 
 
-class SweepList(LabView):
+class SweepList(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(
         operation_id="list_sweeps", parameters=PAGING, responses=schema.reply(SweepPage, "Sweeps.")
     )
@@ -86,7 +88,9 @@ class SweepList(LabView):
         return _sweep_reply(request, sweep, 201)
 
 
-class OneSweep(LabView):
+class OneSweep(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(operation_id="get_sweep", responses=_SWEEP)
     def get(self, request: Request, id: int) -> Response:
         """Gives a sweep's progress."""
@@ -100,7 +104,9 @@ class OneSweep(LabView):
         return _sweep_reply(request, sweep)
 
 
-class CancelSweep(LabView):
+class CancelSweep(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(operation_id="cancel_sweep", request=None, responses=_SWEEP)
     def post(self, request: Request, id: int) -> Response:
         """Cancels its queued and running jobs, and stops watching it."""
@@ -108,7 +114,9 @@ class CancelSweep(LabView):
         return _sweep_reply(request, sweep)
 
 
-class RetrySweep(LabView):
+class RetrySweep(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(
         operation_id="retry_sweep", request=None, responses={200: _SWEEP, 400: _NOT_QUEUED}
     )
@@ -118,7 +126,9 @@ class RetrySweep(LabView):
         return _sweep_reply(request, sweep)
 
 
-class MoveSweep(LabView):
+class MoveSweep(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(
         operation_id="move_sweep", request=takes(Move), responses={200: _SWEEP, 400: _NOT_QUEUED}
     )
@@ -129,7 +139,7 @@ class MoveSweep(LabView):
         return _sweep_reply(request, sweep)
 
 
-class JobList(LabView):
+class JobList(View):
     @extend_schema(
         operation_id="list_jobs",
         parameters=[
@@ -148,14 +158,16 @@ class JobList(LabView):
         return Response(JobPage(list(map(rows.job_row, found)), next_url))
 
 
-class OneJob(LabView):
+class OneJob(View):
     @extend_schema(operation_id="get_job", responses=_JOB)
     def get(self, request: Request, id: int) -> Response:
         """Gives one job."""
         return _job_reply(request, id)
 
 
-class CancelJob(LabView):
+class CancelJob(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(operation_id="cancel_job", request=None, responses=_JOB)
     def post(self, request: Request, id: int) -> Response:
         """Cancels the job, if it is queued or running."""
@@ -163,7 +175,9 @@ class CancelJob(LabView):
         return _job_reply(request, id)
 
 
-class RetryJob(LabView):
+class RetryJob(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(operation_id="retry_job", request=None, responses={200: _JOB, 400: _NOT_QUEUED})
     def post(self, request: Request, id: int) -> Response:
         """Queues the job again, if it failed, was cancelled or was disturbed."""
@@ -171,12 +185,14 @@ class RetryJob(LabView):
         return _job_reply(request, id)
 
 
-class MoveJob(LabView):
+class MoveJob(View):
+    writer_role = Role.MEMBER
+
     @extend_schema(
         operation_id="move_job", request=takes(Move), responses={200: _JOB, 400: _NOT_QUEUED}
     )
     def post(self, request: Request, id: int) -> Response:
         """Queues the job on another device, unless it is running or done."""
-        sweep = one_of(rows.visible_jobs(role_of(request)), id, "job").sweep
+        sweep = find_by_id(rows.visible_jobs(role_of(request)), id, "job").sweep
         actions.move(sweep, sweep.jobs.filter(pk=id), read_body(request, Move).device)
         return _job_reply(request, id)

@@ -6,10 +6,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.jobs import uploads
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.forms import UploadForm
 from benchmarks_site.jobs.model_files import model_file_row, model_files_for
 

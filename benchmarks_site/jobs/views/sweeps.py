@@ -19,13 +19,13 @@ from benchmarks_site.catalog.models import Model
 from benchmarks_site.charts.batch_scaling import comparable_sweeps, scaling_figures
 from benchmarks_site.charts.descriptions import software
 from benchmarks_site.charts.plot_style import COLOUR_COUNT
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.links import only
 from benchmarks_site.core.models import Chore
 from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.jobs import actions, rows
 from benchmarks_site.jobs import stranded as moving
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.forms import SweepForm, form_values
 from benchmarks_site.jobs.model_choice import known_need
 from benchmarks_site.jobs.model_files import model_files_for

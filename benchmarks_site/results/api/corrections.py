@@ -12,13 +12,15 @@ from rest_framework.response import Response
 
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import View, checked, find_result
+from benchmarks_site.core.api.base import View, checked
 from benchmarks_site.core.api.bodies import read_body, takes
+from benchmarks_site.core.query_fields import OneValue, describe_errors
 from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.results.api.results import find_result
 from benchmarks_site.results.forms import RetractionForm
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merge import MergeError, merge_hardware, merges_in_progress
-from benchmarks_site.results.query_fields import OneValue, describe_errors, parse_hardware
+from benchmarks_site.results.query_fields import parse_hardware
 from benchmarks_site.results.rows import ResultRow, to_row
 
 REFUSALS = {

@@ -1,4 +1,4 @@
-"""A contributor asks how the review of its results went."""
+"""The routes that upload and list results, and that tell a contributor how its reviews went."""
 
 from collections.abc import Sequence
 from uuid import UUID
@@ -9,7 +9,7 @@ from django.conf import settings
 from django.http.response import HttpResponseBase
 from django.urls import reverse
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, extend_schema
-from rest_framework.exceptions import NotAuthenticated
+from rest_framework.exceptions import NotAuthenticated, NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -21,15 +21,15 @@ from benchmarks_site.core.api.base import (
     View,
     check_list_query,
     check_query,
-    find_result,
     page_of,
     parse_boolean,
 )
-from benchmarks_site.core.api.bodies import read_json, sender, sender_token, turn_for
-from benchmarks_site.core.api.errors import TooLarge
+from benchmarks_site.core.api.bodies import read_json, turn_for
 from benchmarks_site.core.api.renderers import csv_stream
-from benchmarks_site.core.api.schema import ModelVisibility, Receipts, ResultPage
 from benchmarks_site.core.csv_writer import csv_of_columns
+from benchmarks_site.core.errors import TooLarge
+from benchmarks_site.core.query_fields import ManyValues, one_of
+from benchmarks_site.fleet.authentication import sender, sender_token
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import ImportedFrom, imported_from
@@ -38,17 +38,17 @@ from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import hold
 from benchmarks_site.results.documents import Decoded, decode_documents
 from benchmarks_site.results.evaluation import upload_origin
-from benchmarks_site.results.ingest import Submission
+from benchmarks_site.results.ingest import Receipt, Submission
 from benchmarks_site.results.listing import ResultFilter, ResultPages, every_row
-from benchmarks_site.results.models import Contribution
-from benchmarks_site.results.query_fields import ManyValues, one_of
+from benchmarks_site.results.models import Contribution, Result
 from benchmarks_site.results.review import (
     ContributionRow,
     contribution_rows,
     own_contributions,
     review_path,
 )
-from benchmarks_site.results.rows import ResultRow, to_detail
+from benchmarks_site.results.rows import ResultRow, results_for_rows, to_detail
+from benchmarks_site.results.visibility import series_for_contributor, visible_results
 from runners.protocol.result import ResultDocument
 
 _SMALLEST = {
@@ -61,6 +61,42 @@ _SMALLEST = {
     "batch": 1,
     "runs": [{"samples_ms": [7.3, 7.4]}],
 }
+
+
+class ModelVisibility(msgspec.Struct):
+    """Whether a model is private now. Staff can publish it on the page at `path`."""
+
+    name: str
+    private: bool
+    path: str
+
+
+class Receipts(msgspec.Struct, omit_defaults=True):
+    """`results` has one receipt for each document sent, in order.
+
+    `models` has the models that they name. A contributor gets `review_path` instead, which is
+    a page that lists its own results, and opens without signing in.
+    """
+
+    results: list[Receipt]
+    models: list[ModelVisibility] = []
+    review_path: str | None = None
+
+
+class ResultPage(msgspec.Struct):
+    results: list[ResultRow]
+    next: str | None
+
+
+def find_result(request: Request, id: UUID, contributor: Owner | None = None) -> Result:
+    """Raises NotFound. A `contributor` also finds its own results of private models."""
+    results = visible_results(role_of(request))
+    if contributor:
+        results = results_for_rows().filter(series__in=series_for_contributor(contributor))
+    result = results.filter(uuid=id).first()
+    if result is None:
+        raise NotFound(f"No result has the id {id}.")
+    return result
 
 
 class ResultDetail(rows.ResultDetail):

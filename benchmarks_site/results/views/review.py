@@ -11,10 +11,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
 from django.views.decorators.cache import never_cache
 
+from benchmarks_site.core.query_fields import ManyValues, describe_errors
 from benchmarks_site.fleet.roles import Role, needs
 from benchmarks_site.results import contributions
 from benchmarks_site.results.models import Contribution
-from benchmarks_site.results.query_fields import ManyValues, describe_errors
 from benchmarks_site.results.review import (
     contribution_rows,
     own_contributions,

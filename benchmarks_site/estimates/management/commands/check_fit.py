@@ -9,13 +9,13 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.errors import Refusal
 from benchmarks_site.estimates.fit import FLOAT_BITS, Fit, Graph, check_fit
 from benchmarks_site.estimates.forms import compiler_log
 from benchmarks_site.estimates.targets import find_target, parse_size
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.imports.formats.base import model_hint
 from benchmarks_site.imports.tables.text import TableError, read_text
-from benchmarks_site.jobs.errors import Refusal
 from benchmarks_site.jobs.outlines import graph_of_model
 from benchmarks_site.jobs.packer.tasks import graph_of
 from benchmarks_site.operations.setup import prepare_database

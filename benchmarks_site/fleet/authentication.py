@@ -6,11 +6,15 @@ from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
-from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated, PermissionDenied
+from rest_framework.exceptions import (
+    AuthenticationFailed,
+    NotAuthenticated,
+    PermissionDenied,
+)
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 
-from benchmarks_site.fleet.models import Token
+from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.fleet.tokens import offered_secret, token_of
 
@@ -84,3 +88,12 @@ class SessionScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-
             "name": settings.SESSION_COOKIE_NAME,
             "description": "A browser that is signed in. It can only read.",
         }
+
+
+def sender_token(request: Request) -> Token:
+    assert isinstance(request.auth, Token)
+    return request.auth
+
+
+def sender(request: Request) -> Owner:
+    return sender_token(request).owner
