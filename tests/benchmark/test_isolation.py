@@ -9,7 +9,7 @@ def test_every_worker_file_compiles_on_python_3_6():
     script = (
         "import sys; print(len([compile(open(p, 'rb').read(), p, 'exec') for p in sys.argv[1:]]))"
     )
-    paths = list(ROOT.glob("runners/worker/**/*.py"))
+    paths = [*ROOT.glob("runners/worker/**/*.py"), *ROOT.glob("runners/tool_output/*.py")]
     assert int(subprocess.check_output([needs.python("3.6"), "-c", script, *paths])) == len(paths)
 
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from runners.benchmark.effort import EFFORTS, Effort
-from runners.worker.runtimes.onnxruntime.profile import read_profile
+from runners.worker.runtimes.onnxruntime.evidence import read_profile
 from runners.worker.timing import Budget
 from tests.formats import graphs
 from tests.formats.graphs import node, value

@@ -2,16 +2,17 @@
 
 import pytest
 
+from runners.tool_output.kernels import overall_precision
+from runners.tool_output.onnxruntime import KernelEvent
 from runners.worker.runtimes.onnxruntime import evidence
 from runners.worker.runtimes.onnxruntime.providers import CPU
-from runners.worker.runtimes.openvino.graph import graph_facts
-from runners.worker.runtimes.precision import overall_precision
-from runners.worker.runtimes.tensorrt.layers import engine_facts
+from runners.worker.runtimes.openvino.backend import graph_facts
+from runners.worker.runtimes.tensorrt.evidence import engine_facts
 
 
 def by_onnxruntime(layers, folder):
     types = {"fp16": "float16", "fp32": "float"}
-    kernels = [evidence.Kernel("Conv", "CPU", types[layer]) for layer in layers]
+    kernels = [KernelEvent("Conv", "CPU", types[layer]) for layer in layers]
     return evidence.facts(kernels, folder / "no-graph", CPU, {"precision": "fp16"})
 
 

@@ -7,10 +7,10 @@ import pytest
 from onnx import TensorProto
 
 from runners.devices.discovery import find_devices
+from runners.tool_output.onnxruntime import KernelEvent, precision_of
 from runners.worker.runtimes.onnxruntime import evidence as ort_evidence
 from runners.worker.runtimes.onnxruntime import providers as ort_providers
 from runners.worker.runtimes.onnxruntime.backend import BoundCall
-from runners.worker.runtimes.onnxruntime.evidence import Kernel
 from tests.devices.stand_ins import nvml_variables
 from tests.formats import graphs
 from tests.support import needs
@@ -151,7 +151,7 @@ def test_a_profile_gives_placement_without_the_copies(tmp_path, major, precision
     ],
 )
 def test_the_products_decide_the_precision(kernels, precision):
-    assert ort_evidence.precision_of([Kernel(op, "CPU", kind) for op, kind in kernels]) == precision
+    assert precision_of([KernelEvent(op, "CPU", kind) for op, kind in kernels]) == precision
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU, with CUDA and cuDNN")

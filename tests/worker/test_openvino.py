@@ -7,8 +7,9 @@ import pytest
 
 from runners.benchmark.worker_process import WorkerError
 from runners.outputs.comparison import check_outputs
-from runners.worker.runtimes.openvino.graph import graph_facts, steady_time_us
-from runners.worker.runtimes.precision import overall_precision
+from runners.tool_output.kernels import overall_precision
+from runners.tool_output.openvino import steady_time_us
+from runners.worker.runtimes.openvino.backend import graph_facts
 from tests.formats import graphs
 from tests.formats.graphs import node, value
 from tests.support import needs

@@ -10,17 +10,13 @@ from onnx import TensorProto
 from runners.benchmark.worker_process import WorkerError
 from runners.devices.base import Device
 from runners.outputs.comparison import check_outputs, read_outputs
+from runners.tool_output.trtexec import Call, banner_version, read_calls, read_layers
 from runners.worker.protobuf import Signature, Tensor, read_signature
 from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.tensorrt import backend
-from runners.worker.runtimes.tensorrt.layers import engine_facts, read_layers, read_profile
-from runners.worker.runtimes.tensorrt.program import (
-    Log,
-    Program,
-    banner_version,
-    file_and_precision_flags,
-)
-from runners.worker.runtimes.tensorrt.times import Call, budget_flags, read_calls, timed_run
+from runners.worker.runtimes.tensorrt.evidence import engine_facts, read_profile
+from runners.worker.runtimes.tensorrt.program import Log, Program, file_and_precision_flags
+from runners.worker.runtimes.tensorrt.times import budget_flags, timed_run
 from runners.worker.timing import Budget
 from tests.formats import graphs
 from tests.formats.graphs import node, value

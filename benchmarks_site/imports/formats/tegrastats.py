@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement
 from benchmarks_site.imports.tables.text import NotOursError, TableError
-from runners.devices.jetson.sensors import MODULE_RAILS, scope_of
+from runners.tool_output.tegrastats import MODULE_RAILS, scope_of
 
 TITLE = "tegrastats log"
 _TOTALS = list(dict.fromkeys(names for sets in MODULE_RAILS.values() for names in sets))

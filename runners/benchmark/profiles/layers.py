@@ -1,6 +1,6 @@
-"""Counts each kernel's work, with its tensors as the runtime holds them.
+"""Makes a result's layers and profile from a worker's reply and the graph's outline.
 
-Makes a result's layers and profile from a worker's reply and the graph's outline.
+Each kernel's work is counted with its tensors as the runtime holds them.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any, Iterator, Sequence
 from runners.benchmark.profiles.mapping import CASTS, RENAMERS, Mapping, computes, only_moves
 from runners.protocol.outline import Node, Outline, Work
 from runners.protocol.result import UNPRINTABLE, Layer, LayerRole, Profile
-from runners.worker.runtimes.base import Kernel
+from runners.tool_output.kernels import Kernel
 
 _FLOAT_BITS = {"fp16": 16, "bf16": 16}
 

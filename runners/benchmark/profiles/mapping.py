@@ -1,6 +1,4 @@
-"""Finds the nodes that a kernel's hints point to. worker/runtimes/base.py lists the hints.
-
-Finds which kernel did each node's work.
+"""Finds which kernel did each node's work, from the hints that tool_output/kernels.py lists.
 
 Runtimes name only some of the nodes that they fuse. The others are placed where the flow of data
 leaves one answer, and are otherwise left out. A set of kernels is a number with a bit for each,
@@ -13,7 +11,7 @@ import re
 from typing import Callable, Iterable, Iterator, Sequence
 
 from runners.protocol.outline import Node, Outline
-from runners.worker.runtimes.base import Kernel
+from runners.tool_output.kernels import Kernel
 
 CASTS = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
 RENAMERS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})

@@ -14,6 +14,7 @@ from runners.devices.jetson.device import JetsonDevice
 from runners.devices.nvidia import NvidiaGpu
 from runners.devices.system import program_output
 from runners.devices.watch import Watch
+from runners.tool_output.tegrastats import tegrastats_powers_w
 
 # Wide enough for readings taken at different moments, and narrow enough to catch a wrong unit,
 # a missing rail or another card.
@@ -26,16 +27,6 @@ def _nvidia_smi(gpu: NvidiaGpu, field: str) -> list[float]:
     query = (f"--id={gpu.uuid}", f"--query-gpu={field}", "--format=csv,noheader,nounits")
     answer = program_output("nvidia-smi", *query)
     return [float(answer)] if re.fullmatch(r"\d+(\.\d+)?", answer) else []
-
-
-def tegrastats_powers_w(log: str, rails: list[str]) -> list[float]:
-    """Sums the rails on each line. A rail is written `VDD_IN 4100mW/4000mW`, or without units."""
-    powers_w = []
-    for line in log.splitlines():
-        readings_mw = dict(re.findall(r"(\w+) (\d+)(?:mW)?/\d+", line))
-        if rails and all(rail in readings_mw for rail in rails):
-            powers_w.append(sum(int(readings_mw[rail]) for rail in rails) / 1000)
-    return powers_w
 
 
 def _tegrastats_log(span_s: float) -> str:

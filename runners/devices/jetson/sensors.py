@@ -1,7 +1,4 @@
-"""A Jetson's power rails, and which of them add up to the module's power.
-
-A Jetson's power mode, clocks and heat.
-"""
+"""Reads a Jetson's power rails, power mode, clocks and heat."""
 
 from __future__ import annotations
 
@@ -14,19 +11,15 @@ from statistics import median
 
 from runners.devices.base import HeatAndClockMonitor, Monitor, PowerSensor
 from runners.devices.system import list_paths, program_output, read_int, read_text
-from runners.protocol.result import PowerScope
+from runners.tool_output.tegrastats import MODULE_RAILS, scope_of
 
-# For each SoC, the sets of rails that cover a module once. Every other rail lies inside one of
-# these, as VDDQ_VDD2_1V8AO does in VIN_SYS_5V0, or belongs to the carrier board.
-MODULE_RAILS: dict[str, list[tuple[str, ...]]] = {
-    "tegra210": [("POM_5V_IN",), ("VDD_IN",)],
-    "tegra186": [("VDD_IN",)],
-    "tegra194": [("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"), ("VDD_IN",)],
-    "tegra234": [("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"), ("VDD_IN",)],
-    "tegra264": [("VIN",)],
-}
 # The monitor chips average over many conversions; this is a generous allowance for that.
 _AVERAGING_S = 0.5
+_GPU_NODE = re.compile(r"\w+\.(gpu|gp10b|gv11b|ga10b)|gpu-gpc-0")
+# Cooling devices that work by lowering a clock, which leaves out the fan.
+_THROTTLER = re.compile(r"cpufreq|devfreq|-balanced$|-throttle-alert$")
+# The driver gives the GPU's load in tenths of a percent, as of its last few milliseconds.
+_MAX_OTHER_LOAD_PER_MILLE, _LOAD_READINGS, _LOAD_PERIOD_S = 200, 5, 0.03
 
 
 @dataclass(frozen=True)
@@ -71,11 +64,6 @@ def module_rails(root: Path, soc: str) -> list[Rail]:
     return []
 
 
-def scope_of(first_rail: str) -> PowerScope:
-    """Thor's one rail feeds the carrier board too."""
-    return "system" if first_rail == "VIN" else "board"
-
-
 def rail_sensor(rails: list[Rail]) -> PowerSensor | None:
     def total_w() -> float | None:
         powers_w = [power_w for rail in rails if (power_w := rail.power_w()) is not None]
@@ -87,13 +75,6 @@ def rail_sensor(rails: list[Rail]) -> PowerSensor | None:
     return PowerSensor(
         scope, total_w, counts_energy=False, min_span_s=2.0, lag_s=_AVERAGING_S, period_s=0.2
     )
-
-
-_GPU_NODE = re.compile(r"\w+\.(gpu|gp10b|gv11b|ga10b)|gpu-gpc-0")
-# Cooling devices that work by lowering a clock, which leaves out the fan.
-_THROTTLER = re.compile(r"cpufreq|devfreq|-balanced$|-throttle-alert$")
-# The driver gives the GPU's load in tenths of a percent, as of its last few milliseconds.
-_MAX_OTHER_LOAD_PER_MILLE, _LOAD_READINGS, _LOAD_PERIOD_S = 200, 5, 0.03
 
 
 def power_mode(root: Path) -> tuple[str, int] | None:

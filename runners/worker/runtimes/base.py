@@ -1,17 +1,4 @@
-"""What the worker needs from a runtime.
-
-`profile` returns `clock`, `calls`, `call_ms` and `notes`, as protocol.Profile has them, and
-`kernels` in the order that they ran. Each has `name` and `time_ms`, and any of protocol.Layer's
-`op`, `place`, `precision`, `implementation`, `tuned` and `role`. These help to find its nodes:
-  nodes          names of ONNX nodes fused into it. Names that the graph lacks are ignored.
-  outputs        names of tensors that such nodes produce, which also finds unnamed nodes
-  names          either of those two, where the runtime doesn't say which
-  then           operators fused after the last node that those name, in order
-  reads          the positions of the kernels whose outputs it reads
-  like, inputs   its main ONNX operator and the tensors that it reads, for when no name is known
-  moved_bytes    for a reorder or a copy, which has no node to tell its size
-In place of any name, a list gives several spellings, and the first that the graph has is taken.
-"""
+"""What the worker needs from a runtime."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Dict, List
@@ -19,7 +6,6 @@ from typing import Any, Callable, Dict, List
 from runners.worker.messages import Facts, Request
 from runners.worker.timing import Budget
 
-Kernel = Dict[str, Any]
 Arrays = Dict[str, Any]
 # Called with what is being done, the steps done and the steps in all. It renews the deadline.
 Progress = Callable[[str, int, int], None]
@@ -73,5 +59,9 @@ class Backend(ABC):
         return {}
 
     def profile(self, budget: Budget) -> Dict[str, Any]:
-        """Times each kernel, warm-up aside. It has a process to itself, with nothing loaded."""
+        """Times each kernel, warm-up aside. It has a process to itself, with nothing loaded.
+
+        It returns `clock`, `calls`, `call_ms` and `notes`, as protocol.Profile has them, and
+        `kernels` in the order that they ran. tool_output/kernels.py says what a kernel holds.
+        """
         raise BackendError("This runtime can't be profiled.")

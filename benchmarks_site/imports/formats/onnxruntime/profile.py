@@ -20,8 +20,7 @@ from benchmarks_site.imports.formats.kernel_layers import check_layer_count, pro
 from runners.benchmark.profiles.mapping import RENAMERS
 from runners.formats.onnx.operation_counts import plain_flops
 from runners.protocol.outline import PICKERS, Work
-from runners.worker.runtimes.onnxruntime.evidence import kernels_in, precision_of
-from runners.worker.runtimes.onnxruntime.profile import Event, profile_of, split_calls
+from runners.tool_output.onnxruntime import Event, kernels_in, precision_of, profile_of, split_calls
 
 Shape = tuple[int, ...]
 # Which input holds the weights.

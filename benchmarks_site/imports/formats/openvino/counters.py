@@ -13,8 +13,8 @@ import msgspec
 from benchmarks_site.imports.drafts import LayerTable, beside
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, tidy
 from benchmarks_site.imports.formats.openvino.run import cell_ms, cells_by_line
-from runners.worker.runtimes.openvino.graph import precision_of
-from runners.worker.runtimes.precision import overall_precision
+from runners.tool_output.kernels import overall_precision
+from runners.tool_output.openvino import precision_of
 
 _STATUS = re.compile(r"(?:status\.)?(?:executed|not_run|optimized_out) ?layertype: ?", re.I)
 _TIME = re.compile(r"realtime(?: ?\((\w{1,9})\))?: ?(\S+) (?=cpu)", re.I)

@@ -14,7 +14,7 @@ from benchmarks_site.imports.formats.kernel_layers import check_layer_count, pro
 from benchmarks_site.imports.formats.tegrastats import ClockedRun
 from benchmarks_site.layers.operators import is_product
 from runners.formats.onnx.operation_counts import plain_flops
-from runners.worker.runtimes.tensorrt.layers import profile_of
+from runners.tool_output.trtexec import profile_of
 
 TITLE = "trtexec profile"
 _HEAD = re.compile(r'\s*\[\s*\{\s*"count"\s*:\s*\d+\s*\}')

@@ -9,7 +9,7 @@ from datetime import datetime
 from benchmarks_site.imports.formats import base
 from benchmarks_site.imports.formats.base import Source
 from benchmarks_site.imports.formats.trtexec.profile import Table, start_table
-from runners.worker.runtimes.tensorrt.program import banner_version
+from runners.tool_output.trtexec import banner_version
 
 _LEVEL = re.compile(r"\[([IWEVF])\]", re.I)
 _STAMP = re.compile(r"\[(\d\d)/(\d\d)/(\d{4})-(\d\d):(\d\d):(\d\d)\]")

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks_site.imports.formats.base import Draft, model_hint
 from benchmarks_site.imports.formats.trtexec.runs import Run
-from runners.worker.runtimes.tensorrt.program import banner_version
+from runners.tool_output.trtexec import banner_version
 
 # CUDA names a Jetson by its chip, and an unreleased card not at all.
 _NO_PRODUCT = re.compile(r"(?:nvidia )?(?:tegra.*|xavier|orin|thor|graphics device)", re.I)

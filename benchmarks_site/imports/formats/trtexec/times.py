@@ -10,7 +10,7 @@ import msgspec
 
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, calls_in_flight
 from runners.protocol.result import LATENCY_FIELDS, MAX_FIGURE
-from runners.worker.runtimes.tensorrt.times import Call, call_of
+from runners.tool_output.trtexec import Call, call_of
 
 TITLE = "trtexec times"
 _DEFAULT_WARMUP_MS = 200

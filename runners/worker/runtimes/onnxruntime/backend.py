@@ -8,9 +8,8 @@ from typing import Any, Dict, List, Tuple
 
 from runners.worker.messages import Facts, Request
 from runners.worker.runtimes.base import Arrays, Backend, BackendError
-from runners.worker.runtimes.onnxruntime import evidence as ort_evidence
+from runners.worker.runtimes.onnxruntime import evidence
 from runners.worker.runtimes.onnxruntime import providers as ort_providers
-from runners.worker.runtimes.onnxruntime.profile import read_profile
 from runners.worker.timing import Budget, profile_calls
 
 # The first event is sent on import, before the API's switch could be reached.
@@ -185,8 +184,8 @@ class OnnxRuntime(Backend):
         del self.session, self.call  # A GPU may not have room for two.
         session, graph_path = self._traced_session()
         session.run(None, self.inputs)
-        kernels = ort_evidence.read_kernels(Path(session.end_profiling()))
-        facts = ort_evidence.facts(kernels, graph_path, self.provider, self.request)
+        kernels = evidence.read_kernels(Path(session.end_profiling()))
+        facts = evidence.facts(kernels, graph_path, self.provider, self.request)
         if notes:
             facts["notes"] = [*facts.get("notes", ()), *notes]
         return facts
@@ -197,7 +196,7 @@ class OnnxRuntime(Backend):
         call = partial(session.run, None) if on_cpu else BoundCall(session, self.inputs, "cuda")
         calls = profile_calls(partial(call, self.inputs), budget)
         trace_path = Path(session.end_profiling())
-        found = read_profile(
+        found = evidence.read_profile(
             trace_path, graph_path, Path(self.request["model_path"]), calls.warmups
         )
         trace_path.unlink()

@@ -1,4 +1,4 @@
-"""What an ONNX Runtime profile and optimised graph show about where and how a model ran."""
+"""Finds out how a model ran, from ONNX Runtime's trace and the graph that it optimised."""
 
 import json
 import re
@@ -6,75 +6,34 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
+from runners.tool_output.kernels import Kernel, layer_notes
+from runners.tool_output.onnxruntime import (
+    KERNEL_SUFFIX,
+    ROLES,
+    Event,
+    KernelEvent,
+    kernels_in,
+    layer_precisions,
+    node_key,
+    place_of,
+    precision_of,
+    profile_of,
+    split_calls,
+)
 from runners.worker.messages import Facts, Request
+from runners.worker.protobuf import open_graph
+from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.onnxruntime.providers import CPU, TENSORRT
-from runners.worker.runtimes.precision import layer_notes, overall_precision
 
-_PRODUCT = re.compile(r"Conv|Gemm|MatMul|Attention|LSTM|GRU|Einsum")
-_QUANTISED = re.compile(r"^Q[A-Z]|Integer|DynamicQuantize")
-_FLOATS = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _FUSED = re.compile(r"Fused|^QLinear|^QGemm|Gelu|^Bias|^Skip|^Embed|Attention|ToFloat|QuantizeMat")
 
 
-class Kernel(NamedTuple):
-    op: str
-    place: str
-    input_type: Optional[str]
-
-
-def place_of(provider: str) -> str:
-    return provider.replace("ExecutionProvider", "")
-
-
-def _input_type(about: Dict[str, Any]) -> Optional[str]:
-    first_input: Dict[str, Any] = next(iter(about.get("input_type_shape", [])), {})
-    return next(iter(first_input), None)
-
-
-def kernel_precision(about: Dict[str, Any]) -> Optional[str]:
-    """`about` is an event's arguments."""
-    if about["op_name"].endswith("Bits"):
-        return None
-    written = _input_type(about) or ""
-    is_int8 = _QUANTISED.search(about["op_name"]) or written in ("int8", "uint8")
-    return "int8" if is_int8 else _FLOATS.get(written)
-
-
-def read_kernels(profile_path: Path) -> List[Kernel]:
+def read_kernels(profile_path: Path) -> List[KernelEvent]:
     return kernels_in(json.loads(profile_path.read_text(encoding="utf-8", errors="replace")))
 
 
-def kernels_in(events: List[Dict[str, Any]]) -> List[Kernel]:
-    kernels = []
-    for event in events:
-        if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
-            about = event["args"]
-            kernels.append(
-                Kernel(about["op_name"], place_of(about["provider"]), _input_type(about))
-            )
-    # The GPU's provider owns the copies even when all the work stays on the CPU.
-    return [kernel for kernel in kernels if not kernel.op.startswith("Memcpy")]
-
-
-def _layer_precisions(kernels: List[Kernel]) -> List[str]:
-    """The products decide. Without a kernel for a type, ONNX Runtime quietly casts to fp32."""
-    products = [kernel for kernel in kernels if _PRODUCT.search(kernel.op)]
-    if any(kernel.op.endswith("Bits") for kernel in products):
-        return []
-    found = (
-        "int8" if _QUANTISED.search(kernel.op) else _FLOATS.get(kernel.input_type or "")
-        for kernel in products or [kernel for kernel in kernels if kernel.op != "Cast"]
-    )
-    return list(filter(None, found))
-
-
-def precision_of(kernels: List[Kernel]) -> Optional[str]:
-    layers = _layer_precisions(kernels)
-    return overall_precision(layers)[0] if layers else None
-
-
 def count_fused(graph_path: Path) -> Optional[int]:
-    """Kernels that also do an activation, a sum or a longer pattern. Folded weights don't count."""
+    """Counts the kernels that also do an activation, a sum or a longer pattern."""
     try:
         import onnx
 
@@ -90,7 +49,7 @@ def count_fused(graph_path: Path) -> Optional[int]:
     return fused if nodes else None
 
 
-def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Request) -> Facts:
+def facts(kernels: List[KernelEvent], graph_path: Path, provider: str, request: Request) -> Facts:
     found: Facts = {
         "placement": dict(Counter(k.place for k in kernels)),
         "target": place_of(provider),
@@ -108,7 +67,7 @@ def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Reque
             found["fused_kernels"] = fused_kernels
         if precision:
             found["precision"] = precision
-        notes = layer_notes(_layer_precisions(kernels))
+        notes = layer_notes(layer_precisions(kernels))
         if any(kernel.op == "FusedConv" and kernel.place == "CUDA" for kernel in kernels):
             notes.append(
                 "FusedConv nodes count as fused, though ONNX Runtime makes separate calls for any "
@@ -119,4 +78,94 @@ def facts(kernels: List[Kernel], graph_path: Path, provider: str, request: Reque
     has_tf32 = provider != CPU and request["device"].get("compute_capability", [8])[0] >= 8
     if request["precision"] == "tf32" and found.get("precision") in ("fp32", "tf32"):
         found["precision"] = "tf32" if has_tf32 else "fp32"
+    return found
+
+
+class GraphNode(NamedTuple):
+    name: str
+    op: str
+    inputs: List[str]
+    outputs: List[str]
+    activation: Optional[str]
+
+
+def read_graph(path: Path) -> List[GraphNode]:
+    """Returns the graph's nodes, or none if it was not saved."""
+    if not path.exists() or not path.stat().st_size:
+        return []
+    with open_graph(str(path)) as graph:
+        return [
+            GraphNode(
+                "".join(node.texts(3)),
+                "".join(node.texts(4)),
+                node.texts(1),
+                node.texts(2),
+                next(
+                    (a.texts(4)[0] for a in node.children(5) if a.texts(1) == ["activation"]), None
+                ),
+            )
+            for node in graph.children(1)
+        ]
+
+
+def _spellings(name: str) -> List[str]:
+    """A name as it stands, and without what ONNX Runtime's passes add."""
+    bare = re.sub(r"^InsertedPrecisionFreeCast_", "", name)
+    return [name, bare, re.sub(r"(_token_\d+)+$", "", bare)]
+
+
+def _hints(name: str, op: str, node: Optional[GraphNode]) -> Kernel:
+    blocked = re.fullmatch(r"(.*)_nchwc(_token_\d+)?", _spellings(name)[1])
+    outputs: List[Any] = [_spellings(output)[:2] for output in (node.outputs if node else ())]
+    if blocked:
+        # It is named after the tensor that it wrote before a sum and an activation were fused.
+        outputs.append([blocked.group(1), re.sub(r"_(bn|mul)$", "", blocked.group(1))])
+    # An added Transpose is just called Transpose_token_7, whatever else has that name.
+    hints: Kernel = {"nodes": [name if op in ROLES else _spellings(name)], "outputs": outputs}
+    if node and node.op == "Conv" and blocked:
+        has_sum = any(node.inputs[3:])
+        hints["then"] = list(filter(None, ["Add" if has_sum else None, node.activation]))
+    elif re.match("QLinear|QGemm", op):
+        hints["then"] = ["Relu", "Clip", "QuantizeLinear"]
+    if node and op not in ROLES:
+        hints["like"] = re.sub("^(QLinear|Nhwc|Fused|Q(?=Gemm))+", "", op)
+        hints["inputs"] = node.inputs
+    return hints
+
+
+def _graph_nodes(
+    call: List[Event], saved: List[GraphNode], given: List[GraphNode]
+) -> List[Optional[GraphNode]]:
+    """Finds unnamed nodes by their places: a graph is saved in the order that it runs in.
+
+    But one that no pass changed is saved as it was given, and so in the order of its indices.
+    """
+    names = [event["name"][: -len(KERNEL_SUFFIX)] for event in call]
+    indices = [int(node_key(event)[1] or 0) for event in call]
+    is_unchanged = [n.outputs for n in saved] == [n.outputs for n in given if n.op != "Constant"]
+    if is_unchanged and sorted(indices) == list(range(len(saved))):
+        saved = [saved[index] for index in indices]
+    ran = [(event["args"]["op_name"], name) for event, name in zip(call, names)]
+    if len(ran) == len(saved) and all(
+        node.op == op and node.name in ("", name) for node, (op, name) in zip(saved, ran)
+    ):
+        return list(saved)
+    by_name = {node.name: node for node in saved}
+    return [by_name.get(name) for name in names]
+
+
+def read_profile(
+    trace_path: Path, graph_path: Path, model_path: Path, warmups: int
+) -> Dict[str, Any]:
+    events = json.loads(trace_path.read_text("utf-8", "replace"), strict=False)
+    calls = split_calls(events)[warmups:]
+    if not calls:
+        raise BackendError("ONNX Runtime's profiler ran out of room before the warm-up ended.")
+    found, call = profile_of(calls)
+    nodes = _graph_nodes(call, read_graph(graph_path), read_graph(model_path))
+    writers = {name: at for at, node in enumerate(nodes) if node for name in node.outputs if name}
+    for kernel, node in zip(found["kernels"], nodes):
+        kernel.update(_hints(kernel["name"], kernel["op"], node))
+        if node and all(nodes):
+            kernel["reads"] = sorted({writers[n] for n in node.inputs if n in writers})
     return found

@@ -1,10 +1,26 @@
-"""What the back end needs from either generation of OpenVINO's Python API."""
+"""Puts one interface in front of the two generations of OpenVINO's Python API."""
 
+import os
+import subprocess
+import sys
+import tempfile
 from abc import ABC, abstractmethod
+from functools import reduce
+from operator import mul
+from pathlib import Path
 from typing import Any, Dict, List
+from xml.etree import ElementTree
 
-from runners.worker.runtimes.base import Arrays
-from runners.worker.runtimes.openvino.graph import Counter, Node
+from runners.tool_output.openvino import Counter, Node
+from runners.worker.protobuf import read_signature
+from runners.worker.runtimes.base import Arrays, BackendError
+
+_HINTS = {"fp16": "f16", "bf16": "bf16"}
+_NODE_FIELDS = (
+    *("layerType", "primitiveType", "runtimePrecision", "originalLayersNames"),
+    *("execOrder", "outputLayouts", "outputPrecisions"),
+)
+_OPTIMIZER = "deployment_tools/model_optimizer/mo.py"
 
 
 class Api(ABC):
@@ -40,3 +56,195 @@ class Api(ABC):
     @abstractmethod
     def counters(self) -> List[Counter]:
         """As they stand after the last call. The model must be compiled with PERF_COUNT."""
+
+
+def _input_names(ports: List[Any], inputs: Arrays) -> List[str]:
+    """An input that is also an output may be left with only the output's name."""
+    return [
+        next((name for name in port.get_names() if name in inputs), by_position)
+        for port, by_position in zip(ports, inputs)
+    ]
+
+
+def _text(value: Any) -> str:
+    return str(value.astype(str) if hasattr(value, "astype") else value)
+
+
+def _node(op: Any) -> Node:
+    info = op.get_rt_info()
+    node: Node = {key: _text(info[key]) for key in _NODE_FIELDS if key in info}
+    sources = [value.get_node().get_name() for value in op.input_values()]
+    if op.get_output_size() == 1 and op.get_output_partial_shape(0).is_static:
+        bits = op.get_output_element_type(0).bitwidth
+        node["size_bytes"] = reduce(mul, op.get_output_shape(0), bits) // 8
+    return {**node, "id": op.get_name(), "name": op.get_friendly_name(), "sources": sources}
+
+
+class CoreApi(Api):
+    """The API of OpenVINO 2022.1 and later."""
+
+    name = "Core"
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.core = module.Core()
+
+    def build_name(self) -> str:
+        return str(self.module.get_version())
+
+    def device_property(self, device: str, name: str) -> Any:
+        return self.core.get_property(device, name)
+
+    def model_property(self, name: str) -> Any:
+        return self.compiled.get_property(name)
+
+    def latency_config(self, plugin: str, precision: str, threads: int) -> Dict[str, str]:
+        config = {"PERFORMANCE_HINT": "LATENCY"}
+        # Left alone, a CPU that has bf16 uses it for fp32 models, and a GPU uses fp16.
+        hint = _HINTS.get(precision, "f32")
+        if plugin == "CPU":
+            if hint == "f16" and self.build_name().startswith("2022."):
+                hint = "f32"  # Its CPU plugin refuses the hint.
+            config.update(NUM_STREAMS="1", INFERENCE_PRECISION_HINT=hint)
+            if threads:
+                config["INFERENCE_NUM_THREADS"] = str(threads)
+            return config
+        if plugin == "GPU":
+            config["INFERENCE_PRECISION_HINT"] = hint
+        if plugin == "NPU":
+            # The driver keeps its own cache of compiled models.
+            config["NPU_BYPASS_UMD_CACHING"] = "YES"
+        # These plugins refuse a property that their release or driver lacks.
+        known = self.device_property(plugin, "SUPPORTED_PROPERTIES")
+        return {name: value for name, value in config.items() if name in known}
+
+    def compile(self, path: str, inputs: Arrays, device: str, config: Dict[str, str]) -> None:
+        model = self.core.read_model(path)
+        names = _input_names(model.inputs, inputs)
+        shapes = [self.module.PartialShape(list(inputs[name].shape)) for name in names]
+        model.reshape(dict(enumerate(shapes)))
+        self.compiled = self.core.compile_model(model, device, config)
+        self.call = self.compiled.create_infer_request()
+        self.buffers = [
+            (name, self.call.get_input_tensor(index).data) for index, name in enumerate(names)
+        ]
+
+    def infer(self, inputs: Arrays) -> List[Any]:
+        # Handing `infer` the arrays makes the same copy, after some 20 µs of type dispatch.
+        for name, buffer in self.buffers:
+            buffer[...] = inputs[name]
+        return list(self.call.infer().values())
+
+    def compiled_nodes(self) -> List[Node]:
+        return [_node(op) for op in self.compiled.get_runtime_model().get_ordered_ops()]
+
+    def counters(self) -> List[Counter]:
+        return [
+            Counter(c.node_name, c.node_type, c.exec_type, round(c.real_time.total_seconds() * 1e6))
+            for c in self.call.profiling_info
+        ]
+
+
+def _convert(path: str, inputs: Arrays, data_type: str, folder: str) -> None:
+    """Writes model.xml and model.bin, since releases before 2020.4 cannot read ONNX."""
+    optimizer = Path(os.environ.get("INTEL_OPENVINO_DIR", "/opt/intel/openvino"), _OPTIMIZER)
+    if not optimizer.is_file():
+        raise BackendError(
+            "This OpenVINO reads ONNX only through its Model Optimizer, which was not found. "
+            "Install the full toolkit, and run: source /opt/intel/openvino/bin/setupvars.sh"
+        )
+    shapes = ",".join(str(list(array.shape)).replace(" ", "") for array in inputs.values())
+    command = [sys.executable, str(optimizer), "--framework", "onnx", "--input_model", path]
+    command += ["--input", ",".join(inputs), "--input_shape", shapes, "--data_type", data_type]
+    command += ["--output_dir", folder, "--model_name", "model"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    if done.returncode:
+        lines = done.stdout.decode(errors="replace").strip().splitlines()
+        causes = [line for line in lines if "ERROR" in line][:4] or lines[-1:]
+        raise BackendError(f"The Model Optimizer could not convert the model: {' '.join(causes)}")
+
+
+def _input_names_by_port(ports: List[str], inputs: Arrays) -> Dict[str, str]:
+    """An input that is also an output is left with only the output's name."""
+    unclaimed = [name for name in inputs if name not in ports]
+    return {port: port if port in inputs else unclaimed.pop(0) for port in ports}
+
+
+def _output_order(path: str, layers: List[str]) -> List[str]:
+    """This API sorts outputs by name, and may name one after its node instead of its tensor."""
+    if len(layers) == 1:
+        return layers
+    signature, order = read_signature(path), []
+    for output in signature.outputs:
+        node, port = signature.producers.get(output.name, ("", 0))
+        matches = [name for name in (output.name, f"{node}.{port}", node) if name in layers]
+        if not matches:
+            raise BackendError(f"OpenVINO renamed the output {output.name}, so it can't be found.")
+        order.append(matches[0])
+    return order
+
+
+class IECoreApi(Api):
+    """The API of OpenVINO 2020.3, the last release that drives the first stick."""
+
+    name = "IECore"
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.core = module.IECore()
+
+    def build_name(self) -> str:
+        return str(self.module.get_version())
+
+    def device_property(self, device: str, name: str) -> Any:
+        return self.core.get_metric(device, name)
+
+    def model_property(self, name: str) -> Any:
+        return self.compiled.get_config(name)
+
+    def latency_config(self, plugin: str, precision: str, threads: int) -> Dict[str, str]:
+        if plugin != "CPU":
+            return {}
+        config = {"CPU_THROUGHPUT_STREAMS": "1", "CPU_THREADS_NUM": str(threads or 0)}
+        if "ENFORCE_BF16" in self.device_property(plugin, "SUPPORTED_CONFIG_KEYS"):
+            config["ENFORCE_BF16"] = "YES" if precision == "bf16" else "NO"
+        return config
+
+    def compile(self, path: str, inputs: Arrays, device: str, config: Dict[str, str]) -> None:
+        # `input_info` came in the same release as the ONNX reader.
+        if hasattr(self.module.IENetwork, "input_info"):
+            network = self.core.read_network(path)
+            self.input_names = _input_names_by_port(list(network.input_info), inputs)
+            network.reshape({port: inputs[name].shape for port, name in self.input_names.items()})
+        else:
+            with tempfile.TemporaryDirectory(dir=".") as folder:
+                _convert(path, inputs, "FP16" if device.startswith("MYRIAD") else "FP32", folder)
+                network = self.core.read_network(f"{folder}/model.xml", f"{folder}/model.bin")
+            self.input_names = _input_names_by_port(list(network.inputs), inputs)
+        self.output_names = _output_order(path, list(network.outputs))
+        self.compiled = self.core.load_network(network, device, config, num_requests=1)
+
+    def infer(self, inputs: Arrays) -> List[Any]:
+        outputs = self.compiled.infer({port: inputs[n] for port, n in self.input_names.items()})
+        return [outputs[name] for name in self.output_names]
+
+    def compiled_nodes(self) -> List[Node]:
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            self.compiled.get_exec_graph_info().serialize(f"{folder}/ran.xml", f"{folder}/ran.bin")
+            graph = ElementTree.parse(f"{folder}/ran.xml")
+        nodes: Dict[str, Node] = {}
+        for layer in graph.findall("layers/layer"):
+            node: Node = {key: text for data in layer.findall("data") for key, text in data.items()}
+            node.update(
+                id=layer.get("id"), name=layer.get("name"), layerType=layer.get("type"), sources=[]
+            )
+            nodes[node["id"]] = node
+        for edge in graph.findall("edges/edge"):
+            nodes[edge.attrib["to-layer"]]["sources"].append(edge.get("from-layer"))
+        return list(nodes.values())
+
+    def counters(self) -> List[Counter]:
+        found = self.compiled.requests[0].get_perf_counts()
+        names = sorted(found, key=lambda name: found[name].get("execution_index", 0))
+        fields = ("layer_type", "exec_type", "real_time")
+        return [Counter(name, *(found[name][field] for field in fields)) for name in names]

@@ -1,7 +1,4 @@
-"""Finds OpenVINO's name for the device asked for. It is never AUTO, HETERO or a substitute.
-
-OpenVINO, on a CPU, an Intel GPU or NPU, or a Neural Compute Stick.
-"""
+"""Runs a model with OpenVINO, on a CPU, an Intel GPU or NPU, or a Neural Compute Stick."""
 
 import contextlib
 import importlib
@@ -11,17 +8,18 @@ from functools import lru_cache
 from statistics import median
 from typing import Any, Callable, Dict, List
 
-from runners.worker.messages import DeviceRequest, Facts, Request
-from runners.worker.runtimes.base import Arrays, Backend, BackendError
-from runners.worker.runtimes.openvino.api import Api
-from runners.worker.runtimes.openvino.core import CoreApi
-from runners.worker.runtimes.openvino.graph import (
+from runners.tool_output.kernels import overall_precision
+from runners.tool_output.openvino import (
     Counter,
-    graph_facts,
+    Node,
+    launched,
     list_kernels,
+    precision_of,
     steady_time_us,
 )
-from runners.worker.runtimes.openvino.iecore import IECoreApi
+from runners.worker.messages import DeviceRequest, Facts, Request
+from runners.worker.runtimes.base import Arrays, Backend, BackendError
+from runners.worker.runtimes.openvino.api import Api, CoreApi, IECoreApi
 from runners.worker.timing import Budget, profile_calls
 
 PLUGINS = {"cpu": "CPU", "gpu": "GPU", "npu": "NPU", "myriad": "MYRIAD"}
@@ -36,6 +34,28 @@ _NO_DEVICE = {
     "NPU": "It needs a Core Ultra, Intel's NPU driver, and access to /dev/accel.",
     "MYRIAD": "Plug the stick in, install OpenVINO's udev rules, and close programs that use it.",
 }
+# What each plugin can't compute in. It would quietly use fp16 instead.
+_REFUSED = {"MYRIAD": ("fp32", "bf16", "int8"), "NPU": ("fp32", "bf16")}
+# The properties a user may set. Others would change the method, or name files.
+_OPTIONS = (
+    "AFFINITY",
+    "CPU_DENORMALS_OPTIMIZATION",
+    "ENABLE_CPU_PINNING",
+    "ENABLE_HYPER_THREADING",
+    "MYRIAD_ENABLE_HW_ACCELERATION",
+    "NPU_TURBO",
+    "SCHEDULING_CORE_TYPE",
+)
+_SETTINGS = {
+    "INFERENCE_NUM_THREADS": "threads",
+    "CPU_THREADS_NUM": "threads",
+    "NUM_STREAMS": "streams",
+    "CPU_THROUGHPUT_STREAMS": "streams",
+}
+_CPU_DEFAULTS = ("ENABLE_CPU_PINNING", "ENABLE_HYPER_THREADING", "AFFINITY")
+_ARITHMETIC = re.compile(r"convolution|fully_?connected|matmul|gemm|rnn|lstm|attention", re.I)
+# Steps that OpenVINO itself split from a node, or added.
+_INVENTED = re.compile(r".*/(WithoutBiases|Dequantization\w*|transpose_[ab])|Multiply_\d{4,}")
 
 
 def _is_unregistered(error: RuntimeError) -> bool:
@@ -80,6 +100,7 @@ def _is_stick(unit: str, device: DeviceRequest) -> bool:
 
 
 def device_name(api: Api, device: DeviceRequest) -> str:
+    """Returns OpenVINO's name for the device. It is never AUTO, HETERO or a substitute."""
     if device["kind"] not in PLUGINS:
         raise BackendError(f"OpenVINO runs on {', '.join(PLUGINS)}, not on {device['kind']}.")
     plugin, index = PLUGINS[device["kind"]], device.get("index") or 0
@@ -96,27 +117,6 @@ def device_name(api: Api, device: DeviceRequest) -> str:
     if not chosen:
         raise BackendError(f"OpenVINO finds no {plugin} {wanted}, only: {', '.join(units)}.")
     return plugin if len(units) == 1 else f"{plugin}.{chosen[0]}"
-
-
-# What each plugin can't compute in. It would quietly use fp16 instead.
-_REFUSED = {"MYRIAD": ("fp32", "bf16", "int8"), "NPU": ("fp32", "bf16")}
-# The properties a user may set. Others would change the method, or name files.
-_OPTIONS = (
-    "AFFINITY",
-    "CPU_DENORMALS_OPTIMIZATION",
-    "ENABLE_CPU_PINNING",
-    "ENABLE_HYPER_THREADING",
-    "MYRIAD_ENABLE_HW_ACCELERATION",
-    "NPU_TURBO",
-    "SCHEDULING_CORE_TYPE",
-)
-_SETTINGS = {
-    "INFERENCE_NUM_THREADS": "threads",
-    "CPU_THREADS_NUM": "threads",
-    "NUM_STREAMS": "streams",
-    "CPU_THROUGHPUT_STREAMS": "streams",
-}
-_CPU_DEFAULTS = ("ENABLE_CPU_PINNING", "ENABLE_HYPER_THREADING", "AFFINITY")
 
 
 @lru_cache(maxsize=None)
@@ -159,6 +159,25 @@ def _plain(value: Any) -> Any:
         return value
     text = str(getattr(value, "name", value))
     return int(text) if text.isdigit() else text
+
+
+def _is_fused(node: Node) -> bool:
+    names = node.get("originalLayersNames", "").split(",")
+    return len({name for name in names if name and not _INVENTED.fullmatch(name)}) > 1
+
+
+def graph_facts(nodes: List[Node]) -> Facts:
+    kernels = launched(nodes)
+    if not kernels:
+        return {}
+    facts: Facts = {"kernels": len(kernels), "fused_kernels": sum(map(_is_fused, kernels))}
+    # Conversions at the edges are fp32 whatever the model computes in.
+    arithmetic = [node for node in kernels if _ARITHMETIC.search(node["layerType"])]
+    others = [node for node in kernels if node["layerType"].lower() not in ("reorder", "convert")]
+    precisions = list(filter(None, map(precision_of, arithmetic or others)))
+    if precisions:
+        facts["precision"], facts["notes"] = overall_precision(precisions)
+    return facts
 
 
 class OpenVino(Backend):

@@ -1,6 +1,6 @@
-"""Hands inputs to trtexec as raw files, and reads back the outputs that it prints.
+"""Runs a model with TensorRT through trtexec, which every Jetson has, whatever its Python.
 
-TensorRT, through trtexec: every Jetson has it, whichever Python it runs.
+Inputs go to trtexec as raw files, and the outputs are read from what it prints.
 """
 
 import re
@@ -11,13 +11,14 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
+from runners.tool_output.trtexec import Call, EngineLayer, cause_of, read_calls, read_layers
 from runners.worker.messages import Facts, Request
 from runners.worker.protobuf import Signature, read_signature
 from runners.worker.runtimes.base import Arrays, Backend, BackendError, Progress
 from runners.worker.runtimes.tensorrt import program
-from runners.worker.runtimes.tensorrt.layers import Layer, engine_facts, read_layers, read_profile
-from runners.worker.runtimes.tensorrt.program import Log, cause_of, find_program
-from runners.worker.runtimes.tensorrt.times import Call, budget_flags, read_calls, timed_run
+from runners.worker.runtimes.tensorrt.evidence import engine_facts, read_profile
+from runners.worker.runtimes.tensorrt.program import Log, find_program
+from runners.worker.runtimes.tensorrt.times import budget_flags, timed_run
 from runners.worker.timing import Budget
 
 _FIRST_MAJOR_WITH_INT64 = 9
@@ -128,7 +129,7 @@ class TensorRt(Backend):
             *([*core, "--allowGPUFallback"] if core else []),
         ]
 
-    def _layers(self) -> List[Layer]:
+    def _layers(self) -> List[EngineLayer]:
         path = self.layers_path
         return read_layers(path.read_text("utf-8", "replace")) if path.exists() else []
 

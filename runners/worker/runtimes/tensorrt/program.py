@@ -1,7 +1,4 @@
-"""Finds trtexec, learns which flags it takes, and runs it.
-
-Says the same thing to every release of trtexec, whose flags and defaults keep changing.
-"""
+"""Finds trtexec, and asks the same of every release, though its flags and defaults change."""
 
 import os
 import re
@@ -13,11 +10,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
+from runners.tool_output.trtexec import banner_version, cause_of
 from runners.worker.messages import DeviceRequest, Request
 from runners.worker.runtimes.base import BackendError
 
 _JETSON_PATH = "/usr/src/tensorrt/bin/trtexec"
-_MAX_CAUSES = 4
+# From this release on, the file alone sets the precision.
+_STRONGLY_TYPED_MAJOR = 11
+_MAX_WORKSPACE_MIB = 2048
+_BUILDER_OPTIONS = ("avgTiming", "builderOptimizationLevel", "maxAuxStreams")
 
 
 class Log(NamedTuple):
@@ -48,14 +49,6 @@ class Program(NamedTuple):
         return _run([self.path, *arguments], folder)
 
 
-def cause_of(log: str) -> str:
-    """The first errors, since later ones only say which step gave up."""
-    errors = re.findall(r"(?:\[[EF]\] (?:\[TRT\] )?|^(?=ERROR: |Cuda failure))(.*\S)", log, re.M)
-    distinct = sorted(set(errors), key=errors.index)[:_MAX_CAUSES]
-    lines = [line for line in log.splitlines() if line.strip() and not line.startswith("&&&&")]
-    return " / ".join(distinct or lines[-1:])
-
-
 def _run(command: List[str], folder: Optional[Path]) -> Log:
     try:
         process = subprocess.Popen(
@@ -73,12 +66,6 @@ def _run(command: List[str], folder: Optional[Path]) -> Log:
     if process.returncode or "&&&& FAILED" in log.text:
         raise BackendError(f"trtexec failed: {cause_of(log.text)}")
     return log
-
-
-def banner_version(log: str) -> Optional[str]:
-    """v8201 is 8.2.1, and v101600 is 10.16.0. Release 7 has no number in its banner."""
-    banner = re.search(r"\[TensorRT v(?:(\d\d)(\d\d)(\d\d)|(\d)(\d)(\d\d))\]", log)
-    return ".".join(str(int(part)) for part in banner.groups() if part) if banner else None
 
 
 def _linked_version(path: str) -> Optional[str]:
@@ -114,12 +101,6 @@ def find_program() -> Program:
     if not {"--exposeDMA", "--exportTimes", "--loadInputs"} <= flags:
         raise BackendError("This is not the trtexec of TensorRT 7 or later.")
     return Program(path, banner_version(manual) or _linked_version(path) or "7", flags)
-
-
-# From this release on, the file alone sets the precision.
-_STRONGLY_TYPED_MAJOR = 11
-_MAX_WORKSPACE_MIB = 2048
-_BUILDER_OPTIONS = ("avgTiming", "builderOptimizationLevel", "maxAuxStreams")
 
 
 def timing_flags(program: Program) -> List[str]:

@@ -1,33 +1,16 @@
 """Turns a budget into trtexec's flags, and its trace into what `time_calls` returns."""
 
-import json
 import math
 import re
-from typing import Any, Dict, List, Mapping, NamedTuple
+from typing import Any, Dict, List
 
+from runners.tool_output.trtexec import Call
 from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.tensorrt.program import Log
 from runners.worker.timing import Budget
 
 # As in our own loop: the first call, and one more.
 MIN_WARMUP_CALLS = 2
-
-
-class Call(NamedTuple):
-    start_ms: float  # of its kernels, since the trace began
-    end_ms: float
-    latency_ms: float  # the copy in, the kernels and the copy out
-    copies_ms: float
-
-
-def call_of(row: Mapping[str, Any]) -> Call:
-    # Release 7 has the shorter names.
-    copies_ms = sum(row.get(key, 0) for key in ("h2dMs", "d2hMs", "inMs", "outMs"))
-    return Call(row["startComputeMs"], row["endComputeMs"], row["latencyMs"], copies_ms)
-
-
-def read_calls(text: str) -> List[Call]:
-    return [call_of(row) for row in json.loads(text)]
 
 
 def _warmup_ms(budget: Budget) -> int:

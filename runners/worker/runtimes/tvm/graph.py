@@ -14,9 +14,9 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from tvm.s_tir import Schedule
 from tvm.s_tir.meta_schedule.arg_info import ArgInfo
 
+from runners.tool_output.kernels import Kernel, overall_precision
 from runners.worker.messages import Facts
-from runners.worker.runtimes.base import Arrays, BackendError, Kernel
-from runners.worker.runtimes.precision import overall_precision
+from runners.worker.runtimes.base import Arrays, BackendError
 from runners.worker.runtimes.tvm.origins import Origins, describe_launches, name_variables, trace
 from runners.worker.runtimes.tvm.packing import packed_operators
 from runners.worker.runtimes.tvm.passes import fold_batch_norms, vector_operators

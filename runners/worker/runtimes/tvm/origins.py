@@ -13,7 +13,7 @@ from typing import Any, Dict, Hashable, Iterator, List, Optional, Set, Tuple
 import tvm
 from tvm import relax
 
-from runners.worker.runtimes.base import Kernel
+from runners.tool_output.kernels import Kernel
 
 # TVM may add digits to a name, to keep it unique.
 _NAME, _NAME_PATTERN = "node{}_", re.compile(r"node(\d+)_")

@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from typing import Any, Callable, Dict, List, Tuple
 
-from runners.worker.runtimes.base import BackendError, Kernel
+from runners.tool_output.kernels import Kernel
+from runners.worker.runtimes.base import BackendError
 from runners.worker.timing import Budget, time_calls
 
 # Each launch's kernel, and its time in milliseconds.
