@@ -107,4 +107,5 @@ def measure_this_machine(url: str) -> bool:
                 runner.terminate()
     finally:
         token.revoked = True
-        token.save()
+        # Saving every field would erase the use that the site has recorded since.
+        token.save(update_fields=["revoked"])

@@ -1,9 +1,11 @@
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 
 from benchmarks_site.catalog.models import Price
-from benchmarks_site.fleet.models import DevicePrice
+from benchmarks_site.fleet.models import DevicePrice, Token
+from benchmarks_site.operations import demo
 from benchmarks_site.operations.demo import price_this_machine
 from runners.devices.cpu import detect_cpu
 from runners.devices.discovery import find_devices
@@ -38,3 +40,15 @@ def test_a_jetsons_price_goes_to_the_board_that_its_runner_reports(tmp_path):
     priced = DevicePrice.objects.get().device
     assert "Jetson" in priced.hardware.name
     assert priced.fingerprint == board.fingerprint != CPU.fingerprint
+
+
+def test_the_demos_token_is_revoked_and_keeps_its_last_use(monkeypatch, client):
+    def start_runner(command, env):
+        headers = {"Authorization": f"Token {env['PARETOBOARD_TOKEN']}"}
+        client.get("/api/v1/runners/", headers=headers)
+        return MagicMock()
+
+    monkeypatch.setattr(demo.subprocess, "Popen", start_runner)
+    demo.measure_this_machine("http://testserver")
+    token = Token.objects.get()
+    assert token.revoked and token.last_used_at
