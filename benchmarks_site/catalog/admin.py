@@ -13,6 +13,7 @@ from benchmarks_site.catalog.models import (
     Model,
     ModelAlias,
 )
+from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.shipped import is_shipped_model
 
 
@@ -74,6 +75,11 @@ class HardwareAdmin(EntryAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.edited_fields = sorted({*obj.edited_fields, *form.changed_data})
         super().save_model(request, obj, form, change)
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        # Whoever can see an entry sees its own name, and links to it use that name.
+        form.instance.aliases.filter(key=name_key(form.instance.name)).update(is_private=False)
 
 
 @admin.register(Model)

@@ -10,12 +10,20 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.catalog.forms import PriceForm
+from benchmarks_site.catalog.lookup import private_aliases
 from benchmarks_site.catalog.offers import Pricing
 from benchmarks_site.catalog.price_changes import add_price, correct_price, withdraw_price
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import ONLY_JSON, View, check_query, checked
 from benchmarks_site.core.api.bodies import read_body, takes
-from benchmarks_site.fleet.prices import ListedPrice, PriceList, Status, StoredPrice, find_price
+from benchmarks_site.fleet.prices import (
+    ListedPrice,
+    PriceList,
+    Status,
+    StoredPrice,
+    find_price,
+    visible_prices,
+)
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.results.api.corrections import REFUSALS, named_hardware
 from benchmarks_site.results.forms import RetractionForm
@@ -47,11 +55,15 @@ class HardwarePrice(StatedPrice, forbid_unknown_fields=True):
 
 
 class PriceRow(StatedPrice, kw_only=True):
-    """A stored price. `explanation` says why it has its `status`."""
+    """A stored price. `explanation` says why it has its `status`.
+
+    A `private` price is hidden from visitors, and applies only to private models' results.
+    """
 
     id: str
     status: Status
     explanation: str
+    private: bool
 
 
 class ChangedPrice(PriceRow, kw_only=True):
@@ -79,11 +91,12 @@ def _row(listed: ListedPrice, hardware_name: str) -> PriceRow:
         id=listed.id,
         status=listed.status,
         explanation=listed.explanation,
+        private=listed.price.is_private,
     )
 
 
 def _changed(price: StoredPrice) -> ChangedPrice:
-    prices = PriceList(price.hardware)
+    prices = PriceList.containing(price)
     row = _row(prices.entry_for(price), price.hardware.name)
     return ChangedPrice(**msgspec.structs.asdict(row), summary=prices.summarize(price))
 
@@ -102,7 +115,9 @@ class Prices(View):
         hardware = named_hardware(
             "hardware", request.query_params.get("hardware", ""), role_of(request)
         )
-        rows = [_row(listed, hardware.name) for listed in PriceList(hardware).prices]
+        rows = [
+            _row(listed, hardware.name) for listed in visible_prices(hardware, role_of(request))
+        ]
         return Response(PriceRows(rows))
 
     @extend_schema(
@@ -115,10 +130,11 @@ class Prices(View):
         },
     )
     def post(self, request: Request) -> Response:
-        """Adds a price for hardware that is in the catalogue."""
+        """Adds a price for hardware in the catalogue. Under a private name, it is private."""
         sent = read_body(request, HardwarePrice)
         hardware = named_hardware("hardware", sent.hardware, Role.STAFF)
         checked(form := PriceForm(hardware, msgspec.structs.asdict(sent)))
+        form.is_private = bool(private_aliases([sent.hardware]))
         if sent.corrects is None:
             price, is_new = add_price(form.price())
         elif (wrong := find_price(sent.corrects)) and wrong.hardware == hardware:

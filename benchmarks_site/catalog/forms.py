@@ -10,7 +10,8 @@ from benchmarks_site.catalog.models import EARLIEST_PRICE_DATE, Hardware, Price,
 from benchmarks_site.catalog.offers import describe_quote
 from benchmarks_site.catalog.price_changes import prices_of_offer
 from benchmarks_site.fleet.models import Device, DevicePrice
-from benchmarks_site.fleet.prices import PriceList, StoredPrice, device_of, name_device
+from benchmarks_site.fleet.prices import StoredPrice, device_of, name_device, visible_prices
+from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.forms import text_field
 
 KIND_TITLES = {"rent": "To rent", "spot": "Spot rental", "own": "To own"}
@@ -34,6 +35,8 @@ class _DeviceField(forms.ModelChoiceField):  # type: ignore[type-arg]
 
 class PriceForm(forms.ModelForm[Price]):
     """One price for some hardware, or for one of its devices. The API uses this form too."""
+
+    is_private = False
 
     source = text_field("Source", "Where you saw it: an address, an invoice or a quote.")
     note = text_field("Note", required=False)
@@ -68,8 +71,8 @@ class PriceForm(forms.ModelForm[Price]):
         """Returns the price that a valid form states, without storing it."""
         fields = {name: self.cleaned_data[name] for name in PriceForm.Meta.fields}
         if device := self.cleaned_data["device"]:
-            return DevicePrice(device=device, **fields)
-        return Price(hardware=self.hardware, **fields)
+            return DevicePrice(device=device, is_private=self.is_private, **fields)
+        return Price(hardware=self.hardware, is_private=self.is_private, **fields)
 
 
 def _offer_of(price: StoredPrice) -> dict[str, Any]:
@@ -97,7 +100,7 @@ class NewPriceForm(PriceForm):
     )
 
     def __init__(self, hardware: Hardware, data: QueryDict | None, asked: QueryDict):
-        prices = PriceList(hardware).prices
+        prices = visible_prices(hardware, Role.STAFF)
         self.offers = [listed for listed in prices if listed.is_latest]
         by_id = {listed.id: listed.price for listed in prices}
         stated: dict[str, Any] | None = None if data is None else data.dict()
@@ -105,6 +108,7 @@ class NewPriceForm(PriceForm):
             # A form that is sent twice names a price that has been replaced by then.
             ids = (each.id for each in self.offers if _is_same_offer(each.price, chosen))
             stated |= _offer_of(chosen) | {"offer": next(ids, ANOTHER_OFFER)}
+            self.is_private = chosen.is_private
         kind, offer = asked.get("kind"), asked.get("offer")
         if kind and not any(listed.quote.kind == kind for listed in self.offers):
             offer = ANOTHER_OFFER
@@ -120,7 +124,11 @@ class NewPriceForm(PriceForm):
 
     def _choices_of_kind(self, kind: str) -> tuple[str, list[tuple[str, str]]]:
         choices = [
-            (listed.id, f"A new price for: {listed.name}, now {listed.amount}")
+            (
+                listed.id,
+                f"A new price for: {listed.name}, now {listed.amount}"
+                + " (private)" * listed.price.is_private,
+            )
             for listed in self.offers
             if listed.quote.kind == kind
         ]
@@ -161,7 +169,8 @@ class NewPriceForm(PriceForm):
 
 
 def _is_same_offer(first: StoredPrice, second: StoredPrice) -> bool:
-    return (first.quote.offer, device_of(first)) == (second.quote.offer, device_of(second))
+    is_same_place = (first.is_private, device_of(first)) == (second.is_private, device_of(second))
+    return is_same_place and first.quote.offer == second.quote.offer
 
 
 class WithdrawalForm(forms.Form):

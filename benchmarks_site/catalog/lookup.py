@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from django.db.models import F, Manager
 
-from benchmarks_site.catalog.models import Hardware, Model
+from benchmarks_site.catalog.models import Hardware, HardwareAlias, Model
 from benchmarks_site.catalog.names import free_slugs, name_key
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
@@ -83,6 +83,12 @@ def find_or_add_all(
     wanted = dict.fromkeys(names)
     found = find_all(kind, wanted)
     return found | add_all(kind, (name for name in wanted if name not in found), private=private)
+
+
+def private_aliases(names: Iterable[str]) -> set[str]:
+    """Returns those of the names that spell a private alias of some hardware."""
+    keys = set(HardwareAlias.objects.filter(is_private=True).values_list("key", flat=True))
+    return {name for name in set(names) if name_key(name.strip()) in keys} if keys else set()
 
 
 def names_private_model(name: str) -> bool:

@@ -130,6 +130,7 @@ class Hardware(Entry):
         "fp16_tflops",
         "int8_tops",
     )
+    DETAILS = ("kind", "availability", *SPECS, "launched", "source", "note")
 
     class Meta(Entry.Meta):
         verbose_name_plural = "hardware"
@@ -150,6 +151,9 @@ class Hardware(Entry):
 
 class HardwareAlias(Alias):
     entry = models.ForeignKey(Hardware, models.CASCADE, related_name="aliases")
+    is_private = models.BooleanField(
+        default=False, help_text="Hides this name from those not signed in."
+    )
 
     class Meta:
         verbose_name_plural = "aliases"
@@ -163,9 +167,17 @@ class MergedHardware(models.Model):
     into = models.ForeignKey(Hardware, models.CASCADE, related_name="merged")
     # Series that both entries had are still being joined. See results/merge.py.
     in_progress = models.BooleanField(default=False)
+    # Private hardware that was merged into public hardware stays hidden until staff publish it.
+    is_private = models.BooleanField(default=False)
+    # The values that such hardware had in Hardware's fields, which the public entry must not show.
+    private_details = models.JSONField(default=dict)
 
     def __str__(self) -> str:
         return f"{self.name}, now {self.into}"
+
+    def as_hardware(self) -> Hardware:
+        """Returns an unsaved entry with the former name and its private details."""
+        return Hardware(name=self.name, **self.private_details)
 
 
 class Model(Entry):
@@ -231,6 +243,8 @@ class BasePrice(models.Model):
     note = models.TextField(blank=True)
     assumed = models.BooleanField(default=False, help_text="A stand-in, not a price on offer.")
     withdrawn_reason = models.TextField(blank=True, help_text="Fill in to withdraw the price.")
+    # A private price is hidden from visitors, and applies only to private models' results.
+    is_private = models.BooleanField(default=False, editable=False)
 
     class Meta:
         abstract = True
@@ -240,7 +254,7 @@ class BasePrice(models.Model):
         return f"{self.kind} at {self.usd:g} USD, {self.date}"
 
     def siblings(self) -> models.QuerySet[Self]:
-        """Returns all the prices of the same hardware, or of the same device."""
+        """Returns the prices of the same hardware or device that have the same privacy."""
         raise NotImplementedError
 
     @property
@@ -264,7 +278,7 @@ class Price(BasePrice):
     shipped = models.BooleanField(default=False, editable=False)
 
     def siblings(self) -> models.QuerySet[Self]:
-        return type(self).objects.filter(hardware=self.hardware_id)
+        return type(self).objects.filter(hardware=self.hardware_id, is_private=self.is_private)
 
 
 class LoadedReference(models.Model):

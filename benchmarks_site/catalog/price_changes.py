@@ -32,6 +32,7 @@ def add_price(price: PriceT) -> tuple[PriceT, bool]:
 
 def correct_price(wrong: BasePrice, right: PriceT) -> tuple[PriceT, bool]:
     """Withdraws one price and adds another. Returns the stored price, and whether it is new."""
+    right.is_private |= wrong.is_private
     with exclusive_transaction():
         stored, is_new = add_price(right)
         if stored != wrong:

@@ -194,7 +194,9 @@ def build_chart(query: ChartQuery, *, most_workings: float = math.inf) -> Chart:
     found = [(r.row, r.unit, r.reason_to_exclude(query)) for r in current_results(query.model)]
     shown = [each for each in found if not is_hidden(each[0], query)] if query.filters else found
     chart.hidden_count = len(found) - len(shown)
-    book = PriceBook(unit.hardware_id for _, unit, _ in found)
+    book = PriceBook(
+        (unit.hardware_id for _, unit, _ in found), include_private=query.model.is_private
+    )
     chart.shows_working = len(shown) <= most_workings
     costing = Costing(
         book, query.cost, query.pricing, query.assumptions, shows_working=chart.shows_working

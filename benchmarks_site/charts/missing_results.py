@@ -87,7 +87,10 @@ def unmeasured_hardware(query: ChartQuery) -> list[Hardware]:
         model=query.model, suite=query.suite, latest_valid__isnull=False
     )
     kinds = pricings_of(query.pricing)
-    offers = Count("prices", filter=Q(prices__withdrawn_reason="", prices__kind__in=kinds))
+    offers = Count(
+        "prices",
+        filter=Q(prices__withdrawn_reason="", prices__kind__in=kinds, prices__is_private=False),
+    )
     # Anyone may be reading a public model's chart.
     reader = Role.MEMBER if query.model.is_private else Role.VISITOR
     on_offer = visible_hardware(reader).exclude(availability=Hardware.Availability.DISCONTINUED)

@@ -26,7 +26,7 @@ from benchmarks_site.estimates.targets import find_target, parse_size
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.outlines import graph_of_model
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.visibility import only_visible, visible_hardware
+from benchmarks_site.results.visibility import only_visible
 from runners.protocol.result import MAX_COUNT, MAX_TEXT_CHARS
 
 MEMORIES = {"sram": "SRAM", "external": "Flash or DRAM"}
@@ -184,7 +184,7 @@ class FitForm(forms.Form):
         """Raises Refusal."""
         given: dict[str, Any] = self.cleaned_data
         try:
-            target = find_target(given["target"], given["memory"], visible_hardware(role))
+            target = find_target(given["target"], given["memory"], role)
             graph = graph_of_model(model, role, given["shapes"])
             log, log_source = compiler_log(given["log"], model, target, role)
             precision = given["precision"] or None

@@ -9,6 +9,8 @@ from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.estimates.fit import Target
+from benchmarks_site.fleet.roles import Role
+from benchmarks_site.results.visibility import find_visible_hardware
 
 NCS, NCS2 = "Intel Neural Compute Stick", "Intel Neural Compute Stick 2"
 ETHOS = ("Ethos-U55", "Ethos-U65", "Ethos-U85")
@@ -37,18 +39,16 @@ def target_of(hardware: Hardware) -> Target:
     return target
 
 
-def find_target(
-    name: str, memory_bytes: int | None = None, among: QuerySet[Hardware] | None = None
-) -> Target:
-    """Raises ValueError. A given memory stands in for the catalogue's.
+def find_target(name: str, memory_bytes: int | None = None, role: Role = Role.STAFF) -> Target:
+    """Returns the target of this name, or raises ValueError if the role knows of none.
 
-    With `among`, any other hardware is unknown.
+    `memory_bytes` replaces the catalogue's figure.
     """
-    hardware = find(Hardware, name) if name.isprintable() else None
+    hardware = find_visible_hardware(role, name) if name.isprintable() else None
     if ethos := _ETHOS.fullmatch(name_key(name)):
         why = "Its memory is chosen by whoever designs the chip, so give it yourself."
         target = Target(f"Ethos-U{ethos[1] or ''}", precision="int8", no_memory=why)
-    elif hardware and (among is None or among.contains(hardware)):
+    elif hardware:
         target = target_of(hardware)
     else:
         raise ValueError(

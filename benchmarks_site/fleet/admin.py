@@ -1,19 +1,66 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.auth.admin import UserAdmin
+from django.contrib.auth.models import User
 from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
 from rest_framework_api_key.admin import APIKeyModelAdmin
 from rest_framework_api_key.models import APIKey
 
 from benchmarks_site.catalog.models import BasePrice, Price
 from benchmarks_site.catalog.price_changes import add_price
+from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.fleet.models import Device, DevicePrice, Owner, Token
+from benchmarks_site.fleet.people import reason_not_to_manage
 from benchmarks_site.fleet.prices import PriceList
+from benchmarks_site.fleet.roles import account_of
 from benchmarks_site.fleet.tokens import check_new_token, check_person
 
 # The library's own keys open nothing here.
 admin.site.unregister(APIKey)
+admin.site.unregister(User)
+
+
+@contextmanager
+def _locked_while_posting(request: HttpRequest) -> Iterator[None]:
+    """Reads the account again under a lock, or two admins could remove each other at once."""
+    if request.method != "POST":
+        yield
+        return
+    with exclusive_transaction():
+        request.user = get_object_or_404(User, pk=account_of(request).pk)
+        yield
+
+
+@admin.register(User)
+class AccountAdmin(UserAdmin[User]):
+    """Applies the People page's rules, so that the site always keeps an admin."""
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        actor = account_of(request)
+        if obj and reason_not_to_manage(actor, obj):
+            return ["is_active", "is_staff", "is_superuser"]
+        return [] if actor.is_superuser else ["is_superuser"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        is_protected = obj and reason_not_to_manage(account_of(request), obj)
+        return not is_protected and super().has_delete_permission(request, obj)
+
+    def change_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        with _locked_while_posting(request):
+            return super().change_view(request, *args, **kwargs)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        with _locked_while_posting(request):
+            return super().delete_view(request, *args, **kwargs)
+
+    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        with _locked_while_posting(request):
+            return super().changelist_view(request, *args, **kwargs)
 
 
 @admin.register(Owner)
@@ -56,7 +103,7 @@ class AppendOnlyPriceAdmin(admin.ModelAdmin[Any]):
             obj.save(update_fields=["withdrawn_reason"])
         else:
             obj.pk = add_price(obj)[0].pk
-        messages.info(request, PriceList(obj.hardware).summarize(obj))
+        messages.info(request, PriceList.containing(obj).summarize(obj))
 
 
 # It is not in the catalogue's admin, because which price is in use depends on devices too.

@@ -58,7 +58,7 @@ class DevicePrice(BasePrice):
         return self.device.hardware
 
     def siblings(self) -> models.QuerySet[Self]:
-        return type(self).objects.filter(device=self.device_id)
+        return type(self).objects.filter(device=self.device_id, is_private=self.is_private)
 
 
 class Token(AbstractAPIKey):

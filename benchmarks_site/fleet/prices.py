@@ -1,7 +1,4 @@
-"""The price that applies to a device, or else to its hardware.
-
-Lists one hardware's prices, and says why each is used or not.
-"""
+"""Finds the price that applies to a device or its hardware, and says why others do not."""
 
 import re
 from collections import defaultdict
@@ -9,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from django.db.models import Q
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Hardware, Price
@@ -24,9 +22,21 @@ from benchmarks_site.catalog.offers import (
 )
 from benchmarks_site.core.formatting import figure
 from benchmarks_site.fleet.models import Device, DevicePrice
+from benchmarks_site.fleet.roles import Role
 
 # What `pricing=any` stands for. A spot instance can be taken away, so it is a separate choice.
 PRICINGS: tuple[Pricing, ...] = ("rent", "own")
+_PRICE_ID = re.compile(r"(hardware|device)-([0-9]{1,18})")
+_FOR_ONE_UNIT = "It is the cheapest way to get one unit, so it applies where no more are needed."
+
+StoredPrice = Price | DevicePrice
+Status = Literal[
+    "in_use", "overridden", "dearer", "stand_in", "out_of_date", "replaced", "withdrawn"
+]
+
+
+def _privacy_filter(include_private: bool) -> Q:
+    return Q() if include_private else Q(is_private=False)
 
 
 def _current(quotes: Iterable[tuple[int, Quote]]) -> dict[tuple[int | None, Pricing], list[Quote]]:
@@ -40,12 +50,16 @@ def _current(quotes: Iterable[tuple[int, Quote]]) -> dict[tuple[int | None, Pric
 
 
 class PriceBook:
-    """Every price in force for some hardware, read in two queries."""
+    """Holds every price in force for some hardware, which it reads in two queries.
 
-    def __init__(self, hardware_ids: Iterable[int]) -> None:
-        ids = set(hardware_ids)
-        prices = Price.objects.filter(hardware__in=ids, withdrawn_reason="")
-        device_prices = DevicePrice.objects.filter(device__hardware__in=ids, withdrawn_reason="")
+    Include private prices only for a private model. A public model's costs must not depend on who
+    asks, because a member's snapshot of them is public.
+    """
+
+    def __init__(self, hardware_ids: Iterable[int], *, include_private: bool = False) -> None:
+        ids, usable = set(hardware_ids), Q(withdrawn_reason="") & _privacy_filter(include_private)
+        prices = Price.objects.filter(usable, hardware__in=ids)
+        device_prices = DevicePrice.objects.filter(usable, device__hardware__in=ids)
         self._of_hardware = _current((price.hardware_id, price.quote) for price in prices)
         self._of_device = _current((price.device_id, price.quote) for price in device_prices)
 
@@ -56,14 +70,6 @@ class PriceBook:
 
     def quote(self, kind: Pricing, hardware_id: int, device_id: int | None = None) -> Quote | None:
         return next(iter(self.offers(kind, hardware_id, device_id)), None)
-
-
-StoredPrice = Price | DevicePrice
-Status = Literal[
-    "in_use", "overridden", "dearer", "stand_in", "out_of_date", "replaced", "withdrawn"
-]
-_PRICE_ID = re.compile(r"(hardware|device)-([0-9]{1,18})")
-_FOR_ONE_UNIT = "It is the cheapest way to get one unit, so it applies where no more are needed."
 
 
 def find_price(price_id: str) -> StoredPrice | None:
@@ -122,11 +128,12 @@ class ListedPrice:
 class PriceList:
     """Every price of some hardware and of its devices, with those in use first."""
 
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware, *, include_private: bool = False) -> None:
         self._hardware, self._today = hardware, timezone.localdate()
-        of_devices = DevicePrice.objects.filter(device__hardware=hardware)
+        included = _privacy_filter(include_private)
+        of_devices = DevicePrice.objects.filter(included, device__hardware=hardware)
         prices: list[StoredPrice] = [*of_devices.select_related("device__owner")]
-        prices += hardware.prices.all()
+        prices += hardware.prices.filter(included)
         self.prices: list[ListedPrice] = []
         self._live: dict[tuple[str, Device | None], list[tuple[StoredPrice, Quote]]]
         self._live = defaultdict(list)
@@ -143,6 +150,11 @@ class PriceList:
         for kind, device in self._live:
             self.prices += self._explain_prices(kind, device)
         self.prices.sort(key=_display_order)
+
+    @classmethod
+    def containing(cls, price: StoredPrice) -> "PriceList":
+        """Returns the list that compares this price with those that it competes against."""
+        return cls(price.hardware, include_private=price.is_private)
 
     def _applying(self, kind: str, device: Device | None) -> list[Quote]:
         """Returns the offers that the chart and the plan choose from, cheapest first."""
@@ -220,6 +232,15 @@ class PriceList:
         if for_one is not used.quote:
             sentences.append(f"Where one unit is enough, {describe_quote(for_one)} is used.")
         return " ".join(sentences)
+
+
+def visible_prices(hardware: Hardware, role: Role) -> list[ListedPrice]:
+    """Lists the prices that a role may see. A public price has the same status for every role."""
+    prices = PriceList(hardware).prices
+    if role.sees_private:
+        everything = PriceList(hardware, include_private=True).prices
+        prices += [listed for listed in everything if listed.price.is_private]
+    return sorted(prices, key=_display_order)
 
 
 def _compare_with_cheapest(quote: Quote, cheapest: Quote) -> str:

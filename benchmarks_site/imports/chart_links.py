@@ -72,10 +72,15 @@ def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
     wanted = list(wanted)
     found = results_for_rows().in_bulk([UUID(key) for key, _, _ in wanted], field_name="uuid")
     results = {str(key): result for key, result in found.items()}
-    book = PriceBook(result.series.hardware_id for result in results.values())
+    hardware_ids = {result.series.hardware_id for result in results.values()}
+    books = {
+        is_private: PriceBook(hardware_ids, include_private=is_private)
+        for is_private in {result.series.model.is_private for result in results.values()}
+    }
     listed = []
     for result_id, created, layer_count in wanted:
         row = to_row(results[result_id])
+        book = books[results[result_id].series.model.is_private]
         chart_url, off_chart = place(results[result_id], row, book)
         listed.append(
             ListedResult(

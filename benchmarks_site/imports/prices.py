@@ -10,7 +10,7 @@ from pathlib import Path
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import add_all, find_all
+from benchmarks_site.catalog.lookup import add_all, find_all, private_aliases
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.catalog.offers import Quote, current_quotes, describe_quote
 from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids, update_texts
@@ -143,8 +143,8 @@ class _PriceHistory:
         rows, stated = [], attrgetter(*_QUOTE_FIELDS)
         for pk, (price, key) in zip(reserve_ids(Price, len(new)), new, strict=True):
             self.ids[key] = pk
-            rows.append((pk, price.hardware_id, self.shipped, *stated(price)))
-        insert_rows(Price, ("id", "hardware_id", "shipped", *_QUOTE_FIELDS), rows)
+            rows.append((pk, price.hardware_id, self.shipped, price.is_private, *stated(price)))
+        insert_rows(Price, ("id", "hardware_id", "shipped", "is_private", *_QUOTE_FIELDS), rows)
         for price, key in zip(prices, keys, strict=True):
             price.pk = self.ids[key]
         return [price for price, _ in new]
@@ -184,8 +184,10 @@ def store_price_tables(
     with exclusive_transaction():
         for table, outcome in zip(tables, outcomes, strict=True):
             hardware = _hardware_of(table, outcome.notices)
-            for price, entry in zip(outcome.prices, hardware, strict=True):
+            private = set() if shipped else private_aliases(r.name("hardware") for r in table.rows)
+            for price, entry, row in zip(outcome.prices, hardware, table.rows, strict=True):
                 price.hardware, price.shipped = entry, shipped
+                price.is_private = row.name("hardware") in private
         prices = [price for outcome in outcomes for price in outcome.prices]
         history = _PriceHistory({price.hardware_id for price in prices}, shipped)
         new = history.add(prices)

@@ -185,7 +185,9 @@ def _set_aside_the_limited(found: Shortlist, compare: str) -> None:
 def gather(query: ChartQuery) -> Shortlist:
     results = sorted(current_results(query.model), key=attrgetter("row.measured_at", "pk"))[::-1]
     shown = [result for result in results if not is_hidden(result.row, query)]
-    book = PriceBook(result.unit.hardware_id for result in results)
+    book = PriceBook(
+        (result.unit.hardware_id for result in results), include_private=query.model.is_private
+    )
     # Owning is compared with renting even when only owning is asked for.
     priced = "any" if query.pricing == "own" else query.pricing
     found = Shortlist(

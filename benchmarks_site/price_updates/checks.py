@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from benchmarks_site.catalog.lookup import find_all
+from benchmarks_site.catalog.lookup import find_all, private_aliases
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.price_updates.feeds import Feed, Listing
 from benchmarks_site.price_updates.report import Objection, Reason
@@ -159,6 +159,7 @@ class PriceGroup(NamedTuple):
     hardware_id: int
     kind: str
     provider: str
+    is_private: bool
 
 
 def is_in_chosen_region(candidate: Candidate) -> bool:
@@ -171,6 +172,7 @@ def is_in_chosen_region(candidate: Candidate) -> bool:
 def group_candidates(candidates: Sequence[Candidate]) -> dict[PriceGroup, list[Candidate]]:
     """Groups the candidates that the site has a use for. Their feeds count the others."""
     hardware = find_all(Hardware, (one.listing.machine.hardware for one in candidates))
+    private_names = private_aliases(hardware)
     groups = defaultdict(list)
     for one in candidates:
         entry = hardware.get(one.listing.machine.hardware)
@@ -180,7 +182,8 @@ def group_candidates(candidates: Sequence[Candidate]) -> dict[PriceGroup, list[C
             one.feed.left_out["not_in_catalogue"] += 1
         else:
             provider = one.listing.provider.casefold()
-            groups[PriceGroup(entry.pk, one.listing.kind, provider)].append(one)
+            is_private = one.listing.machine.hardware in private_names
+            groups[PriceGroup(entry.pk, one.listing.kind, provider, is_private)].append(one)
     return dict(groups)
 
 

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from benchmarks_site.catalog.models import Hardware, Price
+from benchmarks_site.catalog.models import Price
 from benchmarks_site.catalog.offers import OLD_AFTER_DAYS
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.price_updates.checks import (
@@ -102,7 +102,9 @@ class StoredGroup:
 def _stored_groups() -> dict[PriceGroup, StoredGroup]:
     groups: dict[PriceGroup, StoredGroup] = defaultdict(StoredGroup)
     for price in Price.objects.exclude(kind="own").select_related("feed_price", "hardware"):
-        group = groups[PriceGroup(price.hardware_id, price.kind, price.provider.casefold())]
+        group = groups[
+            PriceGroup(price.hardware_id, price.kind, price.provider.casefold(), price.is_private)
+        ]
         is_managed = price.shipped or hasattr(price, "feed_price")
         (group.managed if is_managed else group.own).append(price)
     return groups
@@ -145,7 +147,7 @@ def _same_price(stored: StoredGroup, one: Candidate) -> Price | None:
     return next(same, None)
 
 
-def _store(hardware_id: int, one: Candidate, same: Price | None, report: Report) -> Price:
+def _store(key: PriceGroup, one: Candidate, same: Price | None, report: Report) -> Price:
     """Adds a price, or renews the date of the same one. Returns the row that is now in force."""
     mark = {"feed_format": one.feed.format, "is_date_assumed": one.feed.is_date_assumed}
     if same and (
@@ -159,14 +161,16 @@ def _store(hardware_id: int, one: Candidate, same: Price | None, report: Report)
         FeedPrice.objects.filter(price=same).update(**mark, ended_on=None)
         report.unchanged_count += 1
         return same
-    price = Price.objects.create(hardware=Hardware.objects.get(pk=hardware_id), **price_fields(one))
+    price = Price.objects.create(
+        hardware_id=key.hardware_id, is_private=key.is_private, **price_fields(one)
+    )
     FeedPrice.objects.create(price=price, **mark)
     report.added.append(_line(price))
     return price
 
 
 def _update_group(
-    hardware_id: int, stored: StoredGroup, candidates: list[Candidate], report: Report
+    key: PriceGroup, stored: StoredGroup, candidates: list[Candidate], report: Report
 ) -> None:
     if not (chosen := cheapest_sizes(candidates)):
         return
@@ -180,7 +184,7 @@ def _update_group(
     for one in chosen:
         one.objection = stored.objection_to(one)
         if not one.objection:
-            in_force.add(_store(hardware_id, one, _same_price(stored, one), report))
+            in_force.add(_store(key, one, _same_price(stored, one), report))
     # Where a size's new price is held back, its old one is the best that is known.
     date = chosen[0].date
     doubted = {
@@ -277,7 +281,7 @@ def apply_feeds(feeds: Sequence[Feed], *, is_download: bool, allow_shrunken: boo
         if failures and not allow_shrunken:
             raise RefreshError("\n".join(failures))
         for key, group in groups.items():
-            _update_group(key.hardware_id, stored[key], group, report)
+            _update_group(key, stored[key], group, report)
             _prune(stored[key])
     report.held_back = [
         PriceLine.of(one.feed, one.listing, one.objection)

@@ -1,11 +1,12 @@
-"""Replaces one row by another, in every table that refers to it, whichever app that is in.
-
-Merges two catalogue entries that are the same hardware.
+"""Merges two catalogue entries that are the same hardware.
 
 One transaction moves the names, prices, devices and series, without touching a result. From then
 on there is one entry, and uploads under either name go to it. A configuration that ran under both
 names now has two series. Joining those can mean moving very many results, so it is done in short
 steps. Each is worked out from the database alone, so a merge goes on after its process is killed.
+
+A merge never shows visitors anything new. What private hardware brings to a public entry is marked
+as private in that first transaction, and stays so until staff publish it.
 """
 
 import time
@@ -19,8 +20,16 @@ from django.db.models import ForeignObjectRel, Model, OuterRef, QuerySet, Subque
 from benchmarks_site.catalog.lookup import add_aliases
 from benchmarks_site.catalog.models import Hardware, MergedHardware
 from benchmarks_site.core.database import exclusive_transaction, let_writers_in
+from benchmarks_site.fleet.models import DevicePrice
+from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.series import point_at_newest
+from benchmarks_site.results.visibility import may_see_hardware
+
+RESULTS_PER_STEP = 2000
+SERIES_PER_STEP = 100
+# How long the request that starts a merge works on it.
+REQUEST_TURN_S = 1.0
 
 
 def _unique_sets(kind: type[Model], name: str) -> list[tuple[str, ...]]:
@@ -62,12 +71,6 @@ def absorb(old: Model, new: Model) -> None:
     old.delete()
 
 
-RESULTS_PER_STEP = 2000
-SERIES_PER_STEP = 100
-# How long the request that starts a merge works on it.
-REQUEST_TURN_S = 1.0
-
-
 class MergeError(Exception):
     """The message says why. Nothing was changed."""
 
@@ -90,6 +93,36 @@ def _inherit_specifications(source: Hardware, target: Hardware) -> None:
     target.edit({name: getattr(source, name) for name in names if not getattr(target, name)})
 
 
+def _set_privacy(hardware: Hardware, is_private: bool) -> None:
+    """Marks all of an entry's names, former addresses and prices as private, or as public."""
+    hardware.aliases.update(is_private=is_private)
+    hardware.merged.update(is_private=is_private)
+    hardware.prices.update(is_private=is_private)
+    DevicePrice.objects.filter(device__hardware=hardware).update(is_private=is_private)
+
+
+def _must_stay_private(source: Hardware, target: Hardware) -> bool:
+    """Returns whether private hardware is joining public hardware, and refuses the reverse."""
+    is_source_public, is_target_public = (
+        may_see_hardware(Role.VISITOR, entry) for entry in (source, target)
+    )
+    if is_source_public and not is_target_public:
+        raise MergeError(
+            f"{target} is private and {source} is public, so visitors would see {target}'s name "
+            f"and details. Merge {target} into {source} instead, which keeps them private."
+        )
+    return is_target_public and not is_source_public
+
+
+def publish_merged_hardware(hardware: Hardware) -> None:
+    """Publishes the names, prices and details that private hardware brought to this entry."""
+    with exclusive_transaction():
+        for merge in hardware.merged.filter(is_private=True).order_by("pk"):
+            hardware.refresh_from_db()
+            _inherit_specifications(merge.as_hardware(), hardware)
+        _set_privacy(hardware, is_private=False)
+
+
 def start_merge(source: Hardware, target: Hardware) -> MergedHardware:
     """Moves all that `source` has to `target`, and deletes it. Its names become aliases."""
     if source == target:
@@ -100,9 +133,21 @@ def start_merge(source: Hardware, target: Hardware) -> MergedHardware:
             if len(current) < 2:
                 raise MergeError("One of the two has just been merged or deleted.")
             source, target = current[source.pk], current[target.pk]
-            _inherit_specifications(source, target)
-            add_aliases(target, [source.name])
-            former = {"name": source.name, "into": target, "in_progress": True}
+            add_aliases(source, [source.name])
+            private_details = {}
+            if is_private := _must_stay_private(source, target):
+                _set_privacy(source, is_private=True)
+                names = (*Hardware.DETAILS, "edited_fields")
+                private_details = {name: getattr(source, name) for name in names}
+            else:
+                _inherit_specifications(source, target)
+            former = {
+                "name": source.name,
+                "into": target,
+                "in_progress": True,
+                "is_private": is_private,
+                "private_details": private_details,
+            }
             merge, _ = MergedHardware.objects.update_or_create(slug=source.slug, defaults=former)
             absorb(source, target)
     except IntegrityError as error:
@@ -175,6 +220,8 @@ def merges_in_progress() -> QuerySet[MergedHardware]:
     return MergedHardware.objects.filter(in_progress=True).select_related("into").order_by("pk")
 
 
-def merge_hardware(source: Hardware, target: Hardware) -> bool:
-    """Returns whether the merge is finished. If it is not, a periodic task finishes it."""
-    return continue_merge(start_merge(source, target), REQUEST_TURN_S)
+def merge_hardware(source: Hardware, target: Hardware) -> MergedHardware:
+    """Merges for a moment and returns the record. A periodic task finishes one `in_progress`."""
+    merge = start_merge(source, target)
+    merge.in_progress = not continue_merge(merge, REQUEST_TURN_S)
+    return merge

@@ -20,7 +20,7 @@ from benchmarks_site.core.query_fields import (
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.mlperf import SCENARIOS, scenario_named
 from benchmarks_site.results.visibility import (
-    may_see_hardware,
+    find_visible_hardware,
     visible_hardware,
     visible_models,
     visible_series,
@@ -47,8 +47,8 @@ def parse_mlperf_scenario(text: str) -> str:
 
 
 def parse_hardware(text: str, role: Role = Role.VISITOR) -> Hardware:
-    hardware = find(Hardware, text)
-    if hardware is None or not may_see_hardware(role, hardware):
+    hardware = find_visible_hardware(role, text)
+    if hardware is None:
         raise _unknown(text, visible_hardware(role).values_list("name", flat=True))
     return hardware
 

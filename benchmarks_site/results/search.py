@@ -43,9 +43,14 @@ class SearchField(forms.CharField):
 class NameIndex:
     """Every name, alias and title of some catalogue entries, without case, spaces or dashes."""
 
-    def __init__(self, entries: QuerySet[Model] | QuerySet[Hardware]) -> None:
+    def __init__(
+        self, entries: QuerySet[Model] | QuerySet[Hardware], role: Role = Role.VISITOR
+    ) -> None:
         self._spellings: dict[int, set[str]] = defaultdict(set)
-        for pk, name, key in entries.order_by().values_list("pk", "name", "aliases__key"):
+        rows = entries.order_by()
+        if entries.model is Hardware and not role.sees_private:
+            rows = rows.filter(Q(aliases__is_private=False) | Q(aliases=None))
+        for pk, name, key in rows.values_list("pk", "name", "aliases__key"):
             self._spellings[pk].add((key or name_key(name)).replace(" ", ""))
         if entries.model is Model:
             for pk, title in entries.order_by().exclude(title="").values_list("pk", "title"):
@@ -98,7 +103,7 @@ def matching_series(series: QuerySet[Series], text: str, role: Role) -> QuerySet
     words = search_words(text)
     if not words:
         return series
-    models, hardware = NameIndex(visible_models(role)), NameIndex(visible_hardware(role))
+    models, hardware = NameIndex(visible_models(role)), NameIndex(visible_hardware(role), role)
     for phrase in _phrases(words, [models, hardware]):
         # Results are listed by age and not by rank, so a whole name means that entry alone.
         # Otherwise the results of an L4 would be lost among those of an L40S.

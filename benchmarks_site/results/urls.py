@@ -6,6 +6,7 @@ from benchmarks_site.results.views import corrections, results, review
 
 urlpatterns = [
     path("hardware/<slug:slug>/merge/", corrections.merge, name="hardware-merge"),
+    path("hardware/<slug:slug>/publish/", corrections.publish_merged, name="hardware-publish"),
     path("results/", results.result_list, name="result-list"),
     path("results/<uuid:result_id>/", results.result_page, name="result"),
     path("results/<uuid:result_id>/retract/", corrections.retract_result, name="result-retract"),

@@ -3,7 +3,8 @@
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from benchmarks_site.catalog.models import Hardware, Model
+from benchmarks_site.catalog.lookup import find, private_aliases
+from benchmarks_site.catalog.models import Hardware, HardwareAlias, MergedHardware, Model
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Result, Series
@@ -23,6 +24,24 @@ def visible_hardware(role: Role) -> QuerySet[Hardware]:
 
 def may_see_hardware(role: Role, hardware: Hardware) -> bool:
     return not hardware.is_private or visible_hardware(role).filter(pk=hardware.pk).exists()
+
+
+def find_visible_hardware(role: Role, name: str) -> Hardware | None:
+    """Returns the hardware of this name, if the role may see both the hardware and the name."""
+    hardware = find(Hardware, name)
+    if hardware is None or role.sees_private:
+        return hardware
+    return hardware if may_see_hardware(role, hardware) and not private_aliases([name]) else None
+
+
+def visible_aliases(role: Role) -> QuerySet[HardwareAlias]:
+    aliases = HardwareAlias.objects.filter(entry__in=visible_hardware(role))
+    return aliases if role.sees_private else aliases.filter(is_private=False)
+
+
+def visible_merges(role: Role) -> QuerySet[MergedHardware]:
+    merges = MergedHardware.objects.filter(into__in=visible_hardware(role))
+    return merges if role.sees_private else merges.filter(is_private=False)
 
 
 def visible_series(role: Role) -> QuerySet[Series]:

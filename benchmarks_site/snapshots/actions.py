@@ -9,11 +9,12 @@ from functools import partial
 import msgspec
 from django import forms
 from django.db import transaction
-from django.db.models import Sum
+from django.db.models import Q, Sum
 from django.db.models.functions import Length
 from django.http import QueryDict
 from django.utils import timezone
 
+from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts.chart import Chart, build_chart
 from benchmarks_site.charts.exports.downloads import why_empty
 from benchmarks_site.charts.query import ChartForm
@@ -27,6 +28,7 @@ from benchmarks_site.snapshots import tasks
 from benchmarks_site.snapshots.capture import Look, difference_from, freeze
 from benchmarks_site.snapshots.content import Frozen, pack
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
+from benchmarks_site.snapshots.visibility import hardware_with_private_data
 from runners.protocol.result import MAX_TEXT_CHARS, check_name
 
 PER_ADDRESS_PER_DAY = 20
@@ -143,6 +145,7 @@ def make_snapshot(
         if seen and difference_from(seen, chart):
             raise ChartChangedError
         frozen = freeze(chart, look, site_url + snapshot.get_absolute_url())
+        slugs = [hardware.slug for hardware in hardware_with_private_data(chart.query.model)]
     snapshot.model, snapshot.document = chart.query.model, pack(frozen)
     snapshot.fingerprint = _fingerprint(snapshot, frozen, look)
     with exclusive_transaction():
@@ -153,6 +156,9 @@ def make_snapshot(
         if snapshot.is_a_visitors:
             _spend_visitors_allowance(maker.address)
         snapshot.save()
+        # Some of the hardware may have been merged since the chart was read.
+        current = Hardware.objects.filter(Q(slug__in=slugs) | Q(merged__slug__in=slugs))
+        snapshot.private_hardware.set(current)
         transaction.on_commit(partial(send, tasks.build_bundle, snapshot.pk))
     return snapshot, True
 

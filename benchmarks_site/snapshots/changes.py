@@ -52,9 +52,10 @@ class Since:
 class Prices:
     """The prices that a chart with this cost axis would use today for some results."""
 
-    def __init__(self, results: Mapping[str, Result], cost_axis: str) -> None:
+    def __init__(self, results: Mapping[str, Result], cost_axis: str, model: Model) -> None:
         self._results, self._is_per_item = results, cost_axis == "usd_per_million"
-        self._book = PriceBook(result.series.hardware_id for result in results.values())
+        hardware_ids = (result.series.hardware_id for result in results.values())
+        self._book = PriceBook(hardware_ids, include_private=model.is_private)
 
     def of(self, result_id: str, pricing: str | None) -> FrozenPrice | None:
         series = self._results[result_id].series
@@ -151,7 +152,7 @@ def _live_query(frozen: Frozen, model: Model, results: dict[str, Result]) -> Que
 
 def changes_since(frozen: Frozen, model: Model, role: Role) -> Since:
     results = _results_by_id(frozen.result_ids)
-    prices = Prices(results, frozen.query["cost"][0])
+    prices = Prices(results, frozen.query["cost"][0], model)
     changes = [c for p in frozen.points for c in _of_record(p, results[p.result_id], prices)]
     if model.name != frozen.model:
         changes.append(SnapshotChange("name", f"{frozen.model} was renamed {model.name}."))

@@ -3,7 +3,7 @@ from uuid import uuid4
 from django.db import models
 from django.urls import reverse
 
-from benchmarks_site.catalog.models import Model
+from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.core.models import Chore
 from runners.protocol.result import MAX_NAME_CHARS
 
@@ -15,14 +15,15 @@ class Snapshot(Chore):
 
     uuid = models.UUIDField(unique=True, default=uuid4)
     title = models.CharField(max_length=MAX_TITLE_CHARS)
-    # Only to say who may see it. No other row is referred to, so no merge can touch a snapshot.
+    # These two only decide who may see it. The document holds copies, which no merge can change.
     model = models.ForeignKey(Model, models.PROTECT, related_name="snapshots")
+    private_hardware = models.ManyToManyField(Hardware, related_name="+")
     # Empty for a visitor.
     made_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
     created_at = models.DateTimeField()
     # Of the title and the content, so that asking again gives the same snapshot.
     fingerprint = models.CharField(max_length=64, unique=True)
-    # See frozen.py.
+    # See content.py.
     document = models.BinaryField()
     withdrawn_at = models.DateTimeField(null=True)
     withdrawn_reason = models.TextField(blank=True)

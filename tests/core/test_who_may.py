@@ -99,6 +99,7 @@ PAGES = {
     "prices/hardware-{catalog/price}/correct/": {"GET": STAFF, "POST": STAFF},
     "prices/device-{fleet/deviceprice}/withdraw/": {"GET": STAFF, "POST": STAFF},
     "hardware/box/merge/": {"GET": STAFF, "POST": STAFF},
+    "hardware/box/publish/": {"POST": STAFF},
     "models/": {"GET": ALL},
     "models/hushnet/": {"GET": ALL},
     "models/hushnet/publish/": {"POST": STAFF},

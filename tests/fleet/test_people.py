@@ -226,3 +226,17 @@ def test_the_last_admin_cannot_be_locked_out():
     with pytest.raises(people.ChangeRefusedError):
         people.remove_person(second, first, [])
     assert everyone_like(first).get().is_active
+
+
+def test_the_admin_site_cannot_remove_or_demote_the_last_admin(ann):
+    root = admin()
+    last = User.objects.get(username="root")
+    ann.user_permissions.set(Permission.objects.filter(content_type__model="user"))
+    joined = {"date_joined_0": "2025-01-01", "date_joined_1": "00:00"}
+    bulk = {"action": "delete_selected", "_selected_action": last.pk, "post": "yes"}
+    for actor in (root, signed_in("ann")):
+        edit = actor.post(f"/admin/auth/user/{last.pk}/change/", {"username": "root", **joined})
+        deletion = actor.post(f"/admin/auth/user/{last.pk}/delete/", {"post": "yes"})
+        bulk_deletion = actor.post("/admin/auth/user/", bulk)
+        assert [reply.status_code for reply in (edit, deletion, bulk_deletion)] == [302, 403, 403]
+        assert everyone_like(last).filter(is_active=True, is_staff=True, is_superuser=True).exists()

@@ -21,6 +21,7 @@ from benchmarks_site.core.environment import read_price_sources
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.price_updates import instances, refreshes, sources, storage, tasks
 from benchmarks_site.price_updates.models import Refresh, Schedule
+from benchmarks_site.results.merge import merge_hardware
 from tests.catalog import rental_prices
 from tests.support import price_feeds as made
 from tests.support.callers import signed_in, staff
@@ -401,3 +402,13 @@ def test_the_known_mistakes_in_the_saved_feeds_are_held_back_even_when_read_alon
     update("--from", os.fspath(rental_prices.SAVED_FEEDS / "azure-ondemand-2026-06-18.csv"))
     held = Refresh.objects.latest("pk").report["held_back"]
     assert sorted(line["usd"] for line in held) == [0.178, 0.178, 1.424]
+
+
+def test_prices_under_a_private_name_are_refreshed_and_stay_private(update):
+    secret = Hardware.objects.create(name="AWS m9z.large", is_private=True)
+    update(aws=aws(0.1, age_days=1, instance="m9z.large"))
+    merge_hardware(secret, find(Hardware, "L4"))
+    update(aws=aws(0.12, instance="m9z.large"))
+    in_force = Price.objects.filter(instance="m9z.large", withdrawn_reason="")
+    assert list(in_force.values_list("usd", "is_private")) == [(0.12, True)]
+    assert offers() == []

@@ -84,7 +84,10 @@ def test_the_api_says_that_a_merge_is_in_progress(history):
     asked = {"hardware": "gone", "into": "kept"}
     boss = with_token("boss", is_staff=True)
     reply = send(boss, "hardware/merge", asked)
-    assert (reply.status_code, reply.json()) == (200, asked | {"in_progress": True})
+    assert (reply.status_code, reply.json()) == (
+        200,
+        asked | {"in_progress": True, "private": False},
+    )
     assert boss.get("/api/v1/hardware/merge/").json() == {"merges": [reply.json()]}
     continue_merges()
     assert boss.get("/api/v1/hardware/merge/").json() == {"merges": []}

@@ -1,7 +1,4 @@
-"""Hardware and model pages.
-
-The lists of hardware and of models, and the model picker's suggestions.
-"""
+"""Shows the pages and lists of hardware and of models, and the model picker's suggestions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -16,7 +13,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.lookup import find
-from benchmarks_site.catalog.models import Hardware, MergedHardware, Model
+from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.publishing import make_private, publish, ships_with_site
 from benchmarks_site.catalog.views.prices import price_section
 from benchmarks_site.charts.batch_scaling import (
@@ -34,20 +31,31 @@ from benchmarks_site.results.models import Series
 from benchmarks_site.results.search import NameIndex, SearchField, search_words
 from benchmarks_site.results.visibility import (
     may_see_hardware,
+    visible_aliases,
     visible_hardware,
+    visible_merges,
     visible_models,
     visible_series,
 )
 
+EntryT = TypeVar("EntryT", Hardware, Model)
+PAGE_ROWS = 100
+SUGGESTION_COUNT = 20
 _IS_VALID = Q(series__latest_valid__isnull=False)
 _CONFIGURATIONS = Count("series", filter=_IS_VALID)
 
 
+def _details(hardware: Hardware) -> list[tuple[Any, object]]:
+    """Returns each descriptive field that has a value, with that value."""
+    values = ((name, getattr(hardware, name)) for name in Hardware.DETAILS)
+    return [(Hardware._meta.get_field(name), value) for name, value in values if value]
+
+
 def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
-    visible = visible_hardware(role_of(request))
-    hardware = visible.filter(slug=slug).first()
+    role = role_of(request)
+    hardware = visible_hardware(role).filter(slug=slug).first()
     if hardware is None:
-        into = get_object_or_404(MergedHardware, slug=slug, into__in=visible).into
+        into = get_object_or_404(visible_merges(role), slug=slug).into
         return redirect(reverse("hardware", args=[into.slug], query=request.GET), permanent=True)
     models = list(
         visible_models(role_of(request))
@@ -66,7 +74,13 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
     figures = scaling_figures(sweeps, software)
     context = {
         "hardware": hardware,
-        "merges_in_progress": hardware.merged.filter(in_progress=True),
+        "merges_in_progress": visible_merges(role).filter(into=hardware, in_progress=True),
+        "aliases": visible_aliases(role).filter(entry=hardware).order_by("pk"),
+        "private_merges": [
+            (former.name, _details(former))
+            for merge in visible_merges(role).filter(into=hardware, is_private=True).order_by("pk")
+            for former in [merge.as_hardware()]
+        ],
         "is_private": not may_see_hardware(Role.VISITOR, hardware),
         "specs": [
             (Hardware._meta.get_field(name), getattr(hardware, name))
@@ -78,7 +92,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
             for name in Hardware.SPECS
             if name in hardware.edited_fields
         ],
-        **price_section(hardware),
+        **price_section(hardware, role),
         "models": models,
         "model": model,
         "rows": rows,
@@ -128,11 +142,6 @@ def make_model_private(request: HttpRequest, slug: str) -> HttpResponse:
     return redirect("model", slug)
 
 
-EntryT = TypeVar("EntryT", Hardware, Model)
-PAGE_ROWS = 100
-SUGGESTION_COUNT = 20
-
-
 class SearchForm(forms.Form):
     q = SearchField()
     # The picker on a hardware's page sends this, to be offered only the models timed on it.
@@ -145,11 +154,13 @@ def _configuration_counts(role: Role, column: str) -> dict[int, int]:
     return dict(valid.values_list(column).annotate(Count("pk")))
 
 
-def _ordered_ids(entries: QuerySet[EntryT], text: str, counts: Mapping[int, int]) -> list[int]:
+def _ordered_ids(
+    entries: QuerySet[EntryT], role: Role, text: str, counts: Mapping[int, int]
+) -> list[int]:
     """Returns the matches' ids: the closest first, then those counted most, then by name."""
     names = dict(entries.values_list("pk", "name"))
     words = search_words(text)
-    ranks = NameIndex(entries).ranks(words) if words else dict.fromkeys(names, 0)
+    ranks = NameIndex(entries, role).ranks(words) if words else dict.fromkeys(names, 0)
     return sorted(
         ranks.keys() & names.keys(),
         key=lambda pk: (ranks[pk], -counts.get(pk, 0), names[pk].casefold()),
@@ -165,9 +176,10 @@ def hardware_list(request: HttpRequest) -> HttpResponse:
     form = SearchForm(request.GET)
     if not form.is_valid():
         return render(request, "bad_query.html", {"errors": form.errors}, status=400)
-    text, counts = form.cleaned_data["q"], _configuration_counts(role_of(request), "hardware")
+    role = role_of(request)
+    text, counts = form.cleaned_data["q"], _configuration_counts(role, "hardware")
     # People look for hardware by its maker, so this list is in the order of the names.
-    ids = _ordered_ids(visible_hardware(role_of(request)), text, counts={})
+    ids = _ordered_ids(visible_hardware(role), role, text, counts={})
     page = Paginator(ids, PAGE_ROWS).get_page(request.GET.get("page"))
     book = PriceBook(page)
     rows = [
@@ -190,9 +202,9 @@ def model_list(request: HttpRequest) -> HttpResponse:
             models = models.filter(
                 pk__in=Series.objects.filter(hardware__slug=slug).values("model")
             )
-        ids = _ordered_ids(models, text, counts)
+        ids = _ordered_ids(models, role, text, counts)
         return _suggestions(_in_order(models, ids[:SUGGESTION_COUNT]), len(ids), text)
-    page = Paginator(_ordered_ids(models, text, counts), PAGE_ROWS).get_page(
+    page = Paginator(_ordered_ids(models, role, text, counts), PAGE_ROWS).get_page(
         request.GET.get("page")
     )
     of_page = Series.objects.filter(model__in=list(page)).values_list("model")

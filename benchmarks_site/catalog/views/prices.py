@@ -19,7 +19,7 @@ from benchmarks_site.catalog.forms import (
 )
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.fleet.prices import PriceList, StoredPrice, find_price
+from benchmarks_site.fleet.prices import PriceList, StoredPrice, find_price, visible_prices
 from benchmarks_site.fleet.roles import Role, needs, posted
 from benchmarks_site.results.views.corrections import way_back
 
@@ -27,9 +27,9 @@ from benchmarks_site.results.views.corrections import way_back
 MAX_EARLIER_PRICES = 100
 
 
-def price_section(hardware: Hardware) -> dict[str, Any]:
+def price_section(hardware: Hardware, role: Role) -> dict[str, Any]:
     """Returns the context for the part of a hardware's page that lists its offers."""
-    prices = PriceList(hardware).prices
+    prices = visible_prices(hardware, role)
     offers = {
         title: [listed for listed in prices if listed.is_latest and listed.quote.kind == kind]
         for kind, title in KIND_TITLES.items()
@@ -69,7 +69,7 @@ def _enter_price(request: HttpRequest, form: PriceForm, wrong: StoredPrice | Non
     hardware = form.hardware
     details = HardwareDetailsForm(hardware, posted(request))
     if not (form.is_valid() and details.is_valid()):
-        listed = wrong and PriceList(hardware).entry_for(wrong)
+        listed = wrong and PriceList.containing(wrong).entry_for(wrong)
         return _show(request, "price", hardware, form=form, details=details, wrong=listed)
     with exclusive_transaction():
         details.save()
@@ -77,7 +77,7 @@ def _enter_price(request: HttpRequest, form: PriceForm, wrong: StoredPrice | Non
             price, _ = price_changes.correct_price(wrong, form.price())
         else:
             price, _ = price_changes.add_price(form.price())
-    messages.success(request, f"Saved. {PriceList(hardware).summarize(price)}")
+    messages.success(request, f"Saved. {PriceList.containing(price).summarize(price)}")
     if price.kind == "own":
         _warn_of_incomplete_cost(request, hardware)
     return redirect(_back_url(request, hardware))
@@ -108,11 +108,12 @@ def withdraw_price(request: HttpRequest, price_id: str) -> HttpResponse:
     hardware, form = price.hardware, WithdrawalForm(price, posted(request))
     if not price.withdrawn_reason:
         if not form.is_valid():
-            listed = PriceList(hardware).entry_for(price)
+            listed = PriceList.containing(price).entry_for(price)
             return _show(request, "withdraw_price", hardware, form=form, listed=listed)
         whole_offer = form.cleaned_data.get("extent") == "offer"
         price_changes.withdraw_price(price, form.cleaned_data["reason"], whole_offer=whole_offer)
-    messages.success(request, f"That price is withdrawn. {PriceList(hardware).summarize(price)}")
+    summary = PriceList.containing(price).summarize(price)
+    messages.success(request, f"That price is withdrawn. {summary}")
     return redirect(_back_url(request, hardware))
 
 

@@ -10,7 +10,7 @@ from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from benchmarks_site.catalog.models import Hardware
+from benchmarks_site.catalog.models import Hardware, MergedHardware
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import View, checked
 from benchmarks_site.core.api.bodies import read_body, takes
@@ -42,15 +42,24 @@ class HardwareMerge(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class MergeStatus(msgspec.Struct):
-    """While `in_progress`, the results of configurations that both entries had are being joined."""
+    """While `in_progress`, the results of configurations that both entries had are being joined.
+
+    `private` means that private hardware joined public hardware. Its names, prices and details stay
+    hidden from visitors until staff publish them on the hardware's page.
+    """
 
     hardware: str
     into: str
     in_progress: bool
+    private: bool
 
 
 class MergeList(msgspec.Struct):
     merges: list[MergeStatus]
+
+
+def _merge_status(merge: MergedHardware) -> MergeStatus:
+    return MergeStatus(merge.name, merge.into.name, merge.in_progress, merge.is_private)
 
 
 def named_hardware(field: str, name: str, role: Role) -> Hardware:
@@ -100,8 +109,7 @@ class MergeHardware(View):
         """Lists the merges that are not finished yet, oldest first. Only staff may."""
         if role_of(request) < Role.STAFF:
             self.permission_denied(request, "Only staff may list merges.")
-        merges = [MergeStatus(merge.name, merge.into.name, True) for merge in merges_in_progress()]
-        return Response(MergeList(merges))
+        return Response(MergeList([_merge_status(merge) for merge in merges_in_progress()]))
 
     @extend_schema(
         operation_id="merge_hardware",
@@ -109,14 +117,17 @@ class MergeHardware(View):
         responses={200: schema.reply(MergeStatus, "They are one entry now."), **REFUSALS},
     )
     def post(self, request: Request) -> Response:
-        """Moves one entry's names, prices, devices and results to another. It can't be undone."""
+        """Moves one entry's names, prices, devices and results to another. It can't be undone.
+
+        Public hardware can't be merged into private hardware. Merge them the other way round.
+        """
         sent = read_body(request, HardwareMerge)
         source, target = (
             named_hardware("hardware", sent.hardware, Role.STAFF),
             named_hardware("into", sent.into, Role.STAFF),
         )
         try:
-            is_finished = merge_hardware(source, target)
+            merge = merge_hardware(source, target)
         except MergeError as error:
             raise ParseError(str(error)) from None
-        return Response(MergeStatus(source.name, target.name, in_progress=not is_finished))
+        return Response(_merge_status(merge))

@@ -7,12 +7,13 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.fleet.roles import Role, needs, posted
 from benchmarks_site.results.forms import RetractionForm
 from benchmarks_site.results.ingest import retract
-from benchmarks_site.results.merge import MergeError, merge_hardware
+from benchmarks_site.results.merge import MergeError, merge_hardware, publish_merged_hardware
 from benchmarks_site.results.models import Result
 
 
@@ -56,3 +57,12 @@ def merge(request: HttpRequest, slug: str) -> HttpResponse:
     result_count = Result.objects.filter(series__hardware=hardware).count()
     context = {"form": form, "hardware": hardware, "result_count": result_count}
     return render(request, "results/merge.html", context)
+
+
+@require_POST
+@needs(Role.STAFF)
+def publish_merged(request: HttpRequest, slug: str) -> HttpResponse:
+    hardware = get_object_or_404(Hardware, slug=slug)
+    publish_merged_hardware(hardware)
+    messages.success(request, f"Published the names, prices and details merged into {hardware}.")
+    return redirect("hardware", slug)

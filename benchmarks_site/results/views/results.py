@@ -121,7 +121,7 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
         timed = "request" if detail.scenario == "load" else "call"
         context["histogram"] = histogram_figure(detail.runs, timed)
         context["timeline"] = timeline_figure(detail.runs, timed)
-    book = PriceBook([series.hardware_id])
+    book = PriceBook([series.hardware_id], include_private=series.model.is_private)
     context["chart_url"], _ = place(result, detail, book)
     try:
         context["costs"] = costs_of(result, book, "usd_per_million", "any", Assumptions())

@@ -1,0 +1,146 @@
+"""Merging private hardware with public hardware shows visitors nothing new."""
+
+from importlib import import_module
+
+import pytest
+from django.apps import apps
+from django.test import Client
+
+from benchmarks_site.catalog.lookup import add_aliases, find, find_or_add
+from benchmarks_site.catalog.models import Hardware, Price
+from benchmarks_site.fleet.models import Device, DevicePrice
+from benchmarks_site.results.merge import merge_hardware, start_merge
+from benchmarks_site.snapshots.models import Snapshot
+from tests.support.callers import contributor, send, signed_in, staff, text_of, with_token
+from tests.support.documents import document
+
+pytestmark = pytest.mark.django_db
+
+PRICE = {"kind": "rent", "date": "2025-01-01", "source": "a quote"}
+SECRET_PRICE = PRICE | {"usd": 0.125, "provider": "hushcloud"}
+SPELLINGS = ("hushchip", "hushalias", "hushold")
+
+
+@pytest.fixture
+def boss():
+    return with_token("boss", is_staff=True)
+
+
+@pytest.fixture
+def public_result(post, boss):
+    """Sets up a public `box` and a private `hushchip`, and returns the id of a result on `box`."""
+    device = {"fingerprint": "abc"}
+    post(sent := document(model="open", hardware="box", device=device))
+    send(boss, "prices", {"hardware": "box", "usd": 2, **PRICE})
+    post(document(model="ours", hardware="hushchip", device=device), public=False)
+    chip = find(Hardware, "hushchip")
+    add_aliases(chip, ["hushalias"])
+    merge_hardware(find_or_add(Hardware, "hushold", private=True), chip)
+    chip.edit({"memory_gb": 777, "kind": "card", "note": "hushnote"})
+    send(boss, "prices", {"hardware": "hushchip", **SECRET_PRICE})
+    send(boss, "prices", {"hardware": "hushchip", **SECRET_PRICE, "kind": "own"})
+    own_device = Device.objects.get(hardware=chip).pk
+    send(boss, "prices", {"hardware": "hushchip", **SECRET_PRICE, "device": own_device})
+    assert (chip.prices.count(), DevicePrice.objects.count()) == (2, 1)
+    return sent["id"]
+
+
+@pytest.fixture
+def merged(public_result, boss):
+    reply = send(boss, "hardware/merge", {"hardware": "hushchip", "into": "box"})
+    assert reply.json()["private"] is True
+
+
+def outsiders_replies(result_id):
+    lists = ["/", "/results/", "/api/v1/results/", "/api/v1/pareto/", "/api/v1/prices/"]
+    paths = [f"{path}?hardware={name}" for path in lists for name in SPELLINGS]
+    paths += [f"/hardware/{name}/" for name in SPELLINGS]
+    paths += ["/hardware/", "/hardware/box/", "/hardware/?q=hush", "/results/?q=hushchip"]
+    paths += ["/api/v1/prices/?hardware=box", f"/results/{result_id}/", "/?model=open", "/"]
+    paths += ["/api/v1/pareto/?model=open", "/api/v1/pareto/?model=open&format=csv"]
+    paths += ["/api/v1/plan/?model=open&rate=1", "/models/open/", "/?model=resnet18"]
+    paths += [f"/api/v1/fit/?model=resnet18&target={name}" for name in ("hushchip", "box")]
+    replies = {path: Client().get(path) for path in paths}
+    replies["contributor"] = contributor().get("/api/v1/results/?hardware=hushchip")
+    return {path: (reply.status_code, text_of(reply)) for path, reply in replies.items()}
+
+
+def price_on_chart(client, model):
+    (point,) = client.get(f"/api/v1/pareto/?model={model}&pricing=rent").json()["points"]
+    return point["cost"]
+
+
+def test_outsiders_get_the_same_replies_during_and_after_the_merge(public_result):
+    before = outsiders_replies(public_result)
+    assert start_merge(find(Hardware, "hushchip"), find(Hardware, "box")).in_progress
+    assert outsiders_replies(public_result) == before
+    assert "merge of hushchip" in signed_in().get("/hardware/box/").text
+
+    # A later merge of two public entries keeps the privacy that it finds.
+    merge_hardware(find(Hardware, "box"), find_or_add(Hardware, "crate"))
+    assert "hush" not in Client().get("/hardware/crate/").text
+    assert Client().get("/hardware/hushchip/").status_code == 404
+
+
+def test_public_hardware_is_not_merged_into_private_hardware(public_result, boss):
+    before = outsiders_replies(public_result)
+    assert send(boss, "hardware/merge", {"hardware": "box", "into": "hushchip"}).status_code == 400
+    assert staff().post("/hardware/box/merge/", {"into": "hushchip"}).context["form"].errors
+    assert outsiders_replies(public_result) == before
+
+
+def test_the_lab_keeps_the_names_prices_and_details(merged, post, boss):
+    member = signed_in()
+    page = member.get("/hardware/hushchip/", follow=True).text
+    assert all(word in page for word in (*SPELLINGS, "hushcloud", "hushnote", "777"))
+    assert "/hardware/box/" in member.get("/hardware/?q=hushalias").text
+    prices = boss.get("/api/v1/prices/?hardware=hushalias").json()["prices"]
+    assert sorted(price["private"] for price in prices) == [False, True, True, True]
+    assert price_on_chart(boss, "open") == price_on_chart(Client(), "open")
+    assert price_on_chart(boss, "ours") == pytest.approx(price_on_chart(boss, "open") / 16)
+
+    post(sent := document(model="ours", hardware="hushalias"))
+    assert boss.get(f"/api/v1/results/{sent['id']}/").json()["hardware"] == "box"
+
+
+def test_prices_that_follow_a_private_name_or_price_are_private(merged, boss, command):
+    offer = f"hardware-{Price.objects.get(is_private=True, kind='rent').pk}"
+    later = SECRET_PRICE | {"date": "2025-02-01", "units": 1}
+    staff().post("/hardware/box/price/", later | {"offer": offer})
+    send(boss, "prices", {"hardware": "box", **SECRET_PRICE, "usd": 0.2, "corrects": offer})
+    send(boss, "prices", {"hardware": "hushalias", **SECRET_PRICE, "kind": "spot"})
+    command("import_prices", "hardware,kind,usd,source,date\nhushchip,own,9,hush,2025-03-01\n")
+    assert Price.objects.filter(hardware__name="box").count() == 7
+    assert len(Client().get("/api/v1/prices/?hardware=box").json()["prices"]) == 1
+
+
+def test_staff_publish_what_the_merge_kept_private(merged, client):
+    cost_before = price_on_chart(client, "open")
+    staff().post("/hardware/box/publish/")
+    page = client.get("/hardware/hushold/", follow=True).text
+    assert all(word in page for word in (*SPELLINGS, "hushcloud", "777"))
+    assert price_on_chart(client, "open") == pytest.approx(cost_before / 16)
+
+
+@pytest.mark.parametrize("made", ["before the upgrade", "before the merge", "after the merge"])
+def test_publishing_a_model_leaves_its_snapshots_of_private_hardware_hidden(
+    public_result, boss, client, made
+):
+    def merge():
+        merge_hardware(find(Hardware, "hushchip"), find(Hardware, "box"))
+
+    if made == "after the merge":
+        merge()
+    send(boss, "snapshots", {"title": "Ours", "query": {"model": "ours"}})
+    snapshot = Snapshot.objects.get()
+    if made == "before the upgrade":
+        snapshot.private_hardware.clear()
+        migration = import_module("benchmarks_site.snapshots.migrations.0002_private_merges")
+        migration.link_private_hardware(apps, None)
+    if made != "after the merge":
+        merge()
+    staff().post("/models/ours/publish/")
+    assert "hush" not in client.get("/api/v1/pareto/?model=ours").text
+    assert client.get(snapshot.get_absolute_url()).status_code == 404
+    staff().post("/hardware/box/publish/")
+    assert "hushcloud" in client.get(snapshot.get_absolute_url()).text
