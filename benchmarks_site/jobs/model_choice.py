@@ -5,7 +5,6 @@ Asks a sweep for the shapes, values or samples that its model needs, before it i
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.core.files import File
@@ -19,15 +18,13 @@ from benchmarks_site.core.models import Chore
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.models import ModelFile, StoredFile, Sweep
 from benchmarks_site.jobs.packer import client
-from benchmarks_site.jobs.packer.client import call_packer, in_site_words
-from benchmarks_site.jobs.preparation import inspection_of
+from benchmarks_site.jobs.packer.client import call_packer, site_message
+from benchmarks_site.jobs.preparation import copy_skeleton, inspection_of
 from runners.errors import RunnerError
 from runners.formats.input_values import format_values, parse_values
 from runners.formats.onnx import zoo
+from runners.formats.shapes import Input, find_batching, parse_shapes, resolve_shapes
 from runners.protocol.result import MAX_TEXT_CHARS, SHA256_HEX, check_name
-
-if TYPE_CHECKING:
-    from runners.formats.onnx.signature import Input
 
 
 def has_file(model: Model) -> bool:
@@ -84,11 +81,9 @@ def choose_file(model: str | int, from_zoo: bool = False) -> ModelFile:
     return found
 
 
-def _inputs_of(model_file: ModelFile) -> list["Input"]:
-    # Imported here because they bring in onnx, which most requests do without.
+def _inputs_of(model_file: ModelFile) -> list[Input]:
+    # Imported here because most requests do without NumPy.
     import numpy as np
-
-    from runners.formats.onnx.signature import Input
 
     return [
         Input(i.name, np.dtype(i.dtype), None if i.dims is None else tuple(i.dims))
@@ -98,8 +93,6 @@ def _inputs_of(model_file: ModelFile) -> list["Input"]:
 
 def with_batch(model_file: ModelFile, stated: str, batch: int) -> str:
     """Turns an upload's shapes as a result states them, without the batch, into a sweep's."""
-    from runners.formats.onnx.signature import find_batching
-
     inputs = _inputs_of(model_file)
     axes, whole = find_batching(inputs).axes, []
     sizes_by_name = dict(part.rpartition("=")[::2] for part in stated.split(";"))
@@ -115,9 +108,6 @@ def with_batch(model_file: ModelFile, stated: str, batch: int) -> str:
 
 
 def check_shapes(model_file: ModelFile, text: str) -> None:
-    from runners.formats.onnx.shapes import parse_shapes, resolve_shapes
-    from runners.formats.onnx.signature import find_batching
-
     try:
         check_name("It", text or None, MAX_TEXT_CHARS)
         shapes = parse_shapes([text] if text else [])
@@ -125,7 +115,7 @@ def check_shapes(model_file: ModelFile, text: str) -> None:
             inputs = _inputs_of(model_file)
             resolve_shapes(inputs, find_batching(inputs), None, shapes)
     except (RunnerError, ValueError) as error:
-        raise Refusal("shapes", in_site_words(str(error))) from None
+        raise Refusal("shapes", site_message(error)) from None
 
 
 def read_text(field: str, text: str) -> str:
@@ -142,7 +132,7 @@ def read_values(text: str) -> str:
     try:
         return format_values(parse_values([text] if text else []))
     except RunnerError as error:
-        raise Refusal("values", client.in_site_words(str(error))) from None
+        raise Refusal("values", site_message(error)) from None
 
 
 def store_samples(upload: File[bytes]) -> StoredFile:
@@ -174,13 +164,11 @@ def _ask_packer(sweep: Sweep) -> client.InputVerdict:
     model_file = sweep.model_file
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as name:
         folder = Path(name).resolve()
-        if not model_file.zoo_name:
-            skeleton = inspection_of(model_file).skeleton
-            storage.copy_out(skeleton.sha256, folder / client.SKELETON_PATH)
+        skeleton_path = copy_skeleton(model_file, folder)
         if sweep.samples_sha256:
             storage.copy_out(sweep.samples_sha256, folder / client.SAMPLES_PATH)
         request = client.CheckInputs(
-            bool(model_file.zoo_name), sweep.shapes, sweep.input_values, bool(sweep.samples_sha256)
+            skeleton_path, sweep.shapes, sweep.input_values, bool(sweep.samples_sha256)
         )
         reply = call_packer(request, folder)
     if isinstance(reply, client.Refused):

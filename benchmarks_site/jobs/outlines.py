@@ -11,12 +11,11 @@ from benchmarks_site.catalog.models import Model
 from benchmarks_site.core.errors import Refusal
 from benchmarks_site.estimates.fit import Graph
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.model_choice import check_shapes, choose_file
 from benchmarks_site.jobs.models import ModelFile, StoredGraph
 from benchmarks_site.jobs.packer import client
 from benchmarks_site.jobs.packer.client import call_packer
-from benchmarks_site.jobs.preparation import inspection_of
+from benchmarks_site.jobs.preparation import copy_skeleton
 from runners.protocol.outline import Outline
 
 # Visitors can set this work off, so a web process does one at a time.
@@ -31,11 +30,8 @@ def stored_graph(model_file: ModelFile, shapes: str) -> Graph | None:
 def _work_out(model_file: ModelFile, shapes: str) -> Graph:
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as name:
         folder = Path(name).resolve()
-        if not model_file.zoo_name:
-            storage.copy_out(
-                inspection_of(model_file).skeleton.sha256, folder / client.SKELETON_PATH
-            )
-        reply = call_packer(client.Describe(model_file.zoo_name, shapes), folder)
+        skeleton_path = copy_skeleton(model_file, folder)
+        reply = call_packer(client.Describe(model_file.zoo_name, skeleton_path, shapes), folder)
     if isinstance(reply, client.Refused):
         raise Refusal("shapes" if shapes else "model", reply.reason)
     assert isinstance(reply, client.Described)

@@ -51,6 +51,15 @@ def inspection_of(model_file: ModelFile) -> client.Inspection:
     return msgspec.convert(model_file.inspection, client.Inspection)
 
 
+def copy_skeleton(model_file: ModelFile, folder: Path) -> str:
+    """Puts an upload's skeleton in the packer's folder, and returns its path. The zoo has none."""
+    if model_file.zoo_name:
+        return ""
+    skeleton = inspection_of(model_file).skeleton
+    storage.copy_out(skeleton.sha256, folder / skeleton.path)
+    return skeleton.path
+
+
 def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
     storage.copy_out(model_file.upload_sha256, folder / client.UPLOAD_PATH)
     reply = call_packer(client.Inspect(model_file.filename, settings.MAX_MODEL_BYTES), folder)

@@ -13,11 +13,11 @@ from runners.benchmark.documents import assemble
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.measure import Measurement, measure
-from runners.benchmark.prepared_model import PreparationError, Reference, Supply
+from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.worker_process import run_worker
 from runners.devices.cpu import detect_cpu
 from runners.formats.input_values import SAMPLES_OPTION
-from runners.formats.workload import Workload
+from runners.formats.workload import PreparationError, Reference, Workload
 from runners.outputs.comparison import read_outputs
 from runners.outputs.rankings import RANKINGS_FILE, read_rankings
 from runners.protocol.job import JobDocument
@@ -25,7 +25,7 @@ from runners.protocol.outline import Outline
 from runners.protocol.result import Model, ResultDocument
 
 
-class JobSupply(Supply):
+class JobSupply(PreparedModel):
     """One workload, and at most one variant of it, as the site prepared them."""
 
     def __init__(

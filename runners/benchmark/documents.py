@@ -65,7 +65,7 @@ def _output_check(found: Findings) -> protocol.Check:
 
 
 def _notes(measurement: Measurement) -> list[str]:
-    shared, workload = measurement.shared, measurement.workload
+    workload = measurement.workload
     notes = [*(workload.notes if workload else ()), *measurement.found.notes]
     found = measurement.found
     if left_out := len(found.processes) - len(found.counted):
@@ -73,8 +73,6 @@ def _notes(measurement: Measurement) -> list[str]:
             f"Other work disturbed {left_out} of {len(found.processes)} processes, which are "
             "left out."
         )
-    if shared.inputs is not None:
-        notes.append("Timed on the owner's own inputs.")
     return list(dict.fromkeys(notes))
 
 

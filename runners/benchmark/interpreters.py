@@ -56,10 +56,9 @@ class Interpreters:
     def python(self, runtime: str) -> str:
         return self._chosen.get(runtime) or self._chosen.get("") or sys.executable
 
-    def python_for_preparing(self) -> str:
-        """Reference outputs and conversions need ONNX Runtime, whichever runtime is timed."""
-        has_it = find_spec("onnxruntime") is not None
-        return sys.executable if has_it else self.python("onnxruntime")
+    def python_for_preparing(self, runtime: str) -> str:
+        """Returns the Python for a format's reference runtime, whichever runtime is timed."""
+        return sys.executable if find_spec(runtime) else self.python(runtime)
 
     def installation(self, runtime: str) -> Installation:
         if runtime not in self._installations:

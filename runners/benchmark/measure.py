@@ -13,12 +13,12 @@ from runners.benchmark.disturbance import Interference, Patience, weigh_evidence
 from runners.benchmark.load import Served, format_rate, plan_arrivals, rate_obstacle
 from runners.benchmark.measurement import Findings, TimedProcess
 from runners.benchmark.peaks import measure_peaks
-from runners.benchmark.prepared_model import PreparationError, Supply
+from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.profiles.layers import read_profile
 from runners.benchmark.worker_process import WorkerError
 from runners.devices.watch import Watch
 from runners.formats.quantization import held_out, quantization_method
-from runners.formats.workload import Workload
+from runners.formats.workload import PreparationError, Workload
 from runners.home import runner_home
 from runners.outputs.comparison import check_outputs
 from runners.outputs.skipped_work import check_work_done
@@ -36,7 +36,7 @@ Action = Callable[["Measurement", Workload, Progress], None]
 
 
 class Measurement:
-    def __init__(self, shared: Supply, configuration: Configuration) -> None:
+    def __init__(self, shared: PreparedModel, configuration: Configuration) -> None:
         self.shared, self.configuration = shared, configuration
         self.found = Findings()
         self.workload: Workload | None = None
@@ -209,7 +209,7 @@ class Measurement:
         precisions = (self.precision, found.facts.get("precision", self.precision))
         check = check_outputs(outputs, reference.outputs, *precisions, rankings=reference.rankings)
         found.output_checks.append(
-            replace(check, detail=f"{check.detail} {reference.excuse}".strip())
+            replace(check, detail=f"{check.detail} {reference.missing_reason}".strip())
         )
 
     def classify(self, workload: Workload, progress: Progress) -> None:

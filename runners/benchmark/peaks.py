@@ -6,7 +6,7 @@ import tempfile
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from runners.benchmark.prepared_model import Supply
+from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.worker_process import WorkerError
 from runners.protocol.result import Peaks
 
@@ -21,7 +21,9 @@ _BLAS_THREADS = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_MEASURED: WeakKeyDictionary[Supply, dict[tuple[Any, ...], Peaks | None]] = WeakKeyDictionary()
+_MEASURED: WeakKeyDictionary[PreparedModel, dict[tuple[Any, ...], Peaks | None]] = (
+    WeakKeyDictionary()
+)
 
 
 def measure_peaks(measurement: Measurement) -> Peaks | None:
@@ -55,6 +57,7 @@ def _measure(
                 measurement.workload,
                 shared.interpreters.python(asked.runtime),
                 {**asked.device.variables(), **dict.fromkeys(_BLAS_THREADS, str(threads))},
+                runtime=asked.runtime,
                 device=asked.device.for_worker(),
                 threads=threads,
                 precision=precision,

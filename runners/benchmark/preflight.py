@@ -7,17 +7,21 @@ the machine free, the run's own steps find the same faults at once.
 from __future__ import annotations
 
 import argparse
-import os
 import subprocess
-from pathlib import Path
-from typing import Any
+from typing import Sequence
 
 from runners.benchmark.configurations import Configuration, Sweep
 from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.targets import ALL
+from runners.benchmark.vela import VELA, VELA_FORMATS
 from runners.errors import RunnerError
-from runners.formats.onnx import zoo
+from runners.formats import FORMATS
+from runners.formats.input_values import parse_values
+from runners.formats.loading import format_of_spec, skim_model
+from runners.formats.shapes import parse_shapes
 from runners.home import runner_home
 from runners.terminal import say
+from runners.worker.runtimes import RUNTIMES
 
 # Larger samples are read only once the machine is free.
 _MAX_SAMPLES_BYTES = 16 * 2**20
@@ -26,6 +30,22 @@ _FIND_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spe
 
 def version_problem(asked: Configuration, interpreters: Interpreters) -> str | None:
     return asked.version_obstacle(lambda: interpreters.installation(asked.runtime).version)
+
+
+def check_format(spec: str, runtimes: Sequence[str]) -> list[str]:
+    """Returns the runtimes that can time this model, or raises if one that was named can't."""
+    name = format_of_spec(spec)
+    able = [runtime for runtime, entry in RUNTIMES.items() if name in entry.formats]
+    unable = [runtime for runtime in runtimes if runtime not in (*able, ALL)]
+    if able and not unable:
+        return able
+    readers = [*able, VELA] if name in VELA_FORMATS else able
+    who = f"only --runtime {' or '.join(readers)}" if readers else "no runtime"
+    message = f"{spec} is in the {FORMATS[name].title} format, which {who} reads."
+    for runtime in unable:
+        titles = " or ".join(FORMATS[taken].title for taken in RUNTIMES[runtime].formats)
+        message += f" {runtime} needs {titles}."
+    raise RunnerError(message)
 
 
 def _missing(runtime: str, interpreters: Interpreters) -> str | None:
@@ -50,33 +70,15 @@ def _check_runtimes(sweep: Sweep, interpreters: Interpreters) -> None:
 
 
 def _check_inputs(arguments: argparse.Namespace) -> None:
-    # These need NumPy and onnx, which the other commands do without.
-    from runners.formats import hub
-    from runners.formats.input_values import parse_values
-    from runners.formats.onnx.input_check import check_inputs, zoo_skeleton
-    from runners.formats.onnx.loading import load_model
-    from runners.formats.onnx.shapes import parse_shapes
-    from runners.formats.onnx.skeleton import skim_skeleton
-
     parse_shapes(arguments.shape)
     parse_values(arguments.value)
     samples_paths = [path for path in (arguments.inputs, arguments.calibration) if path]
     sizes_bytes = [path.stat().st_size for path in samples_paths]
     if sum(sizes_bytes) > _MAX_SAMPLES_BYTES:
         return
-    if arguments.model.startswith(hub.PREFIX):
-        cached = hub.cached_path(arguments.model)
-        skeleton: Any = cached and skim_skeleton(cached)
-    elif zoo.find_name(arguments.model):
-        skeleton = zoo_skeleton()
-    else:
-        path = Path(os.path.expanduser(arguments.model))  # noqa: PTH111 (Path's raises for ~nobody)
-        if not os.path.lexists(path):
-            load_model(arguments.model, runner_home() / "models")  # This raises with the advice.
-        skeleton = skim_skeleton(path)
-    if skeleton is not None:
+    if graph := skim_model(arguments.model, runner_home() / "models"):
         for samples_path in samples_paths or [None]:
-            check_inputs(skeleton, arguments.shape, arguments.value, samples_path)
+            graph.check_inputs(arguments.shape, arguments.value, samples_path)
 
 
 def check_before_waiting(

@@ -1,40 +1,34 @@
-"""What the configurations of a sweep share: inputs, reference outputs and converted files."""
+"""Prepares a model on this machine: its inputs, its reference outputs and its converted files."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.prepared_model import PreparationError, Reference, Supply
+from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.worker_process import WorkerError, run_worker
 from runners.devices.cpu import detect_cpu
 from runners.errors import RunnerError
+from runners.formats.base import LoadedModel, find_disagreement
 from runners.formats.input_values import SAMPLES_OPTION, Numbers, parse_values, value_options
-from runners.formats.onnx.files import read_onnx
-from runners.formats.onnx.graph import RANDOM_OPERATORS, all_nodes
-from runners.formats.onnx.inner_tensors import InnerTensors
-from runners.formats.onnx.loading import ModelFile, load_model
-from runners.formats.onnx.outline import make_outline
-from runners.formats.onnx.samples import Samples, load_samples
-from runners.formats.onnx.skeleton import make_skeleton
-from runners.formats.onnx.workload import BatchError, Workload, parse_shapes, prepare_workload
+from runners.formats.loading import load_model
+from runners.formats.samples import Samples
+from runners.formats.shapes import parse_shapes
+from runners.formats.workload import BatchError, PreparationError, Reference, Workload
 from runners.home import runner_home
-from runners.outputs.comparison import check_outputs
-from runners.outputs.rankings import Ranking
-from runners.outputs.skipped_work import check_work_done
 from runners.protocol.outline import Outline
-from runners.protocol.result import Check, Model, check_name
-from runners.worker.tasks import read_arrays
-
-__all__ = ["Preparation", "PreparationError", "Reference", "Setup", "load_setup"]
+from runners.protocol.result import Model, check_name
 
 
 @dataclass(frozen=True)
 class Setup:
-    model: ModelFile
+    """The model and all that the user gave with it, read and checked."""
+
+    model: LoadedModel
     name: str
     effort: Effort
     interpreters: Interpreters
@@ -68,9 +62,9 @@ def load_setup(
         check_name("The model's name", name)
     except ValueError as error:
         raise RunnerError(f"{error}: give another with --name") from None
-    inputs = load_samples(inputs_path, model, parsed_values) if inputs_path else None
+    inputs = model.graph.load_samples(inputs_path, parsed_values) if inputs_path else None
     calibration = (
-        load_samples(calibration_path, model, parsed_values) if calibration_path else inputs
+        model.graph.load_samples(calibration_path, parsed_values) if calibration_path else inputs
     )
     if inputs is None and calibration is not None:
         # Seeded inputs would lie outside the calibrated range, and fail the output check.
@@ -90,12 +84,7 @@ def load_setup(
     )
 
 
-def _input_shapes(workload: Workload) -> dict[str, tuple[int, ...]]:
-    inputs = read_arrays(str(workload.inputs_path), list(workload.input_names))
-    return {name: array.shape for name, array in inputs.items()}
-
-
-class Preparation(Supply):
+class Preparation(PreparedModel):
     """Does each piece of work once, however many configurations ask for it."""
 
     def __init__(self, setup: Setup) -> None:
@@ -110,11 +99,13 @@ class Preparation(Supply):
         if batch not in self._workloads:
             setup = self.setup
             try:
-                self._workloads[batch] = prepare_workload(
-                    setup.model, batch, setup.shapes, setup.folder, setup.values, setup.inputs
+                workload = setup.model.prepare(
+                    batch, setup.shapes, setup.folder, setup.values, setup.inputs
                 )
             except BatchError as error:
                 raise PreparationError(str(error)) from None
+            notes = [] if setup.inputs is None else ["Timed on the owner's own inputs."]
+            self._workloads[batch] = replace(workload, notes=(*workload.notes, *notes))
         return self._workloads[batch]
 
     def input_options(self) -> dict[str, str]:
@@ -130,20 +121,19 @@ class Preparation(Supply):
     def _make_outline(self, workload: Workload, path: Path) -> Outline:
         model = self.setup.model
         try:
-            is_own = path == model.path
-            skeleton = model.skeleton if is_own else make_skeleton(read_onnx(path), path.parent)
+            graph = model.graph if path == model.path else model.read_graph(path)
         except RunnerError:
             raise PreparationError("The converted file could not be read.") from None
-        return make_outline(skeleton, _input_shapes(workload))
+        return graph.outline(workload.input_shapes())
 
     def describe(self, workload: Workload | None) -> Model:
         model = self.setup.model
         return Model(
             name=self.setup.name,
-            variant=model.variant,
+            variant=model.origin.variant,
             shape=workload.shape if workload else None,
-            source=model.source,
-            random_weights=model.random_weights,
+            source=model.origin.source,
+            random_weights=model.origin.has_random_weights,
             file_sha256=model.file_sha256,
             graph_sha256=model.graph_sha256,
             parameters=model.parameters,
@@ -156,97 +146,55 @@ class Preparation(Supply):
 
     def reference(self, workload: Workload) -> Reference:
         if workload.batch not in self._references:
-            found = self._take_reference(workload)
-            rankings, inner_sign = self._look_inside(workload) if found.outputs else ((), None)
-            # Checked here, where the graph is known, so that a job takes the verdict with it.
-            skipped = check_work_done(
-                found.outputs or [], workload.has_filter, self.inputs is not None, inner_sign
-            )
-            self._references[workload.batch] = replace(
-                found, checks=(*found.checks, *skipped), rankings=rankings
+            run, has_samples = partial(self._run_reference, workload), self.inputs is not None
+            self._references[workload.batch] = self.setup.model.reference(
+                workload, run, self.folder, has_samples
             )
         return self._references[workload.batch]
 
-    def _look_inside(self, workload: Workload) -> tuple[tuple[Ranking, ...], str | None]:
-        """Returns the graph's rankings, and any sign inside it that work was skipped.
-
-        This takes a second run of the reference, but only for a graph that has such nodes.
-        """
-        model = self.setup.model
-        inner = InnerTensors.find(model.skeleton, _input_shapes(workload))
-        if not inner.names:
-            return (), None
+    def _in_reference_runtime(self, task: str, workload: Workload, **fields: Any) -> dict[str, Any]:
+        model_format = self.setup.model.origin.format
+        runtime = model_format.reference_runtime
+        if runtime is None:
+            raise PreparationError(f"{model_format.title} models have no reference runtime.")
+        python = self.interpreters.python_for_preparing(runtime)
         try:
-            path = inner.write_model(model, workload.model_path, self.setup.folder)
-            self.work("infer", workload, model_path=str(path.absolute()))
-        except (OSError, WorkerError):
-            # The outputs are still checked, as those of any other model are.
-            return (), None
-        values = dict(zip(inner.names, self.last_outputs()))
-        return inner.rankings(values), inner.sign_of_skipped_work(values)
-
-    def _take_reference(self, workload: Workload) -> Reference:
-        """For a rewritten batch, the reference is the original model, run a few items at a time."""
-        model, exported = self.setup.model, workload.exported_batch
-        chunked: dict[str, Any] = (
-            {"model_path": str(model.path.absolute()), "chunk_items": exported} if exported else {}
-        )
-        if any(node.op_type.startswith(RANDOM_OPERATORS) for node in all_nodes(model.skeleton)):
-            excuse = "The model draws random numbers."
-        else:
-            try:
-                self.work("infer", workload, **chunked)
-            except WorkerError as error:
-                excuse = str(error)
-            else:
-                outputs = self.last_outputs()
-                return self._verify_rewrite(workload, outputs) if exported else Reference(outputs)
-        if exported:
-            raise PreparationError(
-                f"The model was exported with batch {exported}, and its rewrite to batch "
-                f"{workload.batch} can't be verified. {excuse}"
-            )
-        return Reference(None, excuse)
-
-    def _verify_rewrite(self, workload: Workload, outputs: list[Any]) -> Reference:
-        problem = self._disagreement(workload, workload.model_path, outputs)
-        if problem:
-            raise PreparationError(
-                f"The model was exported with batch {workload.exported_batch}, and it is not safe "
-                f"to run it at batch {workload.batch}: export it again at that batch, or with a "
-                f"dynamic one. {problem}"
-            )
-        detail = f"Each item gets the same outputs as at batch {workload.exported_batch}."
-        return Reference(outputs, checks=(Check("batch", "pass", detail),))
-
-    def _disagreement(self, workload: Workload, path: Path, expected: list[Any]) -> str | None:
-        try:
-            self.work("infer", workload, model_path=str(path.absolute()))
+            return self.work(task, workload, python, runtime=runtime, **fields)
         except WorkerError as error:
-            return str(error)
-        check = check_outputs(self.last_outputs(), expected, workload.precision)
-        return None if check.verdict == "pass" else check.detail
+            raise PreparationError(str(error)) from None
+
+    def _run_reference(
+        self, workload: Workload, path: Path, chunk_items: int | None = None
+    ) -> list[Any]:
+        chunking = {"chunk_items": chunk_items} if chunk_items else {}
+        self._in_reference_runtime("infer", workload, model_path=str(path.absolute()), **chunking)
+        return self.last_outputs()
 
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
-        key, setup = (workload.model_path, name), self.setup
+        key = (workload.model_path, name)
         if key not in self._variants:
-            path = setup.folder / f"{name}-{len(self._variants)}.onnx"
-            try:
-                reply = self.work(
-                    "convert",
-                    workload,
-                    variant=name,
-                    variant_path=str(path),
-                    has_external_weights=bool(setup.model.weight_files),
-                    samples_path=setup.calibration and self.samples_path(setup.calibration),
-                    chunk_items=workload.batch,
-                    given_inputs=list(setup.values),
-                )
-            except WorkerError as error:
-                raise PreparationError(str(error)) from None
-            expected = self.reference(workload).outputs if name == "fused" else None
-            problem = expected and self._disagreement(workload, path, expected)
-            if problem:
-                raise PreparationError(f"The graph with fused convolutions is wrong. {problem}")
-            self._variants[key] = path, reply["notes"]
+            self._variants[key] = self._convert(workload, name)
         return self._variants[key]
+
+    def _convert(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
+        setup, model_format = self.setup, self.setup.model.origin.format
+        if model_format.converter is None:
+            raise PreparationError(f"{model_format.title} models can't be converted to {name}.")
+        path = self.folder / f"{name}-{len(self._variants)}{model_format.suffix}"
+        reply = self._in_reference_runtime(
+            "convert",
+            workload,
+            converter=model_format.converter,
+            variant=name,
+            variant_path=str(path),
+            has_external_weights=bool(setup.model.weight_files),
+            samples_path=setup.calibration and self.samples_path(setup.calibration),
+            chunk_items=workload.batch,
+            given_inputs=list(setup.values),
+        )
+        # Fusing keeps the precision, so unlike the other conversions it must keep the outputs.
+        if name == "fused" and (expected := self.reference(workload).outputs):
+            run = partial(self._run_reference, workload)
+            if problem := find_disagreement(run, path, expected, workload.precision):
+                raise PreparationError(f"The graph with fused convolutions is wrong. {problem}")
+        return path, reply["notes"]

@@ -6,39 +6,24 @@ This needs NumPy but not onnx, which an agent does without.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Mapping
+from typing import Any, Mapping
 
 import numpy as np
 
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
-from runners.formats.workload import Workload
+from runners.formats.samples import Samples
+from runners.formats.workload import Reference, Workload
 from runners.outputs.comparison import read_outputs
-from runners.outputs.rankings import Ranking
 from runners.protocol.outline import Outline
-from runners.protocol.result import Check, Model
+from runners.protocol.result import Model
 from runners.worker.runtimes.base import Progress
 
-if TYPE_CHECKING:
-    from runners.formats.onnx.samples import Samples
 
+class PreparedModel(ABC):
+    """Gives a measurement its workload, reference and converted files, and starts its workers."""
 
-class PreparationError(Exception):
-    """The configurations that need this can't be run. Others may be."""
-
-
-@dataclass(frozen=True)
-class Reference:
-    outputs: list[Any] | None
-    # Why there are no outputs.
-    excuse: str = ""
-    checks: tuple[Check, ...] = ()
-    rankings: tuple[Ranking, ...] = ()
-
-
-class Supply(ABC):
     # The owner's own samples, where they gave any.
     inputs: Samples | None = None
     calibration: Samples | None = None
@@ -57,21 +42,21 @@ class Supply(ABC):
 
     @abstractmethod
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
-        """A converted file, and notes about it. See formats/onnx/conversion.py for the names."""
+        """Returns a converted file and notes about it. The format's converter defines the names."""
 
     @abstractmethod
     def outline(self, workload: Workload, path: Path) -> Outline:
-        """Of the workload's file or a variant. Raises PreparationError if there is none."""
+        """Outlines the workload's file or a variant, or raises PreparationError."""
 
     @abstractmethod
     def describe(self, workload: Workload | None) -> Model:
-        """The model, as a result names it."""
+        """Returns the model as a result names it."""
 
     @abstractmethod
     def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]: ...
 
     def input_options(self) -> dict[str, str]:
-        """The options that tell results apart by the values and samples that the user gave."""
+        """Returns the options that tell results apart by the user's values and samples."""
         return {}
 
     def samples_path(self, samples: Samples) -> str:
@@ -84,17 +69,16 @@ class Supply(ABC):
         self,
         task: str,
         workload: Workload,
-        python: str | None = None,
+        python: str,
         variables: Mapping[str, str] | None = None,
         progress: Progress | None = None,
         deadline_s: float | None = None,
         **fields: Any,
     ) -> dict[str, Any]:
-        """Runs a worker. Without `fields`, it is the reference: unoptimised, on the CPU."""
+        """Runs a worker for the runtime that `fields` names. By default it is unfused, on a CPU."""
         path = str(workload.model_path.absolute())
         request = {
             "task": task,
-            "runtime": "onnxruntime",
             "device": {"kind": "cpu"},
             "fusion": "off",
             "threads": self.default_threads,
@@ -110,7 +94,7 @@ class Supply(ABC):
         }
         return self._run_worker(
             request,
-            python=python or self.interpreters.python_for_preparing(),
+            python=python,
             folder=self.folder,
             deadline_s=deadline_s or self.effort.deadline_s,
             variables=variables,

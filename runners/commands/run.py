@@ -23,7 +23,7 @@ from runners.benchmark.options import (
     runtime_option,
     write_runtime_option,
 )
-from runners.benchmark.preflight import check_before_waiting, version_problem
+from runners.benchmark.preflight import check_before_waiting, check_format, version_problem
 from runners.benchmark.report import format_results
 from runners.benchmark.targets import ALL, choose_targets
 from runners.benchmark.vela import VELA
@@ -39,7 +39,8 @@ from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
 from runners.errors import RunnerError
-from runners.formats.onnx import zoo
+from runners.formats import DEFAULT_FORMAT, FORMATS
+from runners.formats.loading import describe_specs
 from runners.home import runner_home
 from runners.lock import machine_to_ourselves, work_folder
 from runners.protocol.result import ResultDocument
@@ -50,15 +51,12 @@ from runners.uploads.spool import NO_SITE, Spool
 from runners.worker.runtimes import RUNTIMES
 
 EXIT_INTERRUPTED = 130
+_DEFAULT_RUNTIME = FORMATS[DEFAULT_FORMAT].reference_runtime
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "model",
-        metavar="MODEL",
-        help=f"an ONNX file, hf:owner/repo[/path], or one of the zoo: {', '.join(zoo.NAMES)}",
-    )
+    add("model", metavar="MODEL", help=describe_specs())
     add("--name", help="the model's name on the site (default: from the file or repository)")
     add(
         "--shape",
@@ -89,8 +87,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--runtime",
         type=list_of(one_of([*RUNTIMES, VELA, ALL])),
-        default=["onnxruntime"],
-        help=f"{', '.join(RUNTIMES)}, or all that are installed (default: onnxruntime); "
+        default=[_DEFAULT_RUNTIME],
+        help=f"{', '.join(RUNTIMES)}, or all that are installed (default: {_DEFAULT_RUNTIME}); "
         "or vela, to estimate an int8 .tflite file on Ethos-U",
     )
     add(
@@ -156,8 +154,13 @@ def _timed_by_us(targets: list[tuple[str, Device]]) -> list[tuple[str, Device]]:
     return kept
 
 
-def _plan(arguments: argparse.Namespace, interpreters: Interpreters) -> Sweep:
+def _plan(
+    arguments: argparse.Namespace, interpreters: Interpreters, able_runtimes: list[str]
+) -> Sweep:
     targets = choose_targets(arguments.runtime, arguments.device, find_devices(), interpreters)
+    targets = [target for target in targets if target[0] in able_runtimes]
+    if not targets:
+        raise RunnerError(f"This model needs one of these runtimes: {', '.join(able_runtimes)}.")
     if any(arguments.rate):
         targets = _timed_by_us(targets)
     choices = {name: getattr(arguments, name) for name in OPTIONS}
@@ -177,7 +180,7 @@ def _measure(
     arguments: argparse.Namespace, interpreters: Interpreters, sweep: Sweep, folder: Path
 ) -> tuple[list[ResultDocument], bool]:
     """Returns the results, and whether the user cut the sweep short."""
-    # These need NumPy and onnx, which the other commands do without.
+    # These need NumPy, which the other commands do without.
     from runners.benchmark.documents import assemble
     from runners.benchmark.measure import Measurement, count_steps, measure
     from runners.benchmark.preparation import Preparation, load_setup
@@ -210,11 +213,12 @@ def _measure(
 def _time(
     arguments: argparse.Namespace, interpreters: Interpreters
 ) -> tuple[list[ResultDocument], bool]:
+    able_runtimes = check_format(arguments.model, arguments.runtime)
     if not can_prepare_models():
         interpreters.hand_over(arguments.argv)
         hint = install_hint("onnx", find_devices())
         raise RunnerError(f"Preparing a model needs NumPy and onnx for this Python: {hint}")
-    sweep = _plan(arguments, interpreters)
+    sweep = _plan(arguments, interpreters, able_runtimes)
 
     def before_waiting() -> None:
         check_before_waiting(arguments, sweep, interpreters)
@@ -234,7 +238,7 @@ def execute(arguments: argparse.Namespace) -> int:
         _check_rates(arguments)
 
     interpreters = Interpreters(arguments.python)
-    if vela.is_asked_for(arguments):
+    if VELA in arguments.runtime:
         results, interrupted = vela.estimate_all(arguments, interpreters.python(VELA))
     else:
         results, interrupted = _time(arguments, interpreters)

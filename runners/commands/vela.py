@@ -3,64 +3,30 @@
 from __future__ import annotations
 
 import argparse
-import hashlib
 import itertools
-import os
 import re
 from pathlib import Path
 from typing import Any
 
-from runners.benchmark.vela import VELA
+from runners.benchmark.options import OPTIONS
+from runners.benchmark.vela import VELA, VELA_FORMATS
 from runners.benchmark.vela import results as compiler
 from runners.benchmark.vela.options import make_setup
 from runners.benchmark.vela.results import estimate
 from runners.errors import RunnerError
+from runners.formats import hub
+from runners.formats.checksum import sha256_of_file
+from runners.formats.loading import format_by_signature, format_of_spec, local_path
 from runners.protocol.result import Model, ResultDocument
 
-_SIGNATURE = b"TFL3"
 # Vela takes the shapes and the batch from the file, and runs nothing.
-_UNUSED = (
-    "shape",
-    "value",
-    "inputs",
-    "calibration",
-    "device",
-    "batch",
-    "threads",
-    "fusion",
-    "tune",
-)
+_UNUSED_FLAGS = ("shape", "value", "inputs", "calibration", "device", "batch", *OPTIONS)
 
 
-def _path(model: str) -> Path:
-    return Path(os.path.expanduser(model)).absolute()  # noqa: PTH111 (Path's raises for ~nobody)
-
-
-def _is_tflite(model: str) -> bool:
-    try:
-        with _path(model).open("rb") as file:
-            return file.read(8)[4:] == _SIGNATURE
-    except (OSError, ValueError):
-        return False
-
-
-def is_asked_for(arguments: argparse.Namespace) -> bool:
-    if VELA in arguments.runtime:
-        return True
-    if arguments.model.lower().endswith(".tflite") or (
-        _path(arguments.model).is_file() and _is_tflite(arguments.model)
-    ):
-        raise RunnerError(
-            f"{arguments.model} is a TensorFlow Lite file, which only --runtime vela reads. "
-            "The other runtimes need ONNX."
-        )
-    return False
-
-
-def _check(arguments: argparse.Namespace) -> None:
+def _check_flags(arguments: argparse.Namespace) -> None:
     if arguments.runtime != [VELA]:
-        raise RunnerError("--runtime vela can't be joined with others, which read ONNX.")
-    for flag in _UNUSED:
+        raise RunnerError("--runtime vela can't be joined with others, which time the model.")
+    for flag in _UNUSED_FLAGS:
         value = getattr(arguments, flag)
         if any(value) if isinstance(value, list) else value:
             hint = " Choose the NPU with --option vela:accelerator=NAME." * (flag == "device")
@@ -70,29 +36,33 @@ def _check(arguments: argparse.Namespace) -> None:
     for runtime, name, _ in arguments.option:
         if runtime != VELA:
             raise RunnerError(f"--option {name} is for --runtime {runtime}")
-    if _is_tflite(arguments.model):
-        return
-    if not arguments.model.lower().endswith(".tflite") or arguments.model.startswith("hf:"):
+
+
+def _find_file(spec: str) -> Path:
+    if spec.startswith(hub.PREFIX) or format_of_spec(spec) not in VELA_FORMATS:
         raise RunnerError(
-            f"Vela reads only int8 .tflite files on this machine, and {arguments.model} is not "
-            "one. For an ONNX model, the site has an estimate of its own, at /models/NAME/ethos-u/."
+            f"Vela reads only int8 .tflite files on this machine, and {spec} is not one. "
+            "For an ONNX model, the site has an estimate of its own, at /models/NAME/ethos-u/."
         )
-    if not _path(arguments.model).is_file():
-        raise RunnerError(f"There is no file {arguments.model}.")
+    path = local_path(spec)
+    if not path.is_file():
+        raise RunnerError(f"There is no file {spec}.")
     # If it can't be read, that is the error to give.
-    _path(arguments.model).open("rb").close()
-    raise RunnerError(f"{arguments.model} is corrupt, or not a TensorFlow Lite file.")
+    path.open("rb").close()
+    if format_by_signature(path) not in VELA_FORMATS:
+        raise RunnerError(f"{spec} is corrupt, or not a TensorFlow Lite file.")
+    return path
 
 
 def _describe(path: Path, name: str | None, inputs: list[Any]) -> tuple[Model, int]:
-    """The model and its batch."""
+    """Returns the model as a result names it, and its batch."""
     leading = {dims[0] if len(dims) > 1 else None for _, dims in inputs}
     batch = leading.pop() if len(leading) == 1 else None
     shapes = ["x".join(map(str, dims[1:] if batch else dims)) or "scalar" for _, dims in inputs]
     if len(inputs) > 1:
         names = [re.sub(r"[=;\x00-\x1f\x7f]", "_", label) or "input" for label, _ in inputs]
         shapes = list(map("=".join, zip(names, shapes)))
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = sha256_of_file(path)
     try:
         shape = ";".join(shapes) or None
         return Model(name or path.stem, shape=shape, source="file", file_sha256=digest), batch or 1
@@ -102,8 +72,8 @@ def _describe(path: Path, name: str | None, inputs: list[Any]) -> tuple[Model, i
 
 def estimate_all(arguments: argparse.Namespace, python: str) -> tuple[list[ResultDocument], bool]:
     """Returns a result for each combination of options, and whether the user cut them short."""
-    _check(arguments)
-    path = _path(arguments.model)
+    _check_flags(arguments)
+    path = _find_file(arguments.model)
     found = compiler.inspect(python, path)
     if found["is_compiled"]:
         raise RunnerError(f"Vela has compiled {path} already. Give the file it was made from.")

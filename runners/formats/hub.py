@@ -10,15 +10,19 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Iterable
 
 from runners.errors import RunnerError
+from runners.formats import FORMATS
 
 PREFIX = "hf:"
-DEFAULT_FILES = ("onnx/model.onnx", "model.onnx")
 
 _SPEC = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)(?:/([^@\\\n]*))?(?:@([\w./-]+))?")
 
 
 class _NoSuchFileError(RunnerError):
     pass
+
+
+def _default_files() -> tuple[str, ...]:
+    return tuple(file for entry in FORMATS.values() for file in entry.hub_files)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class HubFile:
     @property
     def name(self) -> str:
         name = self.repo.split("/")[1]
-        return name if self.file in DEFAULT_FILES else f"{name}-{PurePosixPath(self.file).stem}"
+        return name if self.file in _default_files() else f"{name}-{PurePosixPath(self.file).stem}"
 
     @property
     def source(self) -> str:
@@ -46,7 +50,12 @@ def _parse(spec: str) -> tuple[str, tuple[str, ...], str | None]:
             f"{spec!r} is not a hub name. Write hf:owner/repo or hf:owner/repo/path/model.onnx."
         )
     repo, asked, revision = match.groups()
-    return repo, (asked,) if asked else DEFAULT_FILES, revision
+    return repo, (asked,) if asked else _default_files(), revision
+
+
+def first_file(spec: str) -> str:
+    """Returns the file that the name asks for, or the first that would be tried."""
+    return _parse(spec)[1][0]
 
 
 def cached_path(spec: str) -> Path | None:
@@ -125,12 +134,14 @@ def _explain(error: Exception, repo: str, file: str, revision: str | None) -> Ru
 def _advice(repo: str, revision: str | None) -> str:
     import huggingface_hub
 
+    loadable = [entry for entry in FORMATS.values() if entry.model_class]
+    titles = " or ".join(entry.title for entry in loadable)
     try:
         listed = huggingface_hub.list_repo_files(repo, revision=revision)
     except Exception:  # only a hint, and some mirrors serve no listings
-        return f"Name an ONNX file: hf:{repo}/PATH."
-    models = sorted(name for name in listed if name.endswith(".onnx"))
+        return f"Name an {titles} file: hf:{repo}/PATH."
+    models = sorted(name for name in listed if name.endswith(tuple(e.suffix for e in loadable)))
     if not models:
-        return "It has no ONNX file at all: look for an ONNX export of it."
+        return f"It has no {titles} file at all: look for an {titles} export of it."
     more = ", ..." if len(models) > 5 else ""
-    return f"Add one of its ONNX files to the name: {', '.join(models[:5])}{more}"
+    return f"Add one of its {titles} files to the name: {', '.join(models[:5])}{more}"

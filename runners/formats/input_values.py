@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
+import shlex
 from typing import Mapping, Sequence, Tuple
 
 from runners.errors import RunnerError
@@ -21,6 +22,15 @@ SAMPLES_OPTION = "inputs"
 
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,20}")
 _TRUTH_VALUES = {"true": 1, "false": 0}
+
+
+class FlagExampleError(RunnerError):
+    """An error that ends with flags to copy. The site shows the examples as its form takes them."""
+
+    def __init__(self, advice: str, flag: str, examples: Sequence[str]) -> None:
+        flags = " ".join(f"--{flag} {shlex.quote(example)}" for example in examples)
+        super().__init__(f"{advice}: {flags}")
+        self.advice, self.examples = advice, examples
 
 
 def parse_values(texts: Sequence[str]) -> dict[str, Numbers]:
@@ -79,7 +89,9 @@ def _parse_number(part: str, text: str) -> float:
 
 
 def _unreadable(text: str) -> RunnerError:
-    return RunnerError(
+    return FlagExampleError(
         f"Cannot read --value {text[:200]!r}. Give an input's name and a number, true or false, "
-        "or several joined by commas: --value sr=16000 --value scales=0.667,1,0.8"
+        "or several joined by commas",
+        "value",
+        ["sr=16000", "scales=0.667,1,0.8"],
     )

@@ -7,16 +7,14 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import replace
-from typing import TYPE_CHECKING, Iterable, Mapping
+from typing import Iterable, Mapping
 
 import numpy as np
 
+from runners.formats.samples import Samples
 from runners.protocol.result import Quantization
+from runners.worker.arrays import chunks_of, count_items, take_items
 from runners.worker.runtimes.base import Arrays
-from runners.worker.tasks import chunks_of, count_items, take_items
-
-if TYPE_CHECKING:
-    from runners.formats.onnx.samples import Samples
 
 MAX_CALIBRATION_SAMPLES = 512
 

@@ -1,24 +1,57 @@
-"""A model at one batch, with its inputs. formats/onnx/workload.py makes one, and so does a job."""
+"""What preparing a model produces, in any format. The agent builds the same from a job."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Mapping
+from typing import TYPE_CHECKING, Any, Mapping
+
+from runners.errors import RunnerError
+from runners.protocol.result import Check
+from runners.worker.arrays import read_arrays
+
+if TYPE_CHECKING:
+    from runners.outputs.rankings import Ranking
+
+
+class PreparationError(Exception):
+    """The configurations that need this step can't be run, though others may be."""
+
+
+class BatchError(RunnerError):
+    """The model can't be run at this batch, though it may be at others."""
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A model at one batch, with its inputs."""
+
     model_path: Path  # the original, or a rewritten copy
     batch: int
     shape: str  # without the batch: "3x224x224", "ids=128;mask=128" or "scalar"
     inputs_path: Path  # an .npz with arr_0, arr_1, ... in the order of input_names
     input_names: tuple[str, ...]
     batched_inputs: tuple[str, ...]  # those whose axis 0 is the batch
-    exported_batch: int | None  # set only when a fixed batch was rewritten
-    macs_per_item: int | None
     precision: str  # of the file: fp32, fp16, bf16, int8, int4, mixed or unknown
-    notes: tuple[str, ...]
+    exported_batch: int | None = None  # set only when a fixed batch was rewritten
+    macs_per_item: int | None = None
+    notes: tuple[str, ...] = ()
     # These two are known only where the model was prepared, and so not on an agent.
     batch_axes: Mapping[str, int] = field(default_factory=dict)  # by input name
-    has_filter: bool = False  # see skipped_work.py
+    has_filter: bool = False  # see outputs/skipped_work.py
+
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Reads each input's whole shape, batch included."""
+        arrays = read_arrays(str(self.inputs_path), list(self.input_names))
+        return {name: array.shape for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The outputs that every runtime should give for a workload."""
+
+    outputs: list[Any] | None
+    # Why there are no outputs.
+    missing_reason: str = ""
+    checks: tuple[Check, ...] = ()
+    rankings: tuple[Ranking, ...] = ()

@@ -109,6 +109,8 @@ class PeaksRequest(Request):
 
 
 class ConvertRequest(Request):
+    # The module whose `write_variant` takes this request, and returns notes.
+    converter: str
     # The name of the converted file to make, and where to write it.
     variant: str
     variant_path: str

@@ -4,8 +4,9 @@ import importlib
 import sys
 import time
 from functools import partial
-from typing import Any, Callable, Dict, Iterator, List, Mapping, Sequence
+from typing import Any, Callable, Dict, List
 
+from runners.worker.arrays import chunks_of, count_items, read_arrays
 from runners.worker.messages import (
     ClassifyRequest,
     ConvertRequest,
@@ -18,7 +19,7 @@ from runners.worker.messages import (
 )
 from runners.worker.peaks import peaks
 from runners.worker.runtimes import RUNTIMES, backend_class
-from runners.worker.runtimes.base import Arrays, Backend, BackendError
+from runners.worker.runtimes.base import Backend, BackendError
 from runners.worker.timing import (
     Arrivals,
     Budget,
@@ -28,32 +29,6 @@ from runners.worker.timing import (
     time_s,
 )
 from runners.worker.usage import CpuMeter, peak_memory_bytes
-
-
-def read_arrays(path: str, names: Sequence[str]) -> Arrays:
-    import numpy as np
-
-    with np.load(path) as arrays:
-        return {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
-
-
-def count_items(inputs: Arrays, batch_axes: Mapping[str, int]) -> int:
-    """Returns the size of the batch axis. Inputs without one are a single item."""
-    return next((int(inputs[name].shape[axis]) for name, axis in batch_axes.items()), 1)
-
-
-def take_items(inputs: Arrays, batch_axes: Mapping[str, int], rows: Any) -> Arrays:
-    """Returns the items at these positions. Inputs without a batch axis stay whole."""
-    return {**inputs, **{name: inputs[name].take(rows, axis) for name, axis in batch_axes.items()}}
-
-
-def chunks_of(inputs: Arrays, batch_axes: Mapping[str, int], chunk_items: int) -> Iterator[Arrays]:
-    """The last chunk is filled up with the first items, whose outputs the caller drops."""
-    import numpy as np
-
-    items = count_items(inputs, batch_axes)
-    for start in range(0, items, chunk_items):
-        yield take_items(inputs, batch_axes, np.arange(start, start + chunk_items) % items)
 
 
 def _save_outputs(path: str, outputs: List[Any]) -> None:
@@ -82,10 +57,7 @@ def convert(request: ConvertRequest, reply: Reply) -> None:
         raise BackendError(
             "That needs ONNX Runtime for the runner's own Python. Run: pip install onnxruntime"
         )
-    # By name, because this alone needs the onnx package and Python 3.8.
-    reply.update(
-        notes=importlib.import_module("runners.formats.onnx.conversion").write_variant(request)
-    )
+    reply.update(notes=importlib.import_module(request["converter"]).write_variant(request))
 
 
 def build(request: Request, reply: Reply) -> None:

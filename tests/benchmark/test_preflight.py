@@ -78,6 +78,6 @@ def test_a_sound_run_waits(busy_run):
 @pytest.mark.parametrize("weights_file", [None, "weights.bin"])
 def test_skimming_gives_the_graph_that_loading_gives(tmp_path, weights_file):
     loaded = graphs.load(graphs.tiny_cnn(constant_node=True), tmp_path, weights_file=weights_file)
-    ours, theirs = skim_skeleton(loaded.path).graph, loaded.skeleton.graph
+    ours, theirs = skim_skeleton(loaded.path).graph, loaded.graph.skeleton.graph
     for part in ("node", "initializer", "input", "output"):
         assert list(getattr(ours, part)) == list(getattr(theirs, part))

@@ -8,7 +8,7 @@ import pytest
 from runners.agent.job import configure
 from runners.agent.timing import time_job
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.prepared_model import Supply
+from runners.benchmark.prepared_model import PreparedModel
 from runners.devices.cpu import detect_cpu
 from runners.formats.onnx.outline import make_outline
 from runners.protocol.job import JobDocument, JobFile, JobWorkload
@@ -36,7 +36,7 @@ def test_it_prints_the_slowest_layers(run):
 
 
 def test_a_failed_profile_leaves_the_timings_standing(run, monkeypatch):
-    work = Supply.work
+    work = PreparedModel.work
 
     def losing_the_model(supply, task, *arguments, **fields):
         return work(
@@ -46,7 +46,7 @@ def test_a_failed_profile_leaves_the_timings_standing(run, monkeypatch):
             **fields | ({"model_path": "gone"} if task == "profile" else {}),
         )
 
-    monkeypatch.setattr(Supply, "work", losing_the_model)
+    monkeypatch.setattr(PreparedModel, "work", losing_the_model)
     code, (result,), output = run(graphs.tiny_cnn(), "--profile")
 
     assert (code, result["status"], len(result["runs"]), result["layers"]) == (0, "ok", 2, [])
@@ -58,7 +58,9 @@ def test_an_agent_takes_a_layers_work_from_the_sites_outline(run, tmp_path, is_s
     files = tmp_path / "job/files"
     model = graphs.load(graphs.tiny_cnn(), files)
     workload = graphs.prepare(graphs.tiny_cnn(), files, 1)
-    outline = make_outline(model.skeleton, {"input": (1, 3, 8, 8)}).to_json() if is_sound else {}
+    outline = (
+        make_outline(model.graph.skeleton, {"input": (1, 3, 8, 8)}).to_json() if is_sound else {}
+    )
     (files / "outline.json").write_text(json.dumps(outline))
     paths = {
         "model_path": str(workload.model_path.relative_to(files)),

@@ -8,10 +8,9 @@ from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.imports import shipped
 from benchmarks_site.results.models import Result, Series
+from runners.formats.loading import load_model
 from runners.formats.onnx import zoo
-from runners.formats.onnx.loading import load_model
-from runners.formats.onnx.shapes import describe_shapes
-from runners.formats.onnx.workload import prepare_workload
+from runners.formats.shapes import describe_shapes
 
 pytestmark = pytest.mark.django_db
 
@@ -72,8 +71,8 @@ def test_spellings_that_differ_in_meaning_stay_apart():
 @pytest.mark.parametrize("name", zoo.NAMES)
 def test_the_catalogue_knows_the_zoos_graph(name, tmp_path):
     model, graph = load_model(name, tmp_path), Model.objects.get(name=name).graphs.get()
-    macs_per_item = prepare_workload(model, 1, {}, tmp_path).macs_per_item
-    assert (graph.sha256, graph.variant or None) == (model.graph_sha256, model.variant)
+    macs_per_item = model.prepare(1, {}, tmp_path).macs_per_item
+    assert (graph.sha256, graph.variant or None) == (model.graph_sha256, model.origin.variant)
     assert (graph.parameters, graph.macs_per_item) == (model.parameters, macs_per_item)
     shutil.rmtree(tmp_path)
 

@@ -11,7 +11,7 @@ from onnx import helper
 from runners.benchmark import preparation
 from runners.benchmark.effort import EFFORTS
 from runners.errors import RunnerError
-from runners.formats.onnx.loading import load_model
+from runners.formats.loading import load_model
 from tests.formats import graphs
 from tests.support import needs, warm
 

@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from runners.errors import RunnerError
 from runners.formats.input_values import parse_values
-from runners.formats.onnx.loading import load_model
-from runners.formats.onnx.workload import parse_shapes, prepare_workload
+from runners.formats.loading import load_model
+from runners.formats.shapes import parse_shapes
 
 node = helper.make_node
 
@@ -140,7 +140,7 @@ def load(model, folder, **options):
 
 def prepare(model, folder, batch=None, *shapes, values=()):
     loaded, work = load(model, folder), folder / "work"
-    return prepare_workload(loaded, batch, parse_shapes(shapes), work, parse_values(values))
+    return loaded.prepare(batch, parse_shapes(shapes), work, parse_values(values))
 
 
 def inputs_of(workload):

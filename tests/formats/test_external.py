@@ -4,8 +4,7 @@ import onnx
 import pytest
 from onnx import TensorProto
 
-from runners.formats.onnx.loading import load_model
-from runners.formats.onnx.workload import prepare_workload
+from runners.formats.loading import load_model
 from tests.formats import graphs
 from tests.formats.graphs import node, refusal, value
 
@@ -28,7 +27,7 @@ def test_the_file_hash_covers_the_weights(tmp_path):
 def test_rewritten_copies_share_weights_that_the_runtime_accepts(path, tmp_path):
     model = load_model(str(path), tmp_path)
     for batch in (2, 4):
-        workload = prepare_workload(model, batch, {}, tmp_path / "work")
+        workload = model.prepare(batch, {}, tmp_path / "work")
         assert graphs.run(workload)[0].shape == (batch, 10)
     assert len(list((tmp_path / "work").rglob("a.bin"))) == 1
     # onnx refuses weights that have a second hard link.

@@ -13,8 +13,8 @@ import onnx
 import pytest
 
 from runners.errors import RunnerError
-from runners.formats.onnx.loading import load_model
-from runners.formats.onnx.workload import parse_shapes, prepare_workload
+from runners.formats.loading import load_model
+from runners.formats.shapes import parse_shapes
 from tests.formats import graphs
 from tests.formats.graphs import refusal
 from tests.support import needs
@@ -76,8 +76,8 @@ def repo(tmp_path, use_port):
 def test_the_default_file_is_found_and_its_commit_recorded(repo, tmp_path, file):
     graphs.save(graphs.tiny_cnn(), repo / file)
     model = load_model("hf:acme/tiny", tmp_path)
-    assert (model.name, model.source) == ("tiny", f"hf:acme/tiny/{file}@{COMMIT}")
-    assert load_model(model.source, tmp_path) == model
+    assert (model.name, model.origin.source) == ("tiny", f"hf:acme/tiny/{file}@{COMMIT}")
+    assert load_model(model.origin.source, tmp_path) == model
 
 
 def test_another_file_adds_its_stem_to_the_name(repo, tmp_path):
@@ -98,7 +98,7 @@ def test_external_weights_can_be_run_and_converted(repo, tmp_path, shared_blobs)
         model = load_model("hf:acme/tiny", tmp_path / "another runner")
     assert all(tensor.raw_data for tensor in onnx.load(model.path).graph.initializer)
     for batch in (1, 3):
-        assert graphs.run(prepare_workload(model, batch, {}, tmp_path))[0].shape == (batch, 10)
+        assert graphs.run(model.prepare(batch, {}, tmp_path))[0].shape == (batch, 10)
 
 
 def test_unknown_repositories_and_files_are_told_apart(repo, tmp_path):
@@ -128,7 +128,7 @@ def test_a_real_transformer_loads_runs_and_is_counted(tmp_path):
         model = load_model("hf:Xenova/all-MiniLM-L6-v2", tmp_path)
     except RunnerError as error:
         needs.missing(str(error))
-    workload = prepare_workload(model, 2, parse_shapes(["input_ids=1x16"]), tmp_path)
+    workload = model.prepare(2, parse_shapes(["input_ids=1x16"]), tmp_path)
     assert workload.shape == "input_ids=16;attention_mask=16;token_type_ids=16"
     # Six layers, each with four projections, a feed-forward pair and two attention products.
     assert workload.macs_per_item == 6 * 16 * (4 * 384 * 384 + 2 * 384 * 1536 + 2 * 16 * 384)

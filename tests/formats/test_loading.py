@@ -7,17 +7,16 @@ import pytest
 from onnx import TensorProto, helper
 
 from runners.errors import RunnerError
+from runners.formats.loading import load_model
 from runners.formats.onnx import zoo
-from runners.formats.onnx.loading import load_model
-from runners.formats.onnx.workload import prepare_workload
 from tests.formats import graphs
 from tests.formats.graphs import refusal, value
 
 
 def test_a_file_is_described_without_its_path(tmp_path):
     model = graphs.load(graphs.tiny_cnn(), tmp_path)
-    assert (model.name, model.variant, model.source) == ("tiny", None, "file")
-    assert (model.parameters, model.random_weights) == (2682, False)
+    assert (model.name, model.origin.variant, model.origin.source) == ("tiny", None, "file")
+    assert (model.parameters, model.origin.has_random_weights) == (2682, False)
     assert model.file_sha256 == hashlib.sha256(model.path.read_bytes()).hexdigest()
 
 
@@ -49,7 +48,7 @@ def test_a_missing_file_and_a_folder_are_told_apart(tmp_path):
         (b"PK\x03\x04archive/data.pkl", "PyTorch"),
         (pickle.dumps({"weights": 1}, protocol=2), "PyTorch"),
         (b'\x10\0\0\0\0\0\0\0{"weight":{}}', "safetensors"),
-        (b"\x1c\0\0\0TFL3\0\0", "TFLite"),
+        (b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
         (graphs.weight("lone", 4).SerializeToString(), "not an ONNX model"),
     ],
 )
@@ -75,7 +74,7 @@ def test_damaged_bytes_never_cause_a_traceback(tmp_path):
         damaged[chance.randrange(len(content))] = chance.randrange(256)
         (tmp_path / "a.onnx").write_bytes(damaged)
         try:
-            prepare_workload(load_model(str(tmp_path / "a.onnx"), tmp_path), 2, {}, tmp_path)
+            load_model(str(tmp_path / "a.onnx"), tmp_path).prepare(2, {}, tmp_path)
         except RunnerError as error:
             messages.append(str(error))
     assert messages

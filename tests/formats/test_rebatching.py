@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from runners.formats.onnx.workload import BatchError
+from runners.formats.workload import BatchError
 from tests.formats import graphs
 from tests.formats.graphs import integers, model_of, node, prepare, refusal, value, weight
 

@@ -2,7 +2,8 @@ import shlex
 
 import pytest
 
-from runners.formats.onnx.workload import BatchError, parse_shapes
+from runners.formats.shapes import parse_shapes
+from runners.formats.workload import BatchError
 from tests.formats import graphs
 from tests.formats.graphs import passthrough, prepare, refusal, value
 

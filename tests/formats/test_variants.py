@@ -8,8 +8,8 @@ import pytest
 from onnx import helper
 
 from runners.errors import RunnerError
+from runners.formats import FORMATS
 from runners.formats.onnx.fused_conv import insert_fused_convs
-from runners.formats.onnx.samples import load_samples
 from runners.formats.quantization import quantization_method
 from tests.formats import graphs
 from tests.worker.workers import Worker
@@ -124,13 +124,13 @@ def test_bad_samples_are_refused_with_the_cause(tmp_path, arrays, words):
     path = tmp_path / "samples.npz"
     path.write_bytes(arrays) if isinstance(arrays, bytes) else np.savez(path, **arrays)
     with pytest.raises(RunnerError, match=words):
-        load_samples(path, graphs.load(graphs.tiny_cnn(), tmp_path))
+        graphs.load(graphs.tiny_cnn(), tmp_path).graph.load_samples(path, {})
 
 
 def converted(tmp_path, model, variant, **fields):
     path = tmp_path / "variant.onnx"
     options = {"variant_path": str(path), "has_external_weights": False, "samples_path": None}
-    options["given_inputs"] = []
+    options |= {"given_inputs": [], "converter": FORMATS["onnx"].converter}
     worker = Worker(tmp_path, "onnxruntime", model, variant=variant, **options | fields)
     worker.do("convert")
     inputs = graphs.inputs_of(worker.workload)

@@ -6,11 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
+from runners.formats.loading import load_model
 from runners.formats.onnx import zoo
-from runners.formats.onnx.loading import load_model
 from runners.formats.onnx.outline import node_macs, total_macs
 from runners.formats.onnx.shape_inference import infer
-from runners.formats.onnx.workload import prepare_workload
 from runners.formats.onnx.zoo import cache
 from tests.formats import graphs
 
@@ -56,25 +55,25 @@ def model(request, cache_dir):
 def test_parameters_and_macs_match_published_figures(model):
     parameters, size, gmacs = PUBLISHED[model.name]
     assert model.parameters == parameters
-    assert total_macs(infer(model.skeleton, {"input": (1, 3, size, size)})) / 1e9 == gmacs
+    assert total_macs(infer(model.graph.skeleton, {"input": (1, 3, size, size)})) / 1e9 == gmacs
 
 
 def test_models_are_labelled_and_keep_their_graph_hash(model):
-    assert (model.source, model.random_weights) == ("zoo", True)
-    assert model.variant == ("v1.5" if model.name in ("resnet50", "resnet101") else None)
+    assert (model.origin.source, model.origin.has_random_weights) == ("zoo", True)
+    assert model.origin.variant == ("v1.5" if model.name in ("resnet50", "resnet101") else None)
     assert model.graph_sha256.startswith(GRAPH_SHA256[model.name])
 
 
 def test_files_are_valid_and_old_runtimes_can_read_them(model):
     onnx.checker.check_model(model.path)
-    assert [opset.version for opset in model.skeleton.opset_import] == [13]
-    assert model.skeleton.ir_version <= 8
-    names = [node.name for node in model.skeleton.graph.node]
+    assert [opset.version for opset in model.graph.skeleton.opset_import] == [13]
+    assert model.graph.skeleton.ir_version <= 8
+    names = [node.name for node in model.graph.skeleton.graph.node]
     assert len(set(names) - {""}) == len(names)
 
 
 def test_activations_stay_near_one_and_outputs_depend_on_the_input(model, tmp_path):
-    workload = prepare_workload(model, 2, {}, tmp_path)
+    workload = model.prepare(2, {}, tmp_path)
     assert (workload.shape, workload.model_path) == ("3x224x224", model.path)
     opened = onnx.load(model.path)
     layers = [n.output[0] for n in opened.graph.node if n.op_type in ("Relu", "Clip")]
@@ -99,7 +98,7 @@ def test_googlenet_layers_match_the_neural_compute_sticks_profile(cache_dir):
         "inception_4e/pool_proj": 26.493,
         "inception_5b/3x3": 65.028,
     }
-    known = infer(load_model("googlenet", cache_dir).skeleton, {"input": (1, 3, 224, 224)})
+    known = infer(load_model("googlenet", cache_dir).graph.skeleton, {"input": (1, 3, 224, 224)})
     mflops = {node.name: round(2 * node_macs(node, known) / 1e6, 3) for node in known.nodes}
     assert published_mflops.items() <= mflops.items()
     assert [n.name for n in known.nodes if n.op_type == "LRN"] == ["pool1/norm1", "conv2/norm2"]

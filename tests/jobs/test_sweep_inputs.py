@@ -5,7 +5,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from benchmarks_site.jobs.model_choice import with_batch
 from benchmarks_site.jobs.models import ModelFile, Sweep
-from benchmarks_site.jobs.packer.client import in_site_words
+from benchmarks_site.jobs.packer.client import site_message
+from runners.formats.input_values import FlagExampleError
 from runners.protocol.job import NEWEST_JOB_VERSION
 from tests.formats import demanding, graphs
 from tests.support.callers import signed_in
@@ -98,8 +99,9 @@ def test_a_repeated_result_gets_its_batch_on_the_right_axis(dims, stated, expect
 
 
 def test_flags_to_copy_become_what_a_field_takes():
-    message = "Set --value, as in: --value sr=16000 --value 'a b=1,2'"
-    assert in_site_words(message) == "Set values, as in: sr=16000; a b=1,2"
+    error = FlagExampleError("Set --value, as in", "value", ["sr=16000", "a b=1,2"])
+    assert str(error) == "Set --value, as in: --value sr=16000 --value 'a b=1,2'"
+    assert site_message(error) == "Set values, as in: sr=16000; a b=1,2"
 
 
 def test_a_command_adds_no_batch_to_a_model_that_has_no_batch_axis(post, get, tmp_path):

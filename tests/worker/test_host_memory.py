@@ -125,7 +125,7 @@ TVM_CALLS = """
 import ctypes, json, sys
 from runners.worker.runtimes import host_memory
 from runners.worker.runtimes.tvm.backend import Tvm, tvm
-from runners.worker.tasks import read_arrays
+from runners.worker.arrays import read_arrays
 
 request, host_memory.DRIVER_LIBRARY = json.load(open(sys.argv[1])), sys.argv[2]
 is_pinned = lambda array: ctypes.CDLL(sys.argv[2]).is_pinned(ctypes.c_void_p(array.ctypes.data))

@@ -47,7 +47,7 @@ CALLS = """
 import json, sys
 import numpy as np
 from runners.worker.runtimes import backend_class
-from runners.worker.tasks import read_arrays
+from runners.worker.arrays import read_arrays
 
 request = json.loads(sys.argv[1])
 inputs = read_arrays(request["inputs_path"], request["input_names"])

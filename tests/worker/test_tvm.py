@@ -18,7 +18,7 @@ from runners.benchmark import worker_process
 from runners.benchmark.profiles.layers import read_profile
 from runners.benchmark.worker_process import WorkerError
 from runners.formats.onnx.outline import make_outline
-from runners.worker.tasks import read_arrays
+from runners.worker.arrays import read_arrays
 from tests.formats import graphs
 from tests.formats.graphs import model_of, node, value, weight
 from tests.support import needs, warm
@@ -231,7 +231,7 @@ def test_only_the_branch_that_ran_is_profiled(tmp_path):
 BURSTS_SCRIPT = """
 import json, sys
 from runners.worker.runtimes.tvm.backend import Tvm
-from runners.worker.tasks import read_arrays
+from runners.worker.arrays import read_arrays
 from runners.worker.timing import Budget
 
 request = json.load(open(sys.argv[1]))

@@ -4,11 +4,10 @@ from pathlib import Path
 
 from runners.benchmark.profiles.layers import read_profile
 from runners.benchmark.worker_process import run_worker
+from runners.formats.loading import load_model
 from runners.formats.onnx.files import read_onnx
-from runners.formats.onnx.loading import load_model
 from runners.formats.onnx.outline import make_outline
 from runners.formats.onnx.skeleton import make_skeleton
-from runners.formats.onnx.workload import prepare_workload
 from runners.outputs.comparison import read_outputs
 from runners.worker.runtimes import RUNTIMES
 from runners.worker.timing import Budget
@@ -26,7 +25,7 @@ class Worker:
     ):
         self.folder, self.python, self.variables = folder, python or warm.python(runtime), variables
         spec = model if isinstance(model, str) else str(graphs.save(model, folder / "tiny.onnx"))
-        self.workload = prepare_workload(load_model(spec, folder), batch, {}, folder, values)
+        self.workload = load_model(spec, folder).prepare(batch, {}, folder, values)
         (folder / "artefact").mkdir()
         self.request = {
             "runtime": runtime,

@@ -10,8 +10,8 @@ from threading import Thread
 import msgspec
 
 from benchmarks_site.jobs.packer import client, tasks
-from runners.benchmark.preparation import PreparationError
 from runners.errors import RunnerError
+from runners.formats.workload import PreparationError
 from runners.lock import machine_to_ourselves
 
 _DEADLINE_S = 3600
@@ -37,12 +37,12 @@ def _answer(request: client.Request, folder: Path) -> client.Reply:
                 return tasks.check(request, folder)
             return tasks.prepare(request, folder)
         except (RunnerError, PreparationError, ValueError) as error:
-            reason = str(error)
+            reason = client.site_message(error)
         except OSError as error:
             reason = f"The site could not write the model's files: {error.strerror}."
     for place in (folder / client.MODEL_FOLDER, folder):
         reason = reason.replace(f"{place}/", "")
-    return client.Refused(client.in_site_words(reason))
+    return client.Refused(reason)
 
 
 def main() -> None:

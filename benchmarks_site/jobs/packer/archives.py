@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from runners.errors import RunnerError
-from runners.formats.onnx.files import read_onnx, weight_files
+from runners.formats import DEFAULT_FORMAT, FORMATS
+from runners.formats.loading import model_class
 
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError)
@@ -41,16 +42,20 @@ class _Archive:
         self.members = {_path_of(m): m for m in archive.infolist() if not m.is_dir()}
 
     def model_path(self) -> PurePosixPath:
+        suffixes = [entry.suffix for entry in FORMATS.values() if entry.model_class]
+        wanted = " or ".join(suffixes)
         # macOS adds a hidden twin, ._NAME, for every file.
-        found = [p for p in self.members if p.suffix.lower() == ".onnx" and p.name[0] != "."]
+        found = [p for p in self.members if p.suffix.lower() in suffixes and p.name[0] != "."]
         if not found:
             raise RunnerError(
-                "The zip holds no .onnx file. If it is a PyTorch or Keras checkpoint, export it "
-                "to ONNX first."
+                f"The zip holds no {wanted} file. If it is a PyTorch or Keras checkpoint, export "
+                f"it to {FORMATS[DEFAULT_FORMAT].title} first."
             )
         if len(found) > 1:
             names = ", ".join(repr(str(path)) for path in sorted(found)[:5])
-            raise RunnerError(f"The zip holds {len(found)} .onnx files ({names}). Leave only one.")
+            raise RunnerError(
+                f"The zip holds {len(found)} {wanted} files ({names}). Leave only one."
+            )
         return found[0]
 
     def extract(self, path: PurePosixPath, target: Path) -> None:
@@ -73,8 +78,8 @@ def _unzip(archive: _Archive, folder: Path) -> Path:
     inside = archive.model_path()
     path = folder / inside.name
     archive.extract(inside, path)
-    # weight_files refuses any location outside the model's folder.
-    for location in weight_files(read_onnx(path)):
+    # find_weight_files refuses any location outside the model's folder.
+    for location in model_class(path).find_weight_files(path):
         wanted = inside.parent / _plain_path(location)
         if wanted not in archive.members:
             raise RunnerError(

@@ -1,7 +1,4 @@
-"""What the packer is asked, and what it answers. Paths are relative to its folder.
-
-Starts the packer, and turns any way it can end into a reply.
-"""
+"""Starts the packer, and defines its requests and replies. Paths are relative to its folder."""
 
 import logging
 import os
@@ -15,12 +12,33 @@ import msgspec
 
 from benchmarks_site.estimates.fit import Graph
 from runners.benchmark.options import OPTIONS
+from runners.formats.input_values import FlagExampleError
 from runners.protocol.job import JobFile, JobWorkload
 
 UPLOAD_PATH = "upload"
-SKELETON_PATH = "skeleton.onnx"
 SAMPLES_PATH = "samples.npz"
 MODEL_FOLDER = "model"
+
+# The runner's flags, and the fields that a sweep has for them.
+_FIELDS = {
+    "shape": "shapes",
+    "value": "values",
+    "inputs FILE.npz": "an .npz file of inputs",
+    "inputs": "inputs",
+    "batch": "batches",
+    "runtime": "the runtime",
+    "device": "the device",
+    "option": "options",
+    **{name: name for name in OPTIONS},
+}
+_FLAG = re.compile(rf"--({'|'.join(map(re.escape, _FIELDS))})\b")
+
+log = logging.getLogger(__name__)
+_SECRETS = ("PARETOBOARD_", "DATABASE_URL", "PG", "CELERY_", "EMAIL_URL")
+_ENDINGS: dict[int, str] = {
+    -signal.SIGKILL: "was killed, most likely for running out of memory",
+    -signal.SIGALRM: "took more than an hour, and was stopped",
+}
 
 
 class Inspect(msgspec.Struct, tag=True):
@@ -42,9 +60,9 @@ class Prepare(msgspec.Struct, tag=True):
 
 
 class CheckInputs(msgspec.Struct, tag=True):
-    """An upload's skeleton is at SKELETON_PATH, and any samples are at SAMPLES_PATH."""
+    """`skeleton_path` is empty for a model of the zoo. Any samples are at SAMPLES_PATH."""
 
-    is_zoo: bool
+    skeleton_path: str
     shapes: str
     values: str
     has_samples: bool
@@ -58,9 +76,10 @@ class InputVerdict(msgspec.Struct, tag=True):
 
 
 class Describe(msgspec.Struct, tag=True):
-    """With no `zoo_name`, the model without its weights' values is at SKELETON_PATH."""
+    """Either `zoo_name` names the model, or `skeleton_path` has it without its weights' values."""
 
     zoo_name: str
+    skeleton_path: str
     shapes: str
 
 
@@ -105,43 +124,20 @@ Request = Inspect | Prepare | Describe | CheckInputs
 Reply = Inspection | Prepared | Described | InputVerdict | Refused
 
 
-# The runner's flags, and the fields that a sweep has for them.
-_FIELDS = {
-    "shape": "shapes",
-    "value": "values",
-    "inputs": "inputs",
-    "batch": "batches",
-    "runtime": "the runtime",
-    "device": "the device",
-    "option": "options",
-    **{name: name for name in OPTIONS},
-}
-_FLAG = re.compile(rf"--({'|'.join(_FIELDS)})\b")
-# Flags for the user to copy, after a colon at the end of a message.
-_EXAMPLE = re.compile(r"(?<=: )--(?:shape|value) .*$")
-
-
-def _as_typed_in_a_field(flags: re.Match[str]) -> str:
-    texts = re.split(r" ?--(?:shape|value) ", flags[0])[1:]
-    return "; ".join(text.strip("'") for text in texts)
-
-
 def in_site_words(message: str) -> str:
-    """The runner's messages name its flags, which a sweep calls otherwise."""
-    message = message.replace("--inputs FILE.npz", "an .npz file of inputs")
-    message = _EXAMPLE.sub(_as_typed_in_a_field, message)
+    """Replaces each of the runner's flags with what a sweep calls it."""
     return _FLAG.sub(lambda flag: _FIELDS[flag[1]], message)
 
 
-log = logging.getLogger(__name__)
-_SECRETS = ("PARETOBOARD_", "DATABASE_URL", "PG", "CELERY_", "EMAIL_URL")
-_ENDINGS: dict[int, str] = {
-    -signal.SIGKILL: "was killed, most likely for running out of memory",
-    -signal.SIGALRM: "took more than an hour, and was stopped",
-}
+def site_message(error: Exception) -> str:
+    """Words one of the runner's errors for the site, with examples as a field takes them."""
+    if isinstance(error, FlagExampleError):
+        return f"{in_site_words(error.advice)}: {'; '.join(error.examples)}"
+    return in_site_words(str(error))
 
 
 def call_packer(request: Request, folder: Path) -> Reply:
+    """Runs the packer in a folder, and turns any way that it can end into a reply."""
     (folder / "request.json").write_bytes(msgspec.json.encode(request))
     environment = {k: v for k, v in os.environ.items() if not k.startswith(_SECRETS)}
     with (

@@ -1,20 +1,15 @@
-"""Outlines a model at the shapes asked for.
-
-The packer's tasks. They are the runner's own code, so a job times what `run` would.
-"""
+"""The packer's tasks. They call the runner's own code, so that a job times what `run` would."""
 
 from pathlib import Path
 
 import msgspec
 import numpy as np
-import onnx
 
 from benchmarks_site.estimates.fit import Graph
 from benchmarks_site.jobs.packer.archives import is_zip, unzip_model
 from benchmarks_site.jobs.packer.client import (
     MODEL_FOLDER,
     SAMPLES_PATH,
-    SKELETON_PATH,
     UPLOAD_PATH,
     CheckInputs,
     Describe,
@@ -25,38 +20,37 @@ from benchmarks_site.jobs.packer.client import (
     ModelInput,
     Prepare,
     Prepared,
-    in_site_words,
+    site_message,
 )
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.preparation import Preparation, load_setup
 from runners.errors import RunnerError
-from runners.formats.onnx.files import read_onnx, weight_files
-from runners.formats.onnx.identity import sha256_of_file
-from runners.formats.onnx.input_check import InputError, check_inputs, zoo_skeleton
-from runners.formats.onnx.loading import load_model
-from runners.formats.onnx.outline import make_outline
-from runners.formats.onnx.precision import file_precision
-from runners.formats.onnx.shape_inference import infer
-from runners.formats.onnx.shapes import parse_shapes, resolve_shapes
-from runners.formats.onnx.signature import find_batching, read_inputs
+from runners.formats import DEFAULT_FORMAT, FORMATS
+from runners.formats.base import InputError, ModelGraph
+from runners.formats.checksum import sha256_of_file
+from runners.formats.loading import (
+    format_by_signature,
+    format_by_suffix,
+    load_model,
+    model_class,
+    zoo_graph,
+)
 from runners.formats.quantization import quantization_method
+from runners.formats.shapes import parse_shapes, resolve_shapes
 from runners.outputs.rankings import RANKINGS_FILE, write_rankings
 from runners.protocol import result
 from runners.protocol.job import JOB_SCHEMA_VERSION, OPTIONS_JOB_VERSION, JobFile, JobWorkload
 
 
-def graph_of(skeleton: onnx.ModelProto, shapes: str) -> Graph:
-    inputs = read_inputs(skeleton.graph)
-    batching = find_batching(inputs, skeleton)
+def graph_of(graph: ModelGraph, shapes: str) -> Graph:
+    """Outlines a model at the shapes asked for."""
+    batching, given = graph.batching, parse_shapes([shapes] if shapes else [])
     # A fixed batch is in the graph's Reshapes too, so only that one can be outlined.
-    given = parse_shapes([shapes] if shapes else [])
-    batch, resolved = resolve_shapes(inputs, batching, batching.fixed_size, given)
-    precision = file_precision(skeleton, infer(skeleton, resolved))
-    return Graph(make_outline(skeleton, resolved), batch if batching.axes else None, precision)
-
-
-_FILE_NAME = "model.onnx"
+    batch, resolved = resolve_shapes(graph.inputs, batching, batching.fixed_size, given)
+    return Graph(
+        graph.outline(resolved), batch if batching.axes else None, graph.precision(resolved)
+    )
 
 
 def _listed(folder: Path, *paths: Path) -> list[JobFile]:
@@ -67,36 +61,45 @@ def _listed(folder: Path, *paths: Path) -> list[JobFile]:
 
 
 def _with_weights(path: Path) -> list[Path]:
-    return [path, *(path.parent / location for location in weight_files(read_onnx(path)))]
+    locations = model_class(path).find_weight_files(path)
+    return [path, *(path.parent / location for location in locations)]
 
 
-def _lone_model(upload: Path, folder: Path) -> Path:
-    path = upload.rename(folder / _FILE_NAME)
-    for location in weight_files(read_onnx(path)):
+def _lone_model(upload: Path, filename: str, folder: Path) -> Path:
+    """Moves an upload that is no zip into the folder, under a name of our own."""
+    name = format_by_signature(upload) or format_by_suffix(filename) or DEFAULT_FORMAT
+    path = upload.rename(folder / f"model{FORMATS[name].suffix}")
+    try:
+        locations = model_class(path).find_weight_files(path)
+    except RunnerError as error:
+        raise RunnerError(str(error).replace(str(path), filename)) from None
+    if locations:
         raise RunnerError(
-            f"The model keeps its weights in {location!r}. Upload a zip that holds both files."
+            f"The model keeps its weights in {locations[0]!r}. Upload a zip that holds both files."
         )
     return path
 
 
+def _read_skeleton(path: Path) -> ModelGraph:
+    return model_class(path).read_graph(path)
+
+
 def _verdict(
-    skeleton: onnx.ModelProto, shapes: str = "", values: str = "", samples: Path | None = None
+    graph: ModelGraph, shapes: str = "", values: str = "", samples: Path | None = None
 ) -> InputVerdict:
     try:
-        check_inputs(skeleton, [shapes] if shapes else [], [values] if values else [], samples)
+        graph.check_inputs([shapes] if shapes else [], [values] if values else [], samples)
     except InputError as error:
-        problem = str(error).replace(str(samples), "The file") if samples else str(error)
-        return InputVerdict(error.about, in_site_words(problem)[: result.MAX_TEXT_CHARS])
+        problem = site_message(error.cause)
+        problem = problem.replace(str(samples), "The file") if samples else problem
+        return InputVerdict(error.about, problem[: result.MAX_TEXT_CHARS])
     return InputVerdict()
 
 
 def check(request: CheckInputs, folder: Path) -> InputVerdict:
-    if request.is_zoo:
-        skeleton = zoo_skeleton()
-    else:
-        skeleton = onnx.load_model_from_string((folder / SKELETON_PATH).read_bytes())
+    graph = _read_skeleton(folder / request.skeleton_path) if request.skeleton_path else zoo_graph()
     samples = folder / SAMPLES_PATH if request.has_samples else None
-    return _verdict(skeleton, request.shapes, request.values, samples)
+    return _verdict(graph, request.shapes, request.values, samples)
 
 
 def inspect(request: Inspect, folder: Path) -> Inspection:
@@ -105,34 +108,34 @@ def inspect(request: Inspect, folder: Path) -> Inspection:
     if is_zip(upload):
         path = unzip_model(upload, target, request.limit_bytes)
     else:
-        try:
-            path = _lone_model(upload, target)
-        except RunnerError as error:
-            message = str(error).replace(str(target / _FILE_NAME), request.filename)
-            raise RunnerError(message) from None
+        path = _lone_model(upload, request.filename, target)
     model = load_model(str(path), folder)
-    (folder / SKELETON_PATH).write_bytes(model.skeleton.SerializeToString())
+    if model.graph_sha256 is None or model.parameters is None:
+        raise RunnerError(f"{model.origin.format.title} models can't be uploaded.")
+    # The suffix is how later requests know the skeleton's format.
+    skeleton_path = folder / f"skeleton{model.origin.format.suffix}"
+    skeleton_path.write_bytes(model.graph.to_bytes())
     return Inspection(
-        skeleton=_listed(folder, folder / SKELETON_PATH)[0],
+        skeleton=_listed(folder, skeleton_path)[0],
         files=_listed(folder, path, *(target / location for location in model.weight_files)),
         file_sha256=model.file_sha256,
         graph_sha256=model.graph_sha256,
         parameters=model.parameters,
-        precision=file_precision(model.skeleton, infer(model.skeleton, {})),
+        precision=model.graph.precision({}),
         inputs=[
             ModelInput(i.name, i.dtype.name, None if i.dims is None else list(i.dims))
-            for i in model.inputs
+            for i in model.graph.inputs
         ],
-        needs=_verdict(model.skeleton),
+        needs=_verdict(model.graph),
     )
 
 
 def describe(request: Describe, folder: Path) -> Described:
     if request.zoo_name:
-        skeleton = load_model(request.zoo_name, folder).skeleton
+        graph = load_model(request.zoo_name, folder).graph
     else:
-        skeleton = onnx.load_model_from_string((folder / SKELETON_PATH).read_bytes())
-    return Described(graph_of(skeleton, request.shapes))
+        graph = _read_skeleton(folder / request.skeleton_path)
+    return Described(graph_of(graph, request.shapes))
 
 
 def _gather(paths: list[Path], folder: Path) -> list[Path]:
@@ -156,24 +159,22 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
         interpreters=Interpreters(),
         folder=scratch,
     )
-    shared = Preparation(setup)
-    workload = shared.workload(request.batch)
-    reference = shared.reference(workload)
+    model = Preparation(setup)
+    workload = model.workload(request.batch)
+    reference = model.reference(workload)
     # No agent could make a valid result of it, and an older one would not notice.
     if faults := [check.detail for check in reference.checks if check.verdict == "fail"]:
         raise RunnerError(" ".join(faults))
     notes, runs, variant_files = list(workload.notes), workload.model_path, []
     if request.variant:
-        runs, variant_notes = shared.variant(workload, request.variant)
+        runs, variant_notes = model.variant(workload, request.variant)
         variant_files = _with_weights(runs)
         notes += variant_notes
-    if request.has_samples:
-        notes.append("Timed on the owner's own inputs.")
     outline_path = folder / "outline.json"
-    outline_path.write_bytes(msgspec.json.encode(shared.outline(workload, runs).to_json()))
+    outline_path.write_bytes(msgspec.json.encode(model.outline(workload, runs).to_json()))
     (outline,) = _listed(folder, outline_path)
     # An older agent would report a dynamic conversion as a calibrated one, in that one's series.
-    operators = (node.op for node in shared.outline(workload, runs).nodes)
+    operators = (node.op for node in model.outline(workload, runs).nodes)
     is_dynamic = bool(request.variant) and quantization_method(operators) == "dynamic"
     converted = _listed(folder, *_gather(variant_files, folder / "variant"))
     original = _listed(folder, *_gather(_with_weights(workload.model_path), folder / MODEL_FOLDER))
@@ -184,21 +185,9 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
     if reference.rankings:
         write_rankings(folder / RANKINGS_FILE, reference.rankings)
         arrays += _listed(folder, folder / RANKINGS_FILE)
-    model = setup.model
     return Prepared(
         JobWorkload(
-            model=result.Model(
-                name=setup.name,
-                variant=model.variant,
-                shape=workload.shape,
-                source=model.source,
-                random_weights=model.random_weights,
-                file_sha256=model.file_sha256,
-                graph_sha256=model.graph_sha256,
-                parameters=model.parameters,
-                macs_per_item=workload.macs_per_item,
-                batch_axes=dict(workload.batch_axes),
-            ),
+            model=model.describe(workload),
             batch=workload.batch,
             precision=workload.precision,
             input_names=list(workload.input_names),
@@ -211,10 +200,10 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
             variant=request.variant.removesuffix("-static") or None,
             variant_path=converted[0].path if converted else None,
             reference_path=arrays[1].path if arrays[1:] else None,
-            excuse=reference.excuse,
+            excuse=reference.missing_reason,
             checks=list(reference.checks),
             notes=notes,
-            input_options=shared.input_options(),
+            input_options=model.input_options(),
         ),
         job_version=OPTIONS_JOB_VERSION if is_dynamic else JOB_SCHEMA_VERSION,
     )

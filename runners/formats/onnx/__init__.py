@@ -1,1 +1,1 @@
-"""Finds, identifies and prepares ONNX models. Its modules need NumPy and onnx."""
+"""Inspects, prepares and converts ONNX models. Start at model.py. It needs NumPy and onnx."""

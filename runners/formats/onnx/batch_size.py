@@ -14,18 +14,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from runners.errors import RunnerError
+from runners.formats.base import LoadedModel
 from runners.formats.onnx.files import copy_weight_files, read_onnx
 from runners.formats.onnx.graph import all_graphs, constants, names_read, operator
-from runners.formats.onnx.loading import ModelFile
 from runners.formats.onnx.shape_inference import Inferred, dims_of, forget_shapes, infer
+from runners.formats.workload import BatchError
 
 # The input that holds the shape of the node's output.
 _TARGET_INPUT = {"Reshape": 1, "Resize": 3}
-
-
-class BatchError(RunnerError):
-    """This batch cannot be used. Others may be."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +66,16 @@ def plan_rewrite(
     return Rewrite(batch, batched, targets, after)
 
 
-def write_rewritten(model: ModelFile, rewrite: Rewrite, work_dir: Path) -> Path:
-    # One folder for all batches, so that they share one copy of the external weights.
+def folder_for_rewrites(model: LoadedModel, work_dir: Path) -> Path:
+    """Returns the folder in which all rewrites of a model share one copy of its weight files."""
     folder = work_dir / f"rewritten-{model.file_sha256[:12]}"
     folder.mkdir(exist_ok=True)
     copy_weight_files(model.weight_files, model.path.parent, folder)
+    return folder
+
+
+def write_rewritten(model: LoadedModel, rewrite: Rewrite, work_dir: Path) -> Path:
+    folder = folder_for_rewrites(model, work_dir)
     content = read_onnx(model.path)
     _apply(content, rewrite.batch, rewrite.inputs, rewrite.targets)
     path = folder / f"batch-{rewrite.batch}.onnx"

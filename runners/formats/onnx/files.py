@@ -1,10 +1,10 @@
-"""Reads an ONNX file, or says what is wrong with it.
-
-Weights that a model keeps in other files.
-"""
+"""Reads an ONNX file or says what is wrong with it, and looks after its external weight files."""
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
+import functools
 import math
 import os
 import shutil
@@ -16,8 +16,12 @@ from onnx import helper
 
 from runners.errors import RunnerError
 from runners.formats.onnx.graph import all_nodes, all_tensors
+from runners.lock import lock_if_free, locked_folder
+from runners.protocol.result import SHA256_HEX
 
 PROTOBUF_LIMIT_BYTES = 2**31 - 1
+# The same as the default of the agent's cache. Copies that are in use may exceed it.
+COPIES_CAP_BYTES = 10 * 2**30
 
 _EXPORT = "Export it to ONNX first."
 # Where a file's signature starts, the signature, and what to tell the user.
@@ -29,7 +33,6 @@ _OTHER_FORMATS = (
     (0, b"\x80\x04", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
     (0, b"\x80\x05", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
     (8, b'{"', f"a safetensors file, which holds weights but no graph. {_EXPORT}"),
-    (4, b"TFL3", "a TFLite model. Convert it to ONNX first."),
     (4, b"ORTM", "an ONNX Runtime .ort file. Give the .onnx file it was made from."),
     (0, b"GGUF", f"a GGUF model. {_EXPORT}"),
     (0, b"\x89HDF", f"an HDF5 file, such as a Keras model. {_EXPORT}"),
@@ -40,7 +43,7 @@ _OTHER_FORMATS = (
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
-    """The file's content. External weights stay on disk."""
+    """Returns the file's content. External weights stay on disk."""
     try:
         if path.is_dir():
             example = next(iter(sorted(path.glob("*.onnx"))), None)
@@ -95,7 +98,7 @@ def is_external(tensor: onnx.TensorProto) -> bool:
 
 
 def weight_files(model: onnx.ModelProto) -> dict[str, int]:
-    """Each file's path from the model's folder, and the least size in bytes it must have."""
+    """Returns each file's path from the model's folder, and the least size it needs in bytes."""
     files: dict[str, int] = {}
     for tensor in filter(is_external, all_tensors(model)):
         location, offset_bytes, length_bytes = _extent(tensor)
@@ -182,3 +185,56 @@ def item_bits(data_type: int) -> int:
 
 def _size_bytes(tensor: onnx.TensorProto) -> int:
     return (math.prod(tensor.dims) * item_bits(tensor.data_type) + 7) // 8
+
+
+@functools.lru_cache(maxsize=None)
+def _keep_until_exit(folder: Path) -> None:
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def _folder_size_bytes(folder: Path) -> int:
+    size_bytes = 0
+    for path in folder.rglob("*"):
+        # Another run may be renaming a file that it has just copied.
+        with contextlib.suppress(FileNotFoundError):
+            size_bytes += path.stat().st_size if path.is_file() else 0
+    return size_bytes
+
+
+def _make_room(cache_dir: Path, needed_bytes: int) -> None:
+    copies = [path for path in cache_dir.iterdir() if SHA256_HEX.fullmatch(path.name)]
+    sizes_bytes = {folder: _folder_size_bytes(folder) for folder in copies}
+    for folder in sorted(copies, key=lambda folder: folder.stat().st_mtime):
+        fits = sum(sizes_bytes.values()) + needed_bytes <= COPIES_CAP_BYTES
+        if fits and shutil.disk_usage(cache_dir).free >= needed_bytes:
+            return
+        descriptor = lock_if_free(folder)
+        if descriptor is not None:
+            shutil.rmtree(folder, ignore_errors=True)
+            os.close(descriptor)
+            del sizes_bytes[folder]
+
+
+def without_links(path: Path, locations: tuple[str, ...], copy_folder: Path) -> Path:
+    """Returns the model's path, or that of a copy if its weights are behind symbolic links.
+
+    The hub's weights are, and onnx refuses to read them, so the model could not be converted or
+    given to TVM. When the copies need room, the least recently used go first.
+    """
+    if not any((path.parent / location).is_symlink() for location in locations):
+        return path
+    names = (*locations, path.name)
+    try:
+        copy_folder.parent.mkdir(parents=True, exist_ok=True)
+        with locked_folder(copy_folder.parent):
+            copy_folder.mkdir(exist_ok=True)
+            _keep_until_exit(copy_folder)
+            os.utime(copy_folder)
+            missing = [path.parent / name for name in names if not (copy_folder / name).exists()]
+            _make_room(copy_folder.parent, sum(file.stat().st_size for file in missing))
+        copy_weight_files(names, path.parent, copy_folder)
+    except OSError as error:
+        raise RunnerError(
+            f"Cannot copy the model's weights to {copy_folder}: {error.strerror}."
+        ) from error
+    return copy_folder / path.name

@@ -1,7 +1,4 @@
-"""Ways to walk an ONNX graph, including the branches and loop bodies inside it.
-
-Follows a tensor's values through a graph, its branches, its loop bodies and its functions.
-"""
+"""Walks an ONNX graph, and follows a tensor's values through its branches and loop bodies."""
 
 from __future__ import annotations
 
@@ -15,6 +12,8 @@ from onnx import helper, numpy_helper
 # How the names of the operators that draw random numbers begin.
 RANDOM_OPERATORS = ("Random", "Multinomial", "Bernoulli")
 RECURRENT_OPERATORS = ("LSTM", "GRU", "RNN")
+# The name of every layer that multiplies matrices contains one of these, as QLinearConv does.
+LAYER_OPERATORS = ("Conv", "MatMul", "Gemm", "Einsum", "Attention", *RECURRENT_OPERATORS)
 
 
 def operator(node: onnx.NodeProto) -> str:

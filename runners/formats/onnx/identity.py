@@ -1,7 +1,4 @@
-"""A model's two identities: its bytes, and its graph without the weights' values.
-
-Counts trainable parameters, as papers and frameworks do.
-"""
+"""Identifies a model by its bytes, by its graph and by its number of trainable parameters."""
 
 from __future__ import annotations
 
@@ -15,6 +12,7 @@ from typing import Any, Iterable, Iterator, Mapping, Sequence
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
+from runners.formats.checksum import sha256_of_file
 from runners.formats.onnx.graph import all_graphs, all_nodes, attribute, constants, operator
 from runners.formats.onnx.skeleton import small_value
 
@@ -26,14 +24,6 @@ _STRUCTURAL_INPUTS = {
     "Slice": (1, 2, 3, 4),
     "Upsample": (1,),
 }
-
-
-def sha256_of_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def file_sha256(path: Path, weight_files: Iterable[str]) -> str:

@@ -1,9 +1,7 @@
-"""Counts multiply-accumulates (MACs) in convolutions and matrix products.
+"""Describes the arithmetic of an ONNX graph: its outline, its precision and its number of MACs.
 
-Like the figures that papers and torchvision publish, it leaves out biases, normalisation,
-pooling and activations. One MAC is two FLOPs.
-
-Reads a graph into an Outline.
+A multiply-accumulate (MAC) is two FLOPs. Like the figures that papers and torchvision publish, the
+count has only convolutions and matrix products, and no biases, normalisation or activations.
 """
 
 from __future__ import annotations
@@ -17,6 +15,8 @@ from onnx import AttributeProto, TensorProto
 from runners.formats.onnx.files import item_bits
 from runners.formats.onnx.graph import (
     RANDOM_OPERATORS,
+    all_nodes,
+    all_tensors,
     attribute,
     names_read,
     nested_nodes,
@@ -28,13 +28,21 @@ from runners.formats.onnx.operation_counts import plain_flops
 from runners.formats.onnx.shape_inference import Inferred, infer
 from runners.protocol.outline import Node, Outline, Tensor
 
+_FLOATS: dict[int, str] = {
+    TensorProto.FLOAT: "fp32",
+    TensorProto.FLOAT16: "fp16",
+    TensorProto.BFLOAT16: "bf16",
+    TensorProto.DOUBLE: "unknown",
+}
+_QUANTISED_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
+
 
 class _UnknownError(Exception):
     pass
 
 
 def total_macs(known: Inferred) -> int | None:
-    """MACs in one call, batch included. None unless all can be counted."""
+    """Returns the MACs in one call, batch included, or None unless all can be counted."""
     total = 0
     for node in known.nodes:
         macs = node_macs(node, known)
@@ -109,9 +117,6 @@ _COUNTERS: dict[str, Callable[[onnx.NodeProto, Inferred], int]] = {
 _UNCOUNTED = {"CausalConvWithState", "Det", "DFT", "STFT"}
 
 
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-
-
 def _other_flops(node: onnx.NodeProto, known: Inferred) -> int | None:
     op, output = operator(node), known.shape(node.output[0]) if node.output else None
     if op in ("MaxPool", "AveragePool") and output is not None:
@@ -167,3 +172,40 @@ def make_outline(skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]
     names = [*inputs, *(name for n in nodes for name in (*n.inputs, *n.outputs)), *outputs]
     tensors = {name: _tensor(name, known, name in weights) for name in dict.fromkeys(names)}
     return Outline(nodes, tensors, inputs, outputs)
+
+
+def file_precision(skeleton: onnx.ModelProto, known: Inferred) -> str:
+    """Says what precision a file computes in, before any runtime has had its say."""
+    return _quantised(skeleton) or _floating(skeleton, known)
+
+
+def _quantised(skeleton: onnx.ModelProto) -> str | None:
+    """Quantised models keep some layers in floats, and go by their narrowest type."""
+    nodes = list(all_nodes(skeleton))
+    bits = {attribute(n, "bits", 4) for n in nodes if n.op_type in ("MatMulNBits", "MatMulBnb4")}
+    if bits:
+        return {4: "int4", 8: "int8"}.get(min(bits), "unknown")
+    if not any(word in node.op_type for node in nodes for word in _QUANTISED_WORDS):
+        return None
+    stored = {tensor.data_type for tensor in all_tensors(skeleton)}
+    names = {name for name, number in TensorProto.DataType.items() if number in stored}
+    if names & {"INT4", "UINT4"}:
+        return "int4"
+    if any(name.startswith(("FLOAT8", "FLOAT4")) or name.endswith("INT2") for name in names):
+        return "unknown"
+    if names & {"INT16", "UINT16"}:
+        return "mixed" if names & {"INT8", "UINT8"} else "unknown"
+    return "int8"
+
+
+def _floating(skeleton: onnx.ModelProto, known: Inferred) -> str:
+    # The products decide: fp16 models often keep fp32 inputs, outputs and normalisation.
+    products = [node for node in known.nodes if may_multiply(node)]
+    operands = [known.element_type(name) for node in products for name in node.input[:2]]
+    weights = [t.data_type for t in all_tensors(skeleton) if math.prod(t.dims) > 4]
+    others = [known.element_type(name) for n in known.nodes for name in n.input]
+    for types in (operands, weights, others):
+        found = {_FLOATS[number] for number in types if number in _FLOATS}
+        if found:
+            return found.pop() if len(found) == 1 else "mixed"
+    return "unknown"

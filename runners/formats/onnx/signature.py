@@ -1,15 +1,12 @@
-"""The inputs that a caller must give a model, and which of their axes is the batch.
+"""Reads the inputs of an ONNX graph, and finds those whose first axis is not a batch.
 
-ONNX does not mark the batch. An axis that is named for it settles the matter. Otherwise it is the
-first axis, unless its name, the input's shape or the graph shows that it is something else: the
-samples of a clip, the channels of an image, the layers of a recurrent state or a graph's nodes.
+ONNX does not mark the batch, so this follows each input's first axis to the nodes that use it.
 """
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Any, Mapping, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 import onnx
@@ -27,15 +24,11 @@ from runners.formats.onnx.graph import (
 )
 from runners.formats.onnx.shape_inference import inline_functions
 from runners.formats.onnx.skeleton import small_value
+from runners.formats.shapes import Input
 
 _FEEDABLE_TYPES = re.compile(r"FLOAT|FLOAT16|DOUBLE|BOOL|U?INT(8|16|32|64)")
 # What exporters write for a dimension that the author did not name.
 _MADE_UP_NAME = re.compile(r"|\?|\*|-1|None|unk__\d+|.*_dynamic_axes_\d+|DynamicDimension\.\d+")
-_BATCH_NAME = re.compile(r"\w*batch\w*", re.IGNORECASE)
-_SHORT_BATCH_NAME = re.compile(r"n|b|bs", re.IGNORECASE)
-_OTHER_AXIS_NAME = re.compile(
-    r"seq|len|time|frame|token|height|width|channel|node|edge|atom|vertices|points", re.IGNORECASE
-)
 _KEEPS_AXES = {
     *("Identity", "Cast", "Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Sqrt", "Log", "Exp"),
     *("Relu", "LeakyRelu", "Elu", "Tanh", "Sigmoid", "Clip", "Dropout", "Pad", "Slice", "Concat"),
@@ -43,22 +36,6 @@ _KEEPS_AXES = {
 }
 # These take their batch on the first axis by definition.
 _BATCH_FIRST = re.compile(r"(QLinear)?Conv(Integer|Transpose)?|\w*(Max|Average)Pool|STFT")
-
-Dims = Mapping[str, Sequence[Any]]
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    dtype: np.dtype[Any]
-    # A dynamic dimension is its name, or "" if it has none. None means that the rank is unknown.
-    dims: tuple[int | str, ...] | None
-
-
-@dataclass(frozen=True)
-class Batching:
-    axes: dict[str, int]  # by input name; inputs without a batch are left out
-    fixed_size: int | None = None
 
 
 def read_inputs(graph: onnx.GraphProto) -> tuple[Input, ...]:
@@ -87,76 +64,8 @@ def _read_dim(dim: onnx.TensorShapeProto.Dimension) -> int | str:
     return "" if _MADE_UP_NAME.fullmatch(dim.dim_param) else dim.dim_param
 
 
-def find_batching(inputs: Sequence[Input], skeleton: onnx.ModelProto | None = None) -> Batching:
-    """Without the model's `skeleton`, this goes only by the inputs' shapes and axis names."""
-    dims = {i.name: ("",) if i.dims is None else i.dims for i in inputs if i.dims != ()}
-    named = {
-        name: axis
-        for name, sizes in dims.items()
-        for axis, size in reversed(list(enumerate(sizes)))
-        if isinstance(size, str) and _BATCH_NAME.fullmatch(size)
-    }
-    unnamed = {name: 0 for name, sizes in dims.items() if sizes[0] == ""}
-    unbatched = {item.name for item in inputs if _looks_unbatched(item, len(dims))}
-    if skeleton is not None:
-        unbatched |= _unbatched_in_graph(inputs, skeleton)
-    if named:
-        return Batching({**{name: 0 for name in unnamed if name not in unbatched}, **named})
-    batching = _shared_with_state(dims) or _by_first_axis(dims, unnamed)
-    refuted = any(batching.axes.get(name) == 0 for name in unbatched)
-    return Batching({}) if refuted else batching
-
-
-def _shared_with_state(dims: Dims) -> Batching | None:
-    """A recurrent state is layers x batch x features, so it names the batch on its second axis."""
-    states = {
-        name: sizes[1]
-        for name, sizes in dims.items()
-        if len(sizes) == 3 and [isinstance(size, str) for size in sizes] == [False, True, False]
-    }
-    for symbol in states.values():
-        leading = {name: 0 for name, sizes in dims.items() if sizes[0] == symbol}
-        # With a first axis of 1, it may as well be one sequence, whose length another input shares.
-        is_certain = _SHORT_BATCH_NAME.fullmatch(symbol) or any(dims[n][0] > 1 for n in states)
-        if symbol and leading and is_certain and not _OTHER_AXIS_NAME.search(symbol):
-            return Batching({**leading, **{n: 1 for n in states if states[n] == symbol}})
-    return None
-
-
-def _by_first_axis(dims: Dims, unnamed: Mapping[str, int]) -> Batching:
-    # Vectors beside larger inputs are often settings, such as scales, so they have no say.
-    leading = [sizes[0] for sizes in dims.values() if len(sizes) > 1]
-    leading = leading or [sizes[0] for sizes in dims.values()]
-    if not leading:
-        return Batching({})
-    first = leading[0]
-    matching = {name: 0 for name, sizes in dims.items() if sizes[0] == first}
-    if isinstance(first, str):
-        elsewhere = first and any(first in sizes[1:] for sizes in dims.values())
-        if elsewhere or _OTHER_AXIS_NAME.search(first):
-            return Batching({})
-        return Batching({**unnamed, **matching})
-    if first and all(size == first or isinstance(size, str) for size in leading):
-        return Batching({**unnamed, **matching}, fixed_size=first)
-    return Batching({})
-
-
-def _looks_unbatched(item: Input, input_count: int) -> bool:
-    """Whether the shape alone is that of one clip or one colour image."""
-    dims = item.dims or ()
-    if len(dims) == 1 and input_count == 1:
-        size = dims[0]
-        if isinstance(size, int):
-            return size > 1
-        is_signal = item.dtype.kind == "f" or "sample" in size.lower()
-        return is_signal and not _SHORT_BATCH_NAME.fullmatch(size)
-    if len(dims) == 3 and dims[0] == 3:
-        return all(isinstance(size, str) for size in dims[1:]) or dims[1] == dims[2]
-    return False
-
-
-def _unbatched_in_graph(inputs: Sequence[Input], skeleton: onnx.ModelProto) -> set[str]:
-    """The inputs whose first axis the graph uses as something other than a batch."""
+def unbatched_in_graph(inputs: Sequence[Input], skeleton: onnx.ModelProto) -> set[str]:
+    """Returns the inputs whose first axis the graph uses as something other than a batch."""
     model = inline_functions(skeleton)
     flow, names = DataFlow(model.graph.node), {item.name for item in inputs}
     tensors = {name: t for graph in all_graphs(model) for name, t in constants(graph).items()}

@@ -1,6 +1,6 @@
-"""A model without its weights' values: cheap to keep, copy and analyse.
+"""Makes a model's skeleton: the model without its weights' values, which is cheap to analyse.
 
-Reads a model's skeleton from its file, stepping over the weights so that they stay on disk.
+`make_skeleton` strips a loaded model, and `skim_skeleton` steps over the weights in its file.
 """
 
 from __future__ import annotations
@@ -31,6 +31,10 @@ _VALUE_FIELDS = (
     "string_data",
 )
 _SHAPE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT, TensorProto.BOOL)
+# A tensor or node that is larger than this holds weights.
+_MAX_SMALL_BYTES = 4096
+# Weights inside subgraphs or functions are not stepped over, so such a model may be too large.
+_MAX_GRAPH_BYTES = 16 * 2**20
 
 
 def make_skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
@@ -91,12 +95,6 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
         waiting = blocked
     del graph.node[:]
     graph.node.extend(ordered.node)
-
-
-# A tensor or node that is larger than this holds weights.
-_MAX_SMALL_BYTES = 4096
-# Weights inside subgraphs or functions are not stepped over, so such a model may be too large.
-_MAX_GRAPH_BYTES = 16 * 2**20
 
 
 class _Part(Message):

@@ -5,78 +5,72 @@ from __future__ import annotations
 import hashlib
 import math
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 import numpy as np
+import onnx
 
 from runners.errors import RunnerError
+from runners.formats.base import LoadedModel
 from runners.formats.input_values import Numbers, format_values
-from runners.formats.onnx.batch_size import BatchError, plan_rewrite, write_rewritten
-from runners.formats.onnx.control_inputs import settle_control_inputs
+from runners.formats.onnx.batch_size import plan_rewrite, write_rewritten
 from runners.formats.onnx.graph import all_nodes
-from runners.formats.onnx.inputs import fill_input, make_inputs
-from runners.formats.onnx.loading import ModelFile
-from runners.formats.onnx.outline import total_macs
-from runners.formats.onnx.precision import file_precision
-from runners.formats.onnx.samples import Samples
+from runners.formats.onnx.inputs import make_inputs, settle_control_inputs
+from runners.formats.onnx.outline import file_precision, total_macs
 from runners.formats.onnx.shape_inference import infer
-from runners.formats.onnx.shapes import (
+from runners.formats.samples import Samples, fill_input
+from runners.formats.shapes import (
+    Batching,
+    Input,
     check_input_names,
     describe_shapes,
-    parse_shapes,
     resolve_shapes,
 )
-from runners.formats.onnx.signature import Batching, find_batching
-from runners.formats.workload import Workload
+from runners.formats.workload import BatchError, Workload
 from runners.outputs.skipped_work import FILTER_OPERATORS
-
-__all__ = ["BatchError", "Workload", "parse_shapes", "prepare_workload"]
 
 # Room for 7,000 ImageNet images. More is taken to be a typing mistake.
 MAX_INPUT_BYTES = 4 * 2**30
 
 
 def prepare_workload(
-    model: ModelFile,
+    model: LoadedModel,
+    skeleton: onnx.ModelProto,
     batch: int | None,
     shapes: Mapping[str, tuple[int, ...]],
     work_dir: Path,
-    values: Mapping[str, Numbers] | None = None,
-    samples: Samples | None = None,
+    values: Mapping[str, Numbers],
+    samples: Samples | None,
 ) -> Workload:
-    """Workloads may share a `work_dir`, and then share one copy of any external weights.
-
-    Inputs come from `samples` if there are any, else from `values`, and are otherwise seeded.
-    """
-    values = values or {}
-    check_input_names(model.inputs, values)
+    """Does the work of `OnnxModel.prepare`, and rewrites the model if its batch is fixed."""
+    inputs, batching = model.graph.inputs, model.graph.batching
+    check_input_names(inputs, values)
     if batch is not None and batch < 1:
         raise BatchError(f"The batch must be 1 or more, not {batch}.")
-    batching = find_batching(model.inputs, model.skeleton)
     if samples is not None:
         shapes = {name: a.shape for name, a in samples.first(batching.fixed_size or 1).items()}
-    batch, resolved = resolve_shapes(model.inputs, batching, batch, shapes)
+    batch, resolved = resolve_shapes(inputs, batching, batch, shapes)
     if not batching.axes and batch != 1:
         raise BatchError(
             f"The model cannot run at batch {batch}: its inputs have no common batch axis. "
             "Leave out --batch, or export it with a dynamic batch."
         )
     shape = describe_shapes(resolved, batching)
-    _check_size(model, resolved, batching, batch, shape)
-    batched = tuple(item.name for item in model.inputs if batching.axes.get(item.name) == 0)
+    _check_size(inputs, resolved, batching, batch, shape)
+    batched = tuple(item.name for item in inputs if batching.axes.get(item.name) == 0)
 
     exported = None if batching.fixed_size == batch else batching.fixed_size
     notes = []
     if exported:
-        rewrite = plan_rewrite(model.skeleton, resolved, batched, exported, batch)
+        rewrite = plan_rewrite(skeleton, resolved, batched, exported, batch)
         known = rewrite.inferred
         notes.append(f"Exported with batch {exported}; rewritten to batch {batch}.")
     else:
-        rewrite, known = None, infer(model.skeleton, resolved)
+        rewrite, known = None, infer(skeleton, resolved)
     # A failure at every batch may be onnx's mistake, so that is left for the runtime to judge.
     if known.failure and batch > 1 and not batching.fixed_size:
-        single = resolve_shapes(model.inputs, batching, 1, shapes)[1]
-        if not infer(model.skeleton, single).failure:
+        single = resolve_shapes(inputs, batching, 1, shapes)[1]
+        if not infer(skeleton, single).failure:
             raise BatchError(
                 f"The model declares a dynamic batch but cannot run at batch {batch}: "
                 f"shape inference fails at {known.failure}. Use --batch 1."
@@ -90,7 +84,7 @@ def prepare_workload(
         notes.append("No batch axis; one call counts as one item.")
 
     given = samples.arrays if samples is not None else values
-    lengths = settle_control_inputs(model, resolved, batching, known, given)
+    lengths = settle_control_inputs(skeleton, inputs, resolved, batching, known, given)
     notes += [f"Input {name!r} is set to the full length, {n}." for name, n in lengths.items()]
     numbers = {**values, **{name: (length,) for name, length in lengths.items()}}
 
@@ -102,12 +96,12 @@ def prepare_workload(
         if samples is None:
             settled = {
                 i.name: fill_input(i, resolved[i.name], batching.axes.get(i.name), numbers[i.name])
-                for i in model.inputs
+                for i in inputs
                 if i.name in numbers
             }
         else:
             settled = samples.first(batch)
-        np.savez(inputs_path, *make_inputs(model.inputs, resolved, known, settled))
+        np.savez(inputs_path, *make_inputs(inputs, resolved, known, settled))
         model_path = write_rewritten(model, rewrite, work_dir) if rewrite else model.path
     except MemoryError as error:
         raise BatchError(f"There is not enough memory to prepare batch {batch}.") from error
@@ -120,27 +114,27 @@ def prepare_workload(
         batch=batch,
         shape=shape,
         inputs_path=inputs_path,
-        input_names=tuple(item.name for item in model.inputs),
+        input_names=tuple(item.name for item in inputs),
         batched_inputs=batched,
         exported_batch=exported,
         macs_per_item=(macs or 0) // batch or None,
-        precision=file_precision(model.skeleton, known),
+        precision=file_precision(skeleton, known),
         notes=tuple(notes),
         batch_axes=batching.axes,
         has_filter=any(
-            name in node.op_type for node in all_nodes(model.skeleton) for name in FILTER_OPERATORS
+            name in node.op_type for node in all_nodes(skeleton) for name in FILTER_OPERATORS
         ),
     )
 
 
 def _check_size(
-    model: ModelFile,
+    inputs: Sequence[Input],
     shapes: Mapping[str, tuple[int, ...]],
     batching: Batching,
     batch: int,
     shape: str,
 ) -> None:
-    sizes_bytes = {i.name: math.prod(shapes[i.name]) * i.dtype.itemsize for i in model.inputs}
+    sizes_bytes = {i.name: math.prod(shapes[i.name]) * i.dtype.itemsize for i in inputs}
     if sum(sizes_bytes.values()) <= MAX_INPUT_BYTES:
         return
     limit = f"the limit of {MAX_INPUT_BYTES // 2**30} GiB"

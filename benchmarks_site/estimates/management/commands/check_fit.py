@@ -21,7 +21,8 @@ from benchmarks_site.jobs.packer.tasks import graph_of
 from benchmarks_site.operations.setup import prepare_database
 from runners.benchmark.options import count_from
 from runners.errors import RunnerError
-from runners.formats.onnx.loading import load_model
+from runners.formats.loading import load_model
+from runners.formats.workload import PreparationError
 
 
 def _size(text: str) -> int:
@@ -40,7 +41,7 @@ def _model(spec: str) -> Model | None:
 def _graph(spec: str, model: Model | None, shapes: str) -> Graph:
     if model and not Path(spec).exists() and model.files.filter(zoo_name="").exists():
         return graph_of_model(model, Role.STAFF, shapes)
-    return graph_of(load_model(spec, settings.HOME / "models").skeleton, shapes)
+    return graph_of(load_model(spec, settings.HOME / "models").graph, shapes)
 
 
 def _in_words(fit: Fit) -> str:
@@ -76,6 +77,6 @@ class Command(BaseCommand):
             log, log_source = compiler_log(log, model, target, Role.STAFF)
             graph = _graph(given["model"], model, ",".join(given["shape"]))
             fit = check_fit(graph, target, given["precision"], given["batch"], log, log_source)
-        except (ValueError, RunnerError, Refusal, TableError) as error:
+        except (ValueError, RunnerError, PreparationError, Refusal, TableError) as error:
             raise CommandError(error) from None
         self.stdout.write(msgspec.json.encode(fit).decode() if given["json"] else _in_words(fit))

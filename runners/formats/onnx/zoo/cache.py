@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from runners.errors import RunnerError
-from runners.formats.onnx.identity import sha256_of_file
+from runners.formats.checksum import sha256_of_file
 from runners.formats.onnx.zoo import ENTRIES, network
 
 

@@ -1,24 +1,22 @@
-"""Reads the user's own inputs from an .npz file, and checks them against the model."""
+"""Makes input arrays from what the user gave: samples in an .npz file, or `--value` flags."""
 
 from __future__ import annotations
 
+import math
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runners.errors import RunnerError
+from runners.formats.checksum import sha256_of_file
 from runners.formats.input_values import Numbers
-from runners.formats.onnx.identity import sha256_of_file
-from runners.formats.onnx.inputs import fill_input
-from runners.formats.onnx.loading import ModelFile
-from runners.formats.onnx.shapes import check_input_names
-from runners.formats.onnx.signature import Input, find_batching
-from runners.worker.tasks import count_items, take_items
+from runners.formats.shapes import Batching, Input, check_input_names
+from runners.worker.arrays import count_items, take_items
 
 LABELS = "labels"
 
@@ -36,7 +34,7 @@ class Samples:
         return count_items(self.arrays, self.batch_axes)
 
     def first(self, count: int) -> dict[str, NDArray[Any]]:
-        """A batch, which starts over if there are too few samples."""
+        """Returns a batch, which starts over if there are too few samples."""
         return take_items(self.arrays, self.batch_axes, np.arange(count) % len(self))
 
 
@@ -103,14 +101,14 @@ def _value_shape(item: Input, batch_axis: int | None, count: int) -> tuple[int, 
 
 
 def load_samples(
-    path: Path, model: ModelFile, values: Mapping[str, Numbers] | None = None
+    path: Path, inputs: Sequence[Input], batching: Batching, values: Mapping[str, Numbers]
 ) -> Samples:
-    """An input that has one of the `values` takes that, and the file may leave it out."""
-    arrays, values = _read_npz(path), values or {}
-    check_input_names(model.inputs, values)
-    labels = None if any(i.name == LABELS for i in model.inputs) else arrays.pop(LABELS, None)
+    """Reads and checks an .npz file, which may leave out the inputs that have `values`."""
+    arrays = _read_npz(path)
+    check_input_names(inputs, values)
+    labels = None if any(i.name == LABELS for i in inputs) else arrays.pop(LABELS, None)
     arrays = {name: array for name, array in arrays.items() if name not in values}
-    needed = [item for item in model.inputs if item.name not in values]
+    needed = [item for item in inputs if item.name not in values]
     names = [item.name for item in needed]
     if len(names) == len(arrays) == 1:
         arrays = {names[0]: next(iter(arrays.values()))}
@@ -119,7 +117,7 @@ def load_samples(
             f"{path} has the arrays {', '.join(arrays) or '(none)'}, but needs "
             f"{', '.join(names)}, and may have {LABELS}."
         )
-    axes = find_batching(model.inputs, model.skeleton).axes
+    axes = batching.axes
     fitted = {i.name: _fit(path, arrays[i.name], i, axes.get(i.name)) for i in needed}
     counts = {fitted[name].shape[axis] for name, axis in axes.items() if name in fitted}
     if len(counts) > 1:
@@ -127,12 +125,33 @@ def load_samples(
             f"{path}: its arrays hold different numbers of samples: {sorted(counts)}."
         )
     count = max(counts, default=1)
-    for item in model.inputs:
+    for item in inputs:
         if item.name in values:
             axis = axes.get(item.name)
             shape = _value_shape(item, axis, count)
             fitted[item.name] = fill_input(item, shape, axis, values[item.name])
     checked = None if labels is None else _labels(path, labels, count)
-    return Samples(
-        {i.name: fitted[i.name] for i in model.inputs}, axes, checked, sha256_of_file(path)
-    )
+    return Samples({i.name: fitted[i.name] for i in inputs}, axes, checked, sha256_of_file(path))
+
+
+def fill_input(
+    item: Input, shape: tuple[int, ...], batch_axis: int | None, numbers: Numbers
+) -> NDArray[Any]:
+    """Makes an input from `--value`: one number for all of it, or one item's numbers in order."""
+    item_shape = tuple(1 if axis == batch_axis else size for axis, size in enumerate(shape))
+    count = math.prod(item_shape)
+    if len(numbers) not in (1, count):
+        wanted = "one number" if count < 2 else f"one number or {count}"
+        raise RunnerError(f"Input {item.name!r} takes {wanted}, but --value gives {len(numbers)}.")
+    for number in numbers:
+        if not _is_in_range(number, item.dtype):
+            raise RunnerError(f"Input {item.name!r} is {item.dtype}, so --value can't be {number}.")
+    array = np.array(numbers, item.dtype).reshape(item_shape if len(numbers) > 1 else ())
+    return np.broadcast_to(array, shape).copy()
+
+
+def _is_in_range(number: float, dtype: np.dtype[Any]) -> bool:
+    if dtype.kind == "f":
+        return abs(number) <= float(np.finfo(dtype).max)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return isinstance(number, int) and low <= number <= high

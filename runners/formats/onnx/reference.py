@@ -1,32 +1,104 @@
-"""Exposes the tensors inside a graph that the checks of its outputs need.
+"""Gets the reference outputs of an ONNX model, and the inner tensors that checking them needs.
 
-These are the scores that feed each TopK, ArgMax and ArgMin, and what each filter keeps,
-such as the boxes of non-maximum suppression. Nodes inside a branch, a loop or a function can't be
-reached.
+Those are the scores that feed each TopK, ArgMax and ArgMin, and what each filter keeps, such as the
+boxes of non-maximum suppression. Nodes inside a branch, a loop or a function can't be reached.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 import onnx
 
-from runners.formats.onnx.files import copy_weight_files, read_onnx
-from runners.formats.onnx.graph import attribute, names_read, operator
-from runners.formats.onnx.loading import ModelFile
+from runners.formats.base import LoadedModel, RunReference, find_disagreement
+from runners.formats.onnx.batch_size import folder_for_rewrites
+from runners.formats.onnx.files import read_onnx
+from runners.formats.onnx.graph import (
+    LAYER_OPERATORS,
+    RANDOM_OPERATORS,
+    all_nodes,
+    attribute,
+    names_read,
+    operator,
+)
 from runners.formats.onnx.shape_inference import infer
+from runners.formats.workload import PreparationError, Reference, Workload
 from runners.outputs.rankings import Ranking
+from runners.outputs.skipped_work import check_work_done
+from runners.protocol.result import Check
 
 # The scores are held in memory, and sent to agents with each job.
 MAX_SCORE_ELEMENTS = 2**24
 _RANKING_OPERATORS = ("TopK", "ArgMax", "ArgMin")
 _SELECTIONS = ("NonZero", "Compress")
-_COSTLY_OPERATOR = re.compile(r"Conv|MatMul|Gemm|Einsum|LSTM|GRU|RNN|Attention|RoiAlign|GridSample")
+_COSTLY_OPERATOR = re.compile("|".join((*LAYER_OPERATORS, "RoiAlign", "GridSample")))
 _SIZE_OF = "paretoboard size of {}"
+
+
+def find_reference(
+    model: LoadedModel,
+    skeleton: onnx.ModelProto,
+    workload: Workload,
+    run: RunReference,
+    work_dir: Path,
+    has_samples: bool,
+) -> Reference:
+    """Does the work of `OnnxModel.reference`."""
+    reference = _run_original(model, skeleton, workload, run)
+    if not reference.outputs:
+        return reference
+    rankings: tuple[Ranking, ...] = ()
+    inner_sign = None
+    inner = InnerTensors.find(skeleton, workload.input_shapes())
+    # This takes a second run. If it fails, the outputs are still checked as any model's are.
+    if inner.names:
+        try:
+            outputs = run(inner.write_model(model, workload.model_path, work_dir))
+        except (OSError, PreparationError):
+            pass
+        else:
+            values = dict(zip(inner.names, outputs))
+            rankings, inner_sign = inner.rankings(values), inner.sign_of_skipped_work(values)
+    # Checked here, where the graph is known, so that a job takes the verdict with it.
+    skipped = check_work_done(reference.outputs, workload.has_filter, has_samples, inner_sign)
+    return replace(reference, checks=(*reference.checks, *skipped), rankings=rankings)
+
+
+def _run_original(
+    model: LoadedModel, skeleton: onnx.ModelProto, workload: Workload, run: RunReference
+) -> Reference:
+    """For a rewritten batch, the reference is the original model, run a few items at a time."""
+    exported = workload.exported_batch
+    if any(node.op_type.startswith(RANDOM_OPERATORS) for node in all_nodes(skeleton)):
+        missing_reason = "The model draws random numbers."
+    else:
+        try:
+            outputs = run(model.path, chunk_items=exported)
+        except PreparationError as error:
+            missing_reason = str(error)
+        else:
+            return _verify_rewrite(workload, outputs, run) if exported else Reference(outputs)
+    if exported:
+        raise PreparationError(
+            f"The model was exported with batch {exported}, and its rewrite to batch "
+            f"{workload.batch} can't be verified. {missing_reason}"
+        )
+    return Reference(None, missing_reason)
+
+
+def _verify_rewrite(workload: Workload, expected: list[Any], run: RunReference) -> Reference:
+    if problem := find_disagreement(run, workload.model_path, expected, workload.precision):
+        raise PreparationError(
+            f"The model was exported with batch {workload.exported_batch}, and it is not safe "
+            f"to run it at batch {workload.batch}: export it again at that batch, or with a "
+            f"dynamic one. {problem}"
+        )
+    detail = f"Each item gets the same outputs as at batch {workload.exported_batch}."
+    return Reference(expected, checks=(Check("batch", "pass", detail),))
 
 
 def _final_filters(graph: onnx.GraphProto, operators: Sequence[str]) -> list[str]:
@@ -101,12 +173,9 @@ class InnerTensors:
         sizes = map(_SIZE_OF.format, self._sized)
         return list(dict.fromkeys([*ranked, *self.suppression_outputs, *sizes]))
 
-    def write_model(self, model: ModelFile, source: Path, work_dir: Path) -> Path:
+    def write_model(self, model: LoadedModel, source: Path, work_dir: Path) -> Path:
         """Writes a copy of `source`, the model or a rewrite of it, with these as its outputs."""
-        # Rewritten batches are in this folder too, and share its copy of any external weights.
-        folder = work_dir / f"rewritten-{model.file_sha256[:12]}"
-        folder.mkdir(exist_ok=True)
-        copy_weight_files(model.weight_files, model.path.parent, folder)
+        folder = folder_for_rewrites(model, work_dir)
         content = read_onnx(source)
         content.graph.node.extend(
             onnx.helper.make_node("Size", [name], [_SIZE_OF.format(name)]) for name in self._sized

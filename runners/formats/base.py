@@ -1,0 +1,202 @@
+"""What a model format provides: a subclass of LoadedModel, and often one of ModelGraph."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Iterator, Mapping, Protocol, Sequence, Tuple
+
+from runners.errors import RunnerError
+from runners.formats import ModelFormat
+from runners.formats.hub import HubFile
+from runners.formats.input_values import Numbers, parse_values
+from runners.formats.samples import Samples, fill_input, load_samples
+from runners.formats.shapes import Batching, Input, check_input_names, parse_shapes, resolve_shapes
+from runners.formats.workload import PreparationError, Reference, Workload
+from runners.outputs.comparison import check_outputs
+from runners.outputs.skipped_work import check_work_done
+from runners.protocol.outline import Outline
+
+# A larger input is not filled by `check_inputs`. Its value is checked when a workload is prepared.
+_MAX_FILLED_ELEMENTS = 2**20
+
+# Each input's whole shape, batch included, by the input's name.
+Shapes = Mapping[str, Tuple[int, ...]]
+
+
+class InputError(RunnerError):
+    """`about` says which is missing or wrong: the `shapes`, the `values` or the `inputs`."""
+
+    def __init__(self, about: str, cause: RunnerError) -> None:
+        super().__init__(str(cause))
+        self.about, self.cause = about, cause
+
+
+@contextlib.contextmanager
+def _checking(about: str) -> Iterator[None]:
+    try:
+        yield
+    except RunnerError as error:
+        raise InputError(about, error) from None
+
+
+class ModelGraph:
+    """What is known of a model without its weights' values.
+
+    This class knows only the inputs. A format that can look inside its graphs extends it.
+    """
+
+    def __init__(self, inputs: Sequence[Input], batching: Batching) -> None:
+        self.inputs, self.batching = tuple(inputs), batching
+
+    def precision(self, shapes: Shapes) -> str:
+        """Returns the precision that the model computes in. `shapes` may be empty."""
+        return "unknown"
+
+    def outline(self, shapes: Shapes) -> Outline:
+        """Returns the nodes and tensors, which profiles and the fit check need."""
+        raise PreparationError("The graph of a model in this format can't be outlined.")
+
+    def check_values(self, shapes: Shapes, values: Mapping[str, Numbers]) -> None:
+        """Raises RunnerError if an input that decides how much work is done has no value."""
+
+    def to_bytes(self) -> bytes:
+        """Returns what the site stores of an upload, which `LoadedModel.read_graph` reads back."""
+        raise RunnerError("Models in this format can't be uploaded.")
+
+    def load_samples(self, path: Path, values: Mapping[str, Numbers]) -> Samples:
+        return load_samples(path, self.inputs, self.batching, values)
+
+    def check_inputs(
+        self,
+        shape_texts: Sequence[str],
+        value_texts: Sequence[str],
+        samples_path: Path | None = None,
+    ) -> None:
+        """Raises InputError unless these are all that the model needs, and all fit it.
+
+        Preparing a workload makes the same checks at many times the cost. So `run` can make these
+        while another run is timing, and the site can make them before it queues a sweep.
+        """
+        inputs, batching = self.inputs, self.batching
+        with _checking("values"):
+            values = parse_values(value_texts)
+            check_input_names(inputs, values)
+        with _checking("shapes"):
+            if shape_texts and samples_path:
+                raise RunnerError("The samples set the shapes, so leave out --shape")
+            shapes = parse_shapes(shape_texts)
+        if samples_path:
+            with _checking("inputs"):
+                self.load_samples(samples_path, values)
+            return
+        with _checking("shapes"):
+            _, resolved = resolve_shapes(inputs, batching, batching.fixed_size, shapes)
+        with _checking("values"):
+            for item in inputs:
+                shape = resolved[item.name]
+                if item.name in values and math.prod(shape) <= _MAX_FILLED_ELEMENTS:
+                    fill_input(item, shape, batching.axes.get(item.name), values[item.name])
+            self.check_values(resolved, values)
+
+
+@dataclass(frozen=True)
+class ModelOrigin:
+    """Where a model came from, and what it is called there."""
+
+    format: ModelFormat
+    # None if the path says nothing, as ~/Downloads/model.onnx does.
+    name: str | None
+    source: str  # "zoo", "file" or "hf:owner/repo/path@commit"; never a local path
+    variant: str | None = None
+    hub_file: HubFile | None = field(default=None, compare=False)
+
+    @property
+    def has_random_weights(self) -> bool:
+        return self.source == "zoo"
+
+
+class RunReference(Protocol):
+    def __call__(self, path: Path, chunk_items: int | None = None) -> list[Any]:
+        """Runs a file on the workload's inputs, in the format's reference runtime.
+
+        With `chunk_items`, the model is given only that many items at a time. Returns the outputs,
+        or raises PreparationError.
+        """
+
+
+def find_disagreement(
+    run: RunReference, path: Path, expected: list[Any], precision: str
+) -> str | None:
+    """Runs a rewritten file, and says how it fails to give the expected outputs, if it does."""
+    try:
+        check = check_outputs(run(path), expected, precision)
+    except PreparationError as error:
+        return str(error)
+    return None if check.verdict == "pass" else check.detail
+
+
+@dataclass(frozen=True)
+class LoadedModel(ABC):
+    """A checked and identified model. A format must implement `inspect` and `prepare`."""
+
+    origin: ModelOrigin
+    path: Path
+    graph: ModelGraph = field(repr=False, compare=False)
+    file_sha256: str  # covers the weight files too
+    graph_sha256: str | None = None  # the graph without its weights' values
+    parameters: int | None = None
+    weight_files: tuple[str, ...] = ()  # relative to the folder of `path`
+
+    @property
+    def name(self) -> str:
+        digest = self.graph_sha256 or self.file_sha256
+        return self.origin.name or f"{self.path.stem}-{digest[:8]}"
+
+    @classmethod
+    @abstractmethod
+    def inspect(cls, path: Path, origin: ModelOrigin, cache_dir: Path) -> LoadedModel:
+        """Reads a file, or raises a RunnerError that says what is wrong with it."""
+
+    @abstractmethod
+    def prepare(
+        self,
+        batch: int | None,
+        shapes: Shapes,
+        work_dir: Path,
+        values: Mapping[str, Numbers] | None = None,
+        samples: Samples | None = None,
+    ) -> Workload:
+        """Writes the inputs for one batch into `work_dir`, or raises BatchError.
+
+        Inputs come from `samples` if there are any, else from `values`, and are otherwise seeded.
+        """
+
+    def reference(
+        self, workload: Workload, run: RunReference, work_dir: Path, has_samples: bool
+    ) -> Reference:
+        """Returns the outputs that every runtime should give, or the reason that there are none."""
+        try:
+            outputs = run(workload.model_path)
+        except PreparationError as error:
+            return Reference(None, str(error))
+        skipped = check_work_done(outputs, workload.has_filter, has_samples)
+        return Reference(outputs, checks=tuple(skipped))
+
+    @classmethod
+    def find_weight_files(cls, path: Path) -> list[str]:
+        """Returns the other files that a model needs, as paths that stay inside its folder."""
+        return []
+
+    @classmethod
+    def read_graph(cls, path: Path) -> ModelGraph:
+        """Reads the graph of a rewritten or converted model, or one from `ModelGraph.to_bytes`."""
+        raise RunnerError("The graph of a model in this format can't be read on its own.")
+
+    @classmethod
+    def skim_graph(cls, path: Path) -> ModelGraph | None:
+        """Reads a graph without touching the weights, or returns None if that can't be done."""
+        return None

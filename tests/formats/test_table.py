@@ -1,0 +1,126 @@
+"""A model format needs only its own class and one entry in the table."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from runners.benchmark import preparation
+from runners.benchmark.effort import EFFORTS
+from runners.benchmark.interpreters import Interpreters
+from runners.benchmark.preflight import check_format
+from runners.errors import RunnerError
+from runners.formats import FORMATS, ModelFormat
+from runners.formats.base import LoadedModel, ModelGraph
+from runners.formats.checksum import sha256_of_file
+from runners.formats.loading import format_of_spec
+from runners.formats.shapes import Input, describe_shapes, find_batching, resolve_shapes
+from runners.formats.workload import PreparationError, Workload
+from runners.worker.runtimes import RUNTIMES
+from tests.formats import graphs
+
+
+class ScaleModel(LoadedModel):
+    """The file is the word SCALE and a list of factors, by which the model multiplies its input."""
+
+    @classmethod
+    def inspect(cls, path, origin, cache_dir):
+        factors = json.loads(path.read_text().removeprefix("SCALE"))
+        inputs = [Input("x", np.dtype("float32"), ("batch", len(factors)))]
+        graph = ModelGraph(inputs, find_batching(inputs))
+        return cls(origin, path, graph, sha256_of_file(path), parameters=len(factors))
+
+    def prepare(self, batch, shapes, work_dir, values=None, samples=None):
+        batching = self.graph.batching
+        batch, resolved = resolve_shapes(self.graph.inputs, batching, batch, shapes)
+        inputs_path = work_dir / f"inputs-{batch}.npz"
+        np.savez(inputs_path, samples.first(batch)["x"] if samples else np.ones(resolved["x"], "f"))
+        return Workload(
+            model_path=self.path,
+            batch=batch,
+            shape=describe_shapes(resolved, batching),
+            inputs_path=inputs_path,
+            input_names=("x",),
+            batched_inputs=("x",),
+            precision="fp32",
+        )
+
+
+@pytest.fixture
+def scale_file(tmp_path, monkeypatch):
+    entry = ModelFormat(
+        "Scale",
+        ".scale",
+        signature=(0, b"SCALE"),
+        model_class=f"{__name__}:ScaleModel",
+        reference_runtime="scaler",
+    )
+    monkeypatch.setitem(FORMATS, "scale", entry)
+    (path := tmp_path / "double.scale").write_text("SCALE [2, 2, 2]")
+    return path
+
+
+def run_scaler(request, **options):
+    """Stands in for the worker of the made-up format's own runtime."""
+    assert (request["task"], request["runtime"]) == ("infer", "scaler")
+    factors = json.loads(Path(request["model_path"]).read_text().removeprefix("SCALE"))
+    with np.load(request["inputs_path"]) as inputs:
+        np.savez(request["outputs_path"], inputs["arr_0"] * factors)
+    return {}
+
+
+def test_a_new_format_is_loaded_prepared_and_given_a_reference(scale_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(preparation, "run_worker", run_scaler)
+    np.savez(tmp_path / "samples.npz", x=np.array([[1.0, 2, 3], [4, 5, 6]]))
+    setup = preparation.load_setup(
+        str(scale_file),
+        effort=EFFORTS["quick"],
+        interpreters=Interpreters(),
+        folder=tmp_path,
+        inputs_path=tmp_path / "samples.npz",
+    )
+    model = preparation.Preparation(setup)
+    workload = model.workload(2)
+    described = model.describe(workload)
+    assert (described.name, described.shape, described.parameters) == ("double", "3", 3)
+    assert model.reference(workload).outputs[0].tolist() == [[2, 4, 6], [8, 10, 12]]
+    with pytest.raises(PreparationError, match="converted"):
+        model.variant(workload, "fp16")
+    with pytest.raises(PreparationError, match="outlined"):
+        model.outline(workload, workload.model_path)
+
+
+def test_content_counts_for_more_than_a_name(scale_file, tmp_path):
+    assert format_of_spec(str(scale_file.rename(tmp_path / "a.onnx"))) == "scale"
+    assert format_of_spec("absent.SCALE") == format_of_spec("hf:a/b/c.scale@main") == "scale"
+    unmarked = graphs.save(graphs.tiny_cnn(), tmp_path / "a.bin")
+    assert {format_of_spec(spec) for spec in (str(unmarked), "resnet18", "hf:a/b")} == {"onnx"}
+
+
+def test_only_runtimes_that_take_the_format_are_used(scale_file, monkeypatch):
+    with pytest.raises(RunnerError, match="no runtime"):
+        check_format(str(scale_file), ["all"])
+    monkeypatch.setitem(RUNTIMES, "tvm", RUNTIMES["tvm"]._replace(formats=("onnx", "scale")))
+    assert check_format(str(scale_file), ["all"]) == ["tvm"]
+    with pytest.raises(RunnerError, match=r"only --runtime tvm .* openvino needs ONNX"):
+        check_format(str(scale_file), ["tvm", "openvino"])
+
+
+def test_run_refuses_a_format_that_the_runtime_does_not_take(scale_file, run):
+    code, results, output = run(str(scale_file))
+    assert (code, results) == (1, []) and "onnxruntime needs ONNX" in output.err
+
+
+def test_the_tables_of_formats_and_runtimes_agree():
+    assert {name for runtime in RUNTIMES.values() for name in runtime.formats} <= set(FORMATS)
+    for name, entry in FORMATS.items():
+        assert not entry.reference_runtime or name in RUNTIMES[entry.reference_runtime].formats
+
+
+def test_recognising_a_format_needs_only_the_standard_library():
+    code = "from runners.formats.loading import format_of_spec; print(format_of_spec('a.tflite'))"
+    done = subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True)
+    assert done.stdout.strip() == "tflite", done.stderr
