@@ -4,9 +4,10 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make requirements"
 RUNTIMES := --extra cpu --extra tvm --extra openvino --extra vela
+PLOTLY_VERSION := 4.2.0
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo install test test-all test-slow test-postgresql test-installs lint bench requirements
+.PHONY: demo install test test-all test-slow test-postgresql test-installs lint bench requirements plotly
 
 demo: .venv/site.stamp
 	@$(BIN)/paretoboard demo $(ARGS)
@@ -42,6 +43,13 @@ requirements: .venv/dev.stamp
 	$(PIN) $(RUNTIMES) --extra dev --constraint requirements-runtimes.txt \
 		--output-file requirements-dev.txt
 	$(PIN) --extra gpu --extra tvm --constraint requirements.txt --output-file requirements-gpu.txt
+
+# Fetches Plotly's own bundle of scatter, bar and pie plots. It needs npm.
+plotly:
+	cd static/vendor && archive=$$(npm pack --silent plotly.js-basic-dist-min@$(PLOTLY_VERSION)) \
+		&& tar -xzOf $$archive package/plotly-basic.min.js > plotly-basic.min.js \
+		&& tar -xzOf $$archive package/LICENSE > plotly-LICENSE.txt \
+		&& rm $$archive && gzip -9nkf plotly-basic.min.js
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \

@@ -87,9 +87,9 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "benchmarks_site.core.middleware.StaticFiles",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
     "benchmarks_site.core.middleware.content_security_policy",
-    "benchmarks_site.core.middleware.CompressText",
+    "django.middleware.gzip.GZipMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -152,13 +152,9 @@ USE_TZ = True
 TIME_ZONE = "UTC"
 
 # Files are served from where they are installed, so there is no collectstatic step.
+# WhiteNoise sends a file compressed if a .gz copy lies beside it, as plotly.js's does.
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
-STATICFILES_FINDERS = [
-    "django.contrib.staticfiles.finders.FileSystemFinder",
-    "django.contrib.staticfiles.finders.AppDirectoriesFinder",
-    "benchmarks_site.core.plotly_bundle.PlotlyFinder",
-]
 WHITENOISE_USE_FINDERS = True
 
 MAX_UPLOAD_BYTES = 32 * 2**20

@@ -17,6 +17,7 @@ from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import View, parse_boolean
+from benchmarks_site.core.api.renderers import UNCOMPRESSED
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import queue
 from benchmarks_site.imports.answers import QUESTIONS, Question
@@ -245,4 +246,5 @@ class Download(View):
             as_attachment=True,
             filename=original.name,
             content_type="application/octet-stream",
+            headers=UNCOMPRESSED,
         )

@@ -25,7 +25,7 @@ from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import View, checked
 from benchmarks_site.core.api.bodies import read_body, takes
-from benchmarks_site.core.api.renderers import MEDIA_TYPES
+from benchmarks_site.core.api.renderers import MEDIA_TYPES, UNCOMPRESSED
 from benchmarks_site.core.query_fields import MAX_VALUES, ManyValues
 from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of
@@ -243,6 +243,7 @@ class Bundle(SnapshotView):
             as_attachment=True,
             filename=f"{snapshot.citation_key}.zip",
             content_type="application/zip",
+            headers=UNCOMPRESSED,
         )
 
 
@@ -263,6 +264,7 @@ class OneFile(SnapshotView):
             bundle.read_file(snapshot, name),
             content_type=MEDIA_TYPES.get(name.rpartition(".")[2], _TEXT),
             headers={
+                **UNCOMPRESSED,
                 "Content-Length": sizes_bytes[name],
                 "Content-Disposition": content_disposition_header(True, name),
             },

@@ -4,8 +4,8 @@ Django masks the CSRF token afresh for every page that it renders. So two reques
 token, address, fields and files are one form sent twice, and no form needs a field of its own.
 """
 
+import base64
 import hashlib
-import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import Any
 
 import msgspec
+from cryptography.fernet import Fernet
 from django.contrib import messages
 from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -31,7 +32,6 @@ CSRF_FIELD = "csrfmiddlewaretoken"
 REMEMBERED_FOR = timedelta(minutes=10)
 MAX_WAIT_S = 45
 _POLL_S = 0.1
-_NONCE_BYTES = 16
 _CLAIM_KEY = "paretoboard.submission"
 _KEEP_KEY = "keep_for_repeats"
 # These change the session, which a stored reply can't repeat.
@@ -61,14 +61,13 @@ def _digest(key: bytes) -> str:
     return hashlib.sha256(key).hexdigest()
 
 
-def _apply_keystream(key: bytes, nonce: bytes, data: bytes) -> bytes:
-    """Encrypts or decrypts a reply, which may show a token.
+def _cipher(key: bytes) -> Fernet:
+    """Returns the cipher for a stored reply, which may show a token.
 
     The key comes from the form, which is not stored, so the database and its backups can't
     reveal the reply.
     """
-    keystream = hashlib.shake_256(key + nonce).digest(len(data))
-    return bytes(a ^ b for a, b in zip(data, keystream, strict=True))
+    return Fernet(base64.urlsafe_b64encode(key))
 
 
 def _pending_messages(request: HttpRequest) -> list[tuple[int, bytes]]:
@@ -79,14 +78,14 @@ def _pending_messages(request: HttpRequest) -> list[tuple[int, bytes]]:
 
 
 def _encrypt_reply(request: HttpRequest, response: HttpResponse, key: bytes) -> bytes:
-    location, nonce = response.get("Location"), secrets.token_bytes(_NONCE_BYTES)
+    location = response.get("Location")
     reply = _Reply(response.status_code, location, response.content, _pending_messages(request))
-    return nonce + _apply_keystream(key, nonce, msgspec.msgpack.encode(reply))
+    return _cipher(key).encrypt(msgspec.msgpack.encode(reply))
 
 
 def _repeat_reply(request: HttpRequest, encrypted: bytes, key: bytes) -> HttpResponse:
-    plain = _apply_keystream(key, encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:])
-    reply, pending = msgspec.msgpack.decode(plain, type=_Reply), _pending_messages(request)
+    reply = msgspec.msgpack.decode(_cipher(key).decrypt(encrypted), type=_Reply)
+    pending = _pending_messages(request)
     for level, html in reply.messages:
         if (level, html) not in pending:
             messages.add_message(request, level, SafeString(html.decode()))
@@ -107,7 +106,7 @@ def claim_form(request: HttpRequest, files: Iterable[tuple[str, str]]) -> HttpRe
     if len(request.POST.get(CSRF_FIELD, "")) != CSRF_TOKEN_LENGTH:
         return None
     form = [request.user.pk, request.get_full_path(), sorted(request.POST.lists()), list(files)]
-    key = salted_hmac(__name__, ascii(form), algorithm="sha256").digest()
+    key = salted_hmac("repeated form", ascii(form), algorithm="sha256").digest()
     Submission.objects.filter(received_at__lt=timezone.now() - REMEMBERED_FOR).delete()
     give_up_s = time.monotonic() + MAX_WAIT_S
     while True:

@@ -1,18 +1,21 @@
 import gzip
 import re
+from pathlib import Path
 
 import pytest
 from django.contrib.auth.models import User
 from django.utils.html import strip_tags
 
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.core.plotly_bundle import quick_to_start
 from benchmarks_site.fleet.views.sign_in import sign_in_path
 from benchmarks_site.operations.demo import demo_admin
 from benchmarks_site.results.models import Result
 from tests.support.documents import FROM_OUR_RUNNER, document
 
 pytestmark = pytest.mark.django_db
+
+ROOT = Path(__file__).parents[2]
+PLOTLY = "vendor/plotly-basic.min.js"
 
 
 @pytest.fixture
@@ -122,23 +125,28 @@ def test_how_a_model_ran_shows_on_its_page_and_on_the_chart(post, client, text_o
     assert '"text": "T4, untuned"' in client.get("/?model=toy").text
 
 
-def test_scripts_are_compressed_for_browsers_that_can_take_it(client):
-    path, accepts = "/static/js/plots.js", {"Accept-Encoding": "gzip, br"}
+def test_plotly_is_compressed_for_browsers_that_can_take_it_and_is_cached(client):
+    path, accepts = f"/static/{PLOTLY}", {"Accept-Encoding": "gzip, br"}
     plain, packed = client.get(path), client.get(path, headers=accepts)
     content = b"".join(packed)
-    assert gzip.decompress(content) == b"".join(plain)
+    assert gzip.decompress(content) == b"".join(plain) == (ROOT / "static" / PLOTLY).read_bytes()
     assert "Content-Encoding" not in plain and packed["Content-Encoding"] == "gzip"
     assert int(packed["Content-Length"]) == len(content)
     assert plain["Vary"] == packed["Vary"] == "Accept-Encoding"
+    assert "max-age" in packed["Cache-Control"]
     assert client.get(path, headers=accepts | {"If-None-Match": packed["ETag"]}).status_code == 304
 
 
-def test_plotly_is_served_without_starting_the_plots_that_no_page_has(client):
-    served = b"".join(client.get("/static/plotly.min.js"))
-    assert re.search(rb"\.register\(\[[\w$]+\(\)\]\)", served[-100_000:])
-    assert b"this, (function () {" in served[:1000]
-    another_release = b"window.Plotly = start(() => {});"
-    assert quick_to_start(another_release) == another_release
+def test_plotly_is_the_version_that_the_makefile_fetches():
+    (version,) = re.findall(r"PLOTLY_VERSION := (\S+)", (ROOT / "Makefile").read_text())
+    assert f" v{version}\n".encode() in (ROOT / "static" / PLOTLY).read_bytes()[:100]
+
+
+def test_pages_and_streamed_tables_are_compressed(client):
+    accepts = {"Accept-Encoding": "gzip"}
+    assert b"<html" in gzip.decompress(client.get("/models/", headers=accepts).content)
+    table = client.get("/api/v1/results/?format=csv&model=googlenet", headers=accepts)
+    assert table.streaming and b"googlenet" in gzip.decompress(b"".join(table))
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "identity"])

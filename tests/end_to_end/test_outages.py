@@ -90,7 +90,7 @@ def test_a_full_disk_is_named_and_the_site_goes_on_once_there_is_room(tmp_path):
         assert_unavailable("disk is full", Client(site.url, site.staff_token).post, "models/", {})
         status, headers, body = fetch(site, "/healthz")
         assert (status, headers["Retry-After"]) == (503, "30") and b"disk is full" in body
-        assert len(site.get("/static/plotly.min.js")) > 2**21
+        assert len(site.get("/static/vendor/plotly-basic.min.js")) > 2**19
         assert b"ResNet" in site.get("/")
         assert site.get("/api/v1/pareto/?model=resnet50&format=pdf").startswith(b"%PDF")
 

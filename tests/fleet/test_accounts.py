@@ -4,12 +4,10 @@ from datetime import timedelta
 import pytest
 from django.contrib.auth.models import User
 from django.db import connection
-from django.http import HttpResponse
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from benchmarks_site.core.middleware import CompressText
 from benchmarks_site.fleet.middleware import client_address
 from benchmarks_site.fleet.models import Tally
 from benchmarks_site.fleet.rate_limits import BatchedLimit
@@ -164,13 +162,3 @@ def test_a_busy_lab_stays_under_the_default_and_seldom_costs_a_query(settings, l
     with CaptureQueriesContext(connection) as queries:
         assert not any(limit.spend("t", settings.WRITES_PER_MINUTE) for _ in range(a_minute))
     assert len(queries) < a_minute / 50
-
-
-@pytest.mark.parametrize(
-    ("content_type", "status", "is_compressed"),
-    [("text/csv", 200, True), ("application/octet-stream", 200, False), ("text/csv", 206, False)],
-)
-def test_files_and_parts_of_files_are_sent_as_they_are(content_type, status, is_compressed, rf):
-    middleware = CompressText(lambda request: HttpResponse(b"0" * 999, content_type, status=status))
-    response = middleware(rf.get("/", headers={"Accept-Encoding": "gzip"}))
-    assert response.has_header("Content-Encoding") == is_compressed

@@ -64,7 +64,7 @@ def test_a_file_is_imported_once_and_its_original_is_kept_for_insiders():
     assert (stored_things(), Import.objects.count()) == (after, 0)
 
     (original,) = lab.get(f"/api/v1/results/{row['id']}/").json()["imported_from"]
-    download = lab.get(original["url"])
+    download = lab.get(original["url"], headers={"Accept-Encoding": "gzip"})
     assert b"".join(download) == saved
     assert download["Content-Disposition"] == 'attachment; filename="t4.html"'
     assert download["Content-Type"] == "application/octet-stream"

@@ -134,7 +134,10 @@ def test_a_chore_in_other_hands_is_left_alone_and_one_that_keeps_dying_ends(staf
 
 def test_a_download_can_be_resumed_and_is_only_for_the_lab(client, agent, uninspected):
     url = f"/api/v1/files/{hashlib.sha256(TINY).hexdigest()}/"
-    rest = client.get(url, headers=agent.headers | {"Range": "bytes=100-"})
+    accepts = {"Accept-Encoding": "gzip"}
+    whole = client.get(url, headers=agent.headers | accepts)
+    assert (whole.getvalue(), int(whole["Content-Length"])) == (TINY, len(TINY))
+    rest = client.get(url, headers=agent.headers | {"Range": "bytes=100-"} | accepts)
     assert (rest.status_code, rest.getvalue()) == (206, TINY[100:])
     assert int(rest["Content-Length"]) == len(TINY) - 100
     assert client.get(url, headers=agent.headers | {"Range": "bytes=999999-"}).status_code == 416

@@ -57,9 +57,12 @@ def skip_drawing(monkeypatch):
 
 
 def download(url, client=None):
-    reply = (client or Client()).get(url)
+    """Returns a stored file, which must come as it is even to a client that accepts gzip."""
+    reply = (client or Client()).get(url, headers={"Accept-Encoding": "gzip"})
     assert reply.status_code == 200, reply.content
-    return b"".join(reply)
+    content = b"".join(reply)
+    assert int(reply["Content-Length"]) == len(content) and reply["Content-Encoding"] != "gzip"
+    return content
 
 
 def unzipped(content):

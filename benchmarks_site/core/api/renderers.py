@@ -19,6 +19,9 @@ MEDIA_TYPES = {
     "svg": "image/svg+xml",
     "png": "image/png",
 }
+# GZipMiddleware leaves alone a reply that states its encoding. A stored file needs that to keep its
+# length, and so that a download can resume at an offset into its bytes.
+UNCOMPRESSED = {"Content-Encoding": "identity"}
 # DRF's error messages are a subclass of str.
 _ENCODER = msgspec.json.Encoder(enc_hook=str.__str__)
 

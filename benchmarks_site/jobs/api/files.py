@@ -24,6 +24,7 @@ from benchmarks_site.core.api.base import (
     page_of,
     parse_boolean,
 )
+from benchmarks_site.core.api.renderers import UNCOMPRESSED
 from benchmarks_site.core.errors import Refusal, TooLarge
 from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.authentication import sender
@@ -179,7 +180,7 @@ class Download(View):
             return HttpResponse(status=416, headers={"Content-Range": f"bytes */{size}"})
         file = default_storage.open(stored.storage_name)
         file.seek(start)
-        response = FileResponse(file, content_type="application/octet-stream")
+        response = FileResponse(file, content_type="application/octet-stream", headers=UNCOMPRESSED)
         response["Accept-Ranges"], response["Cache-Control"] = "bytes", "private"
         if wanted:
             response.status_code = 206
