@@ -10,7 +10,12 @@ from benchmarks_site.core.models import Chore
 from benchmarks_site.jobs.leases import end_attempt, locked
 from benchmarks_site.jobs.models import Attempt, Job, Machine, ModelFile, Sweep
 from benchmarks_site.jobs.planning import prepare_again_if_lacking, start_preparing, usable_stations
-from benchmarks_site.jobs.stranded import STRANDED_BECAUSE, Destination, stranded, stranded_code
+from benchmarks_site.jobs.stranded import (
+    STRANDED_BECAUSE,
+    Destination,
+    stranded_code,
+    without_agent,
+)
 from benchmarks_site.results.models import Result
 
 
@@ -74,16 +79,22 @@ def disturbed(jobs: QuerySet[Job]) -> QuerySet[Job]:
     return jobs.filter(is_disturbed, state=Job.State.DONE)
 
 
+def retriable(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """Returns the failed, cancelled and disturbed jobs among these."""
+    return jobs.filter(state__in=Job.RETRIABLE) | disturbed(jobs)
+
+
 def retry(jobs: QuerySet[Job]) -> Queued:
     """Queues failed, cancelled and disturbed jobs again, unless no agent would ever take them."""
     with exclusive_transaction():
-        found, reasons = locked(jobs.filter(state__in=Job.RETRIABLE) | disturbed(jobs)), []
-        stranded_ids = set(stranded(jobs).values_list("pk", flat=True))
+        found, reasons = locked(retriable(jobs)), []
+        stranded_ids = set(without_agent(jobs).values_list("pk", flat=True))
         for job in found:
             _check_file(job.workload.model_file)
             if job.pk in stranded_ids:
                 why = STRANDED_BECAUSE[stranded_code(job.device)]
-                reasons.append(f"Job {job.pk} can't run, as {why}. Move it to another device.")
+                advice = "Move it to" if job.state in Job.MOVABLE else "Start a new sweep on"
+                reasons.append(f"Job {job.pk} can't run, as {why}. {advice} another device.")
             else:
                 prepare_again_if_lacking(job.workload)
                 _queue_again(job)

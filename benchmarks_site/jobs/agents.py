@@ -29,7 +29,6 @@ from benchmarks_site.jobs.planning import lab_owners, plan, start_preparing, usa
 from benchmarks_site.jobs.rows import JobRow, job_row, jobs_for
 from benchmarks_site.results.visibility import visible_hardware
 from runners.protocol.job import (
-    LOAD_JOB_VERSION,
     NEWEST_JOB_VERSION,
     AnnouncedDevice,
     Announcement,
@@ -93,10 +92,6 @@ def _outline_waiting_sweeps() -> None:
             graph_of_file(sweep.model_file, sweep.shapes)
 
 
-def _job_version(announcement: Announcement) -> int:
-    return max(announcement.job_version, LOAD_JOB_VERSION if announcement.takes_rates else 0)
-
-
 def announce(token: Token, announcement: Announcement) -> None:
     if any(device.kind != "cpu" for device in announcement.devices):
         _outline_waiting_sweeps()
@@ -106,7 +101,7 @@ def announce(token: Token, announcement: Announcement) -> None:
             key=announcement.machine,
             defaults={
                 "runner_version": announcement.runner_version,
-                "job_version": _job_version(announcement),
+                "job_version": announcement.job_version,
                 "seen_at": timezone.now(),
                 "token": token,
             },

@@ -1,6 +1,7 @@
 """The lab's forms. They only read what was typed: jobs/ decides whether it can be done."""
 
 import re
+import shlex
 from itertools import takewhile
 from typing import Any
 
@@ -62,6 +63,30 @@ def _device_choices() -> list[tuple[int, str]]:
 
 def _words(text: str) -> list[str]:
     return re.findall(r"[^\s,;]+", text)
+
+
+def _without_flags(text: str, flag: str, separator: str) -> str:
+    """Reads flags pasted from a command, such as `--value a=1 --value b=2`, as a field's text."""
+    if not text.startswith("--"):
+        return text
+    try:
+        words = iter(shlex.split(text))
+    except ValueError:
+        raise forms.ValidationError("A quotation mark is not closed.") from None
+    arguments = []
+    for word in words:
+        name, _, argument = word.partition("=")
+        if name != flag:
+            raise forms.ValidationError(f"This field takes {flag}, and not {word[:40]!r}.")
+        arguments.append(argument or next(words, ""))
+    if not all(arguments):
+        raise forms.ValidationError(f"Nothing follows {flag}.")
+    return separator.join(arguments)
+
+
+def form_field_for(request_field: str) -> str:
+    """Returns the field of a SweepForm in which a field of a SweepRequest is filled in."""
+    return "samples" if request_field == "inputs" else request_field
 
 
 def _sentence(help_text: str) -> str:
@@ -175,7 +200,7 @@ class SweepForm(forms.Form):
         return "" if "samples" in self.errors else str(self.cleaned_data["inputs"])
 
     def add_refusal(self, refusal: Refusal) -> None:
-        self.add_error("samples" if refusal.field == "inputs" else refusal.field, refusal.message)
+        self.add_error(form_field_for(refusal.field), refusal.message)
 
     def _keep_samples(self) -> None:
         upload, kept = self.cleaned_data.get("samples"), self.cleaned_data.get("inputs", "")
@@ -195,6 +220,15 @@ class SweepForm(forms.Form):
                 self.cleaned_data[name] = parse_choices({name: words}).get(name, [])
             except OptionError as error:
                 self.add_error(name, f"{error}.")
+
+    def clean_shapes(self) -> str:
+        return _without_flags(self.cleaned_data["shapes"], "--shape", ",")
+
+    def clean_values(self) -> str:
+        return _without_flags(self.cleaned_data["values"], "--value", ";")
+
+    def clean_options(self) -> str:
+        return _without_flags(self.cleaned_data[RUNTIME_OPTIONS], "--option", " ")
 
     def clean_other_batches(self) -> list[str]:
         words = _words(self.cleaned_data["other_batches"])

@@ -9,7 +9,7 @@ from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Device, Owner, Token
 from benchmarks_site.results.models import Result
 from runners.devices import base
-from runners.protocol.job import JOB_SCHEMA_VERSION
+from runners.protocol.job import DEFAULT_JOB_VERSION, JOB_SCHEMA_VERSION
 from runners.protocol.result import MAX_NAME_CHARS
 
 
@@ -90,7 +90,7 @@ class Machine(models.Model):
     key = models.CharField(max_length=MAX_NAME_CHARS)
     runner_version = models.CharField(max_length=MAX_NAME_CHARS)
     # The newest version of a job that its agent reads.
-    job_version = models.PositiveSmallIntegerField(default=JOB_SCHEMA_VERSION)
+    job_version = models.PositiveSmallIntegerField(default=DEFAULT_JOB_VERSION)
     seen_at = models.DateTimeField()
     # The token that its agent last used, if that is known.
     token = models.ForeignKey(Token, models.SET_NULL, null=True, related_name="+")

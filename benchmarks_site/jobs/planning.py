@@ -20,10 +20,8 @@ from runners.benchmark import configurations as combinations
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.load import rate_obstacle
 from runners.benchmark.options import make_sweep
-from runners.protocol.job import JOB_SCHEMA_VERSION, LOAD_JOB_VERSION, OPTIONS_JOB_VERSION
+from runners.protocol.job import JOB_SCHEMA_VERSION, OPTIONS_JOB_VERSION
 from runners.worker.runtimes import RUNTIMES
-
-OLD_AGENT = "The agent is too old to time under load. Upgrade it from this site's /runner.pyz."
 
 
 def _lab_tokens() -> QuerySet[Token]:
@@ -75,12 +73,10 @@ def _obstacle(station: Station, runtime: str) -> str | None:
     return None
 
 
-def _load_obstacle(sweep: Sweep, station: Station, runtime: str) -> str | None:
-    if sweep.rate_per_s is None:
-        return None
-    if RUNTIMES[runtime].times_itself:
+def _load_obstacle(sweep: Sweep, runtime: str) -> str | None:
+    if sweep.rate_per_s is not None and RUNTIMES[runtime].times_itself:
         return combinations.times_itself(runtime)
-    return None if station.machine.job_version >= LOAD_JOB_VERSION else OLD_AGENT
+    return None
 
 
 def _too_few_arrivals(sweep: Sweep, batch: int | None) -> str | None:
@@ -110,12 +106,12 @@ def _job_version(sweep: Sweep, options: str) -> int:
     """Returns the oldest version that will do, so that an older agent gets all that it can run."""
     if options or sweep.input_values or sweep.samples_sha256:
         return OPTIONS_JOB_VERSION
-    return LOAD_JOB_VERSION if sweep.rate_per_s else JOB_SCHEMA_VERSION
+    return JOB_SCHEMA_VERSION
 
 
 def runtime_obstacle(sweep: Sweep, station: Station, runtime: str) -> str | None:
     """Says why the device can run nothing of the sweep on this runtime, if that is so."""
-    return _obstacle(station, runtime) or _load_obstacle(sweep, station, runtime)
+    return _obstacle(station, runtime) or _load_obstacle(sweep, runtime)
 
 
 def configuration_obstacle(

@@ -16,7 +16,6 @@ from benchmarks_site.jobs.attempts import AttemptRow, attempt_row, attempts_for_
 from benchmarks_site.jobs.models import Job, Skip, Sweep, Workload
 from benchmarks_site.jobs.planning import usable_stations
 from runners.benchmark.options import CHOICE_NAMES
-from runners.protocol.job import LOAD_JOB_VERSION
 
 
 class DeviceName(msgspec.Struct):
@@ -163,8 +162,7 @@ def _stage(job: Job) -> str | None:
     if code := _stranded(job):
         return f"waiting for another device, as {moving.STRANDED_BECAUSE[code]}"
     if _needs_upgrade(job):
-        lacks = "time under load" if job.version == LOAD_JOB_VERSION else "run this configuration"
-        return f"waiting for its agent to be upgraded, as it is too old to {lacks}"
+        return "waiting for its agent to be upgraded, as it is too old to run this configuration"
     if job.workload.state == Chore.State.PENDING:
         return "the site is preparing its files"
     station = getattr(job.device, "station", None)

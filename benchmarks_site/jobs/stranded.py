@@ -21,10 +21,14 @@ STRANDED_BECAUSE: dict[StrandedCode, str] = {
 }
 
 
+def without_agent(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """Returns the jobs among these, in any state, whose device has no agent that takes jobs."""
+    return jobs.exclude(device__in=planning.usable_stations().values("device"))
+
+
 def stranded(jobs: QuerySet[Job]) -> QuerySet[Job]:
-    """Returns the unfinished jobs among these whose device has no agent that could take them."""
-    usable = planning.usable_stations().values("device")
-    return jobs.filter(state__in=Job.MOVABLE).exclude(device__in=usable)
+    """Returns the unfinished jobs among these that no agent will take."""
+    return without_agent(jobs.filter(state__in=Job.MOVABLE))
 
 
 def stranded_code(device: Device) -> StrandedCode:

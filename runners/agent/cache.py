@@ -58,18 +58,22 @@ def require_room(folder: Path, size_bytes: int = 0) -> None:
         raise too_full(spare + RESERVE_BYTES, size_bytes + RESERVE_BYTES)
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in _FULL
+
+
 def require_writable(folder: Path) -> None:
     """Writes a file, because a quota does not show in the disk's free space."""
     try:
         with tempfile.TemporaryFile(dir=_nearest_existing(folder)) as file:
             file.write(bytes(_TEST_FILE_BYTES))
     except OSError as error:
-        if error.errno in _FULL:
+        if is_disk_full(error):
             raise NoRoomError(f"The disk of {folder} is too full: {error.strerror}.") from None
 
 
 def blames_the_disk(message: str) -> bool:
-    """By its words, since a worker's error comes as text."""
+    """Looks for the operating system's own words, since runtimes pass on no error number."""
     return any(os.strerror(code) in message for code in _FULL)
 
 

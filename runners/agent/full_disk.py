@@ -41,7 +41,7 @@ class DiskWatch:
             except NoRoomError as error:
                 shortage = error
             except OSError as error:
-                if not cache.blames_the_disk(str(error)):
+                if not cache.is_disk_full(error):
                     raise
                 shortage = NoRoomError(f"The runner's disk is too full: {error.strerror}.")
             else:
@@ -89,7 +89,7 @@ class DiskWatch:
         try:
             poll_s = self._site.report_full_disk(report).poll_s
         except RunnerError as refusal:
-            # A site that is down, or too old to have this route, is no reason to stop waiting.
+            # A site that is down or refuses the report is no reason to stop waiting.
             if isinstance(refusal, RefusedError) and refusal.status == 401:
                 raise
         time.sleep(poll_s)

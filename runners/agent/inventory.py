@@ -59,10 +59,5 @@ def take_inventory(interpreters: Interpreters) -> Announcement:
     """Imports each runtime in a worker, so hold the machine's lock."""
     devices = [describe(device, interpreters) for device in find_devices()]
     return Announcement(
-        JOB_SCHEMA_VERSION,
-        __version__,
-        machine_key(ROOT),
-        devices,
-        takes_rates=True,
-        job_version=NEWEST_JOB_VERSION,
+        JOB_SCHEMA_VERSION, __version__, machine_key(ROOT), devices, NEWEST_JOB_VERSION
     )

@@ -218,7 +218,7 @@ class Agent:
             except UnavailableError as error:
                 raise ObstructedError(f"A file could not be fetched. {error}") from None
             except OSError as error:
-                kind = NoRoomError if cache.blames_the_disk(str(error)) else ObstructedError
+                kind = NoRoomError if cache.is_disk_full(error) else ObstructedError
                 raise kind(f"The runner's system said: {error.strerror or error}.") from None
             except (RunnerError, UnfitJobError, ObstructedError):
                 raise

@@ -13,9 +13,10 @@ from typing import Literal
 from runners.protocol.result import MAX_TEXT_CHARS, SHA256_HEX, Check, Model, check_name
 
 JOB_SCHEMA_VERSION = 1
-# Of jobs with a rate. An agent that would ignore the rate refuses this version.
-LOAD_JOB_VERSION = 2
-# Of jobs with options, values, samples or dynamic quantization, for the same reason.
+# The newest version of a job that an agent reads, if it does not say.
+DEFAULT_JOB_VERSION = 2
+# Jobs with options, values, samples or dynamic quantization have this version, so that they never
+# go to an agent that would ignore those.
 OPTIONS_JOB_VERSION = 3
 NEWEST_JOB_VERSION = OPTIONS_JOB_VERSION
 MAX_DEVICES = 256
@@ -70,16 +71,14 @@ class AnnouncedDevice:
 class Announcement:
     """All the devices of one machine. `machine` tells apart machines that share a token.
 
-    An agent is given only jobs up to its `job_version`. One that `takes_rates` reads at least
-    LOAD_JOB_VERSION.
+    An agent is given only jobs up to its `job_version`.
     """
 
     schema_version: int
     runner_version: str
     machine: str
     devices: list[AnnouncedDevice]
-    takes_rates: bool = False
-    job_version: int = JOB_SCHEMA_VERSION
+    job_version: int = DEFAULT_JOB_VERSION
 
     def __post_init__(self) -> None:
         if not 1 <= self.job_version < 2**15:

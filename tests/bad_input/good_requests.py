@@ -84,7 +84,7 @@ def _lab_requests():
     file, sweep, job = (table.objects.get() for table in (ModelFile, Sweep, Job))
     attempt = Attempt.objects.get().uuid
     device = CPU | {"problems": {"openvino": "Absent."}, "memory_bytes": 2**30}
-    about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box", "takes_rates": True}
+    about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box", "job_version": 3}
     asked = {"runtimes": ["onnxruntime"], "precisions": ["fp32"], "batches": [1], "shapes": ""}
     asked |= {"effort": "quick", "devices": [job.device_id], "watched": True, "rate": 1000}
     return {

@@ -1,8 +1,7 @@
 import pytest
 from django.urls import reverse
 
-from runners.protocol.job import JOB_SCHEMA_VERSION
-from tests.support.lab import CPU, Agent, skip_preparing
+from tests.support.lab import CPU, skip_preparing
 
 pytestmark = pytest.mark.django_db
 
@@ -10,14 +9,13 @@ GPU = CPU | {"kind": "cuda", "runtimes": {"onnxruntime": "1.31", "tensorrt": "10
 
 
 def test_a_rate_reaches_the_agent_and_its_result_the_pages(client, staff, agent):
+    # A released agent sends this field, which the site ignores, and no job_version.
     agent.announce(takes_rates=True)
     sweep = staff.sweep(rate=12.5)
     assert (sweep["rate"], sweep["jobs"][0]["rate"]) == (12.5, 12.5)
     skip_preparing()
     job = agent.claim()
     assert job["rate_per_s"] == 12.5
-    # So an agent from before rates stops, even if it shares its machine with a newer one.
-    assert job["schema_version"] > JOB_SCHEMA_VERSION
 
     runs = [{"samples_ms": [4.0] * 690 + [44.0] * 10}]
     sent = agent.answer(job, scenario="load", rate_per_s=12.5, throughput_per_s=12.4, runs=runs)
@@ -29,22 +27,8 @@ def test_a_rate_reaches_the_agent_and_its_result_the_pages(client, staff, agent)
     assert "Median latency per request" in client.get(reverse("history", args=[sent["id"]])).text
 
 
-def test_an_agent_that_knows_no_rates_is_never_given_one(client, staff, agent):
-    downgraded = Agent(client, "pi").announce(takes_rates=True)
-    sweep = staff.sweep(rate=20)
-    assert [job["device"]["runner"] for job in sweep["jobs"]] == ["pi"]
-    assert "too old to time under load" in sweep["skipped"][0]["reason"]
-    skip_preparing()
-    assert downgraded.announce().offer() == {"job": None, "preparing": 0}
-    assert "to be upgraded" in staff.jobs()[0]["stage"]
-
-    staff.sweep()
-    skip_preparing()
-    assert downgraded.claim()["schema_version"] == JOB_SCHEMA_VERSION
-
-
 def test_what_cannot_be_timed_at_the_rate_is_skipped(staff, agent):
-    agent.announce(GPU, takes_rates=True)
+    agent.announce(GPU)
     sweep = staff.sweep(runtimes=["onnxruntime", "tensorrt"], batches=[1, 64], rate=5)
     assert [(job["runtime"], job["batch"]) for job in sweep["jobs"]] == [("onnxruntime", 1)]
     too_large, self_timed = (skip["reason"] for skip in sweep["skipped"])

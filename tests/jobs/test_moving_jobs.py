@@ -9,6 +9,7 @@ from django.contrib.auth.models import User
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.jobs.actions import forget_machine
 from benchmarks_site.jobs.models import Job, Machine
+from tests.support.callers import signed_in
 from tests.support.lab import CPU, STICK, Agent, let_leases_lapse, skip_preparing
 
 pytestmark = pytest.mark.django_db
@@ -70,6 +71,19 @@ def test_retry_leaves_out_a_forgotten_machines_jobs(client, staff, agent):
     refusal = staff.call(f"jobs/{lost['id']}/move/", {"device": device_of(staff, "spare")}, 400)
     assert "same job on that device" in refusal["detail"]
     assert staff.get(route)["other_devices"] == []
+
+
+def test_a_disturbed_job_is_not_retried_once_its_runner_is_gone(staff, agent):
+    sweep = staff.sweep()
+    skip_preparing()
+    agent.answer(agent.claim(), disturbed=True)
+    page, member = f"/sweeps/{sweep['id']}/", signed_in()
+    assert "action=retry" in member.get(page).text
+    change_token(revoked=True)
+    assert "action=retry" not in member.get(page).text
+    staff.call(f"sweeps/{sweep['id']}/retry/", expect=400)
+    (job,) = staff.jobs()
+    assert job["state"] == "done" and job["result"]
 
 
 def test_a_job_is_not_moved_to_a_device_that_would_time_something_else(client, staff, agent):

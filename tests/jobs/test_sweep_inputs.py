@@ -3,6 +3,7 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from benchmarks_site.jobs.forms import SweepForm
 from benchmarks_site.jobs.model_choice import with_batch
 from benchmarks_site.jobs.models import ModelFile, Sweep
 from benchmarks_site.jobs.packer.client import site_message
@@ -47,6 +48,34 @@ def test_a_value_is_asked_for_and_goes_only_to_an_agent_that_records_it(staff, a
     again, command = verify(agent, job)
     assert (again.input_values, again.shapes, again.choices) == ("k=5", "x=1x16,k=1", {})
     assert "--value=k=5" in command and "--option" not in command
+
+
+def test_the_form_never_calls_a_needed_value_optional_and_takes_a_pasted_flag(staff):
+    file = staff.upload(demanding.top_k_model().SerializeToString())
+    member, form = signed_in(), {"model": file["id"], "runtimes": "onnxruntime", "effort": "quick"}
+    assert "Input values <span" in member.get("/sweeps/new/").text
+    for fields in ({}, {"values": "k=5", "threads": "many"}):
+        assert "Input values</label>" in member.post("/sweeps/new/", form | fields).text
+    assert member.post("/sweeps/new/", form | {"values": "--value k=5"}).status_code == 302
+    assert Sweep.objects.get().input_values == "k=5"
+
+
+@pytest.mark.parametrize(
+    ("field", "pasted", "expected"),
+    [
+        ("values", "--value=sr=16000 --value 'a b=1,2'", "sr=16000;a b=1,2"),
+        ("values", "a b=1; it's=2", "a b=1; it's=2"),
+        ("shapes", "--shape ids=1x8 --shape mask=1x8", "ids=1x8,mask=1x8"),
+        ("options", "--option cuda_graph=off,on", ["onnxruntime:cuda_graph=off,on"]),
+        ("values", "--value k=5 --batch 2", None),
+        ("values", "--value 'k=5", None),
+        ("values", "--value", None),
+    ],
+)
+def test_flags_pasted_into_the_form_are_read_or_refused(field, pasted, expected):
+    form = SweepForm({field: pasted})
+    assert (field in form.errors) == (expected is None)
+    assert form.cleaned_data.get(field) == expected
 
 
 def test_a_model_that_finds_nothing_in_noise_fails_until_it_is_given_samples(staff, agent):

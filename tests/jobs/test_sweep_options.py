@@ -79,7 +79,7 @@ def test_a_bad_option_is_refused_by_name(staff, fields, words):
 
 
 def test_an_older_agent_does_what_it_understands_and_the_rest_after_its_upgrade(client, staff):
-    old = Agent(client, "pi").announce(takes_rates=True)
+    old = Agent(client, "pi").announce()
     sweep = staff.sweep(runtimes=["tvm"], tune=[8, 0])
     skip_preparing()
     plain = old.claim()

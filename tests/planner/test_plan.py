@@ -319,7 +319,6 @@ def test_hardware_timed_only_in_a_framework_is_not_called_too_slow(post, plan):
 
 def test_verifying_queues_the_same_configuration_on_the_same_device(client, staff, agent):
     price("Test CPU", "rent", 0.5)
-    agent.announce(takes_rates=True)
     staff.sweep(batches=[2])
     skip_preparing()
     job = agent.claim()

@@ -1,7 +1,6 @@
 """Starting a sweep, and following it."""
 
 import re
-from collections import Counter
 from typing import Any
 
 from django import forms
@@ -26,7 +25,7 @@ from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.jobs import actions, rows
 from benchmarks_site.jobs import stranded as moving
-from benchmarks_site.jobs.forms import SweepForm, form_values
+from benchmarks_site.jobs.forms import SweepForm, form_field_for, form_values
 from benchmarks_site.jobs.model_choice import known_need
 from benchmarks_site.jobs.model_files import model_files_for
 from benchmarks_site.jobs.models import Job, Sweep
@@ -57,7 +56,7 @@ def _choice_for(name: str) -> int | str | None:
 
 
 def _need_of(choice: int | str | None) -> InputVerdict | None:
-    """Returns what the model that the form opens with will ask for."""
+    """Returns what the chosen model will ask for."""
     if not re.fullmatch("[0-9]{1,18}", str(choice)):
         return None
     model_file = model_files_for(Role.MEMBER).filter(pk=str(choice)).first()
@@ -97,11 +96,14 @@ def new_sweep(request: HttpRequest) -> HttpResponse:
             form.add_refusal(refusal)
         else:
             return redirect("sweep", sweep.pk)
+    need = None if result else _need_of(request.POST.get("model") if is_post else choice)
     context = {
         "form": form,
         "lacks_file": None if choice else name,
         "not_repeated": not_repeated,
-        "need": None if is_post or result else _need_of(choice),
+        "needed_field": need and form_field_for(need.field),
+        # Once the form has been sent, the field's own error says what is still missing.
+        "need": need.problem if need and not is_post else None,
     }
     return render(request, "jobs/sweep_new.html", context, status=400 if form.errors else 200)
 
@@ -132,10 +134,9 @@ def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
     detail = rows.sweep_detail(sweep, role, slice(start, start + _JOBS_PER_PAGE))
     points = _points(sweep)
     open_count = sum(detail.counts[state] for state in Job.OPEN)
-    stranded = moving.stranded(sweep.jobs.all())
-    stranded_states = Counter(stranded.values_list("state", flat=True))
-    disturbed_count = actions.disturbed(sweep.jobs.all()).count()
-    failed_count = sum(detail.counts[state] - stranded_states[state] for state in Job.RETRIABLE)
+    retriable = actions.retriable(sweep.jobs.all())
+    retriable_ids = set(retriable.values_list("pk", flat=True))
+    retriable_ids -= set(moving.without_agent(retriable).values_list("pk", flat=True))
     context = {
         **points,
         "sweep": detail,
@@ -146,9 +147,9 @@ def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
         "open_count": open_count,
         "closed_count": page.paginator.count - open_count,
         "page": page,
-        "retriable_count": failed_count + disturbed_count,
-        "disturbed_count": disturbed_count,
-        "stranded_count": stranded_states.total(),
+        "retriable_ids": retriable_ids,
+        "disturbed_count": actions.disturbed(sweep.jobs.all()).count(),
+        "stranded_count": moving.stranded(sweep.jobs.all()).count(),
     }
     return render(request, "jobs/sweep.html", context)
 
