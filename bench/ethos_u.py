@@ -15,9 +15,9 @@ from benchmarks_site.estimates.ethos_u.cycles import estimate_cycles
 from benchmarks_site.estimates.ethos_u.passes import Geometry, Lowered, lower
 from benchmarks_site.estimates.ethos_u.systems import PRESETS, Memory, Preset
 from runners.benchmark.vela import results
-from runners.benchmark.vela.layers import read_layers
-from runners.benchmark.vela.options import Sections, Setup, make_setup
+from runners.benchmark.vela.options import Sections, VelaSetup, make_setup
 from runners.protocol.result import Layer
+from runners.tool_output.vela import read_layers
 
 
 def _changed(name: str, **changes: object) -> Preset:
@@ -44,7 +44,7 @@ class Pair(NamedTuple):
     bound_agrees: bool
 
 
-def vela_setup(preset: Preset, sections: Sections) -> Setup:
+def vela_setup(preset: Preset, sections: Sections) -> VelaSetup:
     system = preset.system
     port_bytes, external = (8, "OffChipFlash") if "u55" in system.accelerator else (16, "Dram")
     asked: dict[str, object] = {
@@ -111,7 +111,7 @@ def main() -> None:
                 setup = vela_setup(preset, vela["sections"])
                 request = {"source_path": path, "ini": setup.ini(), "flags": setup.flags()}
                 tables = results.call(sys.executable, **request)["tables"]
-                layers = read_layers(tables, setup.clock_hz)
+                layers = [Layer(**layer) for layer in read_layers(tables, setup.clock_hz)]
                 found = list(pair_up(lowered, preset, layers, setup.clock_hz))
                 firsts = {pair.geometry: pair for pair in reversed(found)}
                 pairs[title] += [pair for pair in firsts.values() if pair.geometry in fresh]

@@ -12,9 +12,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Sequence
 
-from runners.benchmark.vela import VELA
 from runners.benchmark.worker_process import PACKAGE_PARENT, WorkerError, bootstrap, run_worker
 from runners.errors import RunnerError
+from runners.tool_output.vela import VELA
 from runners.worker.runtimes import RUNTIMES
 
 _PROBE_DEADLINE_S = 120

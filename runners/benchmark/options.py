@@ -19,11 +19,11 @@ from runners.benchmark.configurations import (
     Sweep,
     takes_options,
 )
-from runners.benchmark.vela import VELA
 from runners.benchmark.vela import options as vela
 from runners.devices.base import Device
 from runners.errors import RunnerError
 from runners.protocol.result import MAX_COUNT
+from runners.tool_output.vela import VELA
 from runners.worker.runtimes import AUTO_TUNING, RUNTIMES
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from typing import Sequence
 from runners.benchmark.configurations import Configuration, Sweep
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.targets import ALL
-from runners.benchmark.vela import VELA, VELA_FORMATS
+from runners.benchmark.vela import VELA_FORMATS
 from runners.errors import RunnerError
 from runners.formats import FORMATS
 from runners.formats.input_values import parse_values
@@ -21,6 +21,7 @@ from runners.formats.loading import format_of_spec, skim_model
 from runners.formats.shapes import parse_shapes
 from runners.home import runner_home
 from runners.terminal import say
+from runners.tool_output.vela import VELA
 from runners.worker.runtimes import RUNTIMES
 
 # Larger samples are read only once the machine is free.

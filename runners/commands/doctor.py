@@ -12,7 +12,7 @@ from typing import Iterator
 from runners import __version__
 from runners.benchmark.disturbance import HIGH_LOAD_SHARE, current_load_share
 from runners.benchmark.interpreters import Interpreters, can_prepare_models
-from runners.benchmark.vela import VELA, results
+from runners.benchmark.vela import results
 from runners.commands.flags import add_python_argument
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices, why_absent
@@ -20,6 +20,7 @@ from runners.devices.install import install_hint
 from runners.errors import RunnerError
 from runners.home import runner_home
 from runners.terminal import count_results
+from runners.tool_output.vela import VELA
 from runners.uploads.client import Client
 from runners.uploads.report import Reviews, describe_other_spools
 from runners.uploads.spool import NO_SITE, Spool

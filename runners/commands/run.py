@@ -26,7 +26,6 @@ from runners.benchmark.options import (
 from runners.benchmark.preflight import check_before_waiting, check_format, version_problem
 from runners.benchmark.report import format_results
 from runners.benchmark.targets import ALL, choose_targets
-from runners.benchmark.vela import VELA
 from runners.commands import vela
 from runners.commands.flags import (
     add_public_argument,
@@ -45,6 +44,7 @@ from runners.home import runner_home
 from runners.lock import machine_to_ourselves, work_folder
 from runners.protocol.result import ResultDocument
 from runners.terminal import Bars, count_results, say
+from runners.tool_output.vela import VELA
 from runners.uploads.client import Client, UnavailableError
 from runners.uploads.report import describe_other_spools
 from runners.uploads.spool import NO_SITE, Spool

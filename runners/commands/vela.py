@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runners.benchmark.options import OPTIONS
-from runners.benchmark.vela import VELA, VELA_FORMATS
+from runners.benchmark.vela import VELA_FORMATS
 from runners.benchmark.vela import results as compiler
 from runners.benchmark.vela.options import make_setup
 from runners.benchmark.vela.results import estimate
@@ -18,6 +18,7 @@ from runners.formats import hub
 from runners.formats.checksum import sha256_of_file
 from runners.formats.loading import format_by_signature, format_of_spec, local_path
 from runners.protocol.result import Model, ResultDocument
+from runners.tool_output.vela import VELA
 
 # Vela takes the shapes and the batch from the file, and runs nothing.
 _UNUSED_FLAGS = ("shape", "value", "inputs", "calibration", "device", "batch", *OPTIONS)

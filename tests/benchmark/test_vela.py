@@ -7,9 +7,9 @@ import pytest
 from bench.tflite import write_tflite
 from runners import cli
 from runners.benchmark.vela import worker
-from runners.benchmark.vela.layers import read_layers
 from runners.benchmark.vela.options import make_setup
 from runners.errors import RunnerError
+from runners.tool_output.vela import read_layers
 from tests.formats import graphs
 from tests.formats.outlines import chain, conv
 
@@ -54,7 +54,7 @@ def test_the_total_is_what_vela_itself_reports_with_its_defaults(tflite, tmp_pat
 
     setup = make_setup({"accelerator": npu}, worker.probe()["sections"])
     tables = worker.compile_model(model, setup.ini(), setup.flags(), tmp_path)
-    total_ms = sum(layer.time_ms for layer in read_layers(tables, setup.clock_hz))
+    total_ms = sum(layer["time_ms"] for layer in read_layers(tables, setup.clock_hz))
     assert total_ms == pytest.approx(1000 * float(summary["inference_time"]))
 
 

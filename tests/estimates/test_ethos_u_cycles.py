@@ -14,9 +14,10 @@ from benchmarks_site.estimates.ethos_u.passes import lower
 from benchmarks_site.estimates.ethos_u.report import MEASURED_ERROR, estimate
 from benchmarks_site.estimates.ethos_u.systems import ACCELERATORS, PRESETS, Memory
 from runners.benchmark.vela import worker
-from runners.benchmark.vela.layers import read_layers
 from runners.benchmark.vela.options import make_setup
 from runners.protocol.outline import Node, Outline, Tensor
+from runners.protocol.result import Layer
+from runners.tool_output.vela import read_layers
 from tests.formats import graphs
 from tests.formats.outlines import chain, chain_model, conv, outline_of
 
@@ -154,7 +155,7 @@ def test_a_held_out_network_stays_close_to_vela(tmp_path):
     for preset in PRESETS.values():
         setup = bench.vela_setup(preset, worker.probe()["sections"])
         tables = worker.compile_model(path, setup.ini(), setup.flags(), tmp_path)
-        theirs = read_layers(tables, setup.clock_hz)
+        theirs = [Layer(**layer) for layer in read_layers(tables, setup.clock_hz)]
         pairs = bench.pair_up(lower(outline), preset, theirs, setup.clock_hz)
         errors += [abs(pair.our_cycles / pair.vela_cycles - 1) for pair in pairs]
     assert len(errors) > 60 and sorted(errors)[len(errors) // 2] < 0.15

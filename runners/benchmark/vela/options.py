@@ -9,14 +9,10 @@ from dataclasses import dataclass
 from typing import Dict, Iterable, Mapping
 
 from runners.errors import RunnerError
+from runners.tool_output.vela import ACCELERATORS
 
 Sections = Mapping[str, Dict[str, str]]
 
-ACCELERATORS = (
-    *(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)),
-    *(f"ethos-u65-{macs}" for macs in (256, 512)),
-    *(f"ethos-u85-{macs}" for macs in (128, 256, 512, 1024, 2048)),
-)
 # Vela's own defaults: the accelerator, and each family's system and memory mode.
 _DEFAULT_ACCELERATOR = "ethos-u55-256"
 _DEFAULTS = {
@@ -84,7 +80,7 @@ def parse_option(name: str, values: str) -> tuple[str, list[str]]:
 
 
 @dataclass(frozen=True)
-class Setup:
+class VelaSetup:
     """`options` tell results apart. `system` and `mode` are every key that Vela is given."""
 
     accelerator: str
@@ -118,7 +114,7 @@ def _inherited(sections: Sections, name: str) -> dict[str, str]:
     return {**_inherited(sections, keys.pop("inherit")), **keys} if "inherit" in keys else keys
 
 
-def make_setup(asked: Mapping[str, str], sections: Sections) -> Setup:
+def make_setup(asked: Mapping[str, str], sections: Sections) -> VelaSetup:
     """`asked` has one value of each option, from `parse_option`."""
     options = dict(asked)
     accelerator = options.pop("accelerator", _DEFAULT_ACCELERATOR)
@@ -146,4 +142,4 @@ def make_setup(asked: Mapping[str, str], sections: Sections) -> Setup:
         if memory in _MEMORIES and memory not in ("Sram", *memories.values()):
             raise RunnerError(f"--option {name} would do nothing: {about} uses no {memory}.")
         (mode if name == "arena_cache_size" else system)[name] = options[name]
-    return Setup(accelerator, options, system, mode)
+    return VelaSetup(accelerator, options, system, mode)

@@ -16,7 +16,7 @@ _TABLES = ("source", "group", "perf", "perf_debug", "perf_debug_main", "perf_deb
 
 
 def probe() -> dict[str, Any]:
-    """Vela's version, and the sections of the configuration file that it ships."""
+    """Returns Vela's version, and the sections of the configuration file that it ships."""
     package = import_module("ethosu.vela")
     parser = configparser.ConfigParser()
     parser.optionxform = str  # type: ignore[assignment,method-assign]

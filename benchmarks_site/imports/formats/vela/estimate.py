@@ -1,15 +1,12 @@
-"""One compilation by Arm's Vela, named as `run --runtime vela` names it."""
+"""Turns what Vela's files say of one compilation into a draft of its result."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from benchmarks_site.imports.formats.base import Draft, Source, model_hint, tidy
-from runners.benchmark.vela import VELA
-from runners.benchmark.vela.layers import CPU, NPU, Row, read_layers
-from runners.benchmark.vela.options import ACCELERATORS
+from runners.tool_output import vela
+from runners.tool_output.vela import ACCELERATORS, VELA, Row
 
 ACCESS_COLUMNS = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
 COUNT_COLUMNS = ("op_cycles", "npu", *ACCESS_COLUMNS, "mac_count")
@@ -32,23 +29,12 @@ class Compilation:
         if not 1e3 <= clock_hz <= 1e12 or not 0 <= cycles <= 1e18:
             raise source.error(f"{cycles:g} cycles at {clock_hz:g} Hz can't be an estimate", line)
         options = {"system_config": self.system_config, "memory_mode": self.memory_mode}
-        fields: dict[str, Any] = {
-            "hardware": {"name": f"Arm {accelerator.title()}"},
-            "device": {"fingerprint": f"{VELA}:{accelerator}", "name": accelerator},
-            "runtime": {"name": VELA, "settings": {"core_clock": round(clock_hz)}},
-            "options": {name: value for name, value in options.items() if value},
-            "timing_scope": "device",
-            "environment": {"network": self.network, "total_cycles": round(cycles)},
-        }
+        stated = {name: value for name, value in options.items() if value}
+        fields = vela.system_fields(accelerator, stated, {"core_clock": round(clock_hz)})
+        fields |= vela.latency_fields(tidy(cycles * 1000 / clock_hz))
+        fields["environment"] = {"network": self.network, "total_cycles": round(cycles)}
         if batch:
             fields["batch"] = batch
-        if cycles:
-            fields["latency_mean_ms"] = tidy(cycles * 1000 / clock_hz)
-        else:
-            fields |= {
-                "status": "failed",
-                "reason": "No operator of this model can run on the NPU.",
-            }
         # Vela's output never says whether the activations have 8 bits or 16.
         hints = model_hint(self.network) | {"precision": "int8"}
         notes = ["Estimated by Vela, which counts no time for operators that it leaves to the CPU."]
@@ -82,15 +68,11 @@ def adds_up(draft: Draft, cycles: int, row_count: int) -> bool:
     return math.isclose(draft.fields["environment"]["total_cycles"], cycles, abs_tol=row_count)
 
 
-def add_placement(draft: Draft, on_npu: int, on_cpu: int) -> None:
-    if on_npu and "placement" not in draft.fields:
-        nodes = {NPU: on_npu} | ({CPU: on_cpu} if on_cpu else {})
-        draft.fields["placement"] = {"target": NPU, "nodes": nodes}
-    if on_npu and on_cpu:
-        draft.warnings.append(
-            "The time is a lower bound. It leaves out what falls back to the CPU, whose time is "
-            "unknown."
-        )
+def add_placement(draft: Draft, counts: Mapping[str, int]) -> None:
+    """Records how many operators are on the NPU and on the CPU, unless the draft already has."""
+    if "placement" not in draft.fields:
+        draft.fields |= vela.placement_fields(counts)
+    draft.warnings += vela.fallback_warnings(counts)
 
 
 def add_layers(draft: Draft, rows: Sequence[Row]) -> None:
@@ -108,12 +90,9 @@ def add_layers(draft: Draft, rows: Sequence[Row]) -> None:
         if position and "Passthrough" not in (row["operator"], rows[position - 1]["operator"]):
             tables["group"].append(key | {"group_id": str(position - 1)})
     clock_hz = draft.fields["runtime"].get("settings", {}).get("core_clock")
-    layers = read_layers(tables, clock_hz or 1)
     # The table has no shapes or weights, and without a clock no times.
     unknown = dict.fromkeys(["shape", "weight_bytes", *([] if clock_hz else ["time_ms"])])
-    draft.fields["layers"] = [vars(layer) | unknown for layer in layers]
+    layers = [layer | unknown for layer in vela.read_layers(tables, clock_hz or 1)]
     note = "Compute cycles are Vela's NPU column, which includes waiting for weights."
-    call_ms = draft.fields.get("latency_mean_ms")
-    draft.fields["profile"] = {"clock": "estimated", "call_ms": call_ms, "notes": [note]}
-    places = Counter(layer.place for layer in layers)
-    add_placement(draft, places[NPU], places[CPU])
+    draft.fields |= vela.profile_fields(layers, draft.fields.get("latency_mean_ms"), [note])
+    add_placement(draft, vela.count_places(layers))

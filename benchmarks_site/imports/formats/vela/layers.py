@@ -11,7 +11,7 @@ from benchmarks_site.imports.formats.vela.estimate import (
     total_cycles,
 )
 from benchmarks_site.imports.tables.table import Columns, Row, has_columns, parse_table
-from runners.benchmark.vela import VELA
+from runners.tool_output.vela import VELA
 
 TITLE = "Vela per-layer CSV"
 

@@ -16,6 +16,7 @@ from benchmarks_site.imports.formats.vela.estimate import (
     estimates_among,
     total_cycles,
 )
+from runners.tool_output.vela import CPU, NPU
 
 TITLE = "Vela output"
 
@@ -68,7 +69,7 @@ class _Printed:
         return Compilation(*map(self.text, names))
 
     def _cycles(self, source: Source, clock_hz: float) -> float | None:
-        """From whichever has the most digits."""
+        """Returns the cycles, from whichever figure has the most digits."""
         if "cycles" in self.facts:
             return int(self.text("cycles"))
         if self.rows and math.isclose(self.percent, 100, abs_tol=0.005 * len(self.rows) + 1e-6):
@@ -88,7 +89,8 @@ class _Printed:
         return self.compilation.draft(source, self.line, clock_hz, cycles, batch)
 
     def add_to(self, draft: Draft, source: Source) -> None:
-        add_placement(draft, int(self.text("on_npu") or 0), int(self.text("on_cpu") or 0))
+        counts = {NPU: int(self.text("on_npu") or 0), CPU: int(self.text("on_cpu") or 0)}
+        add_placement(draft, counts)
         if self.rows and adds_up(draft, total_cycles(self.rows), len(self.rows)):
             add_layers(draft, self.rows)
         elif self.rows:
