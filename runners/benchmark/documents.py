@@ -16,7 +16,6 @@ from runners.devices.jetson.device import JetsonDevice
 from runners.protocol import result as protocol
 from runners.protocol.result import Run, mean_latency_ms
 from runners.worker.messages import Facts
-from runners.worker.runtimes import RUNTIMES
 
 MAX_DRIFT = 0.10
 MAX_SPREAD = 0.20
@@ -165,7 +164,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         rate_per_s=asked.rate_per_s,
         throughput_per_s=delivered_per_s(found.served) if found.served else None,
         timing_scope="host",
-        timed_by="runtime" if RUNTIMES[asked.runtime].times_itself else "runner",
+        timed_by="runtime" if asked.spec.times_itself else "runner",
         runs=found.runs,
         status=status,
         reason=found.failure or " ".join(faults) or None,

@@ -15,6 +15,7 @@ from typing import Sequence
 from runners.benchmark.worker_process import PACKAGE_PARENT, WorkerError, bootstrap, run_worker
 from runners.errors import RunnerError
 from runners.tool_output.vela import VELA
+from runners.worker.messages import ProbeRequest
 from runners.worker.runtimes import RUNTIMES
 
 _PROBE_DEADLINE_S = 120
@@ -28,6 +29,9 @@ class Installation:
     device_kinds: Sequence[str] = ()
     # Why the runtime can't be used.
     problem: str | None = None
+    # The code of the worker's InstallationError, and its cause without any command to install.
+    problem_code: str | None = None
+    cause: str | None = None
 
 
 def _find(name: str) -> str:
@@ -58,21 +62,27 @@ class Interpreters:
 
     def python_for_preparing(self, runtime: str) -> str:
         """Returns the Python for a format's reference runtime, whichever runtime is timed."""
-        return sys.executable if find_spec(runtime) else self.python(runtime)
+        module = RUNTIMES[runtime].module
+        return sys.executable if module and find_spec(module) else self.python(runtime)
 
     def installation(self, runtime: str) -> Installation:
         if runtime not in self._installations:
             with tempfile.TemporaryDirectory() as folder:
                 try:
                     reply = run_worker(
-                        {"task": "probe", "runtime": runtime},
+                        ProbeRequest(task="probe", runtime=runtime),
                         python=self.python(runtime),
                         folder=Path(folder),
                         deadline_s=_PROBE_DEADLINE_S,
                     )
                     found = Installation(reply["version"], reply["device_kinds"])
                 except WorkerError as error:
-                    found = Installation(problem=error.reply.get("error") or str(error))
+                    problem = error.reply.get("error") or str(error)
+                    found = Installation(
+                        problem=problem,
+                        problem_code=error.reply.get("error_code"),
+                        cause=error.reply.get("error_cause", problem),
+                    )
             self._installations[runtime] = found
         return self._installations[runtime]
 

@@ -24,11 +24,10 @@ from runners.outputs.comparison import check_outputs
 from runners.outputs.skipped_work import check_work_done
 from runners.protocol import result
 from runners.worker.messages import ReplyFields
-from runners.worker.runtimes import RUNTIMES
 from runners.worker.runtimes.base import Progress
 from runners.worker.usage import CpuUse
 
-# TensorRT reports no progress, and can take an hour on a small board.
+# A builder may report no progress, and can take an hour on a small board.
 BUILD_DEADLINE_S = 2 * 3600
 _PROFILE_ATTEMPTS = 3
 
@@ -58,7 +57,7 @@ class Measurement:
 
     @property
     def precision(self) -> str:
-        """The one asked for."""
+        """The precision that was asked for, or else the file's own."""
         own = self.workload.precision if self.workload else "unknown"
         return self.configuration.precision or own
 
@@ -116,7 +115,7 @@ class Measurement:
             self.found.notes += notes
         if self.precision == "int8":
             self._record_quantization(workload, was_converted=bool(variant))
-        if RUNTIMES[asked.runtime].builds_once:
+        if asked.spec.builds_once:
             self._work("build", workload, progress=progress, deadline_s=BUILD_DEADLINE_S)
 
     def _record_quantization(self, workload: Workload, was_converted: bool) -> None:
@@ -161,8 +160,8 @@ class Measurement:
 
     def _time(self, workload: Workload, position: int) -> TimedProcess:
         found, is_first = self.found, not self.found.processes
-        # Inside ONNX Runtime, TensorRT builds its engine in the first timed process.
-        may_build = self.configuration.by_tensorrt and is_first
+        asked = self.configuration
+        may_build = is_first and asked.spec.builds_while_loading(asked.settings)
         with Watch(self.configuration.device) as watch:
             budget = self.shared.effort.budget._replace(busy_s=watch.busy_s)
             reply = self._work(
@@ -213,7 +212,7 @@ class Measurement:
         )
 
     def classify(self, workload: Workload, progress: Progress) -> None:
-        """Top-1 accuracy, if the samples are labelled. The timings stand even if this fails."""
+        """Measures top-1 accuracy on labelled samples. The timings stand even if this fails."""
         samples = self.accuracy_samples
         if samples is None or samples.labels is None:
             return
@@ -238,7 +237,7 @@ class Measurement:
         self.found.accuracy = result.Accuracy(top1, len(samples), samples.sha256)
 
     def profile(self, workload: Workload, progress: Progress, patience: Patience) -> None:
-        """Each kernel's time, if it was asked for. The timings stand even if this fails."""
+        """Times each kernel, if that was asked for. The timings stand even if this fails."""
         if not self.configuration.profile:
             return
         found = self.found
@@ -248,7 +247,14 @@ class Measurement:
         except (WorkerError, PreparationError) as error:
             found.warnings.append(f"No profile was taken. {error}")
             return
-        found.profile.peaks = measure_peaks(self)
+        ran = found.facts.get("precision", "unknown")
+        precision = self.precision if ran in ("mixed", "unknown") else ran
+        try:
+            found.profile.peaks = measure_peaks(
+                self.shared, workload, self.configuration, precision
+            )
+        except WorkerError as error:
+            found.warnings.append(f"The device's peaks were not measured. {error}")
 
     def _time_layers(
         self, patience: Patience, workload: Workload, progress: Progress

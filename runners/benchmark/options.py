@@ -12,21 +12,17 @@ import re
 from dataclasses import dataclass
 from typing import Any, Callable, Collection, Dict, Iterable, List, Mapping, Sequence, TypeVar
 
-from runners.benchmark.configurations import (
-    CUDA_OPTIONS,
-    FUSION_LEVELS,
-    TVM_OPTIONS,
-    Sweep,
-    takes_options,
-)
+from runners.benchmark.configurations import FUSION_LEVELS, Sweep
 from runners.benchmark.vela import options as vela
 from runners.devices.base import Device
 from runners.errors import RunnerError
 from runners.protocol.result import MAX_COUNT
 from runners.tool_output.vela import VELA
-from runners.worker.runtimes import AUTO_TUNING, RUNTIMES
+from runners.worker.runtimes import AUTO_TUNING, DEFAULT_RUNTIME, RUNTIMES
+from runners.worker.runtimes.spec import RuntimeOption, RuntimeSpec
 
 T = TypeVar("T")
+_TUNING_RUNTIMES = " or ".join(name for name, spec in RUNTIMES.items() if spec.tunes)
 
 
 def count_from(least: int, most: int = MAX_COUNT) -> Callable[[str], int]:
@@ -56,20 +52,36 @@ def list_of(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
 
 
 def runtime_option(text: str) -> tuple[str, str, list[str]]:
-    """Reads `[RUNTIME:]NAME=VALUES`. Other runtimes' back ends check their own names."""
+    """Reads `[RUNTIME:]NAME=VALUES`, and checks it against the runtime's entry in the table."""
     key, _, values = text.partition("=")
     runtime, _, name = key.rpartition(":")
-    default = VELA if name.lower() in vela.NAMES else "onnxruntime"
+    default = VELA if name.lower() in vela.NAMES else DEFAULT_RUNTIME
     runtime = one_of((*RUNTIMES, VELA))(runtime or default)
     if runtime == VELA:
         return (runtime, *vela.parse_option(name, values))
-    if runtime in ("onnxruntime", "tvm"):
-        known: Mapping[str, Iterable[str]] = TVM_OPTIONS if runtime == "tvm" else CUDA_OPTIONS
-        name = one_of(known)(name)
-        return runtime, name, list_of(one_of(known[name]))(values)
+    option = RUNTIMES[runtime].find_option(name)
+    if option and option.values:
+        return runtime, option.name, list_of(one_of(option.values))(values)
     if not re.fullmatch(r"\w{1,60}=\w{1,60}(,\w{1,60})*", f"{name}={values}"):
         raise argparse.ArgumentTypeError(f"{text!r} is not like {runtime}:NAME=VALUE")
+    if name in OPTIONS:
+        raise argparse.ArgumentTypeError(f"{name} is no runtime's own setting. Use --{name}")
+    if option is None:
+        known = ", ".join(each.name for each in RUNTIMES[runtime].options) or "none"
+        raise argparse.ArgumentTypeError(f"{runtime} has no option {name!r}. It has: {known}")
     return runtime, name, list_of(str)(values)
+
+
+def _describe_option(option: RuntimeOption) -> str:
+    values = f"={','.join(option.values)}" if option.values else ""
+    remarks = [f"on {' or '.join(option.device_kinds)}" if option.device_kinds else "", option.help]
+    remark = "; ".join(filter(None, remarks))
+    return f"{option.name}{values} ({remark})" if remark else f"{option.name}{values}"
+
+
+def _describe_runtimes(describe: Callable[[RuntimeSpec], Iterable[str]]) -> str:
+    described = {name: ", ".join(describe(spec)) for name, spec in RUNTIMES.items()}
+    return "; ".join(f"for {name}: {text}" for name, text in described.items() if text)
 
 
 # The values chosen for each option, by its name. An option that is left out has its default.
@@ -77,10 +89,11 @@ def runtime_option(text: str) -> tuple[str, str, list[str]]:
 Choices = Dict[str, List[Any]]
 
 RUNTIME_OPTIONS = "options"
-RUNTIME_OPTIONS_HELP = (
-    "a runtime's own setting; for onnxruntime on cuda: "
-    + "; ".join(f"{name}={','.join(values)}" for name, values in CUDA_OPTIONS.items())
-    + "; tvm:search=off uses only stored trials"
+RUNTIME_OPTIONS_HELP = "a runtime's own setting; " + _describe_runtimes(
+    lambda spec: map(_describe_option, spec.options)
+)
+_FUSION_HELP = _describe_runtimes(
+    lambda spec: spec.fusion_levels if len(spec.fusion_levels) > 1 else ()
 )
 
 
@@ -116,8 +129,7 @@ OPTIONS = {
         SweepOption(
             "fusion",
             "Fusion",
-            "the levels are on and off, and for onnxruntime also basic and extended "
-            "(default: the runtime's own way)",
+            f"{_FUSION_HELP} (default: the runtime's own way)",
             "on,off",
             one_of(FUSION_LEVELS),
             "fusions",
@@ -125,8 +137,8 @@ OPTIONS = {
         SweepOption(
             "tune",
             "Tuning trials for each kernel",
-            "for tvm; 0 is untuned (default: auto, which tunes once for about 2 minutes on a CPU "
-            "or 10 on a GPU)",
+            f"for {_TUNING_RUNTIMES}; 0 is untuned (default: auto, which tunes once for about "
+            "2 minutes on a CPU or 10 on a GPU)",
             "0,auto,32",
             _tuning_trials,
             "tune_trials",
@@ -179,8 +191,11 @@ def choices_of(runtime: str, options: Mapping[str, str]) -> Choices:
 
 def _runtime_options(choices: Choices) -> dict[str, dict[str, list[str]]]:
     by_runtime: dict[str, dict[str, list[str]]] = {}
-    for runtime, name, values in map(runtime_option, choices.get(RUNTIME_OPTIONS, ())):
-        by_runtime.setdefault(runtime, {})[name] = values
+    # They are not checked again, since a stored sweep may hold an option that the table lacks.
+    for text in choices.get(RUNTIME_OPTIONS, ()):
+        key, _, values = text.partition("=")
+        runtime, _, name = key.partition(":")
+        by_runtime.setdefault(runtime, {})[name] = values.split(",")
     return by_runtime
 
 
@@ -188,16 +203,17 @@ def check_choices(choices: Choices, kinds: Collection[tuple[str, str]]) -> None:
     """Refuses an option that means nothing to any of these pairs of a runtime and a device kind."""
     tunes = any(choices.get("tune", ()))
     if tunes and not any(RUNTIMES[runtime].tunes for runtime, _ in kinds):
-        raise OptionError("tune", "--tune is for --runtime tvm")
+        raise OptionError("tune", f"--tune is for --runtime {_TUNING_RUNTIMES}")
     for runtime, settings in _runtime_options(choices).items():
         for name in settings:
-            if name in OPTIONS:
-                problem = f"--option {name} is no runtime's own setting. Use --{name}"
-            elif not any(takes_options(*pair) for pair in kinds if pair[0] == runtime):
-                where = " with --device cuda" if runtime == "onnxruntime" else ""
+            option = RUNTIMES[runtime].find_option(name) if runtime in RUNTIMES else None
+            used_kinds = [kind for used, kind in kinds if used == runtime]
+            if option is None or not any(map(option.applies_to, used_kinds)):
+                only = " or ".join(option.device_kinds) if option else ""
+                where = f" with --device {only}" if only else ""
                 problem = f"--option {name} is for --runtime {runtime}{where}"
-            elif runtime == "tvm" and choices.get("tune") == [0]:
-                problem = f"--option tvm:{name} needs --tune above 0"
+            elif option.needs_tuning and choices.get("tune") == [0]:
+                problem = f"--option {runtime}:{name} needs --tune above 0"
             else:
                 continue
             raise OptionError(RUNTIME_OPTIONS, problem)

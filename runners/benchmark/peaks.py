@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import tempfile
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
+from runners.benchmark.configurations import Configuration
 from runners.benchmark.prepared_model import PreparedModel
-from runners.benchmark.worker_process import WorkerError
-from runners.protocol.result import Peaks
-
-if TYPE_CHECKING:
-    from runners.benchmark.measure import Measurement
+from runners.formats.workload import Workload
+from runners.protocol.result import Peaks, Precision
+from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES
 
 _SPAN_S = 0.3
 # Whichever BLAS NumPy has reads one of these as it loads.
@@ -26,36 +25,27 @@ _MEASURED: WeakKeyDictionary[PreparedModel, dict[tuple[Any, ...], Peaks | None]]
 )
 
 
-def measure_peaks(measurement: Measurement) -> Peaks | None:
-    """None where they can't be had. Like configurations of one run share a measurement."""
-    asked, shared = measurement.configuration, measurement.shared
+def measure_peaks(
+    model: PreparedModel, workload: Workload, asked: Configuration, precision: str
+) -> Peaks | None:
+    """Returns None for a device whose peaks can't be had, and raises WorkerError if that fails.
+
+    Like configurations of one run share a measurement.
+    """
     if asked.device.kind not in ("cpu", "cuda"):
         return None
-    precision = measurement.found.facts.get("precision")
-    if precision in (None, "mixed", "unknown"):
-        precision = measurement.precision
-    threads = asked.threads or shared.default_threads
-    # OpenVINO has kernels that the others lack, such as bf16, but is slow to start.
-    runtimes = ("onnxruntime", "openvino") if asked.runtime == "openvino" else ("onnxruntime",)
+    threads = asked.threads or model.default_threads
+    # Another runtime takes part only if it was timed, since each is slow to start.
+    others = [asked.runtime] if RUNTIMES[asked.runtime].measures_peaks else []
+    runtimes = (REFERENCE_RUNTIME, *others)
     key = (asked.device.label, threads, precision, runtimes)
-    measured = _MEASURED.setdefault(shared, {})
+    measured = _MEASURED.setdefault(model, {})
     if measured.get(key) is None:
-        measured[key] = _measure(measurement, threads, precision, runtimes)
-    return measured[key]
-
-
-def _measure(
-    measurement: Measurement, threads: int, precision: Any, runtimes: tuple[str, ...]
-) -> Peaks | None:
-    asked, shared = measurement.configuration, measurement.shared
-    if measurement.workload is None:
-        return None
-    try:
-        with tempfile.TemporaryDirectory(dir=shared.folder) as folder:
-            reply = shared.work(
+        with tempfile.TemporaryDirectory(dir=model.folder) as folder:
+            reply = model.work(
                 "peaks",
-                measurement.workload,
-                shared.interpreters.python(asked.runtime),
+                workload,
+                model.interpreters.python(asked.runtime),
                 {**asked.device.variables(), **dict.fromkeys(_BLAS_THREADS, str(threads))},
                 runtime=asked.runtime,
                 device=asked.device.for_worker(),
@@ -64,19 +54,23 @@ def _measure(
                 fusion=None,
                 runtimes=runtimes,
                 artefact_dir=folder,
-                span_s=min(_SPAN_S, shared.effort.budget.min_s),
+                span_s=min(_SPAN_S, model.effort.budget.min_s),
             )
-    except WorkerError as error:
-        measurement.found.warnings.append(f"The device's peaks were not measured. {error}")
-        return None
-    product, copy = reply["product"], reply["copy"]
+        cpu_threads = threads if asked.device.kind == "cpu" else None
+        measured[key] = _peaks(reply["product"], reply["copy"], precision, cpu_threads)
+    return measured[key]
+
+
+def _peaks(
+    product: dict[str, Any] | None, copy: dict[str, Any] | None, precision: str, threads: int | None
+) -> Peaks | None:
     if not (product or copy):
         return None
     methods = " and of ".join(figure["method"] for figure in (product, copy) if figure)
-    on_threads = f", on {threads} thread{'s' * (threads > 1)}" if asked.device.kind == "cpu" else ""
+    on_threads = f", on {threads} thread{'s' * (threads > 1)}" if threads else ""
     return Peaks(
-        precision=product["precision"] if product else precision,
+        precision=cast(Precision, product["precision"] if product else precision),
         method=f"The fastest of {methods}{on_threads}.",
-        gflop_per_s=product and round(product["billions_per_s"], 3),
-        gb_per_s=copy and round(copy["billions_per_s"], 3),
+        gflop_per_s=round(product["billions_per_s"], 3) if product else None,
+        gb_per_s=round(copy["billions_per_s"], 3) if copy else None,
     )

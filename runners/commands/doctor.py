@@ -11,7 +11,7 @@ from typing import Iterator
 
 from runners import __version__
 from runners.benchmark.disturbance import HIGH_LOAD_SHARE, current_load_share
-from runners.benchmark.interpreters import Interpreters, can_prepare_models
+from runners.benchmark.interpreters import Installation, Interpreters, can_prepare_models
 from runners.benchmark.vela import results
 from runners.commands.flags import add_python_argument
 from runners.devices.base import Device
@@ -24,12 +24,11 @@ from runners.tool_output.vela import VELA
 from runners.uploads.client import Client
 from runners.uploads.report import Reviews, describe_other_spools
 from runners.uploads.spool import NO_SITE, Spool
-from runners.worker.runtimes import RUNTIMES
+from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES
+from runners.worker.runtimes.base import BROKEN
 
 _INDENT = " " * 14
-_ALSO_FOR = {
-    "onnxruntime": "Without it, every runtime's outputs go unchecked, and there is no int8."
-}
+_WITHOUT_REFERENCE = "Without it, every runtime's outputs go unchecked, and there is no int8."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,11 +48,12 @@ def _devices(devices: list[Device]) -> Iterator[str]:
         yield _entry(device.label, f"{device.hardware_name}; {power}", state)
 
 
-def _missing(problem: str, hint: str | None) -> list[str | None]:
+def _missing(found: Installation, hint: str | None) -> list[str | None]:
     """A back end knows nothing of the devices, so the hint for them replaces its command."""
-    cause = problem.partition(" Run: ")[0] if hint else problem
     # A broken installation comes with its own repair.
-    return [f"missing: {cause}", None if "pip install" in cause else hint]
+    if hint is None or found.problem_code == BROKEN:
+        return [f"missing: {found.problem}"]
+    return [f"missing: {found.cause}", hint]
 
 
 def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str]:
@@ -64,7 +64,8 @@ def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str
             continue
         found, hint = interpreters.installation(name), install_hint(name, devices)
         if found.problem:
-            yield _entry(name, *_missing(found.problem, hint), _ALSO_FOR.get(name))
+            consequence = _WITHOUT_REFERENCE if name == REFERENCE_RUNTIME else None
+            yield _entry(name, *_missing(found, hint), consequence)
             continue
         usable = (
             ", ".join(d.label for d in suited if d.kind in found.device_kinds) or "no device here"

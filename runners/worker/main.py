@@ -6,11 +6,14 @@ import platform
 from pathlib import Path
 
 from runners.worker.messages import DONE, Reply
-from runners.worker.runtimes.base import BackendError
+from runners.worker.runtimes import RUNTIMES
+from runners.worker.runtimes.base import BackendError, InstallationError
 from runners.worker.tasks import TASKS
 
-# Both runtimes send their first event on import, before any switch in their APIs can be reached.
-NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+# A runtime sends its first event on import, before any switch in its API can be reached.
+NO_TELEMETRY = {
+    name: value for spec in RUNTIMES.values() for name, value in spec.telemetry_opt_outs.items()
+}
 
 
 def describe(error: Exception) -> str:
@@ -28,6 +31,9 @@ def main(request_path: str, reply_path: str) -> int:
     try:
         request = json.loads(Path(request_path).read_text())
         TASKS[request["task"]](request, reply)
+    except InstallationError as error:
+        reply.update(error=str(error), error_code=error.code, error_cause=error.cause)
+        return 1
     except Exception as error:
         reply.update(error=describe(error))
         return 1

@@ -152,6 +152,9 @@ class ReplyFields(TypedDict, total=False):
     # The steps done, and the steps in all.
     progress: List[int]
     error: str
+    # The `code` and `cause` of an InstallationError.
+    error_code: str
+    error_cause: str
 
     python: str
     numpy: str

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Union
 
 from runners.worker.messages import PeaksRequest, Reply
-from runners.worker.runtimes import backend_class
+from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES, backend_class
+from runners.worker.runtimes.spec import RunSettings
 from runners.worker.timing import time_s
 
 INPUT = "input"
@@ -116,7 +117,6 @@ def _value(name: str, like: Any) -> bytes:
 _MIB = 2**20
 _LEAST_CALLS = 3
 _CPUS = Path("/sys/devices/system/cpu")
-_LIBRARIES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 # Each thread's operands stay in its cache. Narrower types need longer sums to reach their peak.
 _CPU_ROWS, _CPU_WIDTHS, _CPU_DEPTH = 192, {"fp32": 384, "fp16": 512, "bf16": 768, "int8": 1024}, 4
 _GPU_ROWS, _GPU_WIDTH, _GPU_DEPTH = (512, 16384), 2048, 16
@@ -141,7 +141,7 @@ def _best_s(action: Callable[[], object], span_s: float) -> float:
 
 
 def _chain_s(request: PeaksRequest, chain: Chain, runtime: str, precision: str) -> Optional[float]:
-    """None if the runtime is missing or refuses, which leaves the other figures standing."""
+    """Returns None if the runtime is missing or refuses, so that the other figures stand."""
     path = Path(request["artefact_dir"], "chain.onnx")
     path.write_bytes(chain.finish())
     name = str(path)
@@ -162,13 +162,15 @@ def _chain_s(request: PeaksRequest, chain: Chain, runtime: str, precision: str) 
 def _product(
     request: PeaksRequest, runtime: str, precision: str, rows: int, width: int, depth: int
 ) -> Iterator[Figure]:
-    # OpenVINO narrows an fp32 file itself.
-    is_half = (runtime, precision) == ("onnxruntime", "fp16")
+    spec = RUNTIMES[runtime]
+    settings = RunSettings(request["device"]["kind"], precision, None, {})
+    # Some runtimes narrow an fp32 file themselves.
+    is_half = spec.variant(settings, "fp32", lambda: None) == "fp16"
     chain = Chain(rows, width, "float16" if is_half else "float32")
     (chain.multiply_in_int8 if precision == "int8" else chain.multiply)(depth)
     best_s = _chain_s(request, chain, runtime, precision)
     if best_s:
-        method = f"{rows}x{width} by {width}x{width} products in {_LIBRARIES[runtime]}"
+        method = f"{rows}x{width} by {width}x{width} products in {spec.title}"
         yield Figure(2 * rows * width**2 * depth / best_s / 1e9, method, precision)
 
 
@@ -178,8 +180,8 @@ def _cpu_products(request: PeaksRequest) -> Iterator[Figure]:
     rows = _CPU_ROWS * request["threads"]
     precision = request["precision"] if request["precision"] in _CPU_WIDTHS else "fp32"
     for runtime in request["runtimes"]:
-        # ONNX Runtime would take the fp32 file as it is.
-        if (runtime, precision) != ("onnxruntime", "bf16"):
+        # One that lacks the precision would take the fp32 file as it is.
+        if precision in RUNTIMES[runtime].precisions["cpu"]:
             yield from _product(
                 request, runtime, precision, rows, _CPU_WIDTHS[precision], _CPU_DEPTH
             )
@@ -197,7 +199,7 @@ def _gpu_products(request: PeaksRequest) -> Iterator[Figure]:
         return
     for rows in _GPU_ROWS:
         sizes = rows, _GPU_WIDTH, _GPU_DEPTH
-        figures = list(_product(request, "onnxruntime", request["precision"], *sizes))
+        figures = list(_product(request, REFERENCE_RUNTIME, request["precision"], *sizes))
         yield from figures
         flops = 2 * rows * _GPU_WIDTH**2 * _GPU_DEPTH
         if not figures or flops / figures[0].billions_per_s / 1e9 > _GPU_FULL_S:
@@ -205,7 +207,7 @@ def _gpu_products(request: PeaksRequest) -> Iterator[Figure]:
 
 
 def cache_bytes(cpus: Path = _CPUS) -> int:
-    """Of all the caches that this process's CPUs use, each counted once; 0 if Linux won't say."""
+    """Returns the size of all the caches that this process may use, or 0 if Linux won't say."""
     sizes = {}
     for cpu in os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ():
         for folder in cpus.glob(f"cpu{cpu}/cache/index*"):
@@ -240,11 +242,12 @@ def _cpu_copies(request: PeaksRequest) -> Iterator[Figure]:
 def _gpu_copies(request: PeaksRequest) -> Iterator[Figure]:
     chain = Chain(_GPU_COPY_BYTES // 4 // _GPU_WIDTH, _GPU_WIDTH, "float32")
     chain.negate(_GPU_DEPTH)
-    best_s = _chain_s({**request, "fusion": "off"}, chain, "onnxruntime", "fp32")
+    best_s = _chain_s({**request, "fusion": "off"}, chain, REFERENCE_RUNTIME, "fp32")
     if best_s:
         # Widening writes the matrix once more, and narrowing reads it.
         moved_bytes = 2 * (_GPU_DEPTH + 1) * _GPU_COPY_BYTES
-        method = f"rewriting {_GPU_COPY_BYTES // _MIB} MiB on the GPU in ONNX Runtime"
+        library = RUNTIMES[REFERENCE_RUNTIME].title
+        method = f"rewriting {_GPU_COPY_BYTES // _MIB} MiB on the GPU in {library}"
         yield Figure(moved_bytes / best_s / 1e9, method)
 
 

@@ -6,6 +6,7 @@ from runners import cli
 from runners.benchmark.interpreters import Installation, Interpreters
 from runners.commands import doctor
 from runners.devices.install import install_hint
+from runners.worker.runtimes.base import BROKEN
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +28,7 @@ def test_each_missing_runtime_gets_one_command_which_suits_the_devices(tmp_path,
 
 
 def test_a_broken_runtime_keeps_its_own_repair(monkeypatch, capsys):
-    broken = Installation(problem="It is broken, so run: pip install --force-reinstall it")
+    broken = Installation(problem="Run: pip install --force-reinstall it", problem_code=BROKEN)
     monkeypatch.setattr(Interpreters, "installation", lambda *_: broken)
 
     assert cli.main(["doctor"]) == 0

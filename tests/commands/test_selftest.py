@@ -15,6 +15,7 @@ from runners.commands.selftest.runtimes import judge
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.protocol import result as protocol
+from runners.worker.runtimes.base import ABSENT
 from runners.worker.timing import Budget
 
 UUID = "GPU-0a1b2c3d-1111-2222-3333-444455556666"
@@ -84,7 +85,7 @@ def test_names_and_folders_are_removed_but_figures_are_kept(personal):
 
 
 def test_a_machine_without_any_runtime_fails(selftest, monkeypatch):
-    absent = Installation(problem="It is not installed.")
+    absent = Installation(problem="It is not installed.", problem_code=ABSENT)
     monkeypatch.setattr(Interpreters, "installation", lambda *_: absent)
     code, verdicts, _ = selftest()
     assert (code, verdicts[None, "runtimes"]) == (1, "fail")

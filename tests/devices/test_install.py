@@ -5,7 +5,8 @@ import tomllib
 import pytest
 
 from runners.devices.discovery import find_devices
-from runners.devices.install import TVM_PACKAGES, install_hint
+from runners.devices.install import install_hint
+from runners.worker.runtimes import RUNTIMES
 from tests.devices.stand_ins import jetson, stick
 from tests.support.processes import ROOT
 
@@ -30,7 +31,8 @@ def test_tvms_pins_are_the_projects():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]
-    pins = [{p for p in packages if "tvm" in p} for packages in (extras["tvm"], TVM_PACKAGES)]
+    both = extras["tvm"], RUNTIMES["tvm"].packages
+    pins = [{p for p in packages if "tvm" in p} for packages in both]
     assert pins[0] == pins[1]
 
 

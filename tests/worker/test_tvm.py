@@ -367,8 +367,8 @@ CUDA_SCRIPT = """
 import json, sys
 from pathlib import Path
 import numpy as np
-from runners.worker.backends.tvm import artefact as tvm_artefact, graph as tvm_graph
-from runners.worker.backends.tvm import target as tvm_target, tuning as tvm_tuning
+from runners.worker.runtimes.tvm import artefact as tvm_artefact, graph as tvm_graph
+from runners.worker.runtimes.tvm import target as tvm_target, tuning as tvm_tuning
 
 model, folder = sys.argv[1], Path(sys.argv[2])
 target, inputs = tvm_target.cuda_target([8, 7]), {"input": np.zeros((1, 8, 6, 6), "f")}
@@ -461,7 +461,7 @@ def test_an_old_python_is_pointed_to_tensorrt(tmp_path):
 def test_a_missing_tvm_gets_the_install_command(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
     worker = tvm_worker(tmp_path, product(), python=str(tmp_path / "bare/bin/python"))
-    assert "TVM is not installed. Run: pip install apache-tvm" in failure(worker, "probe")
+    assert "Run: pip install 'apache-tvm" in failure(worker, "probe")
 
 
 def test_the_unrelated_tvm_package_is_recognised(tmp_path):

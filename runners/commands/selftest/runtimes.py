@@ -1,11 +1,7 @@
-"""Decides what a result document shows to work, and what it shows to be broken.
-
-Runs a small model through every runtime and precision that each device supports.
-"""
+"""Runs a small model through every runtime and precision here, and judges each result."""
 
 from __future__ import annotations
 
-import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -25,13 +21,17 @@ from runners.devices.base import Device
 from runners.formats.onnx.zoo.network import Network
 from runners.protocol.result import OUTPUT_CHECK, ResultDocument
 from runners.worker.runtimes import RUNTIMES
-from runners.worker.runtimes.tensorrt.program import unsupported_reason
+from runners.worker.runtimes.base import ABSENT
 from runners.worker.timing import Budget
 
 # A profile has its own overheads and leaves out the copies, so only gross errors can be told:
 # a wrong unit, or a call that returns before the device has finished.
 _KERNEL_SHARE_OF_CALL = (0.02, 3.0)
 _LEAST_SHARE_OF_WORK = 0.9
+# These timings only have to show that timing works, so one short process is enough.
+EFFORT = Effort("selftest", 1, Budget(0.1, min_s=0.2, min_samples=10, max_s=3, max_samples=500))
+# No configuration starts after this much work, and no worker may take longer than the other.
+TIME_LIMIT_S, WORKER_LIMIT_S = 300, 120
 
 
 def _latency_ms(result: ResultDocument) -> float:
@@ -96,14 +96,6 @@ def judge(asked: Configuration, result: ResultDocument) -> Iterator[Outcome]:
         yield Outcome(*subject, "power under load", "fail", "The sensor gave no figure.")
 
 
-# These timings only have to show that timing works, so one short process is enough.
-EFFORT = Effort("selftest", 1, Budget(0.1, min_s=0.2, min_samples=10, max_s=3, max_samples=500))
-# No configuration starts after this much work, and no worker may take longer than the other.
-TIME_LIMIT_S, WORKER_LIMIT_S = 300, 120
-# How the back ends say that a runtime is absent, as against installed and broken.
-_ABSENT = re.compile(r"not installed|not found|needs Python")
-
-
 class TimeLimitedPreparation(Preparation):
     """Stops a worker that hangs. An ordinary run would allow a build two hours."""
 
@@ -124,19 +116,18 @@ def small_model() -> onnx.ModelProto:
 
 def _should_work(asked: Configuration, version: str) -> bool:
     """Leaves out the precisions that a device lacks, since refusing those is no fault."""
-    precision = str(asked.precision)
-    if asked.obstacle("fp32") or (precision == "bf16" and asked.device.kind != "cpu"):
+    if asked.obstacle("fp32"):
         return False
-    if asked.runtime != "tensorrt":
-        return True
-    return not unsupported_reason(precision, asked.device.for_worker(), int(version.split(".")[0]))
+    return not asked.spec.lacks_precision(str(asked.precision), asked.device.for_worker(), version)
 
 
 def _configurations_of(runtime: str, version: str, device: Device) -> list[Configuration]:
     sweep = Sweep([(runtime, device)], PRECISIONS, tune_trials=[2])
     first, *others = (each for each in sweep.configurations() if _should_work(each, version))
-    if (runtime, device.kind) == ("onnxruntime", "cuda"):
-        others.append(replace(first, options={"cuda_graph": "on"}))
+    for option in first.spec.options:
+        value = first.spec.selftest_options.get(option.name)
+        if value and option.applies_to(device.kind):
+            others.append(replace(first, options={option.name: value}))
     return [replace(first, profile=True), *others]
 
 
@@ -152,8 +143,8 @@ def plan(
             found = interpreters.installation(runtime)
             finding: tuple[Verdict, str]
             if found.problem:
-                cause = found.problem.partition(" Run: ")[0]
-                finding = ("skip" if _ABSENT.search(cause) else "fail"), cause
+                verdict: Verdict = "skip" if found.problem_code == ABSENT else "fail"
+                finding = verdict, found.cause or found.problem
             elif device.obstacle:
                 finding = "fail", device.obstacle
             elif device.kind not in found.device_kinds:

@@ -1,44 +1,46 @@
 """The table of runtimes. Importing it loads none of them."""
 
 import importlib
-from typing import NamedTuple, Tuple, Type
+import importlib.util
+import platform
+import sys
+from typing import Dict, Type
 
-from runners.worker.runtimes.base import Backend
+from runners.worker.runtimes.base import ABSENT, Backend, InstallationError
+from runners.worker.runtimes.onnxruntime import OnnxRuntimeSpec
+from runners.worker.runtimes.openvino import OpenVinoSpec
+from runners.worker.runtimes.spec import RuntimeSpec
+from runners.worker.runtimes.tensorrt import TensorRtSpec
+from runners.worker.runtimes.tvm import TvmSpec
 
+RUNTIMES: Dict[str, RuntimeSpec] = {
+    spec.name: spec
+    for spec in (
+        OnnxRuntimeSpec(),
+        TvmSpec(),
+        OpenVinoSpec(),
+        TensorRtSpec(),
+    )
+}
+# The runtime that is timed when none is named.
+DEFAULT_RUNTIME = OnnxRuntimeSpec.name
+# The runtime that gives an ONNX model's reference outputs, converts it, and measures the peaks.
+REFERENCE_RUNTIME = OnnxRuntimeSpec.name
 # As a number of tuning trials, this leaves the choice to the runtime, within a time budget.
 AUTO_TUNING = "auto"
 
 
-class Runtime(NamedTuple):
-    package: str  # in this one; its backend.py has the class BACKEND
-    device_kinds: Tuple[str, ...]
-    # Whether one process builds an artefact that the timed ones load.
-    builds_once: bool = False
-    formats: Tuple[str, ...] = ("onnx",)
-    fusion_levels: Tuple[str, ...] = ("on",)
-    tunes: bool = False
-    # The vendor's program that does the timing, where our own loop cannot.
-    timing_program: str = ""
-
-    @property
-    def times_itself(self) -> bool:
-        return bool(self.timing_program)
-
-
-RUNTIMES = {
-    "onnxruntime": Runtime(
-        "onnxruntime", ("cpu", "cuda"), fusion_levels=("on", "off", "basic", "extended")
-    ),
-    "tvm": Runtime(
-        "tvm", ("cpu", "cuda"), builds_once=True, fusion_levels=("on", "off"), tunes=True
-    ),
-    "openvino": Runtime("openvino", ("cpu", "gpu", "npu", "myriad")),
-    "tensorrt": Runtime("tensorrt", ("cuda", "dla"), builds_once=True, timing_program="trtexec"),
-}
-
-
 def backend_class(runtime: str) -> Type[Backend]:
-    found: Type[Backend] = importlib.import_module(
-        f"{__name__}.{RUNTIMES[runtime].package}.backend"
-    ).BACKEND
+    """Imports the runtime, and returns the `BACKEND` of its package's backend.py."""
+    spec = RUNTIMES[runtime]
+    if sys.version_info < spec.oldest_python:
+        major, minor = spec.oldest_python
+        raise InstallationError(
+            ABSENT,
+            f"{spec.title} needs Python {major}.{minor} or later, and this is "
+            f"{platform.python_version()}. {spec.old_python_advice}",
+        )
+    if spec.module and not importlib.util.find_spec(spec.module):
+        raise spec.not_installed()
+    found: Type[Backend] = importlib.import_module(f"{__name__}.{spec.name}.backend").BACKEND
     return found

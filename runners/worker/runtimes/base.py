@@ -10,12 +10,29 @@ Arrays = Dict[str, Any]
 # Called with what is being done, the steps done and the steps in all. It renews the deadline.
 Progress = Callable[[str, int, int], None]
 
+# The codes of an InstallationError. The runtime is not there for this Python:
+ABSENT = "absent"
+# Something else has its name, and must be removed before it is installed:
+WRONG_PACKAGE = "wrong_package"
+# It is there but does not work, and the cause says how to repair it:
+BROKEN = "broken"
+
 
 class BackendError(Exception):
     """A failure whose message is ready for the user."""
 
 
+class InstallationError(BackendError):
+    """The runtime can't be loaded. `command` installs it on an ordinary computer."""
+
+    def __init__(self, code: str, cause: str, command: str = "") -> None:
+        super().__init__(f"{cause} Run: {command}" if command else cause)
+        self.code, self.cause = code, cause
+
+
 class Backend(ABC):
+    """Runs one model on one runtime. A runtime's backend.py sets `BACKEND` to its subclass."""
+
     # Set by `load` if it found an earlier process's work, and so its time is no compile time.
     was_built_before = False
 
@@ -27,12 +44,12 @@ class Backend(ABC):
     @staticmethod
     @abstractmethod
     def version() -> str:
-        """The runtime's version."""
+        """Returns the runtime's version."""
 
     @staticmethod
     @abstractmethod
     def device_kinds() -> List[str]:
-        """The kinds of device that this installation was built to use."""
+        """Returns the kinds of device that this installation was built to use."""
 
     def build(self, progress: Progress) -> Facts:
         """Tunes and compiles into `artefact_dir`. Only for a runtime that `builds_once`."""
@@ -52,7 +69,7 @@ class Backend(ABC):
 
     @abstractmethod
     def settings(self) -> Dict[str, Any]:
-        """The options in effect, read back from the runtime after loading."""
+        """Returns the options in effect, read back from the runtime after loading."""
 
     def inspect(self) -> Facts:
         """Finds out what really ran. Called after timing, so it may be slow."""

@@ -8,22 +8,15 @@ from typing import Any, Dict, List, Tuple
 
 from runners.worker.messages import Facts, Request
 from runners.worker.runtimes.base import Arrays, Backend, BackendError
-from runners.worker.runtimes.onnxruntime import evidence
+from runners.worker.runtimes.host_memory import HostBuffers
+from runners.worker.runtimes.onnxruntime import OnnxRuntimeSpec, evidence
 from runners.worker.runtimes.onnxruntime import providers as ort_providers
 from runners.worker.timing import Budget, profile_calls
 
 # The first event is sent on import, before the API's switch could be reached.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(OnnxRuntimeSpec.telemetry_opt_outs)
 
-try:
-    import onnxruntime
-except ModuleNotFoundError as error:
-    raise BackendError(
-        "ONNX Runtime is not installed for this Python. Run: pip install onnxruntime"
-    ) from error
-
-# It needs NumPy, whose absence must not hide the advice above.
-from runners.worker.runtimes.host_memory import HostBuffers
+import onnxruntime
 
 _LEVELS = {"off": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED"}
 

@@ -18,7 +18,8 @@ from runners.tool_output.openvino import (
     steady_time_us,
 )
 from runners.worker.messages import DeviceRequest, Facts, Request
-from runners.worker.runtimes.base import Arrays, Backend, BackendError
+from runners.worker.runtimes.base import BROKEN, Arrays, Backend, BackendError, InstallationError
+from runners.worker.runtimes.openvino import OpenVinoSpec
 from runners.worker.runtimes.openvino.api import Api, CoreApi, IECoreApi
 from runners.worker.timing import Budget, profile_calls
 
@@ -36,16 +37,7 @@ _NO_DEVICE = {
 }
 # What each plugin can't compute in. It would quietly use fp16 instead.
 _REFUSED = {"MYRIAD": ("fp32", "bf16", "int8"), "NPU": ("fp32", "bf16")}
-# The properties a user may set. Others would change the method, or name files.
-_OPTIONS = (
-    "AFFINITY",
-    "CPU_DENORMALS_OPTIMIZATION",
-    "ENABLE_CPU_PINNING",
-    "ENABLE_HYPER_THREADING",
-    "MYRIAD_ENABLE_HW_ACCELERATION",
-    "NPU_TURBO",
-    "SCHEDULING_CORE_TYPE",
-)
+_OPTIONS = [option.name for option in OpenVinoSpec.options]
 _SETTINGS = {
     "INFERENCE_NUM_THREADS": "threads",
     "CPU_THREADS_NUM": "threads",
@@ -122,7 +114,7 @@ def device_name(api: Api, device: DeviceRequest) -> str:
 @lru_cache(maxsize=None)
 def _api() -> Api:
     # The first event is sent on import.
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    os.environ.update(OpenVinoSpec.telemetry_opt_outs)
     # Intel's GPU driver would answer a second compilation from its own cache.
     os.environ["NEO_CACHE_PERSISTENT"] = "0"
     broken = ""
@@ -138,11 +130,12 @@ def _api() -> Api:
         if hasattr(module, "IECore"):
             return IECoreApi(module)
     if broken:
-        raise BackendError(
+        raise InstallationError(
+            BROKEN,
             f"OpenVINO can't be imported: {broken}. If it is Intel's archive, source its "
-            "setupvars.sh first. Otherwise run: pip install --force-reinstall openvino"
+            "setupvars.sh first. Otherwise run: pip install --force-reinstall openvino",
         )
-    raise BackendError("OpenVINO is not installed for this Python. Run: pip install openvino")
+    raise OpenVinoSpec().not_installed()
 
 
 def _if_offered(read: Callable[..., Any], *arguments: str) -> Any:

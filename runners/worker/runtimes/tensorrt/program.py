@@ -12,13 +12,11 @@ from typing import Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 from runners.tool_output.trtexec import banner_version, cause_of
 from runners.worker.messages import DeviceRequest, Request
-from runners.worker.runtimes.base import BackendError
+from runners.worker.runtimes.base import ABSENT, BackendError, InstallationError
+from runners.worker.runtimes.tensorrt import STRONGLY_TYPED_MAJOR, TensorRtSpec, precision_problem
 
 _JETSON_PATH = "/usr/src/tensorrt/bin/trtexec"
-# From this release on, the file alone sets the precision.
-_STRONGLY_TYPED_MAJOR = 11
 _MAX_WORKSPACE_MIB = 2048
-_BUILDER_OPTIONS = ("avgTiming", "builderOptimizationLevel", "maxAuxStreams")
 
 
 class Log(NamedTuple):
@@ -85,10 +83,12 @@ def _find() -> str:
         return str(Path(path).absolute())
     if chosen:
         raise BackendError("PARETOBOARD_TRTEXEC must be the full path of the trtexec program.")
-    raise BackendError(
+    raise InstallationError(
+        ABSENT,
         "TensorRT's trtexec was not found. If it is installed, set PARETOBOARD_TRTEXEC to its "
-        "path. Run: sudo apt install tensorrt (from JetPack's or NVIDIA's repository; pip's "
-        "package lacks it)."
+        "path.",
+        "sudo apt install tensorrt (from JetPack's or NVIDIA's repository; pip's package lacks "
+        "it).",
     )
 
 
@@ -114,29 +114,17 @@ def core_flags(device: DeviceRequest) -> List[str]:
     return [f"--useDLACore={device['index'] or 0}"] if device["kind"] == "dla" else []
 
 
-def unsupported_reason(precision: str, device: DeviceRequest, major: int) -> Optional[str]:
-    """Says why this GPU or this major release of TensorRT lacks a precision, if it does."""
-    capability = tuple(device.get("compute_capability") or (99, 0))
-    if precision in ("tf32", "bf16") and capability < (8, 0):
-        return f"{precision} needs a GPU of compute capability 8.0 or later."
-    if precision == "int8" and capability < (6, 1):
-        return "int8 needs a GPU of compute capability 6.1 or later."
-    if precision == "int8" and major < 8:
-        return "Quantised ONNX models need TensorRT 8 or later."
-    return None
-
-
 def file_and_precision_flags(program: Program, request: Request) -> Tuple[str, List[str]]:
     precision, on_dla = request["precision"], request["device"]["kind"] == "dla"
     if on_dla and precision not in ("fp16", "int8"):
         # trtexec would quietly use fp16.
         raise BackendError(f"A DLA can't compute in {precision}. Use --precision fp16.")
-    reason = unsupported_reason(precision, request["device"], program.major)
+    reason = precision_problem(precision, request["device"], program.major)
     if reason:
         raise BackendError(reason)
 
     flags = [] if precision == "tf32" else program.offered("--noTF32")
-    if program.major >= _STRONGLY_TYPED_MAJOR:
+    if program.major >= STRONGLY_TYPED_MAJOR:
         return request["model_path"], flags
     if precision in ("fp32", "tf32", "unknown"):
         return request["model_path"], flags
@@ -174,7 +162,7 @@ def builder_flags(program: Program, options: Dict[str, str]) -> List[str]:
         flags += pool or [f"--workspace={size_mib}"]
     if program.major < 8:
         flags += program.offered("--explicitBatch")
-    known = [name for name in _BUILDER_OPTIONS if f"--{name}" in program.flags]
+    known = [each.name for each in TensorRtSpec.options if f"--{each.name}" in program.flags]
     for name in sorted(options.keys() - {"workspace_mib"}):
         if name not in known:
             choices = ", ".join([*known, "workspace_mib"])

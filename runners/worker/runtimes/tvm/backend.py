@@ -5,7 +5,6 @@ import ctypes
 import importlib.util
 import json
 import os
-import platform
 import sys
 from collections import Counter
 from functools import partial
@@ -13,28 +12,33 @@ from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional
 
 from runners.worker.messages import Facts, Request
-from runners.worker.runtimes.base import Arrays, Backend, BackendError, Progress
+from runners.worker.runtimes.base import (
+    WRONG_PACKAGE,
+    Arrays,
+    Backend,
+    BackendError,
+    InstallationError,
+    Progress,
+)
+from runners.worker.runtimes.spec import pip_install
+from runners.worker.runtimes.tvm import TvmSpec
 from runners.worker.timing import Budget
 
-_INSTALL = "pip install apache-tvm apache-tvm-ffi==0.1.14.post1 onnx"
 _TUNING_PACKAGES = {"cloudpickle": "cloudpickle", "psutil": "psutil", "xgboost": "xgboost-cpu"}
 _MANIFEST, _LAUNCHES = "manifest.json", "launches.json"
 _UNTUNED = {"cpu": "plain loops", "cuda": "dlight"}
 
 
-def _require_tvm() -> None:
-    if tuple(sys.version_info) < (3, 10):
-        raise BackendError(
-            f"TVM needs Python 3.10 or later, and this is {platform.python_version()}. "
-            "Name a newer one with --python, or on an older Jetson use --runtime tensorrt."
-        )
-    spec = importlib.util.find_spec("tvm")
-    if spec is None or spec.origin is None:
-        raise BackendError(f"TVM is not installed. Run: {_INSTALL}")
-    if not Path(spec.origin).with_name("s_tir").is_dir():
-        raise BackendError(
+def _require_apache_tvm() -> None:
+    found = importlib.util.find_spec("tvm")
+    if found is None or found.origin is None:
+        raise TvmSpec().not_installed()
+    if not Path(found.origin).with_name("s_tir").is_dir():
+        raise InstallationError(
+            WRONG_PACKAGE,
             "The `tvm` package here is not a recent Apache TVM; PyPI's `tvm` is unrelated. "
-            f"Remove it with `pip uninstall tvm apache-tvm`. Run: {_INSTALL}"
+            "Remove it with `pip uninstall tvm apache-tvm`.",
+            pip_install(*TvmSpec.packages),
         )
 
 
@@ -51,7 +55,7 @@ def _without_torch() -> Iterator[None]:
         del sys.modules["torch"]
 
 
-_require_tvm()
+_require_apache_tvm()
 
 with _without_torch():
     import tvm
