@@ -12,6 +12,7 @@ from django.db.models import Model
 from django.utils.text import slugify
 
 from benchmarks_site.core.bulk import batches
+from runners.worker.runtimes import RUNTIMES
 
 _MARKS = re.compile(r"[®™]|\((?:r|tm)\)", re.IGNORECASE)
 _SEPARATORS = re.compile(r"[\s_\-‐‑–(),]+")
@@ -25,9 +26,7 @@ def name_key(name: str) -> str:
     return (re.sub(r"(?<!\d) | (?!\d)", "", spaced) or name)[:400]
 
 
-KNOWN_RUNTIMES = frozenset(
-    {"onnxruntime", "tvm", "openvino", "tensorrt", "vela", "pytorch", "tensorflow", "mxnet", "ncnn"}
-)
+KNOWN_RUNTIMES = frozenset({*RUNTIMES, "vela", "pytorch", "tensorflow", "mxnet", "ncnn"})
 _RUNTIME_ALIASES = {"ort": "onnxruntime", "trt": "tensorrt", "apachetvm": "tvm"}
 
 

@@ -16,6 +16,7 @@ from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.models import Payload, Result
 from benchmarks_site.results.statistics import median_interval_ms
 from runners.protocol.result import MAX_NAME_CHARS, ResultDocument
+from runners.worker.runtimes import RUNTIMES
 
 # By their keys in a result's environment. Readings, such as clocks and heat, differ in every run.
 _ENVIRONMENT = {
@@ -27,7 +28,7 @@ _ENVIRONMENT = {
     "jetpack": "JetPack",
     "l4t": "L4T",
     "kernel_driver": "kernel driver",
-    "openvino_build": "OpenVINO build",
+    **{key: label for spec in RUNTIMES.values() for key, label in spec.build_labels.items()},
     "kernel": "kernel",
     "os": "OS",
     "cpu_governor": "CPU governor",

@@ -30,7 +30,7 @@ from runners.benchmark.options import (
 )
 from runners.formats.onnx import zoo
 from runners.protocol.result import MAX_NAME_CHARS, MAX_TEXT_CHARS, check_name
-from runners.worker.runtimes import RUNTIMES
+from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
 
 _USUAL_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 
@@ -147,7 +147,9 @@ class SweepForm(forms.Form):
     # The hash of samples that the site has already, so that an error elsewhere does not lose them.
     inputs = forms.CharField(required=False)
     runtimes = _ticks(
-        _runtime_choices, initial=["onnxruntime"], error_messages={"required": "Tick one or more."}
+        _runtime_choices,
+        initial=[DEFAULT_RUNTIME],
+        error_messages={"required": "Tick one or more."},
     )
     precisions = _ticks(
         [(name, name) for name in PRECISIONS],

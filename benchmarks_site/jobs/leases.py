@@ -27,13 +27,13 @@ from benchmarks_site.results.ingest import ConflictError, Receipt, Submission, i
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.options import parse_options
 from runners.protocol.job import Claim, Heartbeat, JobDocument, JobWorkload, Offer, Orders, Release
+from runners.worker.runtimes import RUNTIMES
 
 
 def workload_of(job: Job) -> JobWorkload:
     """Returns the job's prepared workload, with only the files that its runtime needs."""
     workload = msgspec.convert(job.workload.document, JobWorkload)
-    # Only OpenVINO on a GPU may turn out to prefer the original to the fp16 file.
-    if workload.variant and (job.runtime, workload.variant) != ("openvino", "fp16"):
+    if workload.variant and workload.variant not in RUNTIMES[job.runtime].variants_needing_source:
         workload.model_path = None
         workload.files = [f for f in workload.files if not f.path.startswith(f"{MODEL_FOLDER}/")]
     return workload

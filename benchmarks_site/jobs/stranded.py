@@ -12,7 +12,7 @@ from benchmarks_site.jobs.models import Job, Station, Sweep
 from benchmarks_site.jobs.outlines import stored_graph
 from benchmarks_site.results.options import format_options, parse_options
 from runners.benchmark.configurations import Configuration
-from runners.benchmark.options import choices_of, make_sweep
+from runners.benchmark.options import OptionError, choices_of, make_sweep
 
 StrandedCode = Literal["no_token", "forgotten"]
 STRANDED_BECAUSE: dict[StrandedCode, str] = {
@@ -68,7 +68,10 @@ class Destination:
             return "The sweep has the same job on that device already."
         if reason := planning.runtime_obstacle(self._sweep, self._station, job.runtime):
             return reason
-        configuration = self._configuration(job)
+        try:
+            configuration = self._configuration(job)
+        except OptionError as error:
+            return f"The runner can't set this job's options: {error}."
         if format_options(configuration.asked()) != job.options:
             return f"That device can't be given the options {job.options}."
         return planning.configuration_obstacle(self._sweep, self._station, configuration)

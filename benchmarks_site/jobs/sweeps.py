@@ -32,7 +32,7 @@ from runners.benchmark.options import (
     parse_choices,
 )
 from runners.protocol.result import MAX_COUNT
-from runners.worker.runtimes import RUNTIMES
+from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
 
 MAX_BATCHES = 32
 MAX_VALUES_PER_OPTION = 32
@@ -56,7 +56,7 @@ class SweepRequest(msgspec.Struct, forbid_unknown_fields=True):
     """
 
     model: str | int
-    runtimes: list[str] = msgspec.field(default_factory=lambda: ["onnxruntime"])
+    runtimes: list[str] = msgspec.field(default_factory=lambda: [DEFAULT_RUNTIME])
     precisions: list[str] = []
     batches: list[int] = []
     effort: str = "standard"

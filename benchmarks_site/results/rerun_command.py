@@ -20,7 +20,11 @@ _NOT_ASKED = (
     "vcpus",
 )
 NO_BATCH_NOTE = "No batch axis; one call counts as one item."
-_DEVICES = {"cpu": "cpu", "cuda": "cuda", "tensorrt": "cuda", "myriad": "myriad", "dla": "dla"}
+# The kind of device behind each place that a result's model can have run in.
+_DEVICES = {
+    **{kind: kind for kind in ("cpu", "cuda", "myriad", "dla")},
+    **{place: kind for spec in RUNTIMES.values() for place, kind in spec.kinds_by_place.items()},
+}
 
 
 def _zoo_name(detail: ResultDetail) -> str | None:

@@ -51,9 +51,10 @@ def check_format(spec: str, runtimes: Sequence[str]) -> list[str]:
 
 def _missing(runtime: str, interpreters: Interpreters) -> str | None:
     """Asks a worker only if the module is not there, when it has nothing heavy to import."""
-    command = [interpreters.python(runtime), "-c", _FIND_MODULE, runtime]
-    if subprocess.run(command, capture_output=True).returncode == 0:
-        return None
+    if module := RUNTIMES[runtime].module:
+        command = [interpreters.python(runtime), "-c", _FIND_MODULE, module]
+        if subprocess.run(command, capture_output=True).returncode == 0:
+            return None
     return interpreters.installation(runtime).problem
 
 

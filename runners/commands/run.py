@@ -38,7 +38,6 @@ from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
 from runners.errors import RunnerError
-from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.formats.loading import describe_specs
 from runners.home import runner_home
 from runners.lock import machine_to_ourselves, work_folder
@@ -48,10 +47,9 @@ from runners.tool_output.vela import VELA
 from runners.uploads.client import Client, UnavailableError
 from runners.uploads.report import describe_other_spools
 from runners.uploads.spool import NO_SITE, Spool
-from runners.worker.runtimes import RUNTIMES
+from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
 
 EXIT_INTERRUPTED = 130
-_DEFAULT_RUNTIME = FORMATS[DEFAULT_FORMAT].reference_runtime
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,8 +85,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--runtime",
         type=list_of(one_of([*RUNTIMES, VELA, ALL])),
-        default=[_DEFAULT_RUNTIME],
-        help=f"{', '.join(RUNTIMES)}, or all that are installed (default: {_DEFAULT_RUNTIME}); "
+        default=[DEFAULT_RUNTIME],
+        help=f"{', '.join(RUNTIMES)}, or all that are installed (default: {DEFAULT_RUNTIME}); "
         "or vela, to estimate an int8 .tflite file on Ethos-U",
     )
     add(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from runners.worker.runtimes import REFERENCE_RUNTIME
+
 
 @dataclass(frozen=True)
 class ModelFormat:
@@ -29,7 +31,7 @@ FORMATS = {
         "ONNX",
         ".onnx",
         model_class="runners.formats.onnx.model:OnnxModel",
-        reference_runtime="onnxruntime",
+        reference_runtime=REFERENCE_RUNTIME,
         converter="runners.formats.onnx.conversion",
         hub_files=("onnx/model.onnx", "model.onnx"),
     ),

@@ -20,6 +20,7 @@ from runners.worker.messages import (
 from runners.worker.peaks import peaks
 from runners.worker.runtimes import RUNTIMES, backend_class
 from runners.worker.runtimes.base import Backend, BackendError
+from runners.worker.runtimes.spec import pip_install
 from runners.worker.timing import (
     Arrivals,
     Budget,
@@ -54,9 +55,9 @@ def probe(request: ProbeRequest, reply: Reply) -> None:
 def convert(request: ConvertRequest, reply: Reply) -> None:
     reply.update(stage="converting the model")
     if tuple(sys.version_info) < (3, 8):
-        raise BackendError(
-            "That needs ONNX Runtime for the runner's own Python. Run: pip install onnxruntime"
-        )
+        spec = RUNTIMES[request["runtime"]]
+        command = pip_install(*spec.packages)
+        raise BackendError(f"That needs {spec.title} for the runner's own Python. Run: {command}")
     reply.update(notes=importlib.import_module(request["converter"]).write_variant(request))
 
 

@@ -158,7 +158,7 @@ def test_the_layer_page_fills_the_form_with_its_results_configuration(new_agent)
     ("options", "words"),
     [
         ({"threads": "2; reboot"}, "not a whole number"),
-        ({"model_path": "/etc/hosts"}, "is not one of"),
+        ({"model_path": "/etc/hosts"}, "model_path"),
         ({"tune": "8"}, "can't set tune"),
         ({"provider": "tensorrt"}, "can't set provider"),
     ],

@@ -50,13 +50,14 @@ from benchmarks_site.results.review import (
 from benchmarks_site.results.rows import ResultRow, results_for_rows, to_detail
 from benchmarks_site.results.visibility import series_for_contributor, visible_results
 from runners.protocol.result import ResultDocument
+from runners.worker.runtimes import DEFAULT_RUNTIME
 
 _SMALLEST = {
     "schema_version": 1,
     "id": "0b9f6f0e-6c0d-4b7a-8a55-3d1e7c2f9a10",
     "model": {"name": "my-model"},
     "hardware": {"name": "NVIDIA T4"},
-    "runtime": {"name": "onnxruntime", "version": "1.32.0"},
+    "runtime": {"name": DEFAULT_RUNTIME, "version": "1.32.0"},
     "precision": "fp32",
     "batch": 1,
     "runs": [{"samples_ms": [7.3, 7.4]}],

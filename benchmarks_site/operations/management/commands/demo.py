@@ -23,6 +23,7 @@ from benchmarks_site.operations.server import DEFAULT_HOST, add_port_argument, l
 from benchmarks_site.operations.setup import prepare_database
 from runners.devices.cpu import detect_cpu
 from runners.devices.discovery import find_devices
+from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
 
 
 def _price(text: str) -> float:
@@ -56,9 +57,10 @@ class Command(BaseCommand):
         self.stdout.flush()
 
     def handle(self, *args: Any, **options: Any) -> None:
-        if find_spec("onnxruntime") is None:
+        runtime = RUNTIMES[DEFAULT_RUNTIME]
+        if runtime.module and find_spec(runtime.module) is None:
             raise CommandError(
-                "The demo needs ONNX Runtime: install Paretoboard with the cpu extra."
+                f"The demo needs {runtime.title}: install Paretoboard with the cpu extra."
             )
         listener = listen(DEFAULT_HOST, options["port"])
         share_site_until_exit()
