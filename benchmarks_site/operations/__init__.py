@@ -1,1 +1,1 @@
-"""The `paretoboard` commands, and the setting up and serving that they share."""
+"""Sets up, serves, backs up and restores a site, through the `paretoboard` commands."""

@@ -26,19 +26,20 @@ OWNER_NAME = "demo"
 ADMIN_NAME = "demo-admin"
 RUN_ARGUMENTS = ["run", "resnet50", "--device", "cpu", "--batch", "1,4", "--effort", "quick"]
 
-# Two-vCPU instances in GCP's us-central1, in USD per hour.
+# These are the prices of two-vCPU instances in GCP's us-central1, in USD per hour.
 _X86_VM, _ARM_VM = ("n2d-standard-2", 0.084492), ("t2a-standard-2", 0.077)
 _VM_DATE = datetime.date(2026, 7, 30)
 _VM_SOURCE = "Cyclenerd/google-cloud-pricing-cost-calculator @ fd66b26f, pricing.yml"
 
 
-def demo_admin() -> User:
-    """Has no password until someone sets one: the way in is a one-time link."""
+def get_demo_admin() -> User:
+    """Returns the demo's admin, who is created with no password and signs in by a link."""
     user = User.objects.filter(username=ADMIN_NAME).first()
     return user or User.objects.create_superuser(ADMIN_NAME)
 
 
 def _assumed_price(cpu: Cpu) -> DevicePrice:
+    """Returns the price of a cloud VM that has as many vCPUs as this machine."""
     instance, usd_per_hour = _ARM_VM if cpu.is_arm else _X86_VM
     return DevicePrice(
         usd=round(usd_per_hour / 2 * cpu.vcpus, 6),
@@ -53,10 +54,10 @@ def _assumed_price(cpu: Cpu) -> DevicePrice:
 def price_this_machine(
     cpu: Cpu, usd_per_hour: float | None, reported: LocalDevice | None = None
 ) -> Quote | None:
-    """Prices this one device, not its hardware. Returns the rental price that applies to it.
+    """Stores a price for this one device, and returns the rental price that applies to it.
 
-    A price given on an earlier run stands. `reported` is the device that the runner will name.
-    On a Jetson that is the board, not its CPU.
+    Without `usd_per_hour`, a price from an earlier run is kept. `reported` is the device that the
+    runner will name, which on a Jetson is the board and not its CPU.
     """
     identity = reported or cpu
     with exclusive_transaction():
@@ -83,19 +84,19 @@ def price_this_machine(
 
 
 def was_disturbed() -> bool:
-    """Says whether the chart shows a disturbed timing for the demo's own runs."""
+    """Returns whether the chart shows a disturbed timing for the demo's own runs."""
     own = Series.objects.filter(owner__name=OWNER_NAME, model__name=RUN_ARGUMENTS[1])
     return own.filter(latest_valid__disturbed=True).exists()
 
 
 def measure_this_machine(url: str) -> bool:
-    """Returns whether it went well. The token lasts only as long as the run."""
+    """Runs the benchmark with a temporary token, and returns whether it succeeded."""
     token, secret = issue_token(OWNER_NAME)
     environment = {
         **os.environ,
         "PARETOBOARD_URL": url,
         "PARETOBOARD_TOKEN": secret,
-        # Its own spool, as the user's may hold results for another site that had this address.
+        # The user's own spool may hold results for another site that once had this address.
         "PARETOBOARD_RUNNER_HOME": str(settings.HOME / "demo-runner"),
     }
     command = [sys.executable, "-P", "-m", "runners.cli", *RUN_ARGUMENTS]

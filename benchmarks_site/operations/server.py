@@ -1,7 +1,4 @@
-"""What the commands that run until they are stopped have in common.
-
-Runs the site on Waitress.
-"""
+"""Runs the site on Waitress, and has what `serve`, `worker` and `beat` need to start and stop."""
 
 import argparse
 import ctypes
@@ -24,20 +21,30 @@ from django.core.wsgi import get_wsgi_application
 from django.db import connection
 from waitress.server import create_server
 
-from benchmarks_site.operations.admission import MAX_CONNECTIONS, Admission
-from benchmarks_site.operations.transfers import UNCHECKED_MAX_BYTES, TransferChannel
+from benchmarks_site.operations.body_limits import UNCHECKED_MAX_BYTES, BodyLimitChannel
+from benchmarks_site.operations.request_queues import MAX_CONNECTIONS, RequestScheduler
 from benchmarks_site.operations.workers import start_background_threads
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+# Half of the threads are kept for runners and uploads. Three servers of this size and their
+# workers still fit in PostgreSQL's default of 100 connections.
+DEFAULT_THREADS = 24
+_CONNECTION_MAX_AGE_S = 600
+_RECEIVE_BYTES = 2**17
+# This is the value of M_ARENA_MAX in malloc.h.
+_M_ARENA_MAX = -8
 
 
 @contextmanager
 def until_stopped() -> Iterator[None]:
-    """Ctrl-C and SIGTERM both end the block quietly."""
+    """Runs a block until Ctrl-C or SIGTERM, and then leaves it without a traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         yield
 
 
 def require_broker() -> None:
+    """Raises CommandError unless CELERY_BROKER_URL is the address of a message broker."""
     if not settings.CELERY_BROKER_URL:
         raise CommandError(
             "CELERY_BROKER_URL is not set. Set it to the same address as for `serve`, such as "
@@ -49,17 +56,7 @@ def require_broker() -> None:
         )
 
 
-DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
-# Half are kept for runners, and for uploads that await their inspection. Three such processes, and
-# workers, still fit in PostgreSQL's default of 100 connections.
-DEFAULT_THREADS = 24
-_CONNECTION_AGE_S = 600
-_RECEIVE_BYTES = 2**17
-# From malloc.h.
-_M_ARENA_MAX = -8
-
-
-def _port(text: str) -> int:
+def _parse_port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
     return int(text)
@@ -67,11 +64,15 @@ def _port(text: str) -> int:
 
 def add_port_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--port", type=_port, default=DEFAULT_PORT, help="default: %(default)s; 0 takes a free one"
+        "--port",
+        type=_parse_port,
+        default=DEFAULT_PORT,
+        help="default: %(default)s; 0 takes a free one",
     )
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Returns a listening socket, or raises CommandError with advice."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)
@@ -85,7 +86,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def _proxy_options() -> dict[str, Any]:
-    """Waitress drops these headers unless it is told who may send them."""
+    """Returns the options that make Waitress trust a reverse proxy's X-Forwarded headers."""
     if not settings.BEHIND_PROXY:
         return {}
     # Unless a proxy of ours adds to it, a client could give itself any address.
@@ -98,32 +99,33 @@ def _proxy_options() -> dict[str, Any]:
     }
 
 
-def _allow_own_names(host: str, in_url: str) -> None:
-    # For health checks, whatever names were set.
+def _extend_allowed_hosts(host: str, url_host: str) -> None:
+    """Adds the names under which this server can be reached to ALLOWED_HOSTS."""
+    # Health checks use this address, whichever names the operator has set.
     settings.ALLOWED_HOSTS.append("127.0.0.1")
     if "PARETOBOARD_ALLOWED_HOSTS" in os.environ:
         return
     if ipaddress.ip_address(host).is_loopback:
-        settings.ALLOWED_HOSTS.append(in_url)
+        settings.ALLOWED_HOSTS.append(url_host)
     elif not (settings.BEHIND_PROXY and settings.PUBLIC_URL):
-        # Devices will come by names that we can't know.
+        # Runners may reach this machine under any of its names, which we can't know.
         settings.ALLOWED_HOSTS.append("*")
 
 
 def _keep_database_connections() -> None:
-    """Each thread keeps its own a while.
+    """Makes each thread reuse its database connection, because opening one is slow.
 
     PostgreSQL starts a process for each connection. SQLite reads the whole schema for each, and
-    writes its log back when the last one closes.
+    checkpoints its log when the last one closes.
     """
     database = connection.settings_dict
-    database["CONN_MAX_AGE"] = database["CONN_MAX_AGE"] or _CONNECTION_AGE_S
+    database["CONN_MAX_AGE"] = database["CONN_MAX_AGE"] or _CONNECTION_MAX_AGE_S
     database["CONN_HEALTH_CHECKS"] = True
     connection.close()
 
 
-def _share_one_heap() -> None:
-    """glibc gives threads a heap each, and each keeps up to 64 MiB after a large request."""
+def _use_one_malloc_arena() -> None:
+    """Saves memory, since glibc's arena for each thread keeps up to 64 MiB after a request."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
@@ -132,14 +134,14 @@ def _share_one_heap() -> None:
 def serving(
     listener: socket.socket, threads: int = DEFAULT_THREADS
 ) -> Iterator[tuple[str, Callable[[], None]]]:
-    """Yields the site's address, and a function that waits for Ctrl-C or SIGTERM."""
+    """Starts the server, and yields its address and a function that waits until it is stopped."""
     host, port = listener.getsockname()[:2]
-    in_url = f"[{host}]" if ":" in host else host
-    _allow_own_names(host, in_url)
+    url_host = f"[{host}]" if ":" in host else host
+    _extend_allowed_hosts(host, url_host)
     # Waitress has no setting of its own for where it keeps large bodies.
     tempfile.tempdir = str(settings.FILE_UPLOAD_TEMP_DIR)
     _keep_database_connections()
-    _share_one_heap()
+    _use_one_malloc_arena()
     server: Any = create_server(
         get_wsgi_application(),
         sockets=[listener],
@@ -151,18 +153,18 @@ def serving(
         inbuf_overflow=UNCHECKED_MAX_BYTES + _RECEIVE_BYTES + 1,
         # Replies never go through a temporary file, so that they are still sent on a full disk.
         outbuf_overflow=sys.maxsize,
-        # It keeps up to this much of a stream in memory, even what it has sent.
+        # Waitress keeps up to this much of a streamed reply in memory, even once it is sent.
         outbuf_high_watermark=2 * 2**20,
-        # Bodies somewhat over our limit get the API's own answer, and far larger ones Waitress's.
+        # The API itself refuses a body that is a little too large, and Waitress a huge one.
         max_request_body_size=8 * settings.MAX_UPLOAD_BYTES,
         **_proxy_options(),
     )
-    server.channel_class = TransferChannel
-    server.task_dispatcher = admission = Admission(server.task_dispatcher, threads)
-    Thread(target=admission.watch, name="admission", daemon=True).start()
+    server.channel_class = BodyLimitChannel
+    server.task_dispatcher = scheduler = RequestScheduler(server.task_dispatcher, threads)
+    Thread(target=scheduler.drop_overdue_forever, name="request scheduler", daemon=True).start()
     if not settings.CELERY_BROKER_URL:
         start_background_threads()
     thread = Thread(target=server.run, daemon=True)
     thread.start()
     with until_stopped():
-        yield f"http://{in_url}:{port}", thread.join
+        yield f"http://{url_host}:{port}", thread.join

@@ -16,6 +16,7 @@ _LOCK_ID = 0x7365_7475
 
 
 def open_database() -> None:
+    """Connects to the database, or raises CommandError with the cause."""
     try:
         connection.ensure_connection()
     except OperationalError as error:
@@ -24,7 +25,7 @@ def open_database() -> None:
 
 @contextmanager
 def schema_lock() -> Iterator[None]:
-    """Commands that start together must not both migrate, even from different machines."""
+    """Holds a lock so that only one command migrates at a time, even across machines."""
     with FileLock(settings.HOME / "setup.lock"):
         open_database()
         if connection.vendor != "postgresql":
@@ -41,6 +42,7 @@ def schema_lock() -> Iterator[None]:
 
 
 def prepare_database() -> None:
+    """Applies any pending migrations, and loads the data that ships with the site."""
     with schema_lock():
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):

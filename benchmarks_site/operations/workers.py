@@ -1,8 +1,6 @@
-"""Celery workers as threads, each on one queue, so that slow tasks hold up no quick one.
+"""Runs Celery workers as threads, each on one queue, so that slow tasks hold up no quick ones.
 
 Threads are enough, because slow tasks do their work in child processes.
-
-With no broker, `serve` runs the Celery workers and the schedule as threads of its own.
 """
 
 import logging
@@ -16,11 +14,15 @@ from django.db import connections
 
 from benchmarks_site.core.celery_app import QUICK_QUEUE, SLOW_QUEUE, app
 
+_POLL_INTERVAL_S = 0.1
+
+log = logging.getLogger(__name__)
+
 
 class _OneQueueConsumer(Consumer):
-    """Celery's own choice of queues holds for the whole process."""
+    """Reads only its worker's queue. Celery's own setting applies to the whole process."""
 
-    controller: "_Worker"
+    controller: "_ThreadWorker"
     task_consumer: Any
 
     def loop_args(self) -> Any:
@@ -29,7 +31,7 @@ class _OneQueueConsumer(Consumer):
         return super().loop_args()
 
 
-class _Worker(WorkController):
+class _ThreadWorker(WorkController):
     def __init__(self, queue: str) -> None:
         self.queue = queue
         super().__init__(
@@ -46,22 +48,18 @@ class _Worker(WorkController):
 
 
 def start_workers(slow_count: int = 1) -> list[Thread]:
+    """Starts one worker for quick tasks and `slow_count` for slow ones. Returns their threads."""
     # Celery takes an open connection for one inherited from a fork, and closes it unsafely.
     connections.close_all()
     app.loader.import_default_modules()
-    workers = [_Worker(queue) for queue in (QUICK_QUEUE, *[SLOW_QUEUE] * slow_count)]
+    workers = [_ThreadWorker(queue) for queue in (QUICK_QUEUE, *[SLOW_QUEUE] * slow_count)]
     threads = [Thread(target=worker.start, name=worker.queue, daemon=True) for worker in workers]
     for thread in threads:
         thread.start()
     return threads
 
 
-_POLL_S = 0.1
-
-log = logging.getLogger(__name__)
-
-
-def _repeat(name: str, every_s: float) -> None:
+def _run_periodically(name: str, every_s: float) -> None:
     while True:
         try:
             app.tasks[name]()
@@ -72,7 +70,10 @@ def _repeat(name: str, every_s: float) -> None:
 
 
 def start_background_threads() -> None:
-    app.conf.broker_transport_options = {"polling_interval": _POLL_S}
+    """Runs the workers and the periodic tasks inside `serve`, for a site with no broker."""
+    app.conf.broker_transport_options = {"polling_interval": _POLL_INTERVAL_S}
     start_workers()
     for name, entry in app.conf.beat_schedule.items():
-        Thread(target=_repeat, args=(name, entry["schedule"]), name=name, daemon=True).start()
+        Thread(
+            target=_run_periodically, args=(name, entry["schedule"]), name=name, daemon=True
+        ).start()

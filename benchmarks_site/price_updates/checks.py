@@ -1,6 +1,7 @@
-"""Finds the prices that are contradicted by their own feed, or by another.
+"""Chooses which of the thousands of prices in the feeds are worth storing.
 
-Picks the few prices that are worth storing out of the thousands that feeds list.
+A price is held back if its own feed or another one contradicts it. Of the rest, only the cheapest
+offer of each size is kept.
 """
 
 import datetime
@@ -16,30 +17,34 @@ from django.conf import settings
 from benchmarks_site.catalog.lookup import find_all, private_aliases
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.price_updates.feeds import Feed, Listing
-from benchmarks_site.price_updates.report import Objection, Reason
+from benchmarks_site.price_updates.report import HoldCode, HoldReason
 
 # Feeds round differently, and some leave out a local SSD.
 AGREEING_RATIO = 1.05
 CONTRADICTING_RATIO = 1.25
-# Regions differ by up to about this much. A Windows licence doubles a CPU instance's price.
+# Regions differ by up to about this ratio. A Windows licence doubles a CPU instance's price.
 PEER_RATIO = 1.8
 # Two dates further apart than this may have a real change of price between them.
-SAME_TIME = datetime.timedelta(days=7)
+SIMULTANEOUS_WINDOW = datetime.timedelta(days=7)
 # No provider's list price moves this far in so short a time.
-JUMP_RATIO, JUMP_TIME = 3, datetime.timedelta(days=180)
+JUMP_RATIO, JUMP_WINDOW = 3, datetime.timedelta(days=180)
 # Other clouds' spot prices can reach the on-demand price, but GCP's are always far below it.
 _GCP_MAX_SPOT_SHARE = 0.9
 # Comparing every price with all of a long list would take quadratic time.
 _MAX_PEERS = 200
 
+# The small clouds have few regions, and mostly one price in all of them.
+_PROVIDERS_WITH_REGIONS = {"AWS", "Azure", "GCP"}
+_ROUNDING_RATIO = 1.001
+
 
 @dataclass(eq=False)
-class Candidate:
-    """A listing on its way to being stored."""
+class CandidatePrice:
+    """Holds a listing that may be stored, with the reason to hold it back if there is one."""
 
     feed: Feed
     listing: Listing
-    objection: Objection | None = None
+    hold_reason: HoldReason | None = None
 
     @property
     def usd(self) -> float:
@@ -52,28 +57,32 @@ class Candidate:
 
 
 def ratio(first: float, second: float) -> float:
+    """Returns the larger number divided by the smaller."""
     return max(first, second) / min(first, second)
 
 
-def _are_simultaneous(first: Candidate, second: Candidate) -> bool:
+def _are_simultaneous(first: CandidatePrice, second: CandidatePrice) -> bool:
     are_dated = not (first.feed.is_date_assumed or second.feed.is_date_assumed)
-    return first.feed is second.feed or (are_dated and abs(first.date - second.date) <= SAME_TIME)
+    return first.feed is second.feed or (
+        are_dated and abs(first.date - second.date) <= SIMULTANEOUS_WINDOW
+    )
 
 
-def _spot_objection(rent: Candidate, spot: Candidate) -> Objection | None:
-    figures: list[tuple[Reason, float | None, float | None]] = [
+def _spot_conflict(rent: CandidatePrice, spot: CandidatePrice) -> HoldReason | None:
+    """Returns a reason to hold back if the spot price is too high for the on-demand price."""
+    figures: list[tuple[HoldCode, float | None, float | None]] = [
         ("gpu_spot", rent.listing.gpus_usd_per_hour, spot.listing.gpus_usd_per_hour),
         ("spot", rent.usd, spot.usd),
     ]
     max_share = _GCP_MAX_SPOT_SHARE if rent.listing.provider == "GCP" else 1.001
     for reason, rent_usd, spot_usd in figures:
         if rent_usd and spot_usd and spot_usd > max_share * rent_usd:
-            return Objection(reason, (rent_usd, spot_usd))
+            return HoldReason(reason, (rent_usd, spot_usd))
     return None
 
 
-def _spot_pairs(offer: Sequence[Candidate]) -> Iterator[tuple[Candidate, Candidate]]:
-    """Pairs a feed's two prices. A feed of spot prices alone is paired with the other feeds."""
+def _spot_pairs(offer: Sequence[CandidatePrice]) -> Iterator[tuple[CandidatePrice, CandidatePrice]]:
+    """Pairs each spot price with its feed's on-demand price, or else with other feeds'."""
     for rent, spot in permutations(offer, 2):
         if (rent.listing.kind, spot.listing.kind) == ("rent", "spot"):
             has_own_pair = (spot.listing.offer, "rent") in spot.feed.listings
@@ -81,80 +90,96 @@ def _spot_pairs(offer: Sequence[Candidate]) -> Iterator[tuple[Candidate, Candida
                 yield rent, spot
 
 
-def _check_same_mistake(family: Sequence[Candidate], confirmed: set[Candidate]) -> None:
-    """A feed that misprices a GPU does so in many regions, but only some spot prices reveal it."""
-    wrong = [one for one in family if one.objection and one.objection.reason == "gpu_spot"]
+def _check_same_mistake(family: Sequence[CandidatePrice], confirmed: set[CandidatePrice]) -> None:
+    """Holds back prices that are close to a GPU price already known to be wrong.
+
+    A feed that misprices a GPU does so in many regions, but only some spot prices reveal it.
+    """
+    wrong = [
+        candidate
+        for candidate in family
+        if candidate.hold_reason and candidate.hold_reason.reason == "gpu_spot"
+    ]
     for candidate in family:
         for other in wrong[:_MAX_PEERS]:
             is_alike = ratio(candidate.usd, other.usd) <= CONTRADICTING_RATIO
-            if is_alike and not candidate.objection and candidate not in confirmed:
-                candidate.objection = Objection("same_mistake", (other.usd,), other.listing.region)
+            if is_alike and not candidate.hold_reason and candidate not in confirmed:
+                candidate.hold_reason = HoldReason(
+                    "same_mistake", (other.usd,), other.listing.region
+                )
 
 
-def _check_peers(family: Sequence[Candidate], confirmed: set[Candidate]) -> None:
+def _check_peers(family: Sequence[CandidatePrice], confirmed: set[CandidatePrice]) -> None:
     """Compares each price with the same feed's other regions, and other sizes of a CPU series."""
-    per_vcpu = {one: one.usd / one.listing.machine.vcpus for one in family[:_MAX_PEERS]}
+    per_vcpu = {
+        candidate: candidate.usd / candidate.listing.machine.vcpus
+        for candidate in family[:_MAX_PEERS]
+    }
     for candidate in family:
         others = [usd for other, usd in per_vcpu.items() if other is not candidate]
         if others and candidate not in confirmed:
             expected_usd = median(others) * candidate.listing.machine.vcpus
             if ratio(candidate.usd, expected_usd) > PEER_RATIO:
-                candidate.objection = Objection("peers", (expected_usd,))
+                candidate.hold_reason = HoldReason("peers", (expected_usd,))
 
 
-def _contradicts(other: Candidate, candidate: Candidate) -> bool:
+def _contradicts(other: CandidatePrice, candidate: CandidatePrice) -> bool:
     apart = ratio(candidate.usd, other.usd)
     if candidate.feed.is_date_assumed or _are_simultaneous(candidate, other):
         return apart > CONTRADICTING_RATIO
-    is_soon = abs(candidate.date - other.date) <= JUMP_TIME
+    is_soon = abs(candidate.date - other.date) <= JUMP_WINDOW
     return is_soon and not other.feed.is_date_assumed and apart > JUMP_RATIO
 
 
-def check_feeds(feeds: Sequence[Feed]) -> list[Candidate]:
-    """Returns every listing, with an objection to each one that can't be trusted."""
-    candidates = [Candidate(feed, one) for feed in feeds for one in feed.listings.values()]
+def check_feeds(feeds: Sequence[Feed]) -> list[CandidatePrice]:
+    """Returns every listing as a candidate, with a hold reason on those that can't be trusted."""
+    candidates = [
+        CandidatePrice(feed, listing) for feed in feeds for listing in feed.listings.values()
+    ]
     offers, families = defaultdict(list), defaultdict(list)
-    for one in candidates:
-        provider, instance, _, machine = one.listing.offer
-        offers[one.listing.offer].append(one)
-        if one.listing.kind == "rent":
-            families[id(one.feed), provider, machine.series or (instance, machine)].append(one)
+    for candidate in candidates:
+        provider, instance, _, machine = candidate.listing.offer
+        offers[candidate.listing.offer].append(candidate)
+        if candidate.listing.kind == "rent":
+            family_key = id(candidate.feed), provider, machine.series or (instance, machine)
+            families[family_key].append(candidate)
     # Spot prices differ from hour to hour and from zone to zone, so they are not compared.
-    rivals = [
+    same_offer_pairs = [
         pair
         for offer in offers.values()
-        for pair in permutations((one for one in offer if one.listing.kind == "rent"), 2)
+        for pair in permutations(
+            (candidate for candidate in offer if candidate.listing.kind == "rent"), 2
+        )
     ]
     # Two copies of one feed share its mistakes.
     confirmed = {
-        one
-        for one, other in rivals
-        if one.feed.format != other.feed.format and ratio(one.usd, other.usd) <= AGREEING_RATIO
+        candidate
+        for candidate, other in same_offer_pairs
+        if candidate.feed.format != other.feed.format
+        and ratio(candidate.usd, other.usd) <= AGREEING_RATIO
     }
 
     for offer in offers.values():
         for rent, spot in _spot_pairs(offer):
-            spot.objection = spot.objection or _spot_objection(rent, spot)
+            spot.hold_reason = spot.hold_reason or _spot_conflict(rent, spot)
             # Without a second source, either of the two could be the wrong one.
             if rent not in confirmed:
-                rent.objection = rent.objection or _spot_objection(rent, spot)
+                rent.hold_reason = rent.hold_reason or _spot_conflict(rent, spot)
     for family in families.values():
         _check_same_mistake(family, confirmed)
-        _check_peers([one for one in family if not one.objection], confirmed)
+        _check_peers([candidate for candidate in family if not candidate.hold_reason], confirmed)
     # A price that is held back already is no evidence against another.
-    for one, other in [pair for pair in rivals if not (pair[0].objection or pair[1].objection)]:
-        if _contradicts(other, one) and one not in confirmed:
-            one.objection = Objection("other_source", (other.usd,), other.feed.name)
+    trusted_pairs = [
+        pair for pair in same_offer_pairs if not (pair[0].hold_reason or pair[1].hold_reason)
+    ]
+    for candidate, other in trusted_pairs:
+        if _contradicts(other, candidate) and candidate not in confirmed:
+            candidate.hold_reason = HoldReason("other_source", (other.usd,), other.feed.name)
     return candidates
 
 
-# The small clouds have few regions, and mostly one price in all of them.
-_PROVIDERS_WITH_REGIONS = {"AWS", "Azure", "GCP"}
-_ROUNDING_RATIO = 1.001
-
-
 class PriceGroup(NamedTuple):
-    """One provider's offers of one hardware. A newer feed replaces all of them together."""
+    """Identifies one provider's offers of one hardware, which a newer feed replaces together."""
 
     hardware_id: int
     kind: str
@@ -162,50 +187,58 @@ class PriceGroup(NamedTuple):
     is_private: bool
 
 
-def is_in_chosen_region(candidate: Candidate) -> bool:
+def is_in_chosen_region(candidate: CandidatePrice) -> bool:
     listing = candidate.listing
     return listing.provider not in _PROVIDERS_WITH_REGIONS or (
         listing.region.lower() in settings.PRICE_REGIONS
     )
 
 
-def group_candidates(candidates: Sequence[Candidate]) -> dict[PriceGroup, list[Candidate]]:
-    """Groups the candidates that the site has a use for. Their feeds count the others."""
-    hardware = find_all(Hardware, (one.listing.machine.hardware for one in candidates))
+def group_candidates(
+    candidates: Sequence[CandidatePrice],
+) -> dict[PriceGroup, list[CandidatePrice]]:
+    """Groups the candidates that the site can use, and counts the others in their feeds."""
+    hardware = find_all(Hardware, (candidate.listing.machine.hardware for candidate in candidates))
     private_names = private_aliases(hardware)
     groups = defaultdict(list)
-    for one in candidates:
-        entry = hardware.get(one.listing.machine.hardware)
-        if not is_in_chosen_region(one):
-            one.feed.left_out["region"] += 1
+    for candidate in candidates:
+        entry = hardware.get(candidate.listing.machine.hardware)
+        if not is_in_chosen_region(candidate):
+            candidate.feed.left_out["region"] += 1
         elif entry is None:
-            one.feed.left_out["not_in_catalogue"] += 1
+            candidate.feed.left_out["not_in_catalogue"] += 1
         else:
-            provider = one.listing.provider.casefold()
-            is_private = one.listing.machine.hardware in private_names
-            groups[PriceGroup(entry.pk, one.listing.kind, provider, is_private)].append(one)
+            provider = candidate.listing.provider.casefold()
+            is_private = candidate.listing.machine.hardware in private_names
+            key = PriceGroup(entry.pk, candidate.listing.kind, provider, is_private)
+            groups[key].append(candidate)
     return dict(groups)
 
 
-def cheapest_sizes(group: Iterable[Candidate]) -> list[Candidate]:
-    """Returns the cheapest offer of each size, from the newest feed that has a sound price.
+def cheapest_sizes(group: Iterable[CandidatePrice]) -> list[CandidatePrice]:
+    """Returns the cheapest offer of each size, from the newest feed that has a trusted price.
 
     A size is dropped if several smaller instances give the same GPUs for no more.
     """
-    sound = [one for one in group if not one.objection]
-    sound = [one for one in sound if not one.feed.is_date_assumed] or sound
-    newest = max((one.date for one in sound), default=None)
-    chosen: dict[int, Candidate] = {}
-    for one in sorted(sound, key=_order):
-        units = one.listing.machine.units
-        is_needless = any(
-            units % size == 0 and kept.usd * units / size <= one.usd * _ROUNDING_RATIO
+    trusted = [candidate for candidate in group if not candidate.hold_reason]
+    trusted = [candidate for candidate in trusted if not candidate.feed.is_date_assumed] or trusted
+    newest = max((candidate.date for candidate in trusted), default=None)
+    chosen: dict[int, CandidatePrice] = {}
+    for candidate in sorted(trusted, key=_size_then_price):
+        units = candidate.listing.machine.units
+        is_redundant = any(
+            units % size == 0 and kept.usd * units / size <= candidate.usd * _ROUNDING_RATIO
             for size, kept in chosen.items()
         )
-        if one.date == newest and not is_needless:
-            chosen[units] = one
+        if candidate.date == newest and not is_redundant:
+            chosen[units] = candidate
     return list(chosen.values())
 
 
-def _order(one: Candidate) -> tuple[int, float, str, str]:
-    return one.listing.machine.units, one.usd, one.listing.region, one.listing.instance
+def _size_then_price(candidate: CandidatePrice) -> tuple[int, float, str, str]:
+    return (
+        candidate.listing.machine.units,
+        candidate.usd,
+        candidate.listing.region,
+        candidate.listing.instance,
+    )

@@ -1,4 +1,4 @@
-"""What a price feed says, as plain values."""
+"""Holds the contents of a price feed as plain values."""
 
 import datetime
 from collections import Counter
@@ -13,12 +13,12 @@ _MAX_GPUS = 1000
 
 
 class RefreshError(Exception):
-    """The refresh can't go on. The message names each source at fault, and the cause."""
+    """Stops a refresh. The message names each source at fault, and the cause."""
 
 
 @dataclass(frozen=True)
-class Machine:
-    """What one instance holds. `hardware` is a name to look up in the catalogue."""
+class InstanceHardware:
+    """Describes the hardware in one instance. `hardware` is a name to find in the catalogue."""
 
     hardware: str
     units: int = 1
@@ -29,12 +29,12 @@ class Machine:
 
 @dataclass(frozen=True)
 class Listing:
-    """One price of one whole instance."""
+    """Holds one price of one whole instance."""
 
     provider: str
     instance: str
     region: str
-    machine: Machine
+    machine: InstanceHardware
     kind: RentalKind
     usd_per_hour: float
     # Where a feed prices the GPUs apart from their VM, this is their part of the price.
@@ -42,27 +42,27 @@ class Listing:
     note: str = ""
 
     @property
-    def offer(self) -> tuple[str, str, str, Machine]:
+    def offer(self) -> tuple[str, str, str, InstanceHardware]:
         """Returns what is rented, which is the same for its on-demand and spot prices."""
         return self.provider, self.instance, self.region, self.machine
 
 
 @dataclass
 class Feed:
-    """The contents of one file or download."""
+    """Holds the prices from one file or download."""
 
     format: str
     date: datetime.date | None = None
     is_date_assumed: bool = False
-    # What messages call it, and what its prices cite.
+    # Messages use the name, and stored prices give the citation as their source.
     name: str = ""
     citation: str = ""
     listings: dict[tuple[object, RentalKind], Listing] = field(default_factory=dict)
-    # How many entries were not used, by the codes in report.LEFT_OUT_REASONS.
+    # This counts the entries that were not used, by the codes in report.LEFT_OUT_REASONS.
     left_out: Counter[str] = field(default_factory=Counter)
 
     def add(self, listing: Listing) -> None:
-        """Keeps the cheapest of an offer's zones. Feeds write 0 where they have no price."""
+        """Adds a listing, unless another zone is cheaper or its price is 0, which means unknown."""
         usd = listing.usd_per_hour
         if not 0 <= usd <= _MAX_USD_PER_HOUR:
             raise ValueError(f"{usd:g} USD an hour for {listing.instance} can't be a price")
@@ -79,7 +79,7 @@ class Feed:
         provider: str,
         instance: str,
         region: str,
-        machine: Machine | None,
+        machine: InstanceHardware | None,
         *,
         rent: float | None = None,
         spot: float | None = None,

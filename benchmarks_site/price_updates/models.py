@@ -1,3 +1,5 @@
+"""Stores the refreshes, their schedule, and what they need to remember about feeds."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -6,7 +8,7 @@ from benchmarks_site.core.models import Chore
 
 
 class Refresh(Chore):
-    """One attempt to update the prices. If it failed, `reason` says why."""
+    """Records one attempt to update the prices. If it failed, `reason` says why."""
 
     class Trigger(models.TextChoices):
         BUTTON = "button", "from this page"
@@ -15,7 +17,7 @@ class Refresh(Chore):
 
     trigger = models.CharField(max_length=10, choices=Trigger)
     started_at = models.DateTimeField(default=timezone.now)
-    # A report.Report.
+    # This holds a report.RefreshReport.
     report = models.JSONField(null=True)
 
     def __str__(self) -> str:
@@ -23,7 +25,7 @@ class Refresh(Chore):
 
 
 class Schedule(models.Model):
-    """The daily refresh. It has one row while it is turned on, and none otherwise."""
+    """Says when the next daily refresh is due. There is a row only while it is turned on."""
 
     next_at = models.DateTimeField(default=timezone.now)
 
@@ -32,13 +34,13 @@ class Schedule(models.Model):
 
 
 class FeedPrice(models.Model):
-    """Marks a price as one that refreshes look after, unlike the prices that users add."""
+    """Marks a price as one that refreshes manage, unlike the prices that users add."""
 
     price = models.OneToOneField(Price, models.CASCADE, related_name="feed_price")
-    # Empty for a shipped price, which has a row here only once a refresh has withdrawn it.
+    # This is empty for a shipped price, which has a row here only once a refresh has withdrawn it.
     feed_format = models.CharField(max_length=40, blank=True)
     is_date_assumed = models.BooleanField(default=False)
-    # The date of the feed that ended it. A withdrawn price without one was withdrawn by staff.
+    # This is the date of the feed that withdrew the price. It is null if staff withdrew it.
     ended_on = models.DateField(null=True)
 
     def __str__(self) -> str:
@@ -46,7 +48,7 @@ class FeedPrice(models.Model):
 
 
 class FeedSize(models.Model):
-    """How many prices a feed last had for a provider, so that a shrunken one is noticed."""
+    """Records how many prices a feed last had for a provider, to detect an incomplete feed."""
 
     feed_format = models.CharField(max_length=40)
     provider = models.CharField(max_length=40)

@@ -10,7 +10,7 @@ from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.task_leases import Finish
 from benchmarks_site.price_updates.feeds import RefreshError
 from benchmarks_site.price_updates.models import Refresh, Schedule
-from benchmarks_site.price_updates.report import Report
+from benchmarks_site.price_updates.report import RefreshReport
 from benchmarks_site.price_updates.sources import download_feeds
 from benchmarks_site.price_updates.storage import apply_feeds
 
@@ -34,6 +34,7 @@ def set_schedule(*, is_on: bool) -> None:
 
 
 def queue_if_due() -> None:
+    """Queues the daily refresh if it is due, and schedules the next one."""
     due = Schedule.objects.filter(next_at__lte=timezone.now())
     if due.exists():
         with exclusive_transaction():
@@ -41,7 +42,8 @@ def queue_if_due() -> None:
                 queue_refresh(Refresh.Trigger.SCHEDULE)
 
 
-def _save(refresh: Refresh) -> None:
+def _save_and_prune(refresh: Refresh) -> None:
+    """Saves a finished refresh, and deletes all but the latest few."""
     refresh.save()
     finished = Refresh.objects.exclude(state=Refresh.State.PENDING).order_by("-pk")
     Refresh.objects.filter(
@@ -49,14 +51,14 @@ def _save(refresh: Refresh) -> None:
     ).delete()
 
 
-def record_success(refresh: Refresh, report: Report) -> None:
+def record_success(refresh: Refresh, report: RefreshReport) -> None:
     refresh.state, refresh.report = Refresh.State.READY, msgspec.to_builtins(report)
-    _save(refresh)
+    _save_and_prune(refresh)
 
 
 def record_failure(refresh: Refresh, reason: str) -> None:
     refresh.state, refresh.reason = Refresh.State.FAILED, reason
-    _save(refresh)
+    _save_and_prune(refresh)
 
 
 def run_refresh(refresh: Refresh, folder: Path) -> Finish:

@@ -1,4 +1,4 @@
-"""What a refresh did, as it is stored, and the words that show it."""
+"""Describes what a refresh did. Reports are stored as JSON, so these fields can't be renamed."""
 
 import datetime
 from dataclasses import dataclass, field
@@ -6,14 +6,14 @@ from typing import Literal
 
 from benchmarks_site.price_updates.feeds import Feed, Listing
 
-Reason = Literal[
+HoldCode = Literal[
     "spot", "gpu_spot", "same_mistake", "peers", "other_source", "jump", "withdrawn", "own_price"
 ]
-_REASONS: dict[Reason, str] = {
+_HOLD_MESSAGES: dict[HoldCode, str] = {
     "spot": "Its on-demand price, {0:g} USD, contradicts its spot price, {1:g} USD.",
     "gpu_spot": "The GPUs' on-demand price, {0:g} USD, contradicts their spot price, {1:g} USD.",
     "same_mistake": "It is close to the {0:g} USD in {source}, which its spot price contradicts.",
-    "peers": "This source's other sizes and regions put it near {0:.3g} USD.",
+    "peers": "This source's other sizes and regions suggest about {0:.3g} USD.",
     "other_source": "It contradicts {source}, which says {0:g} USD.",
     "jump": "It is too far from the stored price, {0:g} USD. Withdraw that one to accept this.",
     "withdrawn": "This offer was withdrawn on this site at {0:g} USD, and has hardly changed.",
@@ -32,20 +32,22 @@ LEFT_OUT_REASONS = {
 
 
 @dataclass(frozen=True)
-class Objection:
-    """Why a price is held back, with the figures that show it."""
+class HoldReason:
+    """Says why a price is held back, with the figures that show it."""
 
-    reason: Reason
+    reason: HoldCode
     usd: tuple[float, ...]
-    # The other feed or region.
+    # This names the other feed or region that the figures come from.
     source: str = ""
 
     def __str__(self) -> str:
-        return _REASONS[self.reason].format(*self.usd, source=self.source)
+        return _HOLD_MESSAGES[self.reason].format(*self.usd, source=self.source)
 
 
 @dataclass
-class PriceLine:
+class ReportedPrice:
+    """Describes a price that was added, withdrawn or held back."""
+
     hardware: str
     provider: str
     instance: str
@@ -55,10 +57,12 @@ class PriceLine:
     usd: float
     date: datetime.date | None
     source: str = ""
-    objection: Objection | None = None
+    objection: HoldReason | None = None
 
     @classmethod
-    def of(cls, feed: Feed, listing: Listing, objection: Objection | None = None) -> "PriceLine":
+    def from_listing(
+        cls, feed: Feed, listing: Listing, objection: HoldReason | None = None
+    ) -> "ReportedPrice":
         machine, usd = listing.machine, round(listing.usd_per_hour, 6)
         offer = (listing.provider, listing.instance, listing.region, machine.units, listing.kind)
         return cls(machine.hardware, *offer, usd, feed.date, feed.name, objection)
@@ -80,7 +84,9 @@ class PriceLine:
 
 
 @dataclass
-class SourceLine:
+class ReportedSource:
+    """Describes one feed that was read, and counts its entries that were not used."""
+
     name: str
     date: datetime.date | None
     is_date_assumed: bool
@@ -97,13 +103,13 @@ class SourceLine:
 
 
 @dataclass
-class Report:
-    sources: list[SourceLine] = field(default_factory=list)
-    added: list[PriceLine] = field(default_factory=list)
-    withdrawn: list[PriceLine] = field(default_factory=list)
-    held_back: list[PriceLine] = field(default_factory=list)
+class RefreshReport:
+    sources: list[ReportedSource] = field(default_factory=list)
+    added: list[ReportedPrice] = field(default_factory=list)
+    withdrawn: list[ReportedPrice] = field(default_factory=list)
+    held_back: list[ReportedPrice] = field(default_factory=list)
     unchanged_count: int = 0
-    # Prices that were not used because the site has newer ones, or dated ones.
+    # This counts the prices that were not used because the site has newer or dated ones.
     older_count: int = 0
 
     @property

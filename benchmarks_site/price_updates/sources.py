@@ -1,4 +1,4 @@
-"""Gets feeds from their addresses or from saved copies, and dates them."""
+"""Downloads price feeds or reads saved copies of them, and gives each feed a date."""
 
 import datetime
 import http.client
@@ -22,18 +22,19 @@ from benchmarks_site.price_updates.readers import azure
 from benchmarks_site.price_updates.readers.formats import MAX_FEED_BYTES, read_feed, unpack
 from runners import __version__
 
-SILENCE_LIMIT_S = 30
-SOURCE_LIMIT_S = 180
+READ_TIMEOUT_S = 30
+DOWNLOAD_TIMEOUT_S = 180
 MAX_PAGES = 100
 MAX_FILES = 200
 # Copying a file changes its time, so that time is only the latest that its prices can be from.
 ASSUMED_AGE = datetime.timedelta(days=180)
-_FIRST_DATE = datetime.date(2006, 1, 1)
+_EARLIEST_DATE = datetime.date(2006, 1, 1)
 _FEED_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".yml", ".yaml", ".gz"}
 _SKYPILOT = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
 
 
-def _azure_address() -> str | None:
+def _azure_url() -> str | None:
+    """Returns the query for the chosen Azure regions, or None if none is chosen."""
     # Unlike AWS's and GCP's, Azure's regions have no dash in their names.
     regions = [f"armRegionName eq '{name}'" for name in settings.PRICE_REGIONS if name.isalnum()]
     query = "serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and ({})"
@@ -41,8 +42,8 @@ def _azure_address() -> str | None:
     return address + quote(query.format(" or ".join(regions))) if regions else None
 
 
-def addresses() -> dict[str, str]:
-    """Returns the sources in use, by name, with the operator's changes."""
+def source_urls() -> dict[str, str]:
+    """Returns each source's URL by name, after applying PARETOBOARD_PRICE_SOURCES."""
     defaults = {
         "skypilot-aws": f"{_SKYPILOT}/aws/vms.csv",
         "aws": "https://b0.p.awsstatic.com/pricing/2.0/meteredUnitMaps/ec2/USD/current/"
@@ -50,18 +51,18 @@ def addresses() -> dict[str, str]:
         "skypilot-gcp": f"{_SKYPILOT}/gcp/vms.csv",
         "gcp": "https://raw.githubusercontent.com/Cyclenerd/google-cloud-pricing-cost-calculator/"
         "master/pricing.yml",
-        "azure": _azure_address(),
+        "azure": _azure_url(),
         "gpu-price-feed": "https://raw.githubusercontent.com/toolshedlabs-hash/gpu-price-feed/"
         "main/data/prices.json",
     }
-    changes = dict(settings.PRICE_SOURCES)
-    if "all" in changes:
+    overrides = dict(settings.PRICE_SOURCES)
+    if "all" in overrides:
         defaults = {}
-    return {name: address for name, address in (defaults | changes).items() if address}
+    return {name: address for name, address in (defaults | overrides).items() if address}
 
 
-def public_address(address: str) -> str:
-    """Drops the parts of an address that could hold a mirror's secret."""
+def redact_url(address: str) -> str:
+    """Returns a URL without its credentials and query, which could hold a mirror's secret."""
     parts = urlsplit(address)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -71,11 +72,11 @@ def _download(name: str, address: str, deadline_s: float) -> tuple[str, datetime
     request = urllib.request.Request(address, headers={"User-Agent": f"paretoboard/{__version__}"})
     data = bytearray()
     try:
-        with urllib.request.urlopen(request, timeout=SILENCE_LIMIT_S) as reply:
+        with urllib.request.urlopen(request, timeout=READ_TIMEOUT_S) as reply:
             while len(data) <= MAX_FEED_BYTES and (chunk := reply.read1(2**16)):
                 data += chunk
                 if time.monotonic() > deadline_s:
-                    raise TableError(f"{name}: it took longer than {SOURCE_LIMIT_S} seconds")
+                    raise TableError(f"{name}: it took longer than {DOWNLOAD_TIMEOUT_S} seconds")
             if reply.status != 200 or (reply.length and len(data) <= MAX_FEED_BYTES):
                 raise TableError(f"{name}: the download was cut short")
             modified = reply.headers["Last-Modified"]
@@ -90,6 +91,7 @@ def _download(name: str, address: str, deadline_s: float) -> tuple[str, datetime
 
 
 def _join_azure_pages(name: str, address: str, text: str, deadline_s: float) -> str:
+    """Downloads the remaining pages of Azure's reply, and returns all of them as one."""
     joined, origin = azure.Page([]), urlsplit(address)
     for _ in range(MAX_PAGES):
         try:
@@ -110,12 +112,12 @@ def _join_azure_pages(name: str, address: str, text: str, deadline_s: float) -> 
 
 def _check_date(feed: Feed) -> None:
     tomorrow = timezone.localdate() + datetime.timedelta(days=1)
-    if feed.date and not _FIRST_DATE <= feed.date <= tomorrow:
+    if feed.date and not _EARLIEST_DATE <= feed.date <= tomorrow:
         raise TableError(f"{feed.name}: its date, {feed.date}, is in the future or too long ago")
 
 
 def _download_feed(name: str, address: str) -> Feed:
-    deadline_s = time.monotonic() + SOURCE_LIMIT_S
+    deadline_s = time.monotonic() + DOWNLOAD_TIMEOUT_S
     text, date = _download(name, address, deadline_s)
     if '"NextPageLink"' in text:
         text = _join_azure_pages(name, address, text, deadline_s)
@@ -124,21 +126,23 @@ def _download_feed(name: str, address: str) -> Feed:
         raise TableError(f"{name}: it ends in the middle of a line")
     if not feed.listings:
         raise TableError(f"{name}: it lists no prices that can be used")
-    feed.date, feed.citation = feed.date or date, public_address(address)
+    feed.date, feed.citation = feed.date or date, redact_url(address)
     _check_date(feed)
     return feed
 
 
 def download_feeds() -> list[Feed]:
-    """Tries every source, so that one failed refresh names all that are broken."""
+    """Downloads every source. It goes on after a failure, so that the error names them all."""
     feeds, failures = [], []
-    for name, address in addresses().items():
+    for name, address in source_urls().items():
         try:
             feeds.append(_download_feed(name, address))
         except TableError as error:
             failures.append(str(error))
     if failures or not feeds:
-        raise RefreshError("\n".join(failures) or "PARETOBOARD_PRICE_SOURCES leaves no source.")
+        raise RefreshError(
+            "\n".join(failures) or "PARETOBOARD_PRICE_SOURCES turns off every source."
+        )
     return feeds
 
 
@@ -162,7 +166,7 @@ def _read_file(path: Path, name: str, dates: Mapping[str, datetime.date]) -> Fee
     stated = dates.get(name) or dates.get(path.name)
     feed.date = feed.date or stated or _date_in_name(path) or dates.get("")
     if feed.date is None:
-        feed.date = max(min(modified, timezone.localdate()) - ASSUMED_AGE, _FIRST_DATE)
+        feed.date = max(min(modified, timezone.localdate()) - ASSUMED_AGE, _EARLIEST_DATE)
         feed.is_date_assumed = True
     feed.citation = f"A saved copy of a public price feed, {path.name}"
     _check_date(feed)
@@ -170,16 +174,16 @@ def _read_file(path: Path, name: str, dates: Mapping[str, datetime.date]) -> Fee
 
 
 def read_saved_feeds(
-    place: Path, dates: Mapping[str, datetime.date], notices: list[str]
+    location: Path, dates: Mapping[str, datetime.date], notices: list[str]
 ) -> list[Feed]:
     """Reads a file, or every feed under a folder. `dates` is by file name, with "" for the rest."""
-    files = {place.name: place}
-    if is_folder := place.is_dir():
-        found = ((path.relative_to(place).as_posix(), path) for path in place.rglob("*"))
+    files = {location.name: location}
+    if is_folder := location.is_dir():
+        found = ((path.relative_to(location).as_posix(), path) for path in location.rglob("*"))
         visible = (pair for pair in found if "/." not in f"/{pair[0]}" and pair[1].is_file())
         files = dict(sorted(islice(visible, MAX_FILES + 1)))
     if len(files) > MAX_FILES:
-        raise RefreshError(f"{place}: it has more than {MAX_FILES} files")
+        raise RefreshError(f"{location}: it has more than {MAX_FILES} files")
     if unknown := set(dates) - {"", *files, *(path.name for path in files.values())}:
         raise RefreshError(f"--date names {min(unknown)}, which is not one of the files")
     feeds, failures = [], []
@@ -187,8 +191,10 @@ def read_saved_feeds(
         try:
             feed = _read_file(path, name, dates)
         except TableError as error:
-            is_other = isinstance(error, NotOursError) or path.suffix.lower() not in _FEED_SUFFIXES
-            if is_folder and is_other:
+            is_unrelated = (
+                isinstance(error, NotOursError) or path.suffix.lower() not in _FEED_SUFFIXES
+            )
+            if is_folder and is_unrelated:
                 notices.append(f"Passed over {error}")
             else:
                 failures.append(str(error))
@@ -198,5 +204,5 @@ def read_saved_feeds(
         else:
             feeds.append(feed)
     if failures or (is_folder and not feeds):
-        raise RefreshError("\n".join(failures) or f"{place}: it holds no feed of rental prices")
+        raise RefreshError("\n".join(failures) or f"{location}: it holds no feed of rental prices")
     return feeds

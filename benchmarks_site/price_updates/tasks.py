@@ -1,3 +1,5 @@
+"""Defines the background tasks that run price refreshes."""
+
 from benchmarks_site.core import task_leases
 from benchmarks_site.core.celery_app import periodic, slow
 from benchmarks_site.price_updates import refreshes

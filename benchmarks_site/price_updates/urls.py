@@ -1,3 +1,5 @@
+"""Routes the page for price updates."""
+
 from django.urls import path
 
 from benchmarks_site.price_updates import views

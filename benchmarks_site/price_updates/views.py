@@ -1,4 +1,4 @@
-"""The page where staff refresh the prices, and see what the last refresh did."""
+"""Shows the page where staff refresh the prices and see what the last refresh did."""
 
 import msgspec
 from django.conf import settings
@@ -9,7 +9,7 @@ from django.views.decorators.http import require_http_methods
 from benchmarks_site.fleet.roles import Role, needs
 from benchmarks_site.price_updates import refreshes, sources
 from benchmarks_site.price_updates.models import Refresh, Schedule
-from benchmarks_site.price_updates.report import Report
+from benchmarks_site.price_updates.report import RefreshReport
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -29,14 +29,14 @@ def price_updates(request: HttpRequest) -> HttpResponse:
     pending = Refresh.objects.filter(state=Refresh.State.PENDING).first()
     finished = Refresh.objects.exclude(state=Refresh.State.PENDING).order_by("-pk")
     last, succeeded = finished.first(), finished.filter(state=Refresh.State.READY).first()
-    addresses = sources.addresses().items()
+    addresses = sources.source_urls().items()
     context = {
         "pending": pending,
         "failed": last if last != succeeded else None,
         "succeeded": succeeded,
-        "report": msgspec.convert(succeeded.report, Report) if succeeded else None,
+        "report": msgspec.convert(succeeded.report, RefreshReport) if succeeded else None,
         "schedule": Schedule.objects.first(),
-        "addresses": [(name, sources.public_address(address)) for name, address in addresses],
+        "addresses": [(name, sources.redact_url(address)) for name, address in addresses],
         "regions": settings.PRICE_REGIONS,
     }
     return render(request, "price_updates/page.html", context)

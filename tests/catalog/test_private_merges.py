@@ -140,7 +140,10 @@ def test_publishing_a_model_leaves_its_snapshots_of_private_hardware_hidden(
     if made != "after the merge":
         merge()
     staff().post("/models/ours/publish/")
-    assert "hush" not in client.get("/api/v1/pareto/?model=ours").text
+    (result,) = client.get("/api/v1/results/?model=ours").json()["results"]
+    pages = [f"/results/{result['id']}/", f"/api/v1/results/{result['id']}/", "/models/ours/"]
+    for path in (*pages, "/api/v1/pareto/?model=ours", "/snapshots/"):
+        assert "hush" not in client.get(path).text, path
     assert client.get(snapshot.get_absolute_url()).status_code == 404
     staff().post("/hardware/box/publish/")
     assert "hushcloud" in client.get(snapshot.get_absolute_url()).text

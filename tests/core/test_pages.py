@@ -8,7 +8,7 @@ from django.utils.html import strip_tags
 
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.views.sign_in import sign_in_path
-from benchmarks_site.operations.demo import demo_admin
+from benchmarks_site.operations.demo import get_demo_admin
 from benchmarks_site.results.models import Result
 from tests.support.documents import FROM_OUR_RUNNER, document
 
@@ -90,8 +90,8 @@ def test_extreme_results_still_draw(post, client, samples_ms):
 
 
 def test_the_sign_in_link_works_once(client):
-    path = sign_in_path(demo_admin())
-    assert not demo_admin().has_usable_password()
+    path = sign_in_path(get_demo_admin())
+    assert not get_demo_admin().has_usable_password()
     assert client.get(path[:-2] + "x/").status_code == 403
     landed = client.get(path, follow=True)
     assert landed.request["PATH_INFO"] == "/" and "Sign out" in landed.text
@@ -100,7 +100,7 @@ def test_the_sign_in_link_works_once(client):
 
 
 def test_a_sign_in_link_does_not_revive_a_disabled_account(client):
-    path = sign_in_path(demo_admin())
+    path = sign_in_path(get_demo_admin())
     User.objects.update(is_active=False)
     assert client.get(path).status_code == 403
 

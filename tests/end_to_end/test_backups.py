@@ -11,7 +11,7 @@ from zipfile import ZipFile
 import psycopg
 import pytest
 
-from benchmarks_site.operations.backups.archive import BackupError, verified
+from benchmarks_site.operations.backups.archive import BackupError, open_verified
 from benchmarks_site.operations.backups.backup import write_backup
 from benchmarks_site.operations.backups.restore import restore_backup
 from tests.end_to_end.lab import LightAgent, Person
@@ -191,7 +191,7 @@ def test_a_damaged_or_newer_backup_is_refused_with_the_cause(change, cause, tmp_
 def test_no_cut_or_flipped_byte_goes_unnoticed(tmp_path):
     def read(content):
         (path := tmp_path / "copy.zip").write_bytes(content)
-        with verified(path) as (archive, manifest):
+        with open_verified(path) as (archive, manifest):
             return manifest, [archive.read(table.member.name) for table in manifest.tables]
 
     whole = FIRST_SCHEMA.read_bytes()

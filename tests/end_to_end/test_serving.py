@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from bench.synthetic import made_up_result
-from benchmarks_site.operations.transfers import UNCHECKED_MAX_BYTES
+from benchmarks_site.operations.body_limits import UNCHECKED_MAX_BYTES
 from runners.uploads.client import Client, RefusedError
 from tests.support import needs
 from tests.support.processes import BIN, Site, wait_for

@@ -299,7 +299,7 @@ def test_one_failed_source_changes_nothing_and_is_named(update, server, reply, m
 
 
 def test_a_source_that_never_finishes_is_given_up(update, server, monkeypatch):
-    monkeypatch.setattr(sources, "SOURCE_LIMIT_S", 0.1)
+    monkeypatch.setattr(sources, "DOWNLOAD_TIMEOUT_S", 0.1)
     server.replies["/aws"] = _drip
     with pytest.raises(CommandError, match="aws: it took longer"):
         update()
@@ -316,7 +316,7 @@ def test_an_operator_can_accept_a_feed_that_has_shrunk(update, server):
 def test_the_setting_changes_or_leaves_out_a_source(monkeypatch, settings):
     monkeypatch.setenv("SOURCES", "azure=off, gcp=https://mirror.example/p.yml?a=1 aws=off")
     settings.PRICE_SOURCES = read_price_sources("SOURCES")
-    addresses = sources.addresses()
+    addresses = sources.source_urls()
     assert list(addresses) == ["skypilot-aws", "skypilot-gcp", "gcp", "gpu-price-feed"]
     assert addresses["gcp"] == "https://mirror.example/p.yml?a=1"
     for mistake in ("azure", "gcp=file:///prices.yml", "gcp=https://me:secret@mirror.example/"):

@@ -30,9 +30,9 @@ def held_back(*texts_and_ages):
         for number, (text, age_days) in enumerate(texts_and_ages)
     ]
     return {
-        (one.listing.instance, one.listing.region, one.usd): one.objection.reason
+        (one.listing.instance, one.listing.region, one.usd): one.hold_reason.reason
         for one in check_feeds(feeds)
-        if one.objection and one.listing.kind == "rent"
+        if one.hold_reason and one.listing.kind == "rent"
     }
 
 

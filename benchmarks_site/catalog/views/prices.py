@@ -31,15 +31,17 @@ def price_section(hardware: Hardware, role: Role) -> dict[str, Any]:
     """Returns the context for the part of a hardware's page that lists its offers."""
     prices = visible_prices(hardware, role)
     offers = {
-        title: [listed for listed in prices if listed.is_latest and listed.quote.kind == kind]
-        for kind, title in KIND_TITLES.items()
+        kind: [listed for listed in prices if listed.is_latest and listed.quote.kind == kind]
+        for kind in KIND_TITLES
     }
     earlier = [listed for listed in prices if not listed.is_latest]
     return {
-        "offers_by_kind": [(title, listed) for title, listed in offers.items() if listed],
+        "offers_by_kind": [
+            (KIND_TITLES[kind], listed) for kind, listed in offers.items() if listed
+        ],
         "earlier_prices": earlier[:MAX_EARLIER_PRICES],
         "earlier_price_count": len(earlier),
-        "missing_for_owning": offers[KIND_TITLES["own"]] and missing_for_owning(hardware),
+        "missing_for_owning": offers["own"] and missing_for_owning(hardware),
     }
 
 

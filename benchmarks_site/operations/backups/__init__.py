@@ -1,1 +1,1 @@
-"""One archive of a whole site, which restores on either database and in any later release."""
+"""Writes a whole site to one archive, which restores on either database and in later releases."""

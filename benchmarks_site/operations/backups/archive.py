@@ -1,4 +1,4 @@
-"""The format: a zip file, whose manifest lists every other member with its SHA-256."""
+"""Defines the backup format: a zip file whose manifest lists each member with its SHA-256."""
 
 import hashlib
 import time
@@ -14,44 +14,44 @@ import msgspec
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_FILES = "files/"
+_FILES_PREFIX = "files/"
 _CHUNK_BYTES = 2**20
 
 
 class BackupError(Exception):
-    """Its text is for the user."""
+    """Stops a backup or a restore, with a message for the user."""
 
 
-class Member(msgspec.Struct):
+class ArchiveMember(msgspec.Struct):
     name: str
     sha256: str
 
 
-class Table(msgspec.Struct):
-    """Its member has a row on each line, as a JSON array in the order of `columns`."""
+class TableDump(msgspec.Struct):
+    """Describes one table. Each line of its member is a row, as a JSON array of `columns`."""
 
     name: str
     columns: list[str]
     rows: int
-    member: Member
+    member: ArchiveMember
 
 
-class _Header(msgspec.Struct):
-    """What every format will begin with."""
+class _ManifestHeader(msgspec.Struct):
+    """Holds the fields that the manifest has in every version of the format."""
 
     format_version: int
     release: str
 
 
-class Manifest(_Header):
+class Manifest(_ManifestHeader):
     created_at: str
     migrations: list[tuple[str, str]]
-    tables: list[Table]
-    files: list[Member]
-    secret_key: Member
+    tables: list[TableDump]
+    files: list[ArchiveMember]
+    secret_key: ArchiveMember
 
     @property
-    def contents(self) -> str:
+    def summary(self) -> str:
         rows, files = sum(table.rows for table in self.tables), len(self.files)
         return f"{rows:,} rows and {files:,} file{'' if files == 1 else 's'}"
 
@@ -67,11 +67,13 @@ def sha256_of(file: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def stored_name(member: Member) -> str:
-    return member.name.removeprefix(_FILES)
+def stored_name(member: ArchiveMember) -> str:
+    """Returns the name that this member has in the site's file storage."""
+    return member.name.removeprefix(_FILES_PREFIX)
 
 
-def _add(archive: ZipFile, entry: str | ZipInfo, content: Iterable[bytes]) -> str:
+def _write_member(archive: ZipFile, entry: str | ZipInfo, content: Iterable[bytes]) -> str:
+    """Writes a member to the archive, and returns its SHA-256."""
     digest = hashlib.sha256()
     with archive.open(entry, "w", force_zip64=True) as member:
         for chunk in content:
@@ -80,20 +82,20 @@ def _add(archive: ZipFile, entry: str | ZipInfo, content: Iterable[bytes]) -> st
     return digest.hexdigest()
 
 
-def add_member(archive: ZipFile, name: str, content: Iterable[bytes]) -> Member:
-    return Member(name, _add(archive, name, content))
+def add_member(archive: ZipFile, name: str, content: Iterable[bytes]) -> ArchiveMember:
+    return ArchiveMember(name, _write_member(archive, name, content))
 
 
-def add_stored_file(archive: ZipFile, name: str, file: IO[bytes]) -> Member:
-    # Not compressed, because weights shrink little and would take minutes.
-    entry = ZipInfo(_FILES + name, time.gmtime()[:6])
-    return Member(entry.filename, _add(archive, entry, chunks(file)))
+def add_stored_file(archive: ZipFile, name: str, file: IO[bytes]) -> ArchiveMember:
+    # Files are not compressed, because weights shrink little and would take minutes.
+    entry = ZipInfo(_FILES_PREFIX + name, time.gmtime()[:6])
+    return ArchiveMember(entry.filename, _write_member(archive, entry, chunks(file)))
 
 
 def is_backup(path: Path) -> bool:
     try:
         with ZipFile(path) as archive:
-            msgspec.json.decode(archive.read(MANIFEST), type=_Header)
+            msgspec.json.decode(archive.read(MANIFEST), type=_ManifestHeader)
     except (OSError, BadZipFile, KeyError, zlib.error, msgspec.DecodeError):
         return False
     return True
@@ -101,7 +103,7 @@ def is_backup(path: Path) -> bool:
 
 def _verified_manifest(archive: ZipFile) -> Manifest:
     text = archive.read(MANIFEST)
-    header = msgspec.json.decode(text, type=_Header)
+    header = msgspec.json.decode(text, type=_ManifestHeader)
     if header.format_version > FORMAT_VERSION:
         raise BackupError(
             f"The backup is in a newer format, from release {header.release}. Upgrade first."
@@ -119,8 +121,8 @@ def _verified_manifest(archive: ZipFile) -> Manifest:
 
 
 @contextmanager
-def verified(path: Path) -> Iterator[tuple[ZipFile, Manifest]]:
-    """Reads the whole archive once, so that damage is found before anything is changed."""
+def open_verified(path: Path) -> Iterator[tuple[ZipFile, Manifest]]:
+    """Opens a backup and verifies every checksum, so damage is found before anything changes."""
     with path.open("rb") as file:
         try:
             archive = ZipFile(file)

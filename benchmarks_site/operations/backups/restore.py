@@ -1,4 +1,4 @@
-"""Puts a backup in place, wholly or not at all."""
+"""Restores a backup completely, or else leaves the site as it was."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,20 +15,20 @@ from benchmarks_site.core.environment import open_home
 from benchmarks_site.operations.backups.archive import (
     BackupError,
     Manifest,
+    open_verified,
     sha256_of,
     stored_name,
-    verified,
 )
-from benchmarks_site.operations.backups.backup import private_replacement
+from benchmarks_site.operations.backups.backup import atomic_private_file
 from benchmarks_site.operations.backups.tables import (
     load_rows,
-    models_at,
-    rebuild_empty,
+    models_by_table,
+    recreate_empty_tables,
     unknown_migrations,
 )
 
 # Whatever else a site holds either ships with it, or was added through an account or a token.
-_OWN_DATA = {
+_USER_DATA = {
     "accounts": ("auth_user", "TRUE"),
     "tokens": ("fleet_token", "TRUE"),
     "results": ("results_result", "NOT shipped"),
@@ -37,11 +37,11 @@ _OWN_DATA = {
 }
 
 
-def _own_data() -> Iterator[str]:
-    """In SQL, because the schema may be that of any release."""
+def _kinds_of_user_data() -> Iterator[str]:
+    """Yields the kinds of user data present. It uses SQL, as the schema may be any release's."""
     with connection.cursor() as cursor:
         tables = connection.introspection.table_names(cursor)
-        for label, (table, condition) in _OWN_DATA.items():
+        for label, (table, condition) in _USER_DATA.items():
             if table in tables:
                 cursor.execute(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1")
                 if cursor.fetchone():
@@ -49,8 +49,11 @@ def _own_data() -> Iterator[str]:
 
 
 @contextmanager
-def _files_added(archive: ZipFile, manifest: Manifest) -> Iterator[None]:
-    """Files are named by their content, so a name that is taken holds the same, or is damaged."""
+def _restoring_files(archive: ZipFile, manifest: Manifest) -> Iterator[None]:
+    """Copies the backup's files into storage, and removes the new ones if the block fails.
+
+    Files are named by their hash, so an existing file is either identical or damaged.
+    """
     added = []
     try:
         for member in manifest.files:
@@ -74,12 +77,13 @@ def _files_added(archive: ZipFile, manifest: Manifest) -> Iterator[None]:
 
 
 def _replace_database(archive: ZipFile, manifest: Manifest) -> None:
-    models = models_at(manifest.migrations)
+    """Replaces all of the site's tables with the backup's, in one transaction."""
+    models = models_by_table(manifest.migrations)
     step = "its tables"
     try:
         # Both databases can roll back a change of schema. SQLite needs its checks off beforehand.
         with connection.constraint_checks_disabled(), transaction.atomic():
-            rebuild_empty(manifest.migrations)
+            recreate_empty_tables(manifest.migrations)
             for table in manifest.tables:
                 step = f"the rows of {table.name}"
                 with archive.open(table.member.name) as lines:
@@ -95,22 +99,22 @@ def _replace_database(archive: ZipFile, manifest: Manifest) -> None:
 
 
 def restore_backup(path: Path, *, replace: bool, warn: Callable[[str], None]) -> Manifest:
-    """Leaves the schema as it was when the backup was made. Call it inside `exclusive_use`."""
-    with verified(path) as (archive, manifest):
+    """Restores a backup, with the schema that it had. Call it inside `exclusive_site_lock`."""
+    with open_verified(path) as (archive, manifest):
         if unknown := unknown_migrations(manifest.migrations):
             raise BackupError(
                 f"The backup is from a newer release ({manifest.release}), and needs the "
                 f"migration {unknown[0]}. Upgrade first."
             )
-        if not replace and (own := ", ".join(_own_data())):
+        if not replace and (kinds := ", ".join(_kinds_of_user_data())):
             raise BackupError(
-                f"This site has data of its own ({own}). To discard it, add --replace."
+                f"This site has data of its own ({kinds}). To discard it, add --replace."
             )
         key = archive.read(manifest.secret_key.name)
         is_key_from_environment = open_home()[1] != settings.SECRET_KEY
         with (
-            private_replacement(settings.HOME / "secret_key") as key_file,
-            _files_added(archive, manifest),
+            atomic_private_file(settings.HOME / "secret_key") as key_file,
+            _restoring_files(archive, manifest),
         ):
             key_file.write(key)
             key_file.flush()

@@ -28,26 +28,26 @@ from benchmarks_site.core.outages import RestoreRunningError
 _LOCK_ID = 0x7573_6564
 _RECONNECT_EVERY_S = 2
 # PostgreSQL takes a moment to notice that a process has ended.
-_PATIENCE_S = 1
+_LOCK_TIMEOUT_S = 1
 # This is all that PostgreSQL keeps of an application's name.
 _MAX_DESCRIPTION_CHARS = 63
 
 # With these keepalives, a machine that loses power gives up its lock in a minute, not two hours.
-_SHARE_LOCK = """
+_SHARED_LOCK_SQL = """
     SELECT pg_try_advisory_lock_shared(%s), set_config('application_name', %s, false),
         set_config('tcp_keepalives_idle', '30', false),
         set_config('tcp_keepalives_interval', '10', false),
         set_config('tcp_keepalives_count', '3', false)
 """
-_OTHER_HOLDERS = """
+_OTHER_HOLDERS_SQL = """
     SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND objid = %s AND datname = current_database()
         AND pid <> pg_backend_pid()
 """
 
 
-def _in_use_error(users: set[str]) -> CommandError:
-    listed = "".join(f"\n  {user}" for user in sorted(users) or ["another process"])
+def _in_use_error(processes: set[str]) -> CommandError:
+    listed = "".join(f"\n  {process}" for process in sorted(processes) or ["another process"])
     return CommandError(
         f"The site's data is in use by:{listed}\n"
         "Stop each of these, and then restore. The site is as it was."
@@ -82,32 +82,32 @@ def _try_lock(descriptor: int, mode: int) -> bool:
     return True
 
 
-def _named_users(lock_path: Path) -> set[str]:
-    """Returns the processes that have left a name beside this lock, and forgets the dead ones."""
-    users = set()
+def _registered_processes(lock_path: Path) -> set[str]:
+    """Returns the live processes that have registered with this lock, and removes the others."""
+    processes = set()
     for path in lock_path.with_suffix("").glob("*"):
         with suppress(OSError), path.open("r+b") as file:
             if _try_lock(file.fileno(), fcntl.LOCK_EX):
                 path.unlink()
             else:
-                users.add(unquote(path.name))
-    return users
+                processes.add(unquote(path.name))
+    return processes
 
 
-def _leave_name(lock_path: Path) -> None:
-    """Makes an empty file that is named after this process, and stays locked while it lives."""
+def _register_process(lock_path: Path) -> None:
+    """Creates an empty file that is named after this process, and stays locked while it lives."""
     folder = lock_path.with_suffix("")
     # The name only improves a message, so a full disk must not stop the process here.
     with suppress(OSError):
         folder.mkdir(exist_ok=True)
-        _named_users(lock_path)
+        _registered_processes(lock_path)
         path = folder / quote(_describe_this_process(), safe=" ,")
         _try_lock(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), fcntl.LOCK_SH)
 
 
 @cache
-def _share_lock_files() -> dict[Path, int]:
-    """Returns each lock file's descriptor, which stays open until the process ends."""
+def _take_shared_file_locks() -> dict[Path, int]:
+    """Locks each lock file and returns its descriptor, which stays open until the process ends."""
     descriptors = {}
     for path in _lock_paths():
         descriptors[path] = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
@@ -115,17 +115,17 @@ def _share_lock_files() -> dict[Path, int]:
             for descriptor in descriptors.values():
                 os.close(descriptor)
             raise RestoreRunningError
-        _leave_name(path)
+        _register_process(path)
     return descriptors
 
 
-def share_site(connection: BaseDatabaseWrapper, **signal: Any) -> None:
-    """Runs for each new database connection, so that no command or thread can miss the lock."""
+def take_shared_lock(connection: BaseDatabaseWrapper, **signal: Any) -> None:
+    """Takes the shared lock for each new database connection, so no command can miss it."""
     try:
-        _share_lock_files()
+        _take_shared_file_locks()
         if connection.vendor == "postgresql":
             arguments = [_LOCK_ID, _describe_this_process()]
-            if not connection.connection.execute(_SHARE_LOCK, arguments).fetchone()[0]:
+            if not connection.connection.execute(_SHARED_LOCK_SQL, arguments).fetchone()[0]:
                 raise RestoreRunningError
     except BaseException:
         connection.close()
@@ -142,12 +142,12 @@ def _stay_connected(database: BaseDatabaseWrapper) -> None:
             database.close()
 
 
-def share_site_until_exit() -> None:
-    """Keeps restores away from a server, a worker or beat, even while it is idle.
+def block_restores_until_exit() -> None:
+    """Keeps a restore from starting while this process runs, even when it is idle.
 
-    On PostgreSQL that takes a connection of its own, which is opened again if it is lost.
+    On PostgreSQL this needs a connection of its own, which is reopened if it is lost.
     """
-    _share_lock_files()
+    _take_shared_file_locks()
     if connection.vendor != "postgresql":
         return
     database = connections.create_connection(DEFAULT_DB_ALIAS)
@@ -166,9 +166,9 @@ def _try_database_lock() -> bool:
     if connection.vendor != "postgresql":
         return True
     # Queueing for the lock would turn away the running site's new connections meanwhile.
-    give_up_s = time.monotonic() + _PATIENCE_S
+    deadline_s = time.monotonic() + _LOCK_TIMEOUT_S
     with connection.cursor() as cursor:
-        while time.monotonic() < give_up_s:
+        while time.monotonic() < deadline_s:
             cursor.execute("SELECT pg_try_advisory_lock(%s)", [_LOCK_ID])
             if cursor.fetchone()[0]:
                 return True
@@ -176,22 +176,22 @@ def _try_database_lock() -> bool:
     return False
 
 
-def _other_users() -> set[str]:
-    users = {user for path in _share_lock_files() for user in _named_users(path)}
+def _other_processes() -> set[str]:
+    processes = {name for path in _take_shared_file_locks() for name in _registered_processes(path)}
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
-            cursor.execute(_OTHER_HOLDERS, [_LOCK_ID])
-            users.update(name for (name,) in cursor.fetchall())
-    return users - {_describe_this_process()}
+            cursor.execute(_OTHER_HOLDERS_SQL, [_LOCK_ID])
+            processes.update(name for (name,) in cursor.fetchall())
+    return processes - {_describe_this_process()}
 
 
 @contextmanager
-def exclusive_use() -> Iterator[None]:
+def exclusive_site_lock() -> Iterator[None]:
     """Keeps every other process out, or raises CommandError. The database must be open."""
-    descriptors = _share_lock_files().values()
+    descriptors = _take_shared_file_locks().values()
     try:
         if not (all(_try_lock(d, fcntl.LOCK_EX) for d in descriptors) and _try_database_lock()):
-            raise _in_use_error(_other_users())
+            raise _in_use_error(_other_processes())
         try:
             yield
         finally:

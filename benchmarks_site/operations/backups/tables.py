@@ -1,6 +1,6 @@
-"""A table's rows as lines of JSON that mean the same on both databases.
+"""Dumps and loads tables as lines of JSON that mean the same on SQLite and PostgreSQL.
 
-The tables as some set of migrations left them, which may be older than this release.
+A backup may be older than this release, so its models are built from the migrations that it lists.
 """
 
 import base64
@@ -18,6 +18,8 @@ from django.db.models.functions import Cast
 _BATCH_ROWS = 200
 _BATCH_BYTES = 4 * 2**20
 
+Migrations = Collection[tuple[str, str]]
+
 
 def fields_by_column(model: type[Model]) -> dict[str, "Field[Any, Any]"]:
     fields = model._meta.local_concrete_fields
@@ -31,6 +33,7 @@ def _as_text(value: object) -> str:
 
 
 def dump_rows(model: type[Model]) -> Iterator[bytes]:
+    """Yields each of a table's rows as one line of JSON."""
     # JSON stays the text that was stored, so that its null is not taken for SQL's.
     selected: list[Any] = [
         Cast(field.attname, TextField()) if isinstance(field, JSONField) else field.attname
@@ -54,7 +57,7 @@ def _batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 
 def load_rows(model: type[Model], columns: list[str], lines: Iterable[bytes]) -> None:
-    """In plain SQL, because saving a model would put the time of day in its automatic dates."""
+    """Inserts rows with plain SQL, because saving a model would overwrite its automatic dates."""
     connection = connections[DEFAULT_DB_ALIAS]
     fields = [fields_by_column(model)[column] for column in columns]
     quote = connection.ops.quote_name
@@ -73,20 +76,18 @@ def load_rows(model: type[Model], columns: list[str], lines: Iterable[bytes]) ->
             cursor.executemany(insert, [list(map(prepared, fields, json.loads(x))) for x in batch])
 
 
-Migrations = Collection[tuple[str, str]]
-
-
 def applied_migrations() -> list[tuple[str, str]]:
     return sorted(MigrationRecorder(connection).applied_migrations())
 
 
 def unknown_migrations(migrations: Migrations) -> list[str]:
+    """Returns the names of those migrations that this release does not have."""
     known = MigrationLoader(None).disk_migrations
     return [f"{app}.{name}" for app, name in migrations if (app, name) not in known]
 
 
-def models_at(migrations: Migrations) -> dict[str, type[Model]]:
-    """By table, with the tables behind many-to-many fields."""
+def models_by_table(migrations: Migrations) -> dict[str, type[Model]]:
+    """Returns each table's model after these migrations, including many-to-many tables."""
     apps = MigrationLoader(None).project_state(list(migrations)).apps
     return {
         model._meta.db_table: model
@@ -96,7 +97,7 @@ def models_at(migrations: Migrations) -> dict[str, type[Model]]:
 
 
 def _drop_tables() -> None:
-    """By name, so that the tables of a newer release go too, and those of other programs stay."""
+    """Drops the site's tables by their prefix, so a newer release's go but other programs' stay."""
     labels = {"django", *(app for app, _ in applied_migrations())}
     prefixes = tuple(f"{label}_" for label in labels)
     with connection.cursor() as cursor:
@@ -106,7 +107,8 @@ def _drop_tables() -> None:
                 cursor.execute(f"DROP TABLE {connection.ops.quote_name(table)}{cascade}")
 
 
-def rebuild_empty(migrations: Migrations) -> None:
+def recreate_empty_tables(migrations: Migrations) -> None:
+    """Drops the site's tables, and creates empty ones by applying exactly these migrations."""
     _drop_tables()
     executor = MigrationExecutor(connection)
     wanted = set(migrations)
@@ -119,5 +121,5 @@ def rebuild_empty(migrations: Migrations) -> None:
             connection.check_constraints()
     with connection.cursor() as cursor:
         # A migration may have added rows, which the backup has too.
-        for table in models_at(migrations):
+        for table in models_by_table(migrations):
             cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")

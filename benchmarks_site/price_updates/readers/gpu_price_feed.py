@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 
 from benchmarks_site.price_updates import instances
-from benchmarks_site.price_updates.feeds import Feed, Listing, Machine, RentalKind
+from benchmarks_site.price_updates.feeds import Feed, InstanceHardware, Listing, RentalKind
 
 _PROVIDERS = {
     "akamai": "Akamai",
@@ -135,7 +135,7 @@ def _offer_listing(offer: _Offer) -> Listing | str:
         units, usd = int(smallest[1]), usd * int(smallest[1])
         if units == 1:
             instance, _ = _CHEAPEST_INSTANCES.get((offer.provider, offer.gpu_key), ("", 1))
-    machine = Machine(hardware, units)
+    machine = InstanceHardware(hardware, units)
     if offer.provider == "lambdalabs":
         instance = instances.lambda_instance(machine)
     elif offer.provider == "runpod":
@@ -181,7 +181,7 @@ def read_history(name: str, text: str) -> Feed:
                 feed.left_out["unknown_size"] += 1
             else:
                 instance, units = _CHEAPEST_INSTANCES[provider, key]
-                offer = (_PROVIDERS[provider], instance, "", Machine(hardware, units))
+                offer = (_PROVIDERS[provider], instance, "", InstanceHardware(hardware, units))
                 note = (
                     f"The source gives only the provider's lowest price per GPU, {usd_per_gpu:g} "
                     "USD. The instance is inferred from the provider's list of sizes."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from benchmarks_site.imports.tables.table import Columns, Row, parse_table
 from benchmarks_site.imports.tables.text import NotOursError
 from benchmarks_site.price_updates import instances
-from benchmarks_site.price_updates.feeds import Feed, Listing, Machine, RentalKind
+from benchmarks_site.price_updates.feeds import Feed, InstanceHardware, Listing, RentalKind
 
 HEADER = ("instancetype", "price", "region")
 _COLUMNS = Columns(
@@ -53,14 +53,14 @@ def _provider(rows: Iterable[Row]) -> str | None:
     return None
 
 
-def _gcp_gpu_machines(instance: str) -> Iterable[tuple[str, Machine]]:
+def _gcp_gpu_machines(instance: str) -> Iterable[tuple[str, InstanceHardware]]:
     """Yields the accelerators that this VM is rented with, and the machines that they make."""
     series, _, size = instance.rpartition("-")
     if series in _GCP_ACCELERATORS and (machine := instances.gcp_machine(instance)):
         yield _GCP_ACCELERATORS[series], machine
     elif series == "n1-standard" and size in ("4", "8", "16", "32"):
         for accelerator, hardware in _GCP_ATTACHED.items():
-            yield accelerator, Machine(hardware, int(size) // _VCPUS_PER_ATTACHED_GPU)
+            yield accelerator, InstanceHardware(hardware, int(size) // _VCPUS_PER_ATTACHED_GPU)
 
 
 def _read_gcp(feed: Feed, rows: list[Row]) -> None:
@@ -90,7 +90,7 @@ def _zone(row: Row) -> tuple[str, str]:
     return row.text("region"), row.text("availabilityzone")
 
 
-def _add_row(feed: Feed, provider: str, row: Row, machine: Machine | None) -> None:
+def _add_row(feed: Feed, provider: str, row: Row, machine: InstanceHardware | None) -> None:
     # Lambda has one price everywhere, and lists each type even where it is not offered.
     region = "" if provider == "Lambda" else row.text("region")
     rent, spot = row.number("price"), row.number("spotprice")

@@ -1,3 +1,5 @@
+"""Defines `paretoboard backup`, which writes the whole site to one archive."""
+
 import signal
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ class Command(BaseCommand):
         parser.add_argument("file", type=Path)
 
     def handle(self, *args: Any, file: Path, **options: Any) -> None:
-        # No migration, so that a newly installed release can back up before it changes anything.
+        # This does not migrate, so a new release can make a backup before it changes anything.
         open_database()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
@@ -28,6 +30,4 @@ class Command(BaseCommand):
             raise CommandError(f"{file} was not written: {error}") from None
         except KeyboardInterrupt:
             raise CommandError(f"Stopped. {file} was not written.") from None
-        self.stdout.write(
-            f"Wrote {manifest.contents} to {file}. It holds secrets: keep it private."
-        )
+        self.stdout.write(f"Wrote {manifest.summary} to {file}. It holds secrets: keep it private.")

@@ -1,3 +1,5 @@
+"""Defines `paretoboard beat`, which schedules the periodic tasks of a site with a broker."""
+
 from typing import Any
 
 from celery.beat import Service
@@ -6,7 +8,7 @@ from django.core.management.base import BaseCommand, CommandError
 from filelock import FileLock, Timeout
 
 from benchmarks_site.core.celery_app import app
-from benchmarks_site.operations.backups.site_lock import share_site_until_exit
+from benchmarks_site.operations.backups.site_lock import block_restores_until_exit
 from benchmarks_site.operations.server import require_broker, until_stopped
 
 
@@ -15,7 +17,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         require_broker()
-        share_site_until_exit()
+        block_restores_until_exit()
         app.loader.import_default_modules()
         try:
             with FileLock(settings.HOME / "beat.lock", timeout=0), until_stopped():

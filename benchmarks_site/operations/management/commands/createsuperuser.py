@@ -1,3 +1,5 @@
+"""Defines `paretoboard createsuperuser`, which creates an admin."""
+
 from typing import Any
 
 from django.contrib.auth.management.commands import createsuperuser
@@ -6,7 +8,7 @@ from benchmarks_site.operations.setup import prepare_database
 
 
 class Command(createsuperuser.Command):
-    """Django's own, made to work as the first command on a new site."""
+    """Prepares the database before running Django's command, so that it works on a new site."""
 
     def execute(self, *args: Any, **options: Any) -> Any:
         prepare_database()

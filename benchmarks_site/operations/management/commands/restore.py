@@ -1,3 +1,5 @@
+"""Defines `paretoboard restore`, which replaces the site with a backup."""
+
 import signal
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.operations.backups.archive import BackupError
 from benchmarks_site.operations.backups.restore import restore_backup
-from benchmarks_site.operations.backups.site_lock import exclusive_use
+from benchmarks_site.operations.backups.site_lock import exclusive_site_lock
 from benchmarks_site.operations.setup import open_database, prepare_database
 
 
@@ -22,7 +24,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, file: Path, replace: bool, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         open_database()
-        with exclusive_use():
+        with exclusive_site_lock():
             try:
                 manifest = restore_backup(file, replace=replace, warn=self.stderr.write)
             except (BackupError, OSError) as error:
@@ -30,4 +32,4 @@ class Command(BaseCommand):
             except KeyboardInterrupt:
                 raise CommandError("Stopped before the backup was restored.") from None
             prepare_database()
-        self.stdout.write(f"Restored {manifest.contents}, as of {manifest.created_at}.")
+        self.stdout.write(f"Restored {manifest.summary}, as of {manifest.created_at}.")

@@ -1,8 +1,10 @@
+"""Defines `paretoboard serve`, which runs the web server."""
+
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from benchmarks_site.operations.backups.site_lock import share_site_until_exit
+from benchmarks_site.operations.backups.site_lock import block_restores_until_exit
 from benchmarks_site.operations.server import (
     DEFAULT_HOST,
     DEFAULT_THREADS,
@@ -30,7 +32,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, host: str, port: int, threads: int, **options: Any) -> None:
         listener = listen(host, port)
-        share_site_until_exit()
+        block_restores_until_exit()
         prepare_database()
         with serving(listener, threads) as (url, wait):
             self.stdout.write(f"Paretoboard is at {url}/ (Ctrl-C stops it)")

@@ -1,9 +1,11 @@
+"""Defines `paretoboard worker`, which runs the background tasks of a site with a broker."""
+
 import time
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from benchmarks_site.operations.backups.site_lock import share_site_until_exit
+from benchmarks_site.operations.backups.site_lock import block_restores_until_exit
 from benchmarks_site.operations.server import require_broker, until_stopped
 from benchmarks_site.operations.setup import prepare_database
 from benchmarks_site.operations.workers import start_workers
@@ -24,7 +26,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, concurrency: int, **options: Any) -> None:
         require_broker()
-        share_site_until_exit()
+        block_restores_until_exit()
         prepare_database()
         with until_stopped():
             threads = start_workers(concurrency)
@@ -32,4 +34,4 @@ class Command(BaseCommand):
             self.stdout.flush()
             while all(thread.is_alive() for thread in threads):
                 time.sleep(1)
-            raise CommandError("The worker can't go on, as said above.")
+            raise CommandError("The worker has stopped because of the error above.")

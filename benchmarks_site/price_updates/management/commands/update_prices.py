@@ -1,3 +1,5 @@
+"""Defines `paretoboard update_prices`, which refreshes the rental prices."""
+
 import datetime
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
@@ -11,12 +13,12 @@ from benchmarks_site.operations.setup import prepare_database
 from benchmarks_site.price_updates.feeds import RefreshError
 from benchmarks_site.price_updates.models import Refresh
 from benchmarks_site.price_updates.refreshes import record_failure, record_success
-from benchmarks_site.price_updates.report import Report
+from benchmarks_site.price_updates.report import RefreshReport
 from benchmarks_site.price_updates.sources import download_feeds, read_saved_feeds
 from benchmarks_site.price_updates.storage import apply_feeds
 
 
-def _named_date(text: str) -> tuple[str, datetime.date]:
+def _parse_file_date(text: str) -> tuple[str, datetime.date]:
     name, _, date = text.rpartition("=")
     try:
         return name, datetime.date.fromisoformat(date)
@@ -38,7 +40,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--date",
             dest="dates",
-            type=_named_date,
+            type=_parse_file_date,
             action="append",
             default=[],
             metavar="[FILE=]YYYY-MM-DD",
@@ -74,9 +76,9 @@ class Command(BaseCommand):
             raise CommandError(f"No price was changed.\n{error}") from None
         for notice in notices:
             self.stderr.write(notice, style_func=str)
-        self._show(report, dry_run)
+        self._print_report(report, dry_run)
 
-    def _show(self, report: Report, dry_run: bool) -> None:
+    def _print_report(self, report: RefreshReport, dry_run: bool) -> None:
         sections: dict[str, Sequence[object]] = {
             "Read": report.sources,
             "Would add" if dry_run else "Added": report.added,

@@ -1,4 +1,4 @@
-"""Waitress with the site's lanes, in front of an app whose exports end when they are told to."""
+"""Waitress with the site's queues, in front of an app whose exports end when they are told to."""
 
 import json
 import socket
@@ -11,9 +11,9 @@ import pytest
 from django.urls import reverse
 from waitress.server import create_server
 
-from benchmarks_site.operations import admission
-from benchmarks_site.operations.admission import Admission, lane_of
-from benchmarks_site.operations.transfers import TransferChannel
+from benchmarks_site.operations import request_queues
+from benchmarks_site.operations.body_limits import BodyLimitChannel
+from benchmarks_site.operations.request_queues import RequestScheduler, queue_for
 from tests.support.processes import wait_for
 from tests.support.routes import routes
 from tests.support.services import prepared_site
@@ -34,8 +34,8 @@ class Server:
             clear_untrusted_proxy_headers=False,
         )
         self.pool = self.waitress.task_dispatcher
-        self.waitress.channel_class = TransferChannel
-        self.waitress.task_dispatcher = self.admission = Admission(self.pool, 8)
+        self.waitress.channel_class = BodyLimitChannel
+        self.waitress.task_dispatcher = self.scheduler = RequestScheduler(self.pool, 8)
         self.thread = Thread(target=self.waitress.run, daemon=True)
         self.thread.start()
 
@@ -54,11 +54,11 @@ class Server:
         return self.stack.enter_context(closing(connection))
 
     def wait_until_waiting(self, count):
-        wait_for(lambda: len(self.admission._waiting) == count, f"{count} waiting requests")
+        wait_for(lambda: len(self.scheduler._waiting) == count, f"{count} waiting requests")
 
     def stop(self):
         self.may_finish.release(1000)
-        wait_for(lambda: not self.admission._running, "the last requests")
+        wait_for(lambda: not self.scheduler._running, "the last requests")
         self.pool.shutdown()
         sockets = self.waitress._map
         self.waitress.trigger.pull_trigger(lambda: self.waitress.asyncore.close_all(sockets))
@@ -75,7 +75,7 @@ def server(settings):
 
 def test_sixty_visitors_exports_leave_threads_for_runners_and_pages(server):
     exports = [server.ask(f"192.0.2.{number}") for number in range(60)]
-    server.wait_until_waiting(60 - admission.EXPORTS.threads)
+    server.wait_until_waiting(60 - request_queues.EXPORTS.threads)
     others = [
         server.ask(CRAWLER, "/api/v1/results/", "POST", Authorization="Token a"),
         *(server.ask(CRAWLER, path) for path in ("/", "/healthz", "/static/logo.svg")),
@@ -102,7 +102,7 @@ def test_a_request_that_waits_too_long_is_told_when_to_come_back(server):
     wait_for(lambda: len(server.started) == 2, "two exports")
     again, person = server.ask(CRAWLER), server.ask(PERSON)
     server.wait_until_waiting(2)
-    server.admission.drop_overdue(time.monotonic() + admission.MAX_WAIT_S + 1)
+    server.scheduler.drop_overdue(time.monotonic() + request_queues.MAX_WAIT_S + 1)
     for connection, status in ((again, 429), (person, 503)):
         reply = connection.getresponse()
         assert (reply.status, reply.headers["Retry-After"]) == (status, "10")
@@ -115,13 +115,13 @@ def test_a_person_is_not_refused_for_waiting_behind_their_own_exports(server):
     all_asked_s = time.monotonic()
     server.may_finish.release()
     server.wait_until_waiting(1)
-    server.admission.drop_overdue(all_asked_s + admission.MAX_WAIT_S)
+    server.scheduler.drop_overdue(all_asked_s + request_queues.MAX_WAIT_S)
     server.may_finish.release(2)
     assert [export.getresponse().status for export in exports] == [200] * 3
 
 
 def test_when_too_many_wait_the_longest_queue_gives_way(server, monkeypatch):
-    monkeypatch.setattr(admission, "MAX_WAITING", 2)
+    monkeypatch.setattr(request_queues, "MAX_WAITING", 2)
     for address in (CRAWLER, "192.0.2.3"):
         server.ask(address)
     wait_for(lambda: len(server.started) == 2, "two exports")
@@ -135,37 +135,41 @@ def test_when_too_many_wait_the_longest_queue_gives_way(server, monkeypatch):
 
 
 def test_a_client_that_stops_reading_loses_its_thread(server, monkeypatch):
-    monkeypatch.setattr(admission, "MAX_STALL_S", 0)
+    monkeypatch.setattr(request_queues, "MAX_STALL_S", 0)
     download = server.ask(CRAWLER, "/api/v1/results/?format=csv")
     download.sock.recv(1, socket.MSG_PEEK)
 
     def is_freed():
-        server.admission.drop_overdue(time.monotonic())
-        return not server.admission._running
+        server.scheduler.drop_overdue(time.monotonic())
+        return not server.scheduler._running
 
     wait_for(is_freed, "the download's thread")
 
 
-def test_the_lanes_name_real_routes():
-    named = admission.EXPORT_ROUTES | admission.DOWNLOAD_ROUTES | admission.PASSWORD_ROUTES
-    assert named | admission.UPLOAD_ROUTES <= {name for name, _ in routes()}
+def test_the_queues_name_real_routes():
+    named = (
+        request_queues.EXPORT_ROUTES
+        | request_queues.DOWNLOAD_ROUTES
+        | request_queues.PASSWORD_ROUTES
+    )
+    assert named | request_queues.UPLOAD_ROUTES <= {name for name, _ in routes()}
 
 
 @pytest.mark.parametrize(
-    ("method", "route", "query", "has_token", "lane"),
+    ("method", "route", "query", "has_token", "queue"),
     [
-        ("GET", "api:plan", "", True, admission.EXPORTS),
-        ("GET", "api:results", "form%61t=csv", True, admission.DOWNLOADS),
-        ("GET", "api:results", "", False, admission.PAGES),
-        ("GET", "plan", "", True, admission.PAGES),
-        ("POST", "plan", "", True, admission.FORMS),
-        ("POST", "login", "", True, admission.SIGN_INS),
+        ("GET", "api:plan", "", True, request_queues.EXPORTS),
+        ("GET", "api:results", "form%61t=csv", True, request_queues.DOWNLOADS),
+        ("GET", "api:results", "", False, request_queues.PAGES),
+        ("GET", "plan", "", True, request_queues.PAGES),
+        ("POST", "plan", "", True, request_queues.FORMS),
+        ("POST", "login", "", True, request_queues.SIGN_INS),
         ("POST", "api:claim", "", True, None),
         ("POST", "api:results", "format=csv", True, None),
     ],
 )
-def test_only_runners_requests_skip_the_lanes(method, route, query, has_token, lane):
-    assert lane_of(method, reverse(route), query, has_token=has_token) is lane
+def test_only_runners_requests_skip_the_queues(method, route, query, has_token, queue):
+    assert queue_for(method, reverse(route), query, has_token=has_token) is queue
 
 
 def test_a_person_who_opens_every_export_at_once_gets_them_all(tmp_path):
