@@ -1,7 +1,7 @@
-# Two targets: `site`, the default, and `runner`, for NVIDIA GPUs. See docs/operations.md.
+# Two targets: `site`, the default, and `runner`, for NVIDIA GPUs. See docs/guides/site.md.
 
 # The pinned onnxruntime-gpu needs CUDA 13 and cuDNN 9, and TVM needs the toolkit's headers.
-# On x86-64 that release has no code for the B200 or B300: see docs/gpu.md.
+# On x86-64 that release has no code for the B200 or B300: see docs/guides/devices.md.
 FROM nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04 AS runner
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends python3-venv \

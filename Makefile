@@ -7,7 +7,7 @@ RUNTIMES := --extra cpu --extra tvm --extra openvino --extra vela
 PLOTLY_VERSION := 4.2.0
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo install test test-all test-slow test-postgresql test-installs lint bench requirements plotly
+.PHONY: demo install test test-all test-slow test-postgresql test-installs lint docs bench requirements plotly
 
 demo: .venv/site.stamp
 	@$(BIN)/paretoboard demo $(ARGS)
@@ -33,6 +33,9 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/site.stamp
+	$(BIN)/python -m docs.generate
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m bench $(ARGS)

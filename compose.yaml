@@ -1,5 +1,5 @@
 # The site for a team. Put POSTGRES_PASSWORD, and any setting below, in a file named .env beside
-# this one. See docs/operations.md.
+# this one. See docs/guides/site.md.
 
 x-site: &site
   build:

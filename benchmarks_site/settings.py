@@ -1,4 +1,4 @@
-"""Settings. What can differ between sites comes from the environment: see docs/site.md."""
+"""Django's settings. docs/variables.py describes the environment variables that they read."""
 
 import os
 from pathlib import Path

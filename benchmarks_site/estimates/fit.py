@@ -1,6 +1,6 @@
 """The least memory that a graph needs: its weights, and its activations at their peak.
 
-Whether a graph fits a device's limits. docs/fit.md has the method and its sources.
+Whether a graph fits a device's limits. docs/guides/fit.md has the method and its sources.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Whether a configuration got slower or faster. docs/history.md explains the method."""
+"""Whether a configuration got slower or faster. docs/guides/slowdowns.md explains the method."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -67,7 +67,7 @@ def add_port_argument(parser: argparse.ArgumentParser) -> None:
         "--port",
         type=_parse_port,
         default=DEFAULT_PORT,
-        help="default: %(default)s; 0 takes a free one",
+        help="the port to listen on, or 0 for any free one (default: %(default)s)",
     )
 
 

@@ -1,1 +1,1 @@
-"""Keeps rental prices current from public feeds. See docs/price-updates.md."""
+"""Keeps rental prices current from public feeds. See docs/guides/prices.md."""

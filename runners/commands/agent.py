@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_gibibytes,
         default=DEFAULT_CACHE_GIB,
         metavar="N",
-        help=f"how much of the site's files to keep between jobs (default: {DEFAULT_CACHE_GIB})",
+        help=f"how many GiB of downloads to keep between jobs (default: {DEFAULT_CACHE_GIB})",
     )
 
 

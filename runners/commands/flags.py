@@ -28,7 +28,8 @@ def add_python_argument(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[RUNTIME=]PATH",
-        help="the Python that has a runtime, or all of them (default: this one); may be repeated",
+        help="the Python, 3.6 or newer with NumPy, in which to run one runtime or all of them "
+        "(default: the runner's own); may be repeated",
     )
 
 

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="JSON holding one result document or an array, such as `run --output` writes",
+        help="a JSON file with one result or an array of them, such as `run --output` writes",
     )
     parser.add_argument(
         "--from",

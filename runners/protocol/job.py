@@ -1,4 +1,4 @@
-"""What an agent and the site say to each other about jobs. The routes are in docs/lab.md.
+"""What an agent and the site say to each other about jobs. The routes are in docs/reference/api.md.
 
 A job is data: names from fixed tables, numbers, and files by hash. As with the result document,
 both sides use these classes, and unknown fields are ignored.

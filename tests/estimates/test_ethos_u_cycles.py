@@ -162,7 +162,7 @@ def test_a_held_out_network_stays_close_to_vela(tmp_path):
 
 
 def test_the_error_on_the_page_is_the_one_in_the_docs():
-    text = (Path(__file__).parents[2] / "docs/ethos-u.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/guides/fit.md").read_text()
     median, p90, _, same_bound, _ = re.findall(r"(\d+)%", re.search(r"\| all \|.*", text)[0])
     error = MEASURED_ERROR
     assert [int(share) / 100 for share in (median, p90, same_bound)] == [

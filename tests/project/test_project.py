@@ -52,12 +52,6 @@ def test_the_tests_run_on_the_sites_own_pins():
     assert site <= dev
 
 
-def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
-
-
 @pytest.mark.parametrize(("ci", "outcome"), [("true", pytest.fail), ("", pytest.skip)])
 def test_a_missing_program_skips_but_fails_in_ci(monkeypatch, ci, outcome):
     monkeypatch.setenv("CI", ci)

@@ -18,7 +18,7 @@ class ErrorAgainstVela(msgspec.Struct, frozen=True):
     configurations: int
 
 
-# From `make bench ARGS=ethos_u`. A test ties it to docs/ethos-u.md.
+# From `make bench ARGS=ethos_u`. A test ties it to docs/guides/fit.md.
 MEASURED_ERROR = ErrorAgainstVela(
     median=0.03, p90=0.24, same_bound=0.92, layers=166, configurations=7
 )

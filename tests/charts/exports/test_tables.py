@@ -130,7 +130,7 @@ def test_other_suites_have_no_mlperf_footnote(export):
 def test_pandas_reads_the_csv_with_the_line_in_the_docs(export, monkeypatch):
     import pandas
 
-    docs = (Path(__file__).parents[3] / "docs/exports.md").read_text()
+    docs = (Path(__file__).parents[3] / "docs/guides/export.md").read_text()
     line = re.search(r"^points = (pandas\.read_csv.*)$", docs, re.MULTILINE)[1]
     read_csv = pandas.read_csv
 

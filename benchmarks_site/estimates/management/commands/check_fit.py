@@ -60,13 +60,37 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("model", help="an ONNX file, hf:owner/repo, a zoo name, or an uploaded model's name")
-        add("--target", required=True, help="ncs, ethos-u55, or hardware such as jetson-nano or t4")
-        add("--precision", choices=list(FLOAT_BITS), help="default: the file's or the target's own")
-        add("--batch", type=count_from(1), help="default: the model's own")
-        add("--shape", action="append", default=[], metavar="INPUT=DIMS", help="as for run")
-        add("--memory", type=_size, metavar="SIZE", help="such as 2MiB; an Ethos-U needs it")
-        add("--log", type=Path, metavar="FILE", help="mvNCCompile's; default: the last imported")
-        add("--json", action="store_true")
+        add(
+            "--target",
+            required=True,
+            help="ncs, ethos-u55, ethos-u65, ethos-u85, or hardware such as jetson-nano or t4",
+        )
+        add(
+            "--precision",
+            choices=list(FLOAT_BITS),
+            help="the precision (default: the file's own; fp16 on a stick, int8 on an Ethos-U)",
+        )
+        add("--batch", type=count_from(1), help="the batch size (default: the model's own)")
+        add(
+            "--shape",
+            action="append",
+            default=[],
+            metavar="INPUT=DIMS",
+            help="an input's dimensions, such as ids=1x128; may be repeated",
+        )
+        add(
+            "--memory",
+            type=_size,
+            metavar="SIZE",
+            help="the memory, such as 2MiB, which an Ethos-U needs (default: the catalogue's)",
+        )
+        add(
+            "--log",
+            type=Path,
+            metavar="FILE",
+            help="mvNCCompile's output, to check for errors (default: the latest one imported)",
+        )
+        add("--json", action="store_true", help="print the report as JSON")
 
     def handle(self, *args: Any, **given: Any) -> None:
         prepare_database()

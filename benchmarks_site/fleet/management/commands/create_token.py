@@ -12,14 +12,22 @@ class Command(BaseCommand):
     help = "Prints a new token for a runner. It is shown only once; revoke it on the People page."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("name", help="who owns the results that it uploads; shown publicly")
+        parser.add_argument(
+            "name", help="the owner of the results that it uploads, which is shown publicly"
+        )
         kind = parser.add_mutually_exclusive_group()
-        kind.add_argument("--staff", action="store_true", help="may do everything")
         kind.add_argument(
-            "--contributor", action="store_true", help="only uploads; its results wait for approval"
+            "--staff", action="store_true", help="make a token with the rights of staff"
+        )
+        kind.add_argument(
+            "--contributor",
+            action="store_true",
+            help="make a token that can only upload, and whose results wait for approval",
         )
         parser.add_argument(
-            "--by", metavar="USERNAME", help="your account; the token ends when it is removed"
+            "--by",
+            metavar="USERNAME",
+            help="the account that the token belongs to; removing the account revokes the token",
         )
 
     def handle(self, *args: Any, name: str, staff: bool, contributor: bool, **options: Any) -> None:

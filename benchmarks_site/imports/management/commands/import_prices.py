@@ -9,12 +9,13 @@ from benchmarks_site.imports.request import Asked
 
 class Command(BaseCommand):
     help = (
-        "Adds prices from a CSV, TSV or xlsx file with the columns hardware, kind (rent or own), "
-        "usd, provider, source and date, and optionally instance, region, units, note and assumed."
+        "Adds prices from a CSV, TSV or xlsx file with the columns hardware, kind (rent, spot or "
+        "own), usd, source and date, and optionally provider, instance, region, units, note and "
+        "assumed."
     )
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("file", type=Path)
+        parser.add_argument("file", type=Path, help="the table of prices")
 
     def handle(self, *args: Any, file: Path, **options: Any) -> None:
         run_import(self, [file], Asked("prices"), dry_run=False)

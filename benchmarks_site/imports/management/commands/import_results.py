@@ -12,10 +12,19 @@ class Command(BaseCommand):
     help = "Adds results and prices from logs, tables and folders of them, unless any has a fault."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="or - for stdin")
-        parser.add_argument("--format", help=f"detected, or one of: {', '.join(FORMAT_NAMES)}")
         parser.add_argument(
-            "--dry-run", action="store_true", help="print the results as JSON instead"
+            "paths",
+            nargs="+",
+            type=Path,
+            metavar="PATH",
+            help="a file, a folder, a zip, or - for stdin",
+        )
+        parser.add_argument(
+            "--format",
+            help=f"the files' format (default: detected), one of: {', '.join(FORMAT_NAMES)}",
+        )
+        parser.add_argument(
+            "--dry-run", action="store_true", help="print the results as JSON, and store nothing"
         )
         parser.add_argument(
             "--public",
@@ -24,7 +33,8 @@ class Command(BaseCommand):
         )
         answers = parser.add_argument_group("for what the files don't state")
         for name, question in QUESTIONS.items():
-            answers.add_argument(flag(name), help=question.help or ", ".join(question.choices))
+            detail = question.help or ", ".join(question.choices)
+            answers.add_argument(flag(name), help=f"{question.label}. {detail}".strip())
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:

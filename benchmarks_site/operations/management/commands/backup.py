@@ -16,7 +16,9 @@ class Command(BaseCommand):
     help = "Writes the database, the stored files and the secret key to one archive."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("file", type=Path)
+        parser.add_argument(
+            "file", type=Path, help="the zip to write; it may replace an earlier backup"
+        )
 
     def handle(self, *args: Any, file: Path, **options: Any) -> None:
         # This does not migrate, so a new release can make a backup before it changes anything.

@@ -10,6 +10,8 @@ from benchmarks_site.operations.setup import prepare_database
 class Command(createsuperuser.Command):
     """Prepares the database before running Django's command, so that it works on a new site."""
 
+    help = "Makes an admin's account. That person can add others under People and tokens."
+
     def execute(self, *args: Any, **options: Any) -> Any:
         prepare_database()
         return super().execute(*args, **options)

@@ -16,9 +16,9 @@ class Command(BaseCommand):
     help = "Restores a backup from this release or an earlier one. Stop the site first."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("file", type=Path)
+        parser.add_argument("file", type=Path, help="a zip that `backup` wrote")
         parser.add_argument(
-            "--replace", action="store_true", help="discard the data that this site has"
+            "--replace", action="store_true", help="discard the data that this site already has"
         )
 
     def handle(self, *args: Any, file: Path, replace: bool, **options: Any) -> None:

@@ -20,7 +20,9 @@ class Command(BaseCommand):
     help = "Serves the site."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("--host", default=DEFAULT_HOST, help="default: %(default)s")
+        parser.add_argument(
+            "--host", default=DEFAULT_HOST, help="the address to listen on (default: %(default)s)"
+        )
         add_port_argument(parser)
         parser.add_argument(
             "--threads",
