@@ -1,6 +1,6 @@
-"""The data folder, which holds the SQLite file and the secret key.
+"""Opens the data folder, and reads the environment variables that the settings come from.
 
-Reads the environment variables that guard the site. A slip stops it, and is never guessed at.
+A value that can't be read stops the site, because a guess could leave it open to everyone.
 """
 
 import os
@@ -12,6 +12,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from runners.home import user_data_folder
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def open_home() -> tuple[Path, str]:
@@ -32,9 +34,6 @@ def open_home() -> tuple[Path, str]:
             f"error: can't use {home} as the data folder ({error.strerror}). "
             "Set PARETOBOARD_HOME to a folder that you can write to."
         ) from None
-
-
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def split_public_url(url: str) -> tuple[str, str, str]:

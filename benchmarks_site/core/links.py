@@ -1,3 +1,5 @@
+"""Builds and inspects the addresses that pages link to."""
+
 from collections.abc import Collection
 from urllib.parse import urlsplit
 

@@ -4,7 +4,7 @@ from django.db import models
 
 
 class Chore(models.Model):
-    """Slow work for Celery, and the files that come of it. See chores.py."""
+    """Slow work for Celery, and the files that come of it. See task_leases.py."""
 
     class State(models.TextChoices):
         PENDING = "pending"

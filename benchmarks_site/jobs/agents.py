@@ -1,6 +1,6 @@
-"""Records what an agent has, and reruns watched sweeps when its software has changed.
+"""Records what agents announce, and lists their machines for the API and the pages.
 
-Runners and their devices as the API and the pages show them.
+When a device comes back with other software, its watched sweeps are run again.
 """
 
 from collections.abc import Mapping

@@ -1,8 +1,6 @@
-"""A job as its agent gets it.
+"""Leases jobs to agents, and ends each lease with a result, a release or an expiry.
 
-Hands jobs to agents, and takes them back. Every time here is by the site's clock.
-
-Stores uploaded results, and finishes the jobs that they answer.
+Every time here is by the site's clock.
 """
 
 from collections.abc import Sequence
@@ -28,6 +26,8 @@ from benchmarks_site.results.models import Result
 from benchmarks_site.results.options import parse_options
 from runners.protocol.job import Claim, Heartbeat, JobDocument, JobWorkload, Offer, Orders, Release
 from runners.worker.runtimes import RUNTIMES
+
+MAX_LOST_ATTEMPTS = 3
 
 
 def workload_of(job: Job) -> JobWorkload:
@@ -57,9 +57,6 @@ def job_document(attempt: Attempt) -> JobDocument:
         rate_per_s=job.sweep.rate_per_s,
         options=parse_options(job.options),
     )
-
-
-MAX_LOST_ATTEMPTS = 3
 
 
 def _lease_end() -> datetime:

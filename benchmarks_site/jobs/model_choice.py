@@ -1,7 +1,4 @@
-"""Finds the file that a name stands for, and checks shapes against it.
-
-Asks a sweep for the shapes, values or samples that its model needs, before it is queued.
-"""
+"""Finds a sweep's model file, and checks its shapes, values and samples before it is queued."""
 
 import tempfile
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The tables of model files, machines, sweeps, jobs and attempts."""
+
 from datetime import timedelta
 
 from django.conf import settings
@@ -38,7 +40,7 @@ class ModelFile(Chore):
     size_bytes = models.BigIntegerField(null=True)
     uploaded_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
     uploaded_at = models.DateTimeField(default=timezone.now)
-    # A packer.messages.Inspection.
+    # A packer.client.Inspection.
     inspection = models.JSONField(null=True)
 
     def __str__(self) -> str:
@@ -54,7 +56,7 @@ class ModelFile(Chore):
 
 
 class StoredGraph(models.Model):
-    """A model file's analysis.fit.Graph at some shapes. It can always be worked out again."""
+    """A model file's estimates.fit.Graph at some shapes. It can always be worked out again."""
 
     model_file = models.ForeignKey(ModelFile, models.CASCADE, related_name="graphs")
     shapes = models.TextField(blank=True)
@@ -76,7 +78,7 @@ class Workload(Chore):
     variant = models.CharField(max_length=20, blank=True)
     # Its jobs are of at least this version.
     job_version = models.PositiveSmallIntegerField(default=JOB_SCHEMA_VERSION)
-    # A job_protocol.JobWorkload.
+    # A runners.protocol.job.JobWorkload.
     document = models.JSONField(null=True)
 
     def __str__(self) -> str:
@@ -235,7 +237,7 @@ class Attempt(models.Model):
         CANCELLED = "cancelled"
         # An earlier attempt's result arrived while this one was running.
         SUPERSEDED = "superseded"
-        # These three are the agent's own words: see job_protocol.Release.
+        # These three are the agent's own words: see runners.protocol.job.Release.
         STOPPED = "stopped"
         OBSTRUCTED = "obstructed"
         FAILED = "failed"

@@ -1,3 +1,5 @@
+"""The Celery tasks that prepare files for jobs and clean up after them."""
+
 from benchmarks_site.core import task_leases
 from benchmarks_site.core.celery_app import periodic, slow
 from benchmarks_site.jobs import leases, preparation, storage

@@ -1,7 +1,4 @@
-"""Whether the disk has room.
-
-Keeps the site's files by their hashes, and lays them out for a job.
-"""
+"""Keeps the site's files by their hashes, within the disk's room, and lays them out for a job."""
 
 from __future__ import annotations
 
@@ -25,6 +22,10 @@ from runners.worker.runtimes.base import Progress
 RESERVE_BYTES = 16 * 2**20
 _TEST_FILE_BYTES = 2**16
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Takes a file and an offset, and gives pieces with their offsets.
+Download = Callable[[JobFile, int], Iterator[Tuple[int, bytes]]]
+_CHUNK_BYTES = 2**20
+_PARTIAL = ".partial"
 
 
 def _nearest_existing(folder: Path) -> Path:
@@ -75,12 +76,6 @@ def require_writable(folder: Path) -> None:
 def blames_the_disk(message: str) -> bool:
     """Looks for the operating system's own words, since runtimes pass on no error number."""
     return any(os.strerror(code) in message for code in _FULL)
-
-
-# Takes a file and an offset, and gives pieces with their offsets.
-Download = Callable[[JobFile, int], Iterator[Tuple[int, bytes]]]
-_CHUNK_BYTES = 2**20
-_PARTIAL = ".partial"
 
 
 def _size_bytes(path: Path) -> int:

@@ -1,7 +1,4 @@
-"""The ways in which an attempt at a job ends with no result.
-
-Makes any message fit for the site.
-"""
+"""The ways in which an attempt at a job ends with no result, and how the site is told why."""
 
 from __future__ import annotations
 

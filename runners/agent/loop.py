@@ -1,7 +1,4 @@
-"""An agent's name and work folder, among the agents that share a home.
-
-The agent's round: deliver, announce, claim, work.
-"""
+"""The agent's main loop, which delivers results, announces devices, claims a job and runs it."""
 
 from __future__ import annotations
 
@@ -33,6 +30,15 @@ from runners.lock import lock_if_free, locked_folder, machine_to_ourselves
 from runners.protocol.job import Announcement, Claim, JobDocument, Offer, Welcome
 from runners.terminal import count_results, say
 from runners.uploads.client import TIMEOUT_S, Client, UnavailableError
+
+# How long `--once` waits for a site that is down.
+ONCE_PATIENCE_S = 60.0
+# A job whose files don't come for this long is given back.
+DOWNLOAD_PATIENCE_S = 600.0
+PROBE_EVERY_S = 600.0
+OBSTRUCTED_PAUSES_S = (2.0, 300.0)
+_FAREWELL_TIMEOUT_S = 5.0
+_PREPARING_POLL_S = 0.5
 
 
 class Slot:
@@ -74,16 +80,6 @@ class Slot:
             yield work
         finally:
             shutil.rmtree(work, ignore_errors=True)
-
-
-# How long `--once` waits for a site that is down.
-ONCE_PATIENCE_S = 60.0
-# A job whose files don't come for this long is given back.
-DOWNLOAD_PATIENCE_S = 600.0
-PROBE_EVERY_S = 600.0
-OBSTRUCTED_PAUSES_S = (2.0, 300.0)
-_FAREWELL_TIMEOUT_S = 5.0
-_PREPARING_POLL_S = 0.5
 
 
 class _MachineBusyError(Exception):

@@ -1,9 +1,4 @@
-"""Reads JSON into the classes of job_protocol.py, as msgspec does on the site.
-
-Waits longer after each failure.
-
-The site's routes for agents. Each method is one request.
-"""
+"""Calls the site's routes for agents, checks the replies, and retries while the site is away."""
 
 from __future__ import annotations
 
@@ -36,6 +31,9 @@ from runners.uploads.client import TIMEOUT_S, Client, RefusedError, UnavailableE
 
 T = TypeVar("T")
 _PLAIN = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
+FIRST_S, LONGEST_S = 1.0, 60.0
+_LONGEST_ASKED_S = 3600
+_CHUNK_BYTES = 2**20
 
 
 def decode(kind: type[T], fields: object) -> T:
@@ -72,10 +70,6 @@ def _value(label: str, annotation: str, value: object, names: dict[str, Any]) ->
     if not is_right:
         raise ValueError(f"{label} is {repr(value)[:60]}, but must be {annotation}")
     return value
-
-
-FIRST_S, LONGEST_S = 1.0, 60.0
-_LONGEST_ASKED_S = 3600
 
 
 class Backoff:
@@ -118,9 +112,6 @@ def persist(
             return action()
         except UnavailableError as error:
             setback = error
-
-
-_CHUNK_BYTES = 2**20
 
 
 class NewerJobError(RunnerError):

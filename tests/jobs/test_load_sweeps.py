@@ -1,6 +1,10 @@
+from importlib import import_module
+
 import pytest
+from django.apps import apps
 from django.urls import reverse
 
+from benchmarks_site.jobs.models import Job, Machine
 from tests.support.lab import CPU, skip_preparing
 
 pytestmark = pytest.mark.django_db
@@ -25,6 +29,17 @@ def test_a_rate_reaches_the_agent_and_its_result_the_pages(client, staff, agent)
     page = client.get(f"/results/{sent['id']}/").text
     assert "Latency is per request" in page and "requests near" in page
     assert "Median latency per request" in client.get(reverse("history", args=[sent["id"]])).text
+
+
+def test_a_machine_stored_with_the_first_job_version_gets_jobs_of_the_second(staff, agent):
+    staff.sweep(rate=20)
+    skip_preparing()
+    Machine.objects.update(job_version=1)
+    Job.objects.update(version=2)
+    assert agent.claim() is None
+    migration = import_module("benchmarks_site.jobs.migrations.0008_default_job_version")
+    migration.raise_job_versions(apps, None)
+    assert agent.claim()["rate_per_s"] == 20
 
 
 def test_what_cannot_be_timed_at_the_rate_is_skipped(staff, agent):

@@ -12,14 +12,13 @@ from benchmarks_site.core.api.renderers import MEDIA_TYPES
 from benchmarks_site.core.query_fields import MAX_VALUES, Choices, ManyValues, parse_batch
 from runners.protocol.result import MAX_COUNT
 
-
-class Error(msgspec.Struct):
-    detail: str
-
-
 _REF = "#/components/schemas/{name}"
 # Each type that a route mentions, in the order that they were met.
 _types: dict[type, None] = {}
+
+
+class Error(msgspec.Struct):
+    detail: str
 
 
 def ref(kind: type) -> dict[str, str]:
