@@ -14,12 +14,13 @@ from typing import Sequence
 
 from runners.benchmark.worker_process import PACKAGE_PARENT, WorkerError, bootstrap, run_worker
 from runners.errors import RunnerError
+from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.tool_output.vela import VELA
 from runners.worker.messages import ProbeRequest
 from runners.worker.runtimes import RUNTIMES
 
 _PROBE_DEADLINE_S = 120
-_FOR_PREPARING = ("numpy", "onnx")
+_FOR_PREPARING = FORMATS[DEFAULT_FORMAT].packages
 _CAN_IMPORT = "import sys, {}; sys.exit(sys.version_info < (3, 8))"
 
 
@@ -42,8 +43,8 @@ def _find(name: str) -> str:
     return str(Path(found).absolute())
 
 
-def can_prepare_models() -> bool:
-    return all(map(find_spec, _FOR_PREPARING))
+def can_prepare_models(packages: Sequence[str] = _FOR_PREPARING) -> bool:
+    return all(map(find_spec, packages))
 
 
 class Interpreters:

@@ -38,7 +38,8 @@ from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
 from runners.errors import RunnerError
-from runners.formats.loading import describe_specs
+from runners.formats import DEFAULT_FORMAT, FORMATS
+from runners.formats.loading import describe_specs, format_of_spec
 from runners.home import runner_home
 from runners.lock import machine_to_ourselves, work_folder
 from runners.protocol.result import ResultDocument
@@ -48,6 +49,7 @@ from runners.uploads.client import Client, UnavailableError
 from runners.uploads.report import describe_other_spools
 from runners.uploads.spool import NO_SITE, Spool
 from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
+from runners.worker.runtimes.spec import pip_install
 
 EXIT_INTERRUPTED = 130
 
@@ -208,14 +210,23 @@ def _measure(
     return assemble(measurements), False
 
 
+def _require_packages(arguments: argparse.Namespace, interpreters: Interpreters) -> None:
+    """Goes on only in a Python that can read the model's format, which may be one of --python."""
+    name = format_of_spec(arguments.model)
+    packages = FORMATS[name].packages
+    if can_prepare_models(packages):
+        return
+    interpreters.hand_over(arguments.argv, packages)
+    # Some boards need particular releases of the default format's packages.
+    hint = install_hint(name, find_devices()) if name == DEFAULT_FORMAT else pip_install(*packages)
+    raise RunnerError(f"Preparing a model needs {' and '.join(packages)} for this Python: {hint}")
+
+
 def _time(
     arguments: argparse.Namespace, interpreters: Interpreters
 ) -> tuple[list[ResultDocument], bool]:
     able_runtimes = check_format(arguments.model, arguments.runtime)
-    if not can_prepare_models():
-        interpreters.hand_over(arguments.argv)
-        hint = install_hint("onnx", find_devices())
-        raise RunnerError(f"Preparing a model needs NumPy and onnx for this Python: {hint}")
+    _require_packages(arguments, interpreters)
     sweep = _plan(arguments, interpreters, able_runtimes)
 
     def before_waiting() -> None:

@@ -17,6 +17,8 @@ class ModelFormat:
     signature: tuple[int, bytes] | None = None
     # "module:Class" of its LoadedModel. Without one, its files can't be timed, only estimated.
     model_class: str | None = None
+    # The modules that this class imports. Each must have the same name for pip.
+    packages: tuple[str, ...] = ("numpy",)
     # The runtime whose unoptimised outputs on the CPU all others are checked against.
     reference_runtime: str | None = None
     # A module with `write_variant(request)`, which a worker calls to convert the precision.
@@ -31,6 +33,7 @@ FORMATS = {
         "ONNX",
         ".onnx",
         model_class="runners.formats.onnx.model:OnnxModel",
+        packages=("numpy", "onnx"),
         reference_runtime=REFERENCE_RUNTIME,
         converter="runners.formats.onnx.conversion",
         hub_files=("onnx/model.onnx", "model.onnx"),

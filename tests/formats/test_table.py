@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from runners.formats.loading import format_of_spec
 from runners.formats.shapes import Input, describe_shapes, find_batching, resolve_shapes
 from runners.formats.workload import PreparationError, Workload
 from runners.worker.runtimes import RUNTIMES
+from runners.worker.runtimes.spec import RuntimeSpec
 from tests.formats import graphs
 
 
@@ -73,6 +75,7 @@ def run_scaler(request, **options):
 
 
 def test_a_new_format_is_loaded_prepared_and_given_a_reference(scale_file, tmp_path, monkeypatch):
+    monkeypatch.setitem(RUNTIMES, "scaler", RuntimeSpec())
     monkeypatch.setattr(preparation, "run_worker", run_scaler)
     np.savez(tmp_path / "samples.npz", x=np.array([[1.0, 2, 3], [4, 5, 6]]))
     setup = preparation.load_setup(
@@ -103,7 +106,7 @@ def test_content_counts_for_more_than_a_name(scale_file, tmp_path):
 def test_only_runtimes_that_take_the_format_are_used(scale_file, monkeypatch):
     with pytest.raises(RunnerError, match="no runtime"):
         check_format(str(scale_file), ["all"])
-    monkeypatch.setitem(RUNTIMES, "tvm", RUNTIMES["tvm"]._replace(formats=("onnx", "scale")))
+    monkeypatch.setattr(RUNTIMES["tvm"], "formats", ("onnx", "scale"))
     assert check_format(str(scale_file), ["all"]) == ["tvm"]
     with pytest.raises(RunnerError, match=r"only --runtime tvm .* openvino needs ONNX"):
         check_format(str(scale_file), ["tvm", "openvino"])
@@ -112,6 +115,13 @@ def test_only_runtimes_that_take_the_format_are_used(scale_file, monkeypatch):
 def test_run_refuses_a_format_that_the_runtime_does_not_take(scale_file, run):
     code, results, output = run(str(scale_file))
     assert (code, results) == (1, []) and "onnxruntime needs ONNX" in output.err
+
+
+def test_run_asks_for_the_packages_of_the_models_own_format(scale_file, run, monkeypatch):
+    monkeypatch.setitem(FORMATS, "scale", replace(FORMATS["scale"], packages=("absent_reader",)))
+    monkeypatch.setattr(RUNTIMES["onnxruntime"], "formats", ("scale",))
+    code, _, output = run(str(scale_file))
+    assert code == 1 and "pip install absent_reader" in output.err
 
 
 def test_the_tables_of_formats_and_runtimes_agree():

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks_site.jobs.packer.client import UPLOAD_PATH, Inspect
 from benchmarks_site.jobs.packer.tasks import inspect
+from runners.errors import RunnerError
 from tests.formats import graphs
 from tests.support.lab import zipped
 
@@ -24,6 +25,11 @@ def inspected(tmp_path):
         return inspect(Inspect("mine.zip", limit_bytes), folder)
 
     return call
+
+
+def test_a_format_that_no_runtime_can_time_is_refused_by_the_uploads_name(inspected):
+    with pytest.raises(RunnerError, match=r"^mine\.zip is a TensorFlow Lite file"):
+        inspected(b"\x1c\0\0\0TFL3\0\0")
 
 
 def pointing_at(content, location):
