@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -123,19 +124,24 @@ def _type(schema: Schema) -> str:
         return f"list of {_type(schema['items'])}"
     if isinstance(values := schema.get("additionalProperties"), dict) and values:
         return f"object of {_type(values)}"
+    if schema.get("minimum") is not None and schema.get("maximum") is not None:
+        return f"{schema['type']} from {schema['minimum']:,.15g} to {schema['maximum']:,.15g}"
     return str(schema.get("type", "any"))
 
 
 def _field(name: str, schema: Schema, is_required: bool, description: str) -> tuple[str, str, str]:
     default = schema.get("default")
     if default not in (None, [], {}, ""):
-        description += f" The default is `{json.dumps(default).strip(chr(34))}`."
+        text = default if isinstance(default, str) else json.dumps(default)
+        description += f" The default is `{text}`."
     return f"`{name}`" + (" (required)" if is_required else ""), _type(schema), description
 
 
-def _fields(schema: Schema) -> str:
+def _fields(schema: Schema, is_sent_by_clients: bool) -> str:
+    # In a reply nearly every field is required, so saying so would be noise.
+    required = schema.get("required", ()) if is_sent_by_clients else ()
     rows = [
-        _field(name, field, name in schema.get("required", ()), field.get("description", ""))
+        _field(name, field, name in required, field.get("description", ""))
         for name, field in schema.get("properties", {}).items()
     ]
     if any(description for _, _, description in rows):
@@ -164,12 +170,23 @@ def _route(method: str, path: str, operation: Schema) -> Iterator[str]:
     )
     for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
         yield f"Body (`{media_type}`): {_type(content['schema'])}."
-        yield _fields(content["schema"])
+        yield _fields(content["schema"], is_sent_by_clients=True)
     replies = operation["responses"].items()
     yield _table(
         ("status", "body", "meaning"),
         (_reply(status, reply) for status, reply in replies if status not in _SHARED_STATUSES),
     )
+
+
+def _types_used_by(schema: object, types: dict[str, Schema]) -> set[str]:
+    """Returns the names of the types that a part of the schema refers to, directly or not."""
+    found: set[str] = set()
+    pending = [schema]
+    while pending:
+        names = set(re.findall(r"#/components/schemas/(\w+)", repr(pending.pop()))) - found
+        found |= names
+        pending += [types[name] for name in names]
+    return found
 
 
 def _api() -> Iterator[str]:
@@ -180,7 +197,8 @@ def _api() -> Iterator[str]:
     yield (
         f"Routes are under `{_API_PREFIX}`. A running site has this reference at `docs/`, and the "
         "OpenAPI schema at `schema/`. To write, or to read what is "
-        "[private](../guides/access.md), send `Authorization: Token YOUR_TOKEN`. For a parameter "
+        "[private](../guides/access.md), send `Authorization: Token YOUR_TOKEN`. Changing models, "
+        "sweeps or prices, and making corrections, needs a staff token. For a parameter "
         "that takes a list, repeat the parameter or join its values with commas."
     )
     yield (
@@ -192,10 +210,15 @@ def _api() -> Iterator[str]:
         for method, operation in operations.items():
             yield from _route(method, path, operation)
     yield "## Types"
-    for name, component in sorted(schema["components"]["schemas"].items()):
+    types = schema["components"]["schemas"]
+    bodies = [
+        each.get("requestBody") for path in schema["paths"].values() for each in path.values()
+    ]
+    sent_by_clients = _types_used_by(bodies, types)
+    for name, component in sorted(types.items()):
         yield f"### {name}"
         yield from map(_one_line, component.get("description", "").split("\n\n"))
-        yield _fields(component) or f"Values: {_type(component)}."
+        yield _fields(component, name in sent_by_clients) or f"Values: {_type(component)}."
 
 
 def generated_pages() -> dict[str, str]:

@@ -121,7 +121,7 @@ OPTIONS = {
         SweepOption(
             "threads",
             "Threads",
-            "on the CPU (default: one for each physical core)",
+            "CPU threads for each call (default: one for each physical core)",
             "1,4",
             count_from(1, 4096),
             "threads",

@@ -63,19 +63,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="INPUT=DIMS",
-        help="such as input=1x3x224x224; needed for dynamic dimensions other than the batch",
+        help="an input's dimensions, such as input=1x3x224x224; needed for dynamic dimensions "
+        "other than the batch; may be repeated",
     )
     add(
         "--value",
         action="append",
         default=[],
         metavar="INPUT=V",
-        help="such as sr=16000 or scales=0.667,1,0.8; needed for an input that decides how much "
-        "work is done; may be repeated",
+        help="an input's value, such as sr=16000 or scales=0.667,1,0.8; needed for an input that "
+        "decides how much work is done; may be repeated",
     )
-    add("--inputs", type=Path, metavar="FILE", help="your samples, as .npz; with labels for top-1")
-    add("--calibration", type=Path, metavar="FILE", help="samples for int8 (default: --inputs)")
-    add("--effort", choices=list(EFFORTS), default="standard", help="default: standard")
+    add(
+        "--inputs",
+        type=Path,
+        metavar="FILE",
+        help="an .npz file of samples to time; with a `labels` array, top-1 is measured too",
+    )
+    add(
+        "--calibration",
+        type=Path,
+        metavar="FILE",
+        help="an .npz file of samples for calibrating int8 (default: --inputs)",
+    )
+    add(
+        "--effort",
+        choices=list(EFFORTS),
+        default="standard",
+        help="how long to measure (default: standard)",
+    )
     add("--profile", action="store_true", help="also time each layer, in a separate pass")
     add("--output", type=Path, metavar="FILE", help="also write the results here, as a JSON array")
     add_public_argument(parser)
@@ -104,7 +120,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[None],
         help=f"{', '.join(PRECISIONS)} (default: the file's own)",
     )
-    add("--batch", type=list_of(count_from(1)), default=[None], help="default: the model's own")
+    add(
+        "--batch",
+        type=list_of(count_from(1)),
+        default=[None],
+        help="batch sizes (default: the one in --shape, or else the model's own, or else 1)",
+    )
     add(
         "--rate",
         type=list_of(request_rate),
