@@ -23,6 +23,7 @@ from runners.outputs.rankings import RANKINGS_FILE, read_rankings
 from runners.protocol.job import JobDocument
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model, ResultDocument
+from runners.worker.messages import Request
 
 
 class JobSupply(PreparedModel):
@@ -76,7 +77,7 @@ class JobSupply(PreparedModel):
     def input_options(self) -> dict[str, str]:
         return self._sent.input_options
 
-    def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]:
+    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]:
         if request["task"] in ("profile", "peaks"):
             self._pulse.progress("profiling")
         return run_worker(request, checkpoint=self._pulse.checkpoint, **options)
@@ -87,7 +88,7 @@ def time_job(
 ) -> ResultDocument:
     """Workers write beside the folder `files`. An interruption leaves no partial result."""
     measurement = Measurement(JobSupply(job, files, interpreters, pulse), asked)
-    processes = measurement.shared.effort.processes
+    processes = measurement.model.effort.processes
     pulse.progress("compiling")
     measure(
         [measurement],

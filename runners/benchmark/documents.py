@@ -11,7 +11,7 @@ from typing import Any, Sequence, cast
 from runners import __version__
 from runners.benchmark.load import check_pace, delivered_per_s, load_warnings
 from runners.benchmark.measure import Measurement
-from runners.benchmark.measurement import Findings
+from runners.benchmark.measurement import MeasurementRecord
 from runners.devices.jetson.device import JetsonDevice
 from runners.protocol import result as protocol
 from runners.protocol.result import Run, mean_latency_ms
@@ -58,7 +58,7 @@ def steadiness_warnings(runs: Sequence[Run], with_pauses: bool = False) -> list[
 _WORST_FIRST = ("fail", "unchecked", "pass")
 
 
-def _output_check(found: Findings) -> protocol.Check:
+def _output_check(found: MeasurementRecord) -> protocol.Check:
     untimed = protocol.Check(protocol.OUTPUT_CHECK, "unchecked", "Nothing was timed.")
     return min(found.output_checks, key=lambda c: _WORST_FIRST.index(c.verdict), default=untimed)
 
@@ -76,7 +76,7 @@ def _notes(measurement: Measurement) -> list[str]:
 
 
 def _warnings(measurement: Measurement) -> list[str]:
-    found, processes = measurement.found, measurement.shared.effort.processes
+    found, processes = measurement.found, measurement.model.effort.processes
     # Waits in a queue swing by chance, so under load it is the calls that should be steady.
     calls = [protocol.Run(run.calls_ms) for run in found.served] or found.runs
     if found.worst_interference.is_disturbed:
@@ -96,7 +96,7 @@ def _warnings(measurement: Measurement) -> list[str]:
 
 
 def _evidence(facts: Facts) -> dict[str, Any]:
-    """The document's fields that say how the model ran."""
+    """Returns the document's fields that say how the model ran."""
     fields: dict[str, Any] = {}
     if any(facts.get("placement", {}).values()):
         fields["placement"] = protocol.Placement(facts["target"], facts["placement"])
@@ -107,7 +107,7 @@ def _evidence(facts: Facts) -> dict[str, Any]:
     return fields
 
 
-def _conditions(found: Findings) -> dict[str, Any]:
+def _conditions(found: MeasurementRecord) -> dict[str, Any]:
     """Returns what was watched during the processes that count, for the result's environment."""
     conditions = dict(found.device_state)
     for process in found.counted:
@@ -145,7 +145,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
     return protocol.ResultDocument(
         schema_version=protocol.SCHEMA_VERSION,
         id=str(uuid.uuid4()),
-        model=measurement.shared.describe(measurement.workload),
+        model=measurement.model.describe(measurement.workload),
         hardware=protocol.Hardware(device.hardware_name),
         device=protocol.Device(device.fingerprint, device.label),
         runtime=protocol.Runtime(
@@ -156,7 +156,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         batch=measurement.batch,
         options={
             **asked.asked(),
-            **measurement.shared.input_options(),
+            **measurement.model.input_options(),
             **part,
             **measurement.device_options,
         },
@@ -175,7 +175,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         quantization=found.quantization,
         calibration=found.calibration,
         accuracy=found.accuracy,
-        runner=protocol.Runner(__version__, measurement.shared.effort.name),
+        runner=protocol.Runner(__version__, measurement.model.effort.name),
         environment={
             **device.environment(),
             **_conditions(found),
@@ -194,7 +194,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
 
 
 def assemble(measurements: Sequence[Measurement]) -> list[protocol.ResultDocument]:
-    """One result for each configuration that was timed at all, or that failed."""
+    """Returns one result for each configuration that was timed at all, or that failed."""
     pairs = [
         (m.configuration, _document(m)) for m in measurements if m.found.runs or m.found.failure
     ]

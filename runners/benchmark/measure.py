@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import tempfile
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Callable, Sequence, cast
+from typing import Any, Callable, Sequence
 
 from runners.benchmark.configurations import Configuration
 from runners.benchmark.disturbance import Interference, Patience, weigh_evidence
 from runners.benchmark.load import Served, format_rate, plan_arrivals, rate_obstacle
-from runners.benchmark.measurement import Findings, TimedProcess
+from runners.benchmark.measurement import MeasurementRecord, TimedProcess
 from runners.benchmark.peaks import measure_peaks
 from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.profiles.layers import read_profile
@@ -23,7 +23,13 @@ from runners.home import runner_home
 from runners.outputs.comparison import check_outputs
 from runners.outputs.skipped_work import check_work_done
 from runners.protocol import result
-from runners.worker.messages import ReplyFields
+from runners.worker.messages import (
+    ClassifyRequest,
+    MeasureRequest,
+    ProfileRequest,
+    ReplyFields,
+    Request,
+)
 from runners.worker.runtimes.base import Progress
 from runners.worker.usage import CpuUse
 
@@ -35,21 +41,23 @@ Action = Callable[["Measurement", Workload, Progress], None]
 
 
 class Measurement:
-    def __init__(self, shared: PreparedModel, configuration: Configuration) -> None:
-        self.shared, self.configuration = shared, configuration
-        self.found = Findings()
+    """Takes one configuration through its steps, and keeps what they find."""
+
+    def __init__(self, model: PreparedModel, configuration: Configuration) -> None:
+        self.model, self.configuration = model, configuration
+        self.found = MeasurementRecord()
         self.workload: Workload | None = None
         # Read now, as a result describes the device as it was when it was asked to run.
         self.device_options = configuration.device.options()
-        self._fields: dict[str, Any] = {}
-        self.accuracy_samples = shared.inputs
+        self._variant_path: Path | None = None
+        self.accuracy_samples = model.inputs
         try:
-            self.workload = shared.workload(configuration.batch)
+            self.workload = model.workload(configuration.batch)
             self.found.failure = configuration.obstacle(self.workload.precision)
         except PreparationError as error:
             self.found.failure = str(error)
         if configuration.rate_per_s and not self.found.failure:
-            self.found.failure = rate_obstacle(configuration.rate_per_s, self.batch, shared.effort)
+            self.found.failure = rate_obstacle(configuration.rate_per_s, self.batch, model.effort)
 
     @property
     def batch(self) -> int:
@@ -82,54 +90,63 @@ class Measurement:
             self.found.take(error.reply)
             self.found.failure = str(error)
 
-    def _work(self, task: str, workload: Workload, **fields: Any) -> ReplyFields:
-        device, runtime = self.configuration.device, self.configuration.runtime
-        python = self.shared.interpreters.python(runtime)
-        reply = self.shared.work(
-            task, workload, python, device.variables(), **self._fields, **fields
-        )
-        found = cast(ReplyFields, reply)
-        self.found.take(found)
-        return found
-
-    def prepare(self, workload: Workload, progress: Progress) -> None:
-        asked, shared = self.configuration, self.shared
-        self.found.other_checks += shared.reference(workload).checks
-        self._fields = {
-            "runtime": asked.runtime,
+    def _request(self, task: str, workload: Workload) -> Request:
+        """Returns what each of this configuration's workers is told."""
+        asked = self.configuration
+        return {
+            **self.model.request(task, workload, asked.runtime),
             "device": asked.device.for_worker(),
             "precision": self.precision,
             "fusion": asked.fusion,
-            "threads": asked.threads or shared.default_threads,
+            "threads": asked.threads or self.model.default_threads,
             "tune_trials": asked.tune_trials,
             "options": dict(asked.options),
-            "artefact_dir": tempfile.mkdtemp(dir=shared.folder),
+            "model_path": str(self._model_path(workload).absolute()),
+            "artefact_dir": self._artefact_dir,
             "cache_dir": str(runner_home() / "tuning" / asked.device.fingerprint),
         }
+
+    def _model_path(self, workload: Workload) -> Path:
+        return self._variant_path or workload.model_path
+
+    @cached_property
+    def _artefact_dir(self) -> str:
+        return tempfile.mkdtemp(dir=self.model.folder)
+
+    def _work(
+        self, request: Request, progress: Progress | None = None, deadline_s: float | None = None
+    ) -> ReplyFields:
+        python = self.model.interpreters.python(self.configuration.runtime)
+        variables = self.configuration.device.variables()
+        reply = self.model.work(request, python, variables, progress, deadline_s)
+        self.found.take(reply)
+        return reply
+
+    def prepare(self, workload: Workload, progress: Progress) -> None:
+        asked, model = self.configuration, self.model
+        self.found.other_checks += model.reference(workload).checks
         variant = asked.variant_name(
-            workload.precision, lambda: shared.interpreters.installation(asked.runtime).version
+            workload.precision, lambda: model.interpreters.installation(asked.runtime).version
         )
         if variant:
-            path, notes = shared.variant(workload, asked.conversion(variant))
-            self._fields["model_path"] = str(path)
+            self._variant_path, notes = model.variant(workload, asked.conversion(variant))
             self.found.notes += notes
         if self.precision == "int8":
             self._record_quantization(workload, was_converted=bool(variant))
         if asked.spec.builds_once:
-            self._work("build", workload, progress=progress, deadline_s=BUILD_DEADLINE_S)
+            self._work(self._request("build", workload), progress, BUILD_DEADLINE_S)
 
     def _record_quantization(self, workload: Workload, was_converted: bool) -> None:
-        path = Path(self._fields.get("model_path", workload.model_path))
-        nodes = self.shared.outline(workload, path).nodes
+        nodes = self.model.outline(workload, self._model_path(workload)).nodes
         self.found.quantization = quantization_method(node.op for node in nodes)
         if was_converted and self.found.quantization != "dynamic":
-            self.found.calibration = "seeded" if self.shared.calibration is None else "samples"
+            self.found.calibration = "seeded" if self.model.calibration is None else "samples"
 
     def _arrivals(self, process: int) -> dict[str, Any] | None:
         rate_per_s = self.configuration.rate_per_s
         if rate_per_s is None:
             return None
-        return plan_arrivals(rate_per_s, self.batch, self.shared.effort, process)._asdict()
+        return plan_arrivals(rate_per_s, self.batch, self.model.effort, process)._asdict()
 
     def time_one_process(self, workload: Workload, progress: Progress) -> None:
         # Once it has fallen behind the requests, no other process could make it valid.
@@ -163,15 +180,14 @@ class Measurement:
         asked = self.configuration
         may_build = is_first and asked.spec.builds_while_loading(asked.settings)
         with Watch(self.configuration.device) as watch:
-            budget = self.shared.effort.budget._replace(busy_s=watch.busy_s)
-            reply = self._work(
-                "measure",
-                workload,
-                budget=budget._asdict(),
-                arrivals=self._arrivals(position),
-                inspect=is_first,
-                deadline_s=BUILD_DEADLINE_S if may_build else None,
-            )
+            budget = self.model.effort.budget._replace(busy_s=watch.busy_s)
+            request: MeasureRequest = {
+                **self._request("measure", workload),
+                "budget": budget._asdict(),
+                "arrivals": self._arrivals(position),
+                "inspect": is_first,
+            }
+            reply = self._work(request, deadline_s=BUILD_DEADLINE_S if may_build else None)
         placement, target = found.facts.get("placement", {}), found.facts.get("target", "")
         if any(placement.values()) and not placement.get(target):
             elsewhere = " and ".join(place for place, nodes in placement.items() if nodes)
@@ -199,11 +215,11 @@ class Measurement:
 
     def _check_last_outputs(self, workload: Workload) -> None:
         found = self.found
-        reference, outputs = self.shared.reference(workload), self.shared.last_outputs()
+        reference, outputs = self.model.reference(workload), self.model.last_outputs()
         found.output_shapes = [list(output.shape) for output in outputs[: result.MAX_OUTPUTS]]
         if reference.outputs is None and not found.processes:
             # With a reference, its outputs have had this check already.
-            has_samples = self.shared.inputs is not None
+            has_samples = self.model.inputs is not None
             found.other_checks += check_work_done(outputs, workload.has_filter, has_samples)
         precisions = (self.precision, found.facts.get("precision", self.precision))
         check = check_outputs(outputs, reference.outputs, *precisions, rankings=reference.rankings)
@@ -216,14 +232,13 @@ class Measurement:
         samples = self.accuracy_samples
         if samples is None or samples.labels is None:
             return
+        request: ClassifyRequest = {
+            **self._request("classify", workload),
+            "samples_path": self.model.samples_path(samples),
+            "chunk_items": workload.batch,
+        }
         try:
-            classes = self._work(
-                "classify",
-                workload,
-                progress=progress,
-                samples_path=self.shared.samples_path(samples),
-                chunk_items=workload.batch,
-            )["classes"]
+            classes = self._work(request, progress)["classes"]
         except WorkerError as error:
             self.found.warnings.append(f"Accuracy was not measured. {error}")
             return
@@ -233,7 +248,7 @@ class Measurement:
                 f"classes are 0 to {classes - 1}."
             )
             return
-        top1 = float((self.shared.last_outputs()[0] == samples.labels).mean())
+        top1 = float((self.model.last_outputs()[0] == samples.labels).mean())
         self.found.accuracy = result.Accuracy(top1, len(samples), samples.sha256)
 
     def profile(self, workload: Workload, progress: Progress, patience: Patience) -> None:
@@ -250,21 +265,20 @@ class Measurement:
         ran = found.facts.get("precision", "unknown")
         precision = self.precision if ran in ("mixed", "unknown") else ran
         try:
-            found.profile.peaks = measure_peaks(
-                self.shared, workload, self.configuration, precision
-            )
+            found.profile.peaks = measure_peaks(self.model, workload, self.configuration, precision)
         except WorkerError as error:
             found.warnings.append(f"The device's peaks were not measured. {error}")
 
     def _time_layers(
         self, patience: Patience, workload: Workload, progress: Progress
     ) -> dict[str, Any]:
-        budget = self.shared.effort.profile_budget
+        budget = self.model.effort.profile_budget._asdict()
+        request: ProfileRequest = {**self._request("profile", workload), "budget": budget}
         for attempt in range(_PROFILE_ATTEMPTS):
             if attempt:
                 patience.wait_for_quiet(progress)
             with Watch(self.configuration.device) as watch:
-                reply = self._work("profile", workload, budget=budget._asdict())
+                reply = self._work(request)
             interference = self._weigh(reply.get("cpu_use"), watch, idle_s=0)
             # A result that is marked as disturbed may as well keep its disturbed profile.
             if not interference.is_disturbed or self.found.worst_interference.is_disturbed:
@@ -276,10 +290,10 @@ class Measurement:
     def _read_profile(
         self, timed: dict[str, Any], workload: Workload
     ) -> tuple[list[result.Layer], result.Profile]:
-        path = Path(self._fields.get("model_path", workload.model_path))
+        path = self._model_path(workload)
         try:
             try:
-                outline = self.shared.outline(workload, path)
+                outline = self.model.outline(workload, path)
             except PreparationError as error:
                 outline, timed["notes"] = None, [*timed.get("notes", ()), str(error)]
             return read_profile(timed, outline)
@@ -295,7 +309,7 @@ def _hold_out_calibration_samples(measurements: Sequence[Measurement]) -> None:
     calibrated = [m for m in measurements if m.found.calibration == "samples"]
     if not calibrated:
         return
-    samples, calibration = calibrated[0].shared.inputs, calibrated[0].shared.calibration
+    samples, calibration = calibrated[0].model.inputs, calibrated[0].model.calibration
     if samples is None or samples.labels is None or calibration is None:
         return
     unseen = held_out(samples, calibration)
@@ -329,7 +343,7 @@ def measure(
 
     `on_step` gets a measurement's index after each step, and `progress` news from within one.
     """
-    patience = Patience(measurements[0].shared.effort.quiet_wait_s if measurements else 0)
+    patience = Patience(measurements[0].model.effort.quiet_wait_s if measurements else 0)
     actions: list[Action] = [
         Measurement.prepare,
         *[Measurement.time_one_process] * processes,

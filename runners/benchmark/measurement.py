@@ -28,7 +28,7 @@ class TimedProcess:
 
 
 @dataclass
-class Findings:
+class MeasurementRecord:
     """All that has been learnt about one configuration so far."""
 
     failure: str | None = None

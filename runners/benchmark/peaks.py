@@ -10,6 +10,7 @@ from runners.benchmark.configurations import Configuration
 from runners.benchmark.prepared_model import PreparedModel
 from runners.formats.workload import Workload
 from runners.protocol.result import Peaks, Precision
+from runners.worker.messages import PeaksRequest
 from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES
 
 _SPAN_S = 0.3
@@ -42,20 +43,18 @@ def measure_peaks(
     measured = _MEASURED.setdefault(model, {})
     if measured.get(key) is None:
         with tempfile.TemporaryDirectory(dir=model.folder) as folder:
-            reply = model.work(
-                "peaks",
-                workload,
-                model.interpreters.python(asked.runtime),
-                {**asked.device.variables(), **dict.fromkeys(_BLAS_THREADS, str(threads))},
-                runtime=asked.runtime,
-                device=asked.device.for_worker(),
-                threads=threads,
-                precision=precision,
-                fusion=None,
-                runtimes=runtimes,
-                artefact_dir=folder,
-                span_s=min(_SPAN_S, model.effort.budget.min_s),
-            )
+            request: PeaksRequest = {
+                **model.request("peaks", workload, asked.runtime),
+                "device": asked.device.for_worker(),
+                "threads": threads,
+                "precision": precision,
+                "fusion": None,
+                "runtimes": runtimes,
+                "artefact_dir": folder,
+                "span_s": min(_SPAN_S, model.effort.budget.min_s),
+            }
+            variables = {**asked.device.variables(), **dict.fromkeys(_BLAS_THREADS, str(threads))}
+            reply = model.work(request, model.interpreters.python(asked.runtime), variables)
         cpu_threads = threads if asked.device.kind == "cpu" else None
         measured[key] = _peaks(reply["product"], reply["copy"], precision, cpu_threads)
     return measured[key]

@@ -22,6 +22,7 @@ from runners.formats.workload import BatchError, PreparationError, Reference, Wo
 from runners.home import runner_home
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model, check_name
+from runners.worker.messages import ConvertRequest, InferRequest, ReplyFields, Request
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class Preparation(PreparedModel):
             batch_axes=dict(workload.batch_axes) if workload else None,
         )
 
-    def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]:
+    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]:
         return run_worker(request, **options)
 
     def reference(self, workload: Workload) -> Reference:
@@ -152,22 +153,29 @@ class Preparation(PreparedModel):
             )
         return self._references[workload.batch]
 
-    def _in_reference_runtime(self, task: str, workload: Workload, **fields: Any) -> dict[str, Any]:
+    def _reference_request(self, task: str, workload: Workload) -> Request:
         model_format = self.setup.model.origin.format
         runtime = model_format.reference_runtime
         if runtime is None:
             raise PreparationError(f"{model_format.title} models have no reference runtime.")
-        python = self.interpreters.python_for_preparing(runtime)
+        return self.request(task, workload, runtime)
+
+    def _in_reference_runtime(self, request: Request) -> ReplyFields:
+        python = self.interpreters.python_for_preparing(request["runtime"])
         try:
-            return self.work(task, workload, python, runtime=runtime, **fields)
+            return self.work(request, python)
         except WorkerError as error:
             raise PreparationError(str(error)) from None
 
     def _run_reference(
         self, workload: Workload, path: Path, chunk_items: int | None = None
     ) -> list[Any]:
-        chunking = {"chunk_items": chunk_items} if chunk_items else {}
-        self._in_reference_runtime("infer", workload, model_path=str(path.absolute()), **chunking)
+        request: InferRequest = {
+            **self._reference_request("infer", workload),
+            "model_path": str(path.absolute()),
+            "chunk_items": chunk_items,
+        }
+        self._in_reference_runtime(request)
         return self.last_outputs()
 
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
@@ -181,17 +189,18 @@ class Preparation(PreparedModel):
         if model_format.converter is None:
             raise PreparationError(f"{model_format.title} models can't be converted to {name}.")
         path = self.folder / f"{name}-{len(self._variants)}{model_format.suffix}"
-        reply = self._in_reference_runtime(
-            "convert",
-            workload,
-            converter=model_format.converter,
-            variant=name,
-            variant_path=str(path),
-            has_external_weights=bool(setup.model.weight_files),
-            samples_path=setup.calibration and self.samples_path(setup.calibration),
-            chunk_items=workload.batch,
-            given_inputs=list(setup.values),
-        )
+        calibration = setup.calibration
+        request: ConvertRequest = {
+            **self._reference_request("convert", workload),
+            "converter": model_format.converter,
+            "variant": name,
+            "variant_path": str(path),
+            "has_external_weights": bool(setup.model.weight_files),
+            "samples_path": self.samples_path(calibration) if calibration else None,
+            "chunk_items": workload.batch,
+            "given_inputs": list(setup.values),
+        }
+        reply = self._in_reference_runtime(request)
         # Fusing keeps the precision, so unlike the other conversions it must keep the outputs.
         if name == "fused" and (expected := self.reference(workload).outputs):
             run = partial(self._run_reference, workload)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from runners.formats.workload import Reference, Workload
 from runners.outputs.comparison import read_outputs
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model
+from runners.worker.messages import ReplyFields, Request
 from runners.worker.runtimes.base import Progress
 
 
@@ -53,7 +54,7 @@ class PreparedModel(ABC):
         """Returns the model as a result names it."""
 
     @abstractmethod
-    def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]: ...
+    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]: ...
 
     def input_options(self) -> dict[str, str]:
         """Returns the options that tell results apart by the user's values and samples."""
@@ -65,34 +66,38 @@ class PreparedModel(ABC):
             np.savez(path, *samples.arrays.values())
         return str(path)
 
-    def work(
-        self,
-        task: str,
-        workload: Workload,
-        python: str,
-        variables: Mapping[str, str] | None = None,
-        progress: Progress | None = None,
-        deadline_s: float | None = None,
-        **fields: Any,
-    ) -> dict[str, Any]:
-        """Runs a worker for the runtime that `fields` names. By default it is unfused, on a CPU."""
+    def request(self, task: str, workload: Workload, runtime: str) -> Request:
+        """Returns a request to run the workload's own file on the CPU, unfused and untuned."""
         path = str(workload.model_path.absolute())
-        request = {
+        return {
             "task": task,
+            "runtime": runtime,
             "device": {"kind": "cpu"},
+            "precision": workload.precision,
             "fusion": "off",
             "threads": self.default_threads,
-            "precision": workload.precision,
             "options": {},
+            "tune_trials": 0,
+            "artefact_dir": str(self.folder),
+            "cache_dir": str(self.folder),
             "model_path": path,
             "source_path": path,
             "inputs_path": str(workload.inputs_path),
             "input_names": workload.input_names,
             "batched": dict(workload.batch_axes),
             "outputs_path": str(self.folder / "outputs.npz"),
-            **fields,
         }
-        return self._run_worker(
+
+    def work(
+        self,
+        request: Request,
+        python: str,
+        variables: Mapping[str, str] | None = None,
+        progress: Progress | None = None,
+        deadline_s: float | None = None,
+    ) -> ReplyFields:
+        """Has a worker carry out the request, and raises WorkerError if it does not finish."""
+        reply = self._run_worker(
             request,
             python=python,
             folder=self.folder,
@@ -100,6 +105,7 @@ class PreparedModel(ABC):
             variables=variables,
             progress=progress,
         )
+        return cast(ReplyFields, reply)
 
     def last_outputs(self) -> list[Any]:
         return read_outputs(self.folder / "outputs.npz")

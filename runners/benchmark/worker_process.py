@@ -28,7 +28,7 @@ class WorkerError(Exception):
 
 
 def bootstrap(module: str, arguments: str) -> str:
-    """Code for `python -c` that calls a module's `main`. Its first argument is PACKAGE_PARENT."""
+    """Returns code for `python -c` that calls a module's `main`. Pass it PACKAGE_PARENT first."""
     # That folder may be a site-packages built for another Python, so it stays on the path only
     # until the package has been found. The working folder has no business there either.
     return (
@@ -93,7 +93,7 @@ def run_worker(
     checkpoint: Callable[[], object] | None = None,
     module: str = "runners.worker.main",
 ) -> dict[str, Any]:
-    """`checkpoint` is called now and then while the worker runs, and may raise to end it."""
+    """Returns a worker's reply. `checkpoint` is called now and then, and may raise to end it."""
     request_path, reply_path, log_path = (folder / n for n in ("request.json", "reply.json", "log"))
     request_path.write_text(json.dumps(request))
     reply_path.write_text("{}")

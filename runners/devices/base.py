@@ -1,7 +1,4 @@
-"""Power sensors, and the mean power that their readings give.
-
-What every kind of device tells the runner.
-"""
+"""What every kind of device gives the runner: its identity, power sensor and monitors."""
 
 from __future__ import annotations
 
@@ -28,14 +25,14 @@ class PowerSensor:
 
     @property
     def busy_s(self) -> float:
-        """With room for the readings that fall just outside either end."""
+        """How long the device must stay busy, with room for readings just outside either end."""
         return self.lag_s + self.min_span_s + 1.0
 
 
 def mean_power_w(
     sensor: PowerSensor, readings: Sequence[tuple[float, float]], window_s: Sequence[float]
 ) -> float | None:
-    """`readings` are (time, value). Only those inside the window count: outside, it may idle."""
+    """Averages the (time, value) readings inside the window. Outside it, the device may idle."""
     from_s, until_s = window_s[0] + sensor.lag_s, window_s[1]
     inside = [reading for reading in readings if from_s <= reading[0] <= until_s]
     span_s = inside[-1][0] - inside[0][0] if inside else 0.0
@@ -73,7 +70,7 @@ class Monitor:
         return False
 
     def warnings(self) -> list[str]:
-        """Free of readings, so that the same trouble in several processes is one warning."""
+        """Returns warnings that quote no readings, so that the same trouble is one warning."""
         return []
 
     def state(self) -> dict[str, Any]:
@@ -111,7 +108,7 @@ class Device:
         return f"{self.label} ({self.hardware_name})"
 
     def variables(self) -> dict[str, str]:
-        """For the worker's environment."""
+        """Returns the variables to add to the worker's environment."""
         return {}
 
     def for_worker(self) -> DeviceRequest:
@@ -119,19 +116,19 @@ class Device:
         return {"kind": self.kind, "index": self.index, "hardware_name": self.hardware_name}
 
     def options(self) -> dict[str, str]:
-        """State that makes a different configuration, such as a power mode."""
+        """Returns state that makes a different configuration, such as a power mode."""
         return {}
 
     def environment(self) -> dict[str, Any]:
-        """JSON values, with None for what is unknown."""
+        """Returns facts about the device as JSON values, with None for what is unknown."""
         return {}
 
     def advice(self) -> list[str]:
-        """What would spoil a measurement right now, each with its fix."""
+        """Says what would spoil a measurement right now, each with its fix."""
         return []
 
     def power_sensor(self) -> PowerSensor | None:
-        """None unless a sensor can be read now."""
+        """Returns None unless a sensor can be read now."""
         return None
 
     def monitors(self) -> list[Monitor]:

@@ -1,7 +1,4 @@
-"""This machine's CPU: its name as hardware, and how much of it this process may use.
-
-The CPU as a device.
-"""
+"""Describes this machine's CPU: its name as hardware, and how much of it this process may use."""
 
 from __future__ import annotations
 
@@ -60,15 +57,17 @@ def _first_processor(root: Path) -> dict[str, str]:
     return fields
 
 
-def _brand(root: Path, info: dict[str, str]) -> str:
+def _brand(root: Path, info: dict[str, str]) -> tuple[str, bool]:
+    """Returns the CPU's name, and whether it is an Arm server's, which has only part numbers."""
     board = read_text(root / "proc/device-tree/model")
     if board:
-        return re.sub(r" Rev [\d.]+$", "", board)
+        return re.sub(r" Rev [\d.]+$", "", board), False
     brand = info.get("model name", "")
     if not brand and platform.system() == "Darwin":
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
             brand = subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True)
-    if not brand and "CPU part" in info:
+    is_arm_server = not brand and "CPU part" in info
+    if is_arm_server:
         brand = f"Arm CPU {info.get('CPU implementer', '')} part {info['CPU part']}"
     else:
         brand = re.sub(
@@ -78,11 +77,11 @@ def _brand(root: Path, info: dict[str, str]) -> str:
     # Clouds hide the model number, and one name must not cover several generations.
     if not re.search(r"\d", brand) and "cpu family" in info:
         brand += f" family {info['cpu family']} model {info.get('model', '?')}"
-    return brand
+    return brand, is_arm_server
 
 
 def _quota_cpus(root: Path) -> float | None:
-    """The tightest cgroup limit on this process, in CPUs."""
+    """Returns the tightest cgroup limit on this process, in CPUs."""
     cgroups = root / "sys/fs/cgroup"
     own = re.search(r"^0::/(.*)$", read_text(root / "proc/self/cgroup"), re.MULTILINE)
     nested = Path(own.group(1) if own else "")
@@ -114,7 +113,7 @@ def _mac_efficiency_cores() -> int:
 def detect_cpu(root: Path = ROOT, cpu_ids: set[int] | None = None) -> Cpu:
     cpu_ids = cpu_ids or usable_cpu_ids()
     info = _first_processor(root)
-    brand = _brand(root, info)
+    brand, is_arm_server = _brand(root, info)
     quota_cpus = _quota_cpus(root)
     vcpus = round(min(len(cpu_ids), quota_cpus or math.inf), 2)
 
@@ -122,7 +121,6 @@ def detect_cpu(root: Path = ROOT, cpu_ids: set[int] | None = None) -> Cpu:
     cores = {read_text(system / f"cpu{i}/topology/thread_siblings_list") or i for i in cpu_ids}
     present = len(re.findall(r"^processor\s*:", read_text(root / "proc/cpuinfo"), re.MULTILINE))
     # Arm guests have no hypervisor flag, and no Arm board lacks a device tree.
-    is_arm_server = brand.startswith("Arm CPU")
     has_flag = "hypervisor" in info.get("flags", "").split()
     virtual = has_flag or (is_arm_server and not _is_bare_metal(root))
     is_slice = virtual or vcpus < present

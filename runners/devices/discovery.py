@@ -54,13 +54,13 @@ def _search(kind: str, cpu: Cpu, root: Path) -> tuple[list[Device], str | None]:
 
 
 def find_devices(root: Path = ROOT) -> list[Device]:
-    """The CPU is first."""
+    """Returns this machine's devices, with the CPU first."""
     cpu = detect_cpu(root)
     return [device for kind in FINDERS for device in _search(kind, cpu, root)[0]]
 
 
 def why_absent(kind: str, root: Path = ROOT) -> str | None:
-    """A clause, such as "no NVIDIA driver is loaded". None if there is a device of this kind."""
+    """Returns a clause such as "no NVIDIA driver is loaded", or None if there is such a device."""
     return _search(kind, detect_cpu(root), root)[1]
 
 

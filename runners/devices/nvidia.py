@@ -1,8 +1,6 @@
-"""Calls NVML. Any call may be unsupported by a card, missing from a driver, or fail later.
+"""Finds NVIDIA cards and their MIG instances, and follows their clocks, heat and other users.
 
-Follows a card's clocks, heat and other users.
-
-An NVIDIA card, or one MIG instance of it, as a device.
+Any call to NVML may be unsupported by a card, missing from a driver, or fail later.
 """
 
 from __future__ import annotations
@@ -17,6 +15,24 @@ from runners.devices.system import fingerprint, read_text
 from runners.worker.messages import DeviceRequest
 
 _NO_DRIVER = ("NVMLError_LibraryNotFound", "NVMLError_DriverNotLoaded")
+_GPU_SENSOR = 0
+SM_CLOCK, MEMORY_CLOCK = 1, 2
+# The bits of nvmlClocksEventReasons in nvml.h. Idling and clocks that were set are no trouble.
+_IDLE, _POWER_CAP = 0x01, 0x04
+_SLOWDOWNS = {
+    _POWER_CAP: "its power limit",
+    0x20 | 0x40: "heat",
+    0x80: "its power supply",
+}
+# Set along with the last two, and by old cards that can't say which it was.
+_HARDWARE_SLOWDOWN = 0x08
+# A desktop that is only being displayed stays below this share of the GPU's time.
+_MAX_OTHER_USE_PERCENT = 10
+# The energy counter moves in steps of up to about 0.1 s, so short spans are coarse.
+_MIN_SPAN_S = 2.0
+_COUNTER_STEP_S = 0.1
+# From Ampere on, a power reading is the mean of the last second (nvml.h).
+_AVERAGING_S = 1.0
 
 
 class Nvml:
@@ -38,7 +54,7 @@ class Nvml:
         self._bindings = pynvml
 
     def ask(self, names: str, *arguments: Any) -> Any:
-        """The first answer from the space-separated functions, or None."""
+        """Returns the first answer from the space-separated functions, or None."""
         for name in names.split():
             try:
                 answer = getattr(self._bindings, f"nvml{name}")(*arguments)
@@ -69,21 +85,6 @@ class Handle:
         """`use` is Compute or Graphics. Old drivers have only the second function."""
         processes = self.get(f"{use}RunningProcesses {use}RunningProcesses_v2")
         return None if processes is None else {process.pid for process in processes}
-
-
-_GPU_SENSOR = 0
-SM_CLOCK, MEMORY_CLOCK = 1, 2
-# The bits of nvmlClocksEventReasons in nvml.h. Idling and clocks that were set are no trouble.
-_IDLE, _POWER_CAP = 0x01, 0x04
-_SLOWDOWNS = {
-    _POWER_CAP: "its power limit",
-    0x20 | 0x40: "heat",
-    0x80: "its power supply",
-}
-# Set along with the last two, and by old cards that can't say which it was.
-_HARDWARE_SLOWDOWN = 0x08
-# A desktop that is only being displayed stays below this share of the GPU's time.
-_MAX_OTHER_USE_PERCENT = 10
 
 
 def slowdown_bits(card: Handle) -> int:
@@ -160,13 +161,6 @@ class GpuMonitor(HeatAndClockMonitor):
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "gpu_other_processes": self._most_others}
-
-
-# The energy counter moves in steps of up to about 0.1 s, so short spans are coarse.
-_MIN_SPAN_S = 2.0
-_COUNTER_STEP_S = 0.1
-# From Ampere on, a power reading is the mean of the last second (nvml.h).
-_AVERAGING_S = 1.0
 
 
 class NvidiaGpu(Device):
@@ -292,7 +286,7 @@ def _answering(nvml: Nvml, handles: list[Any]) -> list[Handle]:
 
 
 def _instances(card: Handle) -> list[Handle]:
-    """What CUDA can run on: the card, unless MIG has divided it."""
+    """Returns what CUDA can run on: the card, unless MIG has divided it."""
     if not (card.get("MigMode") or [0])[0]:
         return [card]
     slots = range(card.get("MaxMigDeviceCount") or 0)

@@ -52,7 +52,7 @@ class Watch:
                 return
 
     def power_w(self, window_s: Sequence[float]) -> float | None:
-        """The mean over [from, until], in `time.time()` seconds. None if it wasn't measured."""
+        """Returns the mean power between two `time.time()` values, or None if it is unknown."""
         return mean_power_w(self._sensor, self._readings, window_s) if self._sensor else None
 
     def was_shared(self) -> bool:

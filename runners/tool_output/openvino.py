@@ -59,7 +59,7 @@ def launched(nodes: List[Node]) -> List[Node]:
 
 
 def steady_time_us(means_us: Sequence[float], warmups: int) -> float:
-    """From a counter that, after each call, gave the mean of all calls so far.
+    """Returns a kernel's warm time, from a counter that gave the mean of all calls so far.
 
     The difference of two totals is the time of the calls between. But means are cut to whole
     microseconds, so after n calls a total may be n too low. Short kernels therefore take longer

@@ -29,7 +29,7 @@ _DLA_NOTE = (
 
 
 def banner_version(log: str) -> Optional[str]:
-    """v8201 is 8.2.1, and v101600 is 10.16.0. Release 7 has no number in its banner."""
+    """Reads v8201 as 8.2.1, and v101600 as 10.16.0. Release 7 has no number in its banner."""
     banner = re.search(r"\[TensorRT v(?:(\d\d)(\d\d)(\d\d)|(\d)(\d)(\d\d))\]", log)
     return ".".join(str(int(part)) for part in banner.groups() if part) if banner else None
 

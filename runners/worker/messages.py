@@ -42,10 +42,9 @@ class ProbeRequest(TypedDict):
     runtime: str
 
 
-class BackendSettings(TypedDict):
-    """How one configuration runs its model."""
+class Request(ProbeRequest):
+    """What every task that opens a model is given, and what a back end reads."""
 
-    runtime: str
     device: DeviceRequest
     # The one asked for, or else the file's own: fp32, tf32, fp16, int8, ...
     precision: str
@@ -61,11 +60,6 @@ class BackendSettings(TypedDict):
     # A folder that is kept between runs, and used by this device alone.
     cache_dir: str
 
-
-class Request(BackendSettings):
-    """What every task that opens a model is given, and what a back end reads."""
-
-    task: str
     # The file in the precision asked for. An fp16 file has fp32 inputs, and int8 is in QDQ form.
     model_path: str
     # The file before that conversion, for runtimes that lower the precision themselves.
@@ -90,9 +84,9 @@ class MeasureRequest(ProfileRequest):
     inspect: bool
 
 
-class InferRequest(Request, total=False):
-    # How many items the model takes at a time, if it can't take them all.
-    chunk_items: int
+class InferRequest(Request):
+    # How many items the model takes at a time, or None if it can take them all.
+    chunk_items: Optional[int]
 
 
 class ClassifyRequest(Request):

@@ -75,7 +75,7 @@ class Chain:
             self._last = self._node("MatMul", self._last, "square")
 
     def multiply_in_int8(self, times: int) -> None:
-        """In QDQ form, which runtimes turn into their integer kernels."""
+        """Adds products in QDQ form, which runtimes turn into their integer kernels."""
         import numpy as np
 
         self._weights += [

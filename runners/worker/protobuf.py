@@ -1,6 +1,4 @@
-"""Reads an ONNX file's fields by their numbers in onnx.proto, since old boards lack onnx.
-
-Reads an ONNX file's inputs and outputs without the onnx package, which old boards lack.
+"""Reads an ONNX file without the onnx package, which old boards lack.
 
 The field numbers are those of onnx.proto.
 """
@@ -13,6 +11,16 @@ from typing import Dict, Iterator, List, NamedTuple, Tuple
 Span = Tuple[int, int]
 
 _FIXED_BYTES = {1: 8, 5: 4}
+_DTYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+}
 
 
 class Message:
@@ -60,18 +68,6 @@ class Message:
 def open_graph(path: str) -> Iterator[Message]:
     with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
         yield Message(data, (0, len(data))).child(7)
-
-
-_DTYPES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    6: "int32",
-    7: "int64",
-    9: "bool",
-    10: "float16",
-    11: "float64",
-}
 
 
 class Tensor(NamedTuple):

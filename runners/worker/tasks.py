@@ -115,10 +115,11 @@ def infer(request: InferRequest, reply: Reply) -> None:
     backend = _open(request, reply)
     backend.load()
     reply.update(stage="running")
-    if "chunk_items" not in request:
+    size = request.get("chunk_items")
+    if not size:
         _save_outputs(request["outputs_path"], backend.infer(backend.inputs))
         return
-    batched, size = request["batched"], request["chunk_items"]
+    batched = request["batched"]
     answers = [backend.infer(chunk) for chunk in chunks_of(backend.inputs, batched, size)]
     joined = [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*answers)]
     items, padded_items = count_items(backend.inputs, batched), len(answers) * size

@@ -1,7 +1,4 @@
-"""The timing loops: calls back to back, calls after a pause, and requests at a rate.
-
-The loop of a profiling pass. The runtime's own profiler watches it.
-"""
+"""The timing loops: calls back to back, after a pause, at a rate, and under a profiler."""
 
 import gc
 import itertools
@@ -44,7 +41,7 @@ class Arrivals(NamedTuple):
     seed: int
 
     def times_s(self) -> List[float]:
-        """A Poisson process, given its count: the rate is then as stated, and not just near it."""
+        """Draws a Poisson process with a fixed count, so that the rate is exactly as stated."""
         draw, count = random.Random(self.seed), self.batch * self.batches
         times = list(itertools.accumulate(draw.expovariate(1) for _ in range(count)))
         scale_s = count / self.rate_per_s / times[-1]

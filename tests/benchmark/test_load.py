@@ -143,9 +143,9 @@ def test_an_overrun_ends_the_run_and_growing_waits_are_not_taken_for_drift(
 ):
     real_work = measure.Measurement._work
 
-    def work(self, task, workload, arrivals, **fields):
-        reply = real_work(self, task, workload, **fields)
-        samples_ms, served = Machine(0.05).serve(Arrivals(**arrivals), max_s=5)
+    def work(self, request, **options):
+        reply = real_work(self, request | {"arrivals": None}, **options)
+        samples_ms, served = Machine(0.05).serve(Arrivals(**request["arrivals"]), max_s=5)
         return reply | {"run": {"samples_ms": samples_ms, "served": vars(served)}}
 
     monkeypatch.setattr(measure.Measurement, "_work", work)

@@ -38,13 +38,9 @@ def test_it_prints_the_slowest_layers(run):
 def test_a_failed_profile_leaves_the_timings_standing(run, monkeypatch):
     work = PreparedModel.work
 
-    def losing_the_model(supply, task, *arguments, **fields):
-        return work(
-            supply,
-            task,
-            *arguments,
-            **fields | ({"model_path": "gone"} if task == "profile" else {}),
-        )
+    def losing_the_model(model, request, *arguments):
+        lost = {"model_path": "gone"} if request["task"] == "profile" else {}
+        return work(model, request | lost, *arguments)
 
     monkeypatch.setattr(PreparedModel, "work", losing_the_model)
     code, (result,), output = run(graphs.tiny_cnn(), "--profile")

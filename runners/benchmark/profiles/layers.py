@@ -15,10 +15,14 @@ from runners.protocol.result import UNPRINTABLE, Layer, LayerRole, Profile
 from runners.tool_output.kernels import Kernel
 
 _FLOAT_BITS = {"fp16": 16, "bf16": 16}
+_PASSED_ON = ("tuned", "place", "precision")
+MAX_LAYER_NAME_CHARS = 300
+# Half of what the site takes in one request, which leaves room for the samples.
+MAX_LAYERS_BYTES = 16 * 2**20
 
 
 def _is_shared(node: Node, mapping: Mapping) -> bool:
-    """Whether several kernels each apply it as they read, as they do a DequantizeLinear."""
+    """Says whether several kernels each apply the node as they read, as with DequantizeLinear."""
     owner, outline = mapping.owners.get(node.name), mapping.outline
     readers = {mapping.owners.get(reader.name) for reader in outline.live_readers(node)}
     writers = {mapping.owners.get(writer.name) for writer in outline.live_writers(node)}
@@ -26,7 +30,7 @@ def _is_shared(node: Node, mapping: Mapping) -> bool:
 
 
 def _widened(outline: Outline) -> Outline:
-    """For an fp16 file on a runtime that has only fp32 kernels."""
+    """Widens an fp16 file's tensors, for a runtime that has only fp32 kernels."""
     narrow = {n: t for n, t in outline.tensors.items() if t.is_float and t.item_bits == 16}
     wide = {name: replace(tensor, item_bits=32) for name, tensor in narrow.items()}
     return replace(outline, tensors={**outline.tensors, **wide}) if wide else outline
@@ -61,14 +65,8 @@ def kernel_work(mapping: Mapping) -> Iterator[Work]:
             yield outline.work_of(nodes, _FLOAT_BITS.get(precision or ""))
 
 
-_PASSED_ON = ("tuned", "place", "precision")
-MAX_LAYER_NAME_CHARS = 300
-# Half of what the site takes in one request, which leaves room for the samples.
-MAX_LAYERS_BYTES = 16 * 2**20
-
-
 def main_node(nodes: Sequence[Node]) -> Node:
-    """The largest product, or else the first node that does the most."""
+    """Returns the largest product, or else the first node that does the most."""
     # Between a DequantizeLinear and a QuantizeLinear, a node runs on integers and casts nothing.
     is_quantised = {"DequantizeLinear", "QuantizeLinear"} <= {node.op for node in nodes}
 
@@ -82,7 +80,7 @@ def main_node(nodes: Sequence[Node]) -> Node:
 
 
 def describe_shape(node: Node, outline: Outline) -> str | None:
-    """As protocol.Layer has it."""
+    """Writes the shape as protocol.Layer has it."""
     slots = (0, 3) if node.op in ("QLinearConv", "QLinearMatMul") else (0, 1)
     read = [name for slot, name in enumerate(node.inputs) if slot in slots]
     names = [*read[: 2 if node.is_product else 1], *node.outputs[:1]]
@@ -169,7 +167,7 @@ def make_layers(
 
 
 def read_profile(found: dict[str, Any], outline: Outline | None) -> tuple[list[Layer], Profile]:
-    """`found` is from a back end's `profile`. Raises ValueError if it is of no use."""
+    """Reads what a back end's `profile` returned, and raises ValueError if it is of no use."""
     layers, notes = make_layers(found["kernels"], outline)
     if not layers:
         raise ValueError("The runtime reported no kernels.")

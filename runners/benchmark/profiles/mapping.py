@@ -16,6 +16,8 @@ from runners.tool_output.kernels import Kernel
 CASTS = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
 RENAMERS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
 _MULTIPLIES = re.compile(r"conv(?!ert)|gemm|matmul|fully_?connected|dense|attention", re.I)
+# A product's kernel can fold these into its weights. It applies all else to its output.
+_LINEAR = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 
 
 def computes(kernel: Kernel) -> bool:
@@ -102,7 +104,7 @@ class Claims:
         return found
 
     def _next_nodes(self, tensors: list[str]) -> set[str]:
-        """The unclaimed nodes that read these, looking past those that only move values."""
+        """Returns the unclaimed nodes that read these, looking past those that only move values."""
         found: set[str] = set()
         while tensors:
             for node in self.outline.readers[tensors.pop()]:
@@ -112,7 +114,7 @@ class Claims:
         return found
 
     def _take_the_only_match(self, position: int) -> None:
-        """For a kernel with no name of ours: the one such node that reads what it reads."""
+        """Gives a kernel whose name we don't know the one such node that reads what it reads."""
         kernel, outline = self.kernels[position], self.outline
         starts = [
             [name for node in self._nodes[source] for name in node.outputs]
@@ -144,10 +146,6 @@ class Claims:
             if len(readers) == 1 and readers[0].op == op and readers[0].name not in self.owners:
                 node = readers[0]
                 self._take(node, position)
-
-
-# A product's kernel can fold these into its weights. It applies all else to its output.
-_LINEAR = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 
 
 def _is_subgraph(kernel: Kernel) -> bool:
@@ -193,7 +191,7 @@ class Mapping:
                 self.nodes[self.owners[node.name]].append(node)
 
     def _find_feeders(self) -> dict[str, int]:
-        """The kernels nearest upstream of each loose node."""
+        """Finds the kernels nearest upstream of each loose node."""
         feeders: dict[str, int] = {}
         for name, node in self.loose.items():
             feeders[name] = 0
@@ -203,7 +201,7 @@ class Mapping:
         return feeders
 
     def _find_sources(self) -> list[int]:
-        """The kernels that each may read, looking past reorders and copies."""
+        """Finds the kernels that each may read, looking past reorders and copies."""
         sources: list[int] = []
         for position, kernel in enumerate(self.kernels):
             bits = 0 if "reads" in kernel else (1 << position) - 1
@@ -214,7 +212,7 @@ class Mapping:
         return sources
 
     def _could_start_with(self, position: int, node: Node) -> bool:
-        """Whether the kernel reads what the node reads, with no stranger in between."""
+        """Says whether the kernel reads what the node reads, with no other node in between."""
         fed, sources = self._feeders[node.name], self._sources[position]
         suspects = self._strangers & sources
         if "reads" not in self.kernels[position]:
@@ -248,7 +246,7 @@ class Mapping:
                 leading.update([name] if is_leading else ())
 
     def _give_to_writers(self) -> None:
-        """What no reader could have done, such as a last Reshape or a quantisation."""
+        """Places what no reader could have done, such as a last Reshape or a quantisation."""
         read_by_strangers = 0
         for at, sources in enumerate(self._sources):
             read_by_strangers |= sources if self._strangers >> at & 1 else 0

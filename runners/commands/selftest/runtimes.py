@@ -20,6 +20,7 @@ from runners.commands.selftest.report import Outcome, Verdict, describe_error
 from runners.devices.base import Device
 from runners.formats.onnx.zoo.network import Network
 from runners.protocol.result import OUTPUT_CHECK, ResultDocument
+from runners.worker.messages import Request
 from runners.worker.runtimes import RUNTIMES
 from runners.worker.runtimes.base import ABSENT
 from runners.worker.timing import Budget
@@ -99,7 +100,7 @@ def judge(asked: Configuration, result: ResultDocument) -> Iterator[Outcome]:
 class TimeLimitedPreparation(Preparation):
     """Stops a worker that hangs. An ordinary run would allow a build two hours."""
 
-    def _run_worker(self, request: dict[str, Any], **options: Any) -> dict[str, Any]:
+    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]:
         return super()._run_worker(request, **{**options, "deadline_s": WORKER_LIMIT_S})
 
 

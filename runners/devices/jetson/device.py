@@ -1,6 +1,6 @@
-"""Which Jetson this is, and which release it runs.
+"""Finds which Jetson this is, and offers its CPU, GPU and DLA cores as devices.
 
-A Jetson's CPU, GPU and DLA cores as devices. They are one product, with one power supply.
+They are one product, with one power supply.
 """
 
 from __future__ import annotations

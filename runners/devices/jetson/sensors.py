@@ -35,7 +35,7 @@ class Rail:
 
 
 def monitor_chips(root: Path) -> list[Path]:
-    """Found by name, since bus and hwmon numbers change from one release to the next."""
+    """Finds the chips by name, since bus and hwmon numbers change from one release to the next."""
     chips = list_paths(root / "sys/bus/i2c/devices", "*")
     return [chip for chip in chips if read_text(chip / "name").startswith(("ina3221", "ina238"))]
 
@@ -56,7 +56,7 @@ def _rails(chip: Path) -> list[Rail]:
 
 
 def module_rails(root: Path, soc: str) -> list[Rail]:
-    """Empty unless a whole set can be read: part of one would pass for the module's power."""
+    """Returns a whole set of rails or none, since a part would pass for the module's power."""
     found = {rail.name: rail for chip in monitor_chips(root) for rail in _rails(chip)}
     for names in MODULE_RAILS[soc]:
         if all(name in found and found[name].power_w() is not None for name in names):
@@ -78,7 +78,7 @@ def rail_sensor(rails: list[Rail]) -> PowerSensor | None:
 
 
 def power_mode(root: Path) -> tuple[str, int] | None:
-    """The name and the id. An id alone says little: 0 is MAXN on one board and 15W on another."""
+    """Returns the mode's name and id, since id 0 is MAXN on one board and 15W on another."""
     printed = re.search(r"NV Power Mode: *(\S.*?)\s*\n\s*(\d+)", program_output("nvpmodel", "-q"))
     if printed:
         return printed.group(1), int(printed.group(2))
@@ -98,7 +98,7 @@ def _gpu_node(root: Path) -> Path | None:
 
 
 def clocks_locked(root: Path) -> bool | None:
-    """Of the CPUs and the GPU. Only root may read the memory's clock."""
+    """Says whether the CPUs' and the GPU's clocks are locked. Only root may read the memory's."""
     ranges = [
         (read_int(cpu / "cpufreq/scaling_min_freq"), read_int(cpu / "cpufreq/scaling_max_freq"))
         for cpu in list_paths(root / "sys/devices/system/cpu", "cpu[0-9]*")
@@ -160,7 +160,7 @@ class JetsonMonitor(HeatAndClockMonitor):
         self._was_hot = False
 
     def supply_alarms(self) -> int:
-        """Since boot. Each one slowed the clocks, for overcurrent or undervoltage."""
+        """Counts the alarms since boot for overcurrent or undervoltage. Each slowed the clocks."""
         return sum(read_int(counter) or 0 for counter in self._alarm_counters)
 
     def is_hot(self) -> bool:

@@ -109,7 +109,7 @@ def read_graph(path: Path) -> List[GraphNode]:
 
 
 def _spellings(name: str) -> List[str]:
-    """A name as it stands, and without what ONNX Runtime's passes add."""
+    """Returns a name as it stands, and without what ONNX Runtime's passes add."""
     bare = re.sub(r"^InsertedPrecisionFreeCast_", "", name)
     return [name, bare, re.sub(r"(_token_\d+)+$", "", bare)]
 

@@ -30,18 +30,18 @@ class Api(ABC):
 
     @abstractmethod
     def build_name(self) -> str:
-        """The release, with its build number and branch."""
+        """Returns the release, with its build number and branch."""
 
     @abstractmethod
     def device_property(self, device: str, name: str) -> Any: ...
 
     @abstractmethod
     def model_property(self, name: str) -> Any:
-        """A property of the compiled model."""
+        """Returns a property of the compiled model."""
 
     @abstractmethod
     def latency_config(self, plugin: str, precision: str, threads: int) -> Dict[str, str]:
-        """The properties for one call at a time, in this precision."""
+        """Returns the properties for one call at a time, in this precision."""
 
     @abstractmethod
     def compile(self, path: str, inputs: Arrays, device: str, config: Dict[str, str]) -> None:
@@ -55,7 +55,7 @@ class Api(ABC):
 
     @abstractmethod
     def counters(self) -> List[Counter]:
-        """As they stand after the last call. The model must be compiled with PERF_COUNT."""
+        """Returns the counters after the last call. The model must be compiled with PERF_COUNT."""
 
 
 def _input_names(ports: List[Any], inputs: Arrays) -> List[str]:

@@ -55,7 +55,7 @@ def _is_unregistered(error: RuntimeError) -> bool:
 
 
 def cause_of(error: Exception) -> str:
-    """The message, without the C++ files that it passed through."""
+    """Returns the message, without the C++ files that it passed through."""
     lines = [line.strip() for line in str(error).splitlines()]
     return " ".join(line for line in lines if line and not line.startswith("Exception from "))
 

@@ -70,7 +70,7 @@ def write_inputs(inputs: Arrays, major: int, folder: Path) -> str:
 
 
 def read_outputs(text: str, signature: Signature) -> List[Any]:
-    """In the model's order and types: trtexec lists them in the order of a hash table."""
+    """Returns the outputs in the model's order and types. trtexec lists them in any order."""
     printed = {name: (sizes, values) for name, sizes, values in _OUTPUT.findall(text)}
     outputs = []
     for item in signature.outputs:
@@ -189,7 +189,7 @@ class TensorRt(Backend):
         return self._run_briefly(inputs, 1)[0]
 
     def _rough_latency_s(self) -> float:
-        """Found once for each engine, since starting trtexec takes seconds on a small board."""
+        """Estimates a call once for each engine, since trtexec starts slowly on a small board."""
         path = self.folder / "rough_latency_s"
         if not path.exists():
             calls = self._run_briefly(self.inputs, 3)[1]

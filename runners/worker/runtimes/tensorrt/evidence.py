@@ -22,7 +22,7 @@ def _is_fused(layer: EngineLayer) -> bool:
 
 
 def _listed(log: str, place: str) -> Optional[List[str]]:
-    """The layers under one of the builder's "Layers running on" headings, if it has one."""
+    """Returns the layers under the builder's "Layers running on" heading, if it has one."""
     section = re.split(f"Layers running on {place}.*\n", log, flags=re.I)
     if len(section) == 1:
         return None

@@ -40,7 +40,7 @@ class Program(NamedTuple):
         return int(self.version.partition(".")[0])
 
     def offered(self, *flags: str) -> List[str]:
-        """Those of these flags, with or without values, that this release knows."""
+        """Returns those of these flags, with or without values, that this release knows."""
         return [flag for flag in flags if flag.partition("=")[0] in self.flags]
 
     def run(self, arguments: List[str], folder: Path) -> Log:

@@ -44,7 +44,7 @@ def _samples_ms(calls: List[Call], budget: Budget) -> List[float]:
 
 
 def _busy_window_s(calls: List[Call], log: Log) -> List[float]:
-    """The stretch in which the device was certainly busy; empty if there is none.
+    """Returns the stretch in which the device was certainly busy, which may be empty.
 
     The trace has its own clock. It began after one line of the log and ended before another.
     """

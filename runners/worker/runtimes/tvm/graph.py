@@ -1,7 +1,4 @@
-"""Turns an ONNX model into a Relax module.
-
-From an ONNX file to a graph of kernels that have no schedules yet.
-"""
+"""Turns an ONNX file into a Relax graph of kernels that have no schedules yet."""
 
 from typing import Any, Dict, List, NamedTuple, Set, Tuple
 from unittest import mock
@@ -21,6 +18,9 @@ from runners.worker.runtimes.tvm.origins import Origins, describe_launches, name
 from runners.worker.runtimes.tvm.packing import packed_operators
 from runners.worker.runtimes.tvm.passes import fold_batch_norms, vector_operators
 from runners.worker.runtimes.tvm.target import is_cuda, vector_lanes
+
+_PRODUCTS = ("relax.nn.conv", "relax.matmul", "relax.einsum", "relax.nn.attention")
+_PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
 
 
 class _Clip(onnx_frontend.Clip):  # type: ignore[misc]
@@ -61,10 +61,6 @@ def import_model(model: Any, shapes: Dict[str, List[int]]) -> Tuple[Any, Origins
         raise BackendError(f"TVM cannot import this model: {error}") from error
     module["main"], origins = name_variables(module["main"], tensors)
     return module, origins
-
-
-_PRODUCTS = ("relax.nn.conv", "relax.matmul", "relax.einsum", "relax.nn.attention")
-_PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
 
 
 class Graph(NamedTuple):
@@ -150,12 +146,12 @@ def _with_views(module: Any) -> Any:
 
 
 def kernels_of(graph: Graph) -> Dict[str, Any]:
-    """Each kernel once, however often it is launched."""
+    """Returns each kernel once, however often it is launched."""
     return {launch["name"]: graph.module[launch["name"]] for launch in graph.launches}
 
 
 def is_tunable(kernel: Any) -> bool:
-    """Not a call to a library, such as a sort, nor a kernel whose shapes depend on the data."""
+    """Returns False for a call to a library, such as a sort, and for data-dependent shapes."""
     if kernel.attrs.get("tirx.is_scheduled"):
         return False
     try:

@@ -2,8 +2,6 @@
 
 TVM keeps no record of this. But its passes keep the names of variables until they fuse, so each
 variable is named for its node. Across fusion, a value is known by how it is computed.
-
-Describes each launch of a compiled graph, for a profile to add the times to.
 """
 
 import math
@@ -20,6 +18,8 @@ _NAME, _NAME_PATTERN = "node{}_", re.compile(r"node(\d+)_")
 
 # The names of the ONNX tensors that a value stands for. A variable's name holds an index into it.
 Origins = List[List[str]]
+_FLOATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+_ONLY_REORDERS = re.compile(r"(?=.*transpose)(fused|_|transpose|reshape|\d)+")
 
 
 def bindings_of(function: Any) -> List[Any]:
@@ -27,7 +27,7 @@ def bindings_of(function: Any) -> List[Any]:
 
 
 def called(value: Any) -> str:
-    """The name of the kernel that this value is a call of, or else nothing."""
+    """Returns the name of the kernel that this value is a call of, or else nothing."""
     is_operator = isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op)
     is_launch = is_operator and value.op.name.startswith("relax.call_tir")
     return str(value.args[0].name_hint) if is_launch else ""
@@ -94,7 +94,7 @@ class _Values:
         return self._numbers.setdefault(recipe, len(self._numbers))
 
     def steps(self, module: Any) -> Dict[Any, List[Any]]:
-        """For each of main's variables, the values of the calls that it takes to compute it."""
+        """Returns, for each of main's variables, the values of the calls that compute it."""
         main = module["main"]
         scope = {param: self._number("input", at) for at, param in enumerate(main.params)}
         found: Dict[Any, List[Any]] = {}
@@ -136,7 +136,7 @@ class _Values:
 
 
 def trace(unfused: Any, fused: Any, origins: Origins) -> Dict[Any, List[str]]:
-    """The ONNX tensors made on the way to each variable of the fused module's main."""
+    """Returns the ONNX tensors made on the way to each variable of the fused module's main."""
     bindings, values = bindings_of(unfused["main"]), _Values()
     matches = ((each.var, _NAME_PATTERN.match(each.var.name)) for each in bindings)
     labels = {variable: int(match.group(1)) for variable, match in matches if match}
@@ -157,12 +157,8 @@ def trace(unfused: Any, fused: Any, origins: Origins) -> Dict[Any, List[str]]:
     return traced
 
 
-_FLOATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
-_ONLY_REORDERS = re.compile(r"(?=.*transpose)(fused|_|transpose|reshape|\d)+")
-
-
 def describe_launches(function: Any, outputs: Dict[Any, List[str]]) -> List[Kernel]:
-    """In order, with both branches of an If. `outputs` has each variable's ONNX tensors."""
+    """Lists the launches, with both branches of an If. `outputs` has each variable's tensors."""
     launches: List[Kernel] = []
     # The launches that wrote each variable, looking through views and tuples.
     writers: Dict[Any, Set[int]] = {}

@@ -36,12 +36,12 @@ def block_channels(channels: int, lanes: int) -> int:
 
 
 def packed_operators(lanes: int) -> Dict[str, Callable[[Any, Any], Any]]:
-    """For LegalizeOps. A call that these leave alone is for its stock rules."""
+    """Returns rules for LegalizeOps. A call that they leave alone goes to its stock rules."""
     return {"relax.nn.conv2d": partial(_conv2d, lanes), "relax.matmul": partial(_matmul, lanes)}
 
 
 def _pack(weights: Any, block: int) -> Any:
-    """From [..., channels] to [channels / block, ..., block]."""
+    """Reorders [..., channels] to [channels / block, ..., block]."""
     blocks = weights.reshape(*weights.shape[:-1], -1, block)
     return relax.const(np.ascontiguousarray(np.moveaxis(blocks, -2, 0)))
 

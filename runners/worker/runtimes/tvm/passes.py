@@ -1,9 +1,9 @@
-"""Turns each BatchNorm into a scale and a shift, and folds the scale into a convolution.
+"""The passes that we add to TVM's own.
 
-CPU versions of exp, erf and their kin that work on whole vectors.
-
-TVM's stock rules call the C library for each number. These use TVM's polynomial approximations,
-which are accurate to about float32's own precision, as ONNX Runtime's are.
+They turn each BatchNorm into a scale and a shift, and fold the scale into a convolution. On a CPU,
+they also compute exp, erf and their kin on whole vectors, where TVM's stock rules call the C
+library for each number. Those polynomials are accurate to about float32's own precision, as ONNX
+Runtime's are.
 """
 
 from functools import partial
@@ -30,7 +30,7 @@ class _Folder(relax.PyExprMutator):  # type: ignore[misc]
                 self.users.update(relax.analysis.udchain(block))
 
     def source(self, variable: Any, op: str) -> Optional[Any]:
-        """The call that made it, if that is `op` with constant weights, and feeds nothing else."""
+        """Returns the value's call, if it is `op` with constant weights and has no other use."""
         if not isinstance(variable, relax.DataflowVar) or len(self.users.get(variable, ())) != 1:
             return None
         call = self.values[variable]

@@ -19,7 +19,7 @@ _MOST_BURSTS = 15
 
 
 def time_in_place(machine: Any, infer: Callable[[], object], budget: Budget) -> Dict[str, Any]:
-    """For the CPU, where a kernel has finished when it returns."""
+    """Times kernels on the CPU, where a kernel has finished when it returns."""
     calls: List[Times] = []
     start_s = 0.0
 
@@ -54,7 +54,7 @@ def time_in_place(machine: Any, infer: Callable[[], object], budget: Budget) -> 
 def time_in_bursts(
     machine: Any, infer: Callable[[], object], budget: Budget, library: Any, device: Any
 ) -> Dict[str, Any]:
-    """For a GPU, by its own timer. Waiting for a lone launch would add the time to launch it."""
+    """Times kernels by a GPU's own timer, in bursts, since a lone one would include its launch."""
     run = time_calls(infer, budget)
     bursts = min(len(run["samples_ms"]), _MOST_BURSTS)
     times: Times = []

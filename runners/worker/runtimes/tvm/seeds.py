@@ -44,7 +44,7 @@ def reduces(module: Any) -> bool:
 
 
 def seeds(module: Any, target: Any) -> Iterator[Any]:
-    """The most promising first. `module` has one function, `main`."""
+    """Lists schedules, the most promising first. `module` has one function, `main`."""
     if is_cuda(target):
         # The rules' steps cannot be stored, so an empty trace stands for them.
         yield Schedule(gpu_default(module, target))
@@ -182,7 +182,7 @@ def _plain(schedule: Any, lanes: int, parallel: bool) -> Any:
 
 
 def _split(schedule: Any, loop: Any, *inner: int) -> List[Any]:
-    """As a sampled decision, which the search's mutators can change."""
+    """Splits a loop by a sampled decision, which the search's mutators can change."""
     outer = _extent(schedule, loop)
     for size in inner:
         outer //= size

@@ -32,7 +32,7 @@ def is_cuda(target: Any) -> bool:
 
 
 def vector_lanes(target: Any) -> int:
-    """How many 32-bit numbers one of the CPU's vector registers holds."""
+    """Returns how many 32-bit numbers one of the CPU's vector registers holds."""
     features = tvm.target.codegen.llvm_get_cpu_features(target)
     return 16 if "avx512f" in features else 8 if "avx" in features else 4
 

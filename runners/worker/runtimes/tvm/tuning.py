@@ -1,6 +1,6 @@
-"""Proposes schedules for one kernel: the seeds, then MetaSchedule's evolutionary search.
+"""Shares the tuning budget among the kernels, and gives each its fastest schedule.
 
-Shares the tuning budget among the kernels, and gives each its fastest schedule.
+A kernel's candidates are the seeds, and then those of MetaSchedule's evolutionary search.
 """
 
 import contextlib
@@ -30,6 +30,10 @@ _BATCH_TRIALS = 8
 _POPULATION = 64
 _MOST_THREADS = 8
 _INTRINSICS = "tvm.s_tir.tensor_intrin"
+# A kernel that sums nothing is bound by memory, and its first schedule is as good as any.
+_ELEMENTWISE_TRIALS = 1
+# These segfault when a kernel is pickled.
+_BROKEN_FFI = ("0.1.15", "0.1.16")
 
 
 def candidates(records: Records, evolve: bool) -> Iterator[Any]:
@@ -109,12 +113,6 @@ def _evolve(records: Records) -> Iterator[Any]:
         if not fresh:
             return
         yield from fresh
-
-
-# A kernel that sums nothing is bound by memory, and its first schedule is as good as any.
-_ELEMENTWISE_TRIALS = 1
-# These segfault when a kernel is pickled.
-_BROKEN_FFI = ("0.1.15", "0.1.16")
 
 
 class TuningBudget(NamedTuple):
