@@ -36,3 +36,7 @@ def test_lists_and_truths_are_spelt_out():
 
 def test_no_other_separator_can_split_a_cell():
     assert "".join(csv_chunks("ab", [["x=1;=2", "y\t=3"]])) == 'a,b\r\n"x=1;=2","y\t=3"\r\n'
+
+
+def test_a_cell_that_holds_the_writers_line_terminator_is_kept_whole():
+    assert "".join(csv_chunks("a", [["x;\t\r\n"], [None]])) == 'a\r\n"x;\t\r\n"\r\n""\r\n'
