@@ -23,6 +23,7 @@ from benchmarks_site.results.evaluation import Prepared, prepare
 from benchmarks_site.results.models import Result
 from runners.protocol import result as protocol
 
+_NO_FIGURE = "there is no figure: give latency_mean_ms, a percentile or throughput_per_s"
 UNOWNED = "Imported files"
 _DEFAULTS: dict[str, Any] = {
     "schema_version": protocol.SCHEMA_VERSION,
@@ -88,6 +89,11 @@ def _filled(draft: Draft, answers: Answers, notes: list[str]) -> dict[str, Any]:
     return fields
 
 
+def _lacks_figures(fields: dict[str, Any]) -> bool:
+    figures = map(fields.get, ("runs", *protocol.LATENCY_FIELDS, "throughput_per_s"))
+    return fields.get("status", "ok") == "ok" and all(figure is None for figure in figures)
+
+
 def complete(draft: Draft, answers: Answers | None = None) -> Imported:
     answers = answers or {}
     if names := lacking(draft, answers):
@@ -110,7 +116,8 @@ def complete(draft: Draft, answers: Answers | None = None) -> Imported:
                 fields[name] = list(dict.fromkeys([*fields.get(name, []), *texts]))
         result = prepare(decode_document(fields), draft.origin)
     except (DocumentError, UnicodeError) as error:
-        problem = str(error).replace("runs with samples_ms, or ", "")
+        # The document's own message also offers raw samples, which a table can't hold.
+        problem = _NO_FIGURE if _lacks_figures(fields) else error
         raise TableError(f"{draft.place}: {problem}") from None
     files = tuple(dict.fromkeys(source.file for source in draft.sources))
     return Imported(

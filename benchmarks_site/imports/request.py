@@ -35,6 +35,14 @@ class Asked(msgspec.Struct, frozen=True):
     public: bool = False
 
 
+class AnswerError(ValueError):
+    """An answer is not valid. The message starts with the name of its question."""
+
+    def __init__(self, question: str, problem: str) -> None:
+        super().__init__(f"{question}: {problem}")
+        self.question, self.problem = question, problem
+
+
 def parse_format(text: str) -> str | None:
     """Raises ValueError."""
     name = re.sub(r"[\s_]+", "-", text.strip().lower())
@@ -44,13 +52,13 @@ def parse_format(text: str) -> str | None:
 
 
 def check_answers(given: Mapping[str, str | None]) -> dict[str, str]:
-    """Those that are not blank. Raises ValueError, which starts with the answer's name."""
+    """Returns the answers that are not blank, or raises AnswerError for a bad one."""
     answers = {name: text.strip() for name, text in given.items() if text and text.strip()}
     for name, text in answers.items():
         if name not in QUESTIONS:
-            raise ValueError(f"{name[:100]}: no such answer. There are: {', '.join(QUESTIONS)}")
+            raise AnswerError(name[:100], f"no such answer. There are: {', '.join(QUESTIONS)}")
         try:
             parse_answer(name, text)
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+            raise AnswerError(name, str(error)) from None
     return answers

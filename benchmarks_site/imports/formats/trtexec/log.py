@@ -96,7 +96,7 @@ def _streams(run: Run, draft: Draft) -> int:
     return streams
 
 
-def _add_timings(draft: Draft, run: Run, metric: str, counted: int | None) -> None:
+def _add_timings(draft: LoggedRun, run: Run, metric: str, counted: int | None) -> None:
     fields = draft.fields
     for statistic, name in _FIELDS.items():
         if value_ms := run.times_ms.get(f"{metric}_{statistic}"):
@@ -111,7 +111,8 @@ def _add_timings(draft: Draft, run: Run, metric: str, counted: int | None) -> No
     elif fields["timing_scope"] == "host" and not is_exposed and run.flag("exposeDMA") is None:
         draft.notes.append(_OVERLAP)
     calls = run.queries // (counted or 1) if run.queries else None
-    draft.notes += tail_notes(fields, calls)
+    draft.percentile_notes = tail_notes(fields, calls)
+    draft.notes += draft.percentile_notes
     fields["environment"] |= {"timed_calls": calls, "queries_per_s": run.queries_per_s} | {
         f"{name}_ms": value_ms
         for name, value_ms in run.times_ms.items()
@@ -141,6 +142,7 @@ def _draft(source: Source, run: Run, build: Run) -> Draft:
     draft = LoggedRun(source.place(run.line), fields, span=(run.started, run.ended))
     exported = run.facts.get("export profile to json file") or run.flag("exportProfile") or ""
     draft.profile_file = re.split(r"[/\\]", exported)[-1]
+    draft.has_side_streams = run.has_side_streams
     metric, counted = _metric(run), _queries_per_call(run)
     setup.describe(draft, run, build, counted)
     _add_layers(draft, run)

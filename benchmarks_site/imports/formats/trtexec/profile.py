@@ -32,9 +32,12 @@ class _Row(TypedDict, total=False):
 
 @dataclass(slots=True)
 class LoggedRun(ClockedRun):
-    """A run in a log, with the name of the file that it exported its profile to."""
+    """A run in a log, with what is needed to add its exported profile and times to it."""
 
     profile_file: str = ""
+    has_side_streams: bool = False
+    # These are also among its notes. They go if the run's raw times replace its percentiles.
+    percentile_notes: Sequence[str] = ()
 
 
 def detect(source: Source) -> bool:
@@ -86,7 +89,7 @@ class _Profile(Supplement):
             runs = runs[-1:]  # Each run of a log wrote over the one before.
         said = runs[0].fields if len(runs) == 1 else {}
         on_dla = said.get("options", {}).get("device") == "dla"
-        in_parallel = any("side by side" in n for n in said.get("profile", {}).get("notes", []))
+        in_parallel = len(runs) == 1 and isinstance(runs[0], LoggedRun) and runs[0].has_side_streams
         fields = layer_fields(self.rows, self.calls, on_dla, in_parallel)
         fields |= {"runtime": {"name": "tensorrt"}, "timed_by": "runtime"}
         if "placement" in fields:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Required, TypedDict
 import msgspec
 
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, calls_in_flight
+from benchmarks_site.imports.formats.trtexec.profile import LoggedRun
 from runners.protocol.result import LATENCY_FIELDS, MAX_FIGURE
 from runners.tool_output.trtexec import Call, call_of
 
@@ -84,13 +85,13 @@ class _Times(Supplement):
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
         folder = self.source.path.parent
-        logged = [draft for draft in drafts if draft.format == "trtexec-log"]
+        logged = [draft for draft in drafts if isinstance(draft, LoggedRun)]
         logged = [draft for draft in logged if draft.sources[0].path.parent == folder]
         for draft in logged:
             if calls := self._timed_in(draft):
                 kept = {k: v for k, v in draft.fields.items() if k not in LATENCY_FIELDS}
                 draft.fields = kept | {"runs": _runs(calls, self.calls)}
-                draft.notes = [note for note in draft.notes if not note.startswith("The stated p")]
+                draft.notes = [note for note in draft.notes if note not in draft.percentile_notes]
                 draft.sources.append(self.source)
                 return
         if logged:

@@ -5,7 +5,13 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from benchmarks_site.imports.answers import QUESTIONS
 from benchmarks_site.imports.management.base import flag, run_import
-from benchmarks_site.imports.request import FORMAT_NAMES, Asked, check_answers, parse_format
+from benchmarks_site.imports.request import (
+    FORMAT_NAMES,
+    AnswerError,
+    Asked,
+    check_answers,
+    parse_format,
+)
 
 
 class Command(BaseCommand):
@@ -43,8 +49,7 @@ class Command(BaseCommand):
             raise CommandError(f"--format: {error}.") from None
         try:
             answers = check_answers({name: options[name] for name in QUESTIONS})
-        except ValueError as error:
-            name, _, problem = str(error).partition(": ")
-            raise CommandError(f"{flag(name)}: {problem.rstrip('.')}.") from None
+        except AnswerError as error:
+            raise CommandError(f"{flag(error.question)}: {error.problem.rstrip('.')}.") from None
         asked = Asked(wanted, answers, public=options["public"])
         run_import(self, options["paths"], asked, options["dry_run"])
