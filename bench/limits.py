@@ -18,6 +18,7 @@ from typing import Any
 
 import onnx
 import openpyxl
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from bench.capped import CAP_BYTES, CAP_CPU_S, CappedSite, Reply
 from bench.site import Site
@@ -327,11 +328,12 @@ def _workbook(rows_xml: bytes, stored_text: bytes = b"") -> bytes:
     book.save(saved := io.BytesIO())
     with zipfile.ZipFile(saved) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    members["xl/strings.xml"] = b"<sst><si><t>%b</t></si></sst>" % stored_text
-    link = b'<Relationship Id="s" Type="x/sharedStrings" Target="strings.xml"/>'
+    strings = b'<sst xmlns="%b"><si><t>%b</t></si></sst>' % (SHEET_MAIN_NS.encode(), stored_text)
+    members["xl/strings.xml"] = strings
+    entry = f'<Override PartName="/xl/strings.xml" ContentType="{SHARED_STRINGS}"/>'.encode()
     for name, end, more in (
         ("xl/worksheets/sheet1.xml", b"</sheetData>", rows_xml),
-        ("xl/_rels/workbook.xml.rels", b"</Relationships>", link),
+        ("[Content_Types].xml", b"</Types>", entry),
     ):
         members[name] = members[name].replace(end, more + end)
     return _zipped(members)

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks_site.catalog.names import name_key
+from benchmarks_site.core.json_limits import JsonLimits
 from benchmarks_site.imports.answers import QUESTIONS, parse_answer, stated
 from benchmarks_site.imports.drafts import Imported, complete, join_twins
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement
 from benchmarks_site.imports.formats.price_table import Prices
 from benchmarks_site.imports.formats.registry import FORMATS, detect_format
 from benchmarks_site.imports.tables.files import open_texts
-from benchmarks_site.imports.tables.json_limits import JsonLimits
 from benchmarks_site.imports.tables.text import NotOursError, TableError
 
 # A stage's name, how much of it is done, and how much there is.
@@ -66,7 +66,7 @@ def files_at(paths: Iterable[Path]) -> Iterator[File]:
 def _check_size(source: Source) -> None:
     text = source.text
     if source.is_json:
-        if excess := JSON_LIMITS.excess_in(text.encode()):
+        if excess := JSON_LIMITS.excess_in(text):
             raise source.error(f"it holds {excess}")
     elif max(text.count("\n"), text.count("\r") - text.count("\r\r\n")) > MAX_LINES:
         raise source.error(f"it has more than the limit of {MAX_LINES:,} lines")

@@ -42,13 +42,9 @@ class Decoded:
     sent: dict[str, Any]
 
 
-def parse_json(body: bytes) -> object:
-    try:
-        return msgspec.json.decode(body)
-    except (ValueError, RecursionError):
-        pass
-    # The standard parser is slower, but it says which line is wrong. It also reads UTF-16, and
-    # lets NaN through to a check that can name the field.
+def parse_json(body: str) -> object:
+    """Parses a request's body, or raises DocumentError with the line and column of the fault."""
+    # Unlike msgspec, the standard parser lets NaN through to a check that can name the field.
     try:
         return json.loads(body)
     except json.JSONDecodeError as error:

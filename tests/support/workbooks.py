@@ -4,6 +4,7 @@ import io
 import zipfile
 
 import openpyxl
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, SHARED_STRINGS, SHEET_MAIN_NS
 
 
 def workbook(epoch=None, **sheets):
@@ -39,11 +40,16 @@ def with_rows(rows_xml, strings_xml="", after=""):
     """A workbook whose one sheet is this XML. Like Excel's, it has a table of shared strings."""
     members = members_of(workbook(Data=[]))
     members["xl/worksheets/sheet1.xml"] = (
-        f'<worksheet><dimension ref="A1:XFD1048576"/><sheetData>{rows_xml}</sheetData>{after}'
-        "</worksheet>"
+        f'<worksheet xmlns="{SHEET_MAIN_NS}" xmlns:x="{SHEET_MAIN_NS}">'
+        f'<dimension ref="A1:XFD1048576"/><sheetData>{rows_xml}</sheetData>{after}</worksheet>'
     )
-    members["xl/strings.xml"] = f"<sst>{strings_xml}</sst>"
-    link = b'<Relationship Id="s" Type="x/sharedStrings" Target="strings.xml"/></Relationships>'
-    links = "xl/_rels/workbook.xml.rels"
-    members[links] = members[links].replace(b"</Relationships>", link)
-    return zipped(members)
+    members["xl/strings.xml"] = f'<sst xmlns="{SHEET_MAIN_NS}">{strings_xml}</sst>'
+    entry = f'<Override PartName="/xl/strings.xml" ContentType="{SHARED_STRINGS}"/>'.encode()
+    return replaced(zipped(members), ARC_CONTENT_TYPES, b"</Types>", entry + b"</Types>")
+
+
+def replaced(content, part, old, new):
+    """Returns the workbook with some bytes of one part replaced."""
+    members = members_of(content)
+    assert old in members[part]
+    return zipped(members | {part: members[part].replace(old, new)})

@@ -9,8 +9,9 @@ from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 
 from benchmarks_site.core.api import schema
+from benchmarks_site.core.encodings import UNICODE_ENCODINGS, decode_bytes
 from benchmarks_site.core.errors import TooLarge
-from benchmarks_site.imports.tables.json_limits import JsonLimits
+from benchmarks_site.core.json_limits import JsonLimits
 from benchmarks_site.results.documents import check_storable, parse_json, with_field_first
 
 BodyT = TypeVar("BodyT")
@@ -37,7 +38,10 @@ def _read_bytes(request: Request, limit_bytes: int) -> bytes:
 
 
 def read_json(request: Request, limit_bytes: int) -> object:
-    body = _read_bytes(request, limit_bytes)
+    decoded = decode_bytes(_read_bytes(request, limit_bytes), UNICODE_ENCODINGS)
+    if decoded is None:
+        raise ParseError("The body is not JSON, because it is not text in UTF-8.")
+    body = str(decoded)
     if excess := JSON_LIMITS.excess_in(body):
         raise TooLarge(f"The body holds {excess}.")
     return parse_json(body)

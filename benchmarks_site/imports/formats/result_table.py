@@ -7,7 +7,7 @@ from sys import intern
 from typing import Any, cast, get_args
 
 from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source
-from benchmarks_site.imports.tables.header import possible_headers
+from benchmarks_site.imports.tables.layout import possible_headers
 from benchmarks_site.imports.tables.table import Columns, Row, has_columns, stream_rows
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow

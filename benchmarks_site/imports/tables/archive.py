@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import IO, BinaryIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from benchmarks_site.imports.tables import text
@@ -20,17 +20,19 @@ _DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError,
 
 @dataclass
 class Expansion:
-    """What one file has come to so far, with the workbooks inside it."""
+    """How far one file has expanded so far, including the workbooks inside it."""
 
     members: int = 0
     unpacked_bytes: int = 0
-    # Apart from the rest, since any number of cells can show one stored string.
+    # This is counted separately, since any number of cells can show one stored string.
     sheet_text_bytes: int = 0
 
 
 class Archive:
+    """An open zip file whose size and number of members are within the limits."""
+
     def __init__(self, file: BinaryIO, name: str, expansion: Expansion) -> None:
-        self.name, self.expansion = name, expansion
+        self.file, self.name, self.expansion = file, name, expansion
         # zipfile would make an object of every entry, whatever number the file declares.
         file.seek(0)
         chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
@@ -64,13 +66,17 @@ class Archive:
         except _DAMAGE as error:
             raise self.damaged(str(error) or "it ends early") from None
 
-    def chunks(self, member: ZipInfo) -> Iterator[bytes]:
-        """zipfile stops at the declared size, and a member that is longer fails its checksum."""
+    def open(self, member: ZipInfo) -> IO[bytes]:
+        """Opens a member. Reading stops at its declared size, so the limit on that holds."""
         if member.flag_bits & _HAS_PASSWORD:
             raise TableError(f"{self.name}: it has a password. Unpack it first.")
         # With any other method, zipfile expands all that it reads at once.
         if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise TableError(f"{self.name}: it is not compressed with Deflate. Unpack it first.")
-        with self._reporting_damage(), self._zip.open(member) as file:
+        return self._zip.open(member)
+
+    def chunks(self, member: ZipInfo) -> Iterator[bytes]:
+        """Yields a member's bytes in pieces, and raises TableError if they are damaged."""
+        with self._reporting_damage(), self.open(member) as file:
             while chunk := file.read(CHUNK_BYTES):
                 yield chunk

@@ -1,4 +1,4 @@
-"""Numbers and dates as people type them. What could mean two things is refused."""
+"""Parses numbers and dates as people type them, and refuses what could mean two things."""
 
 import re
 import warnings
@@ -21,7 +21,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:_\d{3})+|(?:_\d{2})*_\d{3})")
 
 
 def _shown_mark(digits: str) -> str | None:
-    """The decimal mark that these digits prove, if they prove one."""
+    """Returns the decimal mark that these digits prove, if they prove one."""
     marks: list[str] = re.findall(r"[.,]", digits)
     if not marks or _EITHER_WAY.fullmatch(digits):
         return None
@@ -58,8 +58,9 @@ def unit_size(unit: str, units: Mapping[str, float]) -> float | None:
 def parse_number(
     text: str, decimal_mark: str | None, units: Mapping[str, float], bare_unit: str | None = None
 ) -> float:
-    """`units` maps each unit that may stand beside the number to its size in the column's unit.
+    """Parses a number and its unit, and returns it in the column's unit.
 
+    `units` maps each unit that may stand beside the number to its size in the column's unit.
     A number with none is in `bare_unit`, if that is given. Where it is "", a unit is needed.
     """
     if decimal_mark == "." and bare_unit is None and _PLAIN.fullmatch(text):
@@ -96,14 +97,14 @@ def parse_number(
 
 
 def find_day_first(cells: Iterable[str]) -> bool | None:
-    """Whether dates like 04/11/2025 start with the day, if others beside them prove it."""
+    """Returns whether dates like 04/11/2025 start with the day, if another date proves it."""
     pairs = [(int(m[1]), int(m[3])) for m in filter(None, map(_YEAR_LAST.match, cells))]
     proofs = {first > 12 for first, second in pairs if max(first, second) > 12}
     return proofs.pop() if len(proofs) == 1 else None
 
 
 def parse_moment(text: str, day_first: bool | None = None) -> datetime:
-    """A date, with or without a time. One with no zone is taken as UTC."""
+    """Parses a date, with or without a time. One with no time zone is taken as UTC."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

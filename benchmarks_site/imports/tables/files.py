@@ -1,4 +1,4 @@
-"""From a file to the texts in it."""
+"""Opens a file and yields the texts in it: its own, a workbook's sheets or a zip's members."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from benchmarks_site.imports.tables.text import (
     read_bytes,
 )
 
-# How many of a large sheet's bytes have been read, and how many there are.
+# It is told how many of a large sheet's bytes have been read, and how many there are.
 SheetProgress = Callable[[int, int], None]
 _MAX_PASSED_OVER_NAMED = 20
 
@@ -69,7 +69,7 @@ def _members(archive: Archive, notices: list[str], progress: SheetProgress) -> I
 def open_texts(
     path: Path, name: str, notices: list[str], progress: SheetProgress = lambda done, total: None
 ) -> Iterator[Text]:
-    """A text file's text, a workbook's sheets or a zip's members. Messages call the file `name`."""
+    """Yields each text in a file. Messages call the file `name`."""
     with open_file(path, name) as file:
         if not file.peek(4).startswith(ZIP_STARTS):
             yield Text(name, decode(read_bytes(file, name), name, notices))

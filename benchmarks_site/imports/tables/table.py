@@ -17,11 +17,22 @@ from benchmarks_site.imports.tables.cells import (
     parse_number,
 )
 from benchmarks_site.imports.tables.files import open_texts
-from benchmarks_site.imports.tables.header import Columns as Columns
-from benchmarks_site.imports.tables.header import Header, column_name, find_header, possible_headers
-from benchmarks_site.imports.tables.records import place_of, records
-from benchmarks_site.imports.tables.text import NotOursError, TableError
-from benchmarks_site.imports.tables.workbook import ERRORS, NOT_CALCULATED, Sheet
+from benchmarks_site.imports.tables.layout import Columns as Columns
+from benchmarks_site.imports.tables.layout import (
+    Header,
+    column_name,
+    find_header,
+    place_of,
+    possible_headers,
+    records,
+)
+from benchmarks_site.imports.tables.text import (
+    NOT_CALCULATED,
+    SPREADSHEET_ERRORS,
+    NotOursError,
+    Sheet,
+    TableError,
+)
 
 _BLANKS = {"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
 _SUMMARIES = {"total", "totals", "subtotal", "grand total", "sum", "average", "mean", "median"}
@@ -40,6 +51,8 @@ class Row:
     typed: frozenset[str] = frozenset()
     # See Header.units.
     header_units: Mapping[str, str] | None = None
+    # The number of its line in a text, or of its row in a sheet.
+    line: int | None = None
 
     def error(self, problem: object, column: str | None = None) -> TableError:
         return TableError(f"{self.place}{f', column {column}' if column else ''}: {problem}")
@@ -61,18 +74,18 @@ class Row:
                 "and save it.",
                 column,
             )
-        if value in ERRORS:
+        if value in SPREADSHEET_ERRORS:
             raise self.error(f"the cell holds the spreadsheet error {value}", column)
         return unguard(value)
 
     def name(self, column: str) -> str:
-        """The text on one line: a cell that was wrapped still names the same thing."""
+        """Returns the text on one line, since a wrapped cell still names the same thing."""
         text = self.text(column)
         # Rows share the text of a cell, so it is kept where it can be.
         return text if (joined := " ".join(text.split())) == text else joined
 
     def _value(self, column: str) -> str | None:
-        """The cell, unless it holds one of the usual ways to write "nothing"."""
+        """Returns the cell's text, or None if it is one of the usual ways to write "nothing"."""
         cell = self.cells.get(column)
         is_blank = not cell or (cell.lower() in _BLANKS and column not in self.typed)
         return None if is_blank and column not in self.columns.required else self.text(column)
@@ -116,13 +129,13 @@ class Table:
 
 
 def has_columns(text: str, *names: str) -> bool:
-    """Whether a header row with all of these comes near the start."""
+    """Returns whether a header row with all of these names comes near the start."""
     headers = possible_headers(text, Columns(names, (), {}))
     return any(all(name in header.names for name in names) for header in headers)
 
 
 def read_table(path: Path, columns: Columns) -> Table:
-    """The rows of every sheet or member that has these columns."""
+    """Returns the rows of a file, or of every sheet or zip member that has these columns."""
     table, refusals = Table(), []
     for text in open_texts(path, str(path), table.notices):
         try:
@@ -171,7 +184,9 @@ def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Ro
             shared.clear()
         by_name = dict(zip(names, map(shared.setdefault, cells, cells), strict=False))
         full_rows, short_rows = full_rows + (len(cells) >= width), short_rows + (len(cells) < width)
-        yield Row(place, by_name, columns, typed=typed_names(typed), header_units=header.units)
+        yield Row(
+            place, by_name, columns, typed=typed_names(typed), header_units=header.units, line=line
+        )
     if not full_rows and not short_rows:
         raise NotOursError(f"{path}: there are no rows under the header")
     if full_rows and short_rows == 1 and len(cells) < width and text[-1] not in "\r\n":
@@ -181,7 +196,7 @@ def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Ro
 def _conventions(
     path: str, rows: Iterable[Row], header: Header, columns: Columns, notices: list[str]
 ) -> tuple[str | None, bool | None]:
-    """The decimal mark, and whether days come first. One cell that proves either settles it."""
+    """Returns the decimal mark and whether days come first, where any cell proves them."""
     numeric = [name for name in header.names if name in columns.numbers]
     marks, unsettled, dates, remaining = set[str](), set[str](), set[str](), iter(rows)
     while some := list(islice(remaining, _ROWS_AT_ONCE)):
@@ -209,7 +224,7 @@ def _header_notices(path: str, header: Header, columns: Columns) -> Iterator[str
 
 
 def _summary_label(row: Row) -> str | None:
-    """The label of a row such as `Total,,,19.75`. One that names anything else is a real row."""
+    """Returns the label of a row such as `Total,,,19.75`, or None if it names anything else."""
     lead = next(filter(None, row.cells.values()), "")
     for label in (lead, *map(row.cells.get, row.columns.required)):
         if label and label.lower().rstrip(":") in _SUMMARIES:
@@ -222,7 +237,7 @@ def _summary_label(row: Row) -> str | None:
 
 
 def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> Iterator[Row]:
-    """Goes through the text twice, so that the rows need not all be in memory."""
+    """Yields a table's rows. It reads the text twice, so that they need not all be in memory."""
     header = find_header(path, text, columns)
     notices += _header_notices(path, header, columns)
     settled = _conventions(path, _rows(path, text, header, columns), header, columns, notices)
@@ -239,7 +254,7 @@ def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> I
 
 
 def parse_table(path: str, text: str, columns: Columns) -> Table:
-    """Columns go by their names in lower case, with `_` for each run of other characters."""
+    """Returns the table in a text. Each row's cells are keyed by `column_name`."""
     table = Table()
     table.rows += stream_rows(path, text, columns, table.notices)
     return table

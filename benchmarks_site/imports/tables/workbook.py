@@ -1,112 +1,160 @@
-"""Streams a workbook's XML. No tree is built, so memory does not grow with a part's size.
+"""Reads the sheets of an xlsx workbook as text, with openpyxl.
 
-A workbook stores dates, percentages and prices as bare numbers. A cell's format says which.
-
-A workbook's sheet, as text that every reader of tables takes.
-
-Reads the sheets of an xlsx workbook.
-
-openpyxl's own reader can't tell an empty cell from a formula that was never calculated, holds a
-whole row in memory however long it is, and is several times slower.
+This uses the streaming parser behind openpyxl's read-only mode, and not `load_workbook`. That mode
+drops merged cells, shows a formula that was never calculated as an empty cell, and silently skips
+rows that are out of order.
 """
 
-import posixpath
 import re
+import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from datetime import datetime, time
 from functools import cache, partial
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, Any, cast
+from xml.etree.ElementTree import Element, fromstring
 from xml.parsers import expat
+from zipfile import ZipFile, ZipInfo
 
+from openpyxl.packaging.relationship import get_dependents
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format
-from openpyxl.utils.cell import column_index_from_string, range_boundaries
-from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+from openpyxl.utils.datetime import from_excel
+from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+from openpyxl.xml.constants import ARC_ROOT_RELS, ARC_STYLE, REL_NS, SHEET_MAIN_NS
 
 from benchmarks_site.imports.tables import text as decoding
 from benchmarks_site.imports.tables.archive import Archive
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import (
+    LINE_BREAK,
+    NOT_CALCULATED,
+    SPREADSHEET_ERRORS,
+    NotOursError,
+    Sheet,
+    TableError,
+)
 
-_MAX_DEPTH = 64
+NumberFormatter = Callable[[float], str]
+
+# Excel has the same limits.
+_MAX_ROWS, _MAX_COLUMNS = 2**20, 2**14
+# openpyxl has no limits of its own, and a few bytes of XML can take it a hundred in memory.
+_MAX_XML_DEPTH = 64
+_MAX_XML_NODES_HELD = 2**20
+_MAX_XML_RECORDS = 2**21
+_MAX_XML_NAMES = 2**12
 _MAX_TAG_BYTES = 2**20
+_MAX_NAMESPACE_CHARS = 200
+_MAX_TEXT_IN_MEMORY_BYTES = 2**22
+_ROWS_PER_PROGRESS_REPORT = 1000
+_SECONDS_PER_DAY = 86_400
 
-
-class Part:
-    """A subclass takes what it needs from each element. It may raise ValueError or LookupError."""
-
-    def __init__(self) -> None:
-        # The elements that are open, without their prefixes.
-        self.parents = [""]
-        # The text since this was last cleared.
-        self.pieces: list[str] = []
-
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        pass
-
-    def end(self, tag: str) -> None:
-        pass
-
-    def read(
-        self, archive: Archive, path: str, progress: Callable[[int, int], None] | None = None
-    ) -> None:
-        member = archive.find(path)
-        if member is None:
-            raise archive.damaged(f"it lacks {path!r}")
-        parser, fed_bytes = self._parser(), 0
-        try:
-            for chunk in archive.chunks(member):
-                parser.Parse(chunk)
-                fed_bytes += len(chunk)
-                # expat scans an unfinished tag again with every chunk.
-                if fed_bytes - parser.CurrentByteIndex > _MAX_TAG_BYTES:
-                    raise ValueError("a tag never ends")
-                if progress and fed_bytes < member.file_size:
-                    progress(fed_bytes, member.file_size)
-            parser.Parse(b"", True)
-        except (expat.ExpatError, ValueError, LookupError) as error:
-            raise archive.damaged(f"{path!r}: {error}") from None
-
-    def _parser(self) -> expat.XMLParserType:
-        parents, start, end = self.parents, self.start, self.end
-
-        def opened(tag: str, attributes: dict[str, str]) -> None:
-            if ":" in tag:
-                tag = tag.partition(":")[2]
-            start(tag, attributes)
-            parents.append(tag)
-            if len(parents) > _MAX_DEPTH:
-                raise ValueError("it is nested too deeply")
-
-        def refuse_entities(*declaration: object) -> None:
-            raise ValueError("it declares a document type")
-
-        parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartElementHandler = opened
-        parser.EndElementHandler = lambda tag: end(parents.pop())
-        parser.CharacterDataHandler = self.pieces.append
-        parser.StartDoctypeDeclHandler = refuse_entities
-        return parser
-
-
-Speller = Callable[[float], str]
-
-# Formats that Chinese, Japanese and Korean workbooks use without defining (ECMA-376, 18.8.30).
-_BUILT_IN = dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd") | BUILTIN_FORMATS
+# Chinese, Japanese and Korean workbooks use these without defining them (ECMA-376, 18.8.30).
+_FORMATS = dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd") | BUILTIN_FORMATS
 _MAX_FORMAT_CHARS = 255
-# Text in quotes, an escaped letter, a currency, a currency's sign; then colours and padding.
-_LITERAL = re.compile(
+# Matches text in quotes, an escaped letter, a currency or its sign, and then colours and padding.
+_FORMAT_LITERAL = re.compile(
     r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|([$€£¥])|\[(?![hms]+\])[^\]]*\]|[_*].'
 )
-_DAY_S = 86_400
+# A workbook writes a character that XML can't hold like this, and openpyxl leaves it so.
+_ESCAPED_CHARACTER = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
+_CONTROL_CHARACTER = re.compile(r"\r\n|[\x00-\x1a\x1c-\x1f]")
+
+# openpyxl warns of each feature that it would lose on saving, and we never save.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
 
 
-def plain(value: float) -> str:
+def _check_xml(chunks: Iterator[bytes], record_tag: str | None) -> None:
+    """Raises ValueError for XML that would take too much memory or time to load.
+
+    openpyxl keeps all elements and attributes, except for those inside a record that it has
+    finished. A record is a sheet's row, or a shared string.
+    """
+    held, records, held_at_starts = 0, 0, list[int]()
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal held
+        held_at_starts.append(held)
+        held += 1 + len(attributes)
+        if len(held_at_starts) > _MAX_XML_DEPTH:
+            raise ValueError("it is nested too deeply")
+        if held > _MAX_XML_NODES_HELD or records > _MAX_XML_RECORDS:
+            raise ValueError("it has too many elements")
+
+    def end(tag: str) -> None:
+        nonlocal held, records
+        held_before = held_at_starts.pop()
+        if tag == record_tag:
+            held, records = held_before, records + 1
+
+    def check_namespace(prefix: str, uri: str) -> None:
+        if len(uri or "") > _MAX_NAMESPACE_CHARS:
+            raise ValueError("a namespace is too long")
+
+    def refuse_entities(*declaration: object) -> None:
+        raise ValueError("it declares a document type")
+
+    names: dict[str, str] = {}
+    parser = expat.ParserCreate(namespace_separator=" ", intern=names)
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.StartNamespaceDeclHandler = check_namespace
+    parser.StartDoctypeDeclHandler = refuse_entities
+    parsed_bytes = 0
+    for chunk in chunks:
+        parser.Parse(chunk)
+        parsed_bytes += len(chunk)
+        # expat scans an unfinished tag again with every chunk.
+        if parsed_bytes - parser.CurrentByteIndex > _MAX_TAG_BYTES:
+            raise ValueError("a tag never ends")
+        if len(names) > _MAX_XML_NAMES:
+            raise ValueError("it has too many kinds of element")
+
+
+class _CheckedParts:
+    """Stands in for openpyxl's ZipFile, and checks each part's XML before openpyxl gets it."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+
+    def member(self, path: str) -> ZipInfo:
+        member = self._archive.find(path)
+        if member is None:
+            raise ValueError(f"it lacks {path!r}")
+        return member
+
+    def read(self, path: str) -> bytes:
+        _check_xml(self._archive.chunks(self.member(path)), None)
+        return b"".join(self._archive.chunks(self.member(path)))
+
+    def open(self, path: str, record: str = "si") -> IO[bytes]:
+        """Opens a part to be streamed. openpyxl calls this only for the shared strings."""
+        _check_xml(self._archive.chunks(self.member(path)), f"{SHEET_MAIN_NS} {record}")
+        return self._archive.open(self.member(path))
+
+
+class _SheetParser(WorkSheetParser):
+    """Reads the saved values of a sheet, and marks the formulas that have none."""
+
+    # Some libraries save 0 for every formula, and ask whoever opens the file to calculate.
+    zeros_are_placeholders = False
+
+    def parse_cell(self, element: Any) -> Any:
+        cell = super().parse_cell(element)
+        value, data_type = cell["value"], cell["data_type"]
+        # A formula of the type "str" with no value gave an empty text.
+        is_missing = value is None and data_type != "str"
+        is_placeholder = self.zeros_are_placeholders and value == 0 and data_type == "n"
+        if (is_missing or is_placeholder) and element.find(FORMULA_TAG) is not None:
+            cell.update(value=NOT_CALCULATED, data_type="s")
+        return cell
+
+
+def _format_plainly(value: float) -> str:
     return repr(value).removesuffix(".0")
 
 
-def _moment(epoch: datetime, days: float) -> str:
+def _format_date(epoch: datetime, days: float) -> str:
     try:
         moment = from_excel(days, epoch)
     except (OverflowError, ValueError):
@@ -117,259 +165,184 @@ def _moment(epoch: datetime, days: float) -> str:
 
 
 def _literal_text(code: str) -> str:
-    return "".join("".join(groups) for groups in _LITERAL.findall(code)).strip(" ()+-")
+    return "".join("".join(groups) for groups in _FORMAT_LITERAL.findall(code)).strip(" ()+-")
 
 
-def speller(format_id: int, defined: dict[int, str], epoch: datetime) -> Speller:
-    """Spells a number with every digit that is stored, and the unit that the cell shows."""
-    code = defined.get(format_id, _BUILT_IN.get(format_id, ""))[:_MAX_FORMAT_CHARS]
+def _number_formatter(code: str, epoch: datetime) -> NumberFormatter:
+    """Returns a function that writes every stored digit, with the unit that this format shows.
+
+    A workbook stores dates, percentages and prices as bare numbers. Only the format says which.
+    """
     # The other sections are for negative numbers, zero and text.
-    code = code.partition(";")[0]
-    bare = _LITERAL.sub("", code).lower()
+    code = code[:_MAX_FORMAT_CHARS].partition(";")[0]
+    bare = _FORMAT_LITERAL.sub("", code).lower()
     if is_date_format(bare):
         if re.search("[dy]|mmm", bare):
-            return partial(_moment, epoch)
-        return lambda days: f"{days * _DAY_S:.12g} s"
+            return partial(_format_date, epoch)
+        return lambda days: f"{days * _SECONDS_PER_DAY:.12g} s"
     if "%" in bare:
         return lambda share: f"{share * 100:.15g}%"
-    digits = re.search("general|[0#?]", _LITERAL.sub(lambda m: " " * len(m[0]), code), re.I)
+    blanked = _FORMAT_LITERAL.sub(lambda match: " " * len(match[0]), code)
+    digits = re.search("general|[0#?]", blanked, re.IGNORECASE)
     # A comma after the digits shows thousands, so the unit is not that of the stored number.
     if digits is None or re.search(r",(?![0#?])", bare):
-        return plain
+        return _format_plainly
     before, after = _literal_text(code[: digits.start()]), _literal_text(code[digits.start() :])
-    return (lambda value: f"{before}{plain(value)} {after}".strip()) if before or after else plain
+    if not before and not after:
+        return _format_plainly
+    return lambda value: f"{before}{_format_plainly(value)} {after}".strip()
 
 
-# In place of a line break inside a cell, so that each line is one row.
-LINE_BREAK = "\u2028"
-NOT_CALCULATED = "#UNCALCULATED!"
-# What a spreadsheet shows, and saves, where a formula fails.
-ERRORS = frozenset(
-    {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#ERROR!"}
-)
-
-
-class Sheet(str):
-    """Line n is row n, with tabs between its cells and no quoting. Columns count from 0."""
-
-    # For each row, a bit for each column that holds a number or an error, and not text.
-    typed: dict[int, int]
-    # For a row where cells are merged downwards: each one's column, and its last row.
-    merged: dict[int, list[tuple[int, int]]]
-
-
-_MAX_ROWS, _MAX_COLUMNS = 2**20, 2**14
-_MAX_LISTED = 2**18
-_MAX_TEXT_IN_MEMORY_BYTES = 2**22
-_YES = ("1", "true")
-# How a workbook writes a character that XML can't hold.
-_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
-_CONTROL = re.compile(r"\r\n|[\x00-\x1a\x1c-\x1f]")
-
-
-def _one_line(text: str) -> str:
-    if "_x00" in text:
-        text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
-    if text.isprintable():
-        return text
-    return _CONTROL.sub(lambda match: LINE_BREAK if match[0] in "\r\n" else " ", text)
-
-
-class _Listing(Part):
-    """The attributes of some of a small part's elements, each asked for as `parent/tag`."""
-
-    def __init__(self, archive: Archive, path: str | None, *wanted: str) -> None:
-        super().__init__()
-        self.found: dict[str, list[dict[str, str]]] = {name: [] for name in wanted}
-        if path:
-            self.read(archive, path)
-
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self.pieces.clear()
-        if (found := self.found.get(f"{self.parents[-1]}/{tag}")) is not None:
-            found.append({name.rpartition(":")[2]: text for name, text in attributes.items()})
-            if len(found) > _MAX_LISTED:
-                raise ValueError(f"it has more than {_MAX_LISTED} of {tag}")
-
-
-class _Strings(Part):
-    def __init__(self) -> None:
-        super().__init__()
-        self.strings: list[str] = []
-        self._runs: list[str] = []
-
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self.pieces.clear()
-
-    def end(self, tag: str) -> None:
-        # rPh is a guide to pronunciation.
-        if tag == "t" and self.parents[-1] != "rPh":
-            self._runs += self.pieces
-        elif tag == "si":
-            self.strings.append(_one_line("".join(self._runs)))
-            self._runs.clear()
-
-
-@dataclass
-class _Book:
-    archive: Archive
-    strings: list[str]
-    # By a cell's style, as its attribute spells it.
-    spellers: dict[str, Speller]
-    # Some libraries store 0 for every formula, and ask whoever opens the file to calculate.
-    awaits_calculation: bool
-
-
-class _Cells(Part):
-    """Goes by the cells that are there, since the size that a sheet declares is often wrong."""
-
-    def __init__(self, book: _Book, text: IO[bytes]) -> None:
-        super().__init__()
-        self.typed: dict[int, int] = {}
-        self.merged: dict[int, list[tuple[int, int]]] = {}
-        self._book, self._text = book, text
-        self._row = self._rows_written = self._column = self._typed = self._row_chars = 0
-        self._cells: list[str] = []
-        self._attributes: dict[str, str] = {}
-        self._value: list[str] = []
-        self._has_formula = False
-
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self.pieces.clear()
-        if tag == "c":
-            self._attributes, self._value, self._has_formula = attributes, [], False
-        elif tag == "row":
-            self._row, self._column = int(attributes.get("r", self._row + 1)), 0
-        elif tag == "mergeCell":
-            column, first, _, last = range_boundaries(attributes["ref"])
-            if column and first and last and last > first:
-                self.merged.setdefault(first, []).append((column - 1, last))
-
-    def end(self, tag: str) -> None:
-        if tag == "c":
-            self._end_cell()
-        elif tag == "v" or (tag == "t" and self.parents[-1] != "rPh"):
-            self._value += self.pieces
-        elif tag == "f":
-            self._has_formula = True
-        elif tag == "row" and self._cells:
-            self._end_row()
-
-    def _end_cell(self) -> None:
-        letters = self._attributes.get("r", "").rstrip("0123456789")
-        self._column = column_index_from_string(letters) if letters else self._column + 1
-        if text := self._shown("".join(self._value), self._attributes.get("t", "n")):
-            gap = self._column - 1 - len(self._cells)
-            if gap < 0 or self._column > _MAX_COLUMNS:
-                raise ValueError(f"the cells of row {self._row} are out of order")
-            self._cells += [""] * gap
-            self._cells.append(text)
-            self._row_chars += len(text)
-
-    def _shown(self, value: str, kind: str) -> str:
-        if self._has_formula and kind != "str":
-            is_placeholder = value == "0" and kind == "n" and self._book.awaits_calculation
-            if not value or is_placeholder:
-                return NOT_CALCULATED
-        if not value:
-            return ""
-        if kind in ("n", "e"):
-            self._typed |= 1 << min(self._column - 1, _MAX_COLUMNS)
-        if kind == "n":
-            return self._book.spellers.get(self._attributes.get("s", "0"), plain)(float(value))
-        if kind == "s":
-            if not value.strip().isdecimal() or int(value) >= len(self._book.strings):
-                raise ValueError(f"the text of a cell in row {self._row} is missing")
-            return self._book.strings[int(value)]
-        if kind == "b":
-            return "TRUE" if value in _YES else "FALSE"
-        if kind == "e":
-            return value if value in ERRORS else "#ERROR!"
-        return _one_line(value)
-
-    def _end_row(self) -> None:
-        if not self._rows_written < self._row <= _MAX_ROWS:
-            raise ValueError(f"row {self._row} is out of order")
-        gap, archive = self._row - self._rows_written - 1, self._book.archive
-        archive.expansion.sheet_text_bytes += gap + self._row_chars + len(self._cells)
-        if archive.expansion.sheet_text_bytes > decoding.MAX_FILE_BYTES:
-            raise TableError(f"{archive.name}: as text, it is {decoding.past_limit()}")
-        self._text.write(("\n" * gap + "\t".join(self._cells) + "\n").encode())
-        if self._typed:
-            self.typed[self._row] = self._typed
-        self._rows_written, self._cells, self._typed, self._row_chars = self._row, [], 0, 0
-
-
-def _related(archive: Archive, path: str) -> dict[str, tuple[str, str]]:
-    """The kind and the path of each part that this one refers to, by its id."""
-    folder, name = posixpath.split(path)
-    listed = "Relationships/Relationship"
-    listing = _Listing(archive, posixpath.join(folder, "_rels", f"{name}.rels"), listed)
+def _formatters_by_style(styles: Element, epoch: datetime) -> dict[int, NumberFormatter]:
+    # openpyxl's Stylesheet would refuse a whole workbook over a font or colour that it dislikes.
+    codes = _FORMATS | {
+        int(entry.attrib["numFmtId"]): entry.attrib["formatCode"]
+        for entry in styles.iterfind("{*}numFmts/{*}numFmt")
+    }
+    formatter = cache(partial(_number_formatter, epoch=epoch))
     return {
-        link.get("Id", ""): (
-            posixpath.basename(link.get("Type", "")),
-            posixpath.normpath(posixpath.join(folder, link.get("Target", ""))).lstrip("/"),
-        )
-        for link in listing.found[listed]
+        style_id: formatter(codes.get(int(style.get("numFmtId", 0)), ""))
+        for style_id, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
     }
 
 
-def _spellers(archive: Archive, path: str | None, counts_from_1904: bool) -> dict[str, Speller]:
-    formats, styles = _Listing(archive, path, "numFmts/numFmt", "cellXfs/xf").found.values()
+def _on_one_line(text: str) -> str:
+    if "_x00" in text:
+        text = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), text)
+    if text.isprintable():
+        return text
+    return _CONTROL_CHARACTER.sub(lambda match: LINE_BREAK if match[0] in "\r\n" else " ", text)
+
+
+class _Workbook:
+    """An open workbook, with the shared strings and number formats that its sheets refer to."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self._parts = _CheckedParts(archive)
+        as_zip_file = cast(ZipFile, self._parts)
+        links = get_dependents(as_zip_file, ARC_ROOT_RELS).find(f"{REL_NS}/officeDocument")
+        path = next((link.target for link in links), "")
+        if not re.search(r"workbook\d*\.xml$", path, re.IGNORECASE):
+            raise NotOursError(
+                f"{archive.name}: this is not an ordinary xlsx workbook. "
+                "Save it as an Excel workbook (.xlsx) or CSV."
+            )
+        reader = ExcelReader(archive.file, read_only=True, data_only=True, keep_links=False)
+        reader.archive = as_zip_file
+        reader.read_manifest()
+        reader.read_strings()
+        reader.read_workbook()
+        self.sheets = list(reader.parser.find_sheets())
+        self._strings = reader.shared_strings
+        self._formatters: dict[int, NumberFormatter] = {}
+        if archive.find(ARC_STYLE):
+            styles = fromstring(self._parts.read(ARC_STYLE))
+            self._formatters = _formatters_by_style(styles, reader.wb.epoch)
+        # openpyxl reports this flag as set where it is absent, as it is in what Excel saves.
+        settings = fromstring(self._parts.read(path)).iterfind("{*}calcPr")
+        self._awaits_calculation = any(s.get("fullCalcOnLoad") in ("1", "true") for s in settings)
+
+    def read_sheet(self, path: str, progress: Callable[[int, int], None]) -> Sheet:
+        """Returns the text of the sheet in this part, and reports how many bytes are read."""
+        typed_by_row, last_row = {}, 0
+        # The text stays on disk until it is known to be within the limit.
+        with (
+            self._parts.open(path, "row") as source,
+            SpooledTemporaryFile(_MAX_TEXT_IN_MEMORY_BYTES) as text,
+        ):
+            parser = _SheetParser(source, self._strings, data_only=True)
+            parser.zeros_are_placeholders = self._awaits_calculation
+            for count, (row, cells) in enumerate(parser.parse(), 1):
+                # Otherwise it would keep the height of every row.
+                parser.row_dimensions.clear()
+                if count % _ROWS_PER_PROGRESS_REPORT == 0:
+                    progress(source.tell(), self._parts.member(path).file_size)
+                texts, typed = self._row_texts(row, cells)
+                if not texts:
+                    continue
+                if not last_row < row <= _MAX_ROWS:
+                    raise ValueError(f"row {row} is out of order")
+                self._count_text(row - last_row - 1)
+                text.write(("\n" * (row - last_row - 1) + "\t".join(texts) + "\n").encode())
+                last_row = row
+                if typed:
+                    typed_by_row[row] = typed
+            text.seek(0)
+            sheet = Sheet(text.read().decode())
+        sheet.workbook, sheet.typed, sheet.merged = self._archive.name, typed_by_row, {}
+        for merge in parser.merged_cells.mergeCell if parser.merged_cells else ():
+            if merge.max_row > merge.min_row:
+                sheet.merged.setdefault(merge.min_row, []).append(
+                    (merge.min_col - 1, merge.max_row)
+                )
+        return sheet
+
+    def _row_texts(self, row: int, cells: list[Any]) -> tuple[list[str], int]:
+        """Returns the texts of a row's cells, and a bit for each that is a number or an error."""
+        texts, typed = list[str](), 0
+        for cell in cells:
+            if cell["value"] is None or cell["value"] == "":
+                continue
+            gap = cell["column"] - 1 - len(texts)
+            if gap < 0 or cell["column"] > _MAX_COLUMNS:
+                raise ValueError(f"the cells of row {row} are out of order")
+            texts += [""] * gap
+            if cell["data_type"] in ("n", "e"):
+                typed |= 1 << len(texts)
+            texts.append(self._cell_text(cell["value"], cell["data_type"], cell["style_id"]))
+            self._count_text(gap + len(texts[-1]) + 1)
+        return texts, typed
+
+    def _cell_text(self, value: Any, data_type: str, style_id: int) -> str:
+        if data_type == "n":
+            return self._formatters.get(style_id, _format_plainly)(float(value))
+        if data_type == "b":
+            return "TRUE" if value else "FALSE"
+        if data_type == "e":
+            return str(value) if value in SPREADSHEET_ERRORS else "#ERROR!"
+        return _on_one_line(str(value))
+
+    def _count_text(self, size_bytes: int) -> None:
+        self._archive.expansion.sheet_text_bytes += size_bytes
+        if self._archive.expansion.sheet_text_bytes > decoding.MAX_FILE_BYTES:
+            raise TableError(f"{self._archive.name}: as text, it is {decoding.past_limit()}")
+
+
+@contextmanager
+def _reporting_damage(archive: Archive) -> Iterator[None]:
     try:
-        defined = {int(entry["numFmtId"]): entry["formatCode"] for entry in formats}
-        format_ids = [int(style.get("numFmtId", 0)) for style in styles]
-    except (ValueError, KeyError):
-        raise archive.damaged("its number formats are broken") from None
-    epoch = MAC_EPOCH if counts_from_1904 else WINDOWS_EPOCH
-    of_format = cache(lambda format_id: speller(format_id, defined, epoch))
-    return {str(style): of_format(format_id) for style, format_id in enumerate(format_ids)}
-
-
-def _read_sheet(book: _Book, path: str, progress: Callable[[int, int], None]) -> Sheet:
-    # On disk until it is known to be within the limit.
-    with SpooledTemporaryFile(_MAX_TEXT_IN_MEMORY_BYTES) as text:
-        cells = _Cells(book, text)
-        cells.read(book.archive, path, progress)
-        text.seek(0)
-        sheet = Sheet(text.read().decode())
-    sheet.typed, sheet.merged = cells.typed, cells.merged
-    return sheet
+        yield
+    # openpyxl has no error of its own for a damaged file. The XML parser's is a SyntaxError.
+    except (
+        *(expat.ExpatError, SyntaxError, ValueError, TypeError),
+        *(LookupError, AttributeError, ArithmeticError, OSError),
+    ) as error:
+        raise TableError(
+            f"{archive.name}: the workbook is damaged, or can't be read ({str(error)[:100]}). "
+            "Save it again from a spreadsheet program, or as CSV."
+        ) from None
 
 
 def read_sheets(
     archive: Archive, notices: list[str], progress: Callable[[int, int], None]
 ) -> Iterator[tuple[str, Sheet, bool]]:
-    """Each visible sheet that holds anything: its name, its text, and whether there are others."""
-    path = dict(_related(archive, "").values()).get("officeDocument", "")
-    if not re.search(r"workbook\d*\.xml$", path, re.IGNORECASE):
-        raise NotOursError(f"{archive.name}: this is no xlsx workbook. Save it as .xlsx or CSV.")
-    wanted = ("sheets/sheet", "workbook/workbookPr", "workbook/calcPr")
-    sheets, properties, calculation = _Listing(archive, path, *wanted).found.values()
-    related = _related(archive, path)
-    parts, strings = dict(related.values()), _Strings()
-    if "sharedStrings" in parts:
-        strings.read(archive, parts["sharedStrings"], progress)
-    book = _Book(
-        archive,
-        strings.strings,
-        _spellers(archive, parts.get("styles"), any(p.get("date1904") in _YES for p in properties)),
-        any(entry.get("fullCalcOnLoad") in _YES for entry in calculation),
-    )
-    names = {}
-    for entry in sheets:
-        name = f"{archive.name}, sheet {' '.join(entry.get('name', '').split())[:100]}"
-        if entry.get("id") not in related:
-            raise archive.damaged("a sheet is missing")
-        kind, part = related[entry["id"]]
-        if entry.get("state", "visible") != "visible":
-            notices.append(f"{name}: passed over, as it is hidden")
-        elif kind == "worksheet":
-            names[part.lower()] = name
+    """Yields the name and text of each visible sheet with cells, and whether there are others."""
+    names_by_path = {}
+    with _reporting_damage(archive):
+        book = _Workbook(archive)
+        for entry, link in book.sheets:
+            name = f"{archive.name}, sheet {' '.join(entry.name.split())[:100]}"
+            if entry.state not in ("visible", None):
+                notices.append(f"{name}: passed over, as it is hidden")
+            elif link.Type.endswith("/worksheet"):
+                names_by_path[link.target.lower()] = name
     is_empty = True
-    for part, name in names.items():
-        if sheet := _read_sheet(book, part, progress):
+    for path, name in names_by_path.items():
+        with _reporting_damage(archive):
+            sheet = book.read_sheet(path, progress)
+        if sheet:
             is_empty = False
-            yield name, sheet, len(names) > 1
+            yield name, sheet, len(names_by_path) > 1
     if is_empty:
         raise NotOursError(f"{archive.name}: every visible sheet is empty")

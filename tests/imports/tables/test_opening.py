@@ -11,14 +11,18 @@ from openpyxl.utils.datetime import MAC_EPOCH
 
 from benchmarks_site.imports.tables import archive
 from benchmarks_site.imports.tables import text as decoding
+from benchmarks_site.imports.tables import workbook as workbook_reader
 from benchmarks_site.imports.tables.files import open_texts
 from benchmarks_site.imports.tables.table import Columns, parse_table, read_table
 from benchmarks_site.imports.tables.text import TableError
-from tests.support.workbooks import members_of, with_rows, workbook, zipped
+from tests.support.workbooks import members_of, replaced, with_rows, workbook, zipped
 
 COLUMNS = Columns(["name"], ["value", "date"], {"value": {"ms": 1, "s": 1e3, "%": 0.01, "$": 1}})
 HEADER = ["Name", "Value", "Date"]
-STRINGS = "<si><t>name</t></si><si><r><t>val</t></r><r><t>ue</t></r><rPh><t>x</t></rPh></si>"
+STRINGS = (
+    "<si><t>name</t></si>"
+    '<si><r><t>val</t></r><r><t>ue</t></r><rPh sb="0" eb="1"><t>x</t></rPh></si>'
+)
 HEADER_XML = '<row><c t="s"><v>0</v></c><c t="s"><v>1</v></c></row>'
 
 
@@ -105,6 +109,37 @@ def test_a_placeholder_for_a_formula_is_not_taken_for_zero(rows):
         rows(with_rows(HEADER_XML + row, STRINGS))
 
 
+def test_a_formula_that_gave_zero_or_an_empty_text_was_calculated(rows):
+    row = '<row><c t="s"><v>0</v></c>{}</row>'.format
+    cells = row("<c><f>1-1</f><v>0</v></c>") + row('<c t="str"><f>""</f><v/></c>')
+    content = with_rows(HEADER_XML + cells, STRINGS)
+    as_excel_saves = replaced(content, "xl/workbook.xml", b' fullCalcOnLoad="1"', b"")
+    assert rows(as_excel_saves) == [("name", 0, None), ("name", None, None)]
+
+
+def test_what_openpyxl_dislikes_in_the_looks_of_a_workbook_does_not_matter(rows):
+    content = workbook(Data=[HEADER, ["a", (0.5, "0%")]])
+    content = replaced(content, "xl/styles.xml", b'<family val="2"', b'<family val="34"')
+    assert rows(content) == [("a", 0.5, None)]
+
+
+def test_a_date_in_a_built_in_japanese_format_is_read(opened):
+    content = workbook(Data=[[(date(2026, 2, 1), "mm-dd-yy")]])
+    (sheet,) = opened(replaced(content, "xl/styles.xml", b'numFmtId="14"', b'numFmtId="31"'))
+    assert sheet.text == "2026-02-01\n"
+
+
+def test_a_cell_in_the_last_row_and_column_is_read(opened):
+    (sheet,) = opened(with_rows('<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>'))
+    assert sheet.text == "\n" * (2**20 - 1) + "\t" * (2**14 - 1) + "1\n"
+
+
+def test_the_limit_on_xml_is_for_each_row_and_not_for_the_sheet(opened, monkeypatch):
+    monkeypatch.setattr(workbook_reader, "_MAX_XML_NODES_HELD", 500)
+    (sheet,) = opened(with_rows(ROW * 500, "<si><t>a</t></si>" * 500))
+    assert sheet.text == "a\n" * 500
+
+
 def test_a_table_is_read_from_every_visible_sheet_that_has_one(tmp_path):
     sheets = {name: [HEADER, [name]] for name in ("A", "Hidden", "B")}
     (path := tmp_path / "b.xlsx").write_bytes(workbook(Notes=[["Hello"]], Empty=[], **sheets))
@@ -153,6 +188,18 @@ REFUSED = {
     "row 9999999999 is out of order": lambda: with_rows(
         '<row r="9999999999"><c><v>1</v></c></row>'
     ),
+    "row 1 is out of order": lambda: with_rows(
+        ROW * 2 + '<row r="1"><c><v>1</v></c></row>', STRINGS
+    ),
+    "too many elements": lambda: with_rows(f"<row>{'<c/>' * 99_999}</row>"),
+    "too many kinds of element": lambda: with_rows("".join(f"<a{n}/>" for n in range(4999))),
+    "namespace is too long": lambda: with_rows(f'<a xmlns="{"a" * 999}"/>'),
+    "it lacks 'xl/worksheets/lost.xml'": lambda: replaced(
+        workbook(Data=[["a"]]), "xl/_rels/workbook.xml.rels", b"sheet1.xml", b"lost.xml"
+    ),
+    "not an ordinary xlsx workbook": lambda: replaced(
+        workbook(Data=[["a"]]), "_rels/.rels", b"workbook.xml", b"workbook.bin"
+    ),
     "declares a document type": lambda: zipped(
         {"[Content_Types].xml": "", "_rels/.rels": '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'}
     ),
@@ -165,6 +212,7 @@ def test_what_cannot_be_opened_is_refused_by_name_and_in_little_memory(opened, m
     opened(workbook(Data=[["So that importing the reader is not counted"]]))
     monkeypatch.setattr(decoding, "MAX_FILE_BYTES", LIMIT)
     monkeypatch.setattr(archive, "MAX_MEMBERS", 50)
+    monkeypatch.setattr(workbook_reader, "_MAX_XML_NODES_HELD", 9999)
     tracemalloc.start()
     try:
         with pytest.raises(TableError, match=f"^book: .*{words}"):

@@ -4,10 +4,11 @@ from contextlib import suppress
 from datetime import date
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks_site.core.csv_writer import csv_chunks, unguard
+from benchmarks_site.core.encodings import UNICODE_ENCODINGS, WINDOWS_1252, decode_bytes
 from benchmarks_site.imports.tables import text as decoding
 from benchmarks_site.imports.tables.cells import parse_moment, parse_number
 from benchmarks_site.imports.tables.table import Columns, read_table
@@ -28,7 +29,7 @@ def read(tmp_path, content):
     "content",
     [
         CLEAN,
-        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
@@ -37,7 +38,6 @@ def read(tmp_path, content):
         "\x1b]0;title\x07\x1b[?25l" + CLEAN.replace("T4", "\x1b[38:5:2mT4\x1b(B\x1b[m"),
         CLEAN.replace("é", "e\u0301"),
         CLEAN.replace("T4", "←[1;32mT4←[0m"),
-        CLEAN.replace("7.3", "7300 µs".encode().decode("cp437")).encode("utf-16"),
         "name\ttime_ms\nCafé\t7.3\nT4\t$1,083\n",
         "| name | time_ms |\n|:--|--:|\n| Café | 7.3 |\n| T4 | 1083 |\n",
         "name,Time (s)\nCafé,0.0073\nT4,1083 ms\n",
@@ -88,11 +88,31 @@ def test_a_summary_row_is_passed_over_with_a_notice_but_a_namesake_is_not(tmp_pa
         ("name,time_ms,date\na,7.31,\nb,7.3", "line 3: the file is cut short"),
         ("name\ttime_ms\na\t1,083\n", "could mean 1.083 or 1083"),
         (b"\x08\x00\x00\x12\x81", "not text"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00", "not text"),
+        (CLEAN.encode("utf-16-le"), "Save it in UTF-8"),
+        ("name,time_ms\na,7 µs\n".encode().decode("cp437"), "'┬╡s' beside the number"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_place_and_cause(tmp_path, content, message):
     with pytest.raises(TableError, match=message):
         read(tmp_path, content)
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+@example("Intel® Core™ i7")
+@example("# coding: cp1252\nCafé")
+@example("\x1b[32m7 µs\x1b[0m\n" * 200)
+@example("┌──┬──┐\n│模型│延迟│")
+@example("a,1\n" * 5000 + "é")
+def test_valid_unicode_is_never_misread(text):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert str(decode_bytes(text.encode(encoding), [*UNICODE_ENCODINGS, WINDOWS_1252])) == text
+
+
+@pytest.mark.parametrize("text", ["é", "12 µs", "a,1\n" * 5000 + "Core™"], ids=len)
+def test_windows_1252_is_read_with_a_notice(text):
+    assert decoding.decode(text.encode("cp1252"), "log", notices := []) == text
+    assert len(notices) == 1
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.imports.tables.table import Columns, Row, has_columns
+from benchmarks_site.imports.tables.text import Sheet
 from runners.protocol.result import Origin
 
 TITLE = "timm benchmark table"
@@ -21,7 +22,7 @@ _SIZES = ("param_count", "infer_gmacs", "infer_macts")
 _COLUMNS = Columns(("model",), (*_NUMBERS, *_SIZES, "error"), _NUMBERS, dates=())
 _NAME = re.compile(
     r"benchmark-infer-(?P<precision>\w+)-(?:nchw|nhwc)-pt\d+-(?:cu\d+|cpu)-(?P<hardware>\w+)"
-    r"(?:-dynamo)?(?=(?: ?\(\d+\))?\.\w+(?:$|, sheet ))"
+    r"(?:-dynamo)?(?=(?: ?\(\d+\))?\.\w+$)"
 )
 _PRECISIONS = {"amp": "mixed", "fp32": "fp32", "fp16": "fp16", "bf16": "bf16"}
 _PRECISIONS |= {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -56,7 +57,9 @@ def _version(digits: str) -> str:
     return f"{digits[0]}.{digits[1:-1]}.{digits[-1]}"
 
 
-def _setting(file_name: str) -> _Setting:
+def _setting(source: Source) -> _Setting:
+    # For a sheet, this includes the sheet's own name, whose words count too.
+    file_name = source.path.name.lower()
     setting, words = _Setting(), re.split(r"[-_. ]", file_name)
     # The input is made on the device, once.
     setting.fields["timing_scope"] = "host" if "cpu" in words else "device"
@@ -64,7 +67,8 @@ def _setting(file_name: str) -> _Setting:
         setting.hints["precision"] = precision
     if digits := next((word[2:] for word in words if re.fullmatch(r"pt[0-9]{2,4}", word)), None):
         setting.hints["runtime_version"] = _version(digits)
-    named = _NAME.match(file_name)
+    saved_as = source.text.workbook if isinstance(source.text, Sheet) else source.name
+    named = _NAME.match(re.split(r"[/\\]", saved_as)[-1].lower())
     options = {"compile": "dynamo" in words} if named or "dynamo" in words else {}
     options |= {"channels_last": True} if "nhwc" in words else {}
     options |= {"amp_bf16": True} if "amp_bf16" in file_name else {}
@@ -132,6 +136,6 @@ def read(source: Source) -> Iterator[Draft]:
             f"{source.name}: passed over {len(untimed)} of its rows, which have no timing. "
             f"The first is {first.name('model')[:200]}{why}"
         )
-    setting = _setting(source.path.name.lower())
+    setting = _setting(source)
     for row in sorted(timed, key=_unusualness):
         yield _draft(row, setting)

@@ -1,6 +1,8 @@
-"""Counts what is in JSON before it is parsed: two bytes of it can take a hundred in memory."""
+"""Checks JSON against size limits before it is parsed.
 
-import json
+Two bytes of JSON can take a hundred in memory, so a limit on its length is not enough.
+"""
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -21,7 +23,7 @@ def _outside_strings(data: bytes) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class JsonLimits:
-    # Those with no others inside: one more than the commas.
+    # Values that hold no others. There is one more of them than there are commas.
     values: int
     containers: int
 
@@ -36,10 +38,10 @@ class JsonLimits:
                 return f"more than the limit of {self.values:,} values"
         return None
 
-    def excess_in(self, data: bytes) -> str | None:
-        # Most are settled without looking for strings.
-        if len(data) <= self.containers or not self._excess([data]):
+    def excess_in(self, text: str) -> str | None:
+        """Returns a phrase for the limit that this JSON exceeds, or None if it is within both."""
+        if len(text) <= self.containers:
             return None
-        if (encoding := json.detect_encoding(data)) != "utf-8":
-            data = data.decode(encoding, "replace").encode()
-        return self._excess(_outside_strings(data))
+        data = text.encode()
+        # The first count includes what is inside strings. It is quick, and usually enough.
+        return self._excess([data]) and self._excess(_outside_strings(data))

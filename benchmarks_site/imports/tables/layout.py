@@ -1,5 +1,6 @@
-"""Finds a table's header row, and says which column each of its cells names."""
+"""Works out a table's layout: its delimiter, its header row, and the cells of each row."""
 
+import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +8,14 @@ from functools import lru_cache
 from itertools import islice
 
 from benchmarks_site.imports.tables.cells import unit_size
-from benchmarks_site.imports.tables.records import place_of, records
-from benchmarks_site.imports.tables.text import TableError
-from benchmarks_site.imports.tables.workbook import Sheet
+from benchmarks_site.imports.tables.text import LINE_BREAK, Sheet, TableError
 
+# A row's line number, its cells, and a bit for each cell that a workbook does not store as text.
+Record = tuple[int, list[str], int]
+
+_LINE = re.compile(r"[^\r\n]+(?:\r{0,2}\n|\r)?|\r{0,2}\n|\r")
+_MAX_LINE_CHARS = 2**20
+_INVISIBLE = "\ufeff\u200b"
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 50
 _HEAD_CHARS = 2**15
@@ -41,12 +46,76 @@ class Header:
     units: dict[str, str] = field(default_factory=dict)
 
 
+class _LongLineError(csv.Error):
+    """A line is too long to be a row of a table."""
+
+
+def place_of(name: str, text: str, line: int) -> str:
+    """Returns the words with which a message points to a line of a file or a row of a sheet."""
+    return f"{name}, {'row' if isinstance(text, Sheet) else 'line'} {line}"
+
+
+def _lines(text: str) -> Iterator[str]:
+    for match in _LINE.finditer(text):
+        if match.end() - match.start() > _MAX_LINE_CHARS:
+            raise _LongLineError(f"it is longer than {_MAX_LINE_CHARS} characters")
+        yield match[0]
+
+
+def _merged_down(sheet: Sheet, rows: Iterator[Record]) -> Iterator[Record]:
+    """Repeats the value of a cell that is merged over several rows in each of them."""
+    held: list[tuple[int, int, str, int]] = []
+    for line, cells, _ in rows:
+        typed = sheet.typed.get(line, 0)
+        held = [merge for merge in held if merge[1] >= line]
+        for column, _, value, bit in held:
+            cells += [""] * (column + 1 - len(cells))
+            cells[column], typed = value, typed | bit
+        for column, last in dict(sheet.merged.get(line, ())).items():
+            if column < len(cells):
+                held = [merge for merge in held if merge[0] != column]
+                held.append((column, last, cells[column], typed & 1 << column))
+        yield line, [cell.replace(LINE_BREAK, "\n") for cell in cells], typed
+
+
+def _split(name: str, text: str, delimiter: str, is_raw: bool, strict: bool) -> Iterator[Record]:
+    reader = csv.reader(
+        _lines(text),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        strict=strict,
+        quoting=csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL,
+    )
+    line, has_invisible = 1, any(char in text for char in _INVISIBLE)
+    try:
+        for record in reader:
+            cells = list(map(str.strip, record))
+            if has_invisible:
+                cells = [cell.strip(_INVISIBLE) for cell in cells]
+            if any(cells):
+                yield line, cells, 0
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            is_too_long = isinstance(error, _LongLineError)
+            problem = "this row can't be read" if is_too_long else "a quoted cell is broken"
+            raise TableError(f"{place_of(name, text, line)}: {problem} ({error})") from None
+
+
+def records(name: str, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
+    """Yields the rows that are not empty. Unless `strict`, it stops silently at a broken one."""
+    if isinstance(text, Sheet) and delimiter == "\t":
+        return _merged_down(text, _split(name, text, delimiter, True, strict))
+    return _split(name, text, delimiter, False, strict)
+
+
 def column_name(cell: str) -> str:
+    """Returns a header cell in lower case, with `_` for each run of other characters."""
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
 
 
 def _aliased(cell: str, name: str, columns: Columns) -> tuple[str, str] | None:
-    """The column that this cell names in other words, and its unit."""
+    """Returns the column for which this header cell is an alias, and the unit that it states."""
     if len(cell) > _MAX_NAME_CHARS:
         return None
     cell = " ".join(cell.split())
@@ -90,7 +159,7 @@ def _first_rows(head: str, is_sheet: bool) -> list[Header]:
 
 
 def possible_headers(text: str, columns: Columns) -> Iterator[Header]:
-    """The rows near the start, split in each way."""
+    """Yields each row near the start of the text, once for every delimiter."""
     head = text[: _HEAD_CHARS + 1]
     if len(head) > _HEAD_CHARS:
         # Part of a header would lose its last columns without a word.
@@ -100,6 +169,7 @@ def possible_headers(text: str, columns: Columns) -> Iterator[Header]:
 
 
 def find_header(name: str, text: str, columns: Columns) -> Header:
+    """Returns the first row that names all the required columns, or raises TableError."""
     nearest: list[str] = []
     for header in possible_headers(text, columns):
         found = [column for column in columns.required if column in header.names]
