@@ -41,7 +41,8 @@ _MARK = re.compile(
     re.I,
 )
 _TOTAL = re.compile(r"total\s++inference\s++time\s++\d", re.I)
-_UNIT = re.compile(r"[^=]{0,200}?\((ns|us|µs|ms|s)\)", re.I)
+# It also matches units that we don't know, so that they are refused and not taken for ms.
+_UNIT = re.compile(r"[^=]{0,200}?\(([^\s()/]{0,3}s)\)", re.I)
 _MODEL_FILE = re.compile(r"(?<!\S)\S+\.(?:prototxt|meta|pb)\b", re.I)
 _SHAVES = re.compile(r"(?<!\S)-s[\s=]*(\d\d?)\b")
 _OTHER_ERROR = re.compile(r"\[Error \d{1,3}\][^\r\n]{0,200}", re.I)

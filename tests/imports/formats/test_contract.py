@@ -50,6 +50,18 @@ def test_a_file_reads_the_same_however_it_was_saved(path, tmp_path):
         assert outcome(copy) == clean, how
 
 
+@each_sample
+def test_a_garbled_unit_is_never_taken_for_another(path, tmp_path):
+    text = re.sub(r"(?<![A-Za-z_])[mun]s\b", "µs", path.read_text())
+    (copy := tmp_path / path.name).write_text(text)
+    clean = outcome(copy)
+    # PowerShell reads a program's UTF-8 in the console's code page before it saves it.
+    for code_page in ("cp437", "cp1252"):
+        copy.write_text(text.replace("µ", "µ".encode().decode(code_page)))
+        found = outcome(copy)
+        assert isinstance(found, str) or found == clean, code_page
+
+
 def garble(text, draw):
     tokens, lines = re.findall(r'"[^"\n]*"|[\d.]+|[^\W\d]+|.', text, re.DOTALL), text.split("\n")
     at, line = draw.randrange(len(tokens)), draw.randrange(len(lines))

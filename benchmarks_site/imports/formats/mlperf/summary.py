@@ -16,7 +16,7 @@ _FORMAT = "mlperf-summary"
 _HEADING = "mlperf results summary"
 _TIME = re.compile(
     r"(?:\bmean latency|(?<![\d.,])(?P<rank>\d\d)(?:[.,]00?)?(?:th)? percentile "
-    r"(?:latency|(?P<estimate>estimate))) ?(?:\((?P<unit>\w{1,9})\))? ?: ?(?P<value>.*)"
+    r"(?:latency|(?P<estimate>estimate))) ?(?:\((?P<unit>[^\s()]{1,9})\))? ?: ?(?P<value>.*)"
 )
 _FACT = re.compile(
     r"\b(scenario|result is|(?:scheduled |completed )?(?:samples|tokens) per second"

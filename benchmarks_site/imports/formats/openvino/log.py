@@ -11,7 +11,8 @@ from benchmarks_site.imports.tables.text import TableError
 TITLE = "OpenVINO benchmark_app log"
 
 _STEPS = ("validating input arg", "measuring performance", "dumping statistics", "to the device")
-_TIME = r" ?(?P<time>[-\d][^\sa-zµμ]{0,30}) ?(?P<unit>[a-zµμ]{1,9})\b"
+# A unit may start with any sign that is not ASCII, so that a garbled µ is refused and not skipped.
+_TIME = r" ?(?P<time>[-\d][^\sa-zµμ]{0,30}) ?(?P<unit>[^\x00-\x7f]{0,3}[a-zµμ]{1,9})\b"
 _PATTERNS = {
     "command": r"benchmark_app(?:\.py|\.exe)?\"? (?=-)",
     "step": r"\[ ?step (?P<step>\d{1,2})/\d",

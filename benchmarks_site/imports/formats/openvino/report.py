@@ -31,7 +31,7 @@ _SYNONYMS = {
     "min latency": "latency min",
     "max latency": "latency max",
 }
-_UNIT = re.compile(r" ?\((\w{1,2})\)$")
+_UNIT = re.compile(r" ?\((\w{1,2}|[^\x00-\x7f]{2,3}s)\)$")
 _PERCENTILE = re.compile(r"latency \((\d{1,3}) percentile\)")
 
 
