@@ -52,7 +52,7 @@ class Row:
     # See Header.units.
     header_units: Mapping[str, str] | None = None
     # The number of its line in a text, or of its row in a sheet.
-    line: int | None = None
+    line: int = 0
 
     def error(self, problem: object, column: str | None = None) -> TableError:
         return TableError(f"{self.place}{f', column {column}' if column else ''}: {problem}")

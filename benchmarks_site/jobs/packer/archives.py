@@ -9,6 +9,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from benchmarks_site.core.encodings import decode_bytes
 from runners.errors import RunnerError
 from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.formats.loading import model_class
@@ -30,9 +31,10 @@ def _plain_path(name: str) -> PurePosixPath:
 def _path_of(member: zipfile.ZipInfo) -> PurePosixPath:
     name = member.filename
     if not member.flag_bits & _UTF8_FLAG:
-        # Most archivers write UTF-8 without saying so.
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
+        # Most archivers write UTF-8 without saying so, and zipfile then reads it as cp437. A name
+        # that cp437 can't hold came from the zip's extra field for Unicode, and is right already.
+        with suppress(UnicodeEncodeError):
+            name = str(decode_bytes(name.encode("cp437"), ["utf_8", "cp437"]))
     return _plain_path(name)
 
 

@@ -36,8 +36,7 @@ def _draft(source: Source, row: Row) -> Draft:
     if counted and math.isclose(counted, cycles, rel_tol=0.5):
         cycles = counted
     compilation = Compilation(*map(row.name, _NAMES))
-    line = int(row.place.rpartition(" ")[2])
-    return compilation.draft(source, line, clock_hz, cycles, row.integer("batch_size"))
+    return compilation.draft(source, row.line, clock_hz, cycles, row.integer("batch_size"))
 
 
 def read(source: Source) -> list[Draft]:
