@@ -19,7 +19,7 @@ from benchmarks_site.charts.limits import (
     software_class,
     tolerated_limits,
 )
-from benchmarks_site.charts.query import FILTERS, LATENCIES, ChartQuery
+from benchmarks_site.charts.query import FILTERS, ChartQuery
 from benchmarks_site.charts.result_cost import UNIT_COLUMNS, Costing, NoPriceError, Unit
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.results import mlperf
@@ -29,7 +29,7 @@ from benchmarks_site.results.rows import ResultRow, rows_with
 _DISTURBED = "Other work disturbed it, so the last clean result of its configuration stays"
 
 
-class Point(ResultRow):
+class Point(ResultRow, kw_only=True):
     """A result on the chart. On the joules axis, no price is involved and `pricing` is null.
 
     `limits` lists the reasons not to act on it, and `can_win` says whether it took part in the
@@ -125,7 +125,7 @@ def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
         return f"In another suite ({row.suite})"
     if (row.shape or "") != query.shape:
         return f"Run at another input shape ({row.shape})"
-    theirs = query.mlperf_scenario and mlperf.entry_of(row.options).scenario
+    theirs = query.mlperf_scenario and mlperf.entry_of(row.series_options).scenario
     if theirs and theirs != query.mlperf_scenario:
         return f"Run in another scenario ({theirs}), which its rules forbid comparing with this"
     if not theirs and row.scenario != query.scenario:
@@ -136,13 +136,12 @@ def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
         return "Its accuracy was not measured"
     if query.min_top1 and (row.top1_accuracy or 0) < query.min_top1:
         return f"Its top-1 accuracy is below {query.min_top1:g}"
-    if getattr(row, f"latency_{query.latency}_ms") is None:
+    if getattr(row, query.metric.name) is None:
         if row.throughput_per_s and row.scenario != "sync" and query.latency == "mean":
             return "Only a throughput, which gives no latency when several calls are in flight"
         if theirs and row.throughput_per_s and not row.latency_p99_ms and row.scenario != "sync":
             return "Only a throughput, so it can be listed but not plotted"
-        statistic = LATENCIES[query.latency].lower()
-        return f"No {statistic} latency: it was not stated, or there are too few samples"
+        return f"No {query.metric.label.lower()}: it was not stated, or there are too few samples"
     return None
 
 
@@ -154,7 +153,7 @@ def _add_points(
         limits = limits_of(row, unit.availability, quote, cost, costing.today)
         point = Point(
             **msgspec.structs.asdict(row),
-            latency_ms=getattr(row, f"latency_{query.latency}_ms"),
+            latency_ms=getattr(row, query.metric.name),
             pricing=quote.kind if quote else None,
             cost=cost.value,
             on_frontier=False,

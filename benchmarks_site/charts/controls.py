@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks_site.charts.chart import Chart, Point
 from benchmarks_site.charts.cost import Assumptions
 from benchmarks_site.charts.limits import COMPARISONS
-from benchmarks_site.charts.query import COST_AXES, LATENCIES, PRICINGS, ChartForm
+from benchmarks_site.charts.query import COST_AXES, PRICINGS, TIME_AXES, ChartForm
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.model_variants import shapes_of
 from benchmarks_site.results.models import Result
@@ -56,8 +56,9 @@ def _select(name: str, title: str, texts: Mapping[Any, str], chosen: str) -> Con
 
 def selects(chart: Chart) -> list[Control]:
     query = chart.query
+    times = {axis: metric.menu_label or metric.label for axis, metric in TIME_AXES.items()}
     controls = [
-        _select("latency", "Latency", LATENCIES, query.latency),
+        _select("latency", "Latency", times, query.latency),
         _select("cost", "Cost", COST_AXES, query.cost),
         _select("pricing", "Pricing", PRICINGS, query.pricing),
         _select("compare", "Who can win", COMPARISONS, query.compare),
@@ -67,7 +68,7 @@ def selects(chart: Chart) -> list[Control]:
     if len(shapes := shapes_of(query.model)) > 1:
         controls.append(_select("shape", "Input shape", {s: s for s in shapes}, query.shape))
     ours = [row for row in (*chart.points, *left_out) if row.suite == query.suite]
-    if query.mlperf_scenario and any(mlperf.entry_of(row.options).scenario for row in ours):
+    if query.mlperf_scenario and any(mlperf.entry_of(row.series_options).scenario for row in ours):
         names = {name: name for name in mlperf.SCENARIOS}
         controls.append(_select("mlperf_scenario", "Scenario", names, query.mlperf_scenario))
     elif {query.scenario, *(row.scenario for row in ours)} != {"sync"}:

@@ -5,11 +5,13 @@ Words a model's input shapes for titles and captions.
 
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from benchmarks_site.charts.chart import Point
 from benchmarks_site.charts.limits import LIMITS
-from benchmarks_site.results import evaluation, mlperf
+from benchmarks_site.results import mlperf
 from benchmarks_site.results.mlperf_footnote import is_unverified
+from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import ResultRow
 from runners.benchmark.load import format_rate
 
@@ -25,15 +27,22 @@ ORIGINS = {
     "estimated": "predicted, not run",
 }
 _TAGS = {
-    evaluation.UNTUNED: "untuned",
-    evaluation.PARTLY_TUNED: "partly tuned",
-    evaluation.PARTIAL_FALLBACK: "partial fallback",
-    evaluation.SELF_TIMED: "self-timed",
-    evaluation.SEEDED_CALIBRATION: "seeded calibration",
-    evaluation.SHAPE_ASSUMED: "shape assumed",
-    evaluation.OUTPUTS_UNCHECKED: "outputs unchecked",
-    evaluation.RANDOM_WEIGHTS: "random weights",
+    NoteCode.UNTUNED: "untuned",
+    NoteCode.PARTLY_TUNED: "partly tuned",
+    NoteCode.PARTIAL_FALLBACK: "partial fallback",
+    NoteCode.SELF_TIMED: "self-timed",
+    NoteCode.SEEDED_CALIBRATION: "seeded calibration",
+    NoteCode.SHAPE_ASSUMED: "shape assumed",
+    NoteCode.OUTPUTS_UNCHECKED: "outputs unchecked",
+    NoteCode.RANDOM_WEIGHTS: "random weights",
 }
+# The notes that a tag or a footnote stands for.
+_SAID_BRIEFLY = {
+    *_TAGS,
+    *(NoteCode.LATENCY_DERIVED, NoteCode.THROUGHPUT_DERIVED),
+    *(NoteCode.MLPERF_UNVERIFIED, NoteCode.MLPERF_LEGEND),
+}
+_NO_ENTRY = mlperf.Entry()
 _MAX_WHO_CHARS = 40
 _MAKER = re.compile(r"^(?:NVIDIA GeForce|NVIDIA|Intel) (?=\S)")
 
@@ -57,7 +66,7 @@ def load_suffix(row: ResultRow) -> str:
 
 
 def _entry(row: ResultRow) -> mlperf.Entry:
-    return mlperf.entry_of(row.options if row.suite == mlperf.SUITE else None)
+    return mlperf.entry_of(row.series_options) if row.suite == mlperf.SUITE else _NO_ENTRY
 
 
 def _category(entry: mlperf.Entry) -> str:
@@ -122,7 +131,7 @@ def caveats(row: ResultRow) -> list[str]:
         at_load(row): row.rate_per_s,
         f"{row.derived} derived": row.derived,
         "copies not timed": row.timing_scope == "device",
-        **{tag: label in row.notes for label, tag in _TAGS.items()},
+        **{tag: code in row.note_codes for code, tag in _TAGS.items()},
         "has warnings": row.warnings,
     }
     if isinstance(row, Point):
@@ -135,8 +144,8 @@ def caveats(row: ResultRow) -> list[str]:
 
 def source_notes(row: ResultRow) -> list[str]:
     """Returns the first notes that no tag stands for."""
-    said_briefly = {*_TAGS, *evaluation.DERIVED.values(), mlperf.NOT_VERIFIED, mlperf.LEGEND}
-    return [note for note in row.notes if note not in said_briefly][:2]
+    notes = zip_longest(row.notes, row.note_codes)
+    return [text for text, code in notes if code not in _SAID_BRIEFLY][:2]
 
 
 def provenance(row: ResultRow) -> list[str]:

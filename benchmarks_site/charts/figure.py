@@ -13,9 +13,9 @@ from benchmarks_site.charts.frontier import on_frontier
 from benchmarks_site.charts.headline import format_cost, hardware_label, named_groups
 from benchmarks_site.charts.limits import explain_handicaps, explain_limits
 from benchmarks_site.charts.plot_style import Figure
-from benchmarks_site.charts.query import COST_AXES, LATENCIES
+from benchmarks_site.charts.query import COST_AXES
 from benchmarks_site.core.formatting import figure
-from benchmarks_site.results.evaluation import UNTUNED
+from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import group_by
 
 # Beyond this many points, a marker, a hover and a row for each would make the page slow.
@@ -33,8 +33,8 @@ def _is_crowded(chart: Chart) -> bool:
     return len(chart.points) > CROWDED
 
 
-def _hover(point: Point, statistic: str) -> str:
-    speed = f"{statistic} latency {figure(point.latency_ms)} ms at batch {point.batch}"
+def _hover(point: Point, metric_label: str) -> str:
+    speed = f"{metric_label} {figure(point.latency_ms)} ms at batch {point.batch}"
     if point.throughput_per_s:
         speed += f", {figure(point.throughput_per_s)} items/s"
     if point.top1_accuracy is not None:
@@ -56,10 +56,9 @@ def _hover(point: Point, statistic: str) -> str:
 
 def hovers(chart: Chart) -> dict[str, dict[str, str]]:
     """By a trace's `meta`, which is its pricing, and then by a point's address."""
-    statistic = LATENCIES[chart.query.latency]
     return {
         pricing: {
-            address: _hover(point, statistic)
+            address: _hover(point, chart.query.metric.label)
             for address, point in zip(_addresses(points), points, strict=True)
         }
         for pricing, points in group_by(chart.points, lambda point: point.pricing or "").items()
@@ -133,7 +132,7 @@ def _label(words: str, ink: str, best: list[Point]) -> Figure:
     anchors = leaders or best
     xs, ys = [point.latency_ms for point in anchors], [point.cost for point in anchors]
     # An untuned run's name says already that the hardware can do better.
-    mark = " †" if best[0].handicaps and UNTUNED not in best[0].notes else ""
+    mark = " †" if best[0].handicaps and NoteCode.UNTUNED not in best[0].note_codes else ""
     label = plot_style.label(words + mark, ink, best[0].hardware, xs, ys)
     return label | {"bold": is_bold, "rank": 0 if is_bold else 1 if best[0].can_win else 2}
 
@@ -141,10 +140,9 @@ def _label(words: str, ink: str, best: list[Point]) -> Figure:
 def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
     """It lacks the hovers, which are most of the work for a crowded chart."""
     query, points = chart.query, chart.points
-    statistic = LATENCIES[query.latency]
     per = "request" if query.scenario == "load" else "batch"
     x_axis = plot_style.log_axis(
-        f"{statistic} latency per {per}, ms", [p.latency_ms for p in points]
+        f"{query.metric.label} per {per}, ms", [p.latency_ms for p in points]
     )
     y_axis = plot_style.log_axis(
         COST_AXES[query.cost], [p.cost for p in points], prefix="$" * (query.cost != "joules")

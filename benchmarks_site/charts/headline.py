@@ -8,7 +8,7 @@ from collections.abc import Callable
 from benchmarks_site.charts.chart import Chart, Point
 from benchmarks_site.charts.descriptions import hardware_in_brief, label_suffix
 from benchmarks_site.core.formatting import figure, usd
-from benchmarks_site.results.evaluation import UNTUNED
+from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import ResultRow, group_by
 from runners.benchmark.load import format_rate
 
@@ -33,7 +33,13 @@ def named_groups(
     # Untuned runs get a name of their own, or they would pass for what the hardware can do.
     groups = group_by(
         chart.points,
-        lambda p: (subject(p), label_suffix(p), UNTUNED in p.notes, p.hardware, p.pricing),
+        lambda p: (
+            subject(p),
+            label_suffix(p),
+            NoteCode.UNTUNED in p.note_codes,
+            p.hardware,
+            p.pricing,
+        ),
     )
     return [
         (shorten(name) + suffix + ", untuned" * is_untuned, points)

@@ -14,8 +14,7 @@ from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.charts.cost import Cost
-from benchmarks_site.results import evaluation
-from benchmarks_site.results.options import parse_options
+from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import ResultRow, group_by
 
 
@@ -119,17 +118,19 @@ HANDICAPS = {
 
 
 @lru_cache(maxsize=4096)
-def _class_of(runtime: str, options: str | None) -> str | None:
+def _class_of(runtime: str, compile_option: str) -> str | None:
     key = name_key(runtime)
     if key in _FRAMEWORKS:
-        is_compiled = parse_options(options).get("compile", "").lower() in ("on", "true", "yes")
+        is_compiled = compile_option.lower() in ("on", "true", "yes")
         return OPTIMIZED if is_compiled else FRAMEWORK
     return OPTIMIZED if key in _OPTIMIZED_RUNTIMES else None
 
 
 def software_class(row: ResultRow) -> str | None:
     """Returns `optimized` or `framework`, or None for a runtime that we do not know."""
-    return FRAMEWORK if evaluation.UNTUNED in row.notes else _class_of(row.runtime, row.options)
+    if NoteCode.UNTUNED in row.note_codes:
+        return FRAMEWORK
+    return _class_of(row.runtime, row.series_options.get("compile", ""))
 
 
 def handicaps_by_hardware(rows: Iterable[ResultRow]) -> dict[str, list[str]]:

@@ -54,7 +54,7 @@ def _remedy(exclusion: Exclusion, query: ChartQuery) -> _Remedy | None:
         return "origin", row.origin, "Show the estimates"
     if query.min_top1 and (row.top1_accuracy or 0) < query.min_top1:
         return "min_top1", None, "Show any accuracy"
-    if getattr(row, f"latency_{query.latency}_ms") is None:
+    if getattr(row, query.metric.name) is None:
         return "latency", None, "Show the mean latency"
     if query.cost in ("joules", "purchase_usd"):
         return "cost", None, "Show the cost per million"
@@ -115,7 +115,7 @@ def _links(chart: Chart, name: str, rows: list[ResultRow]) -> ScenarioLinks:
     timed = [r for r in rows if r.status == "ok" and getattr(r, f"latency_{latency}_ms", None)]
     # The official tables have no throughput beside a latency, so no cost per item.
     per_item = all(row.throughput_per_s for row in timed)
-    has_energy = any(row.power_w or entry_of(row.options).mj_per_query for row in timed)
+    has_energy = any(row.power_w or entry_of(row.series_options).mj_per_query for row in timed)
 
     def chart_of(cost: str) -> str:
         return urlencode({**asked, "latency": latency, "cost": cost})
@@ -133,5 +133,5 @@ def _links(chart: Chart, name: str, rows: list[ResultRow]) -> ScenarioLinks:
 def scenario_links(chart: Chart) -> list[ScenarioLinks]:
     rows = [*chart.points, *(exclusion.row for exclusion in chart.excluded)]
     ours = {row.id: row for row in rows if row.suite == SUITE}.values()
-    groups = group_by(ours, lambda row: entry_of(row.options).scenario)
+    groups = group_by(ours, lambda row: entry_of(row.series_options).scenario)
     return [_links(chart, name, groups[name]) for name in SCENARIOS if name in groups]

@@ -12,6 +12,7 @@ from benchmarks_site.charts.limits import COMPARISONS
 from benchmarks_site.core.query_fields import ManyValues, OneValue, one_of, parse_batch
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf
+from benchmarks_site.results.metrics import METRICS, Metric
 from benchmarks_site.results.model_variants import shapes_of
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.query_fields import (
@@ -26,7 +27,8 @@ from benchmarks_site.results.visibility import visible_models
 from runners.protocol import result
 
 DEFAULT_MODEL = "resnet50"
-LATENCIES = {"mean": "Mean", "p50": "Median", "p90": "90th percentile", "p99": "99th percentile"}
+# The metrics that can be plotted against cost, by the value of `latency` that chooses each.
+TIME_AXES = {metric.axis: metric for metric in METRICS if metric.axis}
 COST_AXES: dict[CostAxis, str] = {
     "usd_per_million": "USD per million items",
     "usd_per_hour": "USD per hour",
@@ -54,6 +56,11 @@ class ChartQuery:
     mlperf_scenario: str | None = None
     compare: str = "current"
 
+    @property
+    def metric(self) -> Metric:
+        """The metric that is plotted against cost."""
+        return TIME_AXES[self.latency]
+
 
 def _choice(choices: Any, about: str) -> OneValue:
     return OneValue(one_of(choices), f"{about}: {', '.join(choices)}. The first is the default.")
@@ -77,7 +84,7 @@ class ChartForm(forms.Form):
         f"Only in the suite mlperf, where it decides `scenario`: {', '.join(mlperf.SCENARIOS)}. "
         "The default follows `scenario`: SingleStream, Offline or Server.",
     )
-    latency = _choice(LATENCIES, "The latency statistic")
+    latency = _choice(TIME_AXES, "The latency statistic")
     cost = _choice(COST_AXES, "The cost axis")
     pricing = _choice(PRICINGS, "Which kinds of price to use; `any` is rent and own")
     compare = _choice(COMPARISONS, "Whether only points with no `limits` can win, or all can")

@@ -21,7 +21,7 @@ from benchmarks_site.core.formatting import figure
 from benchmarks_site.fleet.prices import PRICINGS, PriceBook
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import ResultRow, to_row
+from benchmarks_site.results.rows import ResultRow
 from runners.protocol.result import MAX_FIGURE, MIN_FIGURE
 
 PRICE_NAMES = {
@@ -69,7 +69,7 @@ UNIT_COLUMNS = [
 
 def _submitted_energy(row: ResultRow) -> Cost | None:
     try:
-        query_mj = float(mlperf.entry_of(row.options).mj_per_query)
+        query_mj = float(mlperf.entry_of(row.series_options).mj_per_query)
     except ValueError:
         return None
     if not MIN_FIGURE <= query_mj <= MAX_FIGURE:
@@ -152,11 +152,16 @@ class Costing:
 
 
 def costs_of(
-    result: Result, book: PriceBook, axis: CostAxis, pricing: str, assumed: Assumptions
+    result: Result,
+    row: ResultRow,
+    book: PriceBook,
+    axis: CostAxis,
+    pricing: str,
+    assumed: Assumptions,
 ) -> list[tuple[Quote | None, Cost]]:
-    """For one result alone."""
+    """Returns the costs of one result, given its row."""
     series, hardware = result.series, result.series.hardware
     unit = Unit(
         hardware.pk, series.device_id, hardware.kind, hardware.rated_power_w, hardware.availability
     )
-    return Costing(book, axis, pricing, assumed).of(to_row(result), unit)
+    return Costing(book, axis, pricing, assumed).of(row, unit)

@@ -13,6 +13,7 @@ from benchmarks_site.history.detection import Verdict
 from benchmarks_site.history.models import Notice
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.options import format_options
 
 ALARMING = (Verdict.SLOWER, Verdict.BROKEN)
 
@@ -71,7 +72,7 @@ def describe_setup(series: Series) -> str:
         f"{series.concurrency} in flight" if (series.concurrency or 1) > 1 else "",
         f"{plain(series.rate_per_s)} requests/s" if series.rate_per_s else "",
         f"{series.units} units" if series.units > 1 else "",
-        series.options,
+        format_options(series.options),
         series.variant and f"model {series.variant}",
     ]
     return ", ".join(filter(None, parts))

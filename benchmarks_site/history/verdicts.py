@@ -14,18 +14,15 @@ from benchmarks_site.history.models import Delivery, Notice, Observation
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.newest_first import of_kind
 
-_REQUESTED = "requested="
 _SHARED = (
     *("owner_id", "device_id", "model_id", "hardware_id", "variant", "shape", "units", "runtime"),
     *("batch", "suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "is_estimate"),
+    "task",
 )
 
 
-def _asked(precision: str, options: str) -> list[str]:
-    parts = list(filter(None, options.split(";")))
-    if not any(part.startswith(_REQUESTED) for part in parts):
-        parts.append(_REQUESTED + precision)
-    return sorted(parts)
+def _asked(precision: str, options: dict[str, str]) -> dict[str, str]:
+    return {"requested": precision} | options
 
 
 def results_like(series: Series) -> QuerySet[Result]:

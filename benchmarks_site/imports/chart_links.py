@@ -10,22 +10,23 @@ from django.urls import reverse
 
 from benchmarks_site.charts.chart import reason_to_exclude
 from benchmarks_site.charts.cost import UnknownCostError
-from benchmarks_site.charts.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.charts.query import COST_AXES, TIME_AXES, ChartQuery
 from benchmarks_site.charts.result_cost import costs_of
+from benchmarks_site.core.pagination import with_ids
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.imports.questions import private_names, without_price
 from benchmarks_site.imports.report import ListedResult, Report
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import ResultRow, results_for_rows, to_row
+from benchmarks_site.results.rows import ResultRow, results_for_rows, rows_of
 
 
 def _query(result: Result, row: ResultRow) -> ChartQuery:
-    theirs = mlperf.entry_of(row.options).scenario if row.suite == mlperf.SUITE else ""
+    theirs = mlperf.entry_of(row.series_options).scenario if row.suite == mlperf.SUITE else ""
     scenario = mlperf.SCENARIOS.get(theirs)
     # MLPerf judges each scenario by one statistic.
-    names = [scenario.latency, *LATENCIES] if scenario and scenario.latency else LATENCIES
-    stated = (name for name in names if getattr(row, f"latency_{name}_ms") is not None)
+    names = [scenario.latency, *TIME_AXES] if scenario and scenario.latency else TIME_AXES
+    stated = (name for name in names if getattr(row, TIME_AXES[name].name) is not None)
     filters = {"origin": set(Result.Origin.values)} if row.origin == "estimated" else {}
     return ChartQuery(
         result.series.model,
@@ -59,7 +60,7 @@ def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, 
         return None, "A later result of the same configuration takes its place"
     for axis in COST_AXES:
         try:
-            costs_of(result, book, axis, query.pricing, query.assumptions)
+            costs_of(result, row, book, axis, query.pricing, query.assumptions)
         except UnknownCostError as error:
             reason = reason or str(error)
         else:
@@ -77,9 +78,10 @@ def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
         is_private: PriceBook(hardware_ids, include_private=is_private)
         for is_private in {result.series.model.is_private for result in results.values()}
     }
-    listed = []
+    stored = with_ids(Result.objects.all(), [result.pk for result in results.values()])
+    rows, listed = {row.id: row for row in rows_of(stored)}, []
     for result_id, created, layer_count in wanted:
-        row = to_row(results[result_id])
+        row = rows[result_id]
         book = books[results[result_id].series.model.is_private]
         chart_url, off_chart = place(results[result_id], row, book)
         listed.append(

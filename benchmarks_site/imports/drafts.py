@@ -19,7 +19,7 @@ from benchmarks_site.imports.answers import QUESTIONS, lacking, parse_answer, st
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, tidy
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.results.documents import Decoded, DocumentError, decode_document, unpack
-from benchmarks_site.results.evaluation import Prepared, prepare
+from benchmarks_site.results.evaluation import NewResult, evaluate
 from benchmarks_site.results.models import Result
 from runners.protocol import result as protocol
 
@@ -45,7 +45,7 @@ class Imported:
     """A result read from files, and what they say around it."""
 
     # Not the document itself, which takes several times the memory.
-    result: Prepared
+    result: NewResult
     place: str
     owner_name: str | None
     is_retracted: bool = False
@@ -114,7 +114,7 @@ def complete(draft: Draft, answers: Answers | None = None) -> Imported:
         for name, texts in (("notes", notes), ("warnings", draft.warnings)):
             if texts:
                 fields[name] = list(dict.fromkeys([*fields.get(name, []), *texts]))
-        result = prepare(decode_document(fields), draft.origin)
+        result = evaluate(decode_document(fields), draft.origin)
     except (DocumentError, UnicodeError) as error:
         # The document's own message also offers raw samples, which a table can't hold.
         problem = _NO_FIGURE if _lacks_figures(fields) else error

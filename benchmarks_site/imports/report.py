@@ -47,9 +47,6 @@ class ListedResult(ResultRow, kw_only=True):
     chart_url: str | None
     # Why it is not on the chart of cost against latency.
     off_chart: str | None
-    # Stored reports may lack these.
-    quantization: str | None = None
-    disturbed: bool = False
 
 
 def what_was_stored(*, is_partly_stored: bool) -> str:

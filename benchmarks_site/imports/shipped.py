@@ -30,6 +30,7 @@ from benchmarks_site.results import mlperf
 from benchmarks_site.results.evaluation import FIGURES
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.options import read_options_cell
 
 
 def _spellings(row: dict[str, str]) -> list[str]:
@@ -155,7 +156,8 @@ def load_published(folder: Path = DATA) -> None:
         item
         for row, item in zip(rows, items, strict=True)
         if not is_private(row["model"])
-        and (row["model"], mlperf.entry_of(row["options"]).submission) not in imported
+        and (row["model"], mlperf.entry_of(read_options_cell(row["options"])).submission)
+        not in imported
     ]
     import_results(wanted, shipped=True)
     _retract_dropped({item.result.id for item in items})

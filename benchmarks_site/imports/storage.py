@@ -24,10 +24,11 @@ from benchmarks_site.fleet.models import Owner
 from benchmarks_site.imports.drafts import UNOWNED, Imported
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.evaluation import FIGURES, Findings, Prepared
-from benchmarks_site.results.ingest import Arrival, ConflictError, Receipt, store, stored_hashes
+from benchmarks_site.results.evaluation import FIGURES, NewResult
+from benchmarks_site.results.ingest import ConflictError, Receipt, ingest, stored_hashes
+from benchmarks_site.results.metrics import DERIVED_METRICS
 from benchmarks_site.results.models import Payload, Result
-from benchmarks_site.results.rows import results_for_rows, to_detail
+from benchmarks_site.results.rows import rows_of, to_detail
 from runners.protocol.result import MAX_NAME_CHARS
 
 _SERIES = tuple(f"series__{name}" for name in ("model_id", "hardware_id", "units", "batch"))
@@ -68,7 +69,7 @@ def _has_owner(item: Imported, stored: _Stored) -> bool:
 
 def _is_shipped_submission(ours: dict[str, Any], theirs: dict[str, Any], stored: _Stored) -> bool:
     """Returns whether the stored result is the copy that ships of this MLPerf® Inference run."""
-    first, second = (mlperf.Entry.from_options(said.get("options", {})) for said in (ours, theirs))
+    first, second = (mlperf.entry_of(said.get("options", {})) for said in (ours, theirs))
     is_shipped = stored.owner_kind == Owner.Kind.SOURCE and theirs.get("suite") == mlperf.SUITE
     return is_shipped and first.submission == second.submission
 
@@ -83,7 +84,7 @@ def _alike(items: Sequence[Imported]) -> Iterator[tuple[Imported, list[_Stored]]
         if result.model in models and result.hardware in hardware:
             entries = (models[result.model].pk, hardware[result.hardware].pk)
             sizes = (result.configuration.units, result.configuration.batch)
-            figures = (getattr(result.findings, name) for name in FIGURES)
+            figures = (getattr(result, name) for name in FIGURES)
             wanted[*entries, *sizes, result.origin, *figures].append(item)
     found = defaultdict[tuple[object, ...], list[_Stored]](list)
     # Whoever retracts a result for its power or an answer must be able to import it without.
@@ -120,17 +121,17 @@ def find_repeats(items: Sequence[Imported]) -> dict[str, str]:
 _NAMES = tuple(f"series__{n}" for n in ("model_id", "hardware_id", "runtime", "precision", "batch"))
 
 
-def _has_figures(findings: Findings, stored: Sequence[float | None]) -> bool:
-    derived = {"latency": "latency_mean_ms", "throughput": "throughput_per_s"}.get(findings.derived)
+def _has_figures(result: NewResult, stored: Sequence[float | None]) -> bool:
+    derived = DERIVED_METRICS.get(result.derived)
     for name, figure in zip(FIGURES, stored, strict=True):
-        stated = None if name == derived else getattr(findings, name)
+        stated = None if name == derived else getattr(result, name)
         # A spreadsheet saves fewer digits than we export.
         if stated is not None and not math.isclose(stated, figure or 0, rel_tol=1e-6):
             return False
     return True
 
 
-def _exports(results: Sequence[Prepared]) -> Iterator[Prepared]:
+def _exports(results: Sequence[NewResult]) -> Iterator[NewResult]:
     """An exported row has lost its samples, so its names and figures are what can be compared."""
     models = {name: m.pk for name, m in find_all(Model, (r.model for r in results)).items()}
     hardware = {name: h.pk for name, h in find_all(Hardware, (r.hardware for r in results)).items()}
@@ -141,7 +142,7 @@ def _exports(results: Sequence[Prepared]) -> Iterator[Prepared]:
             ours, row = result.configuration, stored[result.id]
             entries = (models.get(result.model), hardware.get(result.hardware))
             has_names = row[: len(_NAMES)] == (*entries, ours.runtime, ours.precision, ours.batch)
-            if has_names and _has_figures(result.findings, row[len(_NAMES) :]):
+            if has_names and _has_figures(result, row[len(_NAMES) :]):
                 yield result
 
 
@@ -196,7 +197,9 @@ def plan_import(items: Sequence[Imported], *, shipped: bool = False) -> ImportPl
     with one_moment():
         prefer_indexes()
         hashes = stored_hashes(item.result.id for item in items)
-        differing = [r for i in items if hashes.get((r := i.result).id, r.sha256) != r.sha256]
+        differing = [
+            r for i in items if hashes.get((r := i.result).id, r.content_sha256) != r.content_sha256
+        ]
         # A shipped row never changes, whatever staff have since done to the names around it.
         repeats = set(map(id, differing if shipped else _exports(differing)))
         twins = {} if shipped else find_repeats([i for i in items if i.result.id not in hashes])
@@ -207,7 +210,7 @@ def plan_import(items: Sequence[Imported], *, shipped: bool = False) -> ImportPl
             continue
         if result.id not in hashes:
             new.append(at)
-        if hashes.setdefault(result.id, result.sha256) != result.sha256:
+        if hashes.setdefault(result.id, result.content_sha256) != result.content_sha256:
             raise _conflict(items, result.id)
     return ImportPlan(items, new, twins)
 
@@ -228,18 +231,18 @@ def store_planned(
     prefer_indexes()
     items = [plan.items[at] for at in positions]
     owner_ids = _owner_ids((item.owner_name for item in items), by, shipped)
-    arrivals = [
-        Arrival(
+    results = [
+        msgspec.structs.replace(
             item.result,
-            owner_ids[item.owner_name],
-            shipped,
+            owner_id=owner_ids[item.owner_name],
+            shipped=shipped,
             is_retracted=item.is_retracted,
             public=public or shipped,
         )
         for item in items
     ]
     # Another import may have stored some of them since the plan was made.
-    receipts = store(arrivals, stored_hashes(item.result.id for item in items))
+    receipts = ingest(results)
     return dict(zip(positions, receipts, strict=True))
 
 
@@ -263,11 +266,12 @@ def preview_results(
     with exclusive_transaction():
         receipts = import_results(items, by=by)
         for batch in batches(zip(items, receipts, strict=True)):
-            found = results_for_rows().filter(uuid__in=[receipt.id for _, receipt in batch])
+            found = Result.objects.filter(uuid__in=[receipt.id for _, receipt in batch])
             stored = found.select_related("payload")
             by_id = {str(result.uuid): result for result in stored}
+            rows = {row.id: row for row in rows_of(found)}
             for item, receipt in batch:
-                detail = msgspec.to_builtins(to_detail(by_id[receipt.id]))
+                detail = msgspec.to_builtins(to_detail(by_id[receipt.id], rows[receipt.id]))
                 del detail["id"], detail["received_at"]
                 if item.result.measured_at is None:
                     detail["date"] = detail["measured_at"] = None

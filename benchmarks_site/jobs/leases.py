@@ -4,7 +4,6 @@ Every time here is by the site's clock.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from uuid import UUID
 
@@ -21,9 +20,9 @@ from benchmarks_site.fleet.models import Token
 from benchmarks_site.jobs.attempts import describe_ending
 from benchmarks_site.jobs.models import Attempt, Job, Machine
 from benchmarks_site.jobs.packer.client import MODEL_FOLDER
-from benchmarks_site.results.ingest import ConflictError, Receipt, Submission, ingest
+from benchmarks_site.results.evaluation import NewResult
+from benchmarks_site.results.ingest import ConflictError, Receipt, ingest
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.options import parse_options
 from runners.protocol.job import Claim, Heartbeat, JobDocument, JobWorkload, Offer, Orders, Release
 from runners.worker.runtimes import RUNTIMES
 
@@ -55,7 +54,7 @@ def job_document(attempt: Attempt) -> JobDocument:
         precision=job.precision or None,
         profile=job.sweep.profile,
         rate_per_s=job.sweep.rate_per_s,
-        options=parse_options(job.options),
+        options=dict(sorted(job.options.items())),
     )
 
 
@@ -243,15 +242,15 @@ class UnwantedResultError(ConflictError):
         self.attempt_id = attempt.pk
 
 
-def _attempt_of(submission: Submission) -> Attempt | None:
+def _attempt_of(result: NewResult) -> Attempt | None:
     """A result that names another runner's attempt is just a result."""
-    if submission.decoded.document.attempt is None:
+    if result.claimed_attempt is None:
         return None
     try:
-        attempt_id = UUID(submission.decoded.document.attempt)
+        attempt_id = UUID(result.claimed_attempt)
     except ValueError:
         return None
-    return Attempt.objects.filter(uuid=attempt_id, machine__owner=submission.owner).first()
+    return Attempt.objects.filter(uuid=attempt_id, machine__owner=result.owner_id).first()
 
 
 def _why_unwanted(job: Job, attempt: Attempt, result: Result) -> str | None:
@@ -274,10 +273,12 @@ def _answer(job: Job, attempt: Attempt, result: Result) -> None:
     job.save()
 
 
-def _store(pairs: Sequence[tuple[Attempt | None, Submission]]) -> list[Receipt]:
+def _store(pairs: Sequence[tuple[Attempt | None, NewResult]]) -> list[Receipt]:
     """Call in an exclusive transaction, which is undone if any result is not wanted."""
     locked(Job.objects.filter(pk__in={attempt.job_id for attempt, _ in pairs if attempt}))
-    receipts = ingest([replace(s, not_before=a.started_at) if a else s for a, s in pairs])
+    receipts = ingest(
+        [msgspec.structs.replace(r, not_before=a.started_at) if a else r for a, r in pairs]
+    )
     for (attempt, _), receipt in zip(pairs, receipts, strict=True):
         # A result that is sent again changes nothing.
         if attempt and receipt.created:
@@ -288,14 +289,14 @@ def _store(pairs: Sequence[tuple[Attempt | None, Submission]]) -> list[Receipt]:
     return receipts
 
 
-def accept(submissions: Sequence[Submission]) -> list[Receipt]:
+def accept(results: Sequence[NewResult]) -> list[Receipt]:
     """Stores all of the results or none. Raises UnwantedResultError if a job refuses one."""
-    attempts = list(map(_attempt_of, submissions))
+    attempts = list(map(_attempt_of, results))
     if not any(attempts):
-        return ingest(submissions)
+        return ingest(results)
     try:
         with exclusive_transaction():
-            return _store(list(zip(attempts, submissions, strict=True)))
+            return _store(list(zip(attempts, results, strict=True)))
     except UnwantedResultError as error:
         Attempt.objects.filter(pk=error.attempt_id).update(result_was_refused=True)
         raise

@@ -205,8 +205,8 @@ class Job(models.Model):
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="jobs")
     runtime = models.CharField(max_length=MAX_NAME_CHARS)
     precision = models.CharField(max_length=10, blank=True)
-    # One combination of the sweep's choices, such as `fusion=off;threads=2`.
-    options = models.TextField(blank=True)
+    # One combination of the sweep's choices, such as {"fusion": "off", "threads": "2"}.
+    options = models.JSONField(default=dict)
     # The oldest version of the job document that can say all of it.
     version = models.PositiveSmallIntegerField(default=JOB_SCHEMA_VERSION)
     # For a watched sweep's rerun: the software that changed.

@@ -15,7 +15,7 @@ from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.jobs import storage, tasks
 from benchmarks_site.jobs.models import Job, Skip, Station, Sweep, Workload
 from benchmarks_site.jobs.outlines import stored_graph
-from benchmarks_site.results.options import format_options
+from benchmarks_site.results.options import spell_options
 from runners.benchmark import configurations as combinations
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.load import rate_obstacle
@@ -102,7 +102,7 @@ def misfit(
     return f"At batch {fit.batch} it can't fit. {failed[0]}" if failed else None
 
 
-def _job_version(sweep: Sweep, options: str) -> int:
+def _job_version(sweep: Sweep, options: dict[str, str]) -> int:
     """Returns the oldest version that will do, so that an older agent gets all that it can run."""
     if options or sweep.input_values or sweep.samples_sha256:
         return OPTIONS_JOB_VERSION
@@ -141,7 +141,7 @@ def workload_for(
         variant=configuration.conversion(variant) if variant else "",
     )
     prepare_again_if_lacking(workload)
-    version = _job_version(sweep, format_options(configuration.asked()))
+    version = _job_version(sweep, spell_options(configuration.asked()))
     return workload, max(version, workload.job_version)
 
 
@@ -166,11 +166,16 @@ def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> i
             Skip.objects.get_or_create(**target, precision=precision, reason=reason)
             continue
         workload, version = workload_for(sweep, station, configuration)
-        job = {**target, "precision": precision, "options": format_options(configuration.asked())}
-        waiting = Job.objects.filter(**job, workload__batch=workload.batch, state=Job.State.QUEUED)
+        job, options = {**target, "precision": precision}, spell_options(configuration.asked())
+        queued = Job.objects.filter(**job, workload__batch=workload.batch, state=Job.State.QUEUED)
+        # SQLite compares JSON as text, which differs after a restore from PostgreSQL.
+        same = [pk for pk, stored in queued.values_list("pk", "options") if stored == options]
+        waiting = queued.filter(pk__in=same)
         # One that is still queued will run with the new software anyway.
         if not waiting.update(workload=workload, version=version):
-            Job.objects.create(**job, workload=workload, version=version, cause=cause)
+            Job.objects.create(
+                **job, options=options, workload=workload, version=version, cause=cause
+            )
         count += 1
     return count
 

@@ -15,6 +15,7 @@ from benchmarks_site.jobs import stranded as moving
 from benchmarks_site.jobs.attempts import AttemptRow, attempt_row, attempts_for_rows
 from benchmarks_site.jobs.models import Job, Skip, Sweep, Workload
 from benchmarks_site.jobs.planning import usable_stations
+from benchmarks_site.results.options import format_options
 from runners.benchmark.options import CHOICE_NAMES
 
 
@@ -189,7 +190,7 @@ def job_row(job: Job) -> JobRow:
         precision=job.precision or workload.model_file.precision,
         batch=workload.document["batch"] if workload.document else workload.batch,
         rate=job.sweep.rate_per_s,
-        options=job.options or None,
+        options=format_options(job.options) or None,
         needs_upgrade=_needs_upgrade(job),
         stage=_stage(job),
         progress=attempt.done / attempt.total if attempt and attempt.total else None,

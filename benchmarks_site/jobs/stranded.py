@@ -10,7 +10,7 @@ from benchmarks_site.fleet.models import Device
 from benchmarks_site.jobs import planning
 from benchmarks_site.jobs.models import Job, Station, Sweep
 from benchmarks_site.jobs.outlines import stored_graph
-from benchmarks_site.results.options import format_options, parse_options
+from benchmarks_site.results.options import format_options, spell_options
 from runners.benchmark.configurations import Configuration
 from runners.benchmark.options import OptionError, choices_of, make_sweep
 
@@ -36,8 +36,8 @@ def stranded_code(device: Device) -> StrandedCode:
     return "no_token" if hasattr(device, "station") else "forgotten"
 
 
-def _configuration_key(job: Job) -> tuple[str, str, str, int | None]:
-    return job.runtime, job.precision, job.options, job.workload.batch
+def _configuration_key(job: Job) -> tuple[object, ...]:
+    return job.runtime, job.precision, frozenset(job.options.items()), job.workload.batch
 
 
 class Destination:
@@ -45,8 +45,8 @@ class Destination:
 
     def __init__(self, sweep: Sweep, station: Station) -> None:
         self._sweep, self._station = sweep, station
-        own_jobs = sweep.jobs.filter(device=station.device_id)
-        self._has = set(own_jobs.values_list("runtime", "precision", "options", "workload__batch"))
+        own_jobs = sweep.jobs.filter(device=station.device_id).select_related("workload")
+        self._has = set(map(_configuration_key, own_jobs.defer("workload__document")))
 
     @cached_property
     def _graph_and_limits(self) -> tuple[Graph | None, Target | None]:
@@ -56,7 +56,7 @@ class Destination:
     def _configuration(self, job: Job) -> Configuration:
         asked = make_sweep(
             [(job.runtime, self._station.as_device())],
-            choices_of(job.runtime, parse_options(job.options)),
+            choices_of(job.runtime, job.options),
             precisions=[job.precision or None],
             batches=[job.workload.batch],
         )
@@ -72,8 +72,8 @@ class Destination:
             configuration = self._configuration(job)
         except OptionError as error:
             return f"The runner can't set this job's options: {error}."
-        if format_options(configuration.asked()) != job.options:
-            return f"That device can't be given the options {job.options}."
+        if spell_options(configuration.asked()) != job.options:
+            return f"That device can't be given the options {format_options(job.options)}."
         return planning.configuration_obstacle(self._sweep, self._station, configuration)
 
     def take(self, job: Job) -> str | None:

@@ -17,7 +17,6 @@ from benchmarks_site.layers.phrases import ms, percent, times
 from benchmarks_site.layers.report import clock_of
 from benchmarks_site.layers.table import known_sum, ratio, time_of, to_rows
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.options import parse_options
 from benchmarks_site.results.rows import ResultDetail, ResultRow, to_detail, to_row
 
 # From least to most. Left to itself, a runtime fuses.
@@ -49,7 +48,7 @@ def fusion_level(options: dict[str, str]) -> int:
 
 
 def differ_only_in_fusion(a: ResultRow, b: ResultRow) -> bool:
-    ours, theirs = parse_options(a.options), parse_options(b.options)
+    ours, theirs = a.series_options, b.series_options
     return (
         fusion_level(ours) != fusion_level(theirs)
         and ours | {"fusion": ""} == theirs | {"fusion": ""}
@@ -160,10 +159,7 @@ def _contrasts(ours: dict[str, object], theirs: dict[str, object]) -> list[Contr
 
 
 def _settings(detail: ResultDetail) -> dict[str, object]:
-    # The site adds these two to a series' options. The rest are taken as they were sent.
-    added = parse_options(detail.options)
-    values = {name: added[name] for name in ("quantization", "requested") if name in added}
-    options = {f"option {name}": value for name, value in (values | detail.option_values).items()}
+    options = {f"option {name}": value for name, value in detail.series_options.items()}
     digest = detail.model_details.file_sha256
     named = {name.replace("_", " "): getattr(detail, name) for name in _SETTINGS}
     return named | options | {"model file": digest and digest[:12]}
@@ -220,7 +216,8 @@ def _headline(a: ResultRow, b: ResultRow, a_ms: float | None, b_ms: float | None
 
 
 def compare(first: Result, second: Result) -> Comparison:
-    a, b = to_detail(first), to_detail(second)
+    row_a, row_b = to_row(first), to_row(second)
+    a, b = to_detail(first, row_a), to_detail(second, row_b)
     ours, theirs = (Side(d.layers, to_rows(d.layers, clock_of(d)), d.batch) for d in (a, b))
     statistic, a_ms, b_ms = _totals(a, b, ours, theirs)
     difference_ms = b_ms - a_ms if a_ms and b_ms else None
@@ -239,11 +236,11 @@ def compare(first: Result, second: Result) -> Comparison:
     fusion = None
     if differ_only_in_fusion(a, b):
         both = [measure(a, ours, a_ms), measure(b, theirs, b_ms)]
-        a_is_fused = fusion_level(parse_options(a.options)) > fusion_level(parse_options(b.options))
+        a_is_fused = fusion_level(a.series_options) > fusion_level(b.series_options)
         fusion = fusion_gain(*(reversed(both) if a_is_fused else both))
     return Comparison(
-        a=to_row(first),
-        b=to_row(second),
+        a=row_a,
+        b=row_b,
         headline=_headline(a, b, a_ms, b_ms),
         explanation=list(filter(None, said)),
         caveats=list(_caveats(a, b, pairs)),

@@ -9,14 +9,13 @@ from uuid import UUID
 
 import msgspec
 from django import forms
-from django.db.models import Case, Q, QuerySet, When
+from django.db.models import Case, Q, QuerySet, Subquery, When
 
 from benchmarks_site.core.query_fields import OneValue
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.layers.comparison import differ_only_in_fusion, fusion_level
-from benchmarks_site.results.models import Result
-from benchmarks_site.results.options import parse_options
-from benchmarks_site.results.rows import ResultRow, to_row
+from benchmarks_site.results.models import Result, Series
+from benchmarks_site.results.rows import ResultRow, rows_of, to_row
 from benchmarks_site.results.visibility import visible_results, visible_series
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -55,9 +54,12 @@ def _latest(result: Result, role: Role, wanted: Q) -> QuerySet[Result]:
     """One for each other series, those most like the result's own first."""
     own = result.series
     series = visible_series(role).filter(wanted).exclude(pk=own.pk)
+    alike = {name: getattr(own, name) for name in ("device_id", "batch", "runtime", "precision")}
+    # SQLite compares JSON as text, so this takes the text that is stored.
+    alike["options"] = Subquery(Series.objects.filter(pk=own.pk).values("options"))
     unlike = [
-        Case(When(Q(**{f"series__{name}": getattr(own, name)}), then=0), default=1)
-        for name in ("device_id", "batch", "runtime", "precision", "options")
+        Case(When(Q(**{f"series__{name}": value}), then=0), default=1)
+        for name, value in alike.items()
     ]
     results = visible_results(role).filter(pk__in=series.values("latest_valid"))
     return results.order_by(*unlike, "-measured_at", "-pk")
@@ -67,12 +69,10 @@ def other_fusion_levels(result: Result, role: Role) -> list[Partner]:
     """The level furthest from its own first."""
     own, row = result.series, to_row(result)
     same = Q(model=own.model, hardware=own.hardware, device=own.device, runtime=own.runtime)
-    others = map(to_row, _latest(result, role, same & Q(batch=own.batch))[:_LOOKED_AT])
-    level = fusion_level(parse_options(row.options))
+    others = rows_of(_latest(result, role, same & Q(batch=own.batch))[:_LOOKED_AT])
+    level = fusion_level(row.series_options)
     found = [
-        (fusion_level(parse_options(o.options)) - level, o)
-        for o in others
-        if differ_only_in_fusion(row, o)
+        (fusion_level(o.series_options) - level, o) for o in others if differ_only_in_fusion(row, o)
     ]
     found.sort(key=lambda entry: -abs(entry[0]))
     return [Partner(other, step < 0) for step, other in found]
@@ -94,9 +94,9 @@ def suggestions(result: Result, role: Role) -> list[Suggestion]:
     }
     found = {
         "The same run, fused differently": fusion,
-        "The previous result of this configuration": [Partner(to_row(r), True) for r in previous],
+        "The previous result of this configuration": [Partner(r, True) for r in rows_of(previous)],
     }
     for title, wanted in others.items():
         results = _latest(result, role, wanted).exclude(uuid__in=[p.row.id for p in fusion])
-        found[title] = [Partner(to_row(other)) for other in results[:_EACH]]
+        found[title] = [Partner(other) for other in rows_of(results[:_EACH])]
     return [Suggestion(title, partners) for title, partners in found.items() if partners]

@@ -15,7 +15,7 @@ from benchmarks_site.layers.phrases import label
 from benchmarks_site.layers.query import CompareForm
 from benchmarks_site.layers.report import LayerReport, build_report, clock_of
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import to_detail, to_row
+from benchmarks_site.results.rows import rows_of, to_detail, to_row
 from benchmarks_site.results.visibility import visible_results
 
 _LINKED_LAYERS = 6
@@ -59,7 +59,7 @@ def _picker(request: HttpRequest, chosen: Result | None, problems: list[str]) ->
         context["suggestions"] = query.suggestions(chosen, role_of(request))
     else:
         recent = visible_results(role_of(request)).order_by("-pk")[:_RECENT]
-        context["recent"] = list(map(to_row, recent))
+        context["recent"] = rows_of(recent)
     return render(request, "layers/picker.html", context, status=400 if problems else 200)
 
 

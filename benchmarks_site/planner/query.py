@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 
 from django import forms
 
-from benchmarks_site.charts.query import LATENCIES, ChartForm, ChartQuery
+from benchmarks_site.charts.query import TIME_AXES, ChartForm, ChartQuery
 from benchmarks_site.core.formatting import plain
 from benchmarks_site.core.query_fields import OneValue, one_of
 from benchmarks_site.planner.sizing import Limit
+from runners.protocol.result import LATENCY_FIELDS
 
 MIN_RATE_PER_S, MAX_RATE_PER_S = 0.001, 1_000_000
 MIN_LIMIT_MS, MAX_LIMIT_MS = 0.001, 3_600_000
 MAX_SPARES = 1000
+# The planner simulates requests' latencies, so only their statistics can have a limit.
+LATENCIES = {axis: m.menu_label for axis, m in TIME_AXES.items() if m.name in LATENCY_FIELDS}
 DEFAULT_LATENCY = "p99"
 
 

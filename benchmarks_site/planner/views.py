@@ -19,7 +19,7 @@ from benchmarks_site.charts.cost import Assumptions
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.limits import COMPARISONS
 from benchmarks_site.charts.missing_results import unmeasured_hardware
-from benchmarks_site.charts.query import FILTERS, LATENCIES, PRICINGS
+from benchmarks_site.charts.query import FILTERS, PRICINGS
 from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.links import only
 from benchmarks_site.fleet.roles import Role, needs, role_of
@@ -37,7 +37,7 @@ from benchmarks_site.planner.plan import (
     demand,
     why_empty,
 )
-from benchmarks_site.planner.query import DEFAULT_LATENCY, MAX_RATE_PER_S, PlanForm
+from benchmarks_site.planner.query import DEFAULT_LATENCY, LATENCIES, MAX_RATE_PER_S, PlanForm
 from benchmarks_site.results.mlperf_footnote import footnotes
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rerun_command import profile_command

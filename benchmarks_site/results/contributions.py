@@ -14,8 +14,8 @@ from benchmarks_site.core.errors import RequestError
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.documents import Decoded, decode_document, pack, unpack
-from benchmarks_site.results.evaluation import upload_origin
-from benchmarks_site.results.ingest import ConflictError, Receipt, Submission, ingest
+from benchmarks_site.results.evaluation import evaluate_upload
+from benchmarks_site.results.ingest import ConflictError, Receipt, ingest
 from benchmarks_site.results.models import Contribution, Result, Series
 from benchmarks_site.results.visibility import visible_results
 
@@ -69,19 +69,19 @@ def hold(documents: Sequence[Decoded], owner: Owner) -> list[HeldReceipt]:
         public = _public_hashes(ids)
         earlier = owner.contributions.filter(uuid__in=ids).defer("document", "samples")
         held = {str(contribution.uuid): contribution for contribution in earlier}
-        for key, packed in zip(ids, packs, strict=True):
+        for key, (document, samples, sha256) in zip(ids, packs, strict=True):
             known_sha256 = held[key].content_sha256 if key in held else public.get(key)
             if known_sha256 is None:
                 held[key] = Contribution(
                     owner=owner,
                     uuid=key,
-                    content_sha256=packed.sha256,
-                    document=packed.document,
-                    samples=packed.samples_ms.tobytes(),
+                    content_sha256=sha256,
+                    document=document,
+                    samples=samples,
                     received_at=timezone.now(),
                 )
                 fresh.append(held[key])
-            elif known_sha256 != packed.sha256:
+            elif known_sha256 != sha256:
                 raise ConflictError(key)
             is_pending = key in held and held[key].state == Contribution.State.PENDING
             reason = held[key].rejected_because if key in held else ""
@@ -130,10 +130,8 @@ def approve(contribution_id: int, reviewer: str, *, public: bool = False) -> boo
         is_closed = bool(model and closed_model_ids([model], contribution.owner_id))
         if reason := obstacle(is_model_closed=is_closed, is_stored=is_stored):
             raise ReviewError(f"{contribution} was not approved. {reason}")
-        origin, arrived_at = upload_origin(decoded.document), contribution.received_at
-        ingest(
-            [Submission(decoded, contribution.owner, origin, arrived_at=arrived_at, public=public)]
-        )
+        owner_id, arrived_at = contribution.owner_id, contribution.received_at
+        ingest([evaluate_upload(decoded, owner_id, public=public, arrived_at=arrived_at)])
         pending().filter(pk=contribution_id).update(
             state=Contribution.State.APPROVED,
             reviewer=reviewer,

@@ -1,8 +1,7 @@
-"""Turns uploaded JSON into checked result documents.
+"""Checks uploaded result documents, and packs them for storage.
 
-How a document is stored: its samples as little-endian float64, and the rest as zlib JSON.
-
-In the stored JSON, each run's `samples_ms` is replaced by how many there are.
+A document's samples are stored as little-endian float64, and the rest as zlib JSON. In that JSON,
+each run's `samples_ms` is replaced by the number of its samples.
 """
 
 import hashlib
@@ -18,7 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks_site.core.errors import RequestError
-from runners.protocol.result import SCHEMA_VERSION, PausedCall, ResultDocument
+from benchmarks_site.results.models import EXTRA_METRICS
+from runners.protocol.result import (
+    MAX_FIGURE,
+    MIN_FIGURE,
+    SCHEMA_VERSION,
+    PausedCall,
+    ResultDocument,
+)
 
 _MAX_DEPTH = 32
 MAX_LAYERS = 100_000
@@ -82,6 +88,17 @@ def _check_options(document: ResultDocument) -> None:
             raise ValueError(f"options.{name} is {value}, but must be finite")
 
 
+def _check_metrics(sent: dict[str, Any]) -> None:
+    for metric in EXTRA_METRICS:
+        value = sent.get(metric.name)
+        is_figure = type(value) in (int, float) and MIN_FIGURE <= sent[metric.name] <= MAX_FIGURE
+        if value is not None and not is_figure:
+            raise ValueError(
+                f"{metric.name} is {repr(value)[:60]}, but must be a finite number above zero "
+                f"({MIN_FIGURE:g} to {MAX_FIGURE:g})"
+            )
+
+
 def _check_layers(layers: object) -> None:
     if isinstance(layers, list) and len(layers) > MAX_LAYERS:
         raise ValueError(f"there are more than {MAX_LAYERS:,} layers")
@@ -106,6 +123,7 @@ def decode_document(sent: object) -> Decoded:
         check_storable(sent)
         document = msgspec.convert(sent, ResultDocument)
         _check_options(document)
+        _check_metrics(sent)
         return Decoded(document, sent)
     except ValueError as error:
         message = with_field_first(error)
@@ -133,14 +151,6 @@ def decode_documents(sent: object) -> list[Decoded]:
 _SAMPLE = np.dtype("<f8")
 
 
-@dataclass(slots=True)
-class Packed:
-    document: bytes
-    samples_ms: NDArray[np.float64]
-    # The same for the same content, whatever its spacing and order of fields.
-    sha256: str
-
-
 def _compress(text: bytes) -> bytes:
     # Setting up zlib's usual tables takes longer than compressing a short document.
     sizes = (10, 3) if len(text) <= 2**10 else (zlib.MAX_WBITS, zlib.DEF_MEM_LEVEL)
@@ -148,14 +158,15 @@ def _compress(text: bytes) -> bytes:
     return compressor.compress(text) + compressor.flush()
 
 
-def pack(decoded: Decoded) -> Packed:
+def pack(decoded: Decoded) -> tuple[bytes, bytes, str]:
+    """Returns the stored JSON, the samples, and a hash that ignores spacing and field order."""
     # struct takes a list of floats three times as fast as NumPy does.
     runs_ms = (run.samples_ms for run in decoded.document.runs)
     samples = b"".join(struct.pack(f"<{len(run_ms)}d", *run_ms) for run_ms in runs_ms)
     runs = [{**run, "samples_ms": len(run["samples_ms"])} for run in decoded.sent.get("runs", [])]
     text = msgspec.json.encode({**decoded.sent, "runs": runs}, order="sorted")
     digest = hashlib.sha256(text + samples).hexdigest()
-    return Packed(_compress(text), unpack_samples(samples), digest)
+    return _compress(text), samples, digest
 
 
 def unpack_samples(samples: bytes | memoryview) -> NDArray[np.float64]:

@@ -1,8 +1,6 @@
-"""Notes that the server adds to a result. Pages look for the stored text: don't reword it.
+"""Works out all that a document alone decides: its origin, status, figures, notes and series key.
 
-What the server works out for itself about a document: origin, status and figures.
-
-Works out all that a document alone decides, before other writers are made to wait.
+This needs no database, so it is done before other writers are made to wait.
 """
 
 import hashlib
@@ -10,54 +8,65 @@ from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
 from statistics import median
+from typing import Any
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks_site.catalog.names import runtime_name
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.documents import Decoded, pack
-from benchmarks_site.results.models import Result
-from benchmarks_site.results.options import format_options
+from benchmarks_site.results.documents import Decoded, pack, unpack_samples
+from benchmarks_site.results.models import EXTRA_METRICS, Result, Series
+from benchmarks_site.results.notes import NoteCode, recognize_notes
+from benchmarks_site.results.options import spell_options
 from benchmarks_site.results.statistics import summarise
 from runners.protocol import result as protocol
 from runners.protocol.result import LATENCY_FIELDS, MAX_NAME_CHARS, OUTPUT_CHECK, ResultDocument
 
-SHAPE_ASSUMED = "No input shape was stated, so the model's usual one is assumed."
-OUTPUTS_UNCHECKED = "Outputs are unchecked."
-RANDOM_WEIGHTS = "The weights are random, not trained."
-UNTUNED = "No kernel was tuned, so this may be far slower than the runtime can be."
-PARTLY_TUNED = "Some kernels were left untuned."
-PARTIAL_FALLBACK = "Part of the model ran somewhere other than on the device asked for."
-SELF_TIMED = "The runtime's own tool timed the calls, not our loop."
-SEEDED_CALIBRATION = "It was quantised on seeded data, not on real samples."
-DERIVED = {
-    "latency": "Latency is derived: batch ÷ the stated throughput of a synchronous run.",
-    "throughput": "Throughput is derived: batch ÷ the stated mean latency.",
-}
-
-
-# The findings by which two results are told apart.
+# The figures by which two results are told apart.
 FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
 
 
-class Findings(msgspec.Struct, gc=False):
-    """The fields of a Result that its document alone decides."""
+class SeriesFields(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
+    """The fields of a series that its key stands for."""
 
+    variant: str
+    units: int
+    runtime: str
+    precision: str
+    batch: int
+    suite: str
+    scenario: str
+    concurrency: int | None
+    rate_per_s: float | None
+    timing_scope: str
+    # Pairs of a name and a value, so that the whole can be hashed.
+    options: tuple[tuple[str, str], ...]
+    is_estimate: bool
+    task: str = Series.Task.INFERENCE.value
+
+    def to_columns(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self) | {"options": dict(self.options)}
+
+
+class NewResult(msgspec.Struct, gc=False, kw_only=True):
+    """A result that is ready to store, in a fraction of its document's memory.
+
+    A field that has the name of a column of `Result` is stored in that column.
+    """
+
+    id: str
+    origin: str
+    status: str
+    reason: str
+    measured_at: datetime | None
     runtime_version: str
-    compile_s: float | None
-    power_w: float | None
-    power_scope: str
     source: str
     source_url: str
-    top1_accuracy: float | None
     quantization: str
     disturbed: bool
-    notes: list[str]
+    notes: list[str | NoteCode]
     warnings: list[str]
-    status: str = "ok"
-    reason: str = ""
+
     sample_count: int | None = None
     latency_mean_ms: float | None = None
     latency_p50_ms: float | None = None
@@ -65,6 +74,41 @@ class Findings(msgspec.Struct, gc=False):
     latency_p99_ms: float | None = None
     throughput_per_s: float | None = None
     derived: str = ""
+    compile_s: float | None
+    power_w: float | None
+    power_scope: str
+    top1_accuracy: float | None
+    metrics: dict[str, float] | None
+
+    # These decide its series.
+    model: str
+    shape: str | None
+    # All that is said of the model, if that includes its graph's hash.
+    graph: protocol.Model | None
+    hardware: str
+    device: protocol.Device | None
+    # It has the variant as stated. A graph's hash can still change that, and so the key.
+    configuration: SeriesFields
+    key: str
+
+    # These are what `pack` returns.
+    document: bytes
+    samples: bytes
+    content_sha256: str
+
+    # The id of the attempt at a job that it says it answers.
+    claimed_attempt: str | None
+
+    # The rest say how it arrived, and the caller sets them.
+    owner_id: int | None = None
+    # Whether its model is to be public, if the name is new. A known model never changes.
+    public: bool = False
+    shipped: bool = False
+    is_retracted: bool = False
+    # When the job that it answers was handed out, by the site's clock.
+    not_before: datetime | None = None
+    # When it first reached the site, if it has been waiting since.
+    arrived_at: datetime | None = None
 
 
 def upload_origin(document: ResultDocument) -> Result.Origin:
@@ -83,8 +127,8 @@ def upload_origin(document: ResultDocument) -> Result.Origin:
     return Result.Origin.REPORTED
 
 
-def _set_status(result: Findings, document: ResultDocument) -> None:
-    result.status, result.reason = document.status, document.reason or ""
+def _apply_checks(result: NewResult, document: ResultDocument) -> None:
+    """Overrules a stated status of `ok` that the document's own evidence contradicts."""
     placement = document.placement
     if placement and not placement.nodes.get(placement.target) and document.status == "ok":
         result.status = "failed"
@@ -97,33 +141,31 @@ def _set_status(result: Findings, document: ResultDocument) -> None:
         result.reason = failed[0].detail or f"It failed the check {failed[0].name!r}."
 
 
-def _labels(document: ResultDocument) -> list[str]:
+def _notes_on_method(document: ResultDocument) -> list[NoteCode]:
     tuning, placement = document.tuning, document.placement
     verdicts = {check.verdict for check in document.checks if check.name == OUTPUT_CHECK}
     applies = {
-        OUTPUTS_UNCHECKED: "unchecked" in verdicts,
-        RANDOM_WEIGHTS: document.model.random_weights,
-        UNTUNED: tuning and not tuning.trials_per_kernel,
-        PARTLY_TUNED: tuning and tuning.trials_per_kernel and tuning.untuned_kernels,
-        PARTIAL_FALLBACK: placement and placement.is_partial,
-        SELF_TIMED: document.timed_by == "runtime",
-        SEEDED_CALIBRATION: document.calibration == "seeded",
+        NoteCode.OUTPUTS_UNCHECKED: "unchecked" in verdicts,
+        NoteCode.RANDOM_WEIGHTS: document.model.random_weights,
+        NoteCode.UNTUNED: tuning and not tuning.trials_per_kernel,
+        NoteCode.PARTLY_TUNED: tuning and tuning.trials_per_kernel and tuning.untuned_kernels,
+        NoteCode.PARTIAL_FALLBACK: placement and placement.is_partial,
+        NoteCode.SELF_TIMED: document.timed_by == "runtime",
+        NoteCode.SEEDED_CALIBRATION: document.calibration == "seeded",
     }
-    return [label for label, holds in applies.items() if holds]
+    return [code for code, holds in applies.items() if holds]
 
 
-def _set_figures(
-    result: Findings, document: ResultDocument, samples_ms: NDArray[np.float64]
-) -> None:
+def _set_figures(result: NewResult, document: ResultDocument) -> None:
     result.throughput_per_s = document.throughput_per_s
     if document.runs:
-        summary = summarise(samples_ms)
+        summary = summarise(unpack_samples(result.samples))
         result.sample_count, result.latency_mean_ms = summary.sample_count, summary.mean_ms
         result.latency_p50_ms = summary.p50_ms
         result.latency_p90_ms = summary.p90_ms
         result.latency_p99_ms = summary.p99_ms
         if any(getattr(document, name) for name in LATENCY_FIELDS):
-            result.notes.append("Latency comes from the samples, not from the stated figures.")
+            result.notes.append(NoteCode.LATENCY_FROM_SAMPLES)
     else:
         for name in LATENCY_FIELDS:
             setattr(result, name, getattr(document, name))
@@ -136,8 +178,10 @@ def _set_figures(
         elif result.latency_mean_ms is None and result.throughput_per_s is not None:
             result.latency_mean_ms = document.batch * 1000 / result.throughput_per_s
             result.derived = "latency"
-    if result.derived:
-        result.notes.append(DERIVED[result.derived])
+    if result.derived == "latency":
+        result.notes.append(NoteCode.LATENCY_DERIVED)
+    elif result.derived == "throughput":
+        result.notes.append(NoteCode.THROUGHPUT_DERIVED)
     elif document.scenario == "sync" and result.latency_mean_ms and result.throughput_per_s:
         # One call at a time can't go faster than this; rounding gets some room.
         ceiling_per_s = document.batch * 1000 / result.latency_mean_ms
@@ -148,101 +192,40 @@ def _set_figures(
             )
 
 
-def assess(document: ResultDocument, samples_ms: NDArray[np.float64]) -> Findings:
-    compiles_s = [run.compile_s for run in document.runs if run.compile_s is not None]
-    result = Findings(
-        runtime_version=document.runtime.version or "",
-        compile_s=median(compiles_s) if compiles_s else document.compile_s,
-        power_w=document.power_w,
-        power_scope=document.power_scope or "",
-        source=document.source or "",
-        source_url=document.source_url or "",
-        top1_accuracy=document.accuracy.top1 if document.accuracy else None,
-        quantization=document.quantization or "",
-        disturbed=bool(document.disturbed),
-        notes=[*document.notes, *_labels(document)],
-        warnings=list(document.warnings),
-    )
-    _set_status(result, document)
-    _set_figures(result, document, samples_ms)
-    return result
-
-
-def judge(document: ResultDocument, samples_ms: NDArray[np.float64]) -> Result:
-    """A row that is not stored, with every field that the document alone decides."""
-    return Result(uuid=document.id, **msgspec.structs.asdict(assess(document, samples_ms)))
-
-
-class Configuration(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
-    """The fields of a series that its key stands for."""
-
-    variant: str
-    units: int
-    runtime: str
-    precision: str
-    batch: int
-    suite: str
-    scenario: str
-    concurrency: int | None
-    rate_per_s: float | None
-    timing_scope: str
-    options: str
-    is_estimate: bool
-
-
-class Prepared(msgspec.Struct, frozen=True, gc=False):
-    """A result that is ready to store, in a fraction of its document's memory."""
-
-    id: str
-    origin: str
-    findings: Findings
-    measured_at: datetime | None
-    model: str
-    shape: str | None
-    # All that is said of the model, if that includes its graph's hash.
-    graph: protocol.Model | None
-    hardware: str
-    device: protocol.Device | None
-    # With the variant as stated. A graph's hash can still change that, and so the key.
-    configuration: Configuration
-    key: str
-    # See packing.py.
-    document: bytes
-    samples: bytes
-    sha256: str
-
-
 def series_key(fields: Mapping[str, object]) -> str:
-    """Keys are stored. Empty fields are left out, so that adding a field splits no series."""
+    """Returns the digest that a series is found by.
+
+    Keys are stored, so empty fields and the usual task are left out: a new field splits no series.
+    """
     filled = {name: value for name, value in fields.items() if value}
+    if filled.get("task") == Series.Task.INFERENCE:
+        del filled["task"]
     return hashlib.sha256(msgspec.json.encode(filled, order="sorted")).hexdigest()
 
 
 @lru_cache(maxsize=1024)
-def with_key(configuration: Configuration) -> tuple[Configuration, str]:
-    """Results of one configuration also share its memory."""
-    return configuration, series_key(msgspec.structs.asdict(configuration))
+def with_key(configuration: SeriesFields) -> tuple[SeriesFields, str]:
+    """Returns a shared copy of the configuration, which saves memory, and its key."""
+    return configuration, series_key(configuration.to_columns())
 
 
 _runtime_name = lru_cache(maxsize=256)(runtime_name)
 
 
-def _series_options(document: protocol.ResultDocument, quantization: str) -> str:
+def _series_options(document: ResultDocument) -> dict[str, str]:
     """Returns the options that were asked for, with whatever else sets the series apart."""
     options = dict(document.options)
     # An fp16 run that came out as fp32 must not replace the run that was fp32 by choice.
     if document.precision_requested not in (None, document.precision):
         options["requested"] = str(document.precision_requested)
     # Static is left out, so that it continues the series of int8 results that state no method.
-    if quantization == "dynamic":
-        options["quantization"] = quantization
-    return format_options(options) if options else ""
+    if document.quantization == "dynamic":
+        options["quantization"] = document.quantization
+    return spell_options(options) if options else {}
 
 
-def prepare(decoded: Decoded, origin: str) -> Prepared:
-    document, packed = decoded.document, pack(decoded)
-    findings = assess(document, packed.samples_ms)
-    configuration = Configuration(
+def _series_fields(document: ResultDocument, origin: str) -> SeriesFields:
+    return SeriesFields(
         variant=document.model.variant or "",
         units=document.hardware.units,
         runtime=_runtime_name(document.runtime.name),
@@ -253,24 +236,68 @@ def prepare(decoded: Decoded, origin: str) -> Prepared:
         concurrency=1 if document.scenario == "sync" else document.concurrency,
         rate_per_s=document.rate_per_s,
         timing_scope=document.timing_scope,
-        options=_series_options(document, findings.quantization),
+        options=tuple(_series_options(document).items()),
         is_estimate=origin == "estimated",
     )
-    if document.suite == mlperf.SUITE:
-        # So that the notice goes wherever the row does.
-        findings.notes += [*[mlperf.NOT_VERIFIED] * (origin != "published"), mlperf.LEGEND]
-    return Prepared(
-        document.id,
-        str(origin),
-        findings,
-        protocol.parse_time(document.measured_at) if document.measured_at else None,
-        document.model.name,
-        document.model.shape,
-        document.model if document.model.graph_sha256 else None,
-        document.hardware.name,
-        document.device,
-        *with_key(configuration),
-        packed.document,
-        packed.samples_ms.tobytes(),
-        packed.sha256,
+
+
+def _extra_metrics(sent: Mapping[str, Any]) -> dict[str, float] | None:
+    names = [metric.name for metric in EXTRA_METRICS if sent.get(metric.name) is not None]
+    return {name: float(sent[name]) for name in names} or None
+
+
+def evaluate(decoded: Decoded, origin: str) -> NewResult:
+    """Returns the result that a document describes, with no owner yet."""
+    document = decoded.document
+    packed_document, samples, content_sha256 = pack(decoded)
+    configuration, key = with_key(_series_fields(document, origin))
+    compiles_s = [run.compile_s for run in document.runs if run.compile_s is not None]
+    result = NewResult(
+        id=document.id,
+        origin=str(origin),
+        status=document.status,
+        reason=document.reason or "",
+        measured_at=protocol.parse_time(document.measured_at) if document.measured_at else None,
+        runtime_version=document.runtime.version or "",
+        source=document.source or "",
+        source_url=document.source_url or "",
+        quantization=document.quantization or "",
+        disturbed=bool(document.disturbed),
+        notes=[*recognize_notes(document.notes), *_notes_on_method(document)],
+        warnings=list(document.warnings),
+        compile_s=median(compiles_s) if compiles_s else document.compile_s,
+        power_w=document.power_w,
+        power_scope=document.power_scope or "",
+        top1_accuracy=document.accuracy.top1 if document.accuracy else None,
+        metrics=_extra_metrics(decoded.sent),
+        model=document.model.name,
+        shape=document.model.shape,
+        graph=document.model if document.model.graph_sha256 else None,
+        hardware=document.hardware.name,
+        device=document.device,
+        configuration=configuration,
+        key=key,
+        document=packed_document,
+        samples=samples,
+        content_sha256=content_sha256,
+        claimed_attempt=document.attempt,
     )
+    _apply_checks(result, document)
+    _set_figures(result, document)
+    if document.suite == mlperf.SUITE:
+        # These go wherever the row does, as MLCommons requires.
+        if origin != "published":
+            result.notes.append(NoteCode.MLPERF_UNVERIFIED)
+        result.notes.append(NoteCode.MLPERF_LEGEND)
+    if result.shape is None:
+        result.notes.append(NoteCode.SHAPE_ASSUMED)
+    return result
+
+
+def evaluate_upload(
+    decoded: Decoded, owner_id: int, *, public: bool = False, arrived_at: datetime | None = None
+) -> NewResult:
+    """Returns the result that this owner uploaded, with the origin that its document earns."""
+    result = evaluate(decoded, upload_origin(decoded.document))
+    result.owner_id, result.public, result.arrived_at = owner_id, public, arrived_at
+    return result

@@ -1,8 +1,9 @@
 """The one way that results get into the database, and the one way that they change."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 
 import msgspec
 from django.utils import timezone
@@ -12,19 +13,18 @@ from benchmarks_site.catalog.models import Model
 from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.errors import RequestError
-from benchmarks_site.fleet.models import Owner
-from benchmarks_site.results.documents import Decoded
-from benchmarks_site.results.evaluation import (
-    SHAPE_ASSUMED,
-    Configuration,
-    Findings,
-    Prepared,
-    prepare,
-)
+from benchmarks_site.results.evaluation import NewResult, SeriesFields
 from benchmarks_site.results.models import Payload, Result, Series
-from benchmarks_site.results.series import IDENTITY, SeriesFinder, Slot, point_at_newest
+from benchmarks_site.results.notes import notes_to_store
+from benchmarks_site.results.series import IDENTITY, SeriesFinder, TargetSeries, point_at_newest
 
 _RESULTS_PER_INSERT = 2000
+# The columns that a NewResult has under the same name and in the same form.
+_COPIED_COLUMNS = [
+    field.attname
+    for field in Result._meta.concrete_fields
+    if field.attname in NewResult.__struct_fields__ and field.attname not in ("id", "notes")
+]
 
 
 class ConflictError(RequestError):
@@ -35,47 +35,10 @@ class ConflictError(RequestError):
         self.result_id = result_id
 
 
-@dataclass(frozen=True)
-class Submission:
-    decoded: Decoded
-    owner: Owner
-    origin: Result.Origin
-    shipped: bool = False
-    # When the job that it answers was handed out, by the site's clock.
-    not_before: datetime | None = None
-    # When it first reached the site, if it has been waiting since.
-    arrived_at: datetime | None = None
-    # Whether its model is to be public, if the name is new. A known model never changes.
-    public: bool = False
-
-
-class Arrival(msgspec.Struct, gc=False):
-    """A submission whose arithmetic is done."""
-
-    result: Prepared
-    owner_id: int
-    shipped: bool = False
-    not_before: datetime | None = None
-    arrived_at: datetime | None = None
-    is_retracted: bool = False
-    public: bool = False
-
-
 @dataclass(frozen=True, slots=True)
 class Receipt:
     id: str
     created: bool
-
-
-class _Row(msgspec.Struct, gc=False):
-    """A new result, with what storing decides about it."""
-
-    pk: int
-    arrival: Arrival
-    slot: Slot
-    warning: str | None
-    received_at: datetime
-    measured_at: datetime
 
 
 def stored_hashes(ids: Iterable[str]) -> dict[str, str]:
@@ -88,122 +51,107 @@ def stored_hashes(ids: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _measured_at(arrival: Arrival, received_at: datetime) -> datetime:
-    moment = arrival.arrived_at or received_at
-    if arrival.result.measured_at:
+def _measured_at(result: NewResult, received_at: datetime) -> datetime:
+    moment = result.arrived_at or received_at
+    if result.measured_at:
         # A device whose clock runs ahead must not stay "latest" for years.
-        moment = min(arrival.result.measured_at, moment)
+        moment = min(result.measured_at, moment)
     # A board with no battery wakes up in the past, and would never be "latest".
-    return max(moment, arrival.not_before) if arrival.not_before else moment
+    return max(moment, result.not_before) if result.not_before else moment
 
 
-def _add_series(new: Sequence[Slot], rows: Sequence[_Row]) -> None:
-    """All the results of a new series are here, so it can point at its newest from the start."""
+def _as_stored(result: NewResult, warning: str | None, received_at: datetime) -> NewResult:
+    """Returns a copy with what storing decides, since an import previews a result first."""
+    stored = msgspec.structs.replace(
+        result,
+        measured_at=_measured_at(result, received_at),
+        warnings=list(dict.fromkeys([*result.warnings, *filter(None, [warning])])),
+    )
+    if result.is_retracted:
+        stored.status = "retracted"
+        stored.reason = result.reason or "Retracted before it was imported."
+    return stored
+
+
+# A result's primary key, the result, its series, and the time at which it was received.
+_Placed = tuple[int, NewResult, TargetSeries, datetime]
+
+
+def _add_series(new: Sequence[TargetSeries], placed: Sequence[_Placed]) -> None:
+    """Adds the series, each already pointing at its newest results, which are all in `placed`."""
     newest: dict[int | None, int] = {}
     newest_valid: dict[int | None, int] = {}
     newest_clean: dict[int | None, int] = {}
-    rerun_at: dict[int | None, datetime] = {}
-    for slot, pk in zip(new, reserve_ids(Series, len(new)), strict=True):
-        slot.pk = pk
-    for row in sorted(rows, key=lambda row: row.measured_at):
-        if row.slot.pk in newest:
-            rerun_at[row.slot.pk] = row.measured_at
-        newest[row.slot.pk] = row.pk
-        if row.arrival.result.findings.status == "ok" and not row.arrival.is_retracted:
-            newest_valid[row.slot.pk] = row.pk
-            if not row.arrival.result.findings.disturbed:
-                newest_clean[row.slot.pk] = row.pk
+    rerun_at: dict[int | None, datetime | None] = {}
+    for series, pk in zip(new, reserve_ids(Series, len(new)), strict=True):
+        series.pk = pk
+    for pk, result, series, _ in sorted(placed, key=lambda each: each[1].measured_at or each[3]):
+        if series.pk in newest:
+            rerun_at[series.pk] = result.measured_at
+        newest[series.pk] = pk
+        if result.status == "ok":
+            newest_valid[series.pk] = pk
+            if not result.disturbed:
+                newest_clean[series.pk] = pk
     newest_valid |= newest_clean
     names = ("id", "shape", "latest_id", "latest_valid_id", "rerun_at", *IDENTITY)
     values = (
         (
-            *(slot.pk, slot.shape, newest[slot.pk], newest_valid.get(slot.pk)),
-            *(rerun_at.get(slot.pk), *slot.identity),
-            *msgspec.structs.astuple(slot.configuration),
+            *(series.pk, series.shape, newest[series.pk], newest_valid.get(series.pk)),
+            *(rerun_at.get(series.pk), *series.identity),
+            *series.configuration.to_columns().values(),
         )
-        for slot in new
+        for series in new
     )
-    insert_rows(Series, (*names, *Configuration.__struct_fields__), values)
+    insert_rows(Series, (*names, *SeriesFields.__struct_fields__), values)
 
 
-def _result_values(rows: Iterable[_Row]) -> Iterator[tuple[object, ...]]:
-    for row in rows:
-        arrival, result = row.arrival, row.arrival.result
-        assumed = [SHAPE_ASSUMED] if result.shape is None else []
-        # An export that is imported again brings the server's own labels with it.
-        findings = msgspec.structs.replace(
-            result.findings,
-            notes=list(dict.fromkeys([*result.findings.notes, *assumed])),
-            warnings=list(dict.fromkeys([*result.findings.warnings, *filter(None, [row.warning])])),
+def _add_results(placed: Sequence[_Placed]) -> None:
+    names = ("id", "uuid", "series_id", "notes", "received_at", "retracted_at", *_COPIED_COLUMNS)
+    copied = attrgetter(*_COPIED_COLUMNS)
+    values = (
+        (
+            *(pk, result.id, series.pk, notes_to_store(result.notes)),
+            *(received_at, received_at if result.is_retracted else None),
+            *copied(result),
         )
-        if arrival.is_retracted:
-            findings.status = "retracted"
-            findings.reason = findings.reason or "Retracted before it was imported."
-        yield (
-            *(row.pk, result.id, result.sha256, row.slot.pk, result.origin, arrival.shipped),
-            *(row.measured_at, row.received_at, row.received_at if arrival.is_retracted else None),
-            *msgspec.structs.astuple(findings),
-        )
-
-
-def _add_results(rows: Sequence[_Row]) -> None:
-    names = (
-        *("id", "uuid", "content_sha256", "series_id", "origin", "shipped"),
-        *("measured_at", "received_at", "retracted_at"),
-        *Findings.__struct_fields__,
+        for pk, result, series, received_at in placed
     )
-    insert_rows(Result, names, _result_values(rows))
-    payloads = ((row.pk, row.arrival.result.document, row.arrival.result.samples) for row in rows)
+    insert_rows(Result, names, values)
+    payloads = ((pk, result.document, result.samples) for pk, result, _, _ in placed)
     insert_rows(Payload, ("result_id", "document", "samples"), payloads)
 
 
-def _add(arrivals: Sequence[Arrival]) -> None:
-    find_or_add_all(Model, (a.result.model for a in arrivals if a.public), private=False)
-    finder, rows = SeriesFinder([arrival.result for arrival in arrivals]), []
-    for pk, arrival in zip(reserve_ids(Result, len(arrivals)), arrivals, strict=True):
-        slot, warning = finder.place(arrival.result, arrival.owner_id)
+def _add(results: Sequence[NewResult]) -> None:
+    find_or_add_all(Model, (result.model for result in results if result.public), private=False)
+    finder, placed = SeriesFinder(results), []
+    for pk, result in zip(reserve_ids(Result, len(results)), results, strict=True):
+        series, warning = finder.place(result)
         now = timezone.now()
-        rows.append(_Row(pk, arrival, slot, warning, now, _measured_at(arrival, now)))
+        placed.append((pk, _as_stored(result, warning, now), series, now))
     new_series = finder.finish()
-    continued = {row.slot.pk for row in rows if row.slot.pk is not None}
+    continued = {series.pk for _, _, series, _ in placed if series.pk is not None}
     if new_series:
-        _add_series(new_series, rows)
-    for done in range(0, len(rows), _RESULTS_PER_INSERT):
-        _add_results(rows[done : done + _RESULTS_PER_INSERT])
+        _add_series(new_series, placed)
+    for batch in batches(placed, _RESULTS_PER_INSERT):
+        _add_results(batch)
     point_at_newest(continued)
 
 
-def store(arrivals: Sequence[Arrival], hashes: dict[str, str]) -> list[Receipt]:
-    """Call in the exclusive transaction in which `stored_hashes` gave `hashes`."""
-    receipts, fresh, known = [], [], dict(hashes)
-    for arrival in arrivals:
-        result = arrival.result
-        receipts.append(Receipt(result.id, created=result.id not in known))
-        if result.id not in known:
-            fresh.append(arrival)
-        if known.setdefault(result.id, result.sha256) != result.sha256:
-            raise ConflictError(result.id)
-    if fresh:
-        _add(fresh)
-    return receipts
-
-
-def ingest(submissions: Sequence[Submission]) -> list[Receipt]:
+def ingest(results: Sequence[NewResult]) -> list[Receipt]:
     """Stores all of them or none. A result that is stored already is not stored again."""
-    # The arithmetic is done before other writers are made to wait.
-    arrivals = [
-        Arrival(
-            prepare(s.decoded, s.origin),
-            s.owner.pk,
-            s.shipped,
-            s.not_before,
-            s.arrived_at,
-            public=s.public,
-        )
-        for s in submissions
-    ]
+    receipts, fresh = [], []
     with exclusive_transaction():
-        return store(arrivals, stored_hashes(arrival.result.id for arrival in arrivals))
+        known = stored_hashes(result.id for result in results)
+        for result in results:
+            receipts.append(Receipt(result.id, created=result.id not in known))
+            if result.id not in known:
+                fresh.append(result)
+            if known.setdefault(result.id, result.content_sha256) != result.content_sha256:
+                raise ConflictError(result.id)
+        if fresh:
+            _add(fresh)
+    return receipts
 
 
 def retract(result: Result, reason: str) -> None:

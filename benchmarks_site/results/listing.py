@@ -18,7 +18,7 @@ from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf, query_fields
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.newest_first import Search
-from benchmarks_site.results.rows import ResultRow, columns_of, rows_of
+from benchmarks_site.results.rows import CSV_FIELDS, ResultRow, columns_of, rows_of
 from benchmarks_site.results.search import SearchField, matching_series
 from benchmarks_site.results.visibility import series_for_contributor, visible_series
 from runners.protocol import result
@@ -37,9 +37,7 @@ class _MlperfScenario(_AnyOf):
     def filter(self, series: QuerySet[Series], names: list[str]) -> QuerySet[Series]:
         if not names:
             return series
-        stated = f"(^|;)scenario=({'|'.join(names)})(;|$)"
-        # In this order, because SQLite calls back into Python for each row that it tests.
-        return series.filter(suite=mlperf.SUITE).filter(options__regex=stated)
+        return series.filter(suite=mlperf.SUITE, options__scenario__in=names)
 
 
 class _OfResult(_AnyOf):
@@ -116,5 +114,5 @@ def every_row(search: Search) -> Iterator[Columns]:
     """Newest first, in pages by key, so that memory stays flat and no cursor is held open."""
     last = None
     while ids := search.ids(_ROWS_PER_QUERY, last):
-        yield columns_of(_newest_first(ids))
+        yield columns_of(_newest_first(ids), CSV_FIELDS)
         last = ids[-1]

@@ -1,11 +1,11 @@
 """What a result of the `mlperf` suite says of its submission, which it keeps in its options."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from dataclasses import dataclass
+
+import msgspec
 
 from benchmarks_site.catalog.names import name_key
-from benchmarks_site.results.options import parse_options
 from runners.protocol import result
 
 SUITE = "mlperf"
@@ -45,9 +45,8 @@ def scenario_named(text: str) -> str | None:
     return _SCENARIO_NAMES.get(name_key(text))
 
 
-@dataclass(frozen=True)
-class Entry:
-    """Empty means not stated."""
+class Entry(msgspec.Struct, frozen=True):
+    """The options that describe a submission. An empty one was not stated."""
 
     scenario: str = ""
     round: str = ""
@@ -69,10 +68,6 @@ class Entry:
     # The day on which a shipped result was read from its source. Its own date is its round's.
     retrieved: str = ""
 
-    @classmethod
-    def from_options(cls, options: Mapping[str, str]) -> "Entry":
-        return cls(**{f.name: options[f.name] for f in fields(cls) if f.name in options})
-
     @property
     def who(self) -> str:
         return " ".join(filter(None, [self.submitter, self.system]))
@@ -80,7 +75,7 @@ class Entry:
     @property
     def submission(self) -> "Entry":
         """Returns what identifies the run, whenever it was retrieved."""
-        return replace(self, retrieved="")
+        return msgspec.structs.replace(self, retrieved="")
 
     def title(self, model: str) -> str:
         """The benchmark's full name, with what is known of it."""
@@ -88,7 +83,8 @@ class Entry:
         return " ".join(filter(None, ["MLPerf® Inference", *parts]))
 
 
-@lru_cache(maxsize=8192)
-def entry_of(options: str | None) -> Entry:
-    """From a row's options."""
-    return Entry.from_options(parse_options(options))
+_ENTRY_FIELDS = frozenset(Entry.__struct_fields__)
+
+
+def entry_of(options: Mapping[str, str]) -> Entry:
+    return Entry(**{name: value for name, value in options.items() if name in _ENTRY_FIELDS})

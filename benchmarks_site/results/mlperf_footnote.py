@@ -28,7 +28,7 @@ def is_unverified(row: ResultRow) -> bool:
 
 
 def _whence(row: ResultRow) -> str:
-    entry = entry_of(row.options)
+    entry = entry_of(row.series_options)
     title = "Unverified " * is_unverified(row) + entry.title(row.model)
     if lacking := [name for name in ("round", "division", "scenario") if not getattr(entry, name)]:
         title += f" ({', '.join(lacking)} not stated)"
@@ -40,7 +40,7 @@ def _whence(row: ResultRow) -> str:
 
 
 def _submission(row: ResultRow) -> str:
-    entry = entry_of(row.options)
+    entry = entry_of(row.series_options)
     details = [
         f"{row.units} × {row.hardware}",
         entry.category,
@@ -56,7 +56,9 @@ def citations(rows: Iterable[ResultRow]) -> list[str]:
     paragraphs = []
     for whence, group in sorted(group_by((r for r in rows if r.suite == SUITE), _whence).items()):
         text = f"{whence}: {'; '.join(dict.fromkeys(map(_submission, group)))}."
-        lacks_id = any(not (is_unverified(row) or entry_of(row.options).entry) for row in group)
+        lacks_id = any(
+            not (is_unverified(row) or entry_of(row.series_options).entry) for row in group
+        )
         paragraphs.append(text + " The source gives no result ID." * lacks_id)
     return paragraphs
 
@@ -67,7 +69,7 @@ def _is_in_table(round: str) -> bool:
 
 
 def _differences(rows: list[ResultRow]) -> Iterator[str]:
-    entries = {entry_of(row.options) for row in rows}
+    entries = {entry_of(row.series_options) for row in rows}
     rounds = {entry.round for entry in entries}
     if len(rounds) > 1 and not all(map(_is_in_table, rounds)):
         yield "Some rounds are not stated, or are after v6.0, and may not be compatible."

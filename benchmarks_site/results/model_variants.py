@@ -1,14 +1,11 @@
-"""Which input shapes a model has results at, and which is its usual one.
-
-Tells a model's usual graph from others that go by its name.
-"""
+"""Tells a model's usual input shape and usual graph from the others that go by its name."""
 
 from collections.abc import Iterable
 
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.core.bulk import batches
-from benchmarks_site.results.evaluation import Prepared
+from benchmarks_site.results.evaluation import NewResult
 from benchmarks_site.results.models import Series
 from runners.protocol import result as protocol
 
@@ -56,13 +53,13 @@ class Shapes:
         only_estimates = self._only_estimates.get((model.pk, model.usual_shape), False)
         return only_estimates and not is_shipped_model(model.name)
 
-    def settle(self, model: Model, result: Prepared) -> str:
+    def settle(self, model: Model, result: NewResult) -> str:
         shape, is_estimate = result.shape, result.configuration.is_estimate
         if shape is None:
             shape = model.usual_shape
         else:
             shape = self._first_spelling(model, shape) if ";" in shape else shape
-            if result.findings.status == "ok" and self._becomes_usual(model, shape, is_estimate):
+            if result.status == "ok" and self._becomes_usual(model, shape, is_estimate):
                 model.usual_shape = self.changed[model.pk] = shape
         self._remember(model.pk, shape, is_estimate)
         return shape

@@ -2,17 +2,21 @@ from django.db import models
 
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.models import Device, Owner
+from benchmarks_site.results.metrics import METRICS
 from runners.protocol.result import MAX_NAME_CHARS
 
 
 class Series(models.Model):
     """One owner's results of one configuration on one device. It gives the chart one point."""
 
+    class Task(models.TextChoices):
+        INFERENCE = "inference"
+
     owner = models.ForeignKey(Owner, models.PROTECT)
     device = models.ForeignKey(Device, models.PROTECT, null=True)
     model = models.ForeignKey(Model, models.PROTECT)
     hardware = models.ForeignKey(Hardware, models.PROTECT)
-    # A digest of the fields below but the shape: see preparing.py.
+    # A digest of the fields below but the shape: see `series_key` in evaluation.py.
     key = models.CharField(max_length=64, db_index=True)
 
     variant = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
@@ -26,7 +30,9 @@ class Series(models.Model):
     concurrency = models.PositiveIntegerField(null=True)
     rate_per_s = models.FloatField(null=True)
     timing_scope = models.CharField(max_length=10)
-    options = models.TextField(blank=True)
+    # By name, with every value as text: see `spell_options`.
+    options = models.JSONField(default=dict)
+    task = models.CharField(max_length=20, choices=Task, default=Task.INFERENCE)
     # A prediction must not replace a measurement.
     is_estimate = models.BooleanField()
 
@@ -78,6 +84,8 @@ class Result(models.Model):
     compile_s = models.FloatField(null=True)
     power_w = models.FloatField(null=True)
     power_scope = models.CharField(max_length=10, blank=True)
+    # The metrics that have no column of their own, by name. Null if it has none of them.
+    metrics = models.JSONField(null=True)
 
     top1_accuracy = models.FloatField(null=True)
     quantization = models.CharField(max_length=20, blank=True)
@@ -86,6 +94,7 @@ class Result(models.Model):
 
     source = models.TextField(blank=True)
     source_url = models.TextField(blank=True)
+    # The sender's texts and our own codes: see notes.py.
     notes = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
     shipped = models.BooleanField(default=False)
@@ -104,8 +113,12 @@ class Result(models.Model):
         return str(self.uuid)
 
 
+# The entries of the table of metrics that are stored in `Result.metrics`.
+EXTRA_METRICS = [metric for metric in METRICS if not hasattr(Result, metric.name)]
+
+
 class Payload(models.Model):
-    """The document as it was sent, kept out of the table that lists scan. See packing.py."""
+    """The document as it was sent, kept out of the table that lists scan. See documents.py."""
 
     result = models.OneToOneField(Result, models.CASCADE, primary_key=True)
     document = models.BinaryField()

@@ -2,6 +2,7 @@
 
 import shlex
 
+from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import ResultDetail
 from runners.benchmark.configurations import PRECISIONS
 from runners.benchmark.options import OPTIONS, with_implied_options
@@ -19,7 +20,6 @@ _NOT_ASKED = (
     "clocks",
     "vcpus",
 )
-NO_BATCH_NOTE = "No batch axis; one call counts as one item."
 # The kind of device behind each place that a result's model can have run in.
 _DEVICES = {
     **{kind: kind for kind in ("cpu", "cuda", "myriad", "dla")},
@@ -44,7 +44,7 @@ def _batch_axis(detail: ResultDetail, input_name: str) -> int | None:
     axes = detail.model_details.batch_axes
     if axes is None:
         # The sender recorded no axes, and the first is by far the most common.
-        return None if NO_BATCH_NOTE in detail.notes else 0
+        return None if NoteCode.NO_BATCH_AXIS in detail.note_codes else 0
     return axes.get(input_name) if input_name else next(iter(axes.values()), None)
 
 

@@ -1,7 +1,4 @@
-"""What staff need to know of a contribution to judge it.
-
-What a contributor may know of its own results, and the secret link that shows them.
-"""
+"""Describes contributions, both to the staff who review them and to their own senders."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,8 +17,7 @@ from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.results.contributions import closed_model_ids, obstacle, read
-from benchmarks_site.results.documents import pack
-from benchmarks_site.results.evaluation import judge, upload_origin
+from benchmarks_site.results.evaluation import NewResult, evaluate_upload
 from benchmarks_site.results.ingest import stored_hashes
 from benchmarks_site.results.models import Contribution, Result
 from benchmarks_site.results.rows import results_for_rows
@@ -33,7 +29,7 @@ class Preview:
     contribution: Contribution
     document: ResultDocument
     # Not stored: the figures and status that it would have.
-    result: Result
+    result: NewResult
     # None where approving it would add the name to the catalogue.
     model: Model | None
     hardware: Hardware | None
@@ -52,8 +48,7 @@ def previews(contributions: Sequence[Contribution]) -> list[Preview]:
     found = []
     for contribution, decoded in zip(contributions, sent, strict=True):
         document = decoded.document
-        result = judge(document, pack(decoded).samples_ms)
-        result.origin = upload_origin(document)
+        result = evaluate_upload(decoded, contribution.owner_id)
         model, its_hardware = models.get(document.model.name), hardware.get(document.hardware.name)
         is_closed = model is not None and model.pk in closed[contribution.owner_id]
         reason = obstacle(is_model_closed=is_closed, is_stored=str(contribution.uuid) in stored)
@@ -105,7 +100,7 @@ def own_contributions(token: Token) -> QuerySet[Contribution]:
     return token.owner.contributions.defer("document", "samples").order_by("-pk")
 
 
-def _figures(result: Result) -> dict[str, Any]:
+def _figures(result: Result | NewResult) -> dict[str, Any]:
     names = ("status", "latency_mean_ms", "latency_p50_ms", "throughput_per_s")
     return {name: getattr(result, name) for name in names}
 
@@ -117,7 +112,7 @@ def _as_sent(ids: list[int]) -> Iterator[tuple[UUID, dict[str, Any]]]:
     for contribution in held.iterator(chunk_size=10):
         decoded = read(contribution)
         sent = decoded.document
-        fields = _figures(judge(sent, pack(decoded).samples_ms))
+        fields = _figures(evaluate_upload(decoded, contribution.owner_id))
         fields |= {"model": sent.model.name, "hardware": sent.hardware.name, "private": None}
         fields |= {"runtime": sent.runtime.name, "precision": sent.precision, "batch": sent.batch}
         yield contribution.uuid, fields

@@ -1,28 +1,31 @@
-"""Ids, times and JSON are several times quicker to read as text than as Django converts them.
+"""Defines a result's row, as the API, the CSV files and the pages show it, and reads rows.
 
-A result as the API, the CSV files and the pages show it.
-
-Reads many result rows at once, without the model instances that would take most of the time.
-
-Ways to group result rows.
+Rows are read straight from columns, because model instances would take most of the time. Ids,
+times and JSON are read as text, which is several times quicker than Django's own conversions.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import lru_cache
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 import msgspec
-from django.db.models import F, Func, QuerySet, TextField, Value
+from django.db.models import Expression, F, FloatField, Func, QuerySet, TextField
+from django.db.models.fields.json import KT
 from django.db.models.functions import Cast, Coalesce
 
 from benchmarks_site.results.documents import unpack
-from benchmarks_site.results.models import Result
-from benchmarks_site.results.options import spell_options
+from benchmarks_site.results.metrics import Metric
+from benchmarks_site.results.models import EXTRA_METRICS, Result, Series
+from benchmarks_site.results.notes import NoteCode, note_code, note_text
+from benchmarks_site.results.options import format_options, spell_options
 from benchmarks_site.results.statistics import median_interval_ms
 from runners.protocol import result as protocol
+
+T = TypeVar("T")
 
 
 def as_text(column: str) -> Cast:
@@ -30,25 +33,84 @@ def as_text(column: str) -> Cast:
 
 
 def read_id(text: str) -> str:
-    """SQLite stores it with no dashes."""
+    """Adds the dashes that SQLite leaves out of a UUID."""
     if len(text) != 32:
         return text
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 def read_time(text: str) -> datetime:
-    """It is in UTC, which only PostgreSQL says."""
+    """Reads a stored time. It is always in UTC, though only PostgreSQL says so."""
     return datetime.fromisoformat(text.removesuffix("+00") + "Z")
 
 
-class ResultRow(msgspec.Struct):
-    """Null means unknown. Latency is per batch, and throughput is items per second."""
+def _read_date(text: str) -> date:
+    return date.fromisoformat(text[:10])
 
-    id: str
-    model: str
+
+# Most rows repeat a few sets of options and notes, so these four share what they return.
+@lru_cache(maxsize=4096)
+def _read_options(text: str) -> dict[str, str]:
+    return dict(sorted(msgspec.json.decode(text).items()))
+
+
+@lru_cache(maxsize=4096)
+def _read_options_line(text: str) -> str | None:
+    return format_options(_read_options(text)) or None
+
+
+@lru_cache(maxsize=4096)
+def _read_note_texts(text: str) -> list[str]:
+    return list(map(note_text, msgspec.json.decode(text)))
+
+
+@lru_cache(maxsize=4096)
+def _read_note_codes(text: str) -> list[NoteCode | None]:
+    return list(map(note_code, msgspec.json.decode(text)))
+
+
+def _or_null(column: str) -> Func:
+    return Func(F(column), template="NULLIF(%(expressions)s, '')", output_field=TextField())
+
+
+@dataclass(frozen=True)
+class _From:
+    """Says which column a row's field is read from, and what converts the column's value."""
+
+    column: str | Expression
+    convert: Callable[[Any], object] | None = None
+
+
+def _with_extra_metrics(row_type: type[T]) -> type[T]:
+    """Returns the class with a last field for each metric that has no column of its own."""
+    fields: list[Any] = [
+        (m.name, Annotated[float | None, _From(Cast(KT(f"metrics__{m.name}"), FloatField()))], None)
+        for m in EXTRA_METRICS
+    ]
+    extended = msgspec.defstruct(row_type.__name__, fields, bases=(row_type,), module=__name__)
+    extended.__doc__ = row_type.__doc__
+    return cast(type[T], extended)
+
+
+_SHAPE = Coalesce(_or_null("series__shape"), _or_null("series__model__usual_shape"))
+
+
+# A field with no `_From` is the column of that name, in Result or else in Series, and an empty text
+# becomes null if the field allows that. Scripts read CSV columns by position, and imports keep
+# rows in their reports, so a new field goes last and has a default.
+@_with_extra_metrics
+class ResultRow(msgspec.Struct):
+    """Null means unknown. Latency is per batch, and throughput is items per second.
+
+    `series_options` has the same options as the text of `options`, by name. `note_codes` has a
+    code for each of the `notes`, or null where a note is in the sender's own words.
+    """
+
+    id: Annotated[str, _From(as_text("uuid"), read_id)]
+    model: Annotated[str, _From("series__model__name")]
     variant: str | None
-    shape: str | None
-    hardware: str
+    shape: Annotated[str | None, _From(_SHAPE)]
+    hardware: Annotated[str, _From("series__hardware__name")]
     units: int
     runtime: str
     runtime_version: str | None
@@ -70,25 +132,38 @@ class ResultRow(msgspec.Struct):
     power_w: float | None
     power_scope: str | None
     source: str | None
-    date: date
-    measured_at: datetime
-    owner: str
-    options: str | None
+    date: Annotated[date, _From(as_text("measured_at"), _read_date)]
+    measured_at: Annotated[datetime, _From(as_text("measured_at"), read_time)]
+    owner: Annotated[str, _From("series__owner__name")]
+    options: Annotated[str | None, _From(as_text("series__options"), _read_options_line)]
     top1_accuracy: float | None
     derived: str | None
     reason: str | None
     source_url: str | None
-    notes: list[str]
-    warnings: list[str]
-    quantization: str | None
-    disturbed: bool
+    notes: Annotated[list[str], _From(as_text("notes"), _read_note_texts)]
+    warnings: Annotated[list[str], _From(as_text("warnings"), msgspec.json.Decoder().decode)]
+    quantization: str | None = None
+    disturbed: bool = False
+    task: str = Series.Task.INFERENCE.value
+    series_options: Annotated[dict[str, str], _From(as_text("series__options"), _read_options)] = {}
+    note_codes: Annotated[list[NoteCode | None], _From(as_text("notes"), _read_note_codes)] = []
+
+    @property
+    def extra_figures(self) -> list[tuple[Metric, float]]:
+        """The metrics with no column of their own that this result has, with their values."""
+        return [(m, value) for m in EXTRA_METRICS if (value := getattr(self, m.name)) is not None]
 
 
-class ResultDetail(ResultRow):
+# A CSV file has these only as the texts of `options` and `notes`.
+JSON_ONLY_FIELDS = ("series_options", "note_codes")
+CSV_FIELDS = tuple(name for name in ResultRow.__struct_fields__ if name not in JSON_ONLY_FIELDS)
+
+
+class ResultDetail(ResultRow, kw_only=True):
     """A row, with the raw samples and all that the sender recorded."""
 
     received_at: datetime
-    # The options as they were sent. In the text of `options`, a value may hold the separator.
+    # The options as they were sent, without those that the site adds to `series_options`.
     option_values: dict[str, str]
     precision_requested: str | None
     sample_count: int | None
@@ -118,55 +193,61 @@ def results_for_rows() -> QuerySet[Result]:
     return Result.objects.select_related("series__model", "series__hardware", "series__owner")
 
 
+def _source_of(name: str, hint: Any) -> _From:
+    if stated := getattr(hint, "__metadata__", None):
+        return cast(_From, stated[0])
+    column = name if hasattr(Result, name) else f"series__{name}"
+    return _From(_or_null(column) if hint == str | None else column)
+
+
+_SOURCES = {
+    name: _source_of(name, hint)
+    for name, hint in get_type_hints(ResultRow, include_extras=True).items()
+}
+
+
+def columns_of(results: QuerySet[Result], names: Sequence[str]) -> list[Sequence[Any]]:
+    """Returns the values of each named field of a row, or of any other column of a result.
+
+    With no results, there are no columns either.
+    """
+    sources = [_SOURCES.get(name) or _From(name) for name in names]
+    selected = list(dict.fromkeys(source.column for source in sources))
+    rows = list(results.values_list(*selected))
+    if not rows:
+        return []
+    values = dict(zip(selected, zip(*rows, strict=True), strict=True))
+    return [
+        list(map(source.convert, values[source.column]))
+        if source.convert
+        else values[source.column]
+        for source in sources
+    ]
+
+
+def rows_with(results: QuerySet[Result], *more: str) -> list[tuple[ResultRow, tuple[Any, ...]]]:
+    """Returns each result's row, beside the values of some more of its columns."""
+    names = ResultRow.__struct_fields__
+    found, width = zip(*columns_of(results, (*names, *more)), strict=True), len(names)
+    return [(ResultRow(*values[:width]), values[width:]) for values in found]
+
+
+def rows_of(results: QuerySet[Result]) -> list[ResultRow]:
+    return [row for row, _ in rows_with(results)]
+
+
 def to_row(result: Result) -> ResultRow:
-    series = result.series
-    return ResultRow(
-        id=str(result.uuid),
-        model=series.model.name,
-        variant=series.variant or None,
-        shape=series.shape or series.model.usual_shape or None,
-        hardware=series.hardware.name,
-        units=series.units,
-        runtime=series.runtime,
-        runtime_version=result.runtime_version or None,
-        precision=series.precision,
-        batch=series.batch,
-        suite=series.suite,
-        scenario=series.scenario,
-        concurrency=series.concurrency,
-        rate_per_s=series.rate_per_s,
-        timing_scope=series.timing_scope,
-        origin=result.origin,
-        status=result.status,
-        latency_mean_ms=result.latency_mean_ms,
-        latency_p50_ms=result.latency_p50_ms,
-        latency_p90_ms=result.latency_p90_ms,
-        latency_p99_ms=result.latency_p99_ms,
-        throughput_per_s=result.throughput_per_s,
-        compile_s=result.compile_s,
-        power_w=result.power_w,
-        power_scope=result.power_scope or None,
-        source=result.source or None,
-        date=result.measured_at.date(),
-        measured_at=result.measured_at,
-        owner=series.owner.name,
-        options=series.options or None,
-        top1_accuracy=result.top1_accuracy,
-        derived=result.derived or None,
-        reason=result.reason or None,
-        source_url=result.source_url or None,
-        notes=result.notes,
-        warnings=result.warnings,
-        quantization=result.quantization or None,
-        disturbed=result.disturbed,
-    )
+    """Reads one result's row. It takes a query, so use `rows_of` for several."""
+    return rows_of(Result.objects.filter(pk=result.pk))[0]
 
 
-def to_detail(result: Result) -> ResultDetail:
+def to_detail(result: Result, row: ResultRow | None = None) -> ResultDetail:
+    """Returns all that is known of a result. Passing its `row` saves a query."""
     sent = unpack(result.payload.document, result.payload.samples)
     document = msgspec.convert(sent, protocol.ResultDocument)
+    known_fields = {*vars(document), *(metric.name for metric in EXTRA_METRICS)}
     return ResultDetail(
-        **msgspec.structs.asdict(to_row(result)),
+        **msgspec.structs.asdict(row or to_row(result)),
         received_at=result.received_at,
         option_values=spell_options(document.options),
         precision_requested=document.precision_requested,
@@ -189,71 +270,16 @@ def to_detail(result: Result) -> ResultDetail:
         layers=list(map(replace, document.layers)),
         profile=document.profile and replace(document.profile),
         output_shapes=document.output_shapes,
-        extra={name: value for name, value in sent.items() if name not in vars(document)},
+        extra={name: value for name, value in sent.items() if name not in known_fields},
     )
 
 
-def _or_null(column: str) -> Func:
-    return Func(F(column), template="NULLIF(%(expressions)s, '')", output_field=TextField())
-
-
-_OF_SERIES = (
-    *("units", "runtime", "precision", "batch", "suite", "scenario", "concurrency", "rate_per_s"),
-    "timing_scope",
-)
-_OFTEN_EMPTY = (
-    *("runtime_version", "power_scope", "source", "derived", "reason", "source_url"),
-    "quantization",
-)
-# The other fields of a row are columns of the result, as they are.
-_SOURCES: dict[str, Any] = {
-    "id": as_text("uuid"),
-    **{name: f"series__{name}__name" for name in ("model", "hardware", "owner")},
-    **{name: f"series__{name}" for name in _OF_SERIES},
-    **{name: _or_null(f"series__{name}") for name in ("variant", "options")},
-    "shape": Coalesce(_or_null("series__shape"), _or_null("series__model__usual_shape")),
-    **{name: _or_null(name) for name in _OFTEN_EMPTY},
-    **{name: as_text(name) for name in ("measured_at", "notes", "warnings")},
-    # It is worked out from the time. No column can hold its place: Django 5.2.0 drops repeats.
-    "date": Value(0),
-}
-_COLUMNS = [_SOURCES.get(name, name) for name in ResultRow.__struct_fields__]
-_PLACES = {name: place for place, name in enumerate(ResultRow.__struct_fields__)}
-_READERS: dict[str, Callable[[str], object]] = {
-    "id": read_id,
-    "measured_at": read_time,
-    **dict.fromkeys(("notes", "warnings"), msgspec.json.Decoder(list[str]).decode),
-}
-
-
-def columns_of(results: QuerySet[Result], *more: str) -> list[Sequence[Any]]:
-    """For each field of a row, and then each further column, its values. Empty for no results."""
-    columns: list[Sequence[Any]] = list(zip(*results.values_list(*_COLUMNS, *more), strict=True))
-    if columns:
-        for name, read in _READERS.items():
-            columns[_PLACES[name]] = list(map(read, columns[_PLACES[name]]))
-        columns[_PLACES["date"]] = list(map(datetime.date, columns[_PLACES["measured_at"]]))
-    return columns
-
-
-def rows_with(results: QuerySet[Result], *more: str) -> list[tuple[ResultRow, tuple[Any, ...]]]:
-    """What `to_row` gives for each, beside the values of some more columns."""
-    width = len(_COLUMNS)
-    found = zip(*columns_of(results, *more), strict=True)
-    return [(ResultRow(*values[:width]), values[width:]) for values in found]
-
-
-def rows_of(results: QuerySet[Result]) -> list[ResultRow]:
-    return [row for row, _ in rows_with(results)]
-
-
-T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 RowT = TypeVar("RowT", bound=ResultRow)
 
 _ALL_BUT_BATCH = attrgetter(
     *("owner", "origin", "model", "variant", "shape", "hardware", "units", "runtime", "precision"),
-    *("suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "options"),
+    *("suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "options", "task"),
 )
 
 

@@ -1,7 +1,4 @@
-"""Keeps each series pointing at its newest results.
-
-Puts results into their series.
-"""
+"""Puts results into their series, and keeps each series pointing at its newest results."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,7 +10,7 @@ from benchmarks_site.catalog.lookup import find_or_add_all
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.core.bulk import VALUES_PER_QUERY, batches, update_texts
 from benchmarks_site.fleet.models import Device
-from benchmarks_site.results.evaluation import Configuration, Prepared, with_key
+from benchmarks_site.results.evaluation import NewResult, SeriesFields, with_key
 from benchmarks_site.results.model_variants import Shapes, identify_variant
 from benchmarks_site.results.models import Result, Series
 from runners.protocol import result as protocol
@@ -53,16 +50,16 @@ IDENTITY = ("model_id", "hardware_id", "owner_id", "key", "device_id")
 Identity = tuple[int, int, int, str, int | None]
 
 
-class Slot(msgspec.Struct, gc=False):
+class TargetSeries(msgspec.Struct, gc=False):
     """A series that results are going into. A new one has no id yet."""
 
     identity: Identity
     shape: str
-    configuration: Configuration
+    configuration: SeriesFields
     pk: int | None = None
 
 
-def _stored_series(wanted: Sequence[Slot]) -> Iterator[tuple[Any, ...]]:
+def _stored_series(wanted: Sequence[TargetSeries]) -> Iterator[tuple[Any, ...]]:
     """The id, shape and identity of every series that could be one of these."""
     values = {name: {s.identity[at] for s in wanted} for at, name in enumerate(IDENTITY[:4])}
     queries: Iterable[dict[str, Any]] = [{f"{name}__in": found for name, found in values.items()}]
@@ -76,7 +73,7 @@ def _stored_series(wanted: Sequence[Slot]) -> Iterator[tuple[Any, ...]]:
 class SeriesFinder:
     """Remembers what it has looked up, so use one only within one exclusive transaction."""
 
-    def __init__(self, results: Sequence[Prepared]) -> None:
+    def __init__(self, results: Sequence[NewResult]) -> None:
         self._models = find_or_add_all(Model, (result.model for result in results))
         # Hardware that arrives with a result shows to outsiders once it has a public result.
         hardware_names = (result.hardware for result in results)
@@ -84,51 +81,53 @@ class SeriesFinder:
         self._shapes = Shapes((self._models[r.model], r.shape) for r in results)
         self._variants: dict[bytes, tuple[str, str | None]] = {}
         self._devices: dict[tuple[int, int, str], int] = {}
-        self._slots: dict[tuple[Identity, str], Slot] = {}
+        self._targets: dict[tuple[Identity, str], TargetSeries] = {}
         # Those whose shape was the usual one.
         self._usual: set[tuple[Identity, str]] = set()
 
-    def place(self, result: Prepared, owner_id: int) -> tuple[Slot, str | None]:
-        """Its series, and a warning if it hardly deserves its model's name."""
+    def place(self, result: NewResult) -> tuple[TargetSeries, str | None]:
+        """Returns its series, and a warning if its graph is unlike its model's usual one."""
+        owner_id = result.owner_id
+        assert owner_id is not None
         model, hardware_id = self._models[result.model], self._hardware[result.hardware].pk
         configuration, key, warning = result.configuration, result.key, None
         if result.graph is not None:
-            variant, warning = self._variant(model, result.graph, result.findings.status == "ok")
+            variant, warning = self._variant(model, result.graph, result.status == "ok")
             configuration, key = with_key(msgspec.structs.replace(configuration, variant=variant))
         device_id = self._device(owner_id, hardware_id, result)
         identity = (model.pk, hardware_id, owner_id, key, device_id)
         shape = self._shapes.settle(model, result)
         place = (identity, shape)
-        if place not in self._slots:
+        if place not in self._targets:
             is_usual = bool(shape) and shape == model.usual_shape
             # A series that began before the model had a usual shape is taken to have that one.
-            earlier = self._slots.pop((identity, ""), None) if is_usual else None
-            self._slots[place] = earlier or Slot(identity, shape, configuration)
-            self._slots[place].shape = shape
+            earlier = self._targets.pop((identity, ""), None) if is_usual else None
+            self._targets[place] = earlier or TargetSeries(identity, shape, configuration)
+            self._targets[place].shape = shape
             if is_usual:
                 self._usual.add(place)
-        return self._slots[place], warning
+        return self._targets[place], warning
 
-    def finish(self) -> list[Slot]:
+    def finish(self) -> list[TargetSeries]:
         """Gives the series that are stored their ids, and returns the others."""
         shapeless = []
-        for pk, shape, *identity in _stored_series(list(self._slots.values())):
-            if slot := self._slots.get((tuple(identity), shape)):
-                slot.pk = pk
+        for pk, shape, *identity in _stored_series(list(self._targets.values())):
+            if target := self._targets.get((tuple(identity), shape)):
+                target.pk = pk
             if not shape:
                 shapeless.append((tuple(identity), pk))
         adopted = self._adopt(dict(shapeless)) if shapeless else {}
         update_texts(Series, "shape", adopted)
         update_texts(Model, "usual_shape", self._shapes.changed)
-        return [slot for slot in self._slots.values() if slot.pk is None]
+        return [target for target in self._targets.values() if target.pk is None]
 
     def _adopt(self, shapeless: dict[tuple[Any, ...], int]) -> dict[int, str]:
         """A stored series with no shape, too, is taken to have the usual one."""
         adopted = {}
-        for place, slot in self._slots.items():
-            if slot.pk is None and place in self._usual and slot.identity in shapeless:
-                slot.pk = shapeless.pop(slot.identity)
-                adopted[slot.pk] = slot.shape
+        for place, target in self._targets.items():
+            if target.pk is None and place in self._usual and target.identity in shapeless:
+                target.pk = shapeless.pop(target.identity)
+                adopted[target.pk] = target.shape
         return adopted
 
     def _variant(
@@ -139,7 +138,7 @@ class SeriesFinder:
             self._variants[memo] = identify_variant(model, graph, remember=is_valid)
         return self._variants[memo]
 
-    def _device(self, owner_id: int, hardware_id: int, result: Prepared) -> int | None:
+    def _device(self, owner_id: int, hardware_id: int, result: NewResult) -> int | None:
         if result.device is None:
             return None
         memo = (owner_id, hardware_id, result.device.fingerprint)

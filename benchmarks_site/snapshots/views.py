@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.views.decorators.cache import cache_control
 
 from benchmarks_site.charts.exports import credits
-from benchmarks_site.charts.query import COST_AXES, LATENCIES, ChartForm
+from benchmarks_site.charts.query import COST_AXES, ChartForm
 from benchmarks_site.core.links import is_local, only
 from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.middleware import client_address
@@ -62,7 +62,7 @@ def new_snapshot(request: HttpRequest) -> HttpResponse:
         response["Retry-After"] = error.wait_s
         return response
     query = chart.query
-    axes = f"{LATENCIES[query.latency].lower()} latency against {COST_AXES[query.cost]}"
+    axes = f"{query.metric.label.lower()} against {COST_AXES[query.cost]}"
     form.initial["title"] = f"{query.model.label}: {axes}"[:MAX_TITLE_CHARS]
     context |= {
         "chart": chart,

@@ -8,7 +8,8 @@ from django.db import transaction
 from benchmarks_site.core.bulk import batches
 from benchmarks_site.fleet.tokens import runner_owner
 from benchmarks_site.results.documents import decode_document
-from benchmarks_site.results.ingest import Submission, ingest
+from benchmarks_site.results.evaluation import evaluate
+from benchmarks_site.results.ingest import ingest
 from benchmarks_site.results.models import Result
 from tests.support.histories import timed
 
@@ -24,7 +25,9 @@ def submission(choose, owner):
     model = {"name": choose(["m1", "M-1", "m2"]), **choose(_SHAPES), **choose(_GRAPHS)}
     sent = timed(0, choose([10, 20, None]), model=model, measured_at=f"2025-01-0{choose('123')}")
     origin = Result.Origin(choose(["measured", "measured", "estimated"]))
-    return Submission(decode_document(sent), owner, origin)
+    result = evaluate(decode_document(sent), origin)
+    result.owner_id = owner.pk
+    return result
 
 
 @pytest.mark.parametrize("seed", range(4))

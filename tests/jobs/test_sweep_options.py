@@ -150,7 +150,7 @@ def test_the_layer_page_fills_the_form_with_its_results_configuration(new_agent)
     form = member.get("/sweeps/new/", {"result": sent["id"], "profile": "on"}).context["form"]
     member.post("/sweeps/new/", {field.name: field.value() for field in form if field.value()})
     job = Sweep.objects.get(profile=True).jobs.get()
-    assert (job.options, job.workload.batch) == ("fusion=off;threads=3", 3)
+    assert (job.options, job.workload.batch) == ({"fusion": "off", "threads": "3"}, 3)
     assert job.device.fingerprint == "cpu-1"
 
 

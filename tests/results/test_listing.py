@@ -12,7 +12,7 @@ from drf_spectacular.validation import validate_schema
 from benchmarks_site.results import listing, newest_first
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.newest_first import Search
-from benchmarks_site.results.rows import results_for_rows, rows_of, to_row
+from benchmarks_site.results.rows import results_for_rows, rows_of
 from tests.support.documents import FROM_OUR_RUNNER, document
 
 pytestmark = pytest.mark.django_db
@@ -76,12 +76,18 @@ def test_previous_leads_back_to_the_page_that_next_left(client):
     assert follow(back, "← Previous").context["rows"] == first.context["rows"]
 
 
-def test_rows_read_in_bulk_are_those_of_single_results(post):
+def test_rows_read_as_text_have_the_values_that_django_reads(post):
     times = ["0001-01-01T00:00:00Z", "2025-01-01T23:00:00.1200-05:00", "2025-06-30T00:00:00Z"]
     odd = {"notes": ['"é" \\ 🙂\n'], "warnings": ["[]"], "options": {"threads": 2}}
     post([document(measured_at=at, **odd) for at in times] + [document(model="shapeless")])
     results = results_for_rows().order_by("pk")
-    assert repr(rows_of(results)) == repr(list(map(to_row, results)))
+    rows = rows_of(results)
+    for row, result in zip(rows, results, strict=True):
+        assert (row.id, row.warnings) == (str(result.uuid), result.warnings)
+        assert (row.measured_at, row.date) == (result.measured_at, result.measured_at.date())
+        assert row.series_options == result.series.options
+    assert (rows[-2].notes[0], rows[-2].options) == (odd["notes"][0], "threads=2")
+    assert (rows[-1].shape, rows[-1].options, rows[-1].source) == (None, None, None)
 
 
 def test_the_list_filters_by_any_spelling(get):

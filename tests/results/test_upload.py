@@ -7,7 +7,6 @@ from django.utils import timezone
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.tokens import issue_token
-from benchmarks_site.results import evaluation
 from benchmarks_site.results.models import Result
 from tests.support.documents import FROM_OUR_RUNNER, document
 
@@ -33,7 +32,8 @@ def test_the_smallest_document_gets_its_figures_and_defaults(stored):
         "throughput_per_s": 500,
         "power_w": None,
         "date": timezone.now().date().isoformat(),
-        "notes": [evaluation.SHAPE_ASSUMED],
+        "note_codes": ["shape_assumed"],
+        "task": "inference",
         "layers": [],
     }
     assert {name: detail[name] for name in expected} == expected

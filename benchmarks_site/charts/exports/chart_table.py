@@ -23,14 +23,14 @@ from benchmarks_site.charts.exports.table import (
 )
 from benchmarks_site.charts.headline import hardware_label
 from benchmarks_site.results.documents import unpack
-from benchmarks_site.results.models import Payload
+from benchmarks_site.results.metrics import DERIVED_METRICS, Metric
+from benchmarks_site.results.models import EXTRA_METRICS, Payload
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.results.statistics import median_interval_ms
 
 Runs = list[list[float]]
 # With one digit, the 143 items/s that follow from 7 ms would be printed as 100.
 FEWEST_DERIVED_DIGITS = 2
-_DERIVED_FIELDS = {"latency": "latency_mean_ms", "throughput": "throughput_per_s"}
 
 
 def runs_of(rows: Iterable[ResultRow]) -> dict[str, Runs]:
@@ -58,7 +58,7 @@ def half_width_ms(runs_ms: Runs, statistic: str) -> float | None:
 
 def digits_of(row: ResultRow, field: str) -> int:
     """For a figure that was stated: no more than it had, or than what it was derived from."""
-    if field == _DERIVED_FIELDS.get(row.derived or ""):
+    if field == DERIVED_METRICS.get(row.derived or ""):
         stated = "throughput_per_s" if row.derived == "latency" else "latency_mean_ms"
         return max(digits_of(row, stated), FEWEST_DERIVED_DIGITS)
     value = getattr(row, field)
@@ -77,9 +77,11 @@ _DIGITS = (
 )
 
 
-def _figures(point: Point, statistic: str, runs_ms: Runs) -> list[Cell]:
-    """Latency, throughput and cost."""
-    if runs_ms:
+def _figures(point: Point, metric: Metric, runs_ms: Runs) -> list[Cell]:
+    """Returns the cells of the plotted time, the throughput and the cost."""
+    # The samples say nothing of how well any other metric is known.
+    if runs_ms and metric not in EXTRA_METRICS:
+        statistic = str(metric.axis)
         half_ms = half_width_ms(runs_ms, statistic)
         latency = Number(point.latency_ms, half_ms)
         digits = USUAL_DIGITS
@@ -89,7 +91,7 @@ def _figures(point: Point, statistic: str, runs_ms: Runs) -> list[Cell]:
             spread_per_s = point.throughput_per_s * spread_ms / point.latency_mean_ms
             digits = min(digits, supported_digits(point.throughput_per_s, spread_per_s))
     else:
-        latency = Number(point.latency_ms, digits=digits_of(point, f"latency_{statistic}_ms"))
+        latency = Number(point.latency_ms, digits=digits_of(point, metric.name))
         digits = digits_of(point, "throughput_per_s")
     worked_out = max(digits, FEWEST_DERIVED_DIGITS)
     throughput = None
@@ -137,6 +139,8 @@ def chart_table(chart: Chart) -> Table:
     has_load = any(point.rate_per_s for point in points)
     has_accuracy = any(point.top1_accuracy is not None for point in points)
     has_variants = len({point.variant for point in points}) > 1
+    present = {metric for point in points for metric, _ in point.extra_figures}
+    other_metrics = [m for m in EXTRA_METRICS if m in present and m != query.metric]
 
     def cells(point: Point) -> list[Cell]:
         concurrency = f"{point.concurrency} in flight" if (point.concurrency or 1) > 1 else ""
@@ -149,7 +153,8 @@ def chart_table(chart: Chart) -> Table:
             point.batch,
             *[_rate(point)] * has_load,
             *[top1] * has_accuracy,
-            *_figures(point, query.latency, runs.get(point.id, [])),
+            *_figures(point, query.metric, runs.get(point.id, [])),
+            *(getattr(point, metric.name) for metric in other_metrics),
             f"{point.pricing} P{_key(prices, credits.price(point))}"
             if point.pricing
             else point.power_scope,
@@ -166,10 +171,11 @@ def chart_table(chart: Chart) -> Table:
         Column("batch", "Batch"),
         *[Column("rate_per_s", "Load", "requests/s")] * has_load,
         *[Column("top1_percent", "Top-1", "%")] * has_accuracy,
-        Column("latency_ms", "Latency", "ms"),
+        Column("latency_ms", query.metric.label if query.metric in present else "Latency", "ms"),
         # With one call at a time, it follows from the batch and the mean latency.
         Column("throughput_per_s", "Throughput", "items/s", is_optional=query.scenario == "sync"),
         _COST_COLUMNS[query.cost],
+        *(Column(m.name, m.label, m.unit, is_optional=True) for m in other_metrics),
         Column("basis", "Power" if query.cost == "joules" else "Price"),
         Column("origin", "Origin"),
         Column("notes", "Notes"),

@@ -8,7 +8,7 @@ from benchmarks_site.charts.chart import Chart, Point
 from benchmarks_site.charts.cost import Assumptions
 from benchmarks_site.charts.descriptions import ORIGINS, shape_in_brief, without_maker
 from benchmarks_site.charts.limits import HANDICAPS, LIMITS
-from benchmarks_site.charts.query import COST_AXES, LATENCIES, ChartQuery
+from benchmarks_site.charts.query import COST_AXES, ChartQuery
 from benchmarks_site.core.formatting import plain
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.mlperf_footnote import footnotes
@@ -108,7 +108,7 @@ def caption(query: ChartQuery) -> str:
     if query.suite == mlperf.SUITE:
         scenario = f"MLPerf® Inference, {query.mlperf_scenario or scenario}"
     return (
-        f"{query.model.label}{shape}: {LATENCIES[query.latency].lower()} latency against "
+        f"{query.model.label}{shape}: {query.metric.label.lower()} against "
         f"{COST_AXES[query.cost].replace('Joules', 'joules')} ({scenario} scenario)."
     )
 

@@ -19,9 +19,10 @@ from benchmarks_site.charts.exports.writers import write_table
 from benchmarks_site.core.csv_writer import csv_chunks
 from benchmarks_site.core.formatting import count
 from benchmarks_site.results import mlperf_footnote as footnote
+from benchmarks_site.results.rows import JSON_ONLY_FIELDS
 
 
-class ExportedPoint(Point):
+class ExportedPoint(Point, kw_only=True):
     """A point, with what holds for its whole chart, so that any one row stands alone."""
 
     latency_statistic: str
@@ -46,8 +47,14 @@ _FIRST_COLUMNS = (
     *_fields_between("id", "warnings"),
     *_fields_between("latency_ms", "price_note"),
     *_fields_between("latency_statistic", "footnote"),
+    *("quantization", "disturbed", "limits", "software", "can_win", "handicaps"),
+    *("compare", "nothing_qualifies"),
 )
-_CSV_COLUMNS = tuple(dict.fromkeys((*_FIRST_COLUMNS, *ExportedPoint.__struct_fields__)))
+_CSV_COLUMNS = tuple(
+    name
+    for name in dict.fromkeys((*_FIRST_COLUMNS, *ExportedPoint.__struct_fields__))
+    if name not in JSON_ONLY_FIELDS
+)
 
 
 class Excluded(msgspec.Struct):

@@ -9,7 +9,7 @@ from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.exports.drawing_process import DrawingProcess
 from benchmarks_site.charts.frontier import on_frontier
 from benchmarks_site.charts.headline import compares_software, hardware_label, named_groups
-from benchmarks_site.charts.query import COST_AXES, LATENCIES
+from benchmarks_site.charts.query import COST_AXES
 from benchmarks_site.results.mlperf_footnote import footnotes
 
 _MOST_SOURCES_PRINTED = 16
@@ -73,7 +73,7 @@ def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str
     return {
         "width": width,
         "title": credits.caption(query),
-        "x_title": f"{LATENCIES[query.latency]} latency per {per} (ms)",
+        "x_title": f"{query.metric.label} per {per} (ms)",
         "y_title": COST_AXES[query.cost],
         "series": [_series(name, points) for name, points in named_groups(chart)],
         "notes": [*(_printed_notes(chart) if notes else []), *footnotes(chart.points)],

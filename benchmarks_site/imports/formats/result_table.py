@@ -9,8 +9,9 @@ from typing import Any, cast, get_args
 from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.imports.tables.layout import possible_headers
 from benchmarks_site.imports.tables.table import Columns, Row, has_columns, stream_rows
-from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import ResultRow
+from benchmarks_site.results.models import EXTRA_METRICS, Result
+from benchmarks_site.results.options import read_options_cell
+from benchmarks_site.results.rows import CSV_FIELDS
 from runners.protocol import result
 
 TITLE = "table of results"
@@ -22,6 +23,7 @@ _FIGURES: dict[str, Mapping[str, float]] = {
     "rate_per_s": _PER_S,
     "compile_s": {"s": 1, "sec": 1, "ms": 1e-3, "min": 60},
     "power_w": {"w": 1, "mW": 1e-3, "kw": 1e3},
+    **{metric.name: {metric.unit.lower(): 1} for metric in EXTRA_METRICS},
 }
 _STATUSES, _ORIGINS = Result.Status.values, get_args(result.Origin)
 _PRECISIONS = get_args(result.Precision)
@@ -60,7 +62,7 @@ _ALIASES = {
 }
 COLUMNS = Columns(
     required=("model", "hardware"),
-    optional=ResultRow.__struct_fields__,
+    optional=CSV_FIELDS,
     numbers={**_FIGURES, "batch": {}, "units": {}, "concurrency": {}, "top1_accuracy": {"%": 0.01}},
     dates=("date", "measured_at"),
     aliases=_ALIASES,
@@ -72,11 +74,6 @@ _TIMINGS = (*result.LATENCY_FIELDS, "throughput_per_s")
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value or value == 0}
-
-
-def _options(row: Row) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in row.text("options").split(";") if pair.strip()]
-    return {name.strip(): value.strip() if sign else "on" for name, sign, value in pairs}
 
 
 def _texts(row: Row, column: str) -> list[str]:
@@ -106,7 +103,7 @@ def document_fields(row: Row) -> dict[str, Any]:
             "precision": row.choice("precision", _PRECISIONS),
             "batch": row.integer("batch"),
             "concurrency": row.integer("concurrency"),
-            "options": _options(row),
+            "options": read_options_cell(row.text("options")),
             "accuracy": _known({"top1": row.number("top1_accuracy")}),
             # A retracted row need not have a figure. It is retracted again once it is stored.
             "status": "invalid" if status == Result.Status.RETRACTED else status,

@@ -37,8 +37,8 @@ from benchmarks_site.jobs.leases import accept
 from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import hold
 from benchmarks_site.results.documents import Decoded, decode_documents
-from benchmarks_site.results.evaluation import upload_origin
-from benchmarks_site.results.ingest import Receipt, Submission
+from benchmarks_site.results.evaluation import evaluate_upload
+from benchmarks_site.results.ingest import Receipt
 from benchmarks_site.results.listing import ResultFilter, ResultPages, every_row
 from benchmarks_site.results.models import Contribution, Result
 from benchmarks_site.results.review import (
@@ -100,7 +100,7 @@ def find_result(request: Request, id: UUID, contributor: Owner | None = None) ->
     return result
 
 
-class ResultDetail(rows.ResultDetail):
+class ResultDetail(rows.ResultDetail, kw_only=True):
     """A row, with the raw samples, all that the sender recorded, and the files it came from."""
 
     imported_from: list[ImportedFrom]
@@ -133,11 +133,8 @@ def _store(request: Request) -> Receipts:
         return Receipts(
             list(hold(documents, owner)), review_path=review_path(sender_token(request))
         )
-    submissions = [
-        Submission(decoded, owner, upload_origin(decoded.document), public=public)
-        for decoded in documents
-    ]
-    return Receipts(list(accept(submissions)), _visibility_of(documents))
+    results = [evaluate_upload(decoded, owner.pk, public=public) for decoded in documents]
+    return Receipts(list(accept(results)), _visibility_of(documents))
 
 
 class ResultList(View):
@@ -155,7 +152,7 @@ class ResultList(View):
         """Lists results, newest first. JSON comes in pages; CSV streams every row."""
         filtered = ResultFilter(request.query_params, role_of(request), _contributor(request))
         if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
-            chunks = csv_of_columns(ResultRow.__struct_fields__, every_row(filtered.search()))
+            chunks = csv_of_columns(rows.CSV_FIELDS, every_row(filtered.search()))
             return csv_stream(chunks, "results.csv")
         pages = ResultPages()
         page = pages.rows(filtered.search(), request)

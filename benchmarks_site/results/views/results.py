@@ -1,7 +1,4 @@
-"""One result's raw samples: their distribution, and their order.
-
-The list of results, and one result's page.
-"""
+"""The list of results, and one result's page with the plots of its raw samples."""
 
 from collections.abc import Sequence
 from uuid import UUID
@@ -25,7 +22,9 @@ from benchmarks_site.imports.chart_links import place
 from benchmarks_site.imports.originals import imported_from
 from benchmarks_site.results.contributions import pending
 from benchmarks_site.results.listing import ResultFilter, ResultPages
-from benchmarks_site.results.rows import to_detail
+from benchmarks_site.results.metrics import DERIVED_METRICS, METRICS, Metric
+from benchmarks_site.results.models import EXTRA_METRICS
+from benchmarks_site.results.rows import ResultRow, to_detail
 from benchmarks_site.results.visibility import visible_results
 from runners.protocol.result import Run
 
@@ -110,11 +109,21 @@ def result_list(request: HttpRequest) -> HttpResponse:
     return render(request, "results/list.html", context)
 
 
+def _figures(row: ResultRow) -> list[tuple[Metric, float | None, str | None]]:
+    """Returns each metric to show, with its value and a remark on it."""
+    remarks = {"power_w": row.power_scope}
+    if row.derived:
+        remarks[DERIVED_METRICS[row.derived]] = "derived"
+    usual = [(m, getattr(row, m.name)) for m in METRICS if m not in EXTRA_METRICS]
+    return [(m, value, remarks.get(m.name)) for m, value in (*usual, *row.extra_figures)]
+
+
 def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
     detail, series = to_detail(result), result.series
     context = {"result": detail, "series": series, "origin_meaning": ORIGINS[detail.origin]}
     context |= {"rows": [detail], "originals": imported_from(result, role_of(request))}
+    context["figures"] = _figures(detail)
     if series.latest_valid is not None and series.latest_valid != result:
         context["charted_id"] = series.latest_valid.uuid
     if detail.runs:
@@ -124,7 +133,7 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     book = PriceBook([series.hardware_id], include_private=series.model.is_private)
     context["chart_url"], _ = place(result, detail, book)
     try:
-        context["costs"] = costs_of(result, book, "usd_per_million", "any", Assumptions())
+        context["costs"] = costs_of(result, detail, book, "usd_per_million", "any", Assumptions())
     except UnknownCostError as error:
         context |= {"no_cost_reason": str(error), "lacks_price": isinstance(error, NoPriceError)}
     return render(request, "results/detail.html", context)

@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.shipped import DATA, read_shipped
 from benchmarks_site.imports.formats.base import Draft
-from benchmarks_site.results.mlperf import Entry, scenario_named
+from benchmarks_site.results.mlperf import entry_of, scenario_named
 
 _NOTHING = {"", "-", "n/a", "na", "none", "null", "unset"}
 _RUNTIME = re.compile(
@@ -43,10 +43,10 @@ def model_fields(name: str, division: str) -> dict[str, str]:
 def label(draft: Draft, system_name: str = "", **options: str) -> None:
     """Adds to the options, and cites the result by them."""
     fields = draft.fields
-    # A row's options are joined with semicolons.
+    # Stored ids and series were made with commas here, so importing again must use them too.
     stated = {name: value.replace(";", ",") for name, value in options.items() if value}
     fields["options"] = fields.get("options", {}) | stated
-    entry = Entry.from_options(fields["options"])
+    entry = entry_of(fields["options"])
     parts = [
         entry.title(fields.get("model", {}).get("name", "")),
         entry.submitter,

@@ -1,0 +1,59 @@
+"""The table of metrics, which drives rows, CSV files, result pages, chart axes and exports.
+
+To add a metric, send it as a top-level number in the result document, and add an entry at the end
+of `METRICS`. It is stored in `Result.metrics`, so it needs no migration.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Metric:
+    # Its field in a document and in a row. The name ends in the unit.
+    name: str
+    label: str
+    unit: str
+    better: Literal["lower", "higher"]
+    # The value of a chart's `latency` parameter that plots it against cost.
+    axis: str | None = None
+    # Shorter words for the chart's menu and for a result's page, if the label is too long there.
+    menu_label: str = ""
+    short_heading: str = ""
+
+    def __post_init__(self) -> None:
+        if self.axis and (self.unit, self.better) != ("ms", "lower"):
+            raise ValueError(f"{self.name} can't be a chart's axis, which is a time in ms")
+
+    @property
+    def heading(self) -> str:
+        return self.short_heading or f"{self.label}, {self.unit}"
+
+
+METRICS = [
+    Metric("latency_mean_ms", "Mean latency", "ms", "lower", "mean", "Mean", "Mean, ms"),
+    Metric("latency_p50_ms", "Median latency", "ms", "lower", "p50", "Median", "Median, ms"),
+    Metric(
+        "latency_p90_ms",
+        "90th percentile latency",
+        "ms",
+        "lower",
+        "p90",
+        "90th percentile",
+        "p90, ms",
+    ),
+    Metric(
+        "latency_p99_ms",
+        "99th percentile latency",
+        "ms",
+        "lower",
+        "p99",
+        "99th percentile",
+        "p99, ms",
+    ),
+    Metric("throughput_per_s", "Throughput", "items/s", "higher", short_heading="Items/s"),
+    Metric("compile_s", "Compile", "s", "lower"),
+    Metric("power_w", "Power", "W", "lower"),
+]
+# The metric that a row's `derived` stands for.
+DERIVED_METRICS = {"latency": "latency_mean_ms", "throughput": "throughput_per_s"}

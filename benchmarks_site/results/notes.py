@@ -1,0 +1,73 @@
+"""The notes that the site adds to a result. They are stored as codes, and shown as sentences.
+
+A result stores one list, in the order of display. An entry is either the sender's own text or
+an object such as `{"code": "untuned"}`.
+"""
+
+from collections.abc import Iterable
+from enum import Enum
+
+from benchmarks_site.results import mlperf
+
+
+class NoteCode(Enum):
+    """What a note on a result says, for programs to test."""
+
+    SHAPE_ASSUMED = "shape_assumed"
+    OUTPUTS_UNCHECKED = "outputs_unchecked"
+    RANDOM_WEIGHTS = "random_weights"
+    UNTUNED = "untuned"
+    PARTLY_TUNED = "partly_tuned"
+    PARTIAL_FALLBACK = "partial_fallback"
+    SELF_TIMED = "self_timed"
+    SEEDED_CALIBRATION = "seeded_calibration"
+    LATENCY_FROM_SAMPLES = "latency_from_samples"
+    LATENCY_DERIVED = "latency_derived"
+    THROUGHPUT_DERIVED = "throughput_derived"
+    NO_BATCH_AXIS = "no_batch_axis"
+    MLPERF_UNVERIFIED = "mlperf_unverified"
+    MLPERF_LEGEND = "mlperf_legend"
+
+
+StoredNote = str | dict[str, str]
+
+SENTENCES = {
+    NoteCode.SHAPE_ASSUMED: "No input shape was stated, so the model's usual one is assumed.",
+    NoteCode.OUTPUTS_UNCHECKED: "Outputs are unchecked.",
+    NoteCode.RANDOM_WEIGHTS: "The weights are random, not trained.",
+    NoteCode.UNTUNED: "No kernel was tuned, so this may be far slower than the runtime can be.",
+    NoteCode.PARTLY_TUNED: "Some kernels were left untuned.",
+    NoteCode.PARTIAL_FALLBACK: (
+        "Part of the model ran somewhere other than on the device asked for."
+    ),
+    NoteCode.SELF_TIMED: "The runtime's own tool timed the calls, not our loop.",
+    NoteCode.SEEDED_CALIBRATION: "It was quantised on seeded data, not on real samples.",
+    NoteCode.LATENCY_FROM_SAMPLES: "Latency comes from the samples, not from the stated figures.",
+    NoteCode.LATENCY_DERIVED: (
+        "Latency is derived: batch ÷ the stated throughput of a synchronous run."
+    ),
+    NoteCode.THROUGHPUT_DERIVED: "Throughput is derived: batch ÷ the stated mean latency.",
+    NoteCode.NO_BATCH_AXIS: "No batch axis; one call counts as one item.",
+    NoteCode.MLPERF_UNVERIFIED: mlperf.NOT_VERIFIED,
+    NoteCode.MLPERF_LEGEND: mlperf.LEGEND,
+}
+# Exports and runners carry these sentences back to us. If you reword one, add its old text here.
+_CODES = {sentence: code for code, sentence in SENTENCES.items()}
+
+
+def recognize_notes(texts: Iterable[str]) -> list[str | NoteCode]:
+    """Turns our own sentences among a document's notes back into their codes."""
+    return [_CODES.get(text, text) for text in texts]
+
+
+def notes_to_store(notes: Iterable[str | NoteCode]) -> list[StoredNote]:
+    """Returns each note once, since an export that is imported again brings ours with it."""
+    return [n if isinstance(n, str) else {"code": n.value} for n in dict.fromkeys(notes)]
+
+
+def note_code(note: StoredNote) -> NoteCode | None:
+    return None if isinstance(note, str) else NoteCode(note["code"])
+
+
+def note_text(note: StoredNote) -> str:
+    return note if isinstance(note, str) else SENTENCES[NoteCode(note["code"])]
