@@ -26,7 +26,18 @@ from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow, rows_with
 
-_DISTURBED = "Other work disturbed it, so the last clean result of its configuration stays"
+
+class Reason(NamedTuple):
+    """Why a result is left out. A plan's page groups results by the summary."""
+
+    summary: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.summary}: {self.detail}" if self.detail else self.summary
+
+
+_DISTURBED = Reason("Other work disturbed it, so the last clean result of its configuration stays")
 
 
 class Point(ResultRow, kw_only=True):
@@ -35,6 +46,7 @@ class Point(ResultRow, kw_only=True):
     `limits` lists the reasons not to act on it, and `can_win` says whether it took part in the
     frontier. `software` is `optimized`, `framework`, or null for a runtime that we do not know.
     `handicaps` says why its hardware has not been seen at its best, if it has not.
+    `cost_caveats` may hold `rated_power`, `electricity_left_out` and `host_left_out`.
     """
 
     latency_ms: float
@@ -53,13 +65,19 @@ class Point(ResultRow, kw_only=True):
     software: str | None
     can_win: bool
     handicaps: list[str]
+    cost_caveats: list[str]
+    price_text: str | None
 
 
 @dataclass(frozen=True)
 class Exclusion:
     row: ResultRow
-    reason: str
+    why: Reason
     lacks_price: bool = False
+
+    @property
+    def reason(self) -> str:
+        return str(self.why)
 
 
 @dataclass
@@ -91,7 +109,7 @@ class Current(NamedTuple):
     # True for a disturbed result whose series has a clean one to show in its place.
     has_clean_twin: bool
 
-    def reason_to_exclude(self, query: ChartQuery) -> str | None:
+    def reason_to_exclude(self, query: ChartQuery) -> Reason | None:
         return _DISTURBED if self.has_clean_twin else reason_to_exclude(self.row, query)
 
 
@@ -118,30 +136,36 @@ def is_hidden(row: ResultRow, query: ChartQuery) -> bool:
     return any(getattr(row, name) not in wanted for name, wanted in query.filters.items())
 
 
-def reason_to_exclude(row: ResultRow, query: ChartQuery) -> str | None:
+def reason_to_exclude(row: ResultRow, query: ChartQuery) -> Reason | None:
     if row.status != "ok":
-        return f"{row.status.capitalize()}: {row.reason or 'no reason was given'}"
+        return Reason(row.status.capitalize(), row.reason or "no reason was given")
     if row.suite != query.suite:
-        return f"In another suite ({row.suite})"
+        return Reason(f"In another suite ({row.suite})")
     if (row.shape or "") != query.shape:
-        return f"Run at another input shape ({row.shape})"
+        return Reason(f"Run at another input shape ({row.shape})")
     theirs = query.mlperf_scenario and mlperf.entry_of(row.series_options).scenario
     if theirs and theirs != query.mlperf_scenario:
-        return f"Run in another scenario ({theirs}), which its rules forbid comparing with this"
+        return Reason(
+            f"Run in another scenario ({theirs}), which its rules forbid comparing with this"
+        )
     if not theirs and row.scenario != query.scenario:
-        return f"Run in another scenario ({row.scenario})"
+        return Reason(f"Run in another scenario ({row.scenario})")
     if row.origin == "estimated" and "origin" not in query.filters:
-        return "An estimate, shown only when its origin is asked for"
+        return Reason("An estimate, shown only when its origin is asked for")
     if query.min_top1 and row.top1_accuracy is None:
-        return "Its accuracy was not measured"
+        return Reason("Its accuracy was not measured")
     if query.min_top1 and (row.top1_accuracy or 0) < query.min_top1:
-        return f"Its top-1 accuracy is below {query.min_top1:g}"
+        return Reason(f"Its top-1 accuracy is below {query.min_top1:g}")
     if getattr(row, query.metric.name) is None:
         if row.throughput_per_s and row.scenario != "sync" and query.latency == "mean":
-            return "Only a throughput, which gives no latency when several calls are in flight"
+            return Reason(
+                "Only a throughput, which gives no latency when several calls are in flight"
+            )
         if theirs and row.throughput_per_s and not row.latency_p99_ms and row.scenario != "sync":
-            return "Only a throughput, so it can be listed but not plotted"
-        return f"No {query.metric.label.lower()}: it was not stated, or there are too few samples"
+            return Reason("Only a throughput, so it can be listed but not plotted")
+        return Reason(
+            f"No {query.metric.label.lower()}", "it was not stated, or there are too few samples"
+        )
     return None
 
 
@@ -169,6 +193,8 @@ def _add_points(
             software=software_class(row),
             can_win=False,
             handicaps=handicaps,
+            cost_caveats=cost.caveats,
+            price_text=cost.price_text,
         )
         chart.points.append(point)
         if quote:
@@ -214,7 +240,8 @@ def build_chart(query: ChartQuery, *, most_workings: float = math.inf) -> Chart:
             try:
                 _add_points(chart, row, unit, costing, handicaps.get(row.hardware, []))
             except UnknownCostError as error:
-                chart.excluded.append(Exclusion(row, str(error), isinstance(error, NoPriceError)))
+                lacks_price = isinstance(error, NoPriceError)
+                chart.excluded.append(Exclusion(row, Reason(str(error)), lacks_price))
     _mark_frontiers(chart)
     chart.points.sort(key=lambda point: (point.latency_ms, point.cost))
     return chart

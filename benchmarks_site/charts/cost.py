@@ -1,6 +1,6 @@
 """What a result costs, with the working shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
 
@@ -9,6 +9,12 @@ from benchmarks_site.core.formatting import figure, plain, usd
 
 CostAxis = Literal["usd_per_million", "usd_per_hour", "purchase_usd", "joules"]
 HOURS_PER_YEAR = 8760
+# The tag that each of a cost's caveats is shown as.
+COST_CAVEATS = {
+    "rated_power": "rated power",
+    "electricity_left_out": "electricity left out",
+    "host_left_out": "host left out",
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,20 @@ class Cost:
     usd_per_hour: float | None = None
     # What an owner would also pay for, but is unknown: "host", "electricity" or both.
     left_out: tuple[str, ...] = ()
+    # Whether the electricity is at the rated power, for want of a measured one.
+    is_power_rated: bool = False
+    # The price in words, which is also the first line of the working.
+    price_text: str | None = None
+
+    @property
+    def caveats(self) -> list[str]:
+        """The codes of what the cost assumed or left out, as in `COST_CAVEATS`."""
+        applies = {
+            "rated_power": self.is_power_rated,
+            "electricity_left_out": "electricity" in self.left_out,
+            "host_left_out": "host" in self.left_out,
+        }
+        return [code for code, holds in applies.items() if holds]
 
 
 class UnknownCostError(Exception):
@@ -138,7 +158,8 @@ def money_cost(
     axis: CostAxis, quote: Quote, usage: Usage, assumed: Assumptions, today: date
 ) -> Cost:
     """The cost on any axis but joules. Only a purchase price gives a `purchase_usd`."""
-    working = [_price_line(quote, today)]
+    price_text = _price_line(quote, today)
+    working, is_power_rated = [price_text], False
     price_usd = _price_usd(quote, usage, working)
     left_out: tuple[str, ...] = ()
     if quote.kind != "own":
@@ -150,11 +171,12 @@ def money_cost(
         if assumed.host_usd(usage.hardware_kind) is None:
             left_out += ("host",)
         if axis == "purchase_usd":
-            return Cost(outlay_usd, tuple(working), left_out=left_out)
+            return Cost(outlay_usd, tuple(working), left_out=left_out, price_text=price_text)
         if usage.power_w is None and usage.rated_power_w is None:
             left_out += ("electricity",)
+        is_power_rated = usage.power_w is None and usage.rated_power_w is not None
         usd_per_hour = _owning_usd_per_hour(outlay_usd, usage, assumed, working)
-    hourly = Cost(usd_per_hour, tuple(working), usd_per_hour, left_out)
+    hourly = Cost(usd_per_hour, tuple(working), usd_per_hour, left_out, is_power_rated, price_text)
     return (
         hourly if axis == "usd_per_hour" else per_million(hourly, usage.throughput_per_s, assumed)
     )
@@ -175,7 +197,7 @@ def per_million(
         f"{usd(hourly.value)}/h ÷ ({figure(throughput_per_s)} items/s × 3,600 s × "
         f"{plain(assumed.utilization * 100)}% {doing}) = {usd(value)} per million"
     )
-    return Cost(value, (*hourly.working, working), hourly.value, hourly.left_out)
+    return replace(hourly, value=value, working=(*hourly.working, working))
 
 
 def energy_cost(usage: Usage) -> Cost:

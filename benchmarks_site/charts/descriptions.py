@@ -1,10 +1,6 @@
-"""Short descriptions of a result, which tables, hovers and exports share.
-
-Words a model's input shapes for titles and captions.
-"""
+"""Short descriptions of a result and its input shapes, which tables, hovers and exports share."""
 
 import re
-from collections.abc import Sequence
 from itertools import zip_longest
 
 from benchmarks_site.charts.chart import Point
@@ -15,11 +11,6 @@ from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import ResultRow
 from runners.benchmark.load import format_rate
 
-_IN_THE_WORKING = {
-    " W rated": "rated power",
-    "electricity left out": "electricity left out",
-    "Host left out": "host left out",
-}
 ORIGINS = {
     "measured": "timed by a Paretoboard runner, with its checks",
     "reported": "posted or imported, not checked by us",
@@ -118,8 +109,8 @@ def old_price_tag(pricing: str | None) -> str:
     return "dated purchase price" if pricing == "own" else LIMITS["old_price"].tag
 
 
-def caveats(row: ResultRow) -> list[str]:
-    """What a reader should know before comparing this with another."""
+def caveats(row: ResultRow, *, with_rate: bool = True) -> list[str]:
+    """Returns the tags that a reader should see before comparing this result with another."""
     entry = _entry(row)
     applies = {
         LIMITS["disturbed"].tag: row.disturbed,
@@ -128,7 +119,7 @@ def caveats(row: ResultRow) -> list[str]:
         "power submission": entry.power,
         f"{_category(entry)} category": _category(entry),
         "items are tokens": entry.items == "tokens",
-        at_load(row): row.rate_per_s,
+        at_load(row): with_rate and row.rate_per_s,
         f"{row.derived} derived": row.derived,
         "copies not timed": row.timing_scope == "device",
         **{tag: code in row.note_codes for code, tag in _TAGS.items()},
@@ -151,12 +142,6 @@ def source_notes(row: ResultRow) -> list[str]:
 def provenance(row: ResultRow) -> list[str]:
     """Lines for a hover: where the result is from, its caveats, and what its source says of it."""
     return [_whence(row), "; ".join(caveats(row)).capitalize(), *source_notes(row)]
-
-
-def working_tags(cost_working: Sequence[str]) -> list[str]:
-    """What a cost assumed or left out. Its first line, the price's own, has users' words."""
-    working = " ".join(cost_working[1:])
-    return [tag for words, tag in _IN_THE_WORKING.items() if words in working]
 
 
 # About what fits beside a model's name in a title.

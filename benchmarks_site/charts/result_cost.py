@@ -140,6 +140,8 @@ class Costing:
                         (),
                         c.value,
                         c.left_out,
+                        c.is_power_rated,
+                        c.price_text,
                     ),
                 )
                 for q, c in costs

@@ -52,12 +52,13 @@ def _url(query: ChartQuery) -> str:
 def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, str | None]:
     """Its chart's address, and why that is not the usual chart of cost."""
     query = _query(result, row)
-    if reason := reason_to_exclude(row, query):
-        return None, reason.rstrip(".")
+    if why := reason_to_exclude(row, query):
+        return None, str(why).rstrip(".")
     if result.series.latest_valid_id != result.pk:
         if result.disturbed:
             return None, "It was disturbed, and another result of the same configuration is shown"
         return None, "A later result of the same configuration takes its place"
+    reason = None
     for axis in COST_AXES:
         try:
             costs_of(result, row, book, axis, query.pricing, query.assumptions)

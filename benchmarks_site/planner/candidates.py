@@ -10,6 +10,7 @@ from benchmarks_site.catalog.offers import Pricing, Quote
 from benchmarks_site.charts.chart import (
     Current,
     Exclusion,
+    Reason,
     current_results,
     is_hidden,
     reason_to_exclude,
@@ -39,7 +40,10 @@ _CONFIGURATION = attrgetter(
     *("owner_id", "unit.device_id", "unit.hardware_id", "row.shape", "row.variant", "row.units"),
     *("row.runtime", "row.precision", "row.batch", "row.suite", "row.timing_scope", "row.options"),
 )
-_IN_FLIGHT = "Timed with several calls in flight, which doesn't tell how long one takes alone"
+_IN_FLIGHT = Reason(
+    "Timed with several calls in flight, which doesn't tell how long one takes alone"
+)
+_REPLACED = Reason("A later result at this rate replaces it")
 
 
 @dataclass(eq=False)
@@ -101,13 +105,13 @@ class Shortlist:
         return any(pricing in candidate.limits for pricing in self.pricings)
 
 
-def _reason_to_skip(result: Current, query: ChartQuery, *, has_twin: bool) -> str | None:
+def _reason_to_skip(result: Current, query: ChartQuery, *, has_twin: bool) -> Reason | None:
     row = result.row
     if row.scenario == "load":
         if row.disturbed:
-            return "Other work disturbed it, so it does not show what the unit can serve"
+            return Reason("Other work disturbed it, so it does not show what the unit can serve")
         if not row.rate_per_s:
-            return "Timed under load, at a rate that was not stated"
+            return Reason("Timed under load, at a rate that was not stated")
         # That it could not keep up is evidence too, and its twin answers for its accuracy.
         status = Result.Status.OK if row.status == Result.Status.INVALID else row.status
         as_if = msgspec.structs.replace(row, status=status, latency_mean_ms=1)
@@ -163,7 +167,7 @@ def _enter(found: Shortlist, candidate: Candidate, pricing: str) -> None:
             if quote
         }
     if not found.is_wanted(candidate):
-        reason = str(NoPriceError(pricing))
+        reason = Reason(str(NoPriceError(pricing)))
         found.excluded += [Exclusion(each, reason, lacks_price=True) for each in candidate.rows]
     found.candidates.append(candidate)
 
@@ -178,7 +182,9 @@ def _set_aside_the_limited(found: Shortlist, compare: str) -> None:
         codes = [code for pricing in found.pricings for code in limited.get(pricing, [])]
         found.set_aside_count += bool(codes)
         if codes and not found.is_wanted(candidate):
-            reason = f"Not sound enough to recommend: {explain_limits(list(dict.fromkeys(codes)))}"
+            reason = Reason(
+                "Not sound enough to recommend", explain_limits(list(dict.fromkeys(codes)))
+            )
             found.excluded += [Exclusion(row, reason) for row in candidate.rows]
 
 
@@ -209,7 +215,7 @@ def gather(query: ChartQuery) -> Shortlist:
             elif row.scenario == "sync":
                 timed.append(result)
             elif loads.setdefault(row.rate_per_s, result) is not result:
-                found.excluded.append(Exclusion(row, "A later result at this rate replaces it"))
+                found.excluded.append(Exclusion(row, _REPLACED))
         for result in timed or list(loads.values())[:1]:
             candidate = Candidate(result, {}, [load.row for load in loads.values()])
             candidate.handicaps = handicaps.get(result.row.hardware, [])

@@ -3,6 +3,7 @@
 import math
 
 from benchmarks_site.catalog.offers import Quote
+from benchmarks_site.charts.chart import Reason
 from benchmarks_site.charts.limits import explain_handicaps
 from benchmarks_site.core.formatting import figure, plain
 from benchmarks_site.planner.capacity import Fit, least_ms, measured_ms
@@ -42,22 +43,21 @@ def _miss(trial: Trial, limit: Limit) -> str:
     return f"under a load of {plain(trial.rate_per_s)} requests/s, one unit {outcome}"
 
 
-def why_it_lost(fit: Fit, limit: Limit) -> str:
+def why_it_lost(fit: Fit, limit: Limit) -> Reason:
     reason = _why_no_pool_fits(fit, limit)
     if handicaps := fit.candidate.handicaps:
         # The figure is too slow, but the hardware may not be.
-        detail = reason.partition(": ")[2]
-        return (
-            "Too slow as it was run, but not seen at its best: it was "
-            f"{explain_handicaps(handicaps)}. As it was, {detail}"
+        return Reason(
+            "Too slow as it was run, but not seen at its best",
+            f"it was {explain_handicaps(handicaps)}. As it was, {reason.detail}",
         )
     return reason
 
 
-def _why_no_pool_fits(fit: Fit, limit: Limit) -> str:
+def _why_no_pool_fits(fit: Fit, limit: Limit) -> Reason:
     row, over = fit.candidate.row, f"over the limit of {plain(limit.ms)} ms"
     if limit.allows(fit.latency_ms):
-        return f"Too many units: it would take more than {MAX_UNITS:,}"
+        return Reason("Too many units", f"it would take more than {MAX_UNITS:,}")
     took = f"a {limit.statistic} of {figure(fit.latency_ms)} ms"
     if fit.candidate.margin:
         took += f" (with a margin of {fit.candidate.margin:.0%})"
@@ -65,34 +65,42 @@ def _why_no_pool_fits(fit: Fit, limit: Limit) -> str:
     alone_ms = max(least_ms(row, limit.statistic), mean_ms)
     if row.batch == 1 or not limit.allows(alone_ms):
         filling = " and filling its batch" * (row.batch > 1)
-        return f"Too slow: with no queue at all, the call{filling} has {took}, {over}"
-    return (
-        f"Too slow to fill: gathering a batch of {row.batch} at {plain(fit.rate_per_s)} "
-        f"requests/s and running it has {took}, {over}"
+        return Reason("Too slow", f"with no queue at all, the call{filling} has {took}, {over}")
+    return Reason(
+        "Too slow to fill",
+        f"gathering a batch of {row.batch} at {plain(fit.rate_per_s)} "
+        f"requests/s and running it has {took}, {over}",
     )
 
 
-def why_unused(load: ResultRow, fit: Fit, limit: Limit) -> str:
+def why_unused(load: ResultRow, fit: Fit, limit: Limit) -> Reason:
     """For a result under load that no option rests on."""
     latency_ms, rate = measured_ms(load, limit), plain(load.rate_per_s or 0)
     if latency_ms is None:
-        return f"No {limit.statistic} under load: it was not stated, or there are too few requests"
+        return Reason(
+            f"No {limit.statistic} under load", "it was not stated, or there are too few requests"
+        )
     if math.isinf(latency_ms):
-        return f"Invalid under load: at {rate} requests/s, {load.reason or 'no reason was given'}"
+        return Reason(
+            "Invalid under load", f"at {rate} requests/s, {load.reason or 'no reason was given'}"
+        )
     if not limit.allows(latency_ms):
-        return (
-            f"Too slow under load: at {rate} requests/s it had a {limit.statistic} of "
-            f"{figure(latency_ms)} ms, over the limit of {plain(limit.ms)} ms"
+        return Reason(
+            "Too slow under load",
+            f"at {rate} requests/s it had a {limit.statistic} of "
+            f"{figure(latency_ms)} ms, over the limit of {plain(limit.ms)} ms",
         )
     if load.id in fit.outdated_ids:
-        return (
-            f"Out of date: it passed at {rate} requests/s, but an ordinary run of "
-            f"{fit.candidate.row.date.isoformat()} is newer and slower"
+        return Reason(
+            "Out of date",
+            f"it passed at {rate} requests/s, but an ordinary run of "
+            f"{fit.candidate.row.date.isoformat()} is newer and slower",
         )
     share = f", {figure(fit.rate_per_s / fit.workers)} requests/s" if fit.workers else ""
-    return (
-        f"Measured at another rate: {rate} requests/s is not the latest measurement at or up to "
-        f"{NEAR - 1:.0%} above one unit's share{share}"
+    return Reason(
+        "Measured at another rate",
+        f"{rate} requests/s is not the latest measurement at or up to "
+        f"{NEAR - 1:.0%} above one unit's share{share}",
     )
 
 

@@ -10,8 +10,8 @@ import msgspec
 from django.utils import timezone
 
 from benchmarks_site.catalog.offers import Pricing, instances_needed
-from benchmarks_site.charts.cost import HOURS_PER_YEAR
-from benchmarks_site.charts.descriptions import caveats, old_price_tag, software, working_tags
+from benchmarks_site.charts.cost import COST_CAVEATS, HOURS_PER_YEAR
+from benchmarks_site.charts.descriptions import caveats, old_price_tag, software
 from benchmarks_site.charts.limits import LIMITS, software_class
 from benchmarks_site.core.formatting import figure, plain, usd
 from benchmarks_site.planner.candidates import Candidate, Shortlist
@@ -77,19 +77,22 @@ class PlanOption(msgspec.Struct):
     software: str | None
     # The share by which each call was taken to last longer than it was timed to.
     margin: float
+    cost_caveats: list[str]
+    price_text: str | None
 
 
 def configuration_of(row: ResultRow) -> str:
     return f"{software(row)}, batch {row.batch}"
 
 
-def tags_of(option: PlanOption) -> list[str]:
+def tags_of(option: PlanOption, *, with_rate: bool = True) -> list[str]:
     of_price = [old_price_tag(option.pricing)] * option.price_is_old + [
         "assumed price"
     ] * option.price_is_assumed
-    of_price += working_tags(option.cost_working)
+    of_price += [COST_CAVEATS[code] for code in option.cost_caveats]
     limits = [LIMITS[code].tag for code in option.limits]
-    return list(dict.fromkeys([*limits, *option.caveats, *caveats(option.result), *of_price]))
+    of_result = caveats(option.result, with_rate=with_rate)
+    return list(dict.fromkeys([*limits, *option.caveats, *of_result, *of_price]))
 
 
 def total_usd(
@@ -168,4 +171,6 @@ def to_option(
         limits=candidate.limits[pricing],
         software=software_class(row),
         margin=0 if fit.passed else candidate.margin,
+        cost_caveats=cost.caveats,
+        price_text=cost.price_text,
     )

@@ -13,6 +13,7 @@ from benchmarks_site.core.formatting import figure, plain
 from benchmarks_site.planner.candidates import Shortlist, gather
 from benchmarks_site.planner.capacity import Fit, fit_all
 from benchmarks_site.planner.explanations import (
+    MEASURED,
     basis_of,
     is_unchecked_quantization,
     why_it_lost,
@@ -31,6 +32,10 @@ class NearestMiss(msgspec.Struct):
     configuration: str
     latency_ms: float
     basis: str
+
+    @property
+    def is_measured(self) -> bool:
+        return self.basis == MEASURED
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
 
 def _tags(option: PlanOption) -> list[str]:
     """A rate goes with the configuration, as there can be more rates than letters."""
-    return [tag for tag in tags_of(option) if tag != at_load(option.result)]
+    return tags_of(option, with_rate=False)
 
 
 def plan_table(plan: Plan, *, for_print: bool) -> Table:

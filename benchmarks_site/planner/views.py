@@ -40,7 +40,7 @@ from benchmarks_site.planner.plan import (
 from benchmarks_site.planner.query import DEFAULT_LATENCY, LATENCIES, MAX_RATE_PER_S, PlanForm
 from benchmarks_site.results.mlperf_footnote import footnotes
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rerun_command import profile_command
+from benchmarks_site.results.rerun_command import run_command
 from benchmarks_site.results.rows import ResultDetail, group_by, to_detail
 from benchmarks_site.results.visibility import visible_results
 from runners.benchmark.configurations import times_itself
@@ -87,9 +87,9 @@ def _request(result: Result, detail: ResultDetail, rate_per_s: float) -> SweepRe
 def _command(result: Result, detail: ResultDetail, rate_per_s: float) -> str | None:
     if _runtime_obstacle(detail):
         return None
-    command = profile_command(detail, result.series.model.usual_shape) or ""
+    command = run_command(detail, result.series.model.usual_shape) or ""
     load = f"--rate {format_rate(rate_per_s)} --effort {_effort(rate_per_s, detail.batch)}"
-    return command.removesuffix("--profile") + load
+    return f"{command} {load}"
 
 
 def _verify_page(request: HttpRequest) -> HttpResponse:
@@ -191,7 +191,7 @@ def _answer(plan: Plan, role: Role, *, show_all: bool) -> dict[str, Any]:
             *footnotes(option.result for option in options),
         ],
         "figure": cost_figure(curves, plan.query),
-        "losers": list(group_by(plan.rejected, lambda e: e.reason.partition(":")[0]).items()),
+        "losers": list(group_by(plan.rejected, lambda e: e.why.summary).items()),
     }
 
 

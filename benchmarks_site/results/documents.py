@@ -127,8 +127,8 @@ def decode_document(sent: object) -> Decoded:
         return Decoded(document, sent)
     except ValueError as error:
         message = with_field_first(error)
-        path, _, problem = message.partition(": ")
-        if problem.startswith("Invalid enum") and path in _CHOICES:
+        path = message.partition(": ")[0]
+        if path in _CHOICES and isinstance(sent.get(path), str):
             message += f". Use one of: {', '.join(_CHOICES[path])}"
         raise DocumentError(message) from None
 

@@ -1,4 +1,4 @@
-"""The command that would profile a result's configuration."""
+"""Writes the command that would time a result's configuration again."""
 
 import shlex
 
@@ -95,8 +95,8 @@ def samples_hash(detail: ResultDetail) -> str | None:
     return detail.option_values.get(SAMPLES_OPTION)
 
 
-def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
-    """None for a runtime that the runner does not drive."""
+def run_command(detail: ResultDetail, usual_shape: str) -> str | None:
+    """Returns None for a runtime that the runner does not drive."""
     if detail.runtime not in RUNTIMES:
         return None
     options = with_implied_options(detail.runtime, options_to_ask(detail))
@@ -118,4 +118,9 @@ def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
         words += [f"--{name}", value] if value else []
     for name in sorted(options.keys() - OPTIONS.keys()):
         words += ["--option", f"{detail.runtime}:{name}={options[name]}"]
-    return shlex.join([*words, "--profile"])
+    return shlex.join(words)
+
+
+def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
+    command = run_command(detail, usual_shape)
+    return command and f"{command} --profile"

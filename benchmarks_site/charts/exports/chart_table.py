@@ -9,7 +9,8 @@ from string import ascii_letters
 import numpy as np
 
 from benchmarks_site.charts.chart import Chart, Point
-from benchmarks_site.charts.descriptions import at_load, caveats, options_in_brief, working_tags
+from benchmarks_site.charts.cost import COST_CAVEATS
+from benchmarks_site.charts.descriptions import caveats, options_in_brief
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.exports.table import (
     USUAL_DIGITS,
@@ -112,8 +113,7 @@ def _rate(point: Point) -> Cell:
 
 def _caveats(point: Point) -> list[str]:
     # The rate has a column.
-    of_result = [tag for tag in caveats(point) if tag != at_load(point)]
-    return [*of_result, *working_tags(point.cost_working)]
+    return [*caveats(point, with_rate=False), *(COST_CAVEATS[c] for c in point.cost_caveats)]
 
 
 def _source(point: Point) -> str:

@@ -51,14 +51,14 @@ class Priced(Protocol):
     @property
     def hardware(self) -> str: ...
     @property
-    def cost_working(self) -> Sequence[str]: ...
+    def price_text(self) -> str | None: ...
     @property
     def price_source(self) -> str | None: ...
 
 
 def price(point: Priced) -> str:
     """Only for a point that has one."""
-    text = f"{point.hardware}: {point.cost_working[0]}"
+    text = f"{point.hardware}: {point.price_text}"
     return f"{text}, {point.price_source}" if point.price_source else text
 
 

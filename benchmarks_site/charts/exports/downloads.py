@@ -50,10 +50,12 @@ _FIRST_COLUMNS = (
     *("quantization", "disturbed", "limits", "software", "can_win", "handicaps"),
     *("compare", "nothing_qualifies"),
 )
+# A CSV file has the last two as part of `cost_working`.
+_JSON_ONLY = (*JSON_ONLY_FIELDS, "cost_caveats", "price_text")
 _CSV_COLUMNS = tuple(
     name
     for name in dict.fromkeys((*_FIRST_COLUMNS, *ExportedPoint.__struct_fields__))
-    if name not in JSON_ONLY_FIELDS
+    if name not in _JSON_ONLY
 )
 
 

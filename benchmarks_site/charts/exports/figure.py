@@ -47,12 +47,12 @@ def _printed_notes(chart: Chart) -> list[str]:
         cited[_MOST_SOURCES_PRINTED:] = [f"and {rest} more, in this file's metadata"]
     years = sorted({point.price_date.year for point in points if point.price_date})
     dated = " to ".join(map(str, sorted({*years[:1], *years[-1:]})))
-    working = " ".join(line for point in points for line in point.cost_working[1:])
+    codes = {code for point in points for code in point.cost_caveats}
     applies = {
         f"Prices are from {dated}.": years,
         "Some prices are assumed.": any(point.price_is_assumed for point in points),
-        "Electricity is left out where power is unknown.": "electricity left out" in working,
-        "A host is left out where the kind of hardware is unknown.": "Host left out" in working,
+        "Electricity is left out where power is unknown.": "electricity_left_out" in codes,
+        "A host is left out where the kind of hardware is unknown.": "host_left_out" in codes,
         "Some timings leave out the copies to and from the device.": any(
             point.timing_scope == "device" for point in points
         ),
