@@ -195,7 +195,9 @@ def test_an_unknown_value_is_refused_by_name(get, name, value):
 def test_the_csv_has_the_same_points_as_the_json(get):
     rows = list(csv.DictReader(io.StringIO(get("pareto", format="csv"))))
     points = get("pareto")["points"]
-    assert sorted(rows[0]) == sorted(points[0])
+    # The CSV has these as the texts of `options`, `notes` and `cost_working`.
+    structured = ["series_options", "note_codes", "cost_caveats", "price_text"]
+    assert sorted([*rows[0], *structured]) == sorted(points[0])
     # Scripts read columns by position, so new ones come after the released ones.
     assert list(rows[0]).index("quantization") > list(rows[0]).index("footnote")
     assert [(r["id"], float(r["cost"]), r["on_frontier"] == "true") for r in rows] == [

@@ -53,7 +53,8 @@ def store_as_before(old_series):
 
 def test_converted_series_are_those_of_a_new_site_and_continue(post, monkeypatch):
     post(documents(day=1))
-    observations.observe_batch()
+    while observations.observe_batch():
+        pass
     Observation.objects.update(is_due=False)
     expected = series_by_result(), rows_of(Result.objects.order_by("pk"))
     apps = MigrationLoader(None).project_state(("results", NAME)).apps
