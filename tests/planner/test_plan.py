@@ -336,7 +336,7 @@ def test_verifying_queues_the_same_configuration_on_the_same_device(client, staf
     assert "--threads 3 --rate 33.4" in text_of(member.get("/plan/verify/", again))
     assert Sweep.objects.count() == 1
     member.post("/plan/verify/", again)
-    assert Sweep.objects.latest("pk").jobs.get().options == "threads=3"
+    assert Sweep.objects.latest("pk").jobs.get().options == {"threads": "3"}
 
     reply, sweep = member.post("/plan/verify/", asked), Sweep.objects.latest("pk")
     queued = sweep.jobs.get()

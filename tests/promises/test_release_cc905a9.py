@@ -18,6 +18,8 @@ from pathlib import Path
 import pytest
 from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
+from benchmarks_site.results.documents import decode_document, unpack
+from benchmarks_site.results.evaluation import evaluate, series_key
 from runners.agent.inventory import machine_key
 from runners.devices.discovery import find_devices
 from runners.devices.system import ROOT
@@ -99,6 +101,19 @@ def test_what_users_stored_is_unchanged(site):
     assert PBKDF2PasswordHasher().verify("a password for tests", account["password"])
     (edited,) = read_rows(site, "catalog_hardware WHERE name = 'NVIDIA L4'").values()
     assert edited["rated_power_w"] == 60
+
+
+def test_each_of_its_results_would_go_into_the_same_series_today(site):
+    series, results = read_rows(site, "results_series"), read_rows(site, "results_result")
+    payloads = read_rows(site, "results_payload")
+    assert any(json.loads(row["options"]) for row in series.values())
+    for payload in payloads.values():
+        result = results[payload["result_id"]]
+        stored = series[result["series_id"]]
+        sent = decode_document(unpack(payload["document"], payload["samples"]))
+        fields = evaluate(sent, result["origin"]).configuration.to_columns()
+        assert json.loads(stored["options"]) == fields["options"]
+        assert stored["key"] == series_key(fields | {"variant": stored["variant"]})
 
 
 def test_users_prices_and_merges_still_apply(site):
