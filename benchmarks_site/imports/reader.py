@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks_site.catalog.names import name_key
-from benchmarks_site.core.json_limits import JsonLimits
+from benchmarks_site.core.json_checks import JsonLimits
 from benchmarks_site.imports.answers import QUESTIONS, parse_answer, stated
 from benchmarks_site.imports.drafts import Imported, complete, join_twins
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement

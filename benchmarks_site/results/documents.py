@@ -5,7 +5,6 @@ each run's `samples_ms` is replaced by the number of its samples.
 """
 
 import hashlib
-import json
 import math
 import struct
 import zlib
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks_site.core.errors import RequestError
+from benchmarks_site.core.json_checks import check_storable, with_field_first
 from benchmarks_site.results.models import EXTRA_METRICS
 from runners.protocol.result import (
     MAX_FIGURE,
@@ -26,9 +26,7 @@ from runners.protocol.result import (
     ResultDocument,
 )
 
-_MAX_DEPTH = 32
 MAX_LAYERS = 100_000
-_PLAIN = frozenset({int, float, bool, type(None)})
 _CHOICES = {
     name: get_args(kind)
     for name, hint in get_type_hints(ResultDocument).items()
@@ -46,39 +44,6 @@ class Decoded:
     document: ResultDocument
     # As it was sent, with any fields that this version does not know.
     sent: dict[str, Any]
-
-
-def parse_json(body: str) -> object:
-    """Parses a request's body, or raises DocumentError with the line and column of the fault."""
-    # Unlike msgspec, the standard parser lets NaN through to a check that can name the field.
-    try:
-        return json.loads(body)
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise DocumentError(f"The body is not JSON: {error.msg} at {place}") from None
-    except (ValueError, RecursionError) as error:
-        raise DocumentError(f"The body is not JSON that can be read: {error}") from None
-
-
-def check_storable(value: object, depth: int = 0) -> None:
-    """Free-form and unknown fields must also survive being stored and shown."""
-    if depth > _MAX_DEPTH:
-        raise ValueError(f"a field is nested more than {_MAX_DEPTH} deep")
-    if isinstance(value, str):
-        if not value.isascii() and any("\ud800" <= char <= "\udfff" for char in value):
-            raise ValueError(f"{value[:60]!r} holds half of a Unicode character")
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            if not (isinstance(name, str) and name.isascii()):
-                check_storable(name)
-            kind = type(item)
-            is_plain = kind in _PLAIN or (kind is str and item.isascii())
-            # A run's samples are known to be numbers, and there may be a million.
-            if (not is_plain or depth == _MAX_DEPTH) and (depth, name) != (2, "samples_ms"):
-                check_storable(item, depth + 1)
-    elif isinstance(value, list):
-        for item in value:
-            check_storable(item, depth + 1)
 
 
 def _check_options(document: ResultDocument) -> None:
@@ -102,12 +67,6 @@ def _check_metrics(sent: dict[str, Any]) -> None:
 def _check_layers(layers: object) -> None:
     if isinstance(layers, list) and len(layers) > MAX_LAYERS:
         raise ValueError(f"there are more than {MAX_LAYERS:,} layers")
-
-
-def with_field_first(error: ValueError) -> str:
-    """msgspec names the field last, and in a notation of its own."""
-    problem, _, path = str(error).rpartition(" - at `$.")
-    return f"{path.rstrip('`')}: {problem}" if problem else path
 
 
 def decode_document(sent: object) -> Decoded:

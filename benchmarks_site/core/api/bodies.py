@@ -1,5 +1,6 @@
 """Reads requests' bodies, each within its limit."""
 
+import json
 from contextlib import AbstractContextManager, nullcontext
 from threading import Lock
 from typing import TypeVar
@@ -11,8 +12,7 @@ from rest_framework.request import Request
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.encodings import UNICODE_ENCODINGS, decode_bytes
 from benchmarks_site.core.errors import TooLarge
-from benchmarks_site.core.json_limits import JsonLimits
-from benchmarks_site.results.documents import check_storable, parse_json, with_field_first
+from benchmarks_site.core.json_checks import JsonLimits, check_storable, with_field_first
 
 BodyT = TypeVar("BodyT")
 MAX_BODY_BYTES = 2**20
@@ -37,6 +37,18 @@ def _read_bytes(request: Request, limit_bytes: int) -> bytes:
     return body
 
 
+def _parse_json(body: str) -> object:
+    """Parses a request's body, or raises ParseError with the line and column of the fault."""
+    # Unlike msgspec, the standard parser lets NaN through to a check that can name the field.
+    try:
+        return json.loads(body)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ParseError(f"The body is not JSON: {error.msg} at {place}") from None
+    except (ValueError, RecursionError) as error:
+        raise ParseError(f"The body is not JSON that can be read: {error}") from None
+
+
 def read_json(request: Request, limit_bytes: int) -> object:
     decoded = decode_bytes(_read_bytes(request, limit_bytes), UNICODE_ENCODINGS)
     if decoded is None:
@@ -44,7 +56,7 @@ def read_json(request: Request, limit_bytes: int) -> object:
     body = str(decoded)
     if excess := JSON_LIMITS.excess_in(body):
         raise TooLarge(f"The body holds {excess}.")
-    return parse_json(body)
+    return _parse_json(body)
 
 
 def read_body(request: Request, kind: type[BodyT]) -> BodyT:

@@ -1,4 +1,4 @@
-"""Checks JSON against size limits before it is parsed.
+"""Checks JSON from outside: its size before it is parsed, and its values afterwards.
 
 Two bytes of JSON can take a hundred in memory, so a limit on its length is not enough.
 """
@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 _CHUNK_BYTES = 2**20
+_MAX_DEPTH = 32
+_PLAIN = frozenset({int, float, bool, type(None)})
 
 
 def _outside_strings(data: bytes) -> Iterator[bytes]:
@@ -45,3 +47,30 @@ class JsonLimits:
         data = text.encode()
         # The first count includes what is inside strings. It is quick, and usually enough.
         return self._excess([data]) and self._excess(_outside_strings(data))
+
+
+def check_storable(value: object, depth: int = 0) -> None:
+    """Free-form and unknown fields must also survive being stored and shown."""
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"a field is nested more than {_MAX_DEPTH} deep")
+    if isinstance(value, str):
+        if not value.isascii() and any("\ud800" <= char <= "\udfff" for char in value):
+            raise ValueError(f"{value[:60]!r} holds half of a Unicode character")
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if not (isinstance(name, str) and name.isascii()):
+                check_storable(name)
+            kind = type(item)
+            is_plain = kind in _PLAIN or (kind is str and item.isascii())
+            # A run's samples are known to be numbers, and there may be a million.
+            if (not is_plain or depth == _MAX_DEPTH) and (depth, name) != (2, "samples_ms"):
+                check_storable(item, depth + 1)
+    elif isinstance(value, list):
+        for item in value:
+            check_storable(item, depth + 1)
+
+
+def with_field_first(error: ValueError) -> str:
+    """Returns a msgspec error as `field: problem`. msgspec itself names the field last."""
+    problem, _, path = str(error).rpartition(" - at `$.")
+    return f"{path.rstrip('`')}: {problem}" if problem else path
