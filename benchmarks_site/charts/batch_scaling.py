@@ -1,7 +1,4 @@
-"""Batch sweeps, for the hardware and model pages.
-
-How throughput and latency grow with the batch.
-"""
+"""Plots how throughput and latency grow with the batch, for the hardware and model pages."""
 
 from collections.abc import Callable, Sequence
 

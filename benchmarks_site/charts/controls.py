@@ -1,7 +1,4 @@
-"""The chart's controls, as values for templates/charts/controls.html.
-
-The order of the chart's table, which lives in the URL as `sort=cost` or `sort=-cost`.
-"""
+"""Builds the chart's controls, and orders its table by the URL's `sort=cost` or `sort=-cost`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

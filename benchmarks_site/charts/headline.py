@@ -1,7 +1,4 @@
-"""The groups of points that a plot joins and labels, on the page and in print.
-
-The sentence above the chart.
-"""
+"""Names the groups of points on a plot, and the winners in the sentence above it."""
 
 from collections.abc import Callable
 

@@ -1,8 +1,7 @@
-"""Which points may win: be on a frontier, be named in a headline or be recommended by a plan.
+"""Decides which points may win: be on a frontier, be in a headline or be recommended by a plan.
 
 A point with a limit is still drawn and exported. The limit says why nobody should act on it.
-
-Tells optimized software from a training framework, so that hardware is not blamed for either.
+Optimized software is told from a training framework, so that hardware is not blamed for either.
 """
 
 from collections.abc import Iterable, Sequence

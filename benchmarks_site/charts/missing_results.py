@@ -1,8 +1,7 @@
-"""Why a chart has no points, and the nearest charts that have some.
+"""Explains what a chart lacks, and links to the nearest charts that have it.
 
-The hardware that a chart or a plan could not consider, for want of a figure.
-
-The way from a chart to its model's MLPerf® results, which the default axes can seldom show.
+That covers an empty chart, hardware with no figure for the model, and MLPerf® results, which the
+default axes can seldom show.
 """
 
 from collections import Counter

@@ -1,7 +1,4 @@
-"""Sends a group of notices as one e-mail, or one call to the webhook.
-
-The queue of notices to send, with its retries.
-"""
+"""Sends queued notices in groups, by e-mail or to the webhook, and retries those that fail."""
 
 import html
 import http.client

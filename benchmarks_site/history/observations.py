@@ -1,7 +1,4 @@
-"""The facts of a result that an upgrade changes, and that otherwise stay as they are.
-
-Reads each new result's document once, and keeps what its history needs.
-"""
+"""Reads each new result's document once, and keeps the timings and versions for its history."""
 
 import logging
 import zlib

@@ -1,7 +1,4 @@
-"""Which results make one history.
-
-Judges observed results in their order of measurement, and keeps the notices in step.
-"""
+"""Judges the results of each history in their order of measurement, and updates the notices."""
 
 from collections.abc import Sequence
 

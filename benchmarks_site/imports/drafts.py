@@ -18,7 +18,12 @@ import msgspec
 from benchmarks_site.imports.answers import QUESTIONS, lacking, parse_answer, stated
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, tidy
 from benchmarks_site.imports.tables.text import TableError
-from benchmarks_site.results.documents import Decoded, DocumentError, decode_document, unpack
+from benchmarks_site.results.documents import (
+    CheckedDocument,
+    DocumentError,
+    decode_document,
+    unpack,
+)
 from benchmarks_site.results.evaluation import NewResult, evaluate
 from benchmarks_site.results.models import Result
 from runners.protocol import result as protocol
@@ -62,7 +67,7 @@ class Imported:
         return Result.Origin(self.result.origin)
 
     @property
-    def decoded(self) -> Decoded:
+    def decoded(self) -> CheckedDocument:
         """Unpacked afresh each time. `result` has its id and names at once."""
         return decode_document(unpack(self.result.document, self.result.samples))
 

@@ -1,7 +1,4 @@
-"""What fusing bought, from two results that differ in their level of fusion.
-
-Two results side by side: what differs, and which layers the difference in time is in.
-"""
+"""Compares two results: what differs, which layers account for it, and what fusion gained."""
 
 from collections.abc import Iterator
 from typing import Literal

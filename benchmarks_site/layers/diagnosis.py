@@ -1,7 +1,4 @@
-"""Findings about what limits the layers that have no fault, and about what can't be told.
-
-Examines a profile: its findings in order, and where its time goes.
-"""
+"""Examines a profile: where its time goes, what limits its layers, and what can't be told."""
 
 from collections.abc import Sequence
 from itertools import accumulate

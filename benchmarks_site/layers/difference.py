@@ -1,7 +1,4 @@
-"""Splits the difference between two profiles into parts that add up to it.
-
-A comparison in words.
-"""
+"""Splits the difference between two profiles into parts that add up to it, and explains it."""
 
 from collections.abc import Iterable, Sequence
 from math import fsum

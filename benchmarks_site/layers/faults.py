@@ -1,9 +1,4 @@
-"""How long a layer would take at the pace of the layers that are most like it.
-
-Which element-wise layers could have been part of the kernel before them.
-
-Findings about time that need not be spent at all.
-"""
+"""Finds time that need not be spent, such as in unusually slow layers or ones left unfused."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict

@@ -1,10 +1,8 @@
-"""Axes for plots that the server draws. A place on one is a percentage of the plot's size.
+"""Lays out a profile's time per layer, its roofline and a comparison's waterfall.
 
-A profile's time per layer, and its roofline.
-
-They are drawn as SVG by the server: starting Plotly would take most of the time that the page has.
-
-Places a waterfall's bars. It is drawn as a table, which a phone and a screen reader can take.
+The server draws the first two as SVG, because starting Plotly would take most of the page's time.
+The waterfall is a table, which a phone and a screen reader can take. A place on an axis is a
+percentage of the plot's size.
 """
 
 from collections.abc import Iterable, Sequence

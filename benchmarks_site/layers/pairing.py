@@ -1,7 +1,4 @@
-"""Lines two sequences up in order, so that what is paired is as alike as it can be.
-
-Finds which layers of two profiles do the same job.
-"""
+"""Finds which layers of two profiles do the same job, by lining them up in order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence

@@ -1,7 +1,4 @@
-"""The two results that a comparison is asked for.
-
-The results that someone would most likely compare one with.
-"""
+"""Reads which two results to compare, and suggests results to compare one with."""
 
 import re
 from dataclasses import dataclass

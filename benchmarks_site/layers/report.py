@@ -1,7 +1,4 @@
-"""Chooses the peaks that a result's layers are held against.
-
-One result's layers: the table, the roofs and the findings.
-"""
+"""Builds one result's layer report: the table, the hardware's peaks and the findings."""
 
 from collections.abc import Mapping
 

@@ -1,7 +1,4 @@
-"""The lowest cost at other request rates, for the plan's plot.
-
-Cost against request rate.
-"""
+"""Plots a plan's lowest cost against the request rate."""
 
 import math
 from collections.abc import Sequence

@@ -1,7 +1,4 @@
-"""When buying has cost less than renting would have.
-
-One way to meet a demand, with what it costs.
-"""
+"""Describes one way to meet a demand, with what it costs and when buying pays back."""
 
 import math
 from datetime import date

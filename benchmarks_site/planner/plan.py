@@ -1,7 +1,4 @@
-"""Answers a plan's query: the options, cheapest first, and why each of the rest lost.
-
-What pages, replies and tables say of a plan as a whole.
-"""
+"""Answers a plan's query with the options, cheapest first, and why each of the rest lost."""
 
 import math
 from dataclasses import dataclass

@@ -1,9 +1,8 @@
-"""Identical units behind one queue, and what queueing theory says of them.
+"""Models identical units behind one queue, by queueing theory and by simulation.
 
-Simulates a queue: Poisson arrivals, gathered into full batches, served first come first.
-
-A run is many independent lanes that NumPy steps at once, and several pools share those steps.
-Every pool gets the same random numbers, so that chance favours none of them.
+Requests arrive at random (Poisson), are gathered into full batches, and are served in order. A run
+is many independent lanes that NumPy steps at once, and several pools share those steps. Every pool
+gets the same random numbers, so that chance favours none of them.
 """
 
 import copy

@@ -1,7 +1,4 @@
-"""The fewest units that keep a queue's latency within a limit.
-
-What one unit's measurements under load say of a pool of such units.
-"""
+"""Finds the fewest units that keep latency within a limit, by simulation or from load tests."""
 
 import math
 from collections.abc import Sequence

@@ -1,7 +1,4 @@
-"""Has the device that made a result time it again, under load.
-
-The planner's page.
-"""
+"""The planner's page, and the page that has a device verify an option under load."""
 
 import math
 from collections.abc import Sequence

@@ -13,7 +13,7 @@ from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.errors import RequestError
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.results.documents import Decoded, decode_document, pack, unpack
+from benchmarks_site.results.documents import CheckedDocument, decode_document, pack, unpack
 from benchmarks_site.results.evaluation import evaluate_upload
 from benchmarks_site.results.ingest import ConflictError, Receipt, ingest
 from benchmarks_site.results.models import Contribution, Result, Series
@@ -55,7 +55,7 @@ def _public_hashes(ids: list[str]) -> dict[str, str]:
     return {str(key): sha256 for key, sha256 in results.values_list("uuid", "content_sha256")}
 
 
-def hold(documents: Sequence[Decoded], owner: Owner) -> list[HeldReceipt]:
+def hold(documents: Sequence[CheckedDocument], owner: Owner) -> list[HeldReceipt]:
     """Holds all of them or none.
 
     The answer depends only on what is public and on what this owner sent before. A private
@@ -95,7 +95,7 @@ def hold(documents: Sequence[Decoded], owner: Owner) -> list[HeldReceipt]:
     return receipts
 
 
-def read(contribution: Contribution) -> Decoded:
+def read(contribution: Contribution) -> CheckedDocument:
     return decode_document(unpack(contribution.document, contribution.samples))
 
 

@@ -40,7 +40,9 @@ class DocumentError(RequestError, ValueError):
 
 
 @dataclass(frozen=True)
-class Decoded:
+class CheckedDocument:
+    """A result document that has passed every check, beside the JSON that it was read from."""
+
     document: ResultDocument
     # As it was sent, with any fields that this version does not know.
     sent: dict[str, Any]
@@ -69,7 +71,7 @@ def _check_layers(layers: object) -> None:
         raise ValueError(f"there are more than {MAX_LAYERS:,} layers")
 
 
-def decode_document(sent: object) -> Decoded:
+def decode_document(sent: object) -> CheckedDocument:
     if not isinstance(sent, dict):
         raise DocumentError("A result must be a JSON object")
     version = sent.get("schema_version", SCHEMA_VERSION)
@@ -83,7 +85,7 @@ def decode_document(sent: object) -> Decoded:
         document = msgspec.convert(sent, ResultDocument)
         _check_options(document)
         _check_metrics(sent)
-        return Decoded(document, sent)
+        return CheckedDocument(document, sent)
     except ValueError as error:
         message = with_field_first(error)
         path = message.partition(": ")[0]
@@ -92,7 +94,7 @@ def decode_document(sent: object) -> Decoded:
         raise DocumentError(message) from None
 
 
-def decode_documents(sent: object) -> list[Decoded]:
+def decode_documents(sent: object) -> list[CheckedDocument]:
     """One document, or an array of them."""
     if not isinstance(sent, list):
         return [decode_document(sent)]
@@ -117,7 +119,7 @@ def _compress(text: bytes) -> bytes:
     return compressor.compress(text) + compressor.flush()
 
 
-def pack(decoded: Decoded) -> tuple[bytes, bytes, str]:
+def pack(decoded: CheckedDocument) -> tuple[bytes, bytes, str]:
     """Returns the stored JSON, the samples, and a hash that ignores spacing and field order."""
     # struct takes a list of floats three times as fast as NumPy does.
     runs_ms = (run.samples_ms for run in decoded.document.runs)

@@ -14,7 +14,7 @@ import msgspec
 
 from benchmarks_site.catalog.names import runtime_name
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.documents import Decoded, pack, unpack_samples
+from benchmarks_site.results.documents import CheckedDocument, pack, unpack_samples
 from benchmarks_site.results.models import EXTRA_METRICS, Result, Series
 from benchmarks_site.results.notes import NoteCode, recognize_notes
 from benchmarks_site.results.options import spell_options
@@ -246,7 +246,7 @@ def _extra_metrics(sent: Mapping[str, Any]) -> dict[str, float] | None:
     return {name: float(sent[name]) for name in names} or None
 
 
-def evaluate(decoded: Decoded, origin: str) -> NewResult:
+def evaluate(decoded: CheckedDocument, origin: str) -> NewResult:
     """Returns the result that a document describes, with no owner yet."""
     document = decoded.document
     packed_document, samples, content_sha256 = pack(decoded)
@@ -295,7 +295,11 @@ def evaluate(decoded: Decoded, origin: str) -> NewResult:
 
 
 def evaluate_upload(
-    decoded: Decoded, owner_id: int, *, public: bool = False, arrived_at: datetime | None = None
+    decoded: CheckedDocument,
+    owner_id: int,
+    *,
+    public: bool = False,
+    arrived_at: datetime | None = None,
 ) -> NewResult:
     """Returns the result that this owner uploaded, with the origin that its document earns."""
     result = evaluate(decoded, upload_origin(decoded.document))

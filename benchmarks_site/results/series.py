@@ -51,7 +51,7 @@ Identity = tuple[int, int, int, str, int | None]
 
 
 class TargetSeries(msgspec.Struct, gc=False):
-    """A series that results are going into. A new one has no id yet."""
+    """The series that some new results are going into. A new one has no id yet."""
 
     identity: Identity
     shape: str

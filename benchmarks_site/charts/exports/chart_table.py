@@ -1,7 +1,4 @@
-"""How many digits of a result's figures are known.
-
-A chart's points as a table for print.
-"""
+"""Turns a chart's points into a table for print, with only the digits that are known."""
 
 from collections.abc import Iterable, Sequence
 from string import ascii_letters

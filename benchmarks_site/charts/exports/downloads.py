@@ -1,7 +1,4 @@
-"""A chart as JSON and CSV, with nothing rounded.
-
-A chart in each of the formats that it can be downloaded in.
-"""
+"""Exports a chart in each of its formats. JSON and CSV have nothing rounded."""
 
 from collections import Counter
 from dataclasses import asdict

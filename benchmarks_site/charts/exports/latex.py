@@ -1,11 +1,8 @@
-"""Chooses a table's columns and their widths, so that it fits a page without being scaled.
+"""Writes a table as LaTeX floats, with columns and widths that fit a page without scaling.
 
 The paper's class is unknown, so this plans for the narrowest usual one. Widths are in ems of the
-table's type, and are estimated from Computer Modern, which is wider than Times.
-
-Writes a table as LaTeX floats.
-
-A long table becomes several floats, because longtable fails in a two-column paper.
+table's type, and are estimated from Computer Modern, which is wider than Times. A long table
+becomes several floats, because longtable fails in a two-column paper.
 """
 
 import re

@@ -1,7 +1,4 @@
-"""Numbers with only the digits that are known.
-
-A table, apart from the format that it is written in.
-"""
+"""Describes a table for any format, with numbers that keep only the digits that are known."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,4 @@
-"""Writes a table as GitHub's Markdown.
-
-The formats that a table can be written in.
-"""
+"""Writes a table as Markdown, CSV or LaTeX."""
 
 import re
 from collections.abc import Callable, Iterable

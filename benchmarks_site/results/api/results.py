@@ -36,7 +36,7 @@ from benchmarks_site.imports.originals import ImportedFrom, imported_from
 from benchmarks_site.jobs.leases import accept
 from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import hold
-from benchmarks_site.results.documents import Decoded, decode_documents
+from benchmarks_site.results.documents import CheckedDocument, decode_documents
 from benchmarks_site.results.evaluation import evaluate_upload
 from benchmarks_site.results.ingest import Receipt
 from benchmarks_site.results.listing import ResultFilter, ResultPages, every_row
@@ -118,7 +118,7 @@ def _contributor(request: Request) -> Owner | None:
     return sender(request) if role_of(request) == Role.CONTRIBUTOR else None
 
 
-def _visibility_of(documents: Sequence[Decoded]) -> list[ModelVisibility]:
+def _visibility_of(documents: Sequence[CheckedDocument]) -> list[ModelVisibility]:
     found = find_all(Model, (decoded.document.model.name for decoded in documents))
     return [
         ModelVisibility(model.name, model.is_private, reverse("model", args=[model.slug]))

@@ -10,6 +10,7 @@ from benchmarks_site.imports.management import base
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.rows import to_row
 from tests.imports.formats.reading import SAMPLES
 
 LOG, POWER = SAMPLES / "trtexec-log/8-jetson.log", SAMPLES / "tegrastats/xavier-nx.log"
@@ -76,4 +77,5 @@ def test_the_question_says_that_a_log_names_only_a_chip(run):
 
 def test_an_own_row_in_the_mlperf_suite_carries_the_legend(run):
     run(*NAMES, table="suite,latency_mean_ms\nmlperf,4\n")
-    assert {mlperf.NOT_VERIFIED, mlperf.LEGEND} <= set(Result.objects.get(shipped=False).notes)
+    row = to_row(Result.objects.get(shipped=False))
+    assert {mlperf.NOT_VERIFIED, mlperf.LEGEND} <= set(row.notes)
