@@ -30,7 +30,7 @@ _NOT_PAGES = re.compile(
     r"api:(retract|price-withdraw|imports|original|file|claim|announce|heartbeat|release"
     r"|inputs|snapshots|snapshot-(withdraw|bundle|file)"
     r"|full-disk|(sweep|job)-(cancel|retry|move)|None)"
-    r"|model-(publish|make-private)|(api:)?contributions"
+    r"|hardware-publish|model-(publish|make-private)|(api:)?contributions"
     r"|sweep-steer|sweep-file-remove|runner-forget|login|logout|sign-in|favicon|robots"
     r"|resume-form|people-(role|link|remove|restore|token-revoke|token-assign)"
 )
