@@ -134,3 +134,13 @@ def test_the_page_offers_another_device_and_no_retry(client, staff, agent):
     assert [(job["state"], job["device"]["runner"]) for job in staff.jobs()] == [
         ("queued", "spare")
     ]
+
+
+def test_a_stored_job_with_an_option_that_its_runtime_lacks_is_not_moved(client, staff, agent):
+    route = f"sweeps/{staff.sweep()['id']}/"
+    skip_preparing()
+    Job.objects.update(options={"no_such_option": "1"})
+    change_token(revoked=True)
+    Agent(client, "spare").announce()
+    sweep = staff.get(route)
+    assert (sweep["stranded"], sweep["other_devices"]) == (1, [])
