@@ -42,5 +42,5 @@ def backend_class(runtime: str) -> Type[Backend]:
         )
     if spec.module and not importlib.util.find_spec(spec.module):
         raise spec.not_installed()
-    found: Type[Backend] = importlib.import_module(f"{__name__}.{spec.name}.backend").BACKEND
+    found: Type[Backend] = importlib.import_module(f"{type(spec).__module__}.backend").BACKEND
     return found

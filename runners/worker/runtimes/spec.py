@@ -80,7 +80,7 @@ class RuntimeSpec:
     but this project. The rest of the package needs to run only on `oldest_python`.
     """
 
-    # As typed after --runtime, and before the path in --python. The package has this name too.
+    # As typed after --runtime, and before the path in --python.
     name: str
     title: str
     # The kinds of device that it can drive, and the precisions that it can convert a model to on
