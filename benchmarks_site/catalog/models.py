@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from benchmarks_site.catalog.names import free_slugs, name_key
 from benchmarks_site.catalog.offers import Pricing, Quote
+from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.core.database import exclusive_transaction
 from runners.protocol.result import MAX_COUNT, MAX_FIGURE, MAX_NAME_CHARS, MIN_FIGURE
 
@@ -192,6 +193,24 @@ class Model(Entry):
     @property
     def label(self) -> str:
         return self.title or self.name
+
+    def ships_with_site(self) -> bool:
+        """Returns whether any spelling of its name is one that is public on every site."""
+        return any(map(is_shipped_model, [self.name, *self.aliases.values_list("name", flat=True)]))
+
+    def publish(self) -> None:
+        with exclusive_transaction():
+            Model.objects.filter(pk=self.pk).update(is_private=False)
+            if self.ships_with_site():
+                # The next start then loads the shipped figures that the private name held back.
+                LoadedReference.objects.all().delete()
+
+    def make_private(self) -> None:
+        """Hides the model, or raises ValueError for a public one that ships with the site."""
+        if not self.is_private and self.ships_with_site():
+            raise ValueError(f"{self} ships with the site, so it stays public.")
+        with exclusive_transaction():
+            Model.objects.filter(pk=self.pk).update(is_private=True)
 
 
 class ModelAlias(Alias):

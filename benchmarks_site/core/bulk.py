@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 import msgspec
 from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models import F, Lookup, QuerySet
 
 ItemT = TypeVar("ItemT")
+RowT = TypeVar("RowT", bound=models.Model)
 # Older SQLite takes 999 parameters in a query.
 VALUES_PER_QUERY = 900
 
@@ -97,3 +99,21 @@ def update_texts(kind: type[models.Model], column: str, texts: dict[int, str]) -
         with connection.cursor() as cursor:
             changes = [(text, pk) for pk, text in texts.items()]
             cursor.executemany(f"UPDATE {table} SET {column} = %s WHERE id = %s", changes)
+
+
+class _Among(Lookup[str]):
+    """Its right side is whole numbers joined by commas."""
+
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        column, parameters = self.process_lhs(compiler, connection)
+        if connection.vendor == "postgresql":
+            # If it could count them, it would rather hash a whole table than look each one up.
+            return f"{column} = ANY((SELECT %s)::bigint[])", [*parameters, f"{{{self.rhs}}}"]
+        return f"{column} IN (SELECT value FROM json_each(%s))", [*parameters, f"[{self.rhs}]"]
+
+
+def with_ids(rows: QuerySet[RowT], ids: Iterable[int]) -> QuerySet[RowT]:
+    """They go as one value, since SQLite limits how many there are and the ORM is slow on each."""
+    return rows.filter(_Among(F("pk"), ",".join(map(str, ids))))

@@ -1,34 +1,17 @@
 """Numbered pages of long lists. Rows that are skipped are never joined to anything."""
 
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from django.core.paginator import Page, Paginator
-from django.db.models import F, Lookup, Model, QuerySet
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from rest_framework.exceptions import NotFound, ParseError
 from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 
+from benchmarks_site.core.bulk import with_ids
+
 RowT = TypeVar("RowT", bound=Model)
-
-
-class _Among(Lookup[str]):
-    """Its right side is whole numbers joined by commas."""
-
-    prepare_rhs = False
-
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
-        column, parameters = self.process_lhs(compiler, connection)
-        if connection.vendor == "postgresql":
-            # If it could count them, it would rather hash a whole table than look each one up.
-            return f"{column} = ANY((SELECT %s)::bigint[])", [*parameters, f"{{{self.rhs}}}"]
-        return f"{column} IN (SELECT value FROM json_each(%s))", [*parameters, f"[{self.rhs}]"]
-
-
-def with_ids(rows: QuerySet[RowT], ids: Iterable[int]) -> QuerySet[RowT]:
-    """They go as one value, since SQLite limits how many there are and the ORM is slow on each."""
-    return rows.filter(_Among(F("pk"), ",".join(map(str, ids))))
 
 
 def part_of(

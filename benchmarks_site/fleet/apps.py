@@ -9,8 +9,8 @@ class FleetConfig(AppConfig):
 
     def ready(self) -> None:
         # These import models, which can't be done until the apps have loaded.
-        from benchmarks_site.fleet import tokens
+        from benchmarks_site.fleet import people, tokens
 
-        pre_save.connect(tokens.before_saving, settings.AUTH_USER_MODEL)
-        pre_delete.connect(tokens.before_deleting, settings.AUTH_USER_MODEL)
+        pre_save.connect(people.before_saving, settings.AUTH_USER_MODEL)
+        pre_delete.connect(people.before_deleting, settings.AUTH_USER_MODEL)
         request_finished.connect(tokens.record_use)

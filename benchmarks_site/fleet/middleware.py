@@ -18,8 +18,8 @@ from django.utils import timezone
 from django.utils.cache import patch_cache_control, patch_vary_headers
 from django.utils.deprecation import MiddlewareMixin
 
+from benchmarks_site.core.http import is_api, to_sign_in, view_name
 from benchmarks_site.fleet import rate_limits
-from benchmarks_site.fleet.roles import is_api, to_sign_in, view_name
 from benchmarks_site.fleet.tokens import offered_secret, token_of
 
 _SIGN_IN_WINDOW = timedelta(minutes=5)

@@ -2,13 +2,20 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.models import User
-from django.db import models
+from django.contrib.sessions.models import Session
+from django.db import models, transaction
+from django.utils import timezone
 
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.fleet.models import Token
-from benchmarks_site.fleet.tokens import active_tokens, check_person
+from benchmarks_site.fleet.models import AccessCutoff, Token
+from benchmarks_site.fleet.tokens import (
+    active_tokens,
+    check_person,
+)
 
 
 class AccountRole(models.TextChoices):
@@ -103,3 +110,31 @@ def assign_token(token: Token, person: User) -> None:
             raise ChangeRefusedError(str(error)) from None
         if not Token.objects.filter(pk=token.pk, person=None).update(person=person):
             raise ChangeRefusedError("That token already belongs to someone.")
+
+
+def _end_sessions_and_tokens(person: User) -> None:
+    # Django has no index from an account to its sessions.
+    for session in list(Session.objects.all()):
+        if session.get_decoded().get(SESSION_KEY) == str(person.pk):
+            session.delete()
+    Token.objects.filter(person=person).update(revoked=True)
+
+
+def before_saving(instance: User, update_fields: Collection[str] | None, **signal: Any) -> None:
+    if update_fields is not None and not {"is_active", "is_staff"} & set(update_fields):
+        return
+    stored = User.objects.filter(pk=instance.pk).first()
+    if stored is None:
+        return
+    # A change in either direction counts, because an account may have been switched off without
+    # this signal: by an earlier release, or by a bulk update.
+    with transaction.atomic():
+        if stored.is_active != instance.is_active:
+            _end_sessions_and_tokens(instance)
+            AccessCutoff.objects.update_or_create(person=stored, defaults={"at": timezone.now()})
+        if stored.is_staff != instance.is_staff:
+            Token.objects.filter(person=stored, is_staff=True).update(revoked=True)
+
+
+def before_deleting(instance: User, **signal: Any) -> None:
+    _end_sessions_and_tokens(instance)

@@ -5,21 +5,18 @@ Ends a person's access when their account is deactivated, demoted or deleted.
 These are signal receivers, so the People page, the admin and scripts all get the same effect.
 """
 
-from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
 from threading import local
 from typing import Any, cast
 
-from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.models import User
-from django.contrib.sessions.models import Session
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
-from benchmarks_site.fleet.models import AccessCutoff, Owner, Token
+from benchmarks_site.fleet.models import Owner, Token
 
 _LABEL_CHARS = 50
 _TOKEN_KEY = "paretoboard.token"
@@ -121,31 +118,3 @@ def record_use(**signal: Any) -> None:
         # If the database is busy or full, the token's next request tries again.
         with suppress(DatabaseError):
             Token.objects.filter(pk=token.pk).update(last_used_at=now)
-
-
-def _end_sessions_and_tokens(person: User) -> None:
-    # Django has no index from an account to its sessions.
-    for session in list(Session.objects.all()):
-        if session.get_decoded().get(SESSION_KEY) == str(person.pk):
-            session.delete()
-    Token.objects.filter(person=person).update(revoked=True)
-
-
-def before_saving(instance: User, update_fields: Collection[str] | None, **signal: Any) -> None:
-    if update_fields is not None and not {"is_active", "is_staff"} & set(update_fields):
-        return
-    stored = User.objects.filter(pk=instance.pk).first()
-    if stored is None:
-        return
-    # A change in either direction counts, because an account may have been switched off without
-    # this signal: by an earlier release, or by a bulk update.
-    with transaction.atomic():
-        if stored.is_active != instance.is_active:
-            _end_sessions_and_tokens(instance)
-            AccessCutoff.objects.update_or_create(person=stored, defaults={"at": timezone.now()})
-        if stored.is_staff != instance.is_staff:
-            Token.objects.filter(person=stored, is_staff=True).update(revoked=True)
-
-
-def before_deleting(instance: User, **signal: Any) -> None:
-    _end_sessions_and_tokens(instance)

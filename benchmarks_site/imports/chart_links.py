@@ -12,7 +12,7 @@ from benchmarks_site.charts.chart import reason_to_exclude
 from benchmarks_site.charts.cost import UnknownCostError
 from benchmarks_site.charts.query import COST_AXES, TIME_AXES, ChartQuery
 from benchmarks_site.charts.result_cost import costs_of
-from benchmarks_site.core.pagination import with_ids
+from benchmarks_site.core.bulk import with_ids
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.imports.questions import private_names, without_price
 from benchmarks_site.imports.report import ListedResult, Report

@@ -17,8 +17,9 @@ from msgspec.structs import replace
 
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import KNOWN_RUNTIMES
+from benchmarks_site.core.http import to_sign_in
 from benchmarks_site.core.models import Chore
-from benchmarks_site.fleet.roles import Role, needs, role_of, to_sign_in
+from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.imports import queue, uploads
 from benchmarks_site.imports.formats.registry import FORMATS
 from benchmarks_site.imports.forms import AnswersForm

@@ -18,7 +18,7 @@ from benchmarks_site.charts.limits import COMPARISONS
 from benchmarks_site.charts.missing_results import unmeasured_hardware
 from benchmarks_site.charts.query import FILTERS, PRICINGS
 from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.links import only
+from benchmarks_site.core.http import only
 from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.reruns import request_to_repeat

@@ -10,8 +10,9 @@ from rest_framework.request import Request
 
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Model
+from benchmarks_site.core.bulk import with_ids
 from benchmarks_site.core.csv_writer import Columns
-from benchmarks_site.core.pagination import NewestFirst, with_ids
+from benchmarks_site.core.pagination import NewestFirst
 from benchmarks_site.core.query_fields import ManyValues, Parser, one_of, parse_batch
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role

@@ -14,7 +14,7 @@ from django.db.models import Q, QuerySet
 
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.names import name_key, runtime_name
-from benchmarks_site.core.pagination import with_ids
+from benchmarks_site.core.bulk import with_ids
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.visibility import visible_hardware, visible_models

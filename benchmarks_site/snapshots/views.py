@@ -12,10 +12,10 @@ from django.views.decorators.cache import cache_control
 
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.query import COST_AXES, ChartForm
-from benchmarks_site.core.links import is_local, only
+from benchmarks_site.core.http import is_local, only, posted
 from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.middleware import client_address
-from benchmarks_site.fleet.roles import Role, needs, posted, role_of
+from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.results.rows import group_by
 from benchmarks_site.snapshots import actions, bundle
 from benchmarks_site.snapshots.capture import Look, difference_from

@@ -14,7 +14,6 @@ from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.lookup import find
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.catalog.publishing import make_private, publish, ships_with_site
 from benchmarks_site.catalog.views.prices import price_section
 from benchmarks_site.charts.batch_scaling import (
     best_of_each_hardware,
@@ -24,9 +23,10 @@ from benchmarks_site.charts.batch_scaling import (
 )
 from benchmarks_site.charts.descriptions import software
 from benchmarks_site.charts.plot_style import COLOUR_COUNT, short_name
+from benchmarks_site.core.http import page_to_return_to
 from benchmarks_site.estimates.views import fit_section
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.fleet.roles import Role, needs, page_to_return_to, role_of
+from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.search import NameIndex, SearchField, search_words
 from benchmarks_site.results.visibility import (
@@ -113,7 +113,7 @@ def model_page(request: HttpRequest, slug: str) -> HttpResponse:
         "model": model,
         "has_results": bool(rows),
         "may_make_private": role_of(request) == Role.STAFF
-        and not (model.is_private or ships_with_site(model)),
+        and not (model.is_private or model.ships_with_site()),
         "rows": [max(sweep, key=lambda row: row.throughput_per_s or 0) for sweep in sweeps],
         "figures": scaling_figures(drawn, lambda row: short_name(row.hardware)),
         **fit_section(request, model),
@@ -126,7 +126,7 @@ def model_page(request: HttpRequest, slug: str) -> HttpResponse:
 @needs(Role.STAFF)
 def publish_model(request: HttpRequest, slug: str) -> HttpResponse:
     model = get_object_or_404(Model, slug=slug)
-    publish(model)
+    model.publish()
     messages.success(request, f"{model} is now public.")
     return redirect(page_to_return_to(request))
 
@@ -136,7 +136,7 @@ def publish_model(request: HttpRequest, slug: str) -> HttpResponse:
 def make_model_private(request: HttpRequest, slug: str) -> HttpResponse:
     model = get_object_or_404(Model, slug=slug)
     try:
-        make_private(model)
+        model.make_private()
     except ValueError as error:
         messages.error(request, str(error))
     return redirect("model", slug)

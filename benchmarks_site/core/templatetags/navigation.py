@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.urls import reverse
 
 from benchmarks_site.charts.query import ChartForm
-from benchmarks_site.fleet.roles import page_to_return_to, view_name
+from benchmarks_site.core.http import page_to_return_to, view_name
 from benchmarks_site.planner.query import PlanForm
 
 register = template.Library()

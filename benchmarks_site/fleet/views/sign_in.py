@@ -16,8 +16,9 @@ from django.shortcuts import redirect, render
 from django.urls import reverse, reverse_lazy
 from django.views.decorators.cache import never_cache
 
+from benchmarks_site.core.http import posted
 from benchmarks_site.fleet.models import AccessCutoff
-from benchmarks_site.fleet.roles import Role, needs, posted
+from benchmarks_site.fleet.roles import Role, needs
 from benchmarks_site.submissions import expiry
 
 

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import PAGING, View, check_list_query, find_by_id, page_of
 from benchmarks_site.core.api.bodies import read_body, takes
-from benchmarks_site.core.pagination import with_ids
+from benchmarks_site.core.bulk import with_ids
 from benchmarks_site.core.query_fields import OneValue, one_of
 from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of

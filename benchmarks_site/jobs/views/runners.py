@@ -7,9 +7,9 @@ from django.template.defaultfilters import pluralize
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from benchmarks_site.core.links import is_local
+from benchmarks_site.core.http import is_local, posted
 from benchmarks_site.fleet.models import Token
-from benchmarks_site.fleet.roles import Role, account_of, needs, posted, role_of
+from benchmarks_site.fleet.roles import Role, account_of, needs, role_of
 from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.jobs.actions import forget_machine
 from benchmarks_site.jobs.agents import runner_rows

@@ -19,7 +19,7 @@ from benchmarks_site.charts.batch_scaling import comparable_sweeps, scaling_figu
 from benchmarks_site.charts.descriptions import software
 from benchmarks_site.charts.plot_style import COLOUR_COUNT
 from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.links import only
+from benchmarks_site.core.http import only
 from benchmarks_site.core.models import Chore
 from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.roles import Role, needs, role_of

@@ -10,7 +10,8 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.models import Hardware
-from benchmarks_site.fleet.roles import Role, needs, posted
+from benchmarks_site.core.http import posted
+from benchmarks_site.fleet.roles import Role, needs
 from benchmarks_site.results.forms import RetractionForm
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merge import MergeError, merge_hardware, publish_merged_hardware

@@ -15,7 +15,7 @@ from benchmarks_site.charts.cost import Assumptions, UnknownCostError
 from benchmarks_site.charts.descriptions import ORIGINS
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.charts.result_cost import NoPriceError, costs_of
-from benchmarks_site.core.links import only
+from benchmarks_site.core.http import only
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.chart_links import place

@@ -1,0 +1,52 @@
+"""Builds and inspects the addresses that pages link to."""
+
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, QueryDict
+from django.http.response import HttpResponseBase
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+
+
+def only(query: QueryDict, names: Collection[str]) -> QueryDict:
+    """The part of a page's query that the API takes too, for a download link."""
+    kept = QueryDict(mutable=True)
+    for name in names:
+        if name in query:
+            kept.setlist(name, query.getlist(name))
+    return kept
+
+
+def is_local(url: str) -> bool:
+    """Whether it works only on the site's own machine."""
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+
+
+def view_name(request: HttpRequest) -> str:
+    return request.resolver_match.view_name if request.resolver_match else ""
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    """Returns the fields of a form that was sent, or None when its page is only being opened."""
+    return request.POST if request.method == "POST" else None
+
+
+def is_api(request: HttpRequest) -> bool:
+    return view_name(request).startswith("api:")
+
+
+def page_to_return_to(request: HttpRequest) -> str:
+    """Returns the address, with its whole query, that should open after signing in."""
+    if request.method in ("GET", "HEAD"):
+        return request.get_full_path()
+    # An action's own address can't be opened, so it is the page that sent the form.
+    referrer = request.headers.get("Referer", "")
+    if not url_has_allowed_host_and_scheme(referrer, {request.get_host()}):
+        return reverse("home")
+    return urlsplit(referrer)._replace(scheme="", netloc="").geturl()
+
+
+def to_sign_in(request: HttpRequest) -> HttpResponseBase:
+    return redirect_to_login(page_to_return_to(request))
