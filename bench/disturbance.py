@@ -22,8 +22,7 @@ from runners.benchmark.configurations import Configuration
 from runners.benchmark.disturbance import Patience
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.measure import Measurement
-from runners.benchmark.measurement import TimedProcess
+from runners.benchmark.measurement import Measurement, TimedProcess
 from runners.benchmark.preparation import Preparation, load_setup
 from runners.devices.discovery import find_devices
 from runners.worker.usage import usable_cpu_ids

@@ -11,7 +11,7 @@ from bench.ratios import paired_ratio
 from runners.benchmark.configurations import Sweep
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.measure import Measurement
+from runners.benchmark.measurement import Measurement
 from runners.benchmark.preparation import Preparation, load_setup
 from runners.devices.discovery import find_devices
 from runners.worker.timing import Budget

@@ -12,7 +12,7 @@ from runners.benchmark.configurations import Configuration
 from runners.benchmark.documents import assemble
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.measure import Measurement, measure
+from runners.benchmark.measurement import Measurement, measure
 from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.worker_process import run_worker
 from runners.devices.cpu import detect_cpu

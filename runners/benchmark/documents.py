@@ -10,8 +10,7 @@ from typing import Any, Sequence, cast
 
 from runners import __version__
 from runners.benchmark.load import check_pace, delivered_per_s, load_warnings
-from runners.benchmark.measure import Measurement
-from runners.benchmark.measurement import MeasurementRecord
+from runners.benchmark.measurement import Measurement, MeasurementRecord
 from runners.devices.jetson.device import JetsonDevice
 from runners.protocol import result as protocol
 from runners.protocol.result import Run, mean_latency_ms

@@ -23,9 +23,14 @@ from runners.benchmark.options import (
     runtime_option,
     write_runtime_option,
 )
-from runners.benchmark.preflight import check_before_waiting, check_format, version_problem
+from runners.benchmark.planning import (
+    ALL,
+    check_before_waiting,
+    check_format,
+    choose_targets,
+    version_problem,
+)
 from runners.benchmark.report import format_results
-from runners.benchmark.targets import ALL, choose_targets
 from runners.commands import vela
 from runners.commands.flags import (
     add_public_argument,
@@ -203,7 +208,7 @@ def _measure(
     """Returns the results, and whether the user cut the sweep short."""
     # These need NumPy, which the other commands do without.
     from runners.benchmark.documents import assemble
-    from runners.benchmark.measure import Measurement, count_steps, measure
+    from runners.benchmark.measurement import Measurement, count_steps, measure
     from runners.benchmark.preparation import Preparation, load_setup
 
     setup = load_setup(

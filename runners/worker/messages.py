@@ -36,7 +36,7 @@ class DeviceRequest(TypedDict, total=False):
 class ProbeRequest(TypedDict):
     """Asks which version of a runtime is installed, and which devices it can use."""
 
-    # A key of `tasks.TASKS`.
+    # A key of `main.TASKS`.
     task: str
     # A key of `RUNTIMES`.
     runtime: str

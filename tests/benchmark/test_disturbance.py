@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bench.disturbance import beside
-from runners.benchmark import disturbance, measure
+from runners.benchmark import disturbance, measurement
 from runners.benchmark.disturbance import Interference, weigh_evidence
 from runners.benchmark.effort import EFFORTS, Effort
 from runners.worker.timing import Budget
@@ -109,7 +109,7 @@ def run_through(run, monkeypatch):
         effort = dataclasses.replace(EFFORTS["standard"], processes=processes, quiet_wait_s=2)
         monkeypatch.setitem(EFFORTS, "standard", effort)
         left = list(interferences)
-        monkeypatch.setattr(measure, "weigh_evidence", lambda *_, **__: left.pop(0))
+        monkeypatch.setattr(measurement, "weigh_evidence", lambda *_, **__: left.pop(0))
         monkeypatch.setattr(disturbance, "current_load_share", lambda: load_share)
         _, (result,), _ = run(graphs.tiny_cnn(), *arguments)
         assert not left

@@ -29,5 +29,5 @@ def test_the_worker_and_the_readers_of_tools_output_start_on_python_3_6():
 def test_the_runners_own_process_imports_no_runtime():
     script = "import sys, runners.cli, runners.benchmark.documents; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "runners.benchmark.measure" in loaded
+    assert "runners.benchmark.measurement" in loaded
     assert not {"onnxruntime", "tvm", "openvino"} & set(loaded)

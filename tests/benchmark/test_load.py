@@ -5,7 +5,7 @@ from statistics import mean, pstdev
 
 import pytest
 
-from runners.benchmark import measure
+from runners.benchmark import measurement
 from runners.benchmark.effort import EFFORTS, Effort
 from runners.benchmark.load import (
     MAX_REQUESTS,
@@ -141,14 +141,14 @@ def test_run_times_each_rate_and_one_beyond_the_unit_is_invalid(run, warm_worker
 def test_an_overrun_ends_the_run_and_growing_waits_are_not_taken_for_drift(
     run, warm_workers, monkeypatch
 ):
-    real_work = measure.Measurement._work
+    real_work = measurement.Measurement._work
 
     def work(self, request, **options):
         reply = real_work(self, request | {"arrivals": None}, **options)
         samples_ms, served = Machine(0.05).serve(Arrivals(**request["arrivals"]), max_s=5)
         return reply | {"run": {"samples_ms": samples_ms, "served": vars(served)}}
 
-    monkeypatch.setattr(measure.Measurement, "_work", work)
+    monkeypatch.setattr(measurement.Measurement, "_work", work)
     monkeypatch.setitem(EFFORTS, "standard", Effort("standard", 2, Budget(0, 0, 1, 5, 200)))
     _, (result,), _ = run(graphs.tiny_cnn(), "--rate", 100)
     assert (result["status"], len(result["runs"])) == ("invalid", 1)

@@ -7,7 +7,7 @@ import pytest
 
 from runners.worker import peaks
 from runners.worker.messages import Reply
-from runners.worker.peaks import Chain
+from runners.worker.protobuf import Chain
 
 
 @pytest.fixture

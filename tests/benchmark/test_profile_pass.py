@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("warm_workers")
 
 @pytest.fixture(autouse=True)
 def no_peaks(monkeypatch):
-    monkeypatch.setattr("runners.benchmark.measure.measure_peaks", lambda *_: None)
+    monkeypatch.setattr("runners.benchmark.measurement.measure_peaks", lambda *_: None)
 
 
 def test_it_prints_the_slowest_layers(run):

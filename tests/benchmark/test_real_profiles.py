@@ -62,7 +62,7 @@ def test_converted_files_keep_their_work_and_shrink_their_weights(
     run, warm_workers, runtime, precisions, monkeypatch
 ):
     monkeypatch.setitem(EFFORTS, "standard", Effort("standard", 1, Budget(**ONE_CALL)))
-    monkeypatch.setattr("runners.benchmark.measure.measure_peaks", lambda *_: None)
+    monkeypatch.setattr("runners.benchmark.measurement.measure_peaks", lambda *_: None)
     flags = ["--runtime", runtime, "--python", f"{runtime}={warm.python(runtime)}", "--profile"]
     _, results, _ = run(graphs.residual_cnn(named=False), "--precision", precisions, *flags)
 

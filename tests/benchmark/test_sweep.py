@@ -2,7 +2,7 @@ import pytest
 
 from runners.benchmark.configurations import Configuration, Sweep
 from runners.benchmark.interpreters import Installation, Interpreters
-from runners.benchmark.targets import choose_targets
+from runners.benchmark.planning import choose_targets
 from runners.devices.base import Device
 from runners.errors import RunnerError
 

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from runners.devices.base import Watch
 from runners.devices.discovery import FINDERS, find_devices
-from runners.devices.watch import Watch
 from runners.errors import RunnerError
 from tests.devices import stand_ins
 from tests.support import needs

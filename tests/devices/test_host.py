@@ -1,6 +1,6 @@
 import pytest
 
-from runners.devices.watch import Watch
+from runners.devices.base import Watch
 from tests.devices.stand_ins import computer, rapl_zone, write
 
 

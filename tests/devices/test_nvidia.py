@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from runners.devices.base import Watch
 from runners.devices.discovery import find_devices
-from runners.devices.watch import Watch
 from runners.errors import RunnerError
 from tests.devices.stand_ins import card, nvml_variables
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from runners.devices.base import Watch
 from runners.devices.discovery import FINDERS, find_devices, why_absent
-from runners.devices.watch import Watch
 
 
 @pytest.fixture(params=FINDERS)

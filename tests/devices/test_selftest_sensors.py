@@ -1,7 +1,7 @@
 import pytest
 
 from runners.commands.selftest import sensors
-from runners.devices.watch import Watch
+from runners.devices.base import Watch
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@ import time
 
 import pytest
 
-from runners.devices.base import Device, PowerSensor, mean_power_w
-from runners.devices.watch import Watch
+from runners.devices.base import Device, PowerSensor, Watch, mean_power_w
 
 
 def sensor(*, counts_energy=False, lag_s=0):

@@ -12,7 +12,7 @@ import pytest
 from runners.benchmark import preparation
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.preflight import check_format
+from runners.benchmark.planning import check_format
 from runners.errors import RunnerError
 from runners.formats import FORMATS, ModelFormat
 from runners.formats.base import LoadedModel, ModelGraph

@@ -88,7 +88,7 @@ def test_it_runs_checks_and_says_what_ran(runtime, cold_run, tmp_path):
 
 
 def test_a_profile_has_each_node_in_one_layer_with_its_work(runtime_run, monkeypatch):
-    monkeypatch.setattr("runners.benchmark.measure.measure_peaks", lambda *_: None)
+    monkeypatch.setattr("runners.benchmark.measurement.measure_peaks", lambda *_: None)
     (result,) = runtime_run(graphs.fixed_batch_cnn(), "--batch", 2, "--profile")
     assert "profile" in result, result["warnings"]
     layers = result["layers"]

@@ -15,8 +15,13 @@ from runners.worker.protobuf import Signature, Tensor, read_signature
 from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.tensorrt import backend
 from runners.worker.runtimes.tensorrt.evidence import engine_facts, read_profile
-from runners.worker.runtimes.tensorrt.program import Log, Program, file_and_precision_flags
-from runners.worker.runtimes.tensorrt.times import budget_flags, timed_run
+from runners.worker.runtimes.tensorrt.program import (
+    Log,
+    Program,
+    budget_flags,
+    file_and_precision_flags,
+    timed_run,
+)
 from runners.worker.timing import Budget
 from tests.formats import graphs
 from tests.formats.graphs import node, value

@@ -14,7 +14,7 @@ from runners.benchmark.configurations import PRECISIONS, Configuration, Sweep
 from runners.benchmark.documents import assemble
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.measure import Measurement, measure
+from runners.benchmark.measurement import Measurement, measure
 from runners.benchmark.preparation import Preparation, load_setup
 from runners.commands.selftest.report import Outcome, Verdict, describe_error
 from runners.devices.base import Device

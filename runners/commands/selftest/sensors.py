@@ -9,11 +9,10 @@ from statistics import mean
 from typing import Iterator
 
 from runners.commands.selftest.report import Outcome, Verdict
-from runners.devices.base import Device
+from runners.devices.base import Device, Watch
 from runners.devices.jetson.device import JetsonDevice
 from runners.devices.nvidia import NvidiaGpu
 from runners.devices.system import program_output
-from runners.devices.watch import Watch
 from runners.tool_output.tegrastats import tegrastats_powers_w
 
 # Wide enough for readings taken at different moments, and narrow enough to catch a wrong unit,

@@ -17,8 +17,7 @@ from runners.worker.protobuf import Signature, read_signature
 from runners.worker.runtimes.base import Arrays, Backend, BackendError, Progress
 from runners.worker.runtimes.tensorrt import program
 from runners.worker.runtimes.tensorrt.evidence import engine_facts, read_profile
-from runners.worker.runtimes.tensorrt.program import Log, find_program
-from runners.worker.runtimes.tensorrt.times import budget_flags, timed_run
+from runners.worker.runtimes.tensorrt.program import Log, budget_flags, find_program, timed_run
 from runners.worker.timing import Budget
 
 _FIRST_MAJOR_WITH_INT64 = 9

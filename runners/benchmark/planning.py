@@ -1,7 +1,7 @@
-"""Finds what is wrong with a run before it waits for the machine.
+"""Chooses the runtimes and devices for a run, and checks the run before it waits for the machine.
 
-Another run is timing meanwhile, so nothing here reads weights, downloads or loads a runtime. With
-the machine free, the run's own steps find the same faults at once.
+Another run is being timed during those checks, so they never read weights, download a file or load
+a runtime. When the machine is free, they are skipped: the run itself finds the same faults at once.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ from typing import Sequence
 
 from runners.benchmark.configurations import Configuration, Sweep
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.targets import ALL
 from runners.benchmark.vela import VELA_FORMATS
+from runners.devices.base import Device
+from runners.devices.discovery import select_device
 from runners.errors import RunnerError
 from runners.formats import FORMATS
 from runners.formats.input_values import parse_values
@@ -23,6 +24,47 @@ from runners.home import runner_home
 from runners.terminal import say
 from runners.tool_output.vela import VELA
 from runners.worker.runtimes import RUNTIMES
+
+ALL = "all"
+# With no --device, the first of these that a runtime can drive.
+_PREFERRED_KINDS = ("cuda", "myriad", "cpu")
+
+
+def choose_targets(
+    runtimes: Sequence[str],
+    labels: Sequence[str],
+    devices: list[Device],
+    interpreters: Interpreters,
+) -> list[tuple[str, Device]]:
+    """What the user named is tried, and may fail. What was left to us must be able to run."""
+
+    def can_drive(runtime: str, device: Device) -> bool:
+        # The table is asked first, because asking the installation starts a process.
+        return (
+            device.kind in RUNTIMES[runtime].device_kinds
+            and device.kind in interpreters.installation(runtime).device_kinds
+        )
+
+    def best_device(runtime: str) -> Device:
+        ranked = [d for kind in _PREFERRED_KINDS for d in devices if d.kind == kind]
+        best = next(d for d in ranked if d.kind == "cpu" or can_drive(runtime, d))
+        for passed in ranked[: ranked.index(best)]:
+            if passed.kind in RUNTIMES[runtime].device_kinds:
+                say(f"Found {passed!r}, but this {runtime} can't use it. `doctor` says why.")
+        return best
+
+    named = [select_device(label, devices) for label in labels if label != ALL]
+    targets = []
+    for runtime in RUNTIMES if ALL in runtimes else runtimes:
+        for device in devices if ALL in labels else dict.fromkeys(named or [best_device(runtime)]):
+            if ALL not in (*runtimes, *labels) or can_drive(runtime, device):
+                targets.append((runtime, device))
+    if not targets:
+        raise RunnerError(
+            "No installed runtime can use those devices. See: paretoboard-runner doctor"
+        )
+    return targets
+
 
 # Larger samples are read only once the machine is free.
 _MAX_SAMPLES_BYTES = 16 * 2**20
