@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bench.load import LOADS, MODEL, Infer, back_to_back_ms, open_model
-from benchmarks_site.planner.queueing import Pool, Simulator
-from benchmarks_site.planner.service_times import Service, service_with_pauses
+from benchmarks_site.planner.queueing import Pool, Service, Simulator, service_with_pauses
 from benchmarks_site.planner.sizing import LONG
 from runners.lock import machine_to_ourselves
 from runners.protocol.result import PausedCall

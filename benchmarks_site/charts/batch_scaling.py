@@ -6,8 +6,7 @@ from django.db.models import QuerySet
 from django.urls import reverse
 
 from benchmarks_site.charts import plot_style
-from benchmarks_site.charts.descriptions import provenance, software
-from benchmarks_site.charts.headline import hardware_label
+from benchmarks_site.charts.descriptions import hardware_label, provenance, software
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.core.formatting import figure
 from benchmarks_site.results.models import Result, Series

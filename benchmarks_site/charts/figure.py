@@ -8,9 +8,14 @@ from django.urls import reverse
 
 from benchmarks_site.charts import plot_style
 from benchmarks_site.charts.chart import Chart, Point
-from benchmarks_site.charts.descriptions import provenance, software
+from benchmarks_site.charts.descriptions import (
+    format_cost,
+    hardware_label,
+    named_groups,
+    provenance,
+    software,
+)
 from benchmarks_site.charts.frontier import on_frontier
-from benchmarks_site.charts.headline import format_cost, hardware_label, named_groups
 from benchmarks_site.charts.limits import explain_handicaps, explain_limits
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.charts.query import COST_AXES

@@ -13,9 +13,8 @@ from django.urls import reverse
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts import controls
 from benchmarks_site.charts.chart import Chart, build_chart
-from benchmarks_site.charts.descriptions import ORIGINS
+from benchmarks_site.charts.descriptions import ORIGINS, compares_software, headline
 from benchmarks_site.charts.figure import CROWDED, hovers, pareto_figure
-from benchmarks_site.charts.headline import compares_software, headline
 from benchmarks_site.charts.limits import LIMITS, explain_handicaps
 from benchmarks_site.charts.missing_results import (
     empty_reasons,

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from benchmarks_site.charts.descriptions import caveats, software
+from benchmarks_site.charts.descriptions import caveats, hardware_label, software
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.exports.table import Cell, Column, Number, Row, Table
-from benchmarks_site.charts.headline import hardware_label
 from benchmarks_site.layers.comparison import Comparison
 from benchmarks_site.layers.difference import Pair
 from benchmarks_site.results.mlperf_footnote import footnotes

@@ -26,7 +26,7 @@ from benchmarks_site.charts.query import ChartQuery
 from benchmarks_site.charts.result_cost import Costing, NoPriceError, pricings_of
 from benchmarks_site.core.bulk import batches
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.planner.service_times import (
+from benchmarks_site.planner.queueing import (
     MEAN_ONLY_MARGIN,
     UNTIMED_PAUSES_MARGIN,
     Service,

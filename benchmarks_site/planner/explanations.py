@@ -7,7 +7,7 @@ from benchmarks_site.charts.chart import Reason
 from benchmarks_site.charts.limits import explain_handicaps
 from benchmarks_site.core.formatting import figure, plain
 from benchmarks_site.planner.capacity import Fit, least_ms, measured_ms
-from benchmarks_site.planner.service_times import MEAN_ONLY_MARGIN
+from benchmarks_site.planner.queueing import MEAN_ONLY_MARGIN
 from benchmarks_site.planner.sizing import MAX_UNITS, NEAR, Limit, Trial
 from benchmarks_site.results.rows import ResultRow
 from runners.protocol.result import MIN_SAMPLES

@@ -13,8 +13,7 @@ from benchmarks_site.core.formatting import figure, plain
 from benchmarks_site.planner.candidates import Candidate
 from benchmarks_site.planner.capacity import Fit, fit_all
 from benchmarks_site.planner.explanations import basis_of
-from benchmarks_site.planner.options import VERBS, configuration_of, total_usd
-from benchmarks_site.planner.plan import Plan
+from benchmarks_site.planner.plan import VERBS, Plan, configuration_of, total_usd
 from benchmarks_site.planner.query import MAX_RATE_PER_S, MIN_RATE_PER_S, PlanQuery
 from benchmarks_site.results.rows import group_by
 

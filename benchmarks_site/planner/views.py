@@ -25,13 +25,15 @@ from benchmarks_site.jobs.reruns import request_to_repeat
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
 from benchmarks_site.planner.explanations import BASES
 from benchmarks_site.planner.figure import cost_curves, cost_figure
-from benchmarks_site.planner.options import VERBS, PlanOption, tags_of
 from benchmarks_site.planner.plan import (
     METHOD,
+    VERBS,
     Plan,
+    PlanOption,
     build_plan,
     comparison_notes,
     demand,
+    tags_of,
     why_empty,
 )
 from benchmarks_site.planner.query import DEFAULT_LATENCY, LATENCIES, MAX_RATE_PER_S, PlanForm

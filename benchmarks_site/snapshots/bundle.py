@@ -20,8 +20,7 @@ from django.core.files.storage import default_storage
 from django.template.loader import render_to_string
 
 from benchmarks_site.charts.exports import writers
-from benchmarks_site.charts.exports.downloads import DRAWING_SCRIPT
-from benchmarks_site.charts.exports.figure import draw_figure
+from benchmarks_site.charts.exports.downloads import DRAWING_SCRIPT, draw_figure
 from benchmarks_site.core.task_leases import Finish
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.storage import store_upload

@@ -14,13 +14,11 @@ from django.http import QueryDict
 
 from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.charts.chart import Chart, Point
-from benchmarks_site.charts.descriptions import at_load, software
+from benchmarks_site.charts.descriptions import at_load, hardware_label, software
 from benchmarks_site.charts.exports.chart_table import chart_table
-from benchmarks_site.charts.exports.downloads import export_chart
-from benchmarks_site.charts.exports.figure import figure_data
+from benchmarks_site.charts.exports.downloads import export_chart, figure_data
 from benchmarks_site.charts.exports.table import Table, cell_text
 from benchmarks_site.charts.exports.writers import write_table
-from benchmarks_site.charts.headline import hardware_label
 from benchmarks_site.charts.query import ChartQuery
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.snapshots.content import (

@@ -4,8 +4,14 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks_site.planner.queueing import Pool, Simulator, erlang_c
-from benchmarks_site.planner.service_times import PauseCost, Service, service_with_pauses
+from benchmarks_site.planner.queueing import (
+    PauseCost,
+    Pool,
+    Service,
+    Simulator,
+    erlang_c,
+    service_with_pauses,
+)
 from runners.protocol.result import PausedCall
 
 SHARES = (np.arange(4000) + 0.5) / 4000

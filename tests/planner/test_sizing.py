@@ -2,9 +2,8 @@ import math
 
 import pytest
 
-from benchmarks_site.planner.options import payback_month
-from benchmarks_site.planner.queueing import Pool
-from benchmarks_site.planner.service_times import Service
+from benchmarks_site.planner.plan import payback_month
+from benchmarks_site.planner.queueing import Pool, Service
 from benchmarks_site.planner.sizing import Evidence, Limit, Size, Sizer, Trial
 
 P99 = Limit("p99", 10)

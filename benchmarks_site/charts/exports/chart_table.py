@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks_site.charts.chart import Chart, Point
 from benchmarks_site.charts.cost import COST_CAVEATS
-from benchmarks_site.charts.descriptions import caveats, options_in_brief
+from benchmarks_site.charts.descriptions import caveats, hardware_label, options_in_brief
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.exports.table import (
     USUAL_DIGITS,
@@ -19,7 +19,6 @@ from benchmarks_site.charts.exports.table import (
     stated_digits,
     supported_digits,
 )
-from benchmarks_site.charts.headline import hardware_label
 from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.metrics import DERIVED_METRICS, Metric
 from benchmarks_site.results.models import EXTRA_METRICS, Payload

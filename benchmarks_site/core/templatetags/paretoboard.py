@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.charts import descriptions
-from benchmarks_site.charts.headline import hardware_label
+from benchmarks_site.charts.descriptions import hardware_label
 from benchmarks_site.core import formatting
 from benchmarks_site.results.mlperf_footnote import footnotes
 

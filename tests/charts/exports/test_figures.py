@@ -12,8 +12,7 @@ import pytest
 
 from benchmarks_site.charts.chart import build_chart
 from benchmarks_site.charts.exports import drawing
-from benchmarks_site.charts.exports.downloads import DRAWING_SCRIPT
-from benchmarks_site.charts.exports.figure import figure_data
+from benchmarks_site.charts.exports.downloads import DRAWING_SCRIPT, figure_data
 from benchmarks_site.charts.frontier import on_frontier
 from benchmarks_site.charts.query import ChartForm
 
