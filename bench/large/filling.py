@@ -16,7 +16,7 @@ from bench.synthetic import made_up_result
 from benchmarks_site.catalog.lookup import claim_model
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.tokens import issue_token
-from benchmarks_site.history import observations, verdicts
+from benchmarks_site.history import verdicts
 from benchmarks_site.history.models import Notice, Observation, Progress
 from benchmarks_site.imports.models import Import
 from benchmarks_site.jobs.models import Attempt, Job, ModelFile, Sweep, Workload
@@ -97,7 +97,7 @@ def _timed(model: str, configuration: int, round: int, size: Size) -> dict[str, 
 
 
 def _check_new_results() -> None:
-    while observations.observe_batch() or verdicts.judge_batch():
+    while verdicts.observe_batch() or verdicts.judge_batch():
         pass
 
 

@@ -25,7 +25,7 @@ from benchmarks_site.fleet.prices import (
     visible_prices,
 )
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.results.api.corrections import REFUSALS, named_hardware
+from benchmarks_site.results.api import REFUSALS, named_hardware
 from benchmarks_site.results.forms import RetractionForm
 
 

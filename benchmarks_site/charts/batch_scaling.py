@@ -9,8 +9,9 @@ from benchmarks_site.charts import plot_style
 from benchmarks_site.charts.descriptions import hardware_label, provenance, software
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.core.formatting import figure
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import ResultRow, batch_sweeps, group_by, rows_of
+from benchmarks_site.results.rows import ResultRow, batch_sweeps, rows_of
 
 
 def latest_valid_rows(series: QuerySet[Series]) -> list[ResultRow]:

@@ -9,8 +9,8 @@ from benchmarks_site.charts.cost import Assumptions
 from benchmarks_site.charts.limits import COMPARISONS
 from benchmarks_site.charts.query import COST_AXES, PRICINGS, TIME_AXES, ChartForm
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.model_variants import shapes_of
 from benchmarks_site.results.models import Result
+from benchmarks_site.results.series import shapes_of
 
 _SCENARIOS = {"sync": "One call at a time", "async": "Several in flight", "load": "Under load"}
 _SUITES = {"default": "Default", mlperf.SUITE: "MLPerf® Inference"}

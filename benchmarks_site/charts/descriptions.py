@@ -10,10 +10,11 @@ from itertools import zip_longest
 from benchmarks_site.charts.chart import Chart, Point
 from benchmarks_site.charts.limits import LIMITS
 from benchmarks_site.core.formatting import figure, usd
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.mlperf_footnote import is_unverified
 from benchmarks_site.results.notes import NoteCode
-from benchmarks_site.results.rows import ResultRow, group_by
+from benchmarks_site.results.rows import ResultRow
 from runners.benchmark.load import format_rate
 
 ORIGINS = {

@@ -20,8 +20,8 @@ from benchmarks_site.charts.limits import explain_handicaps, explain_limits
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.charts.query import COST_AXES
 from benchmarks_site.core.formatting import figure
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.notes import NoteCode
-from benchmarks_site.results.rows import group_by
 
 # Beyond this many points, a marker, a hover and a row for each would make the page slow.
 CROWDED = 300

@@ -13,8 +13,9 @@ from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.charts.cost import Cost
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.notes import NoteCode
-from benchmarks_site.results.rows import ResultRow, group_by
+from benchmarks_site.results.rows import ResultRow
 
 
 @dataclass(frozen=True)

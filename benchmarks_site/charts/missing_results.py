@@ -15,11 +15,12 @@ from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts.chart import Chart, Exclusion
 from benchmarks_site.charts.query import ChartQuery
 from benchmarks_site.charts.result_cost import pricings_of
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.mlperf import SCENARIOS, SUITE, entry_of
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import ResultRow, group_by
+from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.results.visibility import visible_hardware
 
 _MOST_REASONS = 4

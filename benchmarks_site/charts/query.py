@@ -13,7 +13,6 @@ from benchmarks_site.core.query_fields import ManyValues, OneValue, one_of, pars
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.metrics import METRICS, Metric
-from benchmarks_site.results.model_variants import shapes_of
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.query_fields import (
     parse_hardware_name,
@@ -23,6 +22,7 @@ from benchmarks_site.results.query_fields import (
     parse_variant,
     read_as,
 )
+from benchmarks_site.results.series import shapes_of
 from benchmarks_site.results.visibility import visible_models
 from runners.protocol import result
 

@@ -24,10 +24,11 @@ from benchmarks_site.charts.missing_results import (
 from benchmarks_site.charts.plot_style import COLOUR_COUNT, Figure
 from benchmarks_site.charts.query import COST_AXES, ChartForm
 from benchmarks_site.charts.result_cost import PRICE_NAMES, pricing_on_axis
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.core.http import only
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.rows import ResultRow, group_by
+from benchmarks_site.results.rows import ResultRow
 
 _PAGE_ROWS = 50
 # Places in the palette. Those that differ most from the shared one are given out first.

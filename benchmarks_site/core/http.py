@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
+from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, QueryDict
 from django.http.response import HttpResponseBase
@@ -50,3 +51,14 @@ def page_to_return_to(request: HttpRequest) -> str:
 
 def to_sign_in(request: HttpRequest) -> HttpResponseBase:
     return redirect_to_login(page_to_return_to(request))
+
+
+def site_url(request: HttpRequest) -> str:
+    return str(settings.PUBLIC_URL) or request.build_absolute_uri("/").rstrip("/")
+
+
+def way_back(request: HttpRequest, usual: str) -> str:
+    """The page that sent the user here, if it is one of this site's."""
+    asked = request.GET.get("next", "")
+    is_ours = asked.startswith("/") and url_has_allowed_host_and_scheme(asked, allowed_hosts=None)
+    return asked if is_ours else usual

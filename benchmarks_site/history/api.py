@@ -15,7 +15,7 @@ from benchmarks_site.history.notices import NoticeRow, describe_series, to_notic
 from benchmarks_site.history.query import PAGE_SIZE, ModelPageForm, PageForm
 from benchmarks_site.history.timeline import HistoryEntry, entries
 from benchmarks_site.history.verdicts import results_like
-from benchmarks_site.results.api.results import find_result
+from benchmarks_site.results.api import find_result
 
 _BAD_QUERY = schema.error("A parameter or its value is unknown.")
 

@@ -3,8 +3,7 @@ import time
 from benchmarks_site.core.celery_app import periodic
 from benchmarks_site.history.delivery import deliver
 from benchmarks_site.history.models import Delivery
-from benchmarks_site.history.observations import observe_batch
-from benchmarks_site.history.verdicts import judge_batch, reopen_retracted
+from benchmarks_site.history.verdicts import judge_batch, observe_batch, reopen_retracted
 from benchmarks_site.results.models import Result
 
 # A backlog is worked off in turns, so that other quick tasks get the worker too.

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import KNOWN_RUNTIMES
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.core.http import to_sign_in
 from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.roles import Role, needs, role_of
@@ -29,7 +30,6 @@ from benchmarks_site.imports.report import MAX_LISTED, Report, read_progress
 from benchmarks_site.imports.request import Asked, parse_format
 from benchmarks_site.imports.tasks import asked_of
 from benchmarks_site.imports.uploads import PASTED, Inbox, UploadError, files_of, inbox_for
-from benchmarks_site.results.rows import group_by
 from benchmarks_site.submissions.repeats import claim_form
 
 # Longer text would make the page slow, and is listed with the files.

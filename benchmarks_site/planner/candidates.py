@@ -25,6 +25,7 @@ from benchmarks_site.charts.limits import (
 from benchmarks_site.charts.query import ChartQuery
 from benchmarks_site.charts.result_cost import Costing, NoPriceError, pricings_of
 from benchmarks_site.core.bulk import batches
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.planner.queueing import (
     MEAN_ONLY_MARGIN,
@@ -34,7 +35,7 @@ from benchmarks_site.planner.queueing import (
 )
 from benchmarks_site.results.documents import unpack_paused_calls, unpack_samples
 from benchmarks_site.results.models import Payload, Result
-from benchmarks_site.results.rows import ResultRow, group_by
+from benchmarks_site.results.rows import ResultRow
 
 _CONFIGURATION = attrgetter(
     *("owner_id", "unit.device_id", "unit.hardware_id", "row.shape", "row.variant", "row.units"),

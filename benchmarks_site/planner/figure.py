@@ -10,12 +10,12 @@ from benchmarks_site.catalog.offers import Pricing
 from benchmarks_site.charts import plot_style
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.core.formatting import figure, plain
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.planner.candidates import Candidate
 from benchmarks_site.planner.capacity import Fit, fit_all
 from benchmarks_site.planner.explanations import basis_of
 from benchmarks_site.planner.plan import VERBS, Plan, configuration_of, total_usd
 from benchmarks_site.planner.query import MAX_RATE_PER_S, MIN_RATE_PER_S, PlanQuery
-from benchmarks_site.results.rows import group_by
 
 _DECADES, _RATES_PER_DECADE = 2, 4
 

@@ -18,6 +18,7 @@ from benchmarks_site.charts.limits import COMPARISONS
 from benchmarks_site.charts.missing_results import unmeasured_hardware
 from benchmarks_site.charts.query import FILTERS, PRICINGS
 from benchmarks_site.core.errors import Refusal
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.core.http import only
 from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.jobs.planning import usable_stations
@@ -40,7 +41,7 @@ from benchmarks_site.planner.query import DEFAULT_LATENCY, LATENCIES, MAX_RATE_P
 from benchmarks_site.results.mlperf_footnote import footnotes
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rerun_command import run_command
-from benchmarks_site.results.rows import ResultDetail, group_by, to_detail
+from benchmarks_site.results.rows import ResultDetail, to_detail
 from benchmarks_site.results.visibility import visible_results
 from runners.benchmark.configurations import times_itself
 from runners.benchmark.load import format_rate, least_effort

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.mlperf import LEGEND, NOT_VERIFIED, SUITE, entry_of
-from benchmarks_site.results.rows import ResultRow, group_by
+from benchmarks_site.results.rows import ResultRow
 
 _REPOSITORY = re.compile(r"https://github\.com/[^/]+/[^/]+")
 # The last round in MLCommons' compatibility table. Up to it, no benchmark changed under one name.

@@ -4,8 +4,7 @@ Rows are read straight from columns, because model instances would take most of 
 times and JSON are read as text, which is several times quicker than Django's own conversions.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import lru_cache
@@ -17,6 +16,7 @@ from django.db.models import Expression, F, FloatField, Func, QuerySet, TextFiel
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast, Coalesce
 
+from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.metrics import Metric
 from benchmarks_site.results.models import EXTRA_METRICS, Result, Series
@@ -274,21 +274,12 @@ def to_detail(result: Result, row: ResultRow | None = None) -> ResultDetail:
     )
 
 
-K = TypeVar("K", bound=Hashable)
 RowT = TypeVar("RowT", bound=ResultRow)
 
 _ALL_BUT_BATCH = attrgetter(
     *("owner", "origin", "model", "variant", "shape", "hardware", "units", "runtime", "precision"),
     *("suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "options", "task"),
 )
-
-
-def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """Groups keep the order in which they first appear."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def batch_sweeps(rows: Iterable[RowT]) -> list[list[RowT]]:

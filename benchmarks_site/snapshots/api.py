@@ -26,13 +26,14 @@ from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import View, checked
 from benchmarks_site.core.api.bodies import read_body, takes
 from benchmarks_site.core.api.renderers import MEDIA_TYPES, UNCOMPRESSED
+from benchmarks_site.core.http import site_url
 from benchmarks_site.core.query_fields import MAX_VALUES, ManyValues
 from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.snapshots import actions, bundle
+from benchmarks_site.snapshots.bundle import bibtex
 from benchmarks_site.snapshots.capture import Look, as_query_dict
 from benchmarks_site.snapshots.changes import SnapshotChange, changes_since
-from benchmarks_site.snapshots.citation import bibtex, site_url
 from benchmarks_site.snapshots.content import thaw
 from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.snapshots.visibility import visible_snapshots

@@ -1,4 +1,6 @@
-"""The samples and environments of a snapshot's results.
+"""A snapshot's address and its BibTeX.
+
+The samples and environments of a snapshot's results.
 
 They are read when the bundle is built, from the documents as they were sent, which never change.
 
@@ -9,6 +11,7 @@ Reads a bundle that has been built. Each file comes out of the stored zip, so th
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
@@ -21,14 +24,41 @@ from django.template.loader import render_to_string
 
 from benchmarks_site.charts.exports import writers
 from benchmarks_site.charts.exports.downloads import DRAWING_SCRIPT, draw_figure
+from benchmarks_site.charts.exports.latex_text import escape
 from benchmarks_site.core.task_leases import Finish
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.storage import store_upload
 from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.models import Payload
-from benchmarks_site.snapshots.citation import bibtex
 from benchmarks_site.snapshots.content import Frozen, thaw
 from benchmarks_site.snapshots.models import Snapshot
+
+# BibTeX's own macros, so they don't follow the locale.
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
+
+def _text(text: str) -> str:
+    """BibTeX counts braces even behind a backslash, so a lone one would swallow the entry."""
+    return escape(text).replace(r"\{", r"\textbraceleft{}").replace(r"\}", r"\textbraceright{}")
+
+
+def bibtex(snapshot: Snapshot, url: str, accessed: date) -> str:
+    made = snapshot.created_at.date()
+    whose = ", titled by a visitor" * snapshot.is_a_visitors
+    title = _text(snapshot.title)
+    fields = {
+        "author": "{{Paretoboard}}",
+        # The inner braces keep a style from changing its capitals. The empty pair keeps BibTeX
+        # from reading a title that starts with a command as one accented letter.
+        "title": "{{" + "{}" * title.startswith("\\") + title + "}}",
+        "year": f"{{{made.year}}}",
+        "month": _MONTHS[made.month - 1],
+        "howpublished": rf"{{\url{{{url}}}}}",
+        "note": f"{{Snapshot of {made.isoformat()}{whose}. Accessed {accessed.isoformat()}}}",
+    }
+    lines = "".join(f"  {name} = {value},\n" for name, value in fields.items())
+    return f"@misc{{{snapshot.citation_key},\n{lines}}}\n"
+
 
 # Not the device's fingerprint, which no page shows either.
 _SETTING = (

@@ -12,15 +12,15 @@ from django.views.decorators.cache import cache_control
 
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.query import COST_AXES, ChartForm
-from benchmarks_site.core.http import is_local, only, posted
+from benchmarks_site.core.grouping import group_by
+from benchmarks_site.core.http import is_local, only, posted, site_url
 from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.middleware import client_address
 from benchmarks_site.fleet.roles import Role, needs, role_of
-from benchmarks_site.results.rows import group_by
 from benchmarks_site.snapshots import actions, bundle
+from benchmarks_site.snapshots.bundle import bibtex
 from benchmarks_site.snapshots.capture import Look, difference_from
 from benchmarks_site.snapshots.changes import HEADINGS, changes_since
-from benchmarks_site.snapshots.citation import bibtex, site_url
 from benchmarks_site.snapshots.content import thaw
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
 from benchmarks_site.snapshots.visibility import visible_snapshots

@@ -11,7 +11,7 @@ from django.utils.html import escape
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.core.celery_app import app
 from benchmarks_site.fleet.tokens import issue_token
-from benchmarks_site.history import observations, tasks, verdicts, views
+from benchmarks_site.history import tasks, verdicts, views
 from benchmarks_site.history.models import Notice, Observation
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merge import merge_hardware
@@ -134,7 +134,7 @@ def test_a_late_result_moves_the_notice_to_where_the_change_began(standing, get)
 
 def test_the_order_of_arrival_and_the_batches_do_not_change_the_notices(standing, monkeypatch):
     check_everything()
-    monkeypatch.setattr(observations, "BATCH_RESULTS", 2)
+    monkeypatch.setattr(verdicts, "BATCH_RESULTS", 2)
     monkeypatch.setattr(verdicts, "WINDOW", 3)
     sent = [timed(50 - n, 10 * 1.5 ** (n // 5), str(n // 5)) for n in range(20)]
     random.Random(1).shuffle(sent)
@@ -175,14 +175,14 @@ def test_whatever_reruns_a_watched_sweep_is_named_in_the_notice(standing, get):
 def test_two_workers_on_one_batch_observe_each_result_once(post, monkeypatch):
     check_everything()
     post([timed(2, 10), timed(1, 12)])
-    observe = observations._observe
+    observe = verdicts._observe
 
     def overtaken(payload):
-        monkeypatch.setattr(observations, "_observe", observe)
+        monkeypatch.setattr(verdicts, "_observe", observe)
         check_everything()
         return observe(payload)
 
-    monkeypatch.setattr(observations, "_observe", overtaken)
+    monkeypatch.setattr(verdicts, "_observe", overtaken)
     check_everything()
     assert (Observation.objects.count(), Notice.objects.count()) == (2, 1)
 

@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 
-from benchmarks_site.history import observations
+from benchmarks_site.history import verdicts
 from benchmarks_site.history.models import Observation
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import rows_of
@@ -53,7 +53,7 @@ def store_as_before(old_series):
 
 def test_converted_series_are_those_of_a_new_site_and_continue(post, monkeypatch):
     post(documents(day=1))
-    while observations.observe_batch():
+    while verdicts.observe_batch():
         pass
     Observation.objects.update(is_due=False)
     expected = series_by_result(), rows_of(Result.objects.order_by("pk"))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.snapshots.citation import bibtex
+from benchmarks_site.snapshots.bundle import bibtex
 from benchmarks_site.snapshots.models import Snapshot
 from tests.support.citing import Lab, build_all, download, unzipped
 from tests.support.needs import pdflatex, program

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from benchmarks_site.history import observations, verdicts
+from benchmarks_site.history import verdicts
 from tests.support.documents import FROM_OUR_RUNNER, document
 
 
@@ -21,5 +21,5 @@ def timed(hours_ago, latency_ms, version="1.31", **fields):
 def check_everything():
     """Does what the periodic tasks would, until they have nothing left."""
     verdicts.reopen_retracted()
-    while observations.observe_batch() or verdicts.judge_batch():
+    while verdicts.observe_batch() or verdicts.judge_batch():
         pass

@@ -19,10 +19,9 @@ from benchmarks_site.catalog.forms import (
 )
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.http import posted
+from benchmarks_site.core.http import posted, way_back
 from benchmarks_site.fleet.prices import PriceList, StoredPrice, find_price, visible_prices
 from benchmarks_site.fleet.roles import Role, needs
-from benchmarks_site.results.views.corrections import way_back
 
 # Regular refreshes make a long history. The API lists all of it.
 MAX_EARLIER_PRICES = 100

@@ -13,15 +13,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.http import posted
+from benchmarks_site.core.grouping import group_by
+from benchmarks_site.core.http import posted, site_url
 from benchmarks_site.fleet import people as changes
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.people import give_role, roles_to_give
 from benchmarks_site.fleet.roles import Role, account_of, needs
 from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.fleet.views.sign_in import invitation_path
-from benchmarks_site.results.rows import group_by
-from benchmarks_site.snapshots.citation import site_url
 from benchmarks_site.submissions.repeats import keep_for_repeats
 
 

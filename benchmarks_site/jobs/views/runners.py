@@ -7,7 +7,7 @@ from django.template.defaultfilters import pluralize
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from benchmarks_site.core.http import is_local, posted
+from benchmarks_site.core.http import is_local, posted, site_url
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, account_of, needs, role_of
 from benchmarks_site.fleet.tokens import issue_token
@@ -15,7 +15,6 @@ from benchmarks_site.jobs.actions import forget_machine
 from benchmarks_site.jobs.agents import runner_rows
 from benchmarks_site.jobs.forms import RunnerForm
 from benchmarks_site.jobs.models import Machine
-from benchmarks_site.snapshots.citation import site_url
 from benchmarks_site.submissions.repeats import keep_for_repeats
 from runners.bundle import runner_pyz
 

@@ -1,32 +1,57 @@
-"""The list of results, and one result's page with the plots of its raw samples."""
+"""The list of results, and one result's page with the plots of its raw samples.
+
+Staff retract a result and merge hardware.
+
+Staff approve or reject contributors' results, and a contributor sees how that went.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
+import msgspec
 import numpy as np
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django import forms
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
 from numpy.typing import NDArray
 from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 
+from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts import plot_style
 from benchmarks_site.charts.cost import Assumptions, UnknownCostError
 from benchmarks_site.charts.descriptions import ORIGINS
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.charts.result_cost import NoPriceError, costs_of
-from benchmarks_site.core.http import only
+from benchmarks_site.core.http import only, posted
+from benchmarks_site.core.query_fields import ManyValues, describe_errors
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.fleet.roles import Role, role_of
+from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.imports.chart_links import place
 from benchmarks_site.imports.originals import imported_from
-from benchmarks_site.results.contributions import pending
+from benchmarks_site.results import contributions
+from benchmarks_site.results.contributions import (
+    contribution_rows,
+    own_contributions,
+    pending,
+    previews,
+    token_for_key,
+)
+from benchmarks_site.results.forms import RetractionForm
+from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.listing import ResultFilter, ResultPages
+from benchmarks_site.results.merge import MergeError, merge_hardware, publish_merged_hardware
 from benchmarks_site.results.metrics import DERIVED_METRICS, METRICS, Metric
-from benchmarks_site.results.models import EXTRA_METRICS
+from benchmarks_site.results.models import EXTRA_METRICS, Contribution, Result
 from benchmarks_site.results.rows import ResultRow, to_detail
 from benchmarks_site.results.visibility import visible_results
-from runners.protocol.result import Run
+from runners.protocol.result import MAX_TEXT_CHARS, Run
 
 _MAX_BINS = 60
 _MAX_DRAWN = 4000
@@ -137,3 +162,120 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     except UnknownCostError as error:
         context |= {"no_cost_reason": str(error), "lacks_price": isinstance(error, NoPriceError)}
     return render(request, "results/detail.html", context)
+
+
+class MergeForm(forms.Form):
+    into = forms.ModelChoiceField(Hardware.objects.all(), label="Merge into", to_field_name="slug")
+
+
+@needs(Role.STAFF)
+def retract_result(request: HttpRequest, result_id: UUID) -> HttpResponse:
+    result = get_object_or_404(Result, uuid=result_id)
+    form = RetractionForm(posted(request))
+    if result.retracted_at:
+        messages.info(request, "This result was retracted already.")
+    elif form.is_valid():
+        retract(result, form.cleaned_data["reason"])
+    else:
+        return render(request, "results/retract.html", {"form": form, "result": result})
+    return redirect("result", result_id)
+
+
+@needs(Role.STAFF)
+def merge(request: HttpRequest, slug: str) -> HttpResponse:
+    hardware = get_object_or_404(Hardware, slug=slug)
+    form = MergeForm(posted(request))
+    if form.is_valid():
+        target = form.cleaned_data["into"]
+        try:
+            merge_hardware(hardware, target)
+        except MergeError as error:
+            form.add_error("into", str(error))
+        else:
+            messages.success(request, f"{hardware} is now a name of {target}.")
+            return redirect("hardware", target.slug)
+    result_count = Result.objects.filter(series__hardware=hardware).count()
+    context = {"form": form, "hardware": hardware, "result_count": result_count}
+    return render(request, "results/merge.html", context)
+
+
+@require_POST
+@needs(Role.STAFF)
+def publish_merged(request: HttpRequest, slug: str) -> HttpResponse:
+    hardware = get_object_or_404(Hardware, slug=slug)
+    publish_merged_hardware(hardware)
+    messages.success(request, f"Published the names, prices and details merged into {hardware}.")
+    return redirect("hardware", slug)
+
+
+_PER_PAGE = 100
+_DONE = {
+    "approve": "Approved",
+    "publish": "Approved",
+    "reject": "Rejected",
+    "undo": "Took back the rejection of",
+}
+
+
+class DecisionForm(forms.Form):
+    chosen = ManyValues(forms.IntegerField(min_value=1, max_value=2**62).clean)
+    decision = forms.ChoiceField(choices=[(name, name) for name in _DONE])
+    reason = forms.CharField(required=False, max_length=MAX_TEXT_CHARS)
+
+
+def _decide(request: HttpRequest, chosen: list[int], decision: str, reason: str) -> None:
+    reviewer, count = request.user.get_username(), 0
+    if decision == "reject":
+        count = contributions.reject(chosen, reviewer, reason)
+    elif decision == "undo":
+        count = contributions.undo_rejections(chosen)
+    else:
+        for contribution_id in chosen:
+            try:
+                count += contributions.approve(
+                    contribution_id, reviewer, public=decision == "publish"
+                )
+            except contributions.ReviewError as error:
+                messages.error(request, str(error))
+    published = " Any new model names are now public." * (decision == "publish" and count > 0)
+    messages.success(request, f"{_DONE[decision]} {count} result{pluralize(count)}.{published}")
+
+
+@needs(Role.STAFF)
+def review(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        form = DecisionForm(request.POST)
+        if not form.is_valid():
+            messages.error(request, describe_errors(form.errors))
+        elif not form.cleaned_data["chosen"]:
+            messages.error(request, "Tick at least one result.")
+        else:
+            _decide(request, **form.cleaned_data)
+        return redirect("review")
+    shows_rejected = "rejected" in request.GET
+    listed = contributions.rejected() if shows_rejected else contributions.pending()
+    page = Paginator(listed.select_related("owner"), _PER_PAGE).get_page(request.GET.get("page"))
+    context: dict[str, Any] = {"page": page, "previews": previews(list(page))}
+    context |= {"tick_all": "all" in request.GET, "shows_rejected": shows_rejected}
+    context["has_new_names"] = any(item.model is None for item in context["previews"])
+    return render(request, "results/review.html", context)
+
+
+@needs(Role.STAFF)
+def document(request: HttpRequest, contribution_id: int) -> HttpResponse:
+    held = Contribution.objects.exclude(state=Contribution.State.APPROVED)
+    contribution = get_object_or_404(held, pk=contribution_id)
+    text = msgspec.json.format(msgspec.json.encode(contributions.read(contribution).sent))
+    return HttpResponse(text, "application/json")
+
+
+@never_cache
+def contributors_page(request: HttpRequest, key: str) -> HttpResponse:
+    """Shows a contributor its results. It has no account, so the address stands for its token."""
+    token = token_for_key(key)
+    if token is None:
+        raise Http404
+    own = own_contributions(token)
+    page = Paginator(own, _PER_PAGE).get_page(request.GET.get("page"))
+    context = {"owner": token.owner, "page": page, "rows": contribution_rows(list(page), token)}
+    return render(request, "results/contributions.html", context)

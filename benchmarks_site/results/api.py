@@ -1,6 +1,10 @@
-"""The routes that upload and list results, and that tell a contributor how its reviews went."""
+"""The routes that upload and list results, and that tell a contributor how its reviews went.
+
+A staff token retracts a result and merges hardware.
+"""
 
 from collections.abc import Sequence
+from functools import partial
 from uuid import UUID
 
 import msgspec
@@ -9,45 +13,49 @@ from django.conf import settings
 from django.http.response import HttpResponseBase
 from django.urls import reverse
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, extend_schema
-from rest_framework.exceptions import NotAuthenticated, NotFound
+from rest_framework.exceptions import NotAuthenticated, NotFound, ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.catalog.lookup import find_all
-from benchmarks_site.catalog.models import Model
+from benchmarks_site.catalog.models import Hardware, MergedHardware, Model
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import (
     PAGING,
     View,
     check_list_query,
     check_query,
+    checked,
     page_of,
     parse_boolean,
 )
-from benchmarks_site.core.api.bodies import read_json, turn_for
+from benchmarks_site.core.api.bodies import read_body, read_json, takes, turn_for
 from benchmarks_site.core.api.renderers import csv_stream
 from benchmarks_site.core.csv_writer import csv_of_columns
 from benchmarks_site.core.errors import TooLarge
-from benchmarks_site.core.query_fields import ManyValues, one_of
+from benchmarks_site.core.query_fields import ManyValues, OneValue, describe_errors, one_of
 from benchmarks_site.fleet.authentication import sender, sender_token
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import ImportedFrom, imported_from
 from benchmarks_site.jobs.leases import accept
 from benchmarks_site.results import rows
-from benchmarks_site.results.contributions import hold
-from benchmarks_site.results.documents import CheckedDocument, decode_documents
-from benchmarks_site.results.evaluation import evaluate_upload
-from benchmarks_site.results.ingest import Receipt
-from benchmarks_site.results.listing import ResultFilter, ResultPages, every_row
-from benchmarks_site.results.models import Contribution, Result
-from benchmarks_site.results.review import (
+from benchmarks_site.results.contributions import (
     ContributionRow,
     contribution_rows,
+    hold,
     own_contributions,
     review_path,
 )
-from benchmarks_site.results.rows import ResultRow, results_for_rows, to_detail
+from benchmarks_site.results.documents import CheckedDocument, decode_documents
+from benchmarks_site.results.evaluation import evaluate_upload
+from benchmarks_site.results.forms import RetractionForm
+from benchmarks_site.results.ingest import Receipt, retract
+from benchmarks_site.results.listing import ResultFilter, ResultPages, every_row
+from benchmarks_site.results.merge import MergeError, merge_hardware, merges_in_progress
+from benchmarks_site.results.models import Contribution, Result
+from benchmarks_site.results.query_fields import parse_hardware
+from benchmarks_site.results.rows import ResultRow, results_for_rows, to_detail, to_row
 from benchmarks_site.results.visibility import series_for_contributor, visible_results
 from runners.protocol.result import ResultDocument
 from runners.worker.runtimes import DEFAULT_RUNTIME
@@ -247,3 +255,113 @@ class ContributionList(View):
             own = own.filter(state__in=given["state"])
         page, next_url = page_of(own, request)
         return Response(ContributionPage(contribution_rows(page, token), next_url))
+
+
+REFUSALS = {
+    400: schema.error("A field is wrong. Nothing was changed."),
+    401: schema.error("The token is missing or not valid."),
+    403: schema.error("It is not a staff token."),
+}
+
+
+class Retraction(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str
+
+
+class HardwareMerge(msgspec.Struct, forbid_unknown_fields=True):
+    """Names or aliases. `hardware` is the entry that goes, and `into` the one that stays."""
+
+    hardware: str
+    into: str
+
+
+class MergeStatus(msgspec.Struct):
+    """While `in_progress`, the results of configurations that both entries had are being joined.
+
+    `private` means that private hardware joined public hardware. Its names, prices and details stay
+    hidden from visitors until staff publish them on the hardware's page.
+    """
+
+    hardware: str
+    into: str
+    in_progress: bool
+    private: bool
+
+
+class MergeList(msgspec.Struct):
+    merges: list[MergeStatus]
+
+
+def _merge_status(merge: MergedHardware) -> MergeStatus:
+    return MergeStatus(merge.name, merge.into.name, merge.in_progress, merge.is_private)
+
+
+def named_hardware(field: str, name: str, role: Role) -> Hardware:
+    try:
+        hardware: Hardware | None = OneValue(partial(parse_hardware, role=role), "").clean(name)
+    except forms.ValidationError as error:
+        raise ParseError(describe_errors({field: error.messages})) from None
+    if hardware is None:
+        raise ParseError(f"{field}: the name is empty.")
+    return hardware
+
+
+class RetractResult(View):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="retract_result",
+        request=takes(Retraction),
+        responses={
+            200: schema.reply(ResultRow, "The result, retracted."),
+            404: schema.error("No such id."),
+            **REFUSALS,
+        },
+    )
+    def post(self, request: Request, id: UUID) -> Response:
+        """Takes a result off the charts. One that is retracted already keeps its first reason."""
+        sent = read_body(request, Retraction)
+        reason = checked(RetractionForm({"reason": sent.reason}))["reason"]
+        result = find_result(request, id)
+        if not result.retracted_at:
+            retract(result, reason)
+        return Response(to_row(result))
+
+
+class MergeHardware(View):
+    writer_role = Role.STAFF
+
+    @extend_schema(
+        operation_id="list_merges",
+        responses={
+            200: schema.reply(MergeList, "The merges in progress."),
+            401: REFUSALS[401],
+            403: REFUSALS[403],
+        },
+    )
+    def get(self, request: Request) -> Response:
+        """Lists the merges that are not finished yet, oldest first. Only staff may."""
+        if role_of(request) < Role.STAFF:
+            self.permission_denied(request, "Only staff may list merges.")
+        return Response(MergeList([_merge_status(merge) for merge in merges_in_progress()]))
+
+    @extend_schema(
+        operation_id="merge_hardware",
+        request=takes(HardwareMerge),
+        responses={200: schema.reply(MergeStatus, "They are one entry now."), **REFUSALS},
+    )
+    def post(self, request: Request) -> Response:
+        """Moves one entry's names, prices, devices and results to another. It can't be undone.
+
+        Public hardware can't be merged into private hardware. Merge them the other way round.
+        """
+        sent = read_body(request, HardwareMerge)
+        source, target = (
+            named_hardware("hardware", sent.hardware, Role.STAFF),
+            named_hardware("into", sent.into, Role.STAFF),
+        )
+        try:
+            merge = merge_hardware(source, target)
+        except MergeError as error:
+            raise ParseError(str(error)) from None
+        return Response(_merge_status(merge))
