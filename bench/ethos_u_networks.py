@@ -9,13 +9,13 @@ from pathlib import Path
 
 from runners.formats.onnx.outline import make_outline
 from runners.formats.onnx.skeleton import make_skeleton
-from runners.formats.onnx.zoo import mobilenet, resnet
+from runners.formats.onnx.zoo import architectures
 from runners.formats.onnx.zoo.network import Network, Tensor
 from runners.protocol.outline import Outline
 
 TUNING = ("resnet18", *(f"seed-{seed}" for seed in range(8)))
 HELD_OUT = ("mobilenet_v2", *(f"seed-{seed}" for seed in range(100, 108)))
-_ZOO = {"resnet18": resnet.resnet18, "mobilenet_v2": mobilenet.mobilenet_v2}
+_ZOO = {"resnet18": architectures.resnet18, "mobilenet_v2": architectures.mobilenet_v2}
 
 
 def _block(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from runners.agent import cache as room
+from runners.agent import disk
 from runners.agent.cache import Cache
 from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError
 from runners.agent.heartbeat import Pulse
@@ -100,7 +100,7 @@ def carry_out(
     result = time_job(job, asked, files, interpreters, pulse)
     if result.status == "failed":
         # The disk's fault must not go on record as the runtime's.
-        room.require_room(folder)
-        if room.blames_the_disk(result.reason or ""):
+        disk.require_room(folder)
+        if disk.blames_the_disk(result.reason or ""):
             raise NoRoomError(f"The runner's disk is too full. {result.reason}")
     return result

@@ -13,10 +13,10 @@ import uuid
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
 
-from runners.agent import cache
+from runners.agent import disk
 from runners.agent.cache import Cache
+from runners.agent.disk import DiskWatch
 from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError, WithdrawnError
-from runners.agent.full_disk import DiskWatch
 from runners.agent.heartbeat import Pulse
 from runners.agent.inventory import take_inventory
 from runners.agent.job import carry_out
@@ -214,7 +214,7 @@ class Agent:
             except UnavailableError as error:
                 raise ObstructedError(f"A file could not be fetched. {error}") from None
             except OSError as error:
-                kind = NoRoomError if cache.is_disk_full(error) else ObstructedError
+                kind = NoRoomError if disk.is_disk_full(error) else ObstructedError
                 raise kind(f"The runner's system said: {error.strerror or error}.") from None
             except (RunnerError, UnfitJobError, ObstructedError):
                 raise
@@ -276,7 +276,7 @@ class Agent:
     def _make_room(self) -> None:
         self._slot.clear_leftovers()
         self._cache.trim()
-        cache.require_room(self._home)
+        disk.require_room(self._home)
 
     def _farewell(self, cause: BaseException) -> None:
         """One try, so that the job need not wait for its lease to lapse."""

@@ -45,8 +45,8 @@ from runners.devices.install import install_hint
 from runners.errors import RunnerError
 from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.formats.loading import describe_specs, format_of_spec
-from runners.home import runner_home
-from runners.lock import machine_to_ourselves, work_folder
+from runners.home import runner_home, work_folder
+from runners.lock import machine_to_ourselves
 from runners.protocol.result import ResultDocument
 from runners.terminal import Bars, count_results, say
 from runners.tool_output.vela import VELA

@@ -87,7 +87,7 @@ def load_model(spec: str, cache_dir: Path) -> LoadedModel:
     elif name := zoo.find_name(spec):
         from runners.formats.onnx.zoo.cache import zoo_file
 
-        path, source, variant = zoo_file(name, cache_dir), "zoo", zoo.ENTRIES[name].variant
+        path, source, variant = zoo_file(name, cache_dir), "zoo", zoo.VARIANTS[name]
     elif spec.isprintable() and (os.path.lexists(spec) or _looks_like_a_path(spec)):
         path = local_path(spec)
         name, source = _name_of(path), "file"

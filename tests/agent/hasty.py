@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from runners import cli, lock
-from runners.agent import full_disk, loop, site
+from runners.agent import disk, loop, site
 from runners.benchmark.effort import EFFORTS, Effort
 from runners.worker.timing import Budget
 
@@ -14,7 +14,7 @@ for name, processes in (("quick", 1), ("standard", 2)):
     EFFORTS[name] = Effort(name, processes, Budget(0, 0, 5, 5, 5))
 del EFFORTS["paper"]
 site.FIRST_S, site.LONGEST_S = 0.1, 0.4
-full_disk.POLL_S = 0.2
+disk.POLL_S = 0.2
 loop.OBSTRUCTED_PAUSES_S = (0.1, 0.1)
 loop.ONCE_PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 240))
 loop.PROBE_EVERY_S = float(os.environ.get("TEST_PROBE_EVERY_S", 600))

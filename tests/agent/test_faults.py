@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runners.agent.cache import RESERVE_BYTES
+from runners.agent.disk import RESERVE_BYTES
 from tests.agent import relay
 from tests.support.processes import wait_for
 

@@ -1,13 +1,13 @@
 import subprocess
 import sys
 
-from runners.lock import work_folder
+from runners.home import work_folder
 from tests.formats import graphs
 from tests.support.processes import ROOT
 
 _HOLD = """
 import pathlib, sys
-from runners.lock import work_folder
+from runners.home import work_folder
 with work_folder(pathlib.Path(sys.argv[1])) as folder:
     (folder / "inputs.npz").touch()
     print(folder.name, flush=True)

@@ -4,7 +4,7 @@ import pytest
 
 from runners.formats.onnx.outline import make_outline
 from runners.formats.onnx.skeleton import make_skeleton
-from runners.formats.onnx.zoo.googlenet import googlenet
+from runners.formats.onnx.zoo.architectures import googlenet
 from runners.protocol.outline import Outline, Work
 from tests.formats.graphs import model_of, node, tiny_cnn, tiny_text_model, value
 

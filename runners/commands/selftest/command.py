@@ -14,8 +14,8 @@ from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
 from runners.errors import RunnerError
-from runners.home import runner_home
-from runners.lock import machine_to_ourselves, work_folder
+from runners.home import runner_home, work_folder
+from runners.lock import machine_to_ourselves
 from runners.terminal import say
 
 

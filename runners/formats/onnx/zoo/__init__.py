@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
-
-class Entry(NamedTuple):
-    module: str  # in this package; it has a function with the model's name
-    variant: str | None = None
-
-
-ENTRIES = {
+# The variant of each model, by its name. architectures.py has a function of the same name.
+VARIANTS: dict[str, str | None] = {
     # v1 and v1.5 differ only in the bottleneck block, which ResNet-18 does not have.
-    "resnet18": Entry("resnet"),
-    "resnet50": Entry("resnet", "v1.5"),
-    "resnet101": Entry("resnet", "v1.5"),
-    "resnest50": Entry("resnest"),
-    "resnest101": Entry("resnest"),
-    "googlenet": Entry("googlenet"),
-    "mobilenet_v2": Entry("mobilenet"),
+    "resnet18": None,
+    "resnet50": "v1.5",
+    "resnet101": "v1.5",
+    "resnest50": None,
+    "resnest101": None,
+    "googlenet": None,
+    "mobilenet_v2": None,
 }
-NAMES = tuple(ENTRIES)
+NAMES = tuple(VARIANTS)
 
 
 def find_name(spelling: str) -> str | None:

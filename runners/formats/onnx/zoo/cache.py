@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import importlib
 import inspect
 import uuid
 from pathlib import Path
-from types import ModuleType
 
 from runners.errors import RunnerError
 from runners.formats.checksum import sha256_of_file
-from runners.formats.onnx.zoo import ENTRIES, network
+from runners.formats.onnx.zoo import architectures, network
 
 
 def zoo_file(name: str, cache_dir: Path) -> Path:
@@ -21,15 +19,14 @@ def zoo_file(name: str, cache_dir: Path) -> Path:
     A file's name holds the hashes of its builder and of its own bytes, so one rename publishes
     both the file and the means to check it.
     """
-    module = importlib.import_module(f"runners.formats.onnx.zoo.{ENTRIES[name].module}")
     folder = cache_dir.absolute() / "zoo"
-    prefix = f"{name}-{_builder_digest(module)}"
+    prefix = f"{name}-{_builder_digest()}"
     try:
         for path in folder.glob(f"{prefix}-*.onnx"):
             if path.name == _file_name(prefix, sha256_of_file(path)):
                 return path
         folder.mkdir(parents=True, exist_ok=True)
-        content = getattr(module, name)().SerializeToString()
+        content = getattr(architectures, name)().SerializeToString()
         path = folder / _file_name(prefix, hashlib.sha256(content).hexdigest())
         partial = folder / f"{uuid.uuid4().hex}.partial"
         try:
@@ -52,6 +49,6 @@ def _file_name(prefix: str, sha256: str) -> str:
     return f"{prefix}-{sha256[:16]}.onnx"
 
 
-def _builder_digest(module: ModuleType) -> str:
-    source = inspect.getsource(network) + inspect.getsource(module)
+def _builder_digest() -> str:
+    source = inspect.getsource(network) + inspect.getsource(architectures)
     return hashlib.sha256(source.encode()).hexdigest()[:12]
