@@ -14,10 +14,9 @@ from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.fleet.tokens import check_new_token
 from benchmarks_site.jobs.model_choice import store_samples
-from benchmarks_site.jobs.model_files import model_files_for
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest
-from benchmarks_site.jobs.uploads import size_limit
+from benchmarks_site.jobs.uploads import model_files_for, size_limit
 from runners.benchmark.configurations import PRECISIONS
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.options import (

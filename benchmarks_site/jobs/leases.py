@@ -17,7 +17,6 @@ from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Token
-from benchmarks_site.jobs.attempts import describe_ending
 from benchmarks_site.jobs.models import Attempt, Job, Machine
 from benchmarks_site.jobs.packer.client import MODEL_FOLDER
 from benchmarks_site.results.evaluation import NewResult
@@ -99,7 +98,7 @@ def _lose(job: Job, attempt: Attempt, outcome: Attempt.Outcome, detail: str = ""
     attempt.outcome, attempt.detail = outcome, detail
     attempt.save(update_fields=["outcome", "detail"])
     job.lost_attempts += 1
-    job.state, job.reason = Job.State.QUEUED, describe_ending(attempt)
+    job.state, job.reason = Job.State.QUEUED, attempt.describe_ending()
     if job.lost_attempts >= MAX_LOST_ATTEMPTS:
         job.state = Job.State.FAILED
         job.reason = f"Given up after {MAX_LOST_ATTEMPTS} attempts. {job.reason}"

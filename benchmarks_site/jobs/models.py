@@ -262,3 +262,14 @@ class Attempt(models.Model):
 
     def __str__(self) -> str:
         return str(self.uuid)
+
+    def describe_ending(self) -> str:
+        """Says why this attempt ended without a result."""
+        during = f" while {self.stage}" if self.stage else ""
+        sentences: dict[str, str] = {
+            Attempt.Outcome.EXPIRED: f"The agent fell silent{during}.",
+            Attempt.Outcome.ABANDONED: f"The agent was restarted{during}.",
+            Attempt.Outcome.CANCELLED: f"It was cancelled{during}.",
+            Attempt.Outcome.SUPERSEDED: "An earlier attempt delivered its result first.",
+        }
+        return self.detail or sentences.get(self.outcome, "The agent gave the job back.")

@@ -1,4 +1,7 @@
-"""Sweeps and jobs as the API and the pages show them."""
+"""A job's attempts as the API and the pages show them.
+
+Sweeps and jobs as the API and the pages show them.
+"""
 
 from collections import Counter
 from datetime import datetime
@@ -12,11 +15,52 @@ from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs import stranded as moving
-from benchmarks_site.jobs.attempts import AttemptRow, attempt_row, attempts_for_rows
-from benchmarks_site.jobs.models import Job, Skip, Sweep, Workload
+from benchmarks_site.jobs.models import Attempt, Job, Skip, Sweep, Workload
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.results.options import format_options
 from runners.benchmark.options import CHOICE_NAMES
+
+
+class AttemptRow(msgspec.Struct):
+    """`outcome` is a code, and is null while the attempt runs. `reason` says it in words.
+
+    `stage` is the last one that the agent reported. `result_refused` means that the agent sent a
+    result which the job no longer wanted.
+    """
+
+    runner: str
+    started_at: datetime
+    stage: str | None
+    outcome: str | None
+    reason: str | None
+    result: str | None
+    result_refused: bool
+
+
+def attempts_for_rows() -> QuerySet[Attempt]:
+    return Attempt.objects.order_by("pk").annotate(
+        runner=F("machine__owner__name"),
+        result_uuid=F("result__uuid"),
+        result_reason=F("result__reason"),
+    )
+
+
+def attempt_row(attempt: Attempt) -> AttemptRow:
+    """Takes an attempt from `attempts_for_rows`."""
+    added = vars(attempt)
+    if attempt.result_id:
+        reason = added["result_reason"] or None
+    else:
+        reason = attempt.describe_ending() if attempt.outcome else None
+    return AttemptRow(
+        runner=added["runner"],
+        started_at=attempt.started_at,
+        stage=attempt.stage or None,
+        outcome=attempt.outcome or None,
+        reason=reason,
+        result=str(added["result_uuid"]) if attempt.result_id else None,
+        result_refused=attempt.result_was_refused,
+    )
 
 
 class DeviceName(msgspec.Struct):

@@ -18,9 +18,9 @@ from benchmarks_site.layers.export import (
     credited_pairs,
     with_footnotes,
 )
-from benchmarks_site.layers.query import CompareForm
+from benchmarks_site.layers.picker import CompareForm
 from benchmarks_site.layers.report import LayerReport, build_report
-from benchmarks_site.layers.table import LayerRow
+from benchmarks_site.layers.rows import LayerRow
 from benchmarks_site.results.api import find_result
 from benchmarks_site.results.rows import to_detail
 

@@ -12,7 +12,7 @@ from benchmarks_site.layers.difference import Pair, Part
 from benchmarks_site.layers.pairing import Kinship, Side, pair
 from benchmarks_site.layers.phrases import ms, percent, times
 from benchmarks_site.layers.report import clock_of
-from benchmarks_site.layers.table import known_sum, ratio, time_of, to_rows
+from benchmarks_site.layers.rows import known_sum, ratio, time_of, to_rows
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultDetail, ResultRow, to_detail, to_row
 

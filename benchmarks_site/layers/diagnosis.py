@@ -10,7 +10,7 @@ from benchmarks_site.layers.faults import operators_of
 from benchmarks_site.layers.findings import Case, Finding, Kind
 from benchmarks_site.layers.phrases import label, ms, percent, subject
 from benchmarks_site.layers.roofline import has_cycles
-from benchmarks_site.layers.table import LayerRow, known_sum, ratio, slowest_first, time_of
+from benchmarks_site.layers.rows import LayerRow, known_sum, ratio, slowest_first, time_of
 
 # These say where time goes, so they count by their time and not by their saving.
 _LEAST_SHARE = 0.02

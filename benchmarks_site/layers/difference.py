@@ -10,7 +10,7 @@ from benchmarks_site.core.formatting import count, figure
 from benchmarks_site.layers import operators
 from benchmarks_site.layers.pairing import Basis, Group, Match, lead
 from benchmarks_site.layers.phrases import label, ms, percent, times
-from benchmarks_site.layers.table import ratio
+from benchmarks_site.layers.rows import ratio
 
 PartKind = Literal[
     "work", "pace", "unsplit", "pair", "other_pairs", "only_a", "only_b", "outside_layers"

@@ -9,10 +9,10 @@ from statistics import median
 from benchmarks_site.core.formatting import count, figure
 from benchmarks_site.layers import operators
 from benchmarks_site.layers.findings import Case, Kind
+from benchmarks_site.layers.operators import fusable_into, has_wiring
 from benchmarks_site.layers.phrases import label, ms, short, subject, times
 from benchmarks_site.layers.roofline import has_cycles
-from benchmarks_site.layers.table import LayerRow, known_sum, slowest_first, time_of
-from runners.protocol.result import Layer
+from benchmarks_site.layers.rows import LayerRow, known_sum, slowest_first, time_of
 
 # Similar layers are within this factor in work and in intensity.
 _ALIKE = 4
@@ -76,36 +76,6 @@ class Peers:
         return self.alike(row) or (
             Pace(_work(row) * found[0], found[1]) if found and _work(row) else None
         )
-
-
-def has_wiring(layers: Sequence[Layer]) -> bool:
-    return any(layer.after for layer in layers)
-
-
-def fusable_into(layers: Sequence[Layer]) -> dict[int, int]:
-    """For each such layer's index, that of the product or element-wise layer that only it reads.
-
-    In a profile that does not say what reads what, each is taken to read the one before.
-    """
-    wired = has_wiring(layers)
-    sources = [
-        {i for i in (layer.after if wired else [index - 1]) if 0 <= i < index}
-        for index, layer in enumerate(layers)
-    ]
-    readers = Counter(source for found in sources for source in found)
-    elementwise = list(map(operators.is_elementwise, layers))
-    hosts = {}
-    for index, layer in enumerate(layers):
-        fitting = [
-            source
-            for source in (sources[index] if elementwise[index] else ())
-            if readers[source] == 1
-            and layers[source].place == layer.place
-            and (elementwise[source] or operators.is_product(layers[source].op))
-        ]
-        if fitting:
-            hosts[index] = max(fitting)
-    return hosts
 
 
 # A smaller saving is within a profile's noise.

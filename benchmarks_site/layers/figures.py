@@ -11,12 +11,12 @@ from itertools import accumulate, pairwise
 from math import ceil, floor, log10
 
 from benchmarks_site.core.formatting import figure, plain
-from benchmarks_site.layers.columns import row_link
 from benchmarks_site.layers.difference import Part, signed_ms
 from benchmarks_site.layers.findings import Finding
 from benchmarks_site.layers.phrases import label, ms, percent, short
 from benchmarks_site.layers.roofline import Roof, Roofs
-from benchmarks_site.layers.table import LayerRow, slowest_first
+from benchmarks_site.layers.rows import LayerRow, slowest_first
+from benchmarks_site.layers.tables import row_link
 
 # As many as fit across a phone.
 _MAX_TICKS = 6

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from benchmarks_site.layers.roofline import Roofs
-from benchmarks_site.layers.table import LayerRow, known_sum, ratio, time_of
+from benchmarks_site.layers.rows import LayerRow, known_sum, ratio, time_of
 from runners.protocol.result import Layer
 
 Kind = Literal[

@@ -1,6 +1,8 @@
 """What a layer's operator and shape say about it. Other tools' spellings count too."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from runners.protocol.result import Layer
@@ -82,3 +84,33 @@ def read_shape(text: str | None) -> Shape | None:
     reads, _, weights = inputs.partition("*")
     reads, writes = (_LEADING_DIMENSION.sub("N", part.strip()) for part in (reads, writes))
     return Shape(reads, weights.strip(), writes)
+
+
+def has_wiring(layers: Sequence[Layer]) -> bool:
+    return any(layer.after for layer in layers)
+
+
+def fusable_into(layers: Sequence[Layer]) -> dict[int, int]:
+    """For each such layer's index, that of the product or element-wise layer that only it reads.
+
+    In a profile that does not say what reads what, each is taken to read the one before.
+    """
+    wired = has_wiring(layers)
+    sources = [
+        {i for i in (layer.after if wired else [index - 1]) if 0 <= i < index}
+        for index, layer in enumerate(layers)
+    ]
+    readers = Counter(source for found in sources for source in found)
+    elementwise = list(map(is_elementwise, layers))
+    hosts = {}
+    for index, layer in enumerate(layers):
+        fitting = [
+            source
+            for source in (sources[index] if elementwise[index] else ())
+            if readers[source] == 1
+            and layers[source].place == layer.place
+            and (elementwise[source] or is_product(layers[source].op))
+        ]
+        if fitting:
+            hosts[index] = max(fitting)
+    return hosts

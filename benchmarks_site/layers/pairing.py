@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks_site.layers import faults, operators
-from benchmarks_site.layers.table import LayerRow
+from benchmarks_site.layers import operators
+from benchmarks_site.layers.rows import LayerRow
 from runners.protocol.result import Layer
 
 # How alike one item of the first is to a stretch of the second. Zero means never pair them.
@@ -72,7 +72,7 @@ class Side:
 
     @cached_property
     def fusable_into(self) -> dict[int, int]:
-        return faults.fusable_into(self.layers)
+        return operators.fusable_into(self.layers)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from benchmarks_site.core.formatting import count, figure
-from benchmarks_site.layers.table import LayerRow
+from benchmarks_site.layers.rows import LayerRow
 
 _NAME_CHARS = 60
 

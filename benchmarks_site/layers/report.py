@@ -12,7 +12,7 @@ from benchmarks_site.layers.faults import elsewhere
 from benchmarks_site.layers.findings import Case, Finding
 from benchmarks_site.layers.phrases import ms, percent
 from benchmarks_site.layers.roofline import Roof, Roofs
-from benchmarks_site.layers.table import LayerRow, ratio, time_of, to_rows
+from benchmarks_site.layers.rows import LayerRow, ratio, time_of, to_rows
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.rerun_command import profile_command
 from benchmarks_site.results.rows import ResultDetail

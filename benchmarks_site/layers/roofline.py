@@ -7,7 +7,7 @@ import msgspec
 
 from benchmarks_site.layers import operators
 from benchmarks_site.layers.phrases import label
-from benchmarks_site.layers.table import LayerRow, ratio
+from benchmarks_site.layers.rows import LayerRow, ratio
 
 # Good kernels seldom reach a peak. A roof that a layer of this profile set is easier to reach.
 NEAR_PEAK, NEAR_OBSERVED = 1 / 3, 1 / 2

@@ -7,12 +7,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from benchmarks_site.fleet.roles import role_of
-from benchmarks_site.layers import columns, figures, query
+from benchmarks_site.layers import figures, picker, tables
 from benchmarks_site.layers.comparison import compare
 from benchmarks_site.layers.difference import largest_first
 from benchmarks_site.layers.findings import Finding
 from benchmarks_site.layers.phrases import label
-from benchmarks_site.layers.query import CompareForm
+from benchmarks_site.layers.picker import CompareForm
 from benchmarks_site.layers.report import LayerReport, build_report, clock_of
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import rows_of, to_detail, to_row
@@ -27,7 +27,7 @@ def _card(finding: Finding, report: LayerReport) -> dict[str, Any]:
     return {
         "finding": finding,
         "look": figures.LOOKS.get(finding.kind, figures.UNEXPLAINED),
-        "links": [(label(report.layers[p - 1]), columns.row_link(p)) for p in linked],
+        "links": [(label(report.layers[p - 1]), tables.row_link(p)) for p in linked],
         "unlinked_count": len(finding.positions) - len(linked),
     }
 
@@ -46,8 +46,8 @@ def layer_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
         "roofline": figures.roofline(rows, report.roofs, painter),
         "max_marks": figures.MAX_MARKS,
         "key": dict.fromkeys(painter.look(row) for row in rows if row.time_ms),
-        "fusion_partners": query.other_fusion_levels(result, role_of(request))[:1],
-        **columns.table(rows, columns.layer_columns(rows, clock_of(detail) == "host"), request.GET),
+        "fusion_partners": picker.other_fusion_levels(result, role_of(request))[:1],
+        **tables.table(rows, tables.layer_columns(rows, clock_of(detail) == "host"), request.GET),
     }
     return render(request, "layers/page.html", context)
 
@@ -56,7 +56,7 @@ def _picker(request: HttpRequest, chosen: Result | None, problems: list[str]) ->
     context: dict[str, Any] = {"problems": problems}
     if chosen:
         context["chosen"] = to_row(chosen)
-        context["suggestions"] = query.suggestions(chosen, role_of(request))
+        context["suggestions"] = picker.suggestions(chosen, role_of(request))
     else:
         recent = visible_results(role_of(request)).order_by("-pk")[:_RECENT]
         context["recent"] = rows_of(recent)
@@ -84,6 +84,6 @@ def compare_page(request: HttpRequest) -> HttpResponse:
             for title, parts in (("cause", comparison.waterfall), ("layer", comparison.by_layer))
             if parts
         ],
-        **columns.table(largest_first(comparison.pairs), columns.PAIR_COLUMNS, request.GET),
+        **tables.table(largest_first(comparison.pairs), tables.PAIR_COLUMNS, request.GET),
     }
     return render(request, "layers/compare.html", context)

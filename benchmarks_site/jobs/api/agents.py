@@ -16,8 +16,9 @@ from benchmarks_site.core.errors import NotYet, Refusal
 from benchmarks_site.fleet.authentication import sender, sender_token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import leases
-from benchmarks_site.jobs.agents import RunnerRow, announce, report_full_disk, runner_rows
+from benchmarks_site.jobs.agents import announce, report_full_disk
 from benchmarks_site.jobs.models import Attempt, Machine
+from benchmarks_site.jobs.runner_rows import RunnerRow, runner_rows
 from runners.protocol import job as wire
 
 _MAX_POLL_S = 2

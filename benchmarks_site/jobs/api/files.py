@@ -31,7 +31,7 @@ from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import storage, uploads
 from benchmarks_site.jobs.model_choice import store_samples
-from benchmarks_site.jobs.model_files import ModelFileRow, model_file_row, model_files_for
+from benchmarks_site.jobs.uploads import ModelFileRow, model_file_row, model_files_for
 from benchmarks_site.snapshots.visibility import is_withdrawn_bundle
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-")

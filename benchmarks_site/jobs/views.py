@@ -1,9 +1,15 @@
-"""Starting a sweep, and following it."""
+"""Starting a sweep, and following it.
+
+Uploading a model, and what its inspection found.
+
+The runners, and adding or forgetting one.
+"""
 
 import re
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.core.paginator import Paginator
@@ -11,6 +17,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
+from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.lookup import find
@@ -19,22 +26,34 @@ from benchmarks_site.charts.batch_scaling import comparable_sweeps, scaling_figu
 from benchmarks_site.charts.descriptions import software
 from benchmarks_site.charts.plot_style import COLOUR_COUNT
 from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.http import only
+from benchmarks_site.core.http import is_local, only, posted, site_url
 from benchmarks_site.core.models import Chore
 from benchmarks_site.core.pagination import newest_first
-from benchmarks_site.fleet.roles import Role, needs, role_of
-from benchmarks_site.jobs import actions, rows
+from benchmarks_site.fleet.models import Token
+from benchmarks_site.fleet.roles import Role, account_of, needs, role_of
+from benchmarks_site.fleet.tokens import issue_token
+from benchmarks_site.jobs import actions, rows, uploads
 from benchmarks_site.jobs import stranded as moving
-from benchmarks_site.jobs.forms import SweepForm, form_field_for, form_values
+from benchmarks_site.jobs.actions import forget_machine
+from benchmarks_site.jobs.forms import (
+    RunnerForm,
+    SweepForm,
+    UploadForm,
+    form_field_for,
+    form_values,
+)
 from benchmarks_site.jobs.model_choice import known_need
-from benchmarks_site.jobs.model_files import model_files_for
-from benchmarks_site.jobs.models import Job, Sweep
+from benchmarks_site.jobs.models import Job, Machine, Sweep
 from benchmarks_site.jobs.packer.client import InputVerdict
 from benchmarks_site.jobs.reruns import request_to_repeat
+from benchmarks_site.jobs.runner_rows import runner_rows
 from benchmarks_site.jobs.sweeps import create_sweep
+from benchmarks_site.jobs.uploads import model_file_row, model_files_for
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import rows_with, to_detail
 from benchmarks_site.results.visibility import visible_results
+from benchmarks_site.submissions.repeats import keep_for_repeats
+from runners.bundle import runner_pyz
 from runners.formats.onnx import zoo
 
 _JOBS_PER_PAGE = 100
@@ -196,3 +215,83 @@ def steer(request: HttpRequest, sweep_id: int) -> HttpResponse:
     except Refusal as refusal:
         messages.error(request, refusal.message)
     return redirect(reverse("sweep", args=[sweep.pk], query=only(request.GET, ["page"])))
+
+
+@needs(Role.MEMBER)
+def file_list(request: HttpRequest) -> HttpResponse:
+    page = newest_first(model_files_for(role_of(request)), request)
+    return render(request, "jobs/files.html", {"page": page})
+
+
+@needs(Role.MEMBER)
+def upload(request: HttpRequest) -> HttpResponse:
+    form = UploadForm(initial={"name": request.GET.get("name")})
+    if request.method == "POST" and (form := UploadForm(request.POST, request.FILES)).is_valid():
+        given, by = form.cleaned_data, request.user.get_username()
+        try:
+            model_file = uploads.register_upload(
+                given["name"], given["file"], private=False if given["public"] else None, by=by
+            )
+        except Refusal as refusal:
+            form.add_error(refusal.field, refusal.message)
+        else:
+            uploads.start_inspection(model_file, wait_s=0)
+            return redirect("sweep-file", model_file.pk)
+    context = {"form": form, "limit_bytes": settings.MAX_MODEL_BYTES}
+    return render(request, "jobs/upload.html", context, status=400 if form.errors else 200)
+
+
+@needs(Role.MEMBER)
+def file_page(request: HttpRequest, file_id: int) -> HttpResponse:
+    model_file = get_object_or_404(model_files_for(role_of(request)), pk=file_id)
+    context = {"file": model_file_row(model_file), "uploaded_by": model_file.uploaded_by}
+    return render(request, "jobs/file.html", context)
+
+
+@require_POST
+@needs(Role.STAFF)
+def remove(request: HttpRequest, file_id: int) -> HttpResponse:
+    uploads.remove_file(get_object_or_404(model_files_for(role_of(request)), pk=file_id))
+    messages.info(request, "The file is removed. Its results stay.")
+    return redirect("sweep-files")
+
+
+def runner_list(request: HttpRequest) -> HttpResponse:
+    return render(request, "jobs/runners.html", {"runners": runner_rows(role_of(request))})
+
+
+@never_cache
+@needs(Role.STAFF)
+def new_runner(request: HttpRequest) -> HttpResponse:
+    form = RunnerForm(posted(request))
+    if not form.is_valid():
+        status = 400 if form.errors else 200
+        return render(request, "jobs/runner_new.html", {"form": form}, status=status)
+    given = form.cleaned_data
+    url = site_url(request)
+    _, secret = issue_token(
+        given["name"],
+        needs_approval=given["contributor"],
+        by=account_of(request),
+        made_with=Token.MadeWith.PAGE,
+    )
+    context = {
+        **given,
+        "secret": secret,
+        "url": url,
+        "is_local": is_local(url),
+    }
+    return keep_for_repeats(render(request, "jobs/runner_token.html", context))
+
+
+@require_POST
+@needs(Role.STAFF)
+def forget(request: HttpRequest, machine_id: int) -> HttpResponse:
+    count = forget_machine(get_object_or_404(Machine, pk=machine_id))
+    messages.info(request, f"Forgot the machine, and cancelled {count} job{pluralize(count)}.")
+    return redirect("runner-list")
+
+
+def runner(request: HttpRequest) -> HttpResponse:
+    headers = {"Content-Disposition": 'attachment; filename="runner.pyz"'}
+    return HttpResponse(runner_pyz(), "application/octet-stream", headers=headers)
