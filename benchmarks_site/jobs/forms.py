@@ -14,6 +14,7 @@ from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.fleet.tokens import check_new_token
 from benchmarks_site.jobs.model_choice import store_samples
+from benchmarks_site.jobs.packer.client import FIELD_NAMES
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest
 from benchmarks_site.jobs.uploads import model_files_for, size_limit
@@ -29,6 +30,7 @@ from runners.benchmark.options import (
 )
 from runners.formats.onnx import zoo
 from runners.protocol.result import MAX_NAME_CHARS, MAX_TEXT_CHARS, check_name
+from runners.setting_names import use_field_names
 from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
 
 _USUAL_BATCHES = (1, 2, 4, 8, 16, 32, 64)
@@ -218,7 +220,8 @@ class SweepForm(forms.Form):
             # A runtime's setting has commas between its own values.
             words = re.sub(r",\s+", ",", text).split() if name == RUNTIME_OPTIONS else _words(text)
             try:
-                self.cleaned_data[name] = parse_choices({name: words}).get(name, [])
+                with use_field_names(FIELD_NAMES):
+                    self.cleaned_data[name] = parse_choices({name: words}).get(name, [])
             except OptionError as error:
                 self.add_error(name, f"{error}.")
 

@@ -15,13 +15,14 @@ from benchmarks_site.core.models import Chore
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.models import ModelFile, StoredFile, Sweep
 from benchmarks_site.jobs.packer import client
-from benchmarks_site.jobs.packer.client import call_packer, site_message
+from benchmarks_site.jobs.packer.client import call_packer
 from benchmarks_site.jobs.preparation import copy_skeleton, inspection_of
 from runners.errors import RunnerError
 from runners.formats.input_values import format_values, parse_values
 from runners.formats.onnx import zoo
 from runners.formats.shapes import Input, find_batching, parse_shapes, resolve_shapes
 from runners.protocol.result import MAX_TEXT_CHARS, SHA256_HEX, check_name
+from runners.setting_names import use_field_names
 
 
 def has_file(model: Model) -> bool:
@@ -104,6 +105,7 @@ def with_batch(model_file: ModelFile, stated: str, batch: int) -> str:
     return ",".join(whole)
 
 
+@use_field_names(client.FIELD_NAMES)
 def check_shapes(model_file: ModelFile, text: str) -> None:
     try:
         check_name("It", text or None, MAX_TEXT_CHARS)
@@ -112,7 +114,7 @@ def check_shapes(model_file: ModelFile, text: str) -> None:
             inputs = _inputs_of(model_file)
             resolve_shapes(inputs, find_batching(inputs), None, shapes)
     except (RunnerError, ValueError) as error:
-        raise Refusal("shapes", site_message(error)) from None
+        raise Refusal("shapes", str(error)) from None
 
 
 def read_text(field: str, text: str) -> str:
@@ -123,13 +125,14 @@ def read_text(field: str, text: str) -> str:
     return text.strip()
 
 
+@use_field_names(client.FIELD_NAMES)
 def read_values(text: str) -> str:
     """Returns input values in their standard spelling, so that equal ones share a workload."""
     text = read_text("values", text)
     try:
         return format_values(parse_values([text] if text else []))
     except RunnerError as error:
-        raise Refusal("values", site_message(error)) from None
+        raise Refusal("values", str(error)) from None
 
 
 def store_samples(upload: File[bytes]) -> StoredFile:

@@ -18,7 +18,7 @@ from benchmarks_site.jobs.model_choice import (
 )
 from benchmarks_site.jobs.models import Station, Sweep
 from benchmarks_site.jobs.outlines import graph_of_file
-from benchmarks_site.jobs.packer.client import in_site_words
+from benchmarks_site.jobs.packer.client import FIELD_NAMES
 from benchmarks_site.jobs.planning import limits_of, plan, start_preparing, usable_stations
 from runners.benchmark.configurations import PRECISIONS
 from runners.benchmark.effort import EFFORTS
@@ -32,6 +32,7 @@ from runners.benchmark.options import (
     parse_choices,
 )
 from runners.protocol.result import MAX_COUNT
+from runners.setting_names import use_field_names
 from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
 
 MAX_BATCHES = 32
@@ -99,10 +100,11 @@ def _choices(request: SweepRequest, sweep: Sweep) -> Choices:
             raise Refusal(name, f"One is longer than {MAX_OPTION_CHARS} characters.")
     kinds = {(name, kind) for name in sweep.runtimes for kind in RUNTIMES[name].device_kinds}
     try:
-        choices = parse_choices(given)
-        check_choices(choices, kinds)
+        with use_field_names(FIELD_NAMES):
+            choices = parse_choices(given)
+            check_choices(choices, kinds)
     except OptionError as error:
-        raise Refusal(error.name, f"{in_site_words(str(error))}.") from None
+        raise Refusal(error.name, f"{error}.") from None
     count = count_combinations(choices) * (len(sweep.precisions) or 1) * (len(sweep.batches) or 1)
     if count > MAX_CONFIGURATIONS:
         raise Refusal(

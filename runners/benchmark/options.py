@@ -17,6 +17,7 @@ from runners.benchmark.vela import options as vela
 from runners.devices.base import Device
 from runners.errors import RunnerError
 from runners.protocol.result import MAX_COUNT
+from runners.setting_names import setting
 from runners.tool_output.vela import VELA
 from runners.worker.runtimes import AUTO_TUNING, DEFAULT_RUNTIME, RUNTIMES
 from runners.worker.runtimes.spec import RuntimeOption, RuntimeSpec
@@ -65,7 +66,9 @@ def runtime_option(text: str) -> tuple[str, str, list[str]]:
     if not re.fullmatch(r"\w{1,60}=\w{1,60}(,\w{1,60})*", f"{name}={values}"):
         raise argparse.ArgumentTypeError(f"{text!r} is not like {runtime}:NAME=VALUE")
     if name in OPTIONS:
-        raise argparse.ArgumentTypeError(f"{name} is no runtime's own setting. Use --{name}")
+        raise argparse.ArgumentTypeError(
+            f"{name} is no runtime's own setting. Use {setting('--' + name)}"
+        )
     if option is None:
         known = ", ".join(each.name for each in RUNTIMES[runtime].options) or "none"
         raise argparse.ArgumentTypeError(f"{runtime} has no option {name!r}. It has: {known}")
@@ -203,17 +206,23 @@ def check_choices(choices: Choices, kinds: Collection[tuple[str, str]]) -> None:
     """Refuses an option that means nothing to any of these pairs of a runtime and a device kind."""
     tunes = any(choices.get("tune", ()))
     if tunes and not any(RUNTIMES[runtime].tunes for runtime, _ in kinds):
-        raise OptionError("tune", f"--tune is for --runtime {_TUNING_RUNTIMES}")
+        raise OptionError(
+            "tune", f"{setting('--tune')} is for {setting('--runtime')} {_TUNING_RUNTIMES}"
+        )
     for runtime, settings in _runtime_options(choices).items():
         for name in settings:
             option = RUNTIMES[runtime].find_option(name) if runtime in RUNTIMES else None
             used_kinds = [kind for used, kind in kinds if used == runtime]
             if option is None or not any(map(option.applies_to, used_kinds)):
                 only = " or ".join(option.device_kinds) if option else ""
-                where = f" with --device {only}" if only else ""
-                problem = f"--option {name} is for --runtime {runtime}{where}"
+                where = f" with {setting('--device')} {only}" if only else ""
+                problem = (
+                    f"{setting('--option')} {name} is for {setting('--runtime')} {runtime}{where}"
+                )
             elif option.needs_tuning and choices.get("tune") == [0]:
-                problem = f"--option {runtime}:{name} needs --tune above 0"
+                problem = (
+                    f"{setting('--option')} {runtime}:{name} needs {setting('--tune')} above 0"
+                )
             else:
                 continue
             raise OptionError(RUNTIME_OPTIONS, problem)

@@ -22,6 +22,7 @@ from runners.formats.workload import BatchError, PreparationError, Reference, Wo
 from runners.home import runner_home
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model, check_name
+from runners.setting_names import setting
 from runners.worker.messages import ConvertRequest, InferRequest, ReplyFields, Request
 
 
@@ -55,7 +56,7 @@ def load_setup(
 ) -> Setup:
     """Reads and checks all that the user gave, before anything is timed."""
     if shapes and (inputs_path or calibration_path):
-        raise RunnerError("The samples set the shapes, so leave out --shape")
+        raise RunnerError(f"The samples set the shapes, so leave out {setting('--shape')}")
     parsed_shapes, parsed_values = parse_shapes(shapes), parse_values(values)
     model = load_model(spec, runner_home() / "models")
     name = model.name if name is None else name

@@ -19,6 +19,7 @@ from runners.formats.workload import PreparationError, Reference, Workload
 from runners.outputs.comparison import check_outputs
 from runners.outputs.skipped_work import check_work_done
 from runners.protocol.outline import Outline
+from runners.setting_names import setting
 
 # A larger input is not filled by `check_inputs`. Its value is checked when a workload is prepared.
 _MAX_FILLED_ELEMENTS = 2**20
@@ -32,7 +33,7 @@ class InputError(RunnerError):
 
     def __init__(self, about: str, cause: RunnerError) -> None:
         super().__init__(str(cause))
-        self.about, self.cause = about, cause
+        self.about = about
 
 
 @contextlib.contextmanager
@@ -87,7 +88,7 @@ class ModelGraph:
             check_input_names(inputs, values)
         with _checking("shapes"):
             if shape_texts and samples_path:
-                raise RunnerError("The samples set the shapes, so leave out --shape")
+                raise RunnerError(f"The samples set the shapes, so leave out {setting('--shape')}")
             shapes = parse_shapes(shape_texts)
         if samples_path:
             with _checking("inputs"):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import math
 import re
-import shlex
 from typing import Mapping, Sequence, Tuple
 
 from runners.errors import RunnerError
 from runners.protocol.result import MAX_NAME_CHARS
+from runners.setting_names import format_examples, setting
 
 # One number fills a whole input. Several give its elements in order.
 Numbers = Tuple[float, ...]
@@ -28,9 +28,7 @@ class FlagExampleError(RunnerError):
     """An error that ends with flags to copy. The site shows the examples as its form takes them."""
 
     def __init__(self, advice: str, flag: str, examples: Sequence[str]) -> None:
-        flags = " ".join(f"--{flag} {shlex.quote(example)}" for example in examples)
-        super().__init__(f"{advice}: {flags}")
-        self.advice, self.examples = advice, examples
+        super().__init__(f"{advice}: {format_examples('--' + flag, examples)}")
 
 
 def parse_values(texts: Sequence[str]) -> dict[str, Numbers]:
@@ -44,11 +42,13 @@ def parse_values(texts: Sequence[str]) -> dict[str, Numbers]:
                 raise _unreadable(text)
             if len(numbers) > MAX_NUMBERS:
                 raise RunnerError(
-                    f"--value gives {name!r} more than {MAX_NUMBERS} numbers. "
-                    "Put them in an .npz file, and give it with --inputs."
+                    f"{setting('--value')} gives {name!r} more than {MAX_NUMBERS} numbers. "
+                    f"Put them in an .npz file, and give it with {setting('--inputs')}."
                 )
             if values.setdefault(name, numbers) != numbers:
-                raise RunnerError(f"--value gives {name!r} twice, with different values.")
+                raise RunnerError(
+                    f"{setting('--value')} gives {name!r} twice, with different values."
+                )
     return values
 
 
@@ -90,8 +90,8 @@ def _parse_number(part: str, text: str) -> float:
 
 def _unreadable(text: str) -> RunnerError:
     return FlagExampleError(
-        f"Cannot read --value {text[:200]!r}. Give an input's name and a number, true or false, "
-        "or several joined by commas",
+        f"Cannot read {setting('--value')} {text[:200]!r}. Give an input's name and a number, "
+        "true or false, or several joined by commas",
         "value",
         ["sr=16000", "scales=0.667,1,0.8"],
     )

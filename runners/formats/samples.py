@@ -16,6 +16,7 @@ from runners.errors import RunnerError
 from runners.formats.checksum import sha256_of_file
 from runners.formats.input_values import Numbers
 from runners.formats.shapes import Batching, Input, check_input_names
+from runners.setting_names import setting
 from runners.worker.arrays import count_items, take_items
 
 LABELS = "labels"
@@ -95,7 +96,7 @@ def _value_shape(item: Input, batch_axis: int | None, count: int) -> tuple[int, 
     if item.dims is None or not all(isinstance(size, int) for size in sizes):
         raise RunnerError(
             f"Input {item.name!r} has a dynamic shape, which only its samples can set. "
-            "Put it in the .npz file, and leave out its --value."
+            f"Put it in the .npz file, and leave out its {setting('--value')}."
         )
     return tuple(map(int, sizes))
 
@@ -142,10 +143,14 @@ def fill_input(
     count = math.prod(item_shape)
     if len(numbers) not in (1, count):
         wanted = "one number" if count < 2 else f"one number or {count}"
-        raise RunnerError(f"Input {item.name!r} takes {wanted}, but --value gives {len(numbers)}.")
+        raise RunnerError(
+            f"Input {item.name!r} takes {wanted}, but {setting('--value')} gives {len(numbers)}."
+        )
     for number in numbers:
         if not _is_in_range(number, item.dtype):
-            raise RunnerError(f"Input {item.name!r} is {item.dtype}, so --value can't be {number}.")
+            raise RunnerError(
+                f"Input {item.name!r} is {item.dtype}, so {setting('--value')} can't be {number}."
+            )
     array = np.array(numbers, item.dtype).reshape(item_shape if len(numbers) > 1 else ())
     return np.broadcast_to(array, shape).copy()
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence
 
 from runners.errors import RunnerError
 from runners.formats.input_values import FlagExampleError
+from runners.setting_names import setting
 
 if TYPE_CHECKING:
     import numpy as np
@@ -119,7 +120,8 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
             sizes = sizes.lower().replace("×", "x")
             if not _SIZES.fullmatch(sizes):
                 raise FlagExampleError(
-                    f"Cannot read --shape {text!r}. Join whole numbers with x, batch included",
+                    f"Cannot read {setting('--shape')} {text!r}. Join whole numbers with x, "
+                    "batch included",
                     "shape",
                     ["input=1x3x224x224"],
                 )
@@ -127,9 +129,11 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
             if shapes.setdefault(name, shape) == shape:
                 continue
             if name:
-                raise RunnerError(f"--shape gives {name!r} twice, with different sizes.")
+                raise RunnerError(
+                    f"{setting('--shape')} gives {name!r} twice, with different sizes."
+                )
             raise FlagExampleError(
-                "--shape has several shapes with no input name. Join sizes with x, "
+                f"{setting('--shape')} has several shapes with no input name. Join sizes with x, "
                 "and name each input",
                 "shape",
                 ["ids=1x128,mask=1x128"],
@@ -190,7 +194,7 @@ def _match_names(
     if BARE in shapes:
         if len(names) != 1 or len(shapes) != 1:
             raise RunnerError(
-                f"--shape {_join(shapes[BARE])} needs an input's name, as in "
+                f"{setting('--shape')} {_join(shapes[BARE])} needs an input's name, as in "
                 f"NAME={_join(shapes[BARE])}. The model's inputs are: {listed}."
             )
         return {names[0]: shapes[BARE]}
@@ -213,13 +217,13 @@ def _check_against_model(item: Input, shape: tuple[int, ...], batching: Batching
     if len(shape) != len(item.dims):
         raise RunnerError(
             f"Input {item.name!r} has {len(item.dims)} dimensions ({_join(item.dims)}), but "
-            f"--shape gives {len(shape)}. Give them all, batch included."
+            f"{setting('--shape')} gives {len(shape)}. Give them all, batch included."
         )
     for axis, (declared, asked) in enumerate(zip(item.dims, shape)):
         if isinstance(declared, int) and declared != asked and axis != batching.axes.get(item.name):
             raise RunnerError(
                 f"Axis {axis} of input {item.name!r} is fixed at {declared} "
-                f"({_join(item.dims)}), but --shape gives {asked}."
+                f"({_join(item.dims)}), but {setting('--shape')} gives {asked}."
             )
 
 
@@ -227,9 +231,13 @@ def _batch_of(given: Mapping[str, tuple[int, ...]], batching: Batching) -> int |
     sizes = {name: given[name][axis] for name, axis in batching.axes.items() if name in given}
     if len(set(sizes.values())) > 1:
         listed = ", ".join(f"{size} for {name!r}" for name, size in sizes.items())
-        raise RunnerError(f"--shape gives different batches: {listed}. Use the same for all.")
+        raise RunnerError(
+            f"{setting('--shape')} gives different batches: {listed}. Use the same for all."
+        )
     if 0 in sizes.values():
-        raise RunnerError("--shape gives a batch of 0. Only the other axes may be empty.")
+        raise RunnerError(
+            f"{setting('--shape')} gives a batch of 0. Only the other axes may be empty."
+        )
     return next(iter(sizes.values()), None)
 
 

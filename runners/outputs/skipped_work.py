@@ -11,6 +11,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from runners.protocol.result import Check
+from runners.setting_names import setting
 
 WORK_CHECK = "work"
 
@@ -33,9 +34,10 @@ def check_work_done(
     if sign is None:
         return []
     advice = (
-        "Put a sample in which the model finds something first in --inputs."
+        f"Put a sample in which the model finds something first in {setting('--inputs')}."
         if has_samples
-        else "Give real samples, in which the model finds something, with --inputs FILE.npz."
+        else "Give real samples, in which the model finds something, with "
+        f"{setting('--inputs FILE.npz')}."
     )
     return [Check(WORK_CHECK, "fail", f"{sign}, so part of the work was skipped. {advice}")]
 

@@ -6,9 +6,11 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from benchmarks_site.jobs.forms import SweepForm
 from benchmarks_site.jobs.model_choice import with_batch
 from benchmarks_site.jobs.models import ModelFile, Sweep
-from benchmarks_site.jobs.packer.client import site_message
-from runners.formats.input_values import FlagExampleError
+from benchmarks_site.jobs.packer.client import FIELD_NAMES
+from runners.errors import RunnerError
+from runners.formats.input_values import parse_values
 from runners.protocol.job import NEWEST_JOB_VERSION
+from runners.setting_names import use_field_names
 from tests.formats import demanding, graphs
 from tests.support.callers import signed_in
 from tests.support.documents import FROM_OUR_RUNNER, document
@@ -127,10 +129,13 @@ def test_a_repeated_result_gets_its_batch_on_the_right_axis(dims, stated, expect
     assert with_batch(ModelFile(inspection=inspection), stated, 4) == expected
 
 
-def test_flags_to_copy_become_what_a_field_takes():
-    error = FlagExampleError("Set --value, as in", "value", ["sr=16000", "a b=1,2"])
-    assert str(error) == "Set --value, as in: --value sr=16000 --value 'a b=1,2'"
-    assert site_message(error) == "Set values, as in: sr=16000; a b=1,2"
+def test_a_message_names_a_flag_or_a_field_and_quotes_what_was_typed_unchanged():
+    with use_field_names(FIELD_NAMES), pytest.raises(RunnerError) as on_the_site:
+        parse_values(["--batch"])
+    with pytest.raises(RunnerError) as in_a_command:
+        parse_values(["--batch"])
+    assert on_the_site.match(r"read values '--batch'.*: sr=16000; scales=")
+    assert in_a_command.match(r"read --value '--batch'.*: --value sr=16000 --value scales=")
 
 
 def test_a_command_adds_no_batch_to_a_model_that_has_no_batch_axis(post, get, tmp_path):

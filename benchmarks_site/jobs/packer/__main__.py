@@ -13,6 +13,7 @@ from benchmarks_site.jobs.packer import client, tasks
 from runners.errors import RunnerError
 from runners.formats.workload import PreparationError
 from runners.lock import machine_to_ourselves
+from runners.setting_names import use_field_names
 
 _DEADLINE_S = 3600
 
@@ -37,7 +38,7 @@ def _answer(request: client.Request, folder: Path) -> client.Reply:
                 return tasks.check(request, folder)
             return tasks.prepare(request, folder)
         except (RunnerError, PreparationError, ValueError) as error:
-            reason = client.site_message(error)
+            reason = str(error)
         except OSError as error:
             reason = f"The site could not write the model's files: {error.strerror}."
     for place in (folder / client.MODEL_FOLDER, folder):
@@ -49,7 +50,9 @@ def main() -> None:
     Thread(target=_end_with_parent, daemon=True).start()
     folder = Path.cwd()
     request = msgspec.json.decode((folder / "request.json").read_bytes(), type=client.Request)
-    (folder / "reply.json").write_bytes(msgspec.json.encode(_answer(request, folder)))
+    with use_field_names(client.FIELD_NAMES):
+        reply = _answer(request, folder)
+    (folder / "reply.json").write_bytes(msgspec.json.encode(reply))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -12,26 +11,24 @@ import msgspec
 
 from benchmarks_site.estimates.fit import Graph
 from runners.benchmark.options import OPTIONS
-from runners.formats.input_values import FlagExampleError
 from runners.protocol.job import JobFile, JobWorkload
 
 UPLOAD_PATH = "upload"
 SAMPLES_PATH = "samples.npz"
 MODEL_FOLDER = "model"
 
-# The runner's flags, and the fields that a sweep has for them.
-_FIELDS = {
-    "shape": "shapes",
-    "value": "values",
-    "inputs FILE.npz": "an .npz file of inputs",
-    "inputs": "inputs",
-    "batch": "batches",
-    "runtime": "the runtime",
-    "device": "the device",
-    "option": "options",
-    **{name: name for name in OPTIONS},
+# What the site's messages call the settings that the runner's messages name by their flags.
+FIELD_NAMES = {
+    "--shape": "shapes",
+    "--value": "values",
+    "--inputs FILE.npz": "an .npz file of inputs",
+    "--inputs": "inputs",
+    "--batch": "batches",
+    "--runtime": "the runtime",
+    "--device": "the device",
+    "--option": "options",
+    **{f"--{name}": name for name in OPTIONS},
 }
-_FLAG = re.compile(rf"--({'|'.join(map(re.escape, _FIELDS))})\b")
 
 log = logging.getLogger(__name__)
 _SECRETS = ("PARETOBOARD_", "DATABASE_URL", "PG", "CELERY_", "EMAIL_URL")
@@ -122,18 +119,6 @@ class Refused(msgspec.Struct, tag=True):
 
 Request = Inspect | Prepare | Describe | CheckInputs
 Reply = Inspection | Prepared | Described | InputVerdict | Refused
-
-
-def in_site_words(message: str) -> str:
-    """Replaces each of the runner's flags with what a sweep calls it."""
-    return _FLAG.sub(lambda flag: _FIELDS[flag[1]], message)
-
-
-def site_message(error: Exception) -> str:
-    """Words one of the runner's errors for the site, with examples as a field takes them."""
-    if isinstance(error, FlagExampleError):
-        return f"{in_site_words(error.advice)}: {'; '.join(error.examples)}"
-    return in_site_words(str(error))
 
 
 def call_packer(request: Request, folder: Path) -> Reply:

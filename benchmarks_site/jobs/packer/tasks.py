@@ -20,7 +20,6 @@ from benchmarks_site.jobs.packer.client import (
     ModelInput,
     Prepare,
     Prepared,
-    site_message,
 )
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
@@ -90,8 +89,7 @@ def _verdict(
     try:
         graph.check_inputs([shapes] if shapes else [], [values] if values else [], samples)
     except InputError as error:
-        problem = site_message(error.cause)
-        problem = problem.replace(str(samples), "The file") if samples else problem
+        problem = str(error).replace(str(samples), "The file") if samples else str(error)
         return InputVerdict(error.about, problem[: result.MAX_TEXT_CHARS])
     return InputVerdict()
 

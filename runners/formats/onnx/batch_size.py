@@ -19,6 +19,7 @@ from runners.formats.onnx.files import copy_weight_files, read_onnx
 from runners.formats.onnx.graph import all_graphs, constants, names_read, operator
 from runners.formats.onnx.shape_inference import Inferred, dims_of, forget_shapes, infer
 from runners.formats.workload import BatchError
+from runners.setting_names import setting
 
 # The input that holds the shape of the node's output.
 _TARGET_INPUT = {"Reshape": 1, "Resize": 3}
@@ -42,7 +43,8 @@ def plan_rewrite(
     def refuse(reason: str) -> BatchError:
         return BatchError(
             f"The model was exported with batch {exported} and cannot be rewritten to batch "
-            f"{batch}: {reason}. Use --batch {exported}, or export it with a dynamic batch."
+            f"{batch}: {reason}. Use {setting('--batch')} {exported}, or export it with a "
+            "dynamic batch."
         )
 
     original = {n: (exported, *s[1:]) if n in batched else s for n, s in shapes.items()}

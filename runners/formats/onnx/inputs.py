@@ -28,6 +28,7 @@ from runners.formats.onnx.graph import (
 )
 from runners.formats.onnx.shape_inference import Inferred, with_branches
 from runners.formats.shapes import Batching, Input
+from runners.setting_names import setting
 
 _MASK = re.compile(r"mask(?!ed)", re.IGNORECASE)
 _TOKEN_TYPES = re.compile(r"token_?type|segment_?id|type_?id", re.IGNORECASE)
@@ -311,7 +312,7 @@ def _ask_for_values(
         examples.append(f"{item.name}={example}")
     return FlagExampleError(
         f"{' '.join(causes)} A made-up value could skip most of the work. Give real samples with "
-        "--inputs FILE.npz, or the value that you use, as in",
+        f"{setting('--inputs FILE.npz')}, or the value that you use, as in",
         "value",
         examples,
     )

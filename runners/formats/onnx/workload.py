@@ -28,6 +28,7 @@ from runners.formats.shapes import (
 )
 from runners.formats.workload import BatchError, Workload
 from runners.outputs.skipped_work import FILTER_OPERATORS
+from runners.setting_names import setting
 
 # Room for 7,000 ImageNet images. More is taken to be a typing mistake.
 MAX_INPUT_BYTES = 4 * 2**30
@@ -53,7 +54,7 @@ def prepare_workload(
     if not batching.axes and batch != 1:
         raise BatchError(
             f"The model cannot run at batch {batch}: its inputs have no common batch axis. "
-            "Leave out --batch, or export it with a dynamic batch."
+            f"Leave out {setting('--batch')}, or export it with a dynamic batch."
         )
     shape = describe_shapes(resolved, batching)
     _check_size(inputs, resolved, batching, batch, shape)
@@ -73,7 +74,7 @@ def prepare_workload(
         if not infer(skeleton, single).failure:
             raise BatchError(
                 f"The model declares a dynamic batch but cannot run at batch {batch}: "
-                f"shape inference fails at {known.failure}. Use --batch 1."
+                f"shape inference fails at {known.failure}. Use {setting('--batch')} 1."
             )
     if (batching.fixed_size or 1) > 1:
         notes.append(
@@ -140,5 +141,7 @@ def _check_size(
     limit = f"the limit of {MAX_INPUT_BYTES // 2**30} GiB"
     item_bytes = sum(s // batch if n in batching.axes else s for n, s in sizes_bytes.items())
     if item_bytes > MAX_INPUT_BYTES:
-        raise RunnerError(f"Inputs of shape {shape} are over {limit}. Use a smaller --shape.")
+        raise RunnerError(
+            f"Inputs of shape {shape} are over {limit}. Use a smaller {setting('--shape')}."
+        )
     raise BatchError(f"At batch {batch} the inputs are over {limit}. Use a smaller batch.")
