@@ -1,8 +1,14 @@
-"""What a person can say that the files don't."""
+"""What a person can say that the files don't.
+
+What a person says about their files: the format, and answers. Checked before any is read.
+"""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
+
+import msgspec
 
 from benchmarks_site.imports.formats.base import Answers, Draft
 from benchmarks_site.imports.tables.cells import parse_moment
@@ -78,3 +84,34 @@ def lacking(draft: Draft, answers: Answers) -> list[str]:
         for name in ("model", "hardware")
         if not (stated(draft, name) or answers.get(name) or draft.hints.get(name))
     ]
+
+
+class Asked(msgspec.Struct, frozen=True):
+    # None has it detected.
+    format: str | None = None
+    answers: dict[str, str] = {}
+    # For single files, by name. These win over those for all.
+    by_file: dict[str, dict[str, str]] = {}
+    # Whether the model names that are new to the site are published.
+    public: bool = False
+
+
+class AnswerError(ValueError):
+    """An answer is not valid. The message starts with the name of its question."""
+
+    def __init__(self, question: str, problem: str) -> None:
+        super().__init__(f"{question}: {problem}")
+        self.question, self.problem = question, problem
+
+
+def check_answers(given: Mapping[str, str | None]) -> dict[str, str]:
+    """Returns the answers that are not blank, or raises AnswerError for a bad one."""
+    answers = {name: text.strip() for name, text in given.items() if text and text.strip()}
+    for name, text in answers.items():
+        if name not in QUESTIONS:
+            raise AnswerError(name[:100], f"no such answer. There are: {', '.join(QUESTIONS)}")
+        try:
+            parse_answer(name, text)
+        except ValueError as error:
+            raise AnswerError(name, str(error)) from None
+    return answers

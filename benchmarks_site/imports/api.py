@@ -20,10 +20,10 @@ from benchmarks_site.core.api.base import View, parse_boolean
 from benchmarks_site.core.api.renderers import UNCOMPRESSED
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import queue
-from benchmarks_site.imports.answers import QUESTIONS, Question
+from benchmarks_site.imports.answers import QUESTIONS, Asked, Question, check_answers
+from benchmarks_site.imports.formats.registry import FORMAT_NAMES, parse_format
 from benchmarks_site.imports.models import Import, Original
 from benchmarks_site.imports.report import ImportProgress, Report, read_progress, what_was_stored
-from benchmarks_site.imports.request import FORMAT_NAMES, Asked, check_answers, parse_format
 from benchmarks_site.imports.uploads import MAX_BYTES, MAX_FILES, PASTED, UploadError, inbox_for
 from benchmarks_site.jobs import storage
 from benchmarks_site.snapshots.visibility import is_withdrawn_bundle

@@ -14,7 +14,7 @@ from benchmarks_site.charts.query import COST_AXES, TIME_AXES, ChartQuery
 from benchmarks_site.charts.result_cost import costs_of
 from benchmarks_site.core.bulk import with_ids
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.imports.questions import private_names, without_price
+from benchmarks_site.imports.catalog_names import private_names, without_price
 from benchmarks_site.imports.report import ListedResult, Report
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result

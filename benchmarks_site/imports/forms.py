@@ -10,10 +10,9 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from benchmarks_site.imports.answers import QUESTIONS, parse_answer
-from benchmarks_site.imports.questions import lacks
+from benchmarks_site.imports.answers import QUESTIONS, Asked, parse_answer
+from benchmarks_site.imports.preview import lacks
 from benchmarks_site.imports.report import ReadFile
-from benchmarks_site.imports.request import Asked
 
 # With all of their questions, these stay within Django's limit on a form's fields.
 MAX_FILES_ASKED = 50

@@ -14,10 +14,10 @@ from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import tasks
+from benchmarks_site.imports.answers import Asked
 from benchmarks_site.imports.chart_links import as_of_now
 from benchmarks_site.imports.models import Import
 from benchmarks_site.imports.report import Report, forget_progress
-from benchmarks_site.imports.request import Asked
 from benchmarks_site.imports.uploads import files_of
 
 SMALL_BYTES, SMALL_FILES = 2**20, 200

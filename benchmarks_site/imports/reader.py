@@ -10,8 +10,9 @@ from pathlib import Path
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.core.json_checks import JsonLimits
 from benchmarks_site.imports.answers import QUESTIONS, parse_answer, stated
-from benchmarks_site.imports.drafts import Imported, complete, join_twins
+from benchmarks_site.imports.drafts import Imported, complete
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement
+from benchmarks_site.imports.formats.merge import join_twins
 from benchmarks_site.imports.formats.price_table import Prices
 from benchmarks_site.imports.formats.registry import FORMATS, detect_format
 from benchmarks_site.imports.tables.files import open_texts

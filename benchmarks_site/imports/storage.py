@@ -9,12 +9,11 @@ Imports results: finds those that are new, and stores them.
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
-from django.db import transaction
 
 from benchmarks_site.catalog.lookup import find_all
 from benchmarks_site.catalog.models import Hardware, Model
@@ -28,7 +27,6 @@ from benchmarks_site.results.evaluation import FIGURES, NewResult
 from benchmarks_site.results.ingest import ConflictError, Receipt, ingest, stored_hashes
 from benchmarks_site.results.metrics import DERIVED_METRICS
 from benchmarks_site.results.models import Payload, Result
-from benchmarks_site.results.rows import rows_of, to_detail
 from runners.protocol.result import MAX_NAME_CHARS
 
 _SERIES = tuple(f"series__{name}" for name in ("model_id", "hardware_id", "units", "batch"))
@@ -257,23 +255,3 @@ def import_results(
     with exclusive_transaction():
         plan = plan_import(items, shipped=shipped)
         return plan.receipts(store_planned(plan, plan.new, shipped=shipped, by=by, public=public))
-
-
-def preview_results(
-    items: Sequence[Imported], by: Owner | None, on_detail: Callable[[dict[str, Any]], None]
-) -> None:
-    """The details that an import would give, without ids or times of import. Stores nothing."""
-    with exclusive_transaction():
-        receipts = import_results(items, by=by)
-        for batch in batches(zip(items, receipts, strict=True)):
-            found = Result.objects.filter(uuid__in=[receipt.id for _, receipt in batch])
-            stored = found.select_related("payload")
-            by_id = {str(result.uuid): result for result in stored}
-            rows = {row.id: row for row in rows_of(found)}
-            for item, receipt in batch:
-                detail = msgspec.to_builtins(to_detail(by_id[receipt.id], rows[receipt.id]))
-                del detail["id"], detail["received_at"]
-                if item.result.measured_at is None:
-                    detail["date"] = detail["measured_at"] = None
-                on_detail(detail)
-        transaction.set_rollback(True)

@@ -18,10 +18,10 @@ from benchmarks_site.core.celery_app import periodic, slow
 from benchmarks_site.core.models import Chore
 from benchmarks_site.core.outages import outage_of
 from benchmarks_site.core.task_leases import Finish
-from benchmarks_site.imports.importer import Sender, import_files
+from benchmarks_site.imports.answers import Asked
 from benchmarks_site.imports.models import FOLDER_PREFIX, Import
+from benchmarks_site.imports.pipeline import Sender, import_files
 from benchmarks_site.imports.report import Problem, Report, progress_writer
-from benchmarks_site.imports.request import Asked
 from benchmarks_site.imports.uploads import files_of
 
 LIFETIME = timedelta(days=1)

@@ -22,12 +22,12 @@ from benchmarks_site.core.http import to_sign_in
 from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.imports import queue, uploads
-from benchmarks_site.imports.formats.registry import FORMATS
+from benchmarks_site.imports.answers import Asked
+from benchmarks_site.imports.formats.registry import FORMATS, parse_format
 from benchmarks_site.imports.forms import AnswersForm
 from benchmarks_site.imports.models import Import
 from benchmarks_site.imports.reader import File
 from benchmarks_site.imports.report import MAX_LISTED, Report, read_progress
-from benchmarks_site.imports.request import Asked, parse_format
 from benchmarks_site.imports.tasks import asked_of
 from benchmarks_site.imports.uploads import PASTED, Inbox, UploadError, files_of, inbox_for
 from benchmarks_site.submissions.repeats import claim_form

@@ -10,7 +10,7 @@ from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Hardware, Model, Price
-from benchmarks_site.imports import importer, queue, tasks, uploads
+from benchmarks_site.imports import pipeline, queue, tasks, uploads
 from benchmarks_site.imports.models import Import, Original
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.models import StoredFile
@@ -144,7 +144,7 @@ def test_a_large_import_is_polled_by_its_sender_and_ends_even_if_the_site_errs(m
     assert (status["state"], status["result_counts"]["added"]) == ("stored", 1)
 
     before = stored_things()
-    monkeypatch.setattr(importer.Originals, "keep", lambda self, added: 1 / 0)
+    monkeypatch.setattr(pipeline.Originals, "keep", lambda self, added: 1 / 0)
     url = upload(lab, {"a.csv": TABLE.replace("toy", "other")}).json()["url"]
     tasks.run_import(Import.objects.latest("pk").pk)
     status = lab.get(url).json()

@@ -6,7 +6,7 @@ import pytest
 from django.core.management import CommandError
 
 from benchmarks_site.core import database
-from benchmarks_site.imports import importer
+from benchmarks_site.imports import pipeline
 from benchmarks_site.imports.models import Original
 from benchmarks_site.results.models import Result
 from tests.imports.test_import_routes import upload
@@ -21,7 +21,7 @@ TABLE = HEADER + "".join(f"toy,box,{batch},{batch / 2}\n" for batch in range(1, 
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(importer, "RESULTS_PER_STEP", 2)
+    monkeypatch.setattr(pipeline, "RESULTS_PER_STEP", 2)
     monkeypatch.setattr(database, "PAUSE_S", 0)
 
 
@@ -34,7 +34,7 @@ def fail_between_steps(patch):
     def fail():
         raise OSError(5, "Input/output error")
 
-    patch.setattr(importer, "let_writers_in", fail)
+    patch.setattr(pipeline, "let_writers_in", fail)
 
 
 def test_an_interrupted_import_says_so_and_running_it_again_adds_the_rest(command, monkeypatch):

@@ -1,5 +1,7 @@
 """Every format that can be imported. A name is the tool's, and then which of its files."""
 
+import re
+
 from benchmarks_site.imports.formats import mvncprofile, price_table, result_table, tegrastats, tvm
 from benchmarks_site.imports.formats.base import Importer, Source
 from benchmarks_site.imports.formats.mlperf import summary as mlperf_summary
@@ -68,3 +70,30 @@ def detect_format(source: Source, wanted: str | None = None) -> str:
         f"{source.name}: this is in no format that can be imported, or holds no timings. A table "
         "needs a header row with model, hardware and a figure such as latency_mean_ms"
     )
+
+
+FORMAT_NAMES = sorted({*FORMATS, *map(tool_of, FORMATS)})
+
+
+_SPELLINGS: dict[str, str | None] = {
+    # These say how a table is saved, and not whose columns it has.
+    **dict.fromkeys(("", "auto", "tsv", "xlsx", "excel", "zip", "json")),
+    **dict.fromkeys(("benchmark-app", "openvino-benchmark-app"), "openvino"),
+    **dict.fromkeys(("loadgen", "mlperf-loadgen", "mlperf-inference"), "mlperf"),
+    **dict.fromkeys(("onnxruntime-perf-test", "ort-perf-test", "perf-test"), "onnxruntime-perf"),
+    **dict.fromkeys(("tvm-debug", "tvm-debug-executor", "debug-executor"), "tvm"),
+    **dict.fromkeys(("ncsdk", "mvnc"), "mvncprofile"),
+    "optimum-benchmark": "optimum",
+    "ort": "onnxruntime",
+    "ort-profile": "onnxruntime-profile",
+    "results": "csv",
+    "tensorrt": "trtexec",
+}
+
+
+def parse_format(text: str) -> str | None:
+    """Raises ValueError."""
+    name = re.sub(r"[\s_]+", "-", text.strip().lower())
+    if name not in _SPELLINGS and name not in FORMAT_NAMES:
+        raise ValueError(f"{text[:100]!r} is not one of: {', '.join(FORMAT_NAMES)}")
+    return _SPELLINGS.get(name, name)

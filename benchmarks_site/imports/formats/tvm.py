@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from benchmarks_site.imports.drafts import stand_alone
 from benchmarks_site.imports.formats.base import Draft, Source, tidy
+from benchmarks_site.imports.formats.merge import stand_alone
 from benchmarks_site.imports.tables.cells import parse_number
 
 TITLE = "TVM profile"

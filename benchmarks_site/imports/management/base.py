@@ -19,10 +19,10 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 from tqdm import tqdm
 
-from benchmarks_site.imports.importer import Sender, import_files
+from benchmarks_site.imports.answers import Asked
+from benchmarks_site.imports.pipeline import Sender, import_files
 from benchmarks_site.imports.reader import File, Progress, files_at
 from benchmarks_site.imports.report import Report, what_was_stored
-from benchmarks_site.imports.request import Asked
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.imports.uploads import MAX_BYTES
 from benchmarks_site.operations.setup import prepare_database

@@ -14,9 +14,9 @@ from typing import Annotated, Any, Required, TypedDict, cast
 
 import msgspec
 
-from benchmarks_site.imports.drafts import LayerTable
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, tidy
 from benchmarks_site.imports.formats.kernel_layers import check_layer_count, profile_fields
+from benchmarks_site.imports.formats.merge import LayerTable
 from runners.benchmark.profiles.mapping import RENAMERS
 from runners.formats.onnx.operation_counts import plain_flops
 from runners.protocol.outline import PICKERS, Work

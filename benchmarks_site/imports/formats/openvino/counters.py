@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from benchmarks_site.imports.drafts import LayerTable, beside
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, tidy
+from benchmarks_site.imports.formats.merge import LayerTable, beside
 from benchmarks_site.imports.formats.openvino.run import cell_ms, cells_by_line
 from runners.tool_output.kernels import overall_precision
 from runners.tool_output.openvino import precision_of

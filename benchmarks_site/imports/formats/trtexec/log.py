@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks_site.imports.drafts import stand_alone
 from benchmarks_site.imports.formats import tegrastats
 from benchmarks_site.imports.formats.base import (
     Draft,
@@ -15,6 +14,7 @@ from benchmarks_site.imports.formats.base import (
     tail_notes,
     tidy,
 )
+from benchmarks_site.imports.formats.merge import stand_alone
 from benchmarks_site.imports.formats.trtexec import setup
 from benchmarks_site.imports.formats.trtexec.profile import LoggedRun, layer_fields
 from benchmarks_site.imports.formats.trtexec.runs import Run, split_runs

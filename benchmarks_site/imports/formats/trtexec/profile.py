@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from benchmarks_site.imports.drafts import LayerTable, beside
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, tidy
 from benchmarks_site.imports.formats.kernel_layers import check_layer_count, profile_fields
+from benchmarks_site.imports.formats.merge import LayerTable, beside
 from benchmarks_site.imports.formats.tegrastats import ClockedRun
 from benchmarks_site.layers.operators import is_product
 from runners.formats.onnx.operation_counts import plain_flops

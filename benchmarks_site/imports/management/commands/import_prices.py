@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
+from benchmarks_site.imports.answers import Asked
 from benchmarks_site.imports.management.base import run_import
-from benchmarks_site.imports.request import Asked
 
 
 class Command(BaseCommand):

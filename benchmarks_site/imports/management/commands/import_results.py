@@ -3,15 +3,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from benchmarks_site.imports.answers import QUESTIONS
+from benchmarks_site.imports.answers import QUESTIONS, AnswerError, Asked, check_answers
+from benchmarks_site.imports.formats.registry import FORMAT_NAMES, parse_format
 from benchmarks_site.imports.management.base import flag, run_import
-from benchmarks_site.imports.request import (
-    FORMAT_NAMES,
-    AnswerError,
-    Asked,
-    check_answers,
-    parse_format,
-)
 
 
 class Command(BaseCommand):

@@ -5,47 +5,42 @@ transaction. A large one is stored in steps, so that it does not hold up uploads
 come from their content, so running it again after an interruption adds just what is missing.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
-
-from django.db import transaction
 
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.core.database import exclusive_transaction, let_writers_in
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.prices import warn_of_device_prices
-from benchmarks_site.imports.answers import lacking
-from benchmarks_site.imports.chart_links import list_results
-from benchmarks_site.imports.drafts import Imported, complete
-from benchmarks_site.imports.originals import Basis, Originals, bases_of
-from benchmarks_site.imports.prices import store_price_tables
-from benchmarks_site.imports.questions import (
+from benchmarks_site.imports.answers import Asked
+from benchmarks_site.imports.catalog_names import (
     known_names,
     new_names,
     private_names,
-    survey,
-    unanswered,
     without_price,
 )
+from benchmarks_site.imports.drafts import Imported
+from benchmarks_site.imports.originals import Basis, Originals, bases_of
+from benchmarks_site.imports.preview import (
+    list_in_report,
+    preview_results,
+    preview_unanswered,
+    rolled_back,
+    survey,
+    unanswered,
+)
+from benchmarks_site.imports.prices import store_price_tables
 from benchmarks_site.imports.reader import File, Progress, Reading, complete_all, read_files
 from benchmarks_site.imports.report import MAX_LISTED, Counts, Problem, Report
-from benchmarks_site.imports.request import Asked
-from benchmarks_site.imports.storage import (
-    import_results,
-    plan_import,
-    preview_results,
-    store_planned,
-)
+from benchmarks_site.imports.storage import import_results, plan_import, store_planned
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.results.ingest import Receipt
 
 # An import is held in memory whole. Only the operator may spend more of it than this takes.
 _MAX_RESULTS = 200_000
 RESULTS_PER_STEP = 5000
-# Stand in for the names that are still to be asked, so that the figures can be shown meanwhile.
-_UNNAMED = {"model": "(which model?)", "hardware": "(which hardware?)"}
 
 
 @dataclass(frozen=True)
@@ -54,31 +49,6 @@ class Sender:
 
     owner: Owner | None = None
     may_add_prices: bool = True
-
-
-@contextmanager
-def _trial() -> Iterator[None]:
-    with exclusive_transaction():
-        yield
-        transaction.set_rollback(True)
-
-
-def _list(items: Sequence[Imported], receipts: Sequence[Receipt], report: Report) -> None:
-    pairs = zip(items[:MAX_LISTED], receipts[:MAX_LISTED], strict=True)
-    report.results = list_results(
-        (receipt.id, receipt.created, len(item.decoded.document.layers)) for item, receipt in pairs
-    )
-
-
-def _show_unanswered(reading: Reading, asked: Asked, sender: Sender, report: Report) -> None:
-    items = []
-    for draft in reading.drafts[:MAX_LISTED]:
-        answers = {**asked.answers, **asked.by_file.get(draft.sources[0].name, {})}
-        for name in lacking(draft, answers):
-            draft.fields[name] = {**draft.fields.get(name, {}), "name": _UNNAMED[name]}
-        items.append(complete(draft, answers))
-    with _trial():
-        _list(items, import_results(items, by=sender.owner), report)
 
 
 def _add_prices(
@@ -131,9 +101,11 @@ class _Import:
         """A trial keeps other writers waiting, so only the results that are shown are tried."""
         self._count(len(self.plan.new))
         listed = self.items[:MAX_LISTED]
-        with _trial():
+        with rolled_back():
             self._add_prices(lambda stage, done, total: None)
-            _list(listed, import_results(listed, by=self.owner, public=self.public), self.report)
+            list_in_report(
+                listed, import_results(listed, by=self.owner, public=self.public), self.report
+            )
         if on_detail:
             for start in range(0, len(self.items), RESULTS_PER_STEP):
                 if start:
@@ -164,7 +136,7 @@ class _Import:
             receipts |= step
         progress("Storing", len(self.items), len(self.items))
         self._count(sum(receipt.created for receipt in receipts.values()))
-        _list(self.items, self.plan.receipts(receipts), self.report)
+        list_in_report(self.items, self.plan.receipts(receipts), self.report)
 
 
 def _obstacle(reading: Reading, asked: Asked, sender: Sender, report: Report) -> Problem | None:
@@ -200,7 +172,7 @@ def import_files(
         report.problem = _obstacle(reading, asked, sender, report)
         if report.problem:
             if dry_run and report.problem.missing:
-                _show_unanswered(reading, asked, sender, report)
+                preview_unanswered(reading, asked, sender.owner, report)
             return report
         bases = bases_of(reading)
         items = complete_all(reading, asked.answers, asked.by_file, progress)

@@ -1,0 +1,38 @@
+from collections.abc import Iterable
+
+from benchmarks_site.catalog.lookup import find_all
+from benchmarks_site.catalog.models import Hardware, Model, Price
+from benchmarks_site.catalog.names import name_key
+from benchmarks_site.catalog.shipped import is_shipped_model
+
+
+def known_names(kind: type[Hardware] | type[Model]) -> dict[str, str]:
+    """Each entry's name, by the key of any spelling. One query, as a table may hold many names."""
+    spellings = kind.objects.values_list("aliases__key", "name")
+    return {key or name_key(name): name for key, name in spellings}
+
+
+def new_names(names: Iterable[str], known: dict[str, str]) -> list[str]:
+    fresh: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        if (key := name_key(name)) not in known:
+            fresh.setdefault(key, name.strip())
+    return list(fresh.values())
+
+
+def private_names(names: Iterable[str], *, public: bool) -> list[str]:
+    """Returns the models among these that are private, or that importing them makes private."""
+    names = dict.fromkeys(names)
+    known = find_all(Model, names)
+    new = new_names((name for name in names if name not in known), {})
+    hidden = [] if public else [name for name in new if not is_shipped_model(name)]
+    return sorted({*hidden, *(model.name for model in known.values() if model.is_private)})
+
+
+def without_price(hardware_names: Iterable[str]) -> list[str]:
+    """By their names in the catalogue, where they have one."""
+    known = known_names(Hardware)
+    in_force = Price.objects.filter(withdrawn_reason="")
+    priced = set(in_force.values_list("hardware__name", flat=True))
+    names = {known.get(name_key(name), name) for name in set(hardware_names)}
+    return sorted(names - priced)
