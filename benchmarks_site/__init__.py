@@ -1,1 +1,1 @@
-"""The Paretoboard site."""
+"""The Paretoboard site is a Django project with one package for each feature."""

@@ -1,4 +1,4 @@
-"""`paretoboard`: Django's command line, with our settings."""
+"""Runs the `paretoboard` command, which is Django's command line with the site's settings."""
 
 import gc
 import os
@@ -8,8 +8,8 @@ from django.core.management import execute_from_command_line
 
 from runners import __version__
 
-# Django's own list names no purposes, and buries these among forty others.
-USAGE = """usage: paretoboard COMMAND [OPTIONS]
+# Django's own help does not say what commands are for, and lists these among forty others.
+_USAGE = """usage: paretoboard COMMAND [OPTIONS]
 
   demo             serve the site, and time ResNet-50 on this machine
   serve            serve the site
@@ -27,18 +27,19 @@ To time a model, use `paretoboard-runner`."""
 
 
 def main() -> None:
-    # At the usual 700, collecting takes a fifth of each start, and finds next to nothing.
+    # At the default threshold of 700, garbage collection takes a fifth of the start-up time.
     gc.set_threshold(50_000)
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "benchmarks_site.settings")
     if sys.argv[1:] in (["--version"], ["version"]):
         print(__version__)
     elif sys.argv[1:] in ([], ["--help"], ["-h"]):
-        print(USAGE)
+        print(_USAGE)
     else:
         try:
             execute_from_command_line()
             sys.stdout.flush()
         except BrokenPipeError:
-            # The reader left early, as `head` does. Python flushes once more on its way out.
+            # The reader closed the pipe, as `head` does. Python flushes stdout again at exit,
+            # which would print a second error.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)

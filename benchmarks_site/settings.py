@@ -1,4 +1,4 @@
-"""Django's settings. docs/variables.py describes the environment variables that they read."""
+"""Holds Django's settings. docs/variables.py describes the environment variables they read."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ from benchmarks_site.core.environment import (
 from benchmarks_site.core.outages import shorten_outage_record
 from runners import __version__
 
-# Lets classes such as ModelAdmin take type arguments at run time.
+# This lets classes such as ModelAdmin take type arguments at run time.
 django_stubs_ext.monkeypatch()
 
 env = environ.Env()
@@ -31,7 +31,7 @@ _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 DEBUG = env.bool("PARETOBOARD_DEBUG", default=False)
 ALLOWED_HOSTS = env.list("PARETOBOARD_ALLOWED_HOSTS", default=["localhost", "127.0.0.1", "[::1]"])
 
-# Where people reach the site, for links in notices and the lines to paste on a device.
+# The site's public address goes into links in notices, and into the commands that install a runner.
 PUBLIC_URL = env.str("PARETOBOARD_PUBLIC_URL", default="").strip().rstrip("/")
 _is_https = False
 if PUBLIC_URL:
@@ -44,16 +44,17 @@ if _is_https:
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_SSL_HOST = _host_and_port
-    # Health checks come from beside the proxy, not through it.
+    # Health checks reach the site directly, without passing through the proxy.
     SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
-# How many proxies of our own add to X-Forwarded-For. With none, anyone could have written it.
+# This many trusted proxies append to X-Forwarded-For. With none, the header is ignored, because
+# the client could have written it.
 PROXY_COUNT = read_count("PARETOBOARD_PROXY_COUNT", default=0)
 BEHIND_PROXY = _is_https or PROXY_COUNT > 0
 
 PRIVATE_SITE = read_switch("PARETOBOARD_PRIVATE")
-# For each token or account. A bulk upload at 200 requests a second uses 40% of it.
+# Each token or account has this limit. A bulk upload at 200 requests a second uses 40% of it.
 WRITES_PER_MINUTE = read_count("PARETOBOARD_WRITES_PER_MINUTE", default=30_000)
 SIGN_IN_ATTEMPTS = read_count("PARETOBOARD_SIGN_IN_ATTEMPTS", default=10)
 
@@ -89,16 +90,18 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "benchmarks_site.core.middleware.content_security_policy",
+    # This must come after WhiteNoise. Compressing weakens an ETag, which WhiteNoise then fails to
+    # match, so browsers would download every static file again instead of getting a 304.
     "django.middleware.gzip.GZipMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
-    "benchmarks_site.fleet.middleware.RateLimits",
-    "benchmarks_site.fleet.middleware.Privacy",
-    "benchmarks_site.submissions.expiry.ExpiredSignIns",
-    "benchmarks_site.submissions.repeats.RepeatedForms",
+    "benchmarks_site.fleet.middleware.RateLimitMiddleware",
+    "benchmarks_site.fleet.middleware.PrivacyMiddleware",
+    "benchmarks_site.submissions.expiry.ExpiredSignInMiddleware",
+    "benchmarks_site.submissions.repeats.RepeatedFormMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 
@@ -126,7 +129,8 @@ if env.str("DATABASE_URL", default=""):
 if "sqlite" in _database["ENGINE"]:
     # IMMEDIATE makes writers queue. Otherwise one that has read first fails with "locked".
     _database["OPTIONS"] = {
-        # While a connection is open, the log would stay as large as the largest import.
+        # Without a size limit, the write-ahead log stays as large as the largest import for as
+        # long as a connection is open.
         "init_command": f"PRAGMA journal_mode=WAL; PRAGMA journal_size_limit={32 * 2**20}",
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
@@ -144,7 +148,7 @@ AUTH_PASSWORD_VALIDATORS = [
 CSRF_FAILURE_VIEW = "benchmarks_site.submissions.expiry.csrf_failure"
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "home"
-# How long a one-time sign-in link lasts.
+# One-time sign-in links expire after this many seconds.
 PASSWORD_RESET_TIMEOUT = 24 * 3600
 
 USE_I18N = False
@@ -168,15 +172,15 @@ FILE_UPLOAD_HANDLERS = [
 ]
 
 MEDIA_ROOT = HOME / "files"
-# On the same disk as the files, because /tmp may be small, or in memory.
+# Uploads are received on the same disk as the stored files, because /tmp may be small or in memory.
 FILE_UPLOAD_TEMP_DIR = HOME / "tmp"
 FILE_UPLOAD_TEMP_DIR.mkdir(exist_ok=True)
 
-# How long an agent, or a Celery worker, may stay silent before its work goes to another.
+# An agent or a Celery worker that is silent for this long loses its work to another.
 LEASE_S = env.float("PARETOBOARD_LEASE_S", default=60)
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", default="")
 
-# Changes to the price feeds' addresses, and where AWS, GCP and Azure are priced.
+# These override the price feeds' addresses, and choose the regions of AWS, GCP and Azure to price.
 PRICE_SOURCES = read_price_sources("PARETOBOARD_PRICE_SOURCES")
 _regions = env.str("PARETOBOARD_PRICE_REGIONS", default="").lower().replace(",", " ").split()
 PRICE_REGIONS = _regions or [
@@ -198,16 +202,16 @@ if env.str("EMAIL_URL", default=""):
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "benchmarks_site.fleet.authentication.TokenAuthentication",
-        "benchmarks_site.fleet.authentication.SessionToRead",
+        "benchmarks_site.fleet.authentication.ReadOnlySessionAuthentication",
     ],
-    "DEFAULT_PERMISSION_CLASSES": ["benchmarks_site.fleet.authentication.TokenToWrite"],
+    "DEFAULT_PERMISSION_CLASSES": ["benchmarks_site.fleet.authentication.TokenRequiredToWrite"],
     "DEFAULT_RENDERER_CLASSES": ["benchmarks_site.core.api.renderers.JsonRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "benchmarks_site.core.api.base.handle_exception",
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "Paretoboard",
-    "DESCRIPTION": "Writing, and reading what is private, need `Authorization: Token …`.",
+    "DESCRIPTION": "To write, or to read private data, send `Authorization: Token …`.",
     "VERSION": __version__,
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,
@@ -221,7 +225,7 @@ LOGGING = {
     "handlers": {"console": {"class": "logging.StreamHandler", "filters": [shorten_outage_record]}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {
-        # A client's mistake is told to the client. Only our own belong in the log.
+        # Django logs a client's mistakes as warnings, but the reply already reports them.
         "django": {"handlers": [], "level": "ERROR"},
         "waitress.queue": {"level": "ERROR"},
     },

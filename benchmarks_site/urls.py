@@ -22,8 +22,8 @@ _FEATURES = (
     "results",
     "snapshots",
 )
-_MODULES = [import_module(f"benchmarks_site.{feature}.urls") for feature in _FEATURES]
-_API_ROUTES = [route for module in _MODULES for route in getattr(module, "api_urlpatterns", [])]
+_URL_MODULES = [import_module(f"benchmarks_site.{feature}.urls") for feature in _FEATURES]
+_API_ROUTES = [route for module in _URL_MODULES for route in getattr(module, "api_urlpatterns", [])]
 
 admin.site.site_header = admin.site.site_title = "Paretoboard admin"
 
@@ -32,5 +32,5 @@ handler500 = "benchmarks_site.core.views.server_error"
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("api/v1/", include(([*_API_ROUTES, re_path("", NoSuchRoute.as_view())], "api"))),
-    *(route for module in _MODULES for route in module.urlpatterns),
+    *(route for module in _URL_MODULES for route in module.urlpatterns),
 ]

@@ -1,3 +1,5 @@
+"""Creates the WSGI application, and keeps backups from being restored while it runs."""
+
 import os
 
 from django.core.wsgi import get_wsgi_application

@@ -1,1 +1,1 @@
-"""Hardware, models, their aliases, and prices."""
+"""Keeps the catalogue of hardware and models, with their aliases and prices."""

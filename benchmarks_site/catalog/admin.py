@@ -1,3 +1,5 @@
+"""Registers hardware and models with Django's admin."""
+
 from typing import Any
 
 from django import forms
@@ -17,16 +19,20 @@ from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.shipped import is_shipped_model
 
 
-class EntryForm(forms.ModelForm[Any]):
+class _EntryForm(forms.ModelForm[Any]):
+    """Refuses a name that is a spelling of another entry's name."""
+
     def clean_name(self) -> str:
         name: str = self.cleaned_data["name"]
         other = find(type(self.instance), name)
         if other is not None and other != self.instance:
-            raise forms.ValidationError(f"This is a spelling of {other}.")
+            raise forms.ValidationError(f"This is a spelling of {other}. Choose another name.")
         return name
 
 
-class ModelEntryForm(EntryForm):
+class _ModelEntryForm(_EntryForm):
+    """Also refuses to make a model private if it ships with the site."""
+
     def clean(self) -> dict[str, Any]:
         data, model = self.cleaned_data, self.instance
         if data.get("is_private"):
@@ -40,8 +46,10 @@ class ModelEntryForm(EntryForm):
         return data
 
 
-class EntryAdmin(admin.ModelAdmin[Any]):
-    form: type[EntryForm] = EntryForm
+class _EntryAdmin(admin.ModelAdmin[Any]):
+    """Makes sure that an entry's own name is always among its aliases."""
+
+    form: type[_EntryForm] = _EntryForm
     search_fields = ["name", "aliases__name"]
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
@@ -67,7 +75,7 @@ class GraphInline(admin.TabularInline[Graph, Model]):
 
 
 @admin.register(Hardware)
-class HardwareAdmin(EntryAdmin):
+class HardwareAdmin(_EntryAdmin):
     list_display = ["name", "kind", "rated_power_w", "memory_gb", "launched"]
     list_filter = ["kind"]
     inlines = [HardwareAliasInline]
@@ -83,8 +91,8 @@ class HardwareAdmin(EntryAdmin):
 
 
 @admin.register(Model)
-class ModelAdmin(EntryAdmin):
-    form = ModelEntryForm
+class ModelAdmin(_EntryAdmin):
+    form = _ModelEntryForm
     list_display = ["name", "title", "usual_shape", "is_private"]
     list_filter = ["is_private"]
     inlines = [ModelAliasInline, GraphInline]
@@ -92,6 +100,7 @@ class ModelAdmin(EntryAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.edited = obj.edited or form.has_changed()
         if form.initial.get("is_private"):
-            # It may have given up a name, so the next start loads what that name held back.
+            # Shipped data is skipped if a private model has its name. The name may be free now, so
+            # this makes the next start load the shipped tables again.
             LoadedReference.objects.all().delete()
         super().save_model(request, obj, form, change)

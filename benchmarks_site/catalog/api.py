@@ -1,4 +1,4 @@
-"""Anyone lists a hardware's prices, and a staff token adds, corrects and withdraws them."""
+"""Lists a hardware's prices for anyone, and lets a staff token add, correct and withdraw them."""
 
 import datetime
 
@@ -19,7 +19,7 @@ from benchmarks_site.core.api.bodies import read_body, takes
 from benchmarks_site.fleet.prices import (
     ListedPrice,
     PriceList,
-    Status,
+    PriceStatus,
     StoredPrice,
     find_price,
     visible_prices,
@@ -29,7 +29,9 @@ from benchmarks_site.results.api import REFUSALS, named_hardware
 from benchmarks_site.results.forms import RetractionForm
 
 
-class StatedPrice(msgspec.Struct):
+class _PriceFields(msgspec.Struct):
+    """The fields that a price has both in requests and in replies."""
+
     hardware: str
     kind: Pricing
     usd: float
@@ -44,9 +46,10 @@ class StatedPrice(msgspec.Struct):
     device: int | None = None
 
 
-class HardwarePrice(StatedPrice, forbid_unknown_fields=True):
-    """`usd` is per hour to rent, or the whole price to own, and buys `units` of the hardware.
+class HardwarePrice(_PriceFields, forbid_unknown_fields=True):
+    """A price to add.
 
+    `usd` is the hourly price to rent, or the whole price to own, and buys `units` of the hardware.
     With `device`, the price is for that device only. `corrects` is the id of a wrong price, which
     is withdrawn.
     """
@@ -54,14 +57,14 @@ class HardwarePrice(StatedPrice, forbid_unknown_fields=True):
     corrects: str | None = None
 
 
-class PriceRow(StatedPrice, kw_only=True):
+class PriceRow(_PriceFields, kw_only=True):
     """A stored price. `explanation` says why it has its `status`.
 
     A `private` price is hidden from visitors, and applies only to private models' results.
     """
 
     id: str
-    status: Status
+    status: PriceStatus
     explanation: str
     private: bool
 
@@ -77,13 +80,16 @@ class PriceRows(msgspec.Struct):
 
 
 class PriceWithdrawal(msgspec.Struct, forbid_unknown_fields=True):
-    """Without `whole_offer`, the offer goes back to its earlier price, if it has one."""
+    """A request to withdraw a price.
+
+    Without `whole_offer`, the offer goes back to its earlier price, if it has one.
+    """
 
     reason: str
     whole_offer: bool = False
 
 
-def _row(listed: ListedPrice, hardware_name: str) -> PriceRow:
+def _price_row(listed: ListedPrice, hardware_name: str) -> PriceRow:
     return PriceRow(
         **{name: getattr(listed.price, name) for name in PriceForm.Meta.fields},
         hardware=hardware_name,
@@ -95,19 +101,19 @@ def _row(listed: ListedPrice, hardware_name: str) -> PriceRow:
     )
 
 
-def _changed(price: StoredPrice) -> ChangedPrice:
+def _changed_price(price: StoredPrice) -> ChangedPrice:
     prices = PriceList.containing(price)
-    row = _row(prices.entry_for(price), price.hardware.name)
+    row = _price_row(prices.entry_for(price), price.hardware.name)
     return ChangedPrice(**msgspec.structs.asdict(row), summary=prices.summarize(price))
 
 
-class Prices(View):
+class PricesView(View):
     writer_role = Role.STAFF
 
     @extend_schema(
         operation_id="list_prices",
         parameters=[OpenApiParameter("hardware", required=True, description="A name or alias.")],
-        responses={200: schema.reply(PriceRows, "Its prices.")},
+        responses={200: schema.reply(PriceRows, "The hardware's prices.")},
     )
     def get(self, request: Request) -> Response:
         """Lists the prices of some hardware and of its devices, with those in use first."""
@@ -116,7 +122,8 @@ class Prices(View):
             "hardware", request.query_params.get("hardware", ""), role_of(request)
         )
         rows = [
-            _row(listed, hardware.name) for listed in visible_prices(hardware, role_of(request))
+            _price_row(listed, hardware.name)
+            for listed in visible_prices(hardware, role_of(request))
         ]
         return Response(PriceRows(rows))
 
@@ -124,43 +131,44 @@ class Prices(View):
         operation_id="add_price",
         request=takes(HardwarePrice),
         responses={
-            201: schema.reply(ChangedPrice, "It is added."),
-            200: schema.reply(ChangedPrice, "It repeats its offer's last price of that day."),
+            201: schema.reply(ChangedPrice, "The price was added."),
+            200: schema.reply(ChangedPrice, "The offer already has this price on that day."),
             **REFUSALS,
         },
     )
     def post(self, request: Request) -> Response:
-        """Adds a price for hardware in the catalogue. Under a private name, it is private."""
-        sent = read_body(request, HardwarePrice)
-        hardware = named_hardware("hardware", sent.hardware, Role.STAFF)
-        checked(form := PriceForm(hardware, msgspec.structs.asdict(sent)))
-        form.is_private = bool(private_aliases([sent.hardware]))
-        if sent.corrects is None:
+        """Adds a price for hardware in the catalogue. It is private if the name used is private."""
+        body = read_body(request, HardwarePrice)
+        hardware = named_hardware("hardware", body.hardware, Role.STAFF)
+        form = PriceForm(hardware, msgspec.structs.asdict(body))
+        checked(form)
+        form.is_private = bool(private_aliases([body.hardware]))
+        if body.corrects is None:
             price, is_new = add_price(form.price())
-        elif (wrong := find_price(sent.corrects)) and wrong.hardware == hardware:
+        elif (wrong := find_price(body.corrects)) and wrong.hardware == hardware:
             price, is_new = correct_price(wrong, form.price())
         else:
             raise ParseError(f"corrects: {hardware} has no price with this id.")
-        return Response(_changed(price), status=201 if is_new else 200)
+        return Response(_changed_price(price), status=201 if is_new else 200)
 
 
-class WithdrawPrice(View):
+class WithdrawPriceView(View):
     writer_role = Role.STAFF
 
     @extend_schema(
         operation_id="withdraw_price",
         request=takes(PriceWithdrawal),
         responses={
-            200: schema.reply(ChangedPrice, "The price, withdrawn."),
-            404: schema.error("No such id."),
+            200: schema.reply(ChangedPrice, "The price is withdrawn."),
+            404: schema.error("No price has this id."),
             **REFUSALS,
         },
     )
     def post(self, request: Request, id: str) -> Response:
-        """Stops a price being used. One that is withdrawn already keeps its first reason."""
-        sent = read_body(request, PriceWithdrawal)
-        reason = checked(RetractionForm({"reason": sent.reason}))["reason"]
+        """Withdraws a price from use. Withdrawing it again keeps the first reason."""
+        body = read_body(request, PriceWithdrawal)
+        reason = checked(RetractionForm({"reason": body.reason}))["reason"]
         if (price := find_price(id)) is None:
             raise NotFound(f"No price has the id {id[:100]}.")
-        withdraw_price(price, reason, whole_offer=sent.whole_offer)
-        return Response(_changed(price))
+        withdraw_price(price, reason, whole_offer=body.whole_offer)
+        return Response(_changed_price(price))

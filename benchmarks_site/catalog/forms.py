@@ -1,4 +1,4 @@
-"""The forms that staff fill in about prices, and about what owning some hardware involves."""
+"""Defines the forms with which staff enter prices, and hardware's power, host and availability."""
 
 from typing import Any
 
@@ -10,15 +10,15 @@ from benchmarks_site.catalog.models import EARLIEST_PRICE_DATE, Hardware, Price,
 from benchmarks_site.catalog.offers import describe_quote
 from benchmarks_site.catalog.price_changes import prices_of_offer
 from benchmarks_site.fleet.models import Device, DevicePrice
-from benchmarks_site.fleet.prices import StoredPrice, device_of, name_device, visible_prices
+from benchmarks_site.fleet.prices import StoredPrice, describe_device, device_of, visible_prices
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.forms import text_field
 
 KIND_TITLES = {"rent": "To rent", "spot": "Spot rental", "own": "To own"}
 ANOTHER_OFFER = "another"
 # Prices that agree in these fields are prices of one offer.
-OFFER_FIELDS = ("kind", "provider", "instance", "region", "units")
-_HOSTS = [
+_OFFER_FIELDS = ("kind", "provider", "instance", "region", "units")
+_HOST_CHOICES = [
     ("", "Not known"),
     ("card", "A card, which needs a host computer"),
     ("chip", "A processor, which needs a computer around it"),
@@ -30,11 +30,11 @@ _HOSTS = [
 
 class _DeviceField(forms.ModelChoiceField):  # type: ignore[type-arg]
     def label_from_instance(self, device: Device) -> str:
-        return f"Only {name_device(device)} ({device.name or device.fingerprint[:12]})"
+        return f"Only {describe_device(device)} ({device.name or device.fingerprint[:12]})"
 
 
 class PriceForm(forms.ModelForm[Price]):
-    """One price for some hardware, or for one of its devices. The API uses this form too."""
+    """Validates one price for some hardware or for one of its devices. The API uses it too."""
 
     is_private = False
 
@@ -50,7 +50,7 @@ class PriceForm(forms.ModelForm[Price]):
 
     class Meta:
         model = Price
-        fields = ["usd", "date", "source", "note", "assumed", *OFFER_FIELDS]
+        fields = ["usd", "date", "source", "note", "assumed", *_OFFER_FIELDS]
         labels = {"usd": "Price (USD)"}
         help_texts = {
             "usd": "Per hour to rent, or the whole price to own.",
@@ -63,26 +63,27 @@ class PriceForm(forms.ModelForm[Price]):
     def __init__(self, hardware: Hardware, data: Any, initial: dict[str, Any] | None = None):
         super().__init__(data, initial=initial)
         self.hardware = hardware
-        devices = self.fields["device"]
-        assert isinstance(devices, _DeviceField)
-        devices.queryset = hardware.devices.select_related("owner").order_by("pk")
+        device_field = self.fields["device"]
+        assert isinstance(device_field, _DeviceField)
+        device_field.queryset = hardware.devices.select_related("owner").order_by("pk")
 
     def price(self) -> StoredPrice:
-        """Returns the price that a valid form states, without storing it."""
+        """Returns the unsaved price that a valid form describes."""
         fields = {name: self.cleaned_data[name] for name in PriceForm.Meta.fields}
         if device := self.cleaned_data["device"]:
             return DevicePrice(device=device, is_private=self.is_private, **fields)
         return Price(hardware=self.hardware, is_private=self.is_private, **fields)
 
 
-def _offer_of(price: StoredPrice) -> dict[str, Any]:
+def _offer_values(price: StoredPrice) -> dict[str, Any]:
+    """Returns the form values that identify this price's offer."""
     device = device_of(price)
-    return {name: getattr(price, name) for name in OFFER_FIELDS} | {"device": device and device.pk}
+    return {name: getattr(price, name) for name in _OFFER_FIELDS} | {"device": device and device.pk}
 
 
 def correction_form(wrong: StoredPrice, data: QueryDict | None) -> PriceForm:
-    """Returns a form that starts from a stored price."""
-    initial = {name: getattr(wrong, name) for name in PriceForm.Meta.fields} | _offer_of(wrong)
+    """Returns a form that is filled in from the stored price that needs correcting."""
+    initial = {name: getattr(wrong, name) for name in PriceForm.Meta.fields} | _offer_values(wrong)
     if wrong.assumed:
         # A real price must not inherit the label, date and citation of the assumption.
         initial |= {"assumed": False, "date": timezone.localdate(), "source": "", "note": ""}
@@ -90,44 +91,50 @@ def correction_form(wrong: StoredPrice, data: QueryDict | None) -> PriceForm:
 
 
 class NewPriceForm(PriceForm):
-    """Also asks whether the price is a listed offer's new price, or another offer."""
+    """Adds a price, and asks whether it updates a listed offer or belongs to a new offer."""
 
-    # The page hides the fields that name a listed offer, and a browser can't ask for a hidden one.
+    # The page hides the offer's fields once a listed offer is chosen, and a browser would refuse
+    # to submit a form with a hidden field that is required.
     use_required_attribute = False
-    # Browsers insist on an answer. The site does only where an older offer could win unnoticed.
+    # Browsers always require an answer. The server requires one only if an older offer could
+    # otherwise stay in use unnoticed.
     offer = forms.ChoiceField(
         label="This price is", required=False, widget=forms.Select({"required": True})
     )
 
-    def __init__(self, hardware: Hardware, data: QueryDict | None, asked: QueryDict):
+    def __init__(self, hardware: Hardware, data: QueryDict | None, query: QueryDict):
         prices = visible_prices(hardware, Role.STAFF)
         self.offers = [listed for listed in prices if listed.is_latest]
         by_id = {listed.id: listed.price for listed in prices}
-        stated: dict[str, Any] | None = None if data is None else data.dict()
-        if stated and (chosen := by_id.get(stated.get("offer", ""))):
+        values: dict[str, Any] | None = None if data is None else data.dict()
+        if values and (chosen := by_id.get(values.get("offer", ""))):
             # A form that is sent twice names a price that has been replaced by then.
-            ids = (each.id for each in self.offers if _is_same_offer(each.price, chosen))
-            stated |= _offer_of(chosen) | {"offer": next(ids, ANOTHER_OFFER)}
+            same_offer_ids = (
+                listed.id for listed in self.offers if _is_same_offer(listed.price, chosen)
+            )
+            values |= _offer_values(chosen) | {"offer": next(same_offer_ids, ANOTHER_OFFER)}
             self.is_private = chosen.is_private
-        kind, offer = asked.get("kind"), asked.get("offer")
+        kind, offer = query.get("kind"), query.get("offer")
         if kind and not any(listed.quote.kind == kind for listed in self.offers):
             offer = ANOTHER_OFFER
         initial = {"date": timezone.localdate(), "kind": kind, "offer": offer}
-        super().__init__(hardware, stated, initial)
-        offers = self.fields["offer"]
-        assert isinstance(offers, forms.ChoiceField)
-        offers.choices = [
+        super().__init__(hardware, values, initial)
+        offer_field = self.fields["offer"]
+        assert isinstance(offer_field, forms.ChoiceField)
+        groups = map(self._choices_of_kind, KIND_TITLES)
+        offer_field.choices = [
             ("", "Choose…"),
-            *filter(lambda group: group[1], map(self._choices_of_kind, KIND_TITLES)),
-            (ANOTHER_OFFER, "Another offer, beside these"),
+            *((title, choices) for title, choices in groups if choices),
+            (ANOTHER_OFFER, "Another offer, not listed here"),
         ]
 
     def _choices_of_kind(self, kind: str) -> tuple[str, list[tuple[str, str]]]:
+        """Returns the title and the options of one group in the list of offers."""
         choices = [
             (
                 listed.id,
                 f"A new price for: {listed.name}, now {listed.amount}"
-                + " (private)" * listed.price.is_private,
+                + (" (private)" if listed.price.is_private else ""),
             )
             for listed in self.offers
             if listed.quote.kind == kind
@@ -140,13 +147,14 @@ class NewPriceForm(PriceForm):
             self._check_offer(self.price())
 
     def _check_offer(self, price: StoredPrice) -> None:
+        """Adds an error if the price could fail to replace the one that it is meant to replace."""
         chosen, earlier = self.cleaned_data["offer"], prices_of_offer(price)
         if not earlier:
-            rivals = (
+            competes = (
                 listed.quote.kind == price.kind and listed.device == device_of(price)
                 for listed in self.offers
             )
-            if not chosen and any(rivals):
+            if not chosen and any(competes):
                 self.add_error(
                     "offer",
                     "Is this a new price for one of the listed offers, or another offer? "
@@ -169,11 +177,13 @@ class NewPriceForm(PriceForm):
 
 
 def _is_same_offer(first: StoredPrice, second: StoredPrice) -> bool:
-    is_same_place = (first.is_private, device_of(first)) == (second.is_private, device_of(second))
-    return is_same_place and first.quote.offer == second.quote.offer
+    is_same_scope = (first.is_private, device_of(first)) == (second.is_private, device_of(second))
+    return is_same_scope and first.quote.offer == second.quote.offer
 
 
-class WithdrawalForm(forms.Form):
+class PriceWithdrawalForm(forms.Form):
+    """Asks for a reason, and whether to withdraw one price or its whole offer."""
+
     extent = forms.ChoiceField(label="What to withdraw", widget=forms.RadioSelect, initial="offer")
     reason = text_field("Reason", "Shown to everyone, beside the price.")
 
@@ -183,48 +193,49 @@ class WithdrawalForm(forms.Form):
         if not others:
             del self.fields["extent"]
             return
-        extent = self.fields["extent"]
-        assert isinstance(extent, forms.ChoiceField)
-        extent.choices = [
+        extent_field = self.fields["extent"]
+        assert isinstance(extent_field, forms.ChoiceField)
+        extent_field.choices = [
             ("offer", "The whole offer, with its earlier prices"),
             ("price", f"Only this price, which leaves {describe_quote(others[-1].quote)}"),
         ]
 
 
 class HardwareDetailsForm(forms.Form):
-    """What the cost of owning needs besides a price, and whether the hardware is on sale."""
+    """Edits the power and host that the cost of owning needs, and whether it is on sale."""
 
     rated_power_w = forms.FloatField(
         label="Rated power (W)",
         required=False,
         validators=[validate_figure],
-        help_text="Of one unit. It gives the cost of electricity where power was not measured.",
+        help_text="For one unit. It gives the cost of electricity if power was not measured.",
     )
     # A price has a `kind` too, and the two forms share a page.
     hardware_kind = forms.ChoiceField(
         label="Host",
         required=False,
-        choices=_HOSTS,
+        choices=_HOST_CHOICES,
         help_text="The host’s price is one of the chart’s assumptions.",
     )
     availability = forms.ChoiceField(
         required=False,
         choices=[("", "On sale, or not known"), *Hardware.Availability.choices],
-        help_text="Published figures for hardware that can’t be had are drawn, but can’t win.",
+        help_text="Published results for unavailable hardware are drawn, but never recommended.",
     )
 
     def __init__(self, hardware: Hardware, data: QueryDict | None) -> None:
         self.hardware = hardware
-        initial = {name: getattr(hardware, _column(name)) for name in self.base_fields}
+        initial = {name: getattr(hardware, _model_field_name(name)) for name in self.base_fields}
         super().__init__(data, initial=initial)
 
     def save(self) -> None:
         """Stores the fields that were sent with a new value."""
         changed = [name for name in self.changed_data if name in self.data]
-        self.hardware.edit({_column(name): self.cleaned_data[name] for name in changed})
+        self.hardware.edit({_model_field_name(name): self.cleaned_data[name] for name in changed})
 
 
-def _column(field_name: str) -> str:
+def _model_field_name(field_name: str) -> str:
+    """Returns the name of the Hardware field that a field of the details form edits."""
     return field_name.removeprefix("hardware_")
 
 

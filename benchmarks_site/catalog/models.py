@@ -1,3 +1,5 @@
+"""Defines hardware, models, their aliases and graphs, and prices."""
+
 import datetime
 from typing import Any, Self, cast
 
@@ -6,7 +8,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 
-from benchmarks_site.catalog.names import free_slugs, name_key
+from benchmarks_site.catalog.names import name_key, unique_slugs
 from benchmarks_site.catalog.offers import Pricing, Quote
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.core.database import exclusive_transaction
@@ -22,7 +24,8 @@ def validate_figure(value: float) -> None:
 
 
 def validate_not_future(value: datetime.date) -> None:
-    # A day's grace for time zones. A price far ahead would hide every real one as out of date.
+    # One extra day allows for time zones. A price far in the future would make every real price
+    # look out of date.
     if value > timezone.localdate() + datetime.timedelta(days=1):
         raise ValidationError(f"{value} is in the future")
 
@@ -32,12 +35,13 @@ def validate_not_ancient(value: datetime.date) -> None:
         raise ValidationError(f"{value} is too long ago. Check the year")
 
 
-def _spec(label: str) -> "models.FloatField[float | None, float | None]":
+def _spec_field(label: str) -> "models.FloatField[float | None, float | None]":
+    """Returns an optional field for one number in a hardware's specifications."""
     return models.FloatField(label, null=True, blank=True, validators=[validate_figure])
 
 
-class Entry(models.Model):
-    """Something in the catalogue, found by any of its aliases."""
+class CatalogEntry(models.Model):
+    """The base class of hardware and models, which are found by any of their aliases."""
 
     name = models.CharField(max_length=MAX_NAME_CHARS, unique=True)
     slug = models.SlugField(max_length=100, unique=True, editable=False)
@@ -54,7 +58,7 @@ class Entry(models.Model):
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         if not self.slug:
-            (self.slug,) = free_slugs(type(self), [self.name])
+            (self.slug,) = unique_slugs(type(self), [self.name])
         super().save(*args, **kwargs)
 
     def is_edited(self, field_name: str) -> bool:
@@ -63,7 +67,7 @@ class Entry(models.Model):
 
 
 class Alias(models.Model):
-    """A spelling of an entry's name. The entry's own name is one too."""
+    """One spelling of an entry's name. The entry's own name is an alias too."""
 
     name = models.CharField(max_length=MAX_NAME_CHARS)
     key = models.CharField(max_length=400, unique=True, editable=False)
@@ -84,8 +88,11 @@ class Alias(models.Model):
             raise ValidationError({"name": "This spelling is in use already."})
 
 
-class Hardware(Entry):
-    """A product that one pays for. Variants that differ in speed or price are separate."""
+class Hardware(CatalogEntry):
+    """A product that can be bought or rented.
+
+    Variants that differ in speed or price are separate entries.
+    """
 
     class Kind(models.TextChoices):
         CARD = "card", "Card"
@@ -108,19 +115,19 @@ class Hardware(Entry):
         default="",
         help_text="Leave it empty for hardware that is on sale.",
     )
-    rated_power_w = _spec("rated power (W)")
-    memory_gb = _spec("memory (GB)")
-    memory_bandwidth_gb_s = _spec("memory bandwidth (GB/s)")
-    fp32_tflops = _spec("peak fp32 (TFLOP/s)")
-    fp16_tflops = _spec("peak fp16 (TFLOP/s)")
-    int8_tops = _spec("peak int8 (TOP/s)")
+    rated_power_w = _spec_field("rated power (W)")
+    memory_gb = _spec_field("memory (GB)")
+    memory_bandwidth_gb_s = _spec_field("memory bandwidth (GB/s)")
+    fp32_tflops = _spec_field("peak fp32 (TFLOP/s)")
+    fp16_tflops = _spec_field("peak fp16 (TFLOP/s)")
+    int8_tops = _spec_field("peak int8 (TOP/s)")
     launched = models.CharField(max_length=10, blank=True)
     source = models.TextField("source of the specifications", blank=True)
     is_private = models.BooleanField(
         default=False,
         help_text="Hides it from those not signed in, unless a public model has a result on it.",
     )
-    # The names of the fields that staff have set. Upgrades refresh only the others.
+    # This lists the fields that staff have set. Upgrades refresh only the others.
     edited_fields = models.JSONField(default=list, editable=False)
 
     SPECS = (
@@ -133,7 +140,7 @@ class Hardware(Entry):
     )
     DETAILS = ("kind", "availability", *SPECS, "launched", "source", "note")
 
-    class Meta(Entry.Meta):
+    class Meta(CatalogEntry.Meta):
         verbose_name_plural = "hardware"
 
     def edit(self, changes: dict[str, Any]) -> None:
@@ -146,7 +153,7 @@ class Hardware(Entry):
             self.save(update_fields=["edited_fields", *changes])
 
     def is_edited(self, field_name: str) -> bool:
-        # `edited` is from before single fields were recorded, when there was no availability.
+        # Older rows have only `edited`, which covers every field but the newer `availability`.
         return field_name in self.edited_fields or (self.edited and field_name != "availability")
 
 
@@ -161,16 +168,16 @@ class HardwareAlias(Alias):
 
 
 class MergedHardware(models.Model):
-    """An entry that was merged into another. Its page's address leads there."""
+    """Records hardware that was merged into another entry, so that its old page can redirect."""
 
     name = models.CharField(max_length=MAX_NAME_CHARS)
     slug = models.SlugField(max_length=100, unique=True)
     into = models.ForeignKey(Hardware, models.CASCADE, related_name="merged")
-    # Series that both entries had are still being joined. See results/merge.py.
+    # This is true while the series that both entries had are being joined. See results/merge.py.
     in_progress = models.BooleanField(default=False)
     # Private hardware that was merged into public hardware stays hidden until staff publish it.
     is_private = models.BooleanField(default=False)
-    # The values that such hardware had in Hardware's fields, which the public entry must not show.
+    # This keeps that hardware's values of the Hardware fields, which visitors must not see.
     private_details = models.JSONField(default=dict)
 
     def __str__(self) -> str:
@@ -181,8 +188,8 @@ class MergedHardware(models.Model):
         return Hardware(name=self.name, **self.private_details)
 
 
-class Model(Entry):
-    """A name that people use for a network."""
+class Model(CatalogEntry):
+    """A neural network, under the name that people know it by."""
 
     title = models.CharField(max_length=MAX_NAME_CHARS, blank=True, help_text="Such as ResNet-50.")
     usual_shape = models.TextField(blank=True, help_text="Without the batch, such as 3x224x224.")
@@ -202,7 +209,7 @@ class Model(Entry):
         with exclusive_transaction():
             Model.objects.filter(pk=self.pk).update(is_private=False)
             if self.ships_with_site():
-                # The next start then loads the shipped figures that the private name held back.
+                # Shipped results were skipped while the name was private. The next start adds them.
                 LoadedReference.objects.all().delete()
 
     def make_private(self) -> None:
@@ -221,14 +228,17 @@ class ModelAlias(Alias):
 
 
 class Graph(models.Model):
-    """One architecture seen under a model's name. The first sets what the name means."""
+    """One architecture that was measured under a model's name.
+
+    The first graph defines what the name means, and later ones are variants.
+    """
 
     model = models.ForeignKey(Model, models.CASCADE, related_name="graphs")
     sha256 = models.CharField(max_length=64)
     variant = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
     parameters = models.BigIntegerField(null=True, blank=True)
     macs_per_item = models.BigIntegerField(null=True, blank=True)
-    # The shape at which the operations were counted.
+    # The operations were counted at this input shape.
     shape = models.TextField(blank=True)
 
     class Meta:
@@ -240,7 +250,7 @@ class Graph(models.Model):
 
 
 class BasePrice(models.Model):
-    """A dated, sourced price. It is never edited: add a newer one, or withdraw it."""
+    """A price with its date and source. It is never edited: add a newer one, or withdraw it."""
 
     class Kind(models.TextChoices):
         RENT = "rent", "Rent (USD per hour)"
@@ -278,6 +288,7 @@ class BasePrice(models.Model):
 
     @property
     def quote(self) -> Quote:
+        """Returns the price as a plain value, for the calculations that do not use Django."""
         return Quote(
             kind=cast(Pricing, self.kind),
             usd=self.usd,
@@ -293,6 +304,8 @@ class BasePrice(models.Model):
 
 
 class Price(BasePrice):
+    """A price for all devices of some hardware."""
+
     hardware = models.ForeignKey(Hardware, models.PROTECT, related_name="prices")
     shipped = models.BooleanField(default=False, editable=False)
 
@@ -301,7 +314,10 @@ class Price(BasePrice):
 
 
 class LoadedReference(models.Model):
-    """The digest of the shipped tables that were loaded last."""
+    """Records the digest of the shipped tables that were loaded last.
+
+    Deleting it makes the next start load them again.
+    """
 
     sha256 = models.CharField(max_length=64)
 

@@ -1,7 +1,4 @@
-"""When two spellings are the same name.
-
-Gives new entries the addresses of their pages.
-"""
+"""Normalises the names of hardware, models and runtimes, and makes unique slugs from names."""
 
 import re
 import unicodedata
@@ -14,49 +11,50 @@ from django.utils.text import slugify
 from benchmarks_site.core.bulk import batches
 from runners.worker.runtimes import RUNTIMES
 
-_MARKS = re.compile(r"[®™]|\((?:r|tm)\)", re.IGNORECASE)
+KNOWN_RUNTIMES = frozenset({*RUNTIMES, "vela", "pytorch", "tensorflow", "mxnet", "ncnn"})
+_RUNTIME_ALIASES = {"ort": "onnxruntime", "trt": "tensorrt", "apachetvm": "tvm"}
+_TRADEMARK_SIGNS = re.compile(r"[®™]|\((?:r|tm)\)", re.IGNORECASE)
 _SEPARATORS = re.compile(r"[\s_\-‐‑–(),]+")
 
 
 def name_key(name: str) -> str:
-    """Ignores case, spacing, dashes, brackets and trademark signs: `ResNet-50` is `resnet50`."""
-    text = unicodedata.normalize("NFKC", _MARKS.sub(" ", name)).casefold()
+    """Returns the key that all spellings of a name share, such as `resnet50` for `ResNet-50`.
+
+    It ignores case, spacing, dashes, brackets and trademark signs.
+    """
+    text = unicodedata.normalize("NFKC", _TRADEMARK_SIGNS.sub(" ", name)).casefold()
     spaced = _SEPARATORS.sub(" ", text).strip()
     # A gap between digits matters: "v2 1" is not "v21".
     return (re.sub(r"(?<!\d) | (?!\d)", "", spaced) or name)[:400]
 
 
-KNOWN_RUNTIMES = frozenset({*RUNTIMES, "vela", "pytorch", "tensorflow", "mxnet", "ncnn"})
-_RUNTIME_ALIASES = {"ort": "onnxruntime", "trt": "tensorrt", "apachetvm": "tvm"}
-
-
 def runtime_name(name: str) -> str:
-    """The usual spelling of a well-known runtime, and any other as it was given."""
+    """Returns the usual spelling of a well-known runtime, and any other name as it was given."""
     key = name_key(name)
     return key if key in KNOWN_RUNTIMES else _RUNTIME_ALIASES.get(key, name.strip())
 
 
-def free_slugs(kind: type[Model], names: Sequence[str]) -> list[str]:
-    """For each name, the first of `name`, `name-2`, `name-3`… that is free."""
-    waiting = defaultdict[str, list[int]](list)
+def unique_slugs(model: type[Model], names: Sequence[str]) -> list[str]:
+    """Returns an unused slug for each name: the first free one of `name`, `name-2` and so on."""
+    indices_by_stem = defaultdict[str, list[int]](list)
     for index, name in reversed(list(enumerate(names))):
-        waiting[slugify(name)[:80] or "entry"].append(index)
-    slugs, taken, tried = [""] * len(names), set[str](), defaultdict[str, int](int)
-    while waiting:
-        # Each round at least doubles how far a stem has been tried, so there are few.
-        offers = [
+        indices_by_stem[slugify(name)[:80] or "entry"].append(index)
+    slugs, taken, tried_counts = [""] * len(names), set[str](), defaultdict[str, int](int)
+    while indices_by_stem:
+        # Each round at least doubles the number of suffixes tried, so few queries are needed.
+        candidates = [
             (stem, f"{stem}-{n}" if n > 1 else stem)
-            for stem, indices in waiting.items()
-            for n in range(tried[stem] + 1, 2 * tried[stem] + len(indices) + 1)
+            for stem, indices in indices_by_stem.items()
+            for n in range(tried_counts[stem] + 1, 2 * tried_counts[stem] + len(indices) + 1)
         ]
-        for batch in batches(slug for _, slug in offers):
-            found = kind._default_manager.filter(slug__in=batch).order_by()
-            taken.update(found.values_list("slug", flat=True))
-        for stem, slug in offers:
-            tried[stem] += 1
-            if stem in waiting and slug not in taken:
+        for batch in batches(slug for _, slug in candidates):
+            existing = model._default_manager.filter(slug__in=batch).order_by()
+            taken.update(existing.values_list("slug", flat=True))
+        for stem, slug in candidates:
+            tried_counts[stem] += 1
+            if stem in indices_by_stem and slug not in taken:
                 taken.add(slug)
-                slugs[waiting[stem].pop()] = slug
-                if not waiting[stem]:
-                    del waiting[stem]
+                slugs[indices_by_stem[stem].pop()] = slug
+                if not indices_by_stem[stem]:
+                    del indices_by_stem[stem]
     return slugs

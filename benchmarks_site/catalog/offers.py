@@ -1,4 +1,8 @@
-"""Which of several dated prices to use."""
+"""Chooses among dated prices, without using the database.
+
+An offer is one way to rent or buy some hardware, such as one provider's instance in one region. A
+quote is the price of an offer on one date.
+"""
 
 import datetime
 import math
@@ -14,7 +18,7 @@ OLD_AFTER_DAYS = 365
 
 @dataclass(frozen=True)
 class Quote:
-    """One price: for an instance-hour when renting, or a purchase when owning."""
+    """One dated price: for an hour of an instance when renting, or for a purchase when owning."""
 
     kind: Pricing
     usd: float
@@ -33,7 +37,7 @@ class Quote:
 
     @property
     def offer(self) -> tuple[str, str, str, str, int]:
-        """Identifies the offer. A later price of one offer replaces an earlier one."""
+        """Returns a key for the offer. A later price of one offer replaces an earlier one."""
         names = self.provider.casefold(), self.instance.casefold(), self.region.casefold()
         return self.kind, *names, self.units
 
@@ -85,7 +89,8 @@ def current_quotes(
 def offers_for_device(of_device: list[Quote], of_hardware: list[Quote]) -> list[Quote]:
     """Returns the current offers that apply to one device.
 
-    Its own come before its hardware's, but an assumption about it gives way to any real price.
+    The device's own prices override its hardware's, but any real price overrides an assumed price
+    for the device.
     """
     if real := [quote for quote in of_device if not quote.assumed]:
         return real
@@ -95,12 +100,17 @@ def offers_for_device(of_device: list[Quote], of_hardware: list[Quote]) -> list[
 
 
 def instances_needed(quote: Quote, copies: int, units_per_copy: int) -> int:
-    """Returns how many of the offer to pay for. A copy that fits in one is not split over two."""
+    """Returns how many instances of the offer are needed to run this many copies of a model.
+
+    A copy that fits in one instance is not split over two.
+    """
     if units_per_copy > quote.units:
         return copies * math.ceil(units_per_copy / quote.units)
     return math.ceil(copies / (quote.units // units_per_copy))
 
 
 def cheapest_offer(offers: Iterable[Quote], copies: int, units_per_copy: int) -> Quote:
-    """Returns the offer that costs least for so many copies, in whole instances."""
-    return min(offers, key=lambda each: instances_needed(each, copies, units_per_copy) * each.usd)
+    """Returns the offer that costs least for this many copies, paying for whole instances."""
+    return min(
+        offers, key=lambda offer: instances_needed(offer, copies, units_per_copy) * offer.usd
+    )

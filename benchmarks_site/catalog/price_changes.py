@@ -41,13 +41,13 @@ def correct_price(wrong: BasePrice, right: PriceT) -> tuple[PriceT, bool]:
 
 
 def withdraw_price(price: BasePrice, reason: str, *, whole_offer: bool = False) -> None:
-    """Withdraws a price, or all of its offer's prices. One withdrawn already keeps its reason."""
+    """Withdraws a price, or all of its offer's prices. A withdrawn price keeps its first reason."""
     with exclusive_transaction():
         price.refresh_from_db(fields=["withdrawn_reason"])
         # A request that is sent twice must not withdraw a price that was added in between.
         if price.withdrawn_reason:
             return
         prices = prices_of_offer(price) if whole_offer else [price]
-        for ids in batches(each.pk for each in prices):
+        for ids in batches(withdrawn.pk for withdrawn in prices):
             price.siblings().filter(pk__in=ids).update(withdrawn_reason=reason)
         price.withdrawn_reason = reason

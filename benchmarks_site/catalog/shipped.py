@@ -1,4 +1,4 @@
-"""The tables that ship with the product."""
+"""Reads the tables that ship with the site, and recognises the names of its built-in models."""
 
 import csv
 from functools import cache
@@ -11,17 +11,18 @@ DATA = Path(__file__).parent / "data"
 
 
 def read_shipped(path: Path) -> list[dict[str, str]]:
+    """Returns the rows of a shipped CSV file."""
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
 @cache
-def _shipped_keys() -> frozenset[str]:
+def _shipped_model_keys() -> frozenset[str]:
     rows = read_shipped(DATA / "models.csv")
     names = [spelling for row in rows for spelling in (row["name"], *row["aliases"].split("|"))]
     return frozenset(map(name_key, filter(None, [*names, *zoo.NAMES])))
 
 
 def is_shipped_model(name: str) -> bool:
-    """Whether the name belongs to the zoo or the shipped catalogue, on every site."""
-    return name_key(name) in _shipped_keys()
+    """Returns whether the name belongs to a model of the zoo or of the shipped catalogue."""
+    return name_key(name) in _shipped_model_keys()

@@ -1,3 +1,5 @@
+"""Routes the pages of hardware, models and prices, and the API for prices."""
+
 from django.urls import path
 
 from benchmarks_site.catalog import api
@@ -17,6 +19,6 @@ urlpatterns = [
 ]
 
 api_urlpatterns = [
-    path("prices/", api.Prices.as_view(), name="prices"),
-    path("prices/<slug:id>/withdraw/", api.WithdrawPrice.as_view(), name="price-withdraw"),
+    path("prices/", api.PricesView.as_view(), name="prices"),
+    path("prices/<slug:id>/withdraw/", api.WithdrawPriceView.as_view(), name="price-withdraw"),
 ]

@@ -1,1 +1,1 @@
-"""What every feature shares: database helpers, background tasks, middleware and API classes."""
+"""Holds what all features share: database access, background tasks, middleware and API classes."""

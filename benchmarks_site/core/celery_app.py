@@ -1,7 +1,8 @@
-"""The Celery app.
+"""Configures Celery, and registers and sends background tasks.
 
-The database says what is pending, and a message only says "look now". So tasks take ids and are
-safe to repeat, and a lost message costs no more than the wait for the next periodic task.
+The database records what work is pending, and a message only tells a worker to look now. So tasks
+take row ids and are safe to repeat, and a lost message only delays its work until the next periodic
+task.
 """
 
 import logging
@@ -16,12 +17,13 @@ from kombu.exceptions import OperationalError
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "benchmarks_site.settings")
 
-# Tasks that can take minutes wait here, so that they hold up no notice and no lease.
+# Tasks that can take minutes have their own queue, so that they do not delay sending notices or
+# expiring leases.
 SLOW_QUEUE, QUICK_QUEUE = "slow", "quick"
 _BROKER_TIMEOUT_S = 2
-_BROKER_REST_S = 15
+_BROKER_RETRY_DELAY_S = 15
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 app = Celery("paretoboard", broker=settings.CELERY_BROKER_URL or "memory://localhost/")
 app.conf.update(
     task_default_queue=QUICK_QUEUE,
@@ -42,20 +44,21 @@ app.conf.update(
 )
 app.autodiscover_tasks()
 
-_broker_rests_until_s = 0.0
+_retry_broker_at_s = 0.0
 
 
 def periodic(
     every_s: float, *, expires_s: float | None = None
 ) -> Callable[[Callable[[], None]], "Task[[], None]"]:
-    """Makes a task of a function in an app's tasks.py, and has it run this often.
+    """Returns a decorator that makes a function in an app's tasks.py a periodic task.
 
-    One that can outlast its period must expire sooner than the rest, or they expire behind it.
+    A task that can run for longer than its period needs a shorter `expires_s` than the others.
+    Otherwise their messages expire while they wait behind it.
     """
 
     def register(function: Callable[[], None]) -> "Task[[], None]":
         task = app.task(function)
-        # Calls that piled up while no worker ran would all find the same work.
+        # Messages expire, because those that piled up while no worker ran would repeat one job.
         options = {"expires": expires_s or 10 * every_s}
         entry = {"task": task.name, "schedule": every_s, "options": options}
         app.conf.beat_schedule[task.name] = entry
@@ -65,7 +68,7 @@ def periodic(
 
 
 def slow(function: Callable[[int], None]) -> "Task[[int], None]":
-    """Makes a task, for the slow queue, of a function that takes a row's id."""
+    """Makes a function that takes a row's id into a task on the slow queue."""
     task = app.task(function)
     app.conf.task_routes[task.name] = {"queue": SLOW_QUEUE}
     app.amqp.flush_routes()
@@ -73,16 +76,20 @@ def slow(function: Callable[[int], None]) -> "Task[[int], None]":
 
 
 def send(task: "Task[Any, Any]", *ids: int) -> bool:
-    """Returns whether the broker took it. One that is down is left alone for a while."""
-    global _broker_rests_until_s
-    if time.monotonic() < _broker_rests_until_s:
+    """Queues a task, and returns whether the broker accepted it.
+
+    After a failure, it returns False at once for a while, so that requests do not each wait for a
+    broker that is down.
+    """
+    global _retry_broker_at_s
+    if time.monotonic() < _retry_broker_at_s:
         return False
-    impatient = {"socket_timeout": _BROKER_TIMEOUT_S, "max_retries": 0}
+    fail_fast = {"socket_timeout": _BROKER_TIMEOUT_S, "max_retries": 0}
     try:
-        with app.connection_for_write(transport_options=impatient) as connection:
+        with app.connection_for_write(transport_options=fail_fast) as connection:
             task.apply_async(ids, producer=app.amqp.Producer(connection))
     except OperationalError as error:
-        _broker_rests_until_s = time.monotonic() + _BROKER_REST_S
-        log.warning("The broker does not answer, so background work has to wait: %s", error)
+        _retry_broker_at_s = time.monotonic() + _BROKER_RETRY_DELAY_S
+        _log.warning("The broker does not answer, so background work has to wait: %s", error)
         return False
     return True

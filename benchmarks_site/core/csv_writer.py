@@ -10,7 +10,7 @@ from typing import Any
 
 Columns = Sequence[Sequence[Any]]
 
-# Leading apostrophes count too, so that `unguard` can always undo `guard`.
+# Leading apostrophes count too, so that the added one can always be removed again.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
 # LibreOffice can also split a cell at a semicolon or a tab, and run the rest as a formula. `csv`
 # quotes any cell that holds a character of its line terminator, so they are added to that.
@@ -18,21 +18,21 @@ _TERMINATOR = ";\t\r\n"
 _ROWS_PER_CHUNK = 500
 
 
-def guard(text: str) -> str:
+def _guard_formula(text: str) -> str:
     """Puts an apostrophe before a text that a spreadsheet would take for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def unguard(text: str) -> str:
-    """Removes the apostrophe that `guard` added, if it added one."""
+    """Removes the apostrophe that this module puts before a formula, if there is one."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def _format_cell(value: object) -> str:
     if isinstance(value, str):
-        return guard(value)
+        return _guard_formula(value)
     if isinstance(value, list | tuple):
-        return guard(" | ".join(value))
+        return _guard_formula(" | ".join(value))
     if isinstance(value, bool):
         return "true" if value else "false"
     return "" if value is None else str(value)
@@ -45,7 +45,8 @@ def _format_column(values: Sequence[Any]) -> Iterable[object]:
         values, types = list(map(" | ".join, values)), {str}
     if types <= {str, int, date, NoneType} or types <= {bool, NoneType}:
         # Such a column repeats a few values, so each is formatted only once.
-        return map({value: _format_cell(value) for value in set(values)}.__getitem__, values)
+        cell_by_value = {value: _format_cell(value) for value in set(values)}
+        return map(cell_by_value.__getitem__, values)
     if types <= {float, int, datetime, NoneType}:
         return values
     return map(_format_cell, values)
@@ -59,13 +60,17 @@ def _write_rows(columns: Columns) -> str:
 
 
 def csv_of_columns(header: Sequence[str], chunks: Iterable[Columns]) -> Iterator[str]:
-    """Yields the header's line, then the lines of each chunk, which is some rows by column."""
+    """Yields the header line, then the lines of each chunk. A chunk holds rows column by column."""
     yield _write_rows([[name] for name in header])
     yield from map(_write_rows, chunks)
 
 
+def _column_chunks(rows: Iterable[Iterable[object]]) -> Iterator[Columns]:
+    remaining = iter(rows)
+    while columns := list(zip(*islice(remaining, _ROWS_PER_CHUNK), strict=True)):
+        yield columns
+
+
 def csv_chunks(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Iterator[str]:
     """Yields CSV text in pieces. None is an empty cell, and a list is joined with ` | `."""
-    remaining = iter(rows)
-    chunks = iter(lambda: list(zip(*islice(remaining, _ROWS_PER_CHUNK), strict=True)), [])
-    return csv_of_columns(header, chunks)
+    return csv_of_columns(header, _column_chunks(rows))

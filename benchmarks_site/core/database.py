@@ -1,4 +1,4 @@
-"""Lets one writer at a time add results, prices and entries, and gives readers one view."""
+"""Provides a transaction for one writer at a time, and another for consistent reading."""
 
 import time
 from collections.abc import Iterator
@@ -6,43 +6,45 @@ from contextlib import contextmanager
 
 from django.db import connection, transaction
 
-_LOCK_ID = 0x7061_7265
-# SQLite's waiting writers look for the lock every 0.1 s, so a shorter pause could starve them.
+_ADVISORY_LOCK_ID = 0x7061_7265
+# SQLite's waiting writers retry the lock every 0.1 s, so a shorter pause could starve them.
 PAUSE_S = 0.12
 
 
 @contextmanager
 def exclusive_transaction() -> Iterator[None]:
-    """Writers look a name or id up and then add it, and two at once would both add it.
+    """Opens a transaction that waits until no other exclusive transaction is open.
 
-    SQLite's IMMEDIATE transactions queue writers already. Readers wait on neither database.
+    Writers look up a name or an id and add it if it is missing, so two at once would both add it.
+    PostgreSQL needs an advisory lock for this, while SQLite's IMMEDIATE transactions already queue
+    writers. Readers do not wait on either database.
     """
     with transaction.atomic():
         if connection.vendor == "postgresql":
             with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK_ID])
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_ADVISORY_LOCK_ID])
         yield
 
 
 def let_writers_in() -> None:
-    """Pauses between two steps of a long write."""
+    """Sleeps between two steps of a long write, so that waiting writers can take the lock."""
     time.sleep(PAUSE_S)
 
 
 @contextmanager
 def one_moment() -> Iterator[None]:
-    """Every read inside sees the database as it was at the first. Nothing may be written.
+    """Makes every read in the block see the database as it was at the first read.
 
-    Not the writers' lock, which would hold up uploads, and which the admin does not take. Nor
-    Django's atomic(), which on SQLite would keep every writer waiting.
+    The block must not write. An exclusive transaction would not do, because it delays uploads and
+    the admin writes without one. Django's atomic() would block every writer on SQLite.
     """
     if connection.in_atomic_block:
-        # Ending ours would end the caller's transaction.
+        # The ROLLBACK below would end the caller's transaction.
         yield
         return
-    level = " ISOLATION LEVEL REPEATABLE READ" * (connection.vendor == "postgresql")
+    isolation = " ISOLATION LEVEL REPEATABLE READ" if connection.vendor == "postgresql" else ""
     with connection.cursor() as cursor:
-        cursor.execute(f"BEGIN{level}")
+        cursor.execute(f"BEGIN{isolation}")
         try:
             yield
         finally:

@@ -1,8 +1,8 @@
-"""The errors for which a request is at fault. The API replies with their status and message."""
+"""Defines the errors that a bad request causes. The API replies with their status and message."""
 
 
 class RequestError(Exception):
-    """A request can't be met, and the message says why."""
+    """The request can't be carried out, and the message says why."""
 
     status_code = 400
     retry_after_s: int | None = None
@@ -15,7 +15,7 @@ class TooLarge(RequestError):
 
 
 class Refusal(RequestError):
-    """One field of a request must be put right, so a form can show the message beside it."""
+    """One field of a request is not valid. A form shows the message beside that field."""
 
     def __init__(self, field: str, message: str) -> None:
         super().__init__(f"{field}: {message}")
@@ -23,6 +23,6 @@ class Refusal(RequestError):
 
 
 class NotYet(Refusal):
-    """The same request may work later."""
+    """A field refers to something that is not ready, so the same request may work later."""
 
     status_code = 409

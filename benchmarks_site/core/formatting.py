@@ -1,13 +1,16 @@
-"""Numbers as people read them."""
+"""Formats numbers, amounts of money and counts for people to read."""
 
 import math
 
 
 def figure(value: float, digits: int = 3) -> str:
-    """Rounds to significant digits, but never into an exponent or inside the whole part."""
+    """Formats a number to `digits` significant digits, with thousands separators.
+
+    It never uses an exponent, and never rounds away digits before the decimal point.
+    """
     if value == 0:
         return "0"
-    # Pages write thousands, and for most this is the answer already.
+    # A page can format thousands of numbers, and this quick path is right for most of them.
     text = f"{value:#,.{digits}g}"
     if "e" not in text and math.isfinite(value):
         return text.removesuffix(".")
@@ -17,17 +20,18 @@ def figure(value: float, digits: int = 3) -> str:
 
 
 def plain(value: float) -> str:
-    """A number that someone chose, such as 3 years: without padding zeros."""
+    """Formats a number that someone entered, such as 3 years, without trailing zeros."""
     text = figure(value, 6)
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def usd(value: float) -> str:
-    """Whole dollars or cents where the amount is exactly that, else three significant digits."""
+    """Formats exact dollars or cents as such, and any other amount to three significant digits."""
     if math.isclose(value, round(value)):
         return f"${value:,.0f}"
     return f"${value:,.2f}" if math.isclose(value, round(value, 2)) else f"${figure(value)}"
 
 
 def count(number: int, noun: str) -> str:
+    """Returns a count with its noun, such as "1 layer" or "1,200 layers"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""Builds and inspects the addresses that pages link to."""
+"""Inspects requests, and builds the links and redirects that pages share."""
 
 from collections.abc import Collection
 from urllib.parse import urlsplit
@@ -12,29 +12,31 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 
 def only(query: QueryDict, names: Collection[str]) -> QueryDict:
-    """The part of a page's query that the API takes too, for a download link."""
-    kept = QueryDict(mutable=True)
+    """Returns a copy of the query with only these parameters, such as for a download link."""
+    selected = QueryDict(mutable=True)
     for name in names:
         if name in query:
-            kept.setlist(name, query.getlist(name))
-    return kept
+            selected.setlist(name, query.getlist(name))
+    return selected
 
 
 def is_local(url: str) -> bool:
-    """Whether it works only on the site's own machine."""
+    """Returns whether the URL works only on the site's own machine."""
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def view_name(request: HttpRequest) -> str:
+    """Returns the name of the matched route, such as `api:results`, or an empty string."""
     return request.resolver_match.view_name if request.resolver_match else ""
 
 
 def posted(request: HttpRequest) -> QueryDict | None:
-    """Returns the fields of a form that was sent, or None when its page is only being opened."""
+    """Returns the fields of a submitted form, or None when its page is only being opened."""
     return request.POST if request.method == "POST" else None
 
 
-def is_api(request: HttpRequest) -> bool:
+def is_api_request(request: HttpRequest) -> bool:
+    """Returns whether the request is for the API, and not for a page that people read."""
     return view_name(request).startswith("api:")
 
 
@@ -42,7 +44,7 @@ def page_to_return_to(request: HttpRequest) -> str:
     """Returns the address, with its whole query, that should open after signing in."""
     if request.method in ("GET", "HEAD"):
         return request.get_full_path()
-    # An action's own address can't be opened, so it is the page that sent the form.
+    # The address that a form posts to can't be opened, so return to the page that has the form.
     referrer = request.headers.get("Referer", "")
     if not url_has_allowed_host_and_scheme(referrer, {request.get_host()}):
         return reverse("home")
@@ -50,6 +52,7 @@ def page_to_return_to(request: HttpRequest) -> str:
 
 
 def to_sign_in(request: HttpRequest) -> HttpResponseBase:
+    """Redirects to the sign-in page, which returns to the current page afterwards."""
     return redirect_to_login(page_to_return_to(request))
 
 

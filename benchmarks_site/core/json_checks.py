@@ -1,4 +1,4 @@
-"""Checks JSON from outside: its size before it is parsed, and its values afterwards.
+"""Checks untrusted JSON: its size before it is parsed, and its values afterwards.
 
 Two bytes of JSON can take a hundred in memory, so a limit on its length is not enough.
 """
@@ -10,10 +10,11 @@ import numpy as np
 
 _CHUNK_BYTES = 2**20
 _MAX_DEPTH = 32
-_PLAIN = frozenset({int, float, bool, type(None)})
+_SCALAR_TYPES = frozenset({int, float, bool, type(None)})
 
 
 def _outside_strings(data: bytes) -> Iterator[bytes]:
+    """Yields the JSON in chunks, without the contents of its strings."""
     unescaped = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     starts_inside = False
     for start in range(0, len(unescaped), _CHUNK_BYTES):
@@ -25,7 +26,9 @@ def _outside_strings(data: bytes) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class JsonLimits:
-    # Values that hold no others. There is one more of them than there are commas.
+    """Limits how many values a JSON text may hold, and how many arrays and objects."""
+
+    # This counts scalar values. A JSON text has one more of them than it has commas.
     values: int
     containers: int
 
@@ -50,7 +53,11 @@ class JsonLimits:
 
 
 def check_storable(value: object, depth: int = 0) -> None:
-    """Free-form and unknown fields must also survive being stored and shown."""
+    """Raises ValueError if parsed JSON could not be stored and shown again.
+
+    This covers free-form and unknown fields, which no schema checks. It rejects deep nesting and
+    unpaired surrogates.
+    """
     if depth > _MAX_DEPTH:
         raise ValueError(f"a field is nested more than {_MAX_DEPTH} deep")
     if isinstance(value, str):
@@ -60,10 +67,10 @@ def check_storable(value: object, depth: int = 0) -> None:
         for name, item in value.items():
             if not (isinstance(name, str) and name.isascii()):
                 check_storable(name)
-            kind = type(item)
-            is_plain = kind in _PLAIN or (kind is str and item.isascii())
+            item_type = type(item)
+            needs_no_check = item_type in _SCALAR_TYPES or (item_type is str and item.isascii())
             # A run's samples are known to be numbers, and there may be a million.
-            if (not is_plain or depth == _MAX_DEPTH) and (depth, name) != (2, "samples_ms"):
+            if (not needs_no_check or depth == _MAX_DEPTH) and (depth, name) != (2, "samples_ms"):
                 check_storable(item, depth + 1)
     elif isinstance(value, list):
         for item in value:
@@ -71,6 +78,6 @@ def check_storable(value: object, depth: int = 0) -> None:
 
 
 def with_field_first(error: ValueError) -> str:
-    """Returns a msgspec error as `field: problem`. msgspec itself names the field last."""
+    """Returns a msgspec error's message as `field: problem`. msgspec names the field last."""
     problem, _, path = str(error).rpartition(" - at `$.")
     return f"{path.rstrip('`')}: {problem}" if problem else path

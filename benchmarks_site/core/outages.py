@@ -1,4 +1,4 @@
-"""Recognises the failures that pass without a change to the request, and says what each is."""
+"""Recognises temporary failures, such as a full disk, after which the same request can succeed."""
 
 import errno
 import logging
@@ -12,12 +12,14 @@ from django.core.management import CommandError
 from django.db import OperationalError as DjangoOperationalError
 
 # With less than this free, the database can't be relied on to store even one upload.
-_LEAST_FREE_BYTES = 2**20
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_MIN_FREE_BYTES = 2**20
+_NO_SPACE_ERRNOS = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
 class Outage:
+    """A temporary failure, with a sentence for users and the time to wait before retrying."""
+
     cause: str
     retry_after_s: int
 
@@ -34,21 +36,24 @@ RESTORING = Outage("A backup is being restored to this site.", 30)
 
 
 class RestoreRunningError(CommandError, DjangoOperationalError):
-    """A command prints this and exits. To a request, it is a database that is unavailable."""
+    """A backup is being restored, so the database must not be used.
+
+    A command prints this and exits, and a request treats it as an unavailable database.
+    """
 
     def __init__(self) -> None:
         super().__init__(f"{RESTORING.cause} Try again once that is done.")
 
 
 def is_disk_full() -> bool:
-    """Says whether the data folder has run out of space, of inodes or of its quota."""
-    if shutil.disk_usage(settings.HOME).free < _LEAST_FREE_BYTES:
+    """Returns whether the data folder has run out of space, inodes or quota."""
+    if shutil.disk_usage(settings.HOME).free < _MIN_FREE_BYTES:
         return True
     try:
         with tempfile.TemporaryFile(dir=settings.HOME) as probe:
             probe.write(b"probe")
     except OSError as error:
-        return error.errno in _NO_SPACE
+        return error.errno in _NO_SPACE_ERRNOS
     return False
 
 
@@ -65,7 +70,7 @@ def _sqlite_outage(error: sqlite3.OperationalError) -> Outage | None:
 
 
 def _postgresql_outage(error: BaseException) -> Outage | None:
-    # Imported late, because it would slow the start of every command on SQLite.
+    # Importing psycopg at the top would slow the start of every command, even on SQLite.
     from psycopg import OperationalError, errors
 
     if isinstance(error, errors.DiskFull):
@@ -81,10 +86,11 @@ def _postgresql_outage(error: BaseException) -> Outage | None:
 
 
 def _direct_outage(error: BaseException) -> Outage | None:
+    """Returns the outage that this exception stands for, ignoring its causes."""
     if isinstance(error, RestoreRunningError):
         return RESTORING
     if isinstance(error, OSError):
-        return DISK_FULL if error.errno in _NO_SPACE else None
+        return DISK_FULL if error.errno in _NO_SPACE_ERRNOS else None
     if isinstance(error, sqlite3.OperationalError):
         return _sqlite_outage(error)
     return _postgresql_outage(error)
@@ -101,9 +107,12 @@ def outage_of(error: BaseException | None) -> Outage | None:
 
 
 def shorten_outage_record(record: logging.LogRecord) -> bool:
-    """A log filter that gives an outage one line, as every request and task would repeat it."""
+    """Replaces an outage's traceback with one line, as a logging filter.
+
+    Otherwise every request and task would log the same traceback.
+    """
     if record.exc_info and (outage := outage_of(error := record.exc_info[1])):
-        said = " ".join(str(error).split())
-        record.msg, record.args = f"{outage.cause} ({said})", ()
+        message = " ".join(str(error).split())
+        record.msg, record.args = f"{outage.cause} ({message})", ()
         record.exc_info = record.exc_text = None
     return True

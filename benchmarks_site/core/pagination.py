@@ -1,4 +1,4 @@
-"""Numbered pages of long lists. Rows that are skipped are never joined to anything."""
+"""Splits long lists into pages: numbered ones for people, and cursor-based ones for the API."""
 
 from typing import Any, TypeVar
 
@@ -13,21 +13,29 @@ from benchmarks_site.core.bulk import with_ids
 
 RowT = TypeVar("RowT", bound=Model)
 
+_PAGE_ROWS = 50
+
 
 def part_of(
     rows: QuerySet[RowT], start: int, stop: int, total: int | None = None
 ) -> QuerySet[RowT]:
-    """`rows[start:stop]`, of rows in a full order. With a total, it counts from the nearer end."""
-    keys = rows.values_list("pk", flat=True)
+    """Returns `rows[start:stop]`, without joining the skipped rows to other tables.
+
+    It reads the ids first, and then fetches only those rows, so the ordering must have no ties.
+    Given the `total` number of rows, it counts from whichever end is nearer.
+    """
+    ids = rows.values_list("pk", flat=True)
     if total is not None and total - start < stop:
-        keys, start, stop = keys.reverse(), max(0, total - stop), max(0, total - start)
-    part = rows.all()
-    # With its conditions, a planner might go through the whole list again.
-    part.query.clear_where()
-    return with_ids(part, keys[start:stop])
+        ids, start, stop = ids.reverse(), max(0, total - stop), max(0, total - start)
+    unfiltered = rows.all()
+    # The ids already satisfy the filters, which could make the query planner scan the list again.
+    unfiltered.query.clear_where()
+    return with_ids(unfiltered, ids[start:stop])
 
 
 class KeysFirst(Paginator[Any]):
+    """A paginator that finds a page's ids before its rows, which keeps late pages quick."""
+
     def page(self, number: int | str) -> Page[Any]:
         number = self.validate_number(number)
         rows: Any = self.object_list
@@ -36,7 +44,7 @@ class KeysFirst(Paginator[Any]):
 
 
 class NewestFirst(CursorPagination):
-    """Pages by key, so the last page is as quick as the first and uploads shift nothing."""
+    """Pages the API by id, so the last page is as quick as the first and uploads move no rows."""
 
     ordering = "-pk"
     page_size: int = 100
@@ -54,12 +62,10 @@ class NewestFirst(CursorPagination):
             if cursor and cursor.position is not None:
                 int(cursor.position)
         except (NotFound, ValueError):
-            raise ParseError("cursor: take this from the link to the next page.") from None
+            raise ParseError("cursor: It is not valid. Copy it from the `next` link.") from None
         return cursor
 
 
-_PAGE_ROWS = 50
-
-
 def newest_first(rows: QuerySet[RowT], request: HttpRequest) -> "Page[Any]":
+    """Returns the numbered page that the request's `page` parameter names, newest rows first."""
     return Paginator(rows.order_by("-pk"), _PAGE_ROWS).get_page(request.GET.get("page"))

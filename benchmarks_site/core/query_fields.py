@@ -1,4 +1,4 @@
-"""Form fields that read a query's parameters. A value that they can't parse is an error."""
+"""Defines form fields that parse query parameters, and report a value that they can't parse."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ from runners.protocol.result import MAX_COUNT
 
 Parser = Callable[[str], Any]
 
-
 MAX_VALUES = 200
 
 
 class OneValue(forms.CharField):
+    """An optional parameter with one value, which `parse` converts. It is None if it is empty."""
+
     def __init__(self, parse: Parser, help_text: str) -> None:
         super().__init__(required=False, help_text=help_text)
         self.parse = parse
@@ -27,7 +28,7 @@ class OneValue(forms.CharField):
 
 
 class ManyValues(forms.Field):
-    """Takes the parameter repeated, or its values joined by commas."""
+    """An optional list, given by repeating the parameter or by joining values with commas."""
 
     widget = forms.SelectMultiple
 
@@ -40,7 +41,7 @@ class ManyValues(forms.Field):
         for text in filter(None, map(str.strip, value or [])):
             ProhibitNullCharactersValidator()(text)
             try:
-                # Whole first, because a name can hold a comma.
+                # The whole text is tried first, because a name can contain a comma.
                 parsed.append(self.parse(text))
             except forms.ValidationError:
                 if "," not in text:
@@ -53,14 +54,15 @@ class ManyValues(forms.Field):
 
 
 def parse_batch(text: str) -> int:
+    """Parses a batch size."""
     if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= MAX_COUNT):
         raise forms.ValidationError(f"{text[:200]!r} is not a whole number from 1 to {MAX_COUNT}.")
     return int(text)
 
 
 @dataclass(frozen=True)
-class Choices:
-    """A parser whose values the API's schema can list."""
+class ChoiceParser:
+    """A parser that accepts a fixed set of words, which the API's schema can list."""
 
     allowed: tuple[str, ...]
 
@@ -71,10 +73,12 @@ class Choices:
 
 
 def one_of(choices: Iterable[str]) -> Parser:
-    return Choices(tuple(choices))
+    """Returns a parser that accepts these lower-case words, typed in either case."""
+    return ChoiceParser(tuple(choices))
 
 
 def describe_errors(errors: Mapping[str, Any]) -> str:
+    """Joins a form's errors into one line, each after the name of its field."""
     return " ".join(
         f"{name}: {problem}" for name, problems in errors.items() for problem in problems
     )

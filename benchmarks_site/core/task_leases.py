@@ -1,4 +1,7 @@
-"""Lets one Celery worker at a time do a chore, and another take over if that one dies."""
+"""Lets one Celery worker at a time run a background task, and another take over if it dies.
+
+A worker claims a task's row with a short lease, and renews the lease while it works.
+"""
 
 import shutil
 import tempfile
@@ -21,12 +24,13 @@ from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.models import Chore
 from benchmarks_site.core.outages import is_disk_full
 
-ChoreT = TypeVar("ChoreT", bound=Chore)
-# Records what came of a chore. It runs inside the transaction that marks the chore as done.
+TaskT = TypeVar("TaskT", bound=Chore)
+# Such a function stores a task's outcome, inside the transaction that marks the task as done.
 Finish = Callable[[], None]
 
-MAX_TRIES = 3
+_MAX_TRIES = 3
 _MAX_LEASE_S = 20
+# Changing this prefix would leave the abandoned folders on existing sites undeleted.
 _FOLDER_PREFIX = "chore-"
 
 
@@ -38,40 +42,46 @@ def _lease_end() -> datetime:
     return timezone.now() + timedelta(seconds=_lease_s())
 
 
-def _free(kind: type[ChoreT]) -> QuerySet[ChoreT]:
-    lapsed = Q(taken_until=None) | Q(taken_until__lt=timezone.now())
-    return kind._default_manager.filter(lapsed, state=Chore.State.PENDING)
+def _waiting_tasks(model: type[TaskT]) -> QuerySet[TaskT]:
+    """Returns the pending tasks on which no worker holds a lease."""
+    has_no_lease = Q(taken_until=None) | Q(taken_until__lt=timezone.now())
+    return model._default_manager.filter(has_no_lease, state=Chore.State.PENDING)
 
 
-def waiting_ids(kind: type[ChoreT]) -> list[int]:
-    return list(_free(kind).order_by("pk").values_list("pk", flat=True))
+def waiting_ids(model: type[TaskT]) -> list[int]:
+    """Returns the ids of the tasks that are waiting for a worker, oldest first."""
+    return list(_waiting_tasks(model).order_by("pk").values_list("pk", flat=True))
 
 
-def send_waiting(kind: type[ChoreT], task: "Task[Any, Any]") -> None:
-    """A message may have been lost, or its worker killed, so each is sent again until done."""
-    long_ago = timezone.now() - timedelta(seconds=_lease_s() / 2)
-    waiting = _free(kind).filter(Q(sent_at=None) | Q(sent_at__lt=long_ago))
+def send_waiting(model: type[TaskT], task: "Task[Any, Any]") -> None:
+    """Sends a message for each waiting task that has not had one recently.
+
+    A message may be lost or its worker killed, so each is sent again until its task is done.
+    """
+    resend_before = timezone.now() - timedelta(seconds=_lease_s() / 2)
+    waiting = _waiting_tasks(model).filter(Q(sent_at=None) | Q(sent_at__lt=resend_before))
     for pk in waiting.order_by("pk").values_list("pk", flat=True):
         if not send(task, pk):
             return
-        kind._default_manager.filter(pk=pk).update(sent_at=timezone.now())
+        model._default_manager.filter(pk=pk).update(sent_at=timezone.now())
 
 
 @contextmanager
-def _held(ours: QuerySet[ChoreT]) -> Iterator[Path]:
-    """Renews the lease for as long as it lasts, and gives a folder to work in."""
+def _keep_lease(leased_row: QuerySet[TaskT]) -> Iterator[Path]:
+    """Renews the lease in a thread while the block runs, and yields a temporary working folder."""
     finished = Event()
 
     def renew(folder: Path) -> None:
         while not finished.wait(_lease_s() / 4):
             with suppress(DatabaseError, OSError):
                 folder.touch()
-                ours.update(taken_until=_lease_end())
+                leased_row.update(taken_until=_lease_end())
             connection.close()
 
-    place = settings.FILE_UPLOAD_TEMP_DIR
-    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=place) as name:
-        (renewer := Thread(target=renew, args=[Path(name)], daemon=True)).start()
+    parent = settings.FILE_UPLOAD_TEMP_DIR
+    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=parent) as name:
+        renewer = Thread(target=renew, args=[Path(name)], daemon=True)
+        renewer.start()
         try:
             yield Path(name).resolve()
         finally:
@@ -80,43 +90,51 @@ def _held(ours: QuerySet[ChoreT]) -> Iterator[Path]:
 
 
 def do(
-    kind: type[ChoreT],
+    model: type[TaskT],
     pk: int,
-    work: Callable[[ChoreT, Path], Finish],
-    fail: Callable[[ChoreT, str], None],
+    work: Callable[[TaskT, Path], Finish],
+    fail: Callable[[TaskT, str], None],
 ) -> None:
-    """Does nothing if the chore is done, or in other hands."""
-    chore = _free(kind).filter(pk=pk).first()
-    if chore is None:
+    """Claims a task and runs it. Does nothing if it is finished or another worker has it.
+
+    `work` gets the row and a temporary folder. It runs outside any transaction, and returns a
+    function that stores its outcome. `fail` gets the row and a reason, if `work` can't use its
+    files or if too many workers have died on the task.
+    """
+    row = _waiting_tasks(model).filter(pk=pk).first()
+    if row is None:
         return
-    taken = _free(kind).filter(pk=pk, tries=chore.tries)
-    if not taken.update(tries=F("tries") + 1, taken_until=_lease_end()):
+    # Filtering on `tries` lets only one of two competing workers update the row.
+    claimable = _waiting_tasks(model).filter(pk=pk, tries=row.tries)
+    if not claimable.update(tries=F("tries") + 1, taken_until=_lease_end()):
         return
-    ours = kind._default_manager.filter(pk=pk, tries=chore.tries + 1, state=Chore.State.PENDING)
+    pending = model._default_manager.filter(state=Chore.State.PENDING)
+    leased_row = pending.filter(pk=pk, tries=row.tries + 1)
     finish: Finish | None = None
-    reason = f"The site's worker stopped each of the {MAX_TRIES} times that it tried. See its log."
-    if chore.tries < MAX_TRIES:
+    reason = f"The site's worker stopped during all {_MAX_TRIES} attempts. See the worker's log."
+    if row.tries < _MAX_TRIES:
         try:
-            with _held(ours) as folder:
-                finish = work(chore, folder)
+            with _keep_lease(leased_row) as folder:
+                finish = work(row, folder)
         except InterruptedError:
             return
         except OSError as error:
-            # Its own folder is gone by now, so a disk that is still full is not this work's fault.
+            # The working folder is deleted by now. If the disk is still full, this task did not
+            # fill it, so the attempt is not counted.
             if is_disk_full():
-                ours.update(tries=chore.tries)
+                leased_row.update(tries=row.tries)
                 return
             reason = f"The site could not read or write its files: {error.strerror}."
     with exclusive_transaction():
-        if ours.update(state=Chore.State.READY):
+        if leased_row.update(state=Chore.State.READY):
             if finish:
                 finish()
             else:
-                fail(chore, reason)
+                fail(row, reason)
 
 
 def delete_abandoned_folders() -> None:
-    """A killed worker leaves its folder behind, with a copy of the model in it."""
+    """Deletes the working folders that killed workers left, which can hold a copy of a model."""
     for folder in Path(settings.FILE_UPLOAD_TEMP_DIR or "").glob(f"{_FOLDER_PREFIX}*"):
         with suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > 30 * _MAX_LEASE_S:

@@ -1,3 +1,5 @@
+"""Routes the health check, the files that browsers and crawlers ask for, and the API's docs."""
+
 from django.templatetags.static import static
 from django.urls import path
 from django.views.generic import RedirectView, TemplateView

@@ -1,4 +1,4 @@
-"""The reply to a request that raised an exception, whether in a view or in middleware."""
+"""Answers health checks, and requests that raised an exception in a view or in middleware."""
 
 import sys
 
@@ -9,17 +9,21 @@ from django.template.loader import render_to_string
 from benchmarks_site.catalog.models import LoadedReference
 from benchmarks_site.core.outages import DATABASE_DOWN, DISK_FULL, Outage, is_disk_full, outage_of
 
+_UNEXPECTED_ERROR = "The site hit an unexpected error. Its log has the details."
+
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    """Answers 503 with the cause during an outage, and 500 for a fault of the site's own."""
+    """Answers 503 with the cause during an outage, and 500 for any other exception.
+
+    The API gets JSON, and people get a page.
+    """
+    status, detail, headers = 500, _UNEXPECTED_ERROR, {}
     if outage := outage_of(sys.exception()):
         status, detail, headers = 503, outage.detail, {"Retry-After": str(outage.retry_after_s)}
-    else:
-        status, detail, headers = 500, "The fault is ours, and the site's log has the details.", {}
-    # The path decides, because the failure may have come before the route was looked up.
+    # This checks the path, because the exception may have come before a route was matched.
     if request.path_info.startswith("/api/"):
         return JsonResponse({"detail": detail}, status=status, headers=headers)
-    # Rendered without the request, since showing who is signed in would need the database.
+    # The template gets no request, because showing who is signed in would need the database.
     page = render_to_string(f"{status}.html", {"detail": detail})
     return HttpResponse(page, status=status, headers=headers)
 
@@ -35,7 +39,7 @@ def _current_outage() -> Outage | None:
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
-    """Answers "ok", or 503 with what keeps the site from working."""
+    """Answers "ok", or 503 with the reason why the site can't work."""
     if outage := _current_outage():
         headers = {"Retry-After": str(outage.retry_after_s)}
         return HttpResponse(f"{outage.cause}\n", "text/plain", status=503, headers=headers)

@@ -1,1 +1,1 @@
-"""Who sends results: owners, their devices and their tokens."""
+"""Manages who uses the site: accounts, tokens, owners of results, and their devices and prices."""

@@ -1,3 +1,5 @@
+"""Registers accounts, owners, devices, prices and tokens with Django's admin."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,19 +17,22 @@ from benchmarks_site.catalog.models import BasePrice, Price
 from benchmarks_site.catalog.price_changes import add_price
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.fleet.models import Device, DevicePrice, Owner, Token
-from benchmarks_site.fleet.people import reason_not_to_manage
+from benchmarks_site.fleet.people import reason_cannot_manage
 from benchmarks_site.fleet.prices import PriceList
 from benchmarks_site.fleet.roles import account_of
 from benchmarks_site.fleet.tokens import check_new_token, check_person
 
-# The library's own keys open nothing here.
+# The site accepts only its own Token model, and not the library's APIKey.
 admin.site.unregister(APIKey)
 admin.site.unregister(User)
 
 
 @contextmanager
 def _locked_while_posting(request: HttpRequest) -> Iterator[None]:
-    """Reads the account again under a lock, or two admins could remove each other at once."""
+    """Holds the write lock during a POST, and reloads the acting user under it.
+
+    Otherwise two admins could remove each other at the same moment.
+    """
     if request.method != "POST":
         yield
         return
@@ -42,12 +47,12 @@ class AccountAdmin(UserAdmin[User]):
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         actor = account_of(request)
-        if obj and reason_not_to_manage(actor, obj):
+        if obj and reason_cannot_manage(actor, obj):
             return ["is_active", "is_staff", "is_superuser"]
         return [] if actor.is_superuser else ["is_superuser"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        is_protected = obj and reason_not_to_manage(account_of(request), obj)
+        is_protected = obj and reason_cannot_manage(account_of(request), obj)
         return not is_protected and super().has_delete_permission(request, obj)
 
     def change_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
@@ -79,7 +84,9 @@ class DeviceAdmin(admin.ModelAdmin[Device]):
         return False
 
 
-class AppendOnlyPriceAdmin(admin.ModelAdmin[Any]):
+class _AppendOnlyPriceAdmin(admin.ModelAdmin[Any]):
+    """Lets staff add and withdraw prices, but not edit or delete them."""
+
     list_filter = ["kind", "provider"]
 
     @admin.display(boolean=True)
@@ -92,7 +99,9 @@ class AppendOnlyPriceAdmin(admin.ModelAdmin[Any]):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         if obj is None:
             return []
-        names = [f.name for f in obj._meta.fields if f.editable and not f.primary_key]
+        names = [
+            field.name for field in obj._meta.fields if field.editable and not field.primary_key
+        ]
         return [name for name in names if name != "withdrawn_reason" or obj.withdrawn_reason]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -106,23 +115,26 @@ class AppendOnlyPriceAdmin(admin.ModelAdmin[Any]):
         messages.info(request, PriceList.containing(obj).summarize(obj))
 
 
-# It is not in the catalogue's admin, because which price is in use depends on devices too.
+# This is not in catalog/admin.py, because saying which price is in use needs the devices' prices.
 @admin.register(Price)
-class PriceAdmin(AppendOnlyPriceAdmin):
+class PriceAdmin(_AppendOnlyPriceAdmin):
     list_display = ["hardware", "kind", "usd", "units", "provider", "date", "in_force"]
     search_fields = ["hardware__name", "provider", "instance"]
     autocomplete_fields = ["hardware"]
 
 
 @admin.register(DevicePrice)
-class DevicePriceAdmin(AppendOnlyPriceAdmin):
+class DevicePriceAdmin(_AppendOnlyPriceAdmin):
     list_display = ["device", "kind", "usd", "assumed", "date", "in_force"]
 
 
-class TokenForm(forms.ModelForm[Token]):
+class _TokenForm(forms.ModelForm[Token]):
+    """Applies the same rules as creating a token anywhere else."""
+
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
-        # Changing a token's kind is deliberate, so only a new one is held to its owner's others.
+        # Only a new token must match its owner's other tokens. Editing one is how staff change
+        # an owner's kind.
         owner = None if self.instance.pk else data.get("owner")
         try:
             check_new_token(
@@ -139,13 +151,13 @@ class TokenForm(forms.ModelForm[Token]):
 
 @admin.register(Token)
 class TokenAdmin(APIKeyModelAdmin):
-    form = TokenForm
+    form = _TokenForm
     list_display: Any = ["prefix", "name", "owner", "kind", "state", "person", "last_used_at"]
     list_select_related = ["owner", "person"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> tuple[str, ...]:
-        record = ("state", "person", "made_by", "made_with", "last_used_at") if obj else ()
-        return (*super().get_readonly_fields(request, obj), *record)
+        history_fields = ("state", "person", "made_by", "made_with", "last_used_at") if obj else ()
+        return (*super().get_readonly_fields(request, obj), *history_fields)
 
     def save_model(
         self, request: HttpRequest, obj: Any, form: Any = None, change: bool = False

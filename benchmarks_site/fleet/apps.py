@@ -1,3 +1,5 @@
+"""Connects the signal receivers that end access and record when tokens are used."""
+
 from django.apps import AppConfig
 from django.conf import settings
 from django.core.signals import request_finished
@@ -11,6 +13,6 @@ class FleetConfig(AppConfig):
         # These import models, which can't be done until the apps have loaded.
         from benchmarks_site.fleet import people, tokens
 
-        pre_save.connect(people.before_saving, settings.AUTH_USER_MODEL)
-        pre_delete.connect(people.before_deleting, settings.AUTH_USER_MODEL)
+        pre_save.connect(people.end_access_on_change, settings.AUTH_USER_MODEL)
+        pre_delete.connect(people.end_access_on_delete, settings.AUTH_USER_MODEL)
         request_finished.connect(tokens.record_use)

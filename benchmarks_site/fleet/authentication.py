@@ -1,4 +1,4 @@
-"""A token or a signed-in browser says who is reading. Writing needs a token."""
+"""Authenticates API requests. Reading accepts a token or a session, and writing needs a token."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class TokenAuthentication(BaseAuthentication):
+    """Authenticates a request by its `Authorization: Token …` header."""
+
     def authenticate(self, request: Request) -> tuple[AnonymousUser, Token] | None:
         if offered_secret(request) is None:
             return None
@@ -35,8 +37,11 @@ class TokenAuthentication(BaseAuthentication):
         return "Token"
 
 
-class SessionToRead(BaseAuthentication):
-    """Lets the pages link to exports. It never writes, so it needs no check against forgery."""
+class ReadOnlySessionAuthentication(BaseAuthentication):
+    """Accepts a signed-in browser for reading, so that pages can link to the API's exports.
+
+    It never authenticates a write, so it needs no CSRF check.
+    """
 
     def authenticate(self, request: Request) -> tuple[Any, None] | None:
         user = getattr(request._request, "user", None)
@@ -45,23 +50,27 @@ class SessionToRead(BaseAuthentication):
         return None
 
 
-class TokenToWrite(BasePermission):
+class TokenRequiredToWrite(BasePermission):
+    """Allows any read, and allows a write by a token that has the view's `writer_role`."""
+
     def has_permission(self, request: Request, view: "APIView") -> bool:
         if request.method in SAFE_METHODS:
             return True
         if not isinstance(request.auth, Token):
             raise NotAuthenticated("Writing needs the header `Authorization: Token …`.")
-        least = getattr(view, "writer_role", Role.STAFF)
-        if role_of(request) < least:
+        min_role = getattr(view, "writer_role", Role.STAFF)
+        if role_of(request) < min_role:
             raise PermissionDenied(
                 "This needs a staff token: paretoboard create_token NAME --staff"
-                if least > Role.RUNNER
+                if min_role > Role.RUNNER
                 else "A contributor's token can only upload results."
             )
         return True
 
 
 class TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    """Describes token authentication in the OpenAPI schema."""
+
     target_class = TokenAuthentication
     name = "token"
 
@@ -70,12 +79,14 @@ class TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-ca
             "type": "apiKey",
             "in": "header",
             "name": "Authorization",
-            "description": "`Token`, a space, and what `paretoboard create_token` printed.",
+            "description": "Send `Token`, a space, and the token from `paretoboard create_token`.",
         }
 
 
 class SessionScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = SessionToRead
+    """Describes session authentication in the OpenAPI schema."""
+
+    target_class = ReadOnlySessionAuthentication
     name = "session"
 
     def get_security_requirement(self, auto_schema: Any) -> Any:
@@ -86,14 +97,16 @@ class SessionScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-
             "type": "apiKey",
             "in": "cookie",
             "name": settings.SESSION_COOKIE_NAME,
-            "description": "A browser that is signed in. It can only read.",
+            "description": "This is the cookie of a signed-in browser. It can only read.",
         }
 
 
 def sender_token(request: Request) -> Token:
+    """Returns the token of a write request, which has already been checked."""
     assert isinstance(request.auth, Token)
     return request.auth
 
 
 def sender(request: Request) -> Owner:
+    """Returns the owner of a write request's token."""
     return sender_token(request).owner

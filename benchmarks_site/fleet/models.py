@@ -1,3 +1,5 @@
+"""Defines owners, their devices and tokens, and the rows that end access and count requests."""
+
 from typing import Self
 
 from django.conf import settings
@@ -11,13 +13,16 @@ from runners.protocol.result import MAX_NAME_CHARS
 
 
 class Owner(models.Model):
-    """Whoever stands behind a result. Only an owner's own results replace its points."""
+    """The runner, account or source that a result comes from.
+
+    A newer result replaces a point on the chart only if it has the same owner.
+    """
 
     class Kind(models.TextChoices):
         RUNNER = "runner"
         ACCOUNT = "account"
         SOURCE = "source", "Cited source"
-        # Apart from cited sources, so that a file can't displace a figure that ships with the site.
+        # This differs from SOURCE, so that a file can't replace a figure that ships with the site.
         FILE = "file", "Imported files"
 
     kind = models.CharField(max_length=10, choices=Kind, default=Kind.RUNNER)
@@ -32,7 +37,7 @@ class Owner(models.Model):
 
 
 class Device(models.Model):
-    """One unit of some hardware."""
+    """One physical unit of some hardware, which belongs to one owner."""
 
     owner = models.ForeignKey(Owner, models.PROTECT, related_name="devices")
     hardware = models.ForeignKey(Hardware, models.PROTECT, related_name="devices")
@@ -49,7 +54,10 @@ class Device(models.Model):
 
 
 class DevicePrice(BasePrice):
-    """Wins over the hardware's prices of the same kind, unless it is only assumed."""
+    """A price for one device.
+
+    It overrides the hardware's prices of the same kind, unless it is only assumed.
+    """
 
     device = models.ForeignKey(Device, models.PROTECT, related_name="prices")
 
@@ -62,7 +70,10 @@ class DevicePrice(BasePrice):
 
 
 class Token(AbstractAPIKey):
-    """Only a hash is stored. Revoking a token leaves its owner's results as they are."""
+    """A secret that authenticates a runner or a script. Only its hash is stored.
+
+    Revoking a token leaves its owner's results as they are.
+    """
 
     class MadeWith(models.TextChoices):
         PAGE = "page", "the Runners page"
@@ -89,7 +100,7 @@ class Token(AbstractAPIKey):
         related_name="tokens",
         help_text="Its maker, or whoever took it over. It is revoked when they are removed.",
     )
-    # A name and not a key, so that the record outlasts the account.
+    # This is a username and not a foreign key, so that it remains after the account is deleted.
     made_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True, editable=False)
     made_with = models.CharField(
         max_length=10, choices=MadeWith, default=MadeWith.UNKNOWN, editable=False
@@ -102,6 +113,7 @@ class Token(AbstractAPIKey):
 
     @property
     def state(self) -> "Token.State":
+        """Returns the state. A token also counts as revoked if its person may no longer hold it."""
         if self.revoked or (self.person and not self.may_belong_to(self.person)):
             return Token.State.REVOKED
         return Token.State.EXPIRED if self.has_expired else Token.State.ACTIVE
@@ -111,11 +123,12 @@ class Token(AbstractAPIKey):
         return "staff" if self.is_staff else "contributor" if self.needs_approval else "runner"
 
     def may_belong_to(self, person: User) -> bool:
+        """Returns whether the person is active and, for a staff token, is staff."""
         return person.is_active and (person.is_staff or not self.is_staff)
 
 
 class AccessCutoff(models.Model):
-    """When a person's access was last ended. Sign-in links from before then no longer work."""
+    """Records when a person's access was last ended, which invalidates earlier sign-in links."""
 
     person = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
     at = models.DateTimeField(default=timezone.now)
@@ -125,7 +138,7 @@ class AccessCutoff(models.Model):
 
 
 class Tally(models.Model):
-    """How often someone has done a thing that is limited, in a window of time. See limits.py."""
+    """Counts one key's requests in one window of time, for fleet/rate_limits.py."""
 
     key = models.CharField(max_length=64, unique=True)
     count = models.IntegerField(default=0)

@@ -1,4 +1,8 @@
-"""What staff may do to people and tokens. fleet/tokens.py ends access when they do it."""
+"""Changes people's roles and access, under rules that always leave the site with an admin.
+
+Signal receivers end the sessions, links and tokens of an account that is deactivated, demoted or
+deleted. So the People page, the admin and scripts all have the same effect.
+"""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -19,14 +23,16 @@ from benchmarks_site.fleet.tokens import (
 
 
 class AccountRole(models.TextChoices):
+    """The roles that staff can give to an account."""
+
     MEMBER = "member"
     STAFF = "staff"
-    # A superuser, in Django's words.
+    # Django calls this a superuser.
     ADMIN = "admin"
 
 
 class ChangeRefusedError(Exception):
-    """The message says why. Nothing was changed."""
+    """A change to a person or token is not allowed, and was not made. The message says why."""
 
 
 def account_role(person: User) -> AccountRole:
@@ -35,12 +41,16 @@ def account_role(person: User) -> AccountRole:
     return AccountRole.STAFF if person.is_staff else AccountRole.MEMBER
 
 
-def roles_to_give(actor: User) -> list[AccountRole]:
+def assignable_roles(actor: User) -> list[AccountRole]:
+    """Returns the roles that this user may give. Only an admin can make another admin."""
     return [role for role in AccountRole if actor.is_superuser or role != AccountRole.ADMIN]
 
 
-def reason_not_to_manage(actor: User, person: User) -> str | None:
-    """Together these rules keep the last admin: only another admin can remove or demote one."""
+def reason_cannot_manage(actor: User, person: User) -> str | None:
+    """Returns why `actor` may not change this person's access, or None if they may.
+
+    These rules protect the last admin, because only another admin can remove or demote one.
+    """
     if not (actor.is_active and actor.is_staff):
         return "You are no longer staff."
     if person == actor:
@@ -51,34 +61,41 @@ def reason_not_to_manage(actor: User, person: User) -> str | None:
 
 
 @contextmanager
-def _managing(actor: User, person: User) -> Iterator[None]:
-    """Reads both accounts again under a lock, or two admins could remove each other at once."""
+def _lock_and_authorize(actor: User, person: User) -> Iterator[None]:
+    """Takes the write lock, reloads both accounts, and checks that `actor` may manage `person`.
+
+    Without the lock, two admins could remove each other at the same moment.
+    """
     with exclusive_transaction():
         try:
             actor.refresh_from_db()
             person.refresh_from_db()
         except User.DoesNotExist:
             raise ChangeRefusedError("The account has been deleted.") from None
-        if reason := reason_not_to_manage(actor, person):
+        if reason := reason_cannot_manage(actor, person):
             raise ChangeRefusedError(reason)
         yield
 
 
-def give_role(person: User, role: str) -> None:
+def set_role_flags(person: User, role: str) -> None:
+    """Sets the account's flags for a role, without saving them or checking permissions."""
     person.is_staff, person.is_superuser = role != AccountRole.MEMBER, role == AccountRole.ADMIN
 
 
 def change_role(actor: User, person: User, role: str) -> None:
-    with _managing(actor, person):
-        if role not in roles_to_give(actor):
+    with _lock_and_authorize(actor, person):
+        if role not in assignable_roles(actor):
             raise ChangeRefusedError("That is not a role that you can give.")
-        give_role(person, role)
+        set_role_flags(person, role)
         person.save(update_fields=["is_staff", "is_superuser"])
 
 
 def remove_person(actor: User, person: User, prefixes_to_take_over: Collection[str]) -> None:
-    """Deactivates the account. A staff token can't be taken over, as they may have a copy."""
-    with _managing(actor, person):
+    """Deactivates an account, after moving the listed tokens to `actor`.
+
+    A staff token is never moved, because the removed person may have kept a copy of it.
+    """
+    with _lock_and_authorize(actor, person):
         taken_over = active_tokens().filter(person=person, prefix__in=prefixes_to_take_over)
         taken_over.filter(is_staff=False).update(person=actor)
         person.is_active = False
@@ -86,14 +103,18 @@ def remove_person(actor: User, person: User, prefixes_to_take_over: Collection[s
 
 
 def restore_person(actor: User, person: User) -> None:
-    with _managing(actor, person):
+    """Reactivates a removed account. Its old tokens stay revoked."""
+    with _lock_and_authorize(actor, person):
         person.is_active = True
         person.save(update_fields=["is_active"])
 
 
 def check_password_link(actor: User, person: User) -> None:
-    """Whoever has the link can become that person, so it must give the actor no new rights."""
-    with _managing(actor, person):
+    """Raises ChangeRefusedError unless `actor` may make a password link for this person.
+
+    Whoever has the link can sign in as that person, so it must give the actor no new rights.
+    """
+    with _lock_and_authorize(actor, person):
         if not person.is_active:
             raise ChangeRefusedError(f"{person.username} has been removed.")
         if not actor.has_perms(person.get_all_permissions()):
@@ -120,7 +141,10 @@ def _end_sessions_and_tokens(person: User) -> None:
     Token.objects.filter(person=person).update(revoked=True)
 
 
-def before_saving(instance: User, update_fields: Collection[str] | None, **signal: Any) -> None:
+def end_access_on_change(
+    instance: User, update_fields: Collection[str] | None, **signal: Any
+) -> None:
+    """Ends the access that an account is about to lose, as a `pre_save` receiver."""
     if update_fields is not None and not {"is_active", "is_staff"} & set(update_fields):
         return
     stored = User.objects.filter(pk=instance.pk).first()
@@ -136,5 +160,6 @@ def before_saving(instance: User, update_fields: Collection[str] | None, **signa
             Token.objects.filter(person=stored, is_staff=True).update(revoked=True)
 
 
-def before_deleting(instance: User, **signal: Any) -> None:
+def end_access_on_delete(instance: User, **signal: Any) -> None:
+    """Ends an account's sessions and tokens, as a `pre_delete` receiver."""
     _end_sessions_and_tokens(instance)

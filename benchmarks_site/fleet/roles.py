@@ -1,7 +1,4 @@
-"""Who is asking. Each role may do all that the ones before it may.
-
-Keeps a page for those who may use it.
-"""
+"""Works out the role of whoever sent a request, and restricts pages by role."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -16,14 +13,18 @@ from django.http.response import HttpResponseBase
 from benchmarks_site.core.http import to_sign_in
 from benchmarks_site.fleet.models import Token
 
+ViewT = TypeVar("ViewT", bound=Callable[..., HttpResponseBase])
+
 
 class Role(IntEnum):
+    """A level of access. Each role may do everything that the lower ones may."""
+
     VISITOR = 0
-    # An outsider's token: its results wait for approval.
+    # An outside contributor's token uploads results, which wait for approval.
     CONTRIBUTOR = 1
-    # A plain token: uploads results, and takes its own jobs.
+    # An ordinary token uploads results and takes its own jobs.
     RUNNER = 2
-    # An account: uploads models and queues work.
+    # An account also uploads models and queues work.
     MEMBER = 3
     STAFF = 4
 
@@ -33,6 +34,7 @@ class Role(IntEnum):
 
 
 def role_of(request: HttpRequest) -> Role:
+    """Returns the role of the request's API token, or else that of its signed-in user."""
     token = getattr(request, "auth", None)
     if isinstance(token, Token):
         if token.is_staff:
@@ -43,26 +45,28 @@ def role_of(request: HttpRequest) -> Role:
     return Role.VISITOR
 
 
-ViewT = TypeVar("ViewT", bound=Callable[..., HttpResponseBase])
-
-
 def account_of(request: HttpRequest) -> User:
-    """Returns who is signed in, for a view that `needs` an account."""
+    """Returns the signed-in user, in a view that requires one."""
     assert isinstance(request.user, User)
     return request.user
 
 
-def needs(least: Role) -> Callable[[ViewT], ViewT]:
-    def guard(view: ViewT) -> ViewT:
+def needs(min_role: Role) -> Callable[[ViewT], ViewT]:
+    """Returns a decorator that restricts a page to this role and higher ones.
+
+    Visitors are sent to sign in, and signed-in users with a lower role get a 403.
+    """
+
+    def decorate(view: ViewT) -> ViewT:
         @wraps(view)
-        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        def restricted_view(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
             role = role_of(request)
             if role == Role.VISITOR:
                 return to_sign_in(request)
-            if role < least:
-                raise PermissionDenied("This is for staff.")
+            if role < min_role:
+                raise PermissionDenied("Only staff can do this.")
             return view(request, *args, **kwargs)
 
-        return cast(ViewT, guarded)
+        return cast(ViewT, restricted_view)
 
-    return guard
+    return decorate

@@ -1,7 +1,8 @@
 """Keeps a form or an upload from being lost because the sign-in has expired.
 
-A request that began while its sender was signed in is accepted, however long its body took.
-A form that is sent later is held on a sign-in page, and offered again afterwards.
+A request that began while its sender was signed in is accepted, however long its body took to
+arrive. A form that is sent later is held in a hidden field of a sign-in page, moves to the session
+when the person signs in, and is then offered again.
 """
 
 from datetime import datetime
@@ -22,10 +23,10 @@ from django.views.decorators.csrf import csrf_protect
 
 from benchmarks_site.submissions.repeats import CSRF_FIELD, SIGN_IN_VIEWS
 
-# The server notes among a request's headers when they arrived. Servers put the names of a
-# client's headers in capitals, so a client can't send this one.
+# The server adds this header, with the time at which the request's headers arrived. A client can't
+# forge it, because servers convert the names of a client's headers to upper case.
 STARTED_AT_HEADER = "paretoboard.started_at"
-_HELD_FIELD = "held_form"
+_HELD_FORM_FIELD = "held_form"
 _SESSION_KEY = "paretoboard.held_form"
 
 
@@ -51,6 +52,7 @@ class _SessionAtStart(SessionStore):
 
 
 def _may_be_offered_again(request: HttpRequest) -> bool:
+    """Returns whether the request is one of the site's forms, and is safe to show again."""
     return (
         request.resolver_match is not None
         and request.resolver_match.view_name not in SIGN_IN_VIEWS
@@ -60,7 +62,8 @@ def _may_be_offered_again(request: HttpRequest) -> bool:
     )
 
 
-def _form_in(request: HttpRequest) -> dict[str, Any]:
+def _describe_form(request: HttpRequest) -> dict[str, Any]:
+    """Returns a submitted form's address, fields and file names, as the resume page needs them."""
     return {
         "address": request.get_full_path(),
         "fields": [
@@ -74,9 +77,12 @@ def _form_in(request: HttpRequest) -> dict[str, Any]:
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    """Offers a form again if it is from our own page, which was opened before the last sign-in."""
+    """Handles a failed CSRF check, and offers the form again if it came from the site's own page.
+
+    Signing in changes the CSRF token, so this happens to a page that was opened before that.
+    """
     is_from_our_page = request.headers.get("Origin") == f"{request.scheme}://{request.get_host()}"
-    # A view that reads its own body has used it up by now.
+    # A CSRF-exempt view reads the body itself, so the form's fields are no longer available.
     has_body = request.resolver_match and not hasattr(request.resolver_match.func, "csrf_exempt")
     if (
         is_from_our_page
@@ -84,49 +90,57 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
         and request.user.is_authenticated
         and _may_be_offered_again(request)
     ):
-        return render(request, "submissions/resume.html", _form_in(request), status=403)
+        return render(request, "submissions/resume.html", _describe_form(request), status=403)
     return csrf.csrf_failure(request, reason)
 
 
 @csrf_protect
 def _hold_form(request: HttpRequest) -> HttpResponse:
-    """The form travels in the sign-in page, so nothing is stored for someone who is signed out."""
-    held = signing.dumps(_form_in(request), salt=__name__, compress=True)
-    return render(request, "submissions/expired.html", {"held_form": held}, status=403)
+    """Returns a sign-in page that carries the submitted form in a signed, hidden field.
+
+    This way, the site stores nothing for someone who is signed out.
+    """
+    signed_form = signing.dumps(_describe_form(request), salt=__name__, compress=True)
+    return render(request, "submissions/expired.html", {"held_form": signed_form}, status=403)
 
 
-def held_form_in(request: HttpRequest) -> str:
+def posted_held_form(request: HttpRequest) -> str:
     """Returns the held form that came with an attempt to sign in, or an empty string."""
-    return request.POST.get(_HELD_FIELD, "")
+    return request.POST.get(_HELD_FORM_FIELD, "")
 
 
-def keep_held_form(request: HttpRequest) -> bool:
+def move_held_form_to_session(request: HttpRequest) -> bool:
     """Moves a held form into the session that has just begun. Returns whether there was one."""
     try:
-        request.session[_SESSION_KEY] = signing.loads(held_form_in(request), salt=__name__)
+        request.session[_SESSION_KEY] = signing.loads(posted_held_form(request), salt=__name__)
     except signing.BadSignature:
         return False
     return True
 
 
-def kept_form(request: HttpRequest) -> dict[str, Any] | None:
+def held_form_in_session(request: HttpRequest) -> dict[str, Any] | None:
+    """Returns the form that is waiting in the session to be sent again, or None."""
     form: dict[str, Any] | None = request.session.get(_SESSION_KEY)
     return form
 
 
-class ExpiredSignIns(MiddlewareMixin):
+class ExpiredSignInMiddleware(MiddlewareMixin):
+    """Keeps a POST from being lost when its session has expired."""
+
     def process_request(self, request: HttpRequest) -> None:
+        """Judges the session's expiry by when the request began, not by when its body ended."""
         started_at = request.META.get(f"HTTP_{STARTED_AT_HEADER}")
         if request.method == "POST" and started_at:
             session_key = request.COOKIES.get(settings.SESSION_COOKIE_NAME)
             request.session = _SessionAtStart(session_key, datetime.fromisoformat(started_at))
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        """Holds a form that was redirected to sign in, and forgets one that has been resent."""
         if request.method != "POST" or not response.has_header("Location"):
             return response
         if urlsplit(response["Location"]).path in (reverse("login"), reverse("admin:login")):
-            is_held = not request.user.is_authenticated and _may_be_offered_again(request)
-            return _hold_form(request) if is_held else response
-        if (form := kept_form(request)) and form["address"] == request.get_full_path():
+            should_hold = not request.user.is_authenticated and _may_be_offered_again(request)
+            return _hold_form(request) if should_hold else response
+        if (form := held_form_in_session(request)) and form["address"] == request.get_full_path():
             del request.session[_SESSION_KEY]
         return response

@@ -1,7 +1,7 @@
 """Gives a form that is sent twice, as by a double click, the reply that it got the first time.
 
-Django masks the CSRF token afresh for every page that it renders. So two requests with the same
-token, address, fields and files are one form sent twice, and no form needs a field of its own.
+Django masks the CSRF token differently on every page that it renders. So two requests with the same
+token, address, fields and files are one form sent twice, and forms need no extra field.
 """
 
 import base64
@@ -31,10 +31,10 @@ from benchmarks_site.submissions.models import Submission
 CSRF_FIELD = "csrfmiddlewaretoken"
 REMEMBERED_FOR = timedelta(minutes=10)
 MAX_WAIT_S = 45
-_POLL_S = 0.1
+_POLL_INTERVAL_S = 0.1
 _CLAIM_KEY = "paretoboard.submission"
-_KEEP_KEY = "keep_for_repeats"
-# These change the session, which a stored reply can't repeat.
+_KEEP_ATTRIBUTE = "keep_for_repeats"
+# These views change the session, which a stored reply can't repeat.
 SIGN_IN_VIEWS = {
     *("login", "logout", "sign-in", "password"),
     *("admin:login", "admin:logout", "admin:password_change", "admin:auth_user_password_change"),
@@ -44,16 +44,21 @@ _EXEMPT_VIEWS = {*SIGN_IN_VIEWS, "sweep-upload"}
 
 
 class _Reply(msgspec.Struct):
+    """The parts of a reply that are stored, so that it can be repeated."""
+
     status: int
     location: str | None
     content: bytes
-    # The level and the HTML of each.
+    # Each message is its level and its HTML.
     messages: list[tuple[int, bytes]]
 
 
 def keep_for_repeats(response: HttpResponse) -> HttpResponse:
-    """Marks a page as the outcome of a form. A redirect counts as one without this."""
-    setattr(response, _KEEP_KEY, True)
+    """Marks a page as a form's successful outcome, so that a repeat of the form gets it too.
+
+    A redirect is treated as one without this.
+    """
+    setattr(response, _KEEP_ATTRIBUTE, True)
     return response
 
 
@@ -71,10 +76,11 @@ def _cipher(key: bytes) -> Fernet:
 
 
 def _pending_messages(request: HttpRequest) -> list[tuple[int, bytes]]:
+    """Returns the messages that are waiting to be shown, without consuming them."""
     storage: Any = messages.get_messages(request)
-    found = [(message.level, conditional_escape(message.message).encode()) for message in storage]
+    pending = [(message.level, conditional_escape(message.message).encode()) for message in storage]
     storage.used = False
-    return found
+    return pending
 
 
 def _encrypt_reply(request: HttpRequest, response: HttpResponse, key: bytes) -> bytes:
@@ -84,6 +90,7 @@ def _encrypt_reply(request: HttpRequest, response: HttpResponse, key: bytes) -> 
 
 
 def _repeat_reply(request: HttpRequest, encrypted: bytes, key: bytes) -> HttpResponse:
+    """Rebuilds the stored reply, and queues its messages unless they are already waiting."""
     reply = msgspec.msgpack.decode(_cipher(key).decrypt(encrypted), type=_Reply)
     pending = _pending_messages(request)
     for level, html in reply.messages:
@@ -99,16 +106,18 @@ def _repeat_reply(request: HttpRequest, encrypted: bytes, key: bytes) -> HttpRes
 
 
 def claim_form(request: HttpRequest, files: Iterable[tuple[str, str]]) -> HttpResponse | None:
-    """Returns None if the form is new and should be acted on, and otherwise the first reply.
+    """Returns None if the form is new and should be processed, and otherwise the first reply.
 
-    `files` has each upload's name and hash. Only a view that parses its own body calls this.
+    If the first request is still running, this waits for it. `files` has each upload's name and
+    hash. The middleware calls this for most forms, and a view that parses its own body must call it
+    itself.
     """
     if len(request.POST.get(CSRF_FIELD, "")) != CSRF_TOKEN_LENGTH:
         return None
     form = [request.user.pk, request.get_full_path(), sorted(request.POST.lists()), list(files)]
     key = salted_hmac("repeated form", ascii(form), algorithm="sha256").digest()
     Submission.objects.filter(received_at__lt=timezone.now() - REMEMBERED_FOR).delete()
-    give_up_s = time.monotonic() + MAX_WAIT_S
+    deadline_s = time.monotonic() + MAX_WAIT_S
     while True:
         # Of two requests that arrive together, the unique digest lets only one add the row.
         submission, is_new = Submission.objects.get_or_create(digest=_digest(key))
@@ -117,9 +126,9 @@ def claim_form(request: HttpRequest, files: Iterable[tuple[str, str]]) -> HttpRe
             return None
         if submission.encrypted_reply is not None:
             return _repeat_reply(request, bytes(submission.encrypted_reply), key)
-        if time.monotonic() >= give_up_s:
+        if time.monotonic() >= deadline_s:
             return render(request, "submissions/unfinished.html", status=409)
-        time.sleep(_POLL_S)
+        time.sleep(_POLL_INTERVAL_S)
 
 
 def _names_and_hashes(request: HttpRequest) -> Iterator[tuple[str, str]]:
@@ -132,8 +141,8 @@ def _names_and_hashes(request: HttpRequest) -> Iterator[tuple[str, str]]:
             yield f"{field}/{upload.name}", digest.hexdigest()
 
 
-class RepeatedForms(MiddlewareMixin):
-    """Covers every form that a signed-in person sends, including the admin's."""
+class RepeatedFormMiddleware(MiddlewareMixin):
+    """Detects repeats of every form that a signed-in person sends, including the admin's."""
 
     def process_view(
         self, request: HttpRequest, view: Callable[..., Any], args: Any, kwargs: Any
@@ -151,7 +160,7 @@ class RepeatedForms(MiddlewareMixin):
             submission = Submission.objects.filter(digest=_digest(key))
             # The work is done by now, so its reply must go out even if it can't be stored.
             with suppress(DatabaseError):
-                if response.has_header("Location") or hasattr(response, _KEEP_KEY):
+                if response.has_header("Location") or hasattr(response, _KEEP_ATTRIBUTE):
                     submission.update(encrypted_reply=_encrypt_reply(request, response, key))
                 else:
                     # The form was refused, and may be sent again once the cause is gone.

@@ -46,7 +46,7 @@ def full_disk(monkeypatch):
     [
         (fill_database, 503, "disk is full"),
         (write_to_locked_database, 503, "database is locked"),
-        (query_missing_table, 500, "The fault is ours"),
+        (query_missing_table, 500, "unexpected error"),
     ],
 )
 def test_a_failure_is_json_on_the_api_and_a_page_elsewhere(

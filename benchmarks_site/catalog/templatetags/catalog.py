@@ -1,4 +1,4 @@
-"""Template tags and filters for models: the picker, the private label, and tensor shapes."""
+"""Provides template tags for the model picker, the "private" label and tensor shapes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from benchmarks_site.charts.descriptions import shape_in_brief
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.results.visibility import visible_models
 
-_SUGGESTED_WITHOUT_SCRIPT = 30
-_NAMES_KEY = "paretoboard.private_model_names"
+_SUGGESTIONS_WITHOUT_JAVASCRIPT = 30
+_PRIVATE_NAMES_KEY = "paretoboard.private_model_names"
 
 register = template.Library()
 register.filter(shape_in_brief)
@@ -42,25 +42,29 @@ def model_picker(
         "hardware": hardware,
         "input_id": input_id,
         "optional": optional,
-        "suggested": models.order_by("is_untitled", "name")[:_SUGGESTED_WITHOUT_SCRIPT],
+        "suggested": models.order_by("is_untitled", "name")[:_SUGGESTIONS_WITHOUT_JAVASCRIPT],
     }
 
 
 @register.simple_tag(takes_context=True)
 def private_tag(context: template.RequestContext, model_name: str) -> str:
-    """Renders a tag if the model is private. A page makes one query, however many rows it has."""
+    """Renders a "private" label if the named model is private.
+
+    A page makes one query for this, however many rows it has.
+    """
     request = context.request
     if not role_of(request).sees_private:
         return ""
-    if _NAMES_KEY not in request.META:
+    if _PRIVATE_NAMES_KEY not in request.META:
         private = visible_models(role_of(request)).filter(is_private=True).order_by()
-        request.META[_NAMES_KEY] = set(private.values_list("name", flat=True))
-    is_private = model_name in request.META[_NAMES_KEY]
+        request.META[_PRIVATE_NAMES_KEY] = set(private.values_list("name", flat=True))
+    is_private = model_name in request.META[_PRIVATE_NAMES_KEY]
     return SafeString(' <span class="tag">private</span>') if is_private else ""
 
 
 @register.filter
 def each_input_shape(shape: str) -> list[str]:
+    """Splits a model's shape text into one shape for each input."""
     return shape.split(";")
 
 

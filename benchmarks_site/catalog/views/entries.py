@@ -42,44 +42,54 @@ EntryT = TypeVar("EntryT", Hardware, Model)
 PAGE_ROWS = 100
 SUGGESTION_COUNT = 20
 _IS_VALID = Q(series__latest_valid__isnull=False)
-_CONFIGURATIONS = Count("series", filter=_IS_VALID)
+_CONFIGURATION_COUNT = Count("series", filter=_IS_VALID)
 
 
-def _details(hardware: Hardware) -> list[tuple[Any, object]]:
+class _SearchForm(forms.Form):
+    q = SearchField()
+    # The picker on a hardware's page sends this, to be offered only the models timed on it.
+    hardware = forms.SlugField(required=False)
+
+
+def _filled_details(hardware: Hardware) -> list[tuple[Any, object]]:
     """Returns each descriptive field that has a value, with that value."""
     values = ((name, getattr(hardware, name)) for name in Hardware.DETAILS)
     return [(Hardware._meta.get_field(name), value) for name, value in values if value]
 
 
 def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
+    """Shows some hardware's specifications and prices, and one model's batch scaling on it."""
     role = role_of(request)
     hardware = visible_hardware(role).filter(slug=slug).first()
     if hardware is None:
-        into = get_object_or_404(visible_merges(role), slug=slug).into
-        return redirect(reverse("hardware", args=[into.slug], query=request.GET), permanent=True)
+        merged_into = get_object_or_404(visible_merges(role), slug=slug).into
+        return redirect(
+            reverse("hardware", args=[merged_into.slug], query=request.GET), permanent=True
+        )
     models = list(
         visible_models(role_of(request))
         .filter(series__hardware=hardware)
-        .annotate(configurations=_CONFIGURATIONS)
+        .annotate(configurations=_CONFIGURATION_COUNT)
         .order_by("-configurations", "name")
     )
-    wanted = request.GET.get("model")
-    named = find(Model, wanted) if wanted and "\0" not in wanted else None
-    model = next((m for m in models if m == named or not wanted), None)
-    if wanted and model is None:
-        errors = {"model": [f"{hardware} has no results for {wanted[:200]!r}."]}
+    model_name = request.GET.get("model")
+    requested = find(Model, model_name) if model_name and "\0" not in model_name else None
+    model = next(
+        (candidate for candidate in models if candidate == requested or not model_name), None
+    )
+    if model_name and model is None:
+        errors = {"model": [f"{hardware} has no results for {model_name[:200]!r}."]}
         return render(request, "bad_query.html", {"errors": errors}, status=400)
     rows = latest_valid_rows(Series.objects.filter(hardware=hardware, model=model)) if model else []
     sweeps = comparable_sweeps(rows, model.usual_shape) if model else []
     figures = scaling_figures(sweeps, software)
+    private_merges = visible_merges(role).filter(into=hardware, is_private=True).order_by("pk")
     context = {
         "hardware": hardware,
         "merges_in_progress": visible_merges(role).filter(into=hardware, in_progress=True),
         "aliases": visible_aliases(role).filter(entry=hardware).order_by("pk"),
         "private_merges": [
-            (former.name, _details(former))
-            for merge in visible_merges(role).filter(into=hardware, is_private=True).order_by("pk")
-            for former in [merge.as_hardware()]
+            (merge.name, _filled_details(merge.as_hardware())) for merge in private_merges
         ],
         "is_private": not may_see_hardware(Role.VISITOR, hardware),
         "specs": [
@@ -96,7 +106,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
         "models": models,
         "model": model,
         "rows": rows,
-        # Names of software are too long to stand beside their curves, so they go in a key.
+        # Names of software are too long to stand beside their curves, so they go in a legend.
         "figures": {field: {**figure, "labels": []} for field, figure in figures.items()},
         "legend": [(software(sweep[0]), i % COLOUR_COUNT) for i, sweep in enumerate(sweeps)],
     }
@@ -104,6 +114,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
 
 
 def model_page(request: HttpRequest, slug: str) -> HttpResponse:
+    """Shows a model's batch scaling on each hardware, its graphs, and where it fits."""
     model = get_object_or_404(visible_models(role_of(request)), slug=slug)
     rows = latest_valid_rows(Series.objects.filter(model=model))
     sweeps = best_of_each_hardware(comparable_sweeps(rows, model.usual_shape))
@@ -142,12 +153,6 @@ def make_model_private(request: HttpRequest, slug: str) -> HttpResponse:
     return redirect("model", slug)
 
 
-class SearchForm(forms.Form):
-    q = SearchField()
-    # The picker on a hardware's page sends this, to be offered only the models timed on it.
-    hardware = forms.SlugField(required=False)
-
-
 def _configuration_counts(role: Role, column: str) -> dict[int, int]:
     """Counts the series that have a valid result, for each model or each hardware."""
     valid = visible_series(role).filter(latest_valid__isnull=False)
@@ -157,7 +162,7 @@ def _configuration_counts(role: Role, column: str) -> dict[int, int]:
 def _ordered_ids(
     entries: QuerySet[EntryT], role: Role, text: str, counts: Mapping[int, int]
 ) -> list[int]:
-    """Returns the matches' ids: the closest first, then those counted most, then by name."""
+    """Returns the ids that match a search: closest first, then by highest count, then by name."""
     names = dict(entries.values_list("pk", "name"))
     words = search_words(text)
     ranks = NameIndex(entries, role).ranks(words) if words else dict.fromkeys(names, 0)
@@ -167,13 +172,14 @@ def _ordered_ids(
     )
 
 
-def _in_order(entries: QuerySet[EntryT], ids: Sequence[int]) -> list[EntryT]:
-    found = entries.in_bulk(ids)
-    return [found[pk] for pk in ids if pk in found]
+def _fetch_in_order(entries: QuerySet[EntryT], ids: Sequence[int]) -> list[EntryT]:
+    """Fetches the entries that have these ids, in the same order."""
+    by_id = entries.in_bulk(ids)
+    return [by_id[pk] for pk in ids if pk in by_id]
 
 
 def hardware_list(request: HttpRequest) -> HttpResponse:
-    form = SearchForm(request.GET)
+    form = _SearchForm(request.GET)
     if not form.is_valid():
         return render(request, "bad_query.html", {"errors": form.errors}, status=400)
     role = role_of(request)
@@ -181,10 +187,14 @@ def hardware_list(request: HttpRequest) -> HttpResponse:
     # People look for hardware by its maker, so this list is in the order of the names.
     ids = _ordered_ids(visible_hardware(role), role, text, counts={})
     page = Paginator(ids, PAGE_ROWS).get_page(request.GET.get("page"))
-    book = PriceBook(page)
+    price_book = PriceBook(page)
     rows = [
-        (entry, [book.quote("rent", entry.pk), book.quote("own", entry.pk)], counts.get(entry.pk))
-        for entry in _in_order(Hardware.objects.all(), list(page))
+        (
+            entry,
+            [price_book.quote("rent", entry.pk), price_book.quote("own", entry.pk)],
+            counts.get(entry.pk),
+        )
+        for entry in _fetch_in_order(Hardware.objects.all(), list(page))
     ]
     context = {"rows": rows, "page": page, "search": text}
     return render(request, "catalog/hardware_list.html", context)
@@ -192,7 +202,7 @@ def hardware_list(request: HttpRequest) -> HttpResponse:
 
 def model_list(request: HttpRequest) -> HttpResponse:
     """Renders the list. With `format=json`, it returns the first matches for the model picker."""
-    form, role = SearchForm(request.GET), role_of(request)
+    form, role = _SearchForm(request.GET), role_of(request)
     if not form.is_valid():
         return render(request, "bad_query.html", {"errors": form.errors}, status=400)
     text, models = form.cleaned_data["q"], visible_models(role)
@@ -203,22 +213,26 @@ def model_list(request: HttpRequest) -> HttpResponse:
                 pk__in=Series.objects.filter(hardware__slug=slug).values("model")
             )
         ids = _ordered_ids(models, role, text, counts)
-        return _suggestions(_in_order(models, ids[:SUGGESTION_COUNT]), len(ids), text)
+        return _suggestions(_fetch_in_order(models, ids[:SUGGESTION_COUNT]), len(ids), text)
     page = Paginator(_ordered_ids(models, role, text, counts), PAGE_ROWS).get_page(
         request.GET.get("page")
     )
-    of_page = Series.objects.filter(model__in=list(page)).values_list("model")
-    hardware_counts = dict(of_page.annotate(Count("hardware", distinct=True)))
+    series_of_page = Series.objects.filter(model__in=list(page)).values_list("model")
+    hardware_counts = dict(series_of_page.annotate(Count("hardware", distinct=True)))
     rows = [
         (model, hardware_counts.get(model.pk), counts.get(model.pk))
-        for model in _in_order(models.prefetch_related("graphs"), list(page))
+        for model in _fetch_in_order(models.prefetch_related("graphs"), list(page))
     ]
     context = {"rows": rows, "page": page, "search": text}
     return render(request, "catalog/model_list.html", context)
 
 
 def _suggestions(models: list[Model], match_count: int, text: str) -> JsonResponse:
-    listed = NameIndex(Model.objects.filter(pk__in=[model.pk for model in models]))
-    exact_ids = listed.named("".join(search_words(text)))
-    rows = [{"name": m.name, "label": m.label, "is_exact": m.pk in exact_ids} for m in models]
+    """Returns the model picker's JSON, which marks the models that the text names exactly."""
+    index = NameIndex(Model.objects.filter(pk__in=[model.pk for model in models]))
+    exact_ids = index.named("".join(search_words(text)))
+    rows = [
+        {"name": model.name, "label": model.label, "is_exact": model.pk in exact_ids}
+        for model in models
+    ]
     return JsonResponse({"models": rows, "count": match_count})

@@ -1,4 +1,4 @@
-"""Staff add, correct and withdraw prices, and complete what a cost needs."""
+"""Lets staff add, correct and withdraw prices, and edit the details that a cost needs."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from benchmarks_site.catalog.forms import (
     HardwareDetailsForm,
     NewPriceForm,
     PriceForm,
-    WithdrawalForm,
+    PriceWithdrawalForm,
     correction_form,
     missing_for_owning,
 )
@@ -23,8 +23,8 @@ from benchmarks_site.core.http import posted, way_back
 from benchmarks_site.fleet.prices import PriceList, StoredPrice, find_price, visible_prices
 from benchmarks_site.fleet.roles import Role, needs
 
-# Regular refreshes make a long history. The API lists all of it.
-MAX_EARLIER_PRICES = 100
+# Regular price updates build a long history, so the page shows only part. The API lists it all.
+_MAX_EARLIER_PRICES = 100
 
 
 def price_section(hardware: Hardware, role: Role) -> dict[str, Any]:
@@ -39,25 +39,28 @@ def price_section(hardware: Hardware, role: Role) -> dict[str, Any]:
         "offers_by_kind": [
             (KIND_TITLES[kind], listed) for kind, listed in offers.items() if listed
         ],
-        "earlier_prices": earlier[:MAX_EARLIER_PRICES],
+        "earlier_prices": earlier[:_MAX_EARLIER_PRICES],
         "earlier_price_count": len(earlier),
         "missing_for_owning": offers["own"] and missing_for_owning(hardware),
     }
 
 
-def _find_price(price_id: str) -> StoredPrice:
+def _price_or_404(price_id: str) -> StoredPrice:
     if (price := find_price(price_id)) is None:
         raise Http404
     return price
 
 
 def _back_url(request: HttpRequest, hardware: Hardware) -> str:
+    """Returns the page to go back to after a form, which by default is the hardware's page."""
     return way_back(request, reverse("hardware", args=[hardware.slug]))
 
 
-def _show(request: HttpRequest, name: str, hardware: Hardware, **context: Any) -> HttpResponse:
+def _render_form(
+    request: HttpRequest, template_name: str, hardware: Hardware, **context: Any
+) -> HttpResponse:
     context |= {"hardware": hardware, "back_url": _back_url(request, hardware)}
-    return render(request, f"catalog/{name}.html", context)
+    return render(request, f"catalog/{template_name}.html", context)
 
 
 def _warn_of_incomplete_cost(request: HttpRequest, hardware: Hardware) -> None:
@@ -67,12 +70,15 @@ def _warn_of_incomplete_cost(request: HttpRequest, hardware: Hardware) -> None:
         messages.warning(request, f"The cost of owning {hardware} still lacks {missing}.")
 
 
-def _enter_price(request: HttpRequest, form: PriceForm, wrong: StoredPrice | None) -> HttpResponse:
+def _handle_price_form(
+    request: HttpRequest, form: PriceForm, wrong: StoredPrice | None
+) -> HttpResponse:
+    """Shows the price form, or stores its price. `wrong` is the price to correct, if any."""
     hardware = form.hardware
     details = HardwareDetailsForm(hardware, posted(request))
     if not (form.is_valid() and details.is_valid()):
         listed = wrong and PriceList.containing(wrong).entry_for(wrong)
-        return _show(request, "price", hardware, form=form, details=details, wrong=listed)
+        return _render_form(request, "price", hardware, form=form, details=details, wrong=listed)
     with exclusive_transaction():
         details.save()
         if wrong:
@@ -87,31 +93,35 @@ def _enter_price(request: HttpRequest, form: PriceForm, wrong: StoredPrice | Non
 
 @needs(Role.STAFF)
 def add_price(request: HttpRequest, slug: str) -> HttpResponse:
-    """Adds a price. With `?kind=own`, hardware that has one is asked only for what it lacks."""
+    """Shows and handles the form for a new price.
+
+    With `?kind=own`, if the hardware has a purchase price but lacks its power or host, it asks only
+    for those.
+    """
     hardware = get_object_or_404(Hardware, slug=slug)
     form = NewPriceForm(hardware, posted(request), request.GET)
     has_price = any(listed.quote.kind == "own" for listed in form.offers)
     missing = missing_for_owning(hardware)
     if not form.is_bound and request.GET.get("kind") == "own" and has_price and missing:
         details = HardwareDetailsForm(hardware, None)
-        return _show(request, "hardware_details", hardware, form=details, missing=missing)
-    return _enter_price(request, form, wrong=None)
+        return _render_form(request, "hardware_details", hardware, form=details, missing=missing)
+    return _handle_price_form(request, form, wrong=None)
 
 
 @needs(Role.STAFF)
 def correct_price(request: HttpRequest, price_id: str) -> HttpResponse:
-    wrong = _find_price(price_id)
-    return _enter_price(request, correction_form(wrong, posted(request)), wrong)
+    wrong = _price_or_404(price_id)
+    return _handle_price_form(request, correction_form(wrong, posted(request)), wrong)
 
 
 @needs(Role.STAFF)
 def withdraw_price(request: HttpRequest, price_id: str) -> HttpResponse:
-    price = _find_price(price_id)
-    hardware, form = price.hardware, WithdrawalForm(price, posted(request))
+    price = _price_or_404(price_id)
+    hardware, form = price.hardware, PriceWithdrawalForm(price, posted(request))
     if not price.withdrawn_reason:
         if not form.is_valid():
             listed = PriceList.containing(price).entry_for(price)
-            return _show(request, "withdraw_price", hardware, form=form, listed=listed)
+            return _render_form(request, "withdraw_price", hardware, form=form, listed=listed)
         whole_offer = form.cleaned_data.get("extent") == "offer"
         price_changes.withdraw_price(price, form.cleaned_data["reason"], whole_offer=whole_offer)
     summary = PriceList.containing(price).summarize(price)
@@ -124,7 +134,7 @@ def edit_details(request: HttpRequest, slug: str) -> HttpResponse:
     hardware = get_object_or_404(Hardware, slug=slug)
     form = HardwareDetailsForm(hardware, posted(request))
     if not form.is_valid():
-        return _show(request, "hardware_details", hardware, form=form)
+        return _render_form(request, "hardware_details", hardware, form=form)
     form.save()
     messages.success(request, f"The details of {hardware} are saved.")
     _warn_of_incomplete_cost(request, hardware)

@@ -1,1 +1,1 @@
-"""The base view, body readers, reply formats and schema that every feature's API uses."""
+"""Holds the base view, body parsing, reply formats and schema that every feature's API uses."""

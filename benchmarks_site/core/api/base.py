@@ -1,4 +1,4 @@
-"""The base class of the API's views, its error replies, and the checks of a query."""
+"""Defines the API's base view and error replies, and validates query parameters."""
 
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -24,7 +24,7 @@ ONLY_JSON = ("json",)
 FORMATS = (*ONLY_JSON, "csv")
 TABLE_FORMATS = (*FORMATS, "tex", "md")
 PAGING = [
-    OpenApiParameter("cursor", str, description="Taken from `next`."),
+    OpenApiParameter("cursor", str, description="Copy it from the `next` link of a reply."),
     OpenApiParameter(
         "page_size",
         {"type": "integer", "minimum": 1, "maximum": NewestFirst.max_page_size},
@@ -36,14 +36,14 @@ _BOOLEANS |= dict.fromkeys(("false", "0", "no", "off", ""), False)
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
-    """Turns an error into the reply `{"detail": "one line that names the cause"}`."""
+    """Turns an exception into the reply `{"detail": "one line that names the cause"}`."""
     if isinstance(error, RequestError):
         headers = {"Retry-After": str(error.retry_after_s)} if error.retry_after_s else None
         return Response({"detail": str(error)}, status=error.status_code, headers=headers)
     # Django would answer these three with a page that names no cause.
     if isinstance(error, TooManyFieldsSent):
-        most = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
-        return Response({"detail": f"There are more than {most:,} parameters."}, status=400)
+        max_fields = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
+        return Response({"detail": f"There are more than {max_fields:,} parameters."}, status=400)
     if isinstance(error, TooManyFilesSent):
         return Response({"detail": str(error)}, status=400)
     if isinstance(error, RequestDataTooBig):
@@ -53,14 +53,19 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
 
 
 class View(APIView):
-    """Writing needs a staff token, unless a subclass sets `writer_role` to a lower role."""
+    """Every API view derives from this class.
+
+    Writing needs a staff token, unless a subclass sets `writer_role` to a lower role.
+    """
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[Any, str]:
-        # `format` is ours to check, and an error is JSON whichever format was asked for.
+        # Each view checks `format` itself, and errors are JSON whichever format was requested.
         return JsonRenderer(), JsonRenderer.media_type
 
 
 class NoSuchRoute(View):
+    """Answers an unknown address under /api/v1/ with a JSON error, whatever the method."""
+
     schema = None
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
@@ -70,29 +75,39 @@ class NoSuchRoute(View):
 def check_query(
     request: Request,
     form: forms.Form,
-    others: Collection[str] = (),
+    extra_names: Collection[str] = (),
     formats: Collection[str] = FORMATS,
 ) -> str:
-    """Returns the format asked for. A misspelt parameter is an error, not a filter ignored."""
-    known = [*form.fields, *others, "format"]
+    """Validates the query against `form`, and returns the name of the requested format.
+
+    A parameter that is neither in the form nor in `extra_names` raises ParseError, so that a
+    misspelt filter is not silently ignored.
+    """
+    known_names = [*form.fields, *extra_names, "format"]
     for name in request.query_params:
-        if name not in known:
-            raise ParseError(f"{name[:100]}: no such parameter. There are: {', '.join(known)}.")
-    wanted = request.query_params.get("format") or "json"
-    if wanted not in formats:
-        raise ParseError(f"format: {wanted[:100]!r} is not one of: {', '.join(formats)}.")
+        if name not in known_names:
+            raise ParseError(
+                f"{name[:100]}: There is no such parameter. Use one of: {', '.join(known_names)}."
+            )
+    format_name = request.query_params.get("format") or "json"
+    if format_name not in formats:
+        raise ParseError(f"format: {format_name[:100]!r} is not one of: {', '.join(formats)}.")
     checked(form)
-    return wanted
+    return format_name
 
 
 def checked(form: forms.BaseForm) -> dict[str, Any]:
+    """Returns the form's cleaned data, or raises ParseError with all of its errors."""
     if not form.is_valid():
         raise ParseError(describe_errors(form.errors))
     return form.cleaned_data
 
 
 def parse_boolean(name: str, text: str | None) -> bool:
-    """Returns False for a value that is missing or empty, such as an unset shell variable."""
+    """Parses a true-or-false parameter, or raises ParseError.
+
+    A missing or empty value, such as an unset shell variable, is False.
+    """
     word = (text or "").lower()
     if word not in _BOOLEANS:
         raise ParseError(f"{name}: It must be true or false.")
@@ -100,18 +115,21 @@ def parse_boolean(name: str, text: str | None) -> bool:
 
 
 def check_list_query(request: Request, form: forms.Form | None = None) -> dict[str, Any]:
+    """Validates the query of a paged JSON list, and returns the filters that have a value."""
     form = form or forms.Form({})
     check_query(request, form, [parameter.name for parameter in PAGING], ONLY_JSON)
     return {name: value for name, value in form.cleaned_data.items() if value not in (None, "")}
 
 
 def page_of(rows: QuerySet[RowT], request: Request) -> tuple[list[RowT], str | None]:
-    pages = NewestFirst()
-    return pages.paginate_queryset(rows, request) or [], pages.get_next_link()
+    """Returns the requested page of rows, newest first, and the URL of the next page if any."""
+    paginator = NewestFirst()
+    return paginator.paginate_queryset(rows, request) or [], paginator.get_next_link()
 
 
-def find_by_id(rows: QuerySet[RowT], pk: int, what: str) -> RowT:
-    found = rows.filter(pk=pk).first()
-    if found is None:
-        raise NotFound(f"No {what} has this id.")
-    return found
+def find_by_id(rows: QuerySet[RowT], pk: int, noun: str) -> RowT:
+    """Returns the row with this id, or raises NotFound with a message that uses `noun`."""
+    row = rows.filter(pk=pk).first()
+    if row is None:
+        raise NotFound(f"No {noun} has this id.")
+    return row

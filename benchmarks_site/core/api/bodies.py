@@ -1,4 +1,4 @@
-"""Reads requests' bodies, each within its limit."""
+"""Reads and parses JSON request bodies, within limits on their size."""
 
 import json
 from contextlib import AbstractContextManager, nullcontext
@@ -15,18 +15,22 @@ from benchmarks_site.core.errors import TooLarge
 from benchmarks_site.core.json_checks import JsonLimits, check_storable, with_field_first
 
 BodyT = TypeVar("BodyT")
-MAX_BODY_BYTES = 2**20
-# 32 MiB of real samples are under 6 million values, and of real layers, 320,000 arrays and objects.
-JSON_LIMITS = JsonLimits(values=8_000_000, containers=500_000)
-_LARGE_BYTES = 2 * 2**20
-_ONE_LARGE_AT_A_TIME = Lock()
+_MAX_BODY_BYTES = 2**20
+# A real upload of 32 MiB has under 6 million values if it is all samples, and 320,000 arrays and
+# objects if it is all layers.
+_JSON_LIMITS = JsonLimits(values=8_000_000, containers=500_000)
+_LARGE_BODY_BYTES = 2 * 2**20
+_LARGE_BODY_LOCK = Lock()
 
 
 def turn_for(request: Request) -> AbstractContextManager[object]:
-    """A large body can take 500 MB once parsed, and two threads would parse no faster than one."""
-    stated = str(request.META.get("CONTENT_LENGTH", ""))
-    is_large = stated.isdecimal() and int(stated) > _LARGE_BYTES
-    return _ONE_LARGE_AT_A_TIME if is_large else nullcontext()
+    """Returns a lock to hold while handling a large body. For a small body, it does nothing.
+
+    A large body can take 500 MB once parsed, and two threads would parse no faster than one.
+    """
+    content_length = str(request.META.get("CONTENT_LENGTH", ""))
+    is_large = content_length.isdecimal() and int(content_length) > _LARGE_BODY_BYTES
+    return _LARGE_BODY_LOCK if is_large else nullcontext()
 
 
 def _read_bytes(request: Request, limit_bytes: int) -> bytes:
@@ -43,30 +47,33 @@ def _parse_json(body: str) -> object:
     try:
         return json.loads(body)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ParseError(f"The body is not JSON: {error.msg} at {place}") from None
+        position = f"line {error.lineno}, column {error.colno}"
+        raise ParseError(f"The body is not JSON: {error.msg} at {position}") from None
     except (ValueError, RecursionError) as error:
-        raise ParseError(f"The body is not JSON that can be read: {error}") from None
+        raise ParseError(f"The body can't be read as JSON: {error}") from None
 
 
 def read_json(request: Request, limit_bytes: int) -> object:
+    """Returns the parsed body. Raises ParseError if it is not JSON, or TooLarge."""
     decoded = decode_bytes(_read_bytes(request, limit_bytes), UNICODE_ENCODINGS)
     if decoded is None:
         raise ParseError("The body is not JSON, because it is not text in UTF-8.")
     body = str(decoded)
-    if excess := JSON_LIMITS.excess_in(body):
+    if excess := _JSON_LIMITS.excess_in(body):
         raise TooLarge(f"The body holds {excess}.")
     return _parse_json(body)
 
 
-def read_body(request: Request, kind: type[BodyT]) -> BodyT:
-    sent = read_json(request, MAX_BODY_BYTES)
+def read_body(request: Request, body_type: type[BodyT]) -> BodyT:
+    """Returns the body as an instance of `body_type`, or raises an error that names the field."""
+    parsed = read_json(request, _MAX_BODY_BYTES)
     try:
-        check_storable(sent)
-        return msgspec.convert(sent, kind)
+        check_storable(parsed)
+        return msgspec.convert(parsed, body_type)
     except ValueError as error:
         raise ParseError(with_field_first(error)) from None
 
 
-def takes(kind: type) -> dict[str, dict[str, str]]:
-    return {"application/json": schema.ref(kind)}
+def takes(body_type: type) -> dict[str, dict[str, str]]:
+    """Describes a JSON request body of this type, for the `request` of `extend_schema`."""
+    return {"application/json": schema.ref(body_type)}

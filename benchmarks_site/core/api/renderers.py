@@ -1,4 +1,4 @@
-"""The formats that replies come in."""
+"""Builds the API's replies: JSON, streamed CSV and files to download."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -27,6 +27,8 @@ _ENCODER = msgspec.json.Encoder(enc_hook=str.__str__)
 
 
 class JsonRenderer(BaseRenderer):
+    """Encodes replies with msgspec, so that views can return structs and dataclasses."""
+
     media_type = "application/json"
     format = "json"
     charset = None
@@ -40,17 +42,20 @@ class JsonRenderer(BaseRenderer):
 def csv_response(
     row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct], filename: str
 ) -> StreamingHttpResponse:
+    """Streams structs as a CSV download, with a column for each field of `row_type`."""
     chunks = csv_chunks(row_type.__struct_fields__, map(msgspec.structs.astuple, rows))
     return csv_stream(chunks, filename)
 
 
 def csv_stream(chunks: Iterable[str | bytes], filename: str) -> StreamingHttpResponse:
+    """Streams text that is already CSV as a download."""
     response = StreamingHttpResponse(chunks, content_type=MEDIA_TYPES["csv"])
     response["Content-Disposition"] = content_disposition_header(True, filename) or ""
     return response
 
 
 def file_response(content: bytes, format: str, stem: str) -> HttpResponse:
+    """Returns a download named `stem.format`. The format is a key of `MEDIA_TYPES`."""
     response = HttpResponse(content, content_type=MEDIA_TYPES[format])
     response["Content-Disposition"] = content_disposition_header(True, f"{stem}.{format}") or ""
     return response

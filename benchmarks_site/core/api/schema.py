@@ -1,4 +1,4 @@
-"""Builds the OpenAPI description from the same classes and forms that do the work."""
+"""Builds the OpenAPI description from the same structs and forms that the views use."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -9,39 +9,44 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from benchmarks_site.core.api.base import FORMATS
 from benchmarks_site.core.api.renderers import MEDIA_TYPES
-from benchmarks_site.core.query_fields import MAX_VALUES, Choices, ManyValues, parse_batch
+from benchmarks_site.core.query_fields import MAX_VALUES, ChoiceParser, ManyValues, parse_batch
 from runners.protocol.result import MAX_COUNT
 
-_REF = "#/components/schemas/{name}"
-# Each type that a route mentions, in the order that they were met.
-_types: dict[type, None] = {}
+_REF_TEMPLATE = "#/components/schemas/{name}"
+# This is an ordered set of the types that routes mention.
+_registered_types: dict[type, None] = {}
 
 
 class Error(msgspec.Struct):
     detail: str
 
 
-def ref(kind: type) -> dict[str, str]:
-    _types[kind] = None
-    return {"$ref": _REF.format(name=kind.__name__)}
+def ref(data_type: type) -> dict[str, str]:
+    """Returns a reference to a type's schema, and registers the type as a component."""
+    _registered_types[data_type] = None
+    return {"$ref": _REF_TEMPLATE.format(name=data_type.__name__)}
 
 
-def reply(kind: type, description: str) -> OpenApiResponse:
-    return OpenApiResponse(ref(kind), description)
+def reply(data_type: type, description: str) -> OpenApiResponse:
+    """Describes a JSON reply of this type."""
+    return OpenApiResponse(ref(data_type), description)
 
 
 def error(description: str) -> OpenApiResponse:
+    """Describes an error reply."""
     return reply(Error, description)
 
 
-def json_or_csv(kind: type) -> dict[Any, OpenApiResponse]:
+def json_or_csv(data_type: type) -> dict[Any, OpenApiResponse]:
+    """Describes the successful replies of a route that offers JSON and CSV."""
     return {
-        (200, "application/json"): reply(kind, "The answer."),
+        (200, "application/json"): reply(data_type, "The reply as JSON."),
         (200, "text/csv"): OpenApiResponse({"type": "string"}, "The same rows, with `format=csv`."),
     }
 
 
-def in_formats(kind: type, formats: Sequence[str]) -> dict[Any, OpenApiResponse]:
+def in_formats(data_type: type, formats: Sequence[str]) -> dict[Any, OpenApiResponse]:
+    """Describes the successful replies of a route that offers JSON, CSV and other file formats."""
     files = {
         (200, MEDIA_TYPES[name].partition(";")[0]): OpenApiResponse(
             {"type": "string", "format": "binary"}, f"A file, with `format={name}`."
@@ -49,61 +54,66 @@ def in_formats(kind: type, formats: Sequence[str]) -> dict[Any, OpenApiResponse]
         for name in formats
         if name not in FORMATS
     }
-    return json_or_csv(kind) | files
+    return json_or_csv(data_type) | files
 
 
-def _values_of(field: forms.Field) -> dict[str, Any]:
+def _value_schema(field: forms.Field) -> dict[str, Any]:
+    """Returns the JSON schema of one value of a form field."""
     parse = getattr(field, "parse", None)
-    if isinstance(parse, Choices):
+    if isinstance(parse, ChoiceParser):
         return {"type": "string", "enum": list(parse.allowed)}
     if parse is parse_batch:
         return {"type": "integer", "minimum": 1, "maximum": MAX_COUNT}
     if isinstance(field, forms.ChoiceField):
         return {"type": "string", "enum": list(filter(None, dict(cast(Any, field.choices))))}
     if isinstance(field, forms.IntegerField):
-        kind = "number" if isinstance(field, forms.FloatField) else "integer"
-        return {"type": kind, "minimum": field.min_value, "maximum": field.max_value}
+        type_name = "number" if isinstance(field, forms.FloatField) else "integer"
+        return {"type": type_name, "minimum": field.min_value, "maximum": field.max_value}
     return {"type": "string"}
 
 
-def _parameter(name: str, field: forms.Field) -> OpenApiParameter:
-    values = _values_of(field)
+def _query_parameter(name: str, field: forms.Field) -> OpenApiParameter:
+    value_schema = _value_schema(field)
     if isinstance(field, ManyValues):
-        values = {"type": "array", "items": values, "maxItems": MAX_VALUES}
-    return OpenApiParameter(name, values, required=field.required, description=str(field.help_text))
+        value_schema = {"type": "array", "items": value_schema, "maxItems": MAX_VALUES}
+    return OpenApiParameter(
+        name, value_schema, required=field.required, description=str(field.help_text)
+    )
 
 
 def query_parameters(
     fields: Mapping[str, forms.Field], formats: Sequence[str] = FORMATS
 ) -> list[OpenApiParameter]:
+    """Describes a form's fields as query parameters, followed by `format`."""
     return [
-        *(_parameter(name, field) for name, field in fields.items()),
+        *(_query_parameter(name, field) for name, field in fields.items()),
         OpenApiParameter("format", str, enum=formats, default="json"),
     ]
 
 
-def _shared_refusals(path: str, operation: dict[str, Any]) -> dict[int, str]:
-    """What the middleware and the shared readers may answer, whichever the route."""
-    refusals = {
-        401: "The token is not valid, or there is none and one is needed.",
-        403: "The token may not do this.",
+def _shared_errors(path: str, operation: dict[str, Any]) -> dict[int, str]:
+    """Returns the errors that middleware and shared parsing code can give this operation."""
+    errors = {
+        401: "A token is needed and is missing, or the token is not valid.",
+        403: "The token does not have permission to do this.",
         429: "Too many requests. Retry-After says how long to wait.",
-        503: "The site is busy, its disk is full or its database is away. See Retry-After.",
+        503: "The site is busy, its disk is full or its database is down. See Retry-After.",
     }
     if any(parameter["in"] == "query" for parameter in operation.get("parameters", [])):
-        refusals[400] = "A parameter or its value is unknown."
+        errors[400] = "A parameter or its value is unknown."
     if "{" in path:
-        refusals[404] = "There is no such thing, or it is private."
+        errors[404] = "It does not exist, or it is private."
     if "requestBody" in operation:
-        refusals |= {400: "A field is wrong.", 413: "The body is too large."}
-    return refusals
+        errors |= {400: "A field is not valid.", 413: "The body is too large."}
+    return errors
 
 
-def _complete(path: str, operation: dict[str, Any]) -> None:
+def _complete_operation(path: str, operation: dict[str, Any]) -> None:
+    """Adds the shared error replies to an operation, and marks its body as required."""
     content = {"application/json": {"schema": ref(Error)}}
     shared = {
         str(status): {"content": content, "description": description}
-        for status, description in _shared_refusals(path, operation).items()
+        for status, description in _shared_errors(path, operation).items()
     }
     operation["responses"] = dict(sorted((shared | operation["responses"]).items()))
     if "requestBody" in operation:
@@ -111,9 +121,12 @@ def _complete(path: str, operation: dict[str, Any]) -> None:
 
 
 def add_components(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+    """Completes the schema with shared errors and registered types, as a drf-spectacular hook."""
     for path, operations in result["paths"].items():
         for operation in operations.values():
-            _complete(path, operation)
-    _, components = msgspec.json.schema_components(list(_types), ref_template=_REF)
+            _complete_operation(path, operation)
+    _, components = msgspec.json.schema_components(
+        list(_registered_types), ref_template=_REF_TEMPLATE
+    )
     result["components"].setdefault("schemas", {}).update(components)
     return result

@@ -1,4 +1,4 @@
-"""The links at the top of every page."""
+"""Builds the links at the top of every page."""
 
 from urllib.parse import quote
 
@@ -12,7 +12,7 @@ from benchmarks_site.planner.query import PlanForm
 
 register = template.Library()
 
-# Title: the route that it opens, and the first words of the names of the routes under it.
+# Each title maps to the route that it opens, and to the first word of each route name under it.
 _SECTIONS = {
     "Chart": ("home", {"home", "snapshot"}),
     "Plan": ("plan", {"plan"}),
@@ -25,8 +25,8 @@ _SECTIONS = {
     "Changes": ("notice-list", {"notice", "history"}),
     "API": ("api:docs", {"docs"}),
 }
-# These two pages' links to each other keep what is selected.
-_COUNTERPARTS = {"home": "plan", "plan": "home"}
+# The links between the chart and the plan keep the filters that are selected.
+_KEEPS_SELECTION = {"home": "plan", "plan": "home"}
 # The chart's `latency` is the statistic to plot, and the plan's is the one that its limit is on.
 _SHARED_PARAMETERS = [
     name for name in ChartForm.base_fields if name in PlanForm.base_fields and name != "latency"
@@ -35,11 +35,11 @@ _SHARED_PARAMETERS = [
 
 @register.filter
 def sections(request: HttpRequest | str) -> list[tuple[str, str, bool]]:
-    """Returns each section's title and address, and whether the page lies under it."""
-    here, selection = "", []
+    """Returns each section's title and URL, and whether the current page belongs to it."""
+    current_route, selection = "", []
     # The page for a server error is rendered without a request.
     if isinstance(request, HttpRequest):
-        here = view_name(request).removeprefix("api:")
+        current_route = view_name(request).removeprefix("api:")
         selection = [
             (name, value)
             for name in _SHARED_PARAMETERS
@@ -49,17 +49,19 @@ def sections(request: HttpRequest | str) -> list[tuple[str, str, bool]]:
     return [
         (
             title,
-            reverse(route, query=selection if route == _COUNTERPARTS.get(here) else None),
-            here.partition("-")[0] in words,
+            reverse(
+                route, query=selection if route == _KEEPS_SELECTION.get(current_route) else None
+            ),
+            current_route.partition("-")[0] in prefixes,
         )
-        for title, (route, words) in _SECTIONS.items()
+        for title, (route, prefixes) in _SECTIONS.items()
     ]
 
 
 @register.filter
 def sign_in_url(request: HttpRequest | str) -> str:
     """Returns the address of the sign-in page, which leads back to this page and its filters."""
-    # There is no use in returning to an address that is unknown, or to a spent one-time link.
+    # There is no use in returning to an unknown address, or to a one-time link that is used up.
     if not isinstance(request, HttpRequest) or view_name(request) in ("", "sign-in"):
         return reverse("login")
     return f"{reverse('login')}?next={quote(page_to_return_to(request))}"

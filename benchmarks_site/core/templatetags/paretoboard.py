@@ -1,4 +1,4 @@
-"""Filters for the templates. A dash stands for an unknown figure."""
+"""Registers the template filters that features share. They show an unknown number as a dash."""
 
 import json
 import shlex
@@ -24,8 +24,9 @@ register.filter(footnotes)
 register.filter("shell", shlex.quote)
 
 
-def _or_dash(spell: Callable[[float], str]) -> Callable[[float | None], str]:
-    return lambda value: "–" if value is None else spell(value)
+def _or_dash(format_number: Callable[[float], str]) -> Callable[[float | None], str]:
+    """Wraps a number formatter, so that it shows None as a dash."""
+    return lambda value: "–" if value is None else format_number(value)
 
 
 register.filter("figure", _or_dash(formatting.figure))
@@ -37,12 +38,13 @@ register.filter("millions", _or_dash(lambda value: formatting.figure(value / 1e6
 
 @register.filter
 def is_old(quote: Quote) -> bool:
+    """Returns whether a price is more than a year old today."""
     return quote.is_old(timezone.localdate())
 
 
 @register.filter
 def fact(value: object) -> str:
-    """A value from a free-form field."""
+    """Formats any JSON value, such as one from a free-form field."""
     if value is None:
         return "unknown"
     if isinstance(value, bool):
@@ -54,15 +56,17 @@ def fact(value: object) -> str:
 
 @register.filter
 def in_words(name: str) -> str:
+    """Shows a code such as `in_use` as words."""
     return name.replace("_", " ")
 
 
 @register.filter
 def pairs(mapping: dict[str, object]) -> list[tuple[str, object]]:
-    """For mappings with users' keys, where `.items` would find a key named "items"."""
+    """Returns a mapping's items. In a template, `.items` would find a user's key named "items"."""
     return list(mapping.items())
 
 
 @register.filter
 def split_sources(text: str) -> list[str]:
+    """Splits a list of sources that are separated by bars."""
     return [source.strip() for source in text.split("|") if source.strip()]

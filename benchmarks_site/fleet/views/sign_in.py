@@ -1,6 +1,6 @@
-"""Signing in with a password, and changing it.
+"""Signs people in with a password or a one-time link, and changes passwords.
 
-One-time links: the demo's signs in at once, and an invitation first asks for a password.
+The demo's link signs in at once, and an invitation link first asks for a new password.
 """
 
 from typing import Any
@@ -22,45 +22,54 @@ from benchmarks_site.fleet.roles import Role, needs
 from benchmarks_site.submissions import expiry
 
 
-class SignIn(LoginView):
+class SignInView(LoginView):
+    """Signs in with a password, and resumes a form that was sent after a sign-in had expired."""
+
     template_name = "fleet/sign_in.html"
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        return super().get_context_data(held_form=expiry.held_form_in(self.request), **kwargs)
+        return super().get_context_data(held_form=expiry.posted_held_form(self.request), **kwargs)
 
     def form_valid(self, form: AuthenticationForm) -> HttpResponse:
         response = super().form_valid(form)
-        return redirect("resume-form") if expiry.keep_held_form(self.request) else response
+        return (
+            redirect("resume-form") if expiry.move_held_form_to_session(self.request) else response
+        )
 
 
 @needs(Role.MEMBER)
 def resume_form(request: HttpRequest) -> HttpResponse:
     """Offers the form that was sent after the sign-in had expired."""
-    form = expiry.kept_form(request)
+    form = expiry.held_form_in_session(request)
     return render(request, "submissions/resume.html", form) if form else redirect("home")
 
 
-class ChangePassword(SuccessMessageMixin[Any], PasswordChangeView):
+class ChangePasswordView(SuccessMessageMixin[Any], PasswordChangeView):
     template_name = "fleet/password.html"
     success_url = reverse_lazy("home")
     success_message = "Your password is changed, and your other browsers are signed out."
 
     def get_form_class(self) -> type[Any]:
         assert isinstance(self.request.user, User)
-        # Someone who came in by a one-time link has no old password to give.
+        # Someone who signed in by a one-time link has no old password to give.
         return PasswordChangeForm if self.request.user.has_usable_password() else SetPasswordForm
 
 
-class _Keys(PasswordResetTokenGenerator):
+class _SignInKeys(PasswordResetTokenGenerator):
+    """Makes and checks the keys in one-time sign-in links."""
+
     key_salt = "benchmarks_site.sign_in"
 
     def _make_hash_value(self, user: User, timestamp: int) -> str:
         cutoff = AccessCutoff.objects.filter(person=user).values_list("at", flat=True).first()
-        # Signing in changes last_login, which spends the key. Django's own drops microseconds.
+        # Signing in changes last_login, which invalidates the key. Django's own hash leaves out
+        # its microseconds, so it would miss a sign-in within the same second.
         return f"{super()._make_hash_value(user, timestamp)}{user.last_login}{cutoff or ''}"
 
 
-class _InvitationKeys(_Keys):
+class _InvitationKeys(_SignInKeys):
+    """Makes and checks the keys in links that ask for a new password."""
+
     key_salt = "benchmarks_site.invitation"
 
     def _make_hash_value(self, user: User, timestamp: int) -> str:
@@ -69,15 +78,20 @@ class _InvitationKeys(_Keys):
 
 
 def sign_in_path(user: User) -> str:
-    return reverse("sign-in", args=[user.pk, _Keys().make_token(user)])
+    """Returns the path of a one-time link that signs this user in."""
+    return reverse("sign-in", args=[user.pk, _SignInKeys().make_token(user)])
 
 
 def invitation_path(user: User) -> str:
+    """Returns the path of a one-time link where this user chooses a password."""
     return reverse("sign-in", args=[user.pk, _InvitationKeys().make_token(user)])
 
 
 def _choose_password(request: HttpRequest, user: User) -> HttpResponse:
-    """Only sending the form spends the link, so a chat program's preview of it does no harm."""
+    """Asks an invited user for a password, and then signs them in.
+
+    Only submitting the form uses up the link, so a chat program's preview of it does no harm.
+    """
     form = SetPasswordForm(user, posted(request))
     if not form.is_valid():
         return render(request, "fleet/invitation.html", {"form": form, "invited": user})
@@ -88,12 +102,13 @@ def _choose_password(request: HttpRequest, user: User) -> HttpResponse:
 
 
 @never_cache
-def sign_in(request: HttpRequest, user_id: int, key: str) -> HttpResponse:
+def sign_in_by_link(request: HttpRequest, user_id: int, key: str) -> HttpResponse:
+    """Follows a one-time link of either kind, or explains that it no longer works."""
     user = User.objects.filter(pk=user_id, is_active=True).first()
     if user is not None and _InvitationKeys().check_token(user, key):
         return _choose_password(request, user)
-    if user is not None and _Keys().check_token(user, key):
+    if user is not None and _SignInKeys().check_token(user, key):
         login(request, user)
     elif user is None or request.user != user:
-        return render(request, "link_spent.html", status=403)
+        return render(request, "fleet/expired_link.html", status=403)
     return redirect("home")

@@ -1,3 +1,5 @@
+"""Implements `paretoboard create_token`."""
+
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -34,9 +36,9 @@ class Command(BaseCommand):
         try:
             check_name("The name", name)
             prepare_database()
-            maker = User.objects.get(username=options["by"]) if options["by"] else None
+            person = User.objects.get(username=options["by"]) if options["by"] else None
             _, secret = issue_token(
-                name.strip(), is_staff=staff, needs_approval=contributor, by=maker
+                name.strip(), is_staff=staff, needs_approval=contributor, by=person
             )
         except User.DoesNotExist:
             raise CommandError(f"No account has the username {options['by']!r}.") from None
