@@ -18,7 +18,7 @@ from benchmarks_site.history.detection import Finding, Timing, Verdict, judge, s
 from benchmarks_site.history.models import Delivery, Notice, Observation, Progress
 from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.models import Payload, Result, Series
-from benchmarks_site.results.newest_first import of_kind
+from benchmarks_site.results.newest_first import filter_by_origin_and_status
 from benchmarks_site.results.statistics import median_interval_ms
 from runners.protocol.result import MAX_NAME_CHARS, ResultDocument
 from runners.worker.runtimes import RUNTIMES
@@ -254,7 +254,7 @@ def judge_batch() -> bool:
 
 def reopen_retracted() -> None:
     """Has each notice judged again whose result or baseline has been retracted."""
-    retracted = of_kind(Result.objects.all(), statuses=[_RETRACTED])
+    retracted = filter_by_origin_and_status(Result.objects.all(), statuses=[_RETRACTED])
     stale = Notice.objects.filter(withdrawn_because="").filter(
         Q(result__in=retracted) | Q(baseline__in=retracted)
     )

@@ -1,7 +1,4 @@
-"""The routes that upload and list results, and that tell a contributor how its reviews went.
-
-A staff token retracts a result and merges hardware.
-"""
+"""Serves the API routes for results: uploads, lists, contributions, retractions and merges."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -51,7 +48,7 @@ from benchmarks_site.results.documents import CheckedDocument, decode_documents
 from benchmarks_site.results.evaluation import evaluate_upload
 from benchmarks_site.results.forms import RetractionForm
 from benchmarks_site.results.ingest import Receipt, retract
-from benchmarks_site.results.listing import ResultFilter, ResultPages, every_row
+from benchmarks_site.results.listing import ResultFilter, ResultPagination, stream_csv_columns
 from benchmarks_site.results.merge import MergeError, merge_hardware, merges_in_progress
 from benchmarks_site.results.models import Contribution, Result
 from benchmarks_site.results.query_fields import parse_hardware
@@ -60,7 +57,7 @@ from benchmarks_site.results.visibility import series_for_contributor, visible_r
 from runners.protocol.result import ResultDocument
 from runners.worker.runtimes import DEFAULT_RUNTIME
 
-_SMALLEST = {
+_SMALLEST_DOCUMENT = {
     "schema_version": 1,
     "id": "0b9f6f0e-6c0d-4b7a-8a55-3d1e7c2f9a10",
     "model": {"name": "my-model"},
@@ -71,9 +68,15 @@ _SMALLEST = {
     "runs": [{"samples_ms": [7.3, 7.4]}],
 }
 
+REFUSALS = {
+    400: schema.error("A field is wrong. Nothing was changed."),
+    401: schema.error("The token is missing or not valid."),
+    403: schema.error("It is not a staff token."),
+}
+
 
 class ModelVisibility(msgspec.Struct):
-    """Whether a model is private now. Staff can publish it on the page at `path`."""
+    """Says whether a model is private now. Staff can publish it on the page at `path`."""
 
     name: str
     private: bool
@@ -98,7 +101,10 @@ class ResultPage(msgspec.Struct):
 
 
 def find_result(request: Request, id: UUID, contributor: Owner | None = None) -> Result:
-    """Raises NotFound. A `contributor` also finds its own results of private models."""
+    """Returns the result if the caller may see it, and raises NotFound otherwise.
+
+    A `contributor` also finds its own results of private models.
+    """
     results = visible_results(role_of(request))
     if contributor:
         results = results_for_rows().filter(series__in=series_for_contributor(contributor))
@@ -116,10 +122,10 @@ class ResultDetail(rows.ResultDetail, kw_only=True):
 
 def _read_upload(request: Request) -> object:
     limit_results = settings.MAX_UPLOAD_RESULTS
-    sent = read_json(request, settings.MAX_UPLOAD_BYTES)
-    if isinstance(sent, list) and len(sent) > limit_results:
-        raise TooLarge(f"The array holds {len(sent)} results, and the limit is {limit_results}.")
-    return sent
+    body = read_json(request, settings.MAX_UPLOAD_BYTES)
+    if isinstance(body, list) and len(body) > limit_results:
+        raise TooLarge(f"The array holds {len(body)} results, and the limit is {limit_results}.")
+    return body
 
 
 def _contributor(request: Request) -> Owner | None:
@@ -127,21 +133,22 @@ def _contributor(request: Request) -> Owner | None:
 
 
 def _visibility_of(documents: Sequence[CheckedDocument]) -> list[ModelVisibility]:
-    found = find_all(Model, (decoded.document.model.name for decoded in documents))
+    models = find_all(Model, (upload.document.model.name for upload in documents))
     return [
         ModelVisibility(model.name, model.is_private, reverse("model", args=[model.slug]))
-        for model in dict.fromkeys(found.values())
+        for model in dict.fromkeys(models.values())
     ]
 
 
 def _store(request: Request) -> Receipts:
+    """Stores the uploaded results, or holds them for review if a contributor sent them."""
     public = parse_boolean("public", request.query_params.get("public"))
     owner, documents = sender(request), decode_documents(_read_upload(request))
     if role_of(request) == Role.CONTRIBUTOR:
         return Receipts(
             list(hold(documents, owner)), review_path=review_path(sender_token(request))
         )
-    results = [evaluate_upload(decoded, owner.pk, public=public) for decoded in documents]
+    results = [evaluate_upload(document, owner.pk, public=public) for document in documents]
     return Receipts(list(accept(results)), _visibility_of(documents))
 
 
@@ -160,9 +167,9 @@ class ResultList(View):
         """Lists results, newest first. JSON comes in pages; CSV streams every row."""
         filtered = ResultFilter(request.query_params, role_of(request), _contributor(request))
         if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
-            chunks = csv_of_columns(rows.CSV_FIELDS, every_row(filtered.search()))
+            chunks = csv_of_columns(rows.CSV_FIELDS, stream_csv_columns(filtered.search()))
             return csv_stream(chunks, "results.csv")
-        pages = ResultPages()
+        pages = ResultPagination()
         page = pages.rows(filtered.search(), request)
         return Response(ResultPage(page, pages.get_next_link()))
 
@@ -184,7 +191,7 @@ class ResultList(View):
                 ]
             }
         },
-        examples=[OpenApiExample("The smallest document", _SMALLEST, request_only=True)],
+        examples=[OpenApiExample("The smallest document", _SMALLEST_DOCUMENT, request_only=True)],
         responses={
             201: schema.reply(Receipts, "At least one result is new."),
             200: schema.reply(Receipts, "All were stored already."),
@@ -216,7 +223,7 @@ class OneResult(View):
         },
     )
     def get(self, request: Request, id: UUID) -> Response:
-        """Gives one result, with its samples, environment and checks."""
+        """Returns one result, with its samples, environment and checks."""
         result = find_result(request, id, _contributor(request))
         originals = imported_from(result, role_of(request))
         detail = msgspec.structs.asdict(to_detail(result))
@@ -229,7 +236,7 @@ class ContributionPage(msgspec.Struct):
 
 
 class ContributionFilter(forms.Form):
-    id = ManyValues(forms.UUIDField().clean, help_text="Results' ids.")
+    id = ManyValues(forms.UUIDField().clean, help_text="The ids of the results to list.")
     state = ManyValues(one_of(Contribution.State.values))
 
 
@@ -247,21 +254,14 @@ class ContributionList(View):
         token = request.auth
         if not isinstance(token, Token):
             raise NotAuthenticated("This needs the header `Authorization: Token …`.")
-        given = check_list_query(request, ContributionFilter(request.query_params))
+        filters = check_list_query(request, ContributionFilter(request.query_params))
         own = own_contributions(token)
-        if given["id"]:
-            own = own.filter(uuid__in=given["id"])
-        if given["state"]:
-            own = own.filter(state__in=given["state"])
+        if filters["id"]:
+            own = own.filter(uuid__in=filters["id"])
+        if filters["state"]:
+            own = own.filter(state__in=filters["state"])
         page, next_url = page_of(own, request)
         return Response(ContributionPage(contribution_rows(page, token), next_url))
-
-
-REFUSALS = {
-    400: schema.error("A field is wrong. Nothing was changed."),
-    401: schema.error("The token is missing or not valid."),
-    403: schema.error("It is not a staff token."),
-}
 
 
 class Retraction(msgspec.Struct, forbid_unknown_fields=True):
@@ -269,7 +269,7 @@ class Retraction(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class HardwareMerge(msgspec.Struct, forbid_unknown_fields=True):
-    """Names or aliases. `hardware` is the entry that goes, and `into` the one that stays."""
+    """`hardware` is the entry to remove, and `into` the one to keep. Each is a name or an alias."""
 
     hardware: str
     into: str
@@ -297,6 +297,7 @@ def _merge_status(merge: MergedHardware) -> MergeStatus:
 
 
 def named_hardware(field: str, name: str, role: Role) -> Hardware:
+    """Returns the hardware that a field of a request names, or raises ParseError."""
     try:
         hardware: Hardware | None = OneValue(partial(parse_hardware, role=role), "").clean(name)
     except forms.ValidationError as error:
@@ -320,8 +321,8 @@ class RetractResult(View):
     )
     def post(self, request: Request, id: UUID) -> Response:
         """Takes a result off the charts. One that is retracted already keeps its first reason."""
-        sent = read_body(request, Retraction)
-        reason = checked(RetractionForm({"reason": sent.reason}))["reason"]
+        body = read_body(request, Retraction)
+        reason = checked(RetractionForm({"reason": body.reason}))["reason"]
         result = find_result(request, id)
         if not result.retracted_at:
             retract(result, reason)
@@ -355,10 +356,10 @@ class MergeHardware(View):
 
         Public hardware can't be merged into private hardware. Merge them the other way round.
         """
-        sent = read_body(request, HardwareMerge)
+        body = read_body(request, HardwareMerge)
         source, target = (
-            named_hardware("hardware", sent.hardware, Role.STAFF),
-            named_hardware("into", sent.into, Role.STAFF),
+            named_hardware("hardware", body.hardware, Role.STAFF),
+            named_hardware("into", body.into, Role.STAFF),
         )
         try:
             merge = merge_hardware(source, target)

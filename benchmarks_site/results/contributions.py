@@ -1,6 +1,6 @@
-"""Holds outsiders' results until staff approve or reject them.
+"""Holds contributors' results until staff approve or reject them.
 
-Describes contributions, both to the staff who review them and to their own senders.
+It also describes them, both for the staff who review them and for the contributors who sent them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,115 +35,138 @@ MAX_PENDING_PER_OWNER = 10_000
 
 
 class BacklogError(RequestError):
-    """The owner has as many results waiting as it may."""
+    """The owner already has the maximum number of results waiting for review."""
 
     status_code = 429
     retry_after_s = 3600
 
 
 class ReviewError(Exception):
-    """The message says why a contribution can't be approved."""
+    """A contribution can't be approved, for the reason in the message."""
 
 
 @dataclass(frozen=True)
 class HeldReceipt(Receipt):
+    """A contributor's receipt also says where the result's review stands."""
+
     pending: bool
     rejected_because: str | None = None
 
 
 def pending() -> QuerySet[Contribution]:
+    """Returns the contributions that are waiting for review, oldest first."""
     return Contribution.objects.filter(state=Contribution.State.PENDING).order_by("pk")
 
 
 def rejected() -> QuerySet[Contribution]:
-    found = Contribution.objects.filter(state=Contribution.State.REJECTED)
-    return found.order_by("-reviewed_at", "-pk")
+    """Returns the rejected contributions, most recently reviewed first."""
+    contributions = Contribution.objects.filter(state=Contribution.State.REJECTED)
+    return contributions.order_by("-reviewed_at", "-pk")
 
 
 def _public_hashes(ids: list[str]) -> dict[str, str]:
+    """Returns the content hash of each of these results that is stored and public, by id."""
     if settings.PRIVATE_SITE:
         return {}
     results = visible_results(Role.CONTRIBUTOR).filter(uuid__in=ids)
-    return {str(key): sha256 for key, sha256 in results.values_list("uuid", "content_sha256")}
+    return {
+        str(result_id): sha256
+        for result_id, sha256 in results.values_list("uuid", "content_sha256")
+    }
 
 
 def hold(documents: Sequence[CheckedDocument], owner: Owner) -> list[HeldReceipt]:
-    """Holds all of them or none.
+    """Stores the documents for review, either all of them or none.
 
-    The answer depends only on what is public and on what this owner sent before. A private
-    model's name, or a private result's id, is held like any other, and can never be approved,
-    unless the model already has this owner's results.
+    The receipts depend only on what is public and on this owner's earlier uploads, so they reveal
+    nothing private. A document that names a private model, or reuses a private result's id, is held
+    like any other. It can never be approved, unless the model already has this owner's results.
     """
-    packs = [pack(decoded) for decoded in documents]
-    ids = [decoded.document.id for decoded in documents]
-    receipts, fresh = [], []
+    packed = [pack(checked) for checked in documents]
+    ids = [checked.document.id for checked in documents]
+    receipts, new_contributions = [], []
     with exclusive_transaction():
-        public = _public_hashes(ids)
+        public_hashes = _public_hashes(ids)
         earlier = owner.contributions.filter(uuid__in=ids).defer("document", "samples")
-        held = {str(contribution.uuid): contribution for contribution in earlier}
-        for key, (document, samples, sha256) in zip(ids, packs, strict=True):
-            known_sha256 = held[key].content_sha256 if key in held else public.get(key)
+        by_id = {str(contribution.uuid): contribution for contribution in earlier}
+        for result_id, (document, samples, sha256) in zip(ids, packed, strict=True):
+            known_sha256 = (
+                by_id[result_id].content_sha256
+                if result_id in by_id
+                else public_hashes.get(result_id)
+            )
             if known_sha256 is None:
-                held[key] = Contribution(
+                by_id[result_id] = Contribution(
                     owner=owner,
-                    uuid=key,
+                    uuid=result_id,
                     content_sha256=sha256,
                     document=document,
                     samples=samples,
                     received_at=timezone.now(),
                 )
-                fresh.append(held[key])
+                new_contributions.append(by_id[result_id])
             elif known_sha256 != sha256:
-                raise ConflictError(key)
-            is_pending = key in held and held[key].state == Contribution.State.PENDING
-            reason = held[key].rejected_because if key in held else ""
-            receipts.append(HeldReceipt(key, known_sha256 is None, is_pending, reason or None))
-        if fresh and pending().filter(owner=owner).count() + len(fresh) > MAX_PENDING_PER_OWNER:
+                raise ConflictError(result_id)
+            is_pending = result_id in by_id and by_id[result_id].state == Contribution.State.PENDING
+            reason = by_id[result_id].rejected_because if result_id in by_id else ""
+            receipts.append(
+                HeldReceipt(result_id, known_sha256 is None, is_pending, reason or None)
+            )
+        if (
+            new_contributions
+            and pending().filter(owner=owner).count() + len(new_contributions)
+            > MAX_PENDING_PER_OWNER
+        ):
             raise BacklogError(
                 f"At most {MAX_PENDING_PER_OWNER} of your results can wait for approval. "
                 "Send these again once staff have reviewed the others."
             )
-        Contribution.objects.bulk_create(fresh, batch_size=500)
+        Contribution.objects.bulk_create(new_contributions, batch_size=500)
     return receipts
 
 
-def read(contribution: Contribution) -> CheckedDocument:
+def read_document(contribution: Contribution) -> CheckedDocument:
     return decode_document(unpack(contribution.document, contribution.samples))
 
 
-def closed_model_ids(models: Iterable[Model], owner_id: int) -> set[int]:
-    """Returns the ids of those models that are private, and have no result from this owner.
+def _closed_model_ids(models: Iterable[Model], owner_id: int) -> set[int]:
+    """Returns the ids of the models that are private and have no result from this owner.
 
-    A contributor's new name is private once approved, and its later results still belong there.
+    A model that a contributor named first is private once approved, and the contributor's later
+    results still belong to it.
     """
-    private = {model.pk for model in models if model.is_private}
-    if not private:
-        return private
-    joined = Series.objects.filter(model__in=private, owner=owner_id)
-    return private - set(joined.values_list("model", flat=True))
+    private_ids = {model.pk for model in models if model.is_private}
+    if not private_ids:
+        return private_ids
+    own_series = Series.objects.filter(model__in=private_ids, owner=owner_id)
+    return private_ids - set(own_series.values_list("model", flat=True))
 
 
-def obstacle(*, is_model_closed: bool, is_stored: bool) -> str | None:
-    """Why a contribution can't be approved. This is for staff alone to read."""
+def _approval_error(*, is_model_closed: bool, is_stored: bool) -> str | None:
+    """Returns why a contribution can't be approved, or None. Only staff may see this."""
     if is_model_closed:
-        return "It names a private model, which a contributor can join only once it is published."
-    return "Its id belongs to a result that is stored already." if is_stored else None
+        return "It names a private model. Publish the model first, then approve it."
+    return "Another stored result already has its id." if is_stored else None
 
 
 def approve(contribution_id: int, reviewer: str, *, public: bool = False) -> bool:
-    """Returns False if it was no longer waiting. A new model name is private unless `public`."""
+    """Stores a contribution as a result, or returns False if it was no longer waiting.
+
+    A new model name stays private unless `public` is set. Raises ReviewError if the contribution
+    can't be approved.
+    """
     with exclusive_transaction():
         contribution = pending().filter(pk=contribution_id).first()
         if contribution is None:
             return False
-        decoded = read(contribution)
-        model = find(Model, decoded.document.model.name.strip())
+        checked = read_document(contribution)
+        model = find(Model, checked.document.model.name.strip())
         is_stored = Result.objects.filter(uuid=contribution.uuid).exists()
-        is_closed = bool(model and closed_model_ids([model], contribution.owner_id))
-        if reason := obstacle(is_model_closed=is_closed, is_stored=is_stored):
+        is_closed = bool(model and _closed_model_ids([model], contribution.owner_id))
+        if reason := _approval_error(is_model_closed=is_closed, is_stored=is_stored):
             raise ReviewError(f"{contribution} was not approved. {reason}")
         owner_id, arrived_at = contribution.owner_id, contribution.received_at
-        ingest([evaluate_upload(decoded, owner_id, public=public, arrived_at=arrived_at)])
+        ingest([evaluate_upload(checked, owner_id, public=public, arrived_at=arrived_at)])
         pending().filter(pk=contribution_id).update(
             state=Contribution.State.APPROVED,
             reviewer=reviewer,
@@ -155,7 +178,10 @@ def approve(contribution_id: int, reviewer: str, *, public: bool = False) -> boo
 
 
 def reject(contribution_ids: Sequence[int], reviewer: str, reason: str) -> int:
-    """Returns how many were still waiting. The documents are kept."""
+    """Rejects the contributions that are still waiting, and returns how many those were.
+
+    Their documents are kept, so that a rejection can be undone.
+    """
     with exclusive_transaction():
         chosen = pending().filter(pk__in=contribution_ids)
         return chosen.update(
@@ -167,7 +193,7 @@ def reject(contribution_ids: Sequence[int], reviewer: str, reason: str) -> int:
 
 
 def undo_rejections(contribution_ids: Sequence[int]) -> int:
-    """Puts them back among those that wait, and returns how many were still rejected."""
+    """Returns rejected contributions to the queue, and reports how many there were."""
     with exclusive_transaction():
         chosen = rejected().filter(pk__in=contribution_ids)
         return chosen.update(
@@ -176,42 +202,51 @@ def undo_rejections(contribution_ids: Sequence[int]) -> int:
 
 
 @dataclass(frozen=True)
-class Preview:
+class ContributionPreview:
+    """A contribution as the review page shows it to staff."""
+
     contribution: Contribution
     document: ResultDocument
-    # Not stored: the figures and status that it would have.
+    # This is not stored. It has the figures and status that the result would get.
     result: NewResult
-    # None where approving it would add the name to the catalogue.
+    # Each is None if approval would add its name to the catalogue.
     model: Model | None
     hardware: Hardware | None
-    obstacle: str | None
+    approval_error: str | None
 
 
-def previews(contributions: Sequence[Contribution]) -> list[Preview]:
-    sent = list(map(read, contributions))
-    models = find_all(Model, (decoded.document.model.name for decoded in sent))
-    hardware = find_all(Hardware, (decoded.document.hardware.name for decoded in sent))
+def build_previews(contributions: Sequence[Contribution]) -> list[ContributionPreview]:
+    documents = list(map(read_document, contributions))
+    models = find_all(Model, (checked.document.model.name for checked in documents))
+    hardware = find_all(Hardware, (checked.document.hardware.name for checked in documents))
     stored = stored_hashes(str(contribution.uuid) for contribution in contributions)
-    closed = {
-        owner_id: closed_model_ids(models.values(), owner_id)
+    closed_by_owner = {
+        owner_id: _closed_model_ids(models.values(), owner_id)
         for owner_id in {contribution.owner_id for contribution in contributions}
     }
-    found = []
-    for contribution, decoded in zip(contributions, sent, strict=True):
-        document = decoded.document
-        result = evaluate_upload(decoded, contribution.owner_id)
-        model, its_hardware = models.get(document.model.name), hardware.get(document.hardware.name)
-        is_closed = model is not None and model.pk in closed[contribution.owner_id]
-        reason = obstacle(is_model_closed=is_closed, is_stored=str(contribution.uuid) in stored)
-        found.append(Preview(contribution, document, result, model, its_hardware, reason))
-    return found
+    items = []
+    for contribution, checked in zip(contributions, documents, strict=True):
+        document = checked.document
+        result = evaluate_upload(checked, contribution.owner_id)
+        model, known_hardware = (
+            models.get(document.model.name),
+            hardware.get(document.hardware.name),
+        )
+        is_closed = model is not None and model.pk in closed_by_owner[contribution.owner_id]
+        reason = _approval_error(
+            is_model_closed=is_closed, is_stored=str(contribution.uuid) in stored
+        )
+        items.append(
+            ContributionPreview(contribution, document, result, model, known_hardware, reason)
+        )
+    return items
 
 
 class ContributionRow(msgspec.Struct, kw_only=True):
-    """A result that the caller sent for review. `path` is a page that shows it without signing in.
+    """A result that the caller sent for review.
 
-    `state` is pending, approved or rejected. Until it is approved, the names are as they were
-    sent, and `private` is null.
+    `path` is a page that shows it without signing in. `state` is pending, approved or rejected.
+    Until it is approved, the names are as they were sent, and `private` is null.
     """
 
     id: str
@@ -232,22 +267,28 @@ class ContributionRow(msgspec.Struct, kw_only=True):
     throughput_per_s: float | None
 
 
-def _key_of(token: Token) -> str:
+def _page_key(token: Token) -> str:
+    """Returns the signed key in the address of a token's page of contributions."""
     signature = salted_hmac("benchmarks_site.contributions", token.pk, algorithm="sha256")
     return f"{token.prefix}-{signature.hexdigest()[:32]}"
 
 
 def review_path(token: Token) -> str:
-    """Returns the page of this token's contributions. It can't upload, and ends with the token."""
-    return reverse("contributions", args=[_key_of(token)])
+    """Returns the path of the page that lists this token's contributions.
+
+    The path can't be used to upload, and it stops working when the token does.
+    """
+    return reverse("contributions", args=[_page_key(token)])
 
 
 def token_for_key(key: str) -> Token | None:
+    """Returns the active token that a key from `review_path` stands for, or None."""
     token = active_tokens().filter(prefix=key.partition("-")[0]).first()
-    return token if token and constant_time_compare(key, _key_of(token)) else None
+    return token if token and constant_time_compare(key, _page_key(token)) else None
 
 
 def own_contributions(token: Token) -> QuerySet[Contribution]:
+    """Returns the contributions of the token's owner, newest first, without their documents."""
     return token.owner.contributions.defer("document", "samples").order_by("-pk")
 
 
@@ -256,20 +297,32 @@ def _figures(result: Result | NewResult) -> dict[str, Any]:
     return {name: getattr(result, name) for name in names}
 
 
-def _as_sent(ids: list[int]) -> Iterator[tuple[UUID, dict[str, Any]]]:
-    """Looks no name up, so that a result that is not approved can't tell of other models."""
-    held = Contribution.objects.filter(pk__in=ids).exclude(state=Contribution.State.APPROVED)
-    # A few at a time, because one document can take tens of megabytes.
-    for contribution in held.iterator(chunk_size=10):
-        decoded = read(contribution)
-        sent = decoded.document
-        fields = _figures(evaluate_upload(decoded, contribution.owner_id))
-        fields |= {"model": sent.model.name, "hardware": sent.hardware.name, "private": None}
-        fields |= {"runtime": sent.runtime.name, "precision": sent.precision, "batch": sent.batch}
+def _fields_from_documents(ids: list[int]) -> Iterator[tuple[UUID, dict[str, Any]]]:
+    """Yields the row fields of unapproved contributions, read from their documents.
+
+    It looks up no name in the catalogue, so that the fields can't reveal a private model.
+    """
+    unapproved = Contribution.objects.filter(pk__in=ids).exclude(state=Contribution.State.APPROVED)
+    # Only a few are read at a time, because one document can take tens of megabytes.
+    for contribution in unapproved.iterator(chunk_size=10):
+        checked = read_document(contribution)
+        document = checked.document
+        fields = _figures(evaluate_upload(checked, contribution.owner_id))
+        fields |= {
+            "model": document.model.name,
+            "hardware": document.hardware.name,
+            "private": None,
+        }
+        fields |= {
+            "runtime": document.runtime.name,
+            "precision": document.precision,
+            "batch": document.batch,
+        }
         yield contribution.uuid, fields
 
 
-def _as_stored(ids: list[int]) -> Iterator[tuple[UUID, dict[str, Any]]]:
+def _fields_from_results(ids: list[int]) -> Iterator[tuple[UUID, dict[str, Any]]]:
+    """Yields the row fields of approved contributions, read from their stored results."""
     approved = Contribution.objects.filter(pk__in=ids, state=Contribution.State.APPROVED)
     for result in results_for_rows().filter(uuid__in=approved.values("uuid")):
         series, fields = result.series, _figures(result)
@@ -279,21 +332,21 @@ def _as_stored(ids: list[int]) -> Iterator[tuple[UUID, dict[str, Any]]]:
 
 
 def contribution_rows(contributions: Sequence[Contribution], token: Token) -> list[ContributionRow]:
-    """Describes some of `own_contributions`."""
-    ids, own_page = [held.pk for held in contributions], review_path(token)
-    # In this order, so that one that is approved meanwhile is still found.
-    about = dict(_as_sent(ids)) | dict(_as_stored(ids))
+    """Returns the rows for a page of `own_contributions`."""
+    ids, own_page = [contribution.pk for contribution in contributions], review_path(token)
+    # Reading in this order still finds a contribution that is approved between the two queries.
+    fields_by_id = dict(_fields_from_documents(ids)) | dict(_fields_from_results(ids))
     return [
         ContributionRow(
-            id=str(held.uuid),
-            state=held.state,
-            rejected_because=held.rejected_because or None,
-            received_at=held.received_at,
-            reviewed_at=held.reviewed_at,
-            path=reverse("result", args=[held.uuid])
-            if about[held.uuid]["private"] is False
+            id=str(contribution.uuid),
+            state=contribution.state,
+            rejected_because=contribution.rejected_because or None,
+            received_at=contribution.received_at,
+            reviewed_at=contribution.reviewed_at,
+            path=reverse("result", args=[contribution.uuid])
+            if fields_by_id[contribution.uuid]["private"] is False
             else own_page,
-            **about[held.uuid],
+            **fields_by_id[contribution.uuid],
         )
-        for held in contributions
+        for contribution in contributions
     ]

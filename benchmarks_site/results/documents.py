@@ -27,6 +27,7 @@ from runners.protocol.result import (
 )
 
 MAX_LAYERS = 100_000
+# The allowed values of each top-level field that has a fixed set of them.
 _CHOICES = {
     name: get_args(kind)
     for name, hint in get_type_hints(ResultDocument).items()
@@ -34,9 +35,11 @@ _CHOICES = {
     if get_origin(kind) is Literal
 }
 
+_SAMPLE_DTYPE = np.dtype("<f8")
+
 
 class DocumentError(RequestError, ValueError):
-    """The message names the field and what is wrong with it."""
+    """A document is not valid. The message names the field and what is wrong with it."""
 
 
 @dataclass(frozen=True)
@@ -44,21 +47,21 @@ class CheckedDocument:
     """A result document that has passed every check, beside the JSON that it was read from."""
 
     document: ResultDocument
-    # As it was sent, with any fields that this version does not know.
-    sent: dict[str, Any]
+    # This is the JSON as it was uploaded, with any fields that this version does not know.
+    raw: dict[str, Any]
 
 
 def _check_options(document: ResultDocument) -> None:
     for name, value in document.options.items():
-        # JSON would store it as null, which is no option's value.
+        # JSON would store it as null, which is not a valid value for an option.
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError(f"options.{name} is {value}, but must be finite")
 
 
-def _check_metrics(sent: dict[str, Any]) -> None:
+def _check_metrics(raw: dict[str, Any]) -> None:
     for metric in EXTRA_METRICS:
-        value = sent.get(metric.name)
-        is_figure = type(value) in (int, float) and MIN_FIGURE <= sent[metric.name] <= MAX_FIGURE
+        value = raw.get(metric.name)
+        is_figure = type(value) in (int, float) and MIN_FIGURE <= raw[metric.name] <= MAX_FIGURE
         if value is not None and not is_figure:
             raise ValueError(
                 f"{metric.name} is {repr(value)[:60]}, but must be a finite number above zero "
@@ -71,45 +74,43 @@ def _check_layers(layers: object) -> None:
         raise ValueError(f"there are more than {MAX_LAYERS:,} layers")
 
 
-def decode_document(sent: object) -> CheckedDocument:
-    if not isinstance(sent, dict):
+def decode_document(raw: object) -> CheckedDocument:
+    """Checks one parsed JSON value as a result document, or raises DocumentError."""
+    if not isinstance(raw, dict):
         raise DocumentError("A result must be a JSON object")
-    version = sent.get("schema_version", SCHEMA_VERSION)
+    version = raw.get("schema_version", SCHEMA_VERSION)
     if version != SCHEMA_VERSION:
         raise DocumentError(
             f"schema_version is {repr(version)[:20]}, but this site reads version {SCHEMA_VERSION}"
         )
     try:
-        _check_layers(sent.get("layers"))
-        check_storable(sent)
-        document = msgspec.convert(sent, ResultDocument)
+        _check_layers(raw.get("layers"))
+        check_storable(raw)
+        document = msgspec.convert(raw, ResultDocument)
         _check_options(document)
-        _check_metrics(sent)
-        return CheckedDocument(document, sent)
+        _check_metrics(raw)
+        return CheckedDocument(document, raw)
     except ValueError as error:
         message = with_field_first(error)
         path = message.partition(": ")[0]
-        if path in _CHOICES and isinstance(sent.get(path), str):
+        if path in _CHOICES and isinstance(raw.get(path), str):
             message += f". Use one of: {', '.join(_CHOICES[path])}"
         raise DocumentError(message) from None
 
 
-def decode_documents(sent: object) -> list[CheckedDocument]:
-    """One document, or an array of them."""
-    if not isinstance(sent, list):
-        return [decode_document(sent)]
-    if not sent:
-        raise DocumentError("The array holds no result")
-    decoded = []
-    for index, item in enumerate(sent):
+def decode_documents(raw: object) -> list[CheckedDocument]:
+    """Checks one document or an array of them, and returns a list in either case."""
+    if not isinstance(raw, list):
+        return [decode_document(raw)]
+    if not raw:
+        raise DocumentError("The array is empty, so it holds no result")
+    documents = []
+    for index, item in enumerate(raw):
         try:
-            decoded.append(decode_document(item))
+            documents.append(decode_document(item))
         except DocumentError as error:
             raise DocumentError(f"Item {index} of the array: {error}") from None
-    return decoded
-
-
-_SAMPLE = np.dtype("<f8")
+    return documents
 
 
 def _compress(text: bytes) -> bytes:
@@ -119,39 +120,43 @@ def _compress(text: bytes) -> bytes:
     return compressor.compress(text) + compressor.flush()
 
 
-def pack(decoded: CheckedDocument) -> tuple[bytes, bytes, str]:
-    """Returns the stored JSON, the samples, and a hash that ignores spacing and field order."""
-    # struct takes a list of floats three times as fast as NumPy does.
-    runs_ms = (run.samples_ms for run in decoded.document.runs)
+def pack(checked: CheckedDocument) -> tuple[bytes, bytes, str]:
+    """Returns the compressed JSON, the packed samples, and the hash of the content.
+
+    The hash does not depend on spacing or on the order of fields.
+    """
+    # struct packs a list of floats three times as fast as NumPy does.
+    runs_ms = (run.samples_ms for run in checked.document.runs)
     samples = b"".join(struct.pack(f"<{len(run_ms)}d", *run_ms) for run_ms in runs_ms)
-    runs = [{**run, "samples_ms": len(run["samples_ms"])} for run in decoded.sent.get("runs", [])]
-    text = msgspec.json.encode({**decoded.sent, "runs": runs}, order="sorted")
+    runs = [{**run, "samples_ms": len(run["samples_ms"])} for run in checked.raw.get("runs", [])]
+    text = msgspec.json.encode({**checked.raw, "runs": runs}, order="sorted")
     digest = hashlib.sha256(text + samples).hexdigest()
     return _compress(text), samples, digest
 
 
 def unpack_samples(samples: bytes | memoryview) -> NDArray[np.float64]:
-    return np.frombuffer(samples, _SAMPLE)
+    return np.frombuffer(samples, _SAMPLE_DTYPE)
 
 
-class _RunsPauses(msgspec.Struct):
+class _RunPauses(msgspec.Struct):
     paused_calls: list[PausedCall] = []
 
 
-class _DocumentsPauses(msgspec.Struct):
-    runs: list[_RunsPauses]
+class _DocumentPauses(msgspec.Struct):
+    runs: list[_RunPauses]
 
 
 def unpack_paused_calls(document: bytes | memoryview) -> list[PausedCall]:
-    """Returns those of every run, without building the rest of the document."""
-    runs = msgspec.json.decode(zlib.decompress(document), type=_DocumentsPauses).runs
+    """Returns the paused calls of every run, without decoding the rest of the document."""
+    runs = msgspec.json.decode(zlib.decompress(document), type=_DocumentPauses).runs
     return [call for run in runs for call in run.paused_calls]
 
 
 def unpack(document: bytes | memoryview, samples: bytes | memoryview) -> dict[str, Any]:
-    sent: dict[str, Any] = msgspec.json.decode(zlib.decompress(document))
+    """Rebuilds the JSON that was uploaded from the two parts that `pack` made."""
+    raw: dict[str, Any] = msgspec.json.decode(zlib.decompress(document))
     samples_ms, start = unpack_samples(samples), 0
-    for run in sent["runs"]:
+    for run in raw["runs"]:
         end = start + run["samples_ms"]
         run["samples_ms"], start = samples_ms[start:end].tolist(), end
-    return sent
+    return raw

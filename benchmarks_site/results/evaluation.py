@@ -1,6 +1,6 @@
-"""Works out all that a document alone decides: its origin, status, figures, notes and series key.
+"""Works out a result's origin, status, figures, notes and series key from its document.
 
-This needs no database, so it is done before other writers are made to wait.
+This needs no database, so it runs before the write lock is taken.
 """
 
 import hashlib
@@ -22,12 +22,14 @@ from benchmarks_site.results.statistics import summarise
 from runners.protocol import result as protocol
 from runners.protocol.result import LATENCY_FIELDS, MAX_NAME_CHARS, OUTPUT_CHECK, ResultDocument
 
-# The figures by which two results are told apart.
+# These figures are compared to tell whether two results are the same measurement.
 FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
+
+_runtime_name = lru_cache(maxsize=256)(runtime_name)
 
 
 class SeriesFields(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
-    """The fields of a series that its key stands for."""
+    """The configuration of a series, which is what its key is a hash of."""
 
     variant: str
     units: int
@@ -39,7 +41,7 @@ class SeriesFields(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     concurrency: int | None
     rate_per_s: float | None
     timing_scope: str
-    # Pairs of a name and a value, so that the whole can be hashed.
+    # These are (name, value) pairs and not a dict, so that the struct is hashable.
     options: tuple[tuple[str, str], ...]
     is_estimate: bool
     task: str = Series.Task.INFERENCE.value
@@ -49,7 +51,7 @@ class SeriesFields(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class NewResult(msgspec.Struct, gc=False, kw_only=True):
-    """A result that is ready to store, in a fraction of its document's memory.
+    """A result that is ready to store. It takes a fraction of its document's memory.
 
     A field that has the name of a column of `Result` is stored in that column.
     """
@@ -83,11 +85,12 @@ class NewResult(msgspec.Struct, gc=False, kw_only=True):
     # These decide its series.
     model: str
     shape: str | None
-    # All that is said of the model, if that includes its graph's hash.
+    # This is the document's description of the model, if it includes the hash of the graph.
     graph: protocol.Model | None
     hardware: str
     device: protocol.Device | None
-    # It has the variant as stated. A graph's hash can still change that, and so the key.
+    # This has the variant that the document states. The graph's hash can still change the variant,
+    # and with it the key.
     configuration: SeriesFields
     key: str
 
@@ -96,23 +99,26 @@ class NewResult(msgspec.Struct, gc=False, kw_only=True):
     samples: bytes
     content_sha256: str
 
-    # The id of the attempt at a job that it says it answers.
+    # This is the id of the job attempt that the document claims to come from.
     claimed_attempt: str | None
 
     # The rest say how it arrived, and the caller sets them.
     owner_id: int | None = None
-    # Whether its model is to be public, if the name is new. A known model never changes.
+    # This makes the model public if its name is new. It never changes a known model.
     public: bool = False
     shipped: bool = False
     is_retracted: bool = False
-    # When the job that it answers was handed out, by the site's clock.
+    # This is when its job was handed to a runner, by the site's clock.
     not_before: datetime | None = None
-    # When it first reached the site, if it has been waiting since.
+    # This is when it first reached the site, if it has been waiting for review since.
     arrived_at: datetime | None = None
 
 
-def upload_origin(document: ResultDocument) -> Result.Origin:
-    """A sender can ask for less trust than its document would earn, but never for more."""
+def _upload_origin(document: ResultDocument) -> Result.Origin:
+    """Returns the origin of an uploaded document, from the evidence that it contains.
+
+    A sender can ask for less trust than its document would earn, but never for more.
+    """
     if document.origin == "estimated":
         return Result.Origin.ESTIMATED
     from_our_runner = (
@@ -132,7 +138,7 @@ def _apply_checks(result: NewResult, document: ResultDocument) -> None:
     placement = document.placement
     if placement and not placement.nodes.get(placement.target) and document.status == "ok":
         result.status = "failed"
-        # It can be any text, and PostgreSQL stores no NUL.
+        # The target can be any text, and PostgreSQL can't store a NUL character.
         target = placement.target.replace("\0", "")[:MAX_NAME_CHARS]
         result.reason = f"No part of the model ran on {target}."
     failed = [check for check in document.checks if check.verdict == "fail"]
@@ -142,6 +148,7 @@ def _apply_checks(result: NewResult, document: ResultDocument) -> None:
 
 
 def _notes_on_method(document: ResultDocument) -> list[NoteCode]:
+    """Returns the notes about how the result was measured."""
     tuning, placement = document.tuning, document.placement
     verdicts = {check.verdict for check in document.checks if check.name == OUTPUT_CHECK}
     applies = {
@@ -157,6 +164,7 @@ def _notes_on_method(document: ResultDocument) -> list[NoteCode]:
 
 
 def _set_figures(result: NewResult, document: ResultDocument) -> None:
+    """Sets latency and throughput from the samples, or else from the stated figures."""
     result.throughput_per_s = document.throughput_per_s
     if document.runs:
         summary = summarise(unpack_samples(result.samples))
@@ -183,7 +191,7 @@ def _set_figures(result: NewResult, document: ResultDocument) -> None:
     elif result.derived == "throughput":
         result.notes.append(NoteCode.THROUGHPUT_DERIVED)
     elif document.scenario == "sync" and result.latency_mean_ms and result.throughput_per_s:
-        # One call at a time can't go faster than this; rounding gets some room.
+        # One call at a time can't go faster than this. The factor below allows for rounding.
         ceiling_per_s = document.batch * 1000 / result.latency_mean_ms
         if result.throughput_per_s > 1.25 * ceiling_per_s:
             result.warnings.append(
@@ -193,9 +201,10 @@ def _set_figures(result: NewResult, document: ResultDocument) -> None:
 
 
 def series_key(fields: Mapping[str, object]) -> str:
-    """Returns the digest that a series is found by.
+    """Returns the hash by which a series is looked up.
 
-    Keys are stored, so empty fields and the usual task are left out: a new field splits no series.
+    Keys are stored, so empty fields and the default task are left out. That way, adding a field
+    does not split any existing series.
     """
     filled = {name: value for name, value in fields.items() if value}
     if filled.get("task") == Series.Task.INFERENCE:
@@ -209,16 +218,14 @@ def with_key(configuration: SeriesFields) -> tuple[SeriesFields, str]:
     return configuration, series_key(configuration.to_columns())
 
 
-_runtime_name = lru_cache(maxsize=256)(runtime_name)
-
-
 def _series_options(document: ResultDocument) -> dict[str, str]:
-    """Returns the options that were asked for, with whatever else sets the series apart."""
+    """Returns the requested options, plus the other facts that set the series apart."""
     options = dict(document.options)
     # An fp16 run that came out as fp32 must not replace the run that was fp32 by choice.
     if document.precision_requested not in (None, document.precision):
         options["requested"] = str(document.precision_requested)
-    # Static is left out, so that it continues the series of int8 results that state no method.
+    # Static quantization is left out, so that it continues the series of int8 results that state no
+    # method.
     if document.quantization == "dynamic":
         options["quantization"] = document.quantization
     return spell_options(options) if options else {}
@@ -241,15 +248,15 @@ def _series_fields(document: ResultDocument, origin: str) -> SeriesFields:
     )
 
 
-def _extra_metrics(sent: Mapping[str, Any]) -> dict[str, float] | None:
-    names = [metric.name for metric in EXTRA_METRICS if sent.get(metric.name) is not None]
-    return {name: float(sent[name]) for name in names} or None
+def _extra_metrics(raw: Mapping[str, Any]) -> dict[str, float] | None:
+    names = [metric.name for metric in EXTRA_METRICS if raw.get(metric.name) is not None]
+    return {name: float(raw[name]) for name in names} or None
 
 
-def evaluate(decoded: CheckedDocument, origin: str) -> NewResult:
+def evaluate(checked: CheckedDocument, origin: str) -> NewResult:
     """Returns the result that a document describes, with no owner yet."""
-    document = decoded.document
-    packed_document, samples, content_sha256 = pack(decoded)
+    document = checked.document
+    packed_document, samples, content_sha256 = pack(checked)
     configuration, key = with_key(_series_fields(document, origin))
     compiles_s = [run.compile_s for run in document.runs if run.compile_s is not None]
     result = NewResult(
@@ -269,7 +276,7 @@ def evaluate(decoded: CheckedDocument, origin: str) -> NewResult:
         power_w=document.power_w,
         power_scope=document.power_scope or "",
         top1_accuracy=document.accuracy.top1 if document.accuracy else None,
-        metrics=_extra_metrics(decoded.sent),
+        metrics=_extra_metrics(checked.raw),
         model=document.model.name,
         shape=document.model.shape,
         graph=document.model if document.model.graph_sha256 else None,
@@ -285,7 +292,7 @@ def evaluate(decoded: CheckedDocument, origin: str) -> NewResult:
     _apply_checks(result, document)
     _set_figures(result, document)
     if document.suite == mlperf.SUITE:
-        # These go wherever the row does, as MLCommons requires.
+        # MLCommons requires these notes wherever the row is shown.
         if origin != "published":
             result.notes.append(NoteCode.MLPERF_UNVERIFIED)
         result.notes.append(NoteCode.MLPERF_LEGEND)
@@ -295,13 +302,13 @@ def evaluate(decoded: CheckedDocument, origin: str) -> NewResult:
 
 
 def evaluate_upload(
-    decoded: CheckedDocument,
+    checked: CheckedDocument,
     owner_id: int,
     *,
     public: bool = False,
     arrived_at: datetime | None = None,
 ) -> NewResult:
-    """Returns the result that this owner uploaded, with the origin that its document earns."""
-    result = evaluate(decoded, upload_origin(decoded.document))
+    """Evaluates a document that an owner uploaded, with the origin that its evidence supports."""
+    result = evaluate(checked, _upload_origin(checked.document))
     result.owner_id, result.public, result.arrived_at = owner_id, public, arrived_at
     return result

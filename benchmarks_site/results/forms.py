@@ -1,4 +1,4 @@
-"""What staff fill in to correct the record. The pages and the API check it the same way."""
+"""Defines the forms with which staff make corrections. The pages and the API share them."""
 
 from django import forms
 
@@ -6,6 +6,7 @@ from runners.protocol.result import MAX_TEXT_CHARS
 
 
 def text_field(label: str, help_text: str = "", required: bool = True) -> forms.CharField:
+    """Returns a field for a short explanation, shown as a two-line text area."""
     return forms.CharField(
         label=label,
         help_text=help_text,

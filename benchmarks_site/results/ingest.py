@@ -1,4 +1,4 @@
-"""The one way that results get into the database, and the one way that they change."""
+"""Stores new results and retracts stored ones. Nothing else adds or changes a result."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,18 +16,28 @@ from benchmarks_site.core.errors import RequestError
 from benchmarks_site.results.evaluation import NewResult, SeriesFields
 from benchmarks_site.results.models import Payload, Result, Series
 from benchmarks_site.results.notes import notes_to_store
-from benchmarks_site.results.series import IDENTITY, SeriesFinder, TargetSeries, point_at_newest
+from benchmarks_site.results.series import (
+    IDENTITY_COLUMNS,
+    SeriesFinder,
+    TargetSeries,
+    point_at_newest,
+)
 
 _RESULTS_PER_INSERT = 2000
-# The columns that a NewResult has under the same name and in the same form.
+# A NewResult has these columns under the same name and in the same form.
 _COPIED_COLUMNS = [
     field.attname
     for field in Result._meta.concrete_fields
     if field.attname in NewResult.__struct_fields__ and field.attname not in ("id", "notes")
 ]
 
+# This holds a result's primary key, the result, its series, and when it was received.
+_PlacedResult = tuple[int, NewResult, TargetSeries, datetime]
+
 
 class ConflictError(RequestError):
+    """A result's id is already in use by a result with different content."""
+
     status_code = 409
 
     def __init__(self, result_id: str) -> None:
@@ -42,26 +52,30 @@ class Receipt:
 
 
 def stored_hashes(ids: Iterable[str]) -> dict[str, str]:
-    """The hash of the content of each result that is stored already, by its id."""
-    found = (Result.objects.filter(uuid__in=batch) for batch in batches(ids))
+    """Returns the content hash of each of these results that is already stored, by id."""
+    querysets = (Result.objects.filter(uuid__in=batch) for batch in batches(ids))
     return {
-        str(key): sha256
-        for results in found
-        for key, sha256 in results.values_list("uuid", "content_sha256")
+        str(result_id): sha256
+        for results in querysets
+        for result_id, sha256 in results.values_list("uuid", "content_sha256")
     }
 
 
 def _measured_at(result: NewResult, received_at: datetime) -> datetime:
-    moment = result.arrived_at or received_at
+    """Returns when the result was measured, corrected for a device whose clock is wrong."""
+    measured_at = result.arrived_at or received_at
     if result.measured_at:
         # A device whose clock runs ahead must not stay "latest" for years.
-        moment = min(result.measured_at, moment)
-    # A board with no battery wakes up in the past, and would never be "latest".
-    return max(moment, result.not_before) if result.not_before else moment
+        measured_at = min(result.measured_at, measured_at)
+    # A board with no clock battery starts up in the past, and would never be "latest".
+    return max(measured_at, result.not_before) if result.not_before else measured_at
 
 
 def _as_stored(result: NewResult, warning: str | None, received_at: datetime) -> NewResult:
-    """Returns a copy with what storing decides, since an import previews a result first."""
+    """Returns a copy of the result with its final time, warnings and status.
+
+    The original is left unchanged, since an import previews a result before it stores it.
+    """
     stored = msgspec.structs.replace(
         result,
         measured_at=_measured_at(result, received_at),
@@ -73,19 +87,17 @@ def _as_stored(result: NewResult, warning: str | None, received_at: datetime) ->
     return stored
 
 
-# A result's primary key, the result, its series, and the time at which it was received.
-_Placed = tuple[int, NewResult, TargetSeries, datetime]
-
-
-def _add_series(new: Sequence[TargetSeries], placed: Sequence[_Placed]) -> None:
-    """Adds the series, each already pointing at its newest results, which are all in `placed`."""
+def _insert_series(new_series: Sequence[TargetSeries], placed: Sequence[_PlacedResult]) -> None:
+    """Inserts the new series, each already pointing at its newest results in `placed`."""
     newest: dict[int | None, int] = {}
     newest_valid: dict[int | None, int] = {}
     newest_clean: dict[int | None, int] = {}
     rerun_at: dict[int | None, datetime | None] = {}
-    for series, pk in zip(new, reserve_ids(Series, len(new)), strict=True):
+    for series, pk in zip(new_series, reserve_ids(Series, len(new_series)), strict=True):
         series.pk = pk
-    for pk, result, series, _ in sorted(placed, key=lambda each: each[1].measured_at or each[3]):
+    for pk, result, series, _ in sorted(
+        placed, key=lambda placement: placement[1].measured_at or placement[3]
+    ):
         if series.pk in newest:
             rerun_at[series.pk] = result.measured_at
         newest[series.pk] = pk
@@ -94,26 +106,26 @@ def _add_series(new: Sequence[TargetSeries], placed: Sequence[_Placed]) -> None:
             if not result.disturbed:
                 newest_clean[series.pk] = pk
     newest_valid |= newest_clean
-    names = ("id", "shape", "latest_id", "latest_valid_id", "rerun_at", *IDENTITY)
+    names = ("id", "shape", "latest_id", "latest_valid_id", "rerun_at", *IDENTITY_COLUMNS)
     values = (
         (
             *(series.pk, series.shape, newest[series.pk], newest_valid.get(series.pk)),
             *(rerun_at.get(series.pk), *series.identity),
             *series.configuration.to_columns().values(),
         )
-        for series in new
+        for series in new_series
     )
     insert_rows(Series, (*names, *SeriesFields.__struct_fields__), values)
 
 
-def _add_results(placed: Sequence[_Placed]) -> None:
+def _insert_results(placed: Sequence[_PlacedResult]) -> None:
     names = ("id", "uuid", "series_id", "notes", "received_at", "retracted_at", *_COPIED_COLUMNS)
-    copied = attrgetter(*_COPIED_COLUMNS)
+    copied_values = attrgetter(*_COPIED_COLUMNS)
     values = (
         (
             *(pk, result.id, series.pk, notes_to_store(result.notes)),
             *(received_at, received_at if result.is_retracted else None),
-            *copied(result),
+            *copied_values(result),
         )
         for pk, result, series, received_at in placed
     )
@@ -122,35 +134,39 @@ def _add_results(placed: Sequence[_Placed]) -> None:
     insert_rows(Payload, ("result_id", "document", "samples"), payloads)
 
 
-def _add(results: Sequence[NewResult]) -> None:
+def _store(results: Sequence[NewResult]) -> None:
     find_or_add_all(Model, (result.model for result in results if result.public), private=False)
     finder, placed = SeriesFinder(results), []
     for pk, result in zip(reserve_ids(Result, len(results)), results, strict=True):
-        series, warning = finder.place(result)
+        series, warning = finder.assign(result)
         now = timezone.now()
         placed.append((pk, _as_stored(result, warning, now), series, now))
     new_series = finder.finish()
-    continued = {series.pk for _, _, series, _ in placed if series.pk is not None}
+    existing_series_ids = {series.pk for _, _, series, _ in placed if series.pk is not None}
     if new_series:
-        _add_series(new_series, placed)
+        _insert_series(new_series, placed)
     for batch in batches(placed, _RESULTS_PER_INSERT):
-        _add_results(batch)
-    point_at_newest(continued)
+        _insert_results(batch)
+    point_at_newest(existing_series_ids)
 
 
 def ingest(results: Sequence[NewResult]) -> list[Receipt]:
-    """Stores all of them or none. A result that is stored already is not stored again."""
-    receipts, fresh = [], []
+    """Stores all of the results or none, and returns a receipt for each.
+
+    A result that is already stored is not stored again. Raises ConflictError if its id is known
+    with different content.
+    """
+    receipts, new_results = [], []
     with exclusive_transaction():
-        known = stored_hashes(result.id for result in results)
+        known_hashes = stored_hashes(result.id for result in results)
         for result in results:
-            receipts.append(Receipt(result.id, created=result.id not in known))
-            if result.id not in known:
-                fresh.append(result)
-            if known.setdefault(result.id, result.content_sha256) != result.content_sha256:
+            receipts.append(Receipt(result.id, created=result.id not in known_hashes))
+            if result.id not in known_hashes:
+                new_results.append(result)
+            if known_hashes.setdefault(result.id, result.content_sha256) != result.content_sha256:
                 raise ConflictError(result.id)
-        if fresh:
-            _add(fresh)
+        if new_results:
+            _store(new_results)
     return receipts
 
 

@@ -1,4 +1,4 @@
-"""The list of all results, with its filters."""
+"""Filters the list of all results, and reads it in pages or as a stream."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,8 +18,8 @@ from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf, query_fields
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.newest_first import Search
-from benchmarks_site.results.rows import CSV_FIELDS, ResultRow, columns_of, rows_of
+from benchmarks_site.results.newest_first import ResultSearch
+from benchmarks_site.results.rows import CSV_FIELDS, ResultRow, read_columns, rows_of
 from benchmarks_site.results.search import SearchField, matching_series
 from benchmarks_site.results.visibility import series_for_contributor, visible_series
 from runners.protocol import result
@@ -27,26 +27,30 @@ from runners.protocol import result
 _ROWS_PER_QUERY = 2000
 
 
-class _AnyOf(django_filters.Filter):  # type: ignore[misc]
+class _AnyOfFilter(django_filters.Filter):  # type: ignore[misc]
+    """A filter that keeps the series whose field has any of the given values."""
+
     field_class = ManyValues
 
     def __init__(self, field_name: str, parse: Parser, **kwargs: Any) -> None:
         super().__init__(field_name, "in", parse=parse, **kwargs)
 
 
-class _MlperfScenario(_AnyOf):
+class _MlperfScenarioFilter(_AnyOfFilter):
     def filter(self, series: QuerySet[Series], names: list[str]) -> QuerySet[Series]:
         if not names:
             return series
         return series.filter(suite=mlperf.SUITE, options__scenario__in=names)
 
 
-class _OfResult(_AnyOf):
+class _ResultFieldFilter(_AnyOfFilter):
+    """A filter on the result itself. It leaves the series alone, and `search` applies it."""
+
     def filter(self, series: QuerySet[Series], values: list[str]) -> QuerySet[Series]:
         return series
 
 
-class _Words(django_filters.Filter):  # type: ignore[misc]
+class _SearchFilter(django_filters.Filter):  # type: ignore[misc]
     field_class = SearchField
 
     def filter(self, series: QuerySet[Series], text: str) -> QuerySet[Series]:
@@ -54,6 +58,7 @@ class _Words(django_filters.Filter):  # type: ignore[misc]
 
 
 def _parse_own_model(contributor: Owner, text: str) -> Model:
+    """Parses a model's name, and also accepts a private model that the contributor has run."""
     own = find(Model, text)
     if own and Series.objects.filter(model=own, owner=contributor).exists():
         return own
@@ -61,26 +66,29 @@ def _parse_own_model(contributor: Owner, text: str) -> Model:
 
 
 class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
-    """Its `qs` is of series. `search` adds what is asked of the results themselves."""
+    """The filters of the result list.
 
-    model = _AnyOf("model", query_fields.parse_model, help_text="Names or aliases.")
-    hardware = _AnyOf("hardware", query_fields.parse_hardware, help_text="Names or aliases.")
-    variant = _AnyOf("variant", query_fields.parse_variant)
-    runtime = _AnyOf("runtime", query_fields.parse_runtime)
-    precision = _AnyOf("precision", one_of(get_args(result.Precision)))
-    batch = _AnyOf("batch", parse_batch)
-    suite = _AnyOf("suite", one_of(get_args(result.Suite)))
-    scenario = _AnyOf("scenario", one_of(get_args(result.Scenario)))
-    mlperf_scenario = _MlperfScenario("options", query_fields.parse_mlperf_scenario)
-    timing_scope = _AnyOf("timing_scope", one_of(get_args(result.TimingScope)))
-    origin = _OfResult("origin", one_of(Result.Origin.values))
-    status = _OfResult("status", one_of(Result.Status.values))
-    q = _Words(help_text="Words to find in the model, hardware, runtime and precision.")
+    `qs` holds the matching series, and `search` adds the conditions on the results themselves.
+    """
+
+    model = _AnyOfFilter("model", query_fields.parse_model, help_text="Names or aliases.")
+    hardware = _AnyOfFilter("hardware", query_fields.parse_hardware, help_text="Names or aliases.")
+    variant = _AnyOfFilter("variant", query_fields.parse_variant)
+    runtime = _AnyOfFilter("runtime", query_fields.parse_runtime)
+    precision = _AnyOfFilter("precision", one_of(get_args(result.Precision)))
+    batch = _AnyOfFilter("batch", parse_batch)
+    suite = _AnyOfFilter("suite", one_of(get_args(result.Suite)))
+    scenario = _AnyOfFilter("scenario", one_of(get_args(result.Scenario)))
+    mlperf_scenario = _MlperfScenarioFilter("options", query_fields.parse_mlperf_scenario)
+    timing_scope = _AnyOfFilter("timing_scope", one_of(get_args(result.TimingScope)))
+    origin = _ResultFieldFilter("origin", one_of(Result.Origin.values))
+    status = _ResultFieldFilter("status", one_of(Result.Status.values))
+    q = _SearchFilter(help_text="Words to find in the model, hardware, runtime and precision.")
 
     def __init__(
         self, data: Any, role: Role = Role.VISITOR, contributor: Owner | None = None
     ) -> None:
-        """A `contributor` also finds its own results, and may name their models."""
+        """Limits the list to what the role may see, plus a contributor's own results."""
         series = series_for_contributor(contributor) if contributor else visible_series(role)
         super().__init__(data, series)
         self.role = role
@@ -88,32 +96,42 @@ class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
         if contributor:
             self.form.fields["model"].parse = partial(_parse_own_model, contributor)
 
-    def search(self) -> Search:
-        """Call once the form is valid."""
-        given = self.form.cleaned_data
+    def search(self) -> ResultSearch:
+        """Returns the search that the filters describe. The form must be valid."""
+        values = self.form.cleaned_data
         series = self.qs if self.qs.query.has_filters() else None
-        return Search(series, given["origin"], given["status"])
+        return ResultSearch(series, values["origin"], values["status"])
 
 
 def _newest_first(ids: list[int]) -> QuerySet[Result]:
     return with_ids(Result.objects.order_by("-pk"), ids)
 
 
-class ResultPages(NewestFirst):
-    def rows(self, search: Search, request: Request) -> list[ResultRow]:
-        """Raises ParseError. Only the ids that the page can hold are paged."""
+class ResultPagination(NewestFirst):
+    """Cursor pagination for the results of a search."""
+
+    def rows(self, search: ResultSearch, request: Request) -> list[ResultRow]:
+        """Returns the rows of the requested page, or raises ParseError for a bad cursor.
+
+        It first finds the few ids that can be on the page, and paginates only those.
+        """
         size, cursor = self.get_page_size(request), self.decode_cursor(request)
-        offset, rising, position = cursor or (0, False, None)
+        offset, oldest_first, position = cursor or (0, False, None)
         ids = search.ids(
-            offset + size + 1, None if position is None else int(position), rising=rising
+            offset + size + 1,
+            None if position is None else int(position),
+            oldest_first=oldest_first,
         )
         page: Any = self.paginate_queryset(_newest_first(ids).values("pk"), request)
         return rows_of(_newest_first([row["pk"] for row in page]))
 
 
-def every_row(search: Search) -> Iterator[Columns]:
-    """Newest first, in pages by key, so that memory stays flat and no cursor is held open."""
-    last = None
-    while ids := search.ids(_ROWS_PER_QUERY, last):
-        yield columns_of(_newest_first(ids), CSV_FIELDS)
-        last = ids[-1]
+def stream_csv_columns(search: ResultSearch) -> Iterator[Columns]:
+    """Yields the CSV columns of every matching result in batches, newest first.
+
+    Each batch is its own query, so memory stays flat and no database cursor is held open.
+    """
+    last_id = None
+    while ids := search.ids(_ROWS_PER_QUERY, last_id):
+        yield read_columns(_newest_first(ids), CSV_FIELDS)
+        last_id = ids[-1]

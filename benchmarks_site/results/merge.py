@@ -1,12 +1,13 @@
 """Merges two catalogue entries that are the same hardware.
 
-One transaction moves the names, prices, devices and series, without touching a result. From then
-on there is one entry, and uploads under either name go to it. A configuration that ran under both
+One transaction moves the names, prices, devices and series, without touching a result. From then on
+there is one entry, and uploads under either name go to it. A configuration that ran under both
 names now has two series. Joining those can mean moving very many results, so it is done in short
-steps. Each is worked out from the database alone, so a merge goes on after its process is killed.
+steps. Each step is worked out from the database alone, so a merge continues even if its process is
+killed.
 
 A merge never shows visitors anything new. What private hardware brings to a public entry is marked
-as private in that first transaction, and stays so until staff publish it.
+as private in that first transaction, and stays private until staff publish it.
 """
 
 import time
@@ -28,12 +29,17 @@ from benchmarks_site.results.visibility import may_see_hardware
 
 RESULTS_PER_STEP = 2000
 SERIES_PER_STEP = 100
-# How long the request that starts a merge works on it.
-REQUEST_TURN_S = 1.0
+# The request that starts a merge works on it for this long.
+REQUEST_WORK_S = 1.0
 
 
-def _unique_sets(kind: type[Model], name: str) -> list[tuple[str, ...]]:
-    meta = kind._meta
+class MergeError(Exception):
+    """The entries can't be merged, for the reason in the message. Nothing was changed."""
+
+
+def _unique_sets(model_class: type[Model], name: str) -> list[tuple[str, ...]]:
+    """Returns each unique constraint that includes the named field, as a tuple of field names."""
+    meta = model_class._meta
     sets = [
         *((field.name,) for field in meta.concrete_fields if field.unique),
         *map(tuple, meta.unique_together),
@@ -42,37 +48,36 @@ def _unique_sets(kind: type[Model], name: str) -> list[tuple[str, ...]]:
     return [names for names in sets if name in names]
 
 
-def _clashes(
+def _find_clashes(
     rows: QuerySet[Model], names: tuple[str, ...], name: str, new: Model
 ) -> list[tuple[Model, Model]]:
-    """Returns each row that would clash with another if it referred to `new`, with that other."""
+    """Returns pairs of rows that would break a unique constraint if the first referred to `new`."""
     manager = rows.model._base_manager
-    same = {other: OuterRef(other) for other in names if other != name}
-    twins = manager.filter(**same, **{name: new}).order_by().values("pk")[:1]
-    found: QuerySet[Any] = rows.annotate(twin_id=Subquery(twins)).filter(twin_id__isnull=False)
-    return [(row, manager.get(pk=row.twin_id)) for row in found]
+    same_values = {other: OuterRef(other) for other in names if other != name}
+    twins = manager.filter(**same_values, **{name: new}).order_by().values("pk")[:1]
+    clashing: QuerySet[Any] = rows.annotate(twin_id=Subquery(twins)).filter(twin_id__isnull=False)
+    return [(row, manager.get(pk=row.twin_id)) for row in clashing]
 
 
-def absorb(old: Model, new: Model) -> None:
-    """Deletes `old`. Where two rows that refer to them would clash, those are joined too."""
+def _merge_rows(old: Model, new: Model) -> None:
+    """Points everything that refers to `old` at `new`, and deletes `old`.
+
+    Where two of the referring rows would then break a unique constraint, they are merged in turn.
+    """
     # These are _meta.related_objects, and also the relations that have no reverse name.
     for relation in old._meta.get_fields(include_hidden=True):
-        # A many-to-many relation is met again as the foreign key of its own table.
+        # A many-to-many relation comes up again, as the foreign key of its through table.
         if not isinstance(relation, ForeignObjectRel) or relation.many_to_many:
             continue
-        kind, name = relation.field.model, relation.field.name
-        referring = kind._base_manager.filter(**{name: old})
-        for names in _unique_sets(kind, name):
-            for row, twin in _clashes(referring, names, name, new):
-                # A one-to-one row describes its subject, and the later description holds.
+        model_class, name = relation.field.model, relation.field.name
+        referring = model_class._base_manager.filter(**{name: old})
+        for names in _unique_sets(model_class, name):
+            for row, twin in _find_clashes(referring, names, name, new):
+                # A one-to-one row describes what it refers to, and the newer description wins.
                 keeps_own = relation.one_to_one and row.pk > twin.pk
-                absorb(*((twin, row) if keeps_own else (row, twin)))
+                _merge_rows(*((twin, row) if keeps_own else (row, twin)))
         referring.update(**{name: new})
     old.delete()
-
-
-class MergeError(Exception):
-    """The message says why. Nothing was changed."""
 
 
 def _has_cited_specifications(entry: Hardware) -> bool:
@@ -80,9 +85,9 @@ def _has_cited_specifications(entry: Hardware) -> bool:
 
 
 def _inherit_specifications(source: Hardware, target: Hardware) -> None:
-    """Fills in what the target lacks, but never over a value that staff gave it."""
-    singly = {"kind", *source.edited_fields} & {"kind", "availability", *Hardware.SPECS}
-    names = {name for name in singly if getattr(source, name)} - set(target.edited_fields)
+    """Copies the specifications that the target lacks, but never over a value that staff set."""
+    separate_names = {"kind", *source.edited_fields} & {"kind", "availability", *Hardware.SPECS}
+    names = {name for name in separate_names if getattr(source, name)} - set(target.edited_fields)
     if _has_cited_specifications(source) and not _has_cited_specifications(target):
         # These move together, since one citation stands for them all.
         cited = {*Hardware.SPECS, "launched", "source"} - set(target.edited_fields)
@@ -102,7 +107,10 @@ def _set_privacy(hardware: Hardware, is_private: bool) -> None:
 
 
 def _must_stay_private(source: Hardware, target: Hardware) -> bool:
-    """Returns whether private hardware is joining public hardware, and refuses the reverse."""
+    """Returns whether private hardware is joining public hardware.
+
+    Raises MergeError for the reverse.
+    """
     is_source_public, is_target_public = (
         may_see_hardware(Role.VISITOR, entry) for entry in (source, target)
     )
@@ -124,9 +132,12 @@ def publish_merged_hardware(hardware: Hardware) -> None:
 
 
 def start_merge(source: Hardware, target: Hardware) -> MergedHardware:
-    """Moves all that `source` has to `target`, and deletes it. Its names become aliases."""
+    """Moves everything that `source` has to `target`, and deletes `source`.
+
+    Its names become aliases. `continue_merge` then joins the series that both entries had.
+    """
     if source == target:
-        raise MergeError(f"Both names are {target} already.")
+        raise MergeError(f"Both names are {target} already, so there is nothing to merge.")
     try:
         with exclusive_transaction():
             current = Hardware.objects.in_bulk([source.pk, target.pk])
@@ -141,15 +152,17 @@ def start_merge(source: Hardware, target: Hardware) -> MergedHardware:
                 private_details = {name: getattr(source, name) for name in names}
             else:
                 _inherit_specifications(source, target)
-            former = {
+            merge_fields = {
                 "name": source.name,
                 "into": target,
                 "in_progress": True,
                 "is_private": is_private,
                 "private_details": private_details,
             }
-            merge, _ = MergedHardware.objects.update_or_create(slug=source.slug, defaults=former)
-            absorb(source, target)
+            merge, _ = MergedHardware.objects.update_or_create(
+                slug=source.slug, defaults=merge_fields
+            )
+            _merge_rows(source, target)
     except IntegrityError as error:
         raise MergeError(
             "Work in progress on one of their devices is in the way. Try again once it is done."
@@ -158,7 +171,7 @@ def start_merge(source: Hardware, target: Hardware) -> MergedHardware:
 
 
 def _duplicate_series(merge: MergedHardware) -> deque[tuple[int, int]]:
-    """Returns the id of each series that has to go, with that of the older one that it joins."""
+    """Returns the id of each duplicate series, with the id of the older series that it joins."""
     columns = ("pk", "shape", "model__usual_shape", "owner_id", "device_id", "model_id", "key")
     series = Series.objects.filter(hardware__merged=merge).order_by("pk").values_list(*columns)
     oldest: dict[tuple[object, ...], int] = {}
@@ -170,7 +183,10 @@ def _duplicate_series(merge: MergedHardware) -> deque[tuple[int, int]]:
 
 
 def _move_results(duplicate: Series, kept_id: int, limit: int) -> int:
-    """Moves the newest results, so that the series that stays has the right point at once."""
+    """Moves up to `limit` results to the series that is kept, and returns how many moved.
+
+    The newest go first, so that the kept series shows the right point on the chart at once.
+    """
     results = Result.objects.filter(series=duplicate)
     newest = results.order_by("-measured_at", "-pk").values("pk")[:limit]
     moved_count = Result.objects.filter(pk__in=newest).update(series=kept_id)
@@ -179,19 +195,22 @@ def _move_results(duplicate: Series, kept_id: int, limit: int) -> int:
     return moved_count
 
 
-def _join_some(pairs: deque[tuple[int, int]]) -> None:
-    """Does one step, and takes the pairs that it has finished off the queue."""
+def _join_next_series(pairs: deque[tuple[int, int]]) -> None:
+    """Does one step of the merge, and removes the finished pairs from the queue."""
     with exclusive_transaction():
         batch = list(islice(pairs, SERIES_PER_STEP))
         # Another process may be working on the same merge.
         current = Series.objects.in_bulk({pk for pair in batch for pk in pair})
-        room, emptied_ids, kept_ids = RESULTS_PER_STEP, [], []
+        remaining_results, emptied_ids, kept_ids = RESULTS_PER_STEP, [], []
         for duplicate_id, kept_id in batch:
             if duplicate_id in current and kept_id in current:
-                room -= _move_results(current[duplicate_id], kept_id, room)
+                remaining_results -= _move_results(
+                    current[duplicate_id], kept_id, remaining_results
+                )
                 kept_ids.append(kept_id)
-                if not room:
-                    # What is left of it is out of date, and must not be a point on a chart.
+                if not remaining_results:
+                    # The results that remain in the duplicate are out of date, and must not be a
+                    # point on a chart.
                     Series.objects.filter(pk=duplicate_id).update(
                         latest=None, latest_valid=None, rerun_at=None
                     )
@@ -208,7 +227,7 @@ def continue_merge(merge: MergedHardware, duration_s: float) -> bool:
     end_s = time.monotonic() + duration_s
     while pairs:
         let_writers_in()
-        _join_some(pairs)
+        _join_next_series(pairs)
         pairs = pairs or _duplicate_series(merge)
         if pairs and time.monotonic() >= end_s:
             return False
@@ -221,7 +240,10 @@ def merges_in_progress() -> QuerySet[MergedHardware]:
 
 
 def merge_hardware(source: Hardware, target: Hardware) -> MergedHardware:
-    """Merges for a moment and returns the record. A periodic task finishes one `in_progress`."""
+    """Starts a merge, works on it briefly, and returns its record.
+
+    If the record is still `in_progress`, a periodic task finishes it.
+    """
     merge = start_merge(source, target)
-    merge.in_progress = not continue_merge(merge, REQUEST_TURN_S)
+    merge.in_progress = not continue_merge(merge, REQUEST_WORK_S)
     return merge

@@ -1,4 +1,4 @@
-"""The table of metrics, which drives rows, CSV files, result pages, chart axes and exports.
+"""Defines the table of metrics, which drives rows, CSV files, pages, chart axes and exports.
 
 To add a metric, send it as a top-level number in the result document, and add an entry at the end
 of `METRICS`. It is stored in `Result.metrics`, so it needs no migration.
@@ -10,14 +10,16 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Metric:
-    # Its field in a document and in a row. The name ends in the unit.
+    """One figure that a result can have, with its unit and its labels."""
+
+    # This is its field in a document and in a row. The name ends in the unit.
     name: str
     label: str
     unit: str
     better: Literal["lower", "higher"]
-    # The value of a chart's `latency` parameter that plots it against cost.
+    # This is the value of a chart's `latency` parameter that plots the metric against cost.
     axis: str | None = None
-    # Shorter words for the chart's menu and for a result's page, if the label is too long there.
+    # These replace the label in the chart's menu and on a result's page, if it is too long there.
     menu_label: str = ""
     short_heading: str = ""
 
@@ -55,5 +57,5 @@ METRICS = [
     Metric("compile_s", "Compile", "s", "lower"),
     Metric("power_w", "Power", "W", "lower"),
 ]
-# The metric that a row's `derived` stands for.
+# This maps each value of a row's `derived` to the name of the metric that was derived.
 DERIVED_METRICS = {"latency": "latency_mean_ms", "throughput": "throughput_per_s"}

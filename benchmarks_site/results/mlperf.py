@@ -1,4 +1,4 @@
-"""What a result of the `mlperf` suite says of its submission, which it keeps in its options."""
+"""Describes MLPerf's scenarios, and the submission details that a result keeps in its options."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,29 +19,32 @@ LEGEND = (
 
 
 @dataclass(frozen=True)
-class Scenario:
+class MlperfScenario:
+    """How one of MLPerf's scenarios maps onto the fields of a result."""
+
     ours: result.Scenario
-    # The statistic that it scores or bounds. In Offline, latency is only time in a queue.
+    # This is the latency statistic that it scores or bounds. Offline has none, because its latency
+    # is only time in a queue.
     latency: str | None
-    # The samples in a query, where the rules fix them.
+    # This is the number of samples in a query, where the rules fix it.
     batch: int | None = None
 
 
-# Of those that share one of our scenarios, the first is a chart's default.
+# Where several map to the same one of our scenarios, the first is a chart's default.
 SCENARIOS = {
-    "SingleStream": Scenario("sync", "p90", 1),
-    "MultiStream": Scenario("sync", "p99", 8),
-    "Server": Scenario("load", "p99"),
-    "Interactive": Scenario("load", "p99"),
-    "Offline": Scenario("async", None),
+    "SingleStream": MlperfScenario("sync", "p90", 1),
+    "MultiStream": MlperfScenario("sync", "p99", 8),
+    "Server": MlperfScenario("load", "p99"),
+    "Interactive": MlperfScenario("load", "p99"),
+    "Offline": MlperfScenario("async", None),
     # Up to v1.1 it counted streams, and the compatibility table keeps it apart from later rounds.
-    "MultiStreamLegacy": Scenario("async", "p99"),
+    "MultiStreamLegacy": MlperfScenario("async", "p99"),
 }
 _SCENARIO_NAMES = {name_key(name): name for name in SCENARIOS}
 
 
 def scenario_named(text: str) -> str | None:
-    """By any spelling, such as "Single Stream"."""
+    """Returns a scenario's official name from any spelling, such as "Single Stream", or None."""
     return _SCENARIO_NAMES.get(name_key(text))
 
 
@@ -51,34 +54,36 @@ class Entry(msgspec.Struct, frozen=True):
     scenario: str = ""
     round: str = ""
     division: str = ""
-    # Available, preview or RDI.
+    # The category is available, preview or RDI.
     category: str = ""
     submitter: str = ""
     system: str = ""
-    # The result ID.
+    # This is MLCommons' result ID.
     entry: str = ""
-    # Only where it is not the model's name.
+    # This is set only where it differs from the model's name.
     benchmark: str = ""
     inferred: str = ""
     power: str = ""
     mj_per_query: str = ""
-    # What the throughput counts, if not samples.
+    # This says what the throughput counts, if it does not count samples.
     items: str = ""
     run: str = ""
-    # The day on which a shipped result was read from its source. Its own date is its round's.
+    # This is the day on which a shipped result was read from its source. The result's own date is
+    # that of its round.
     retrieved: str = ""
 
     @property
     def who(self) -> str:
+        """Returns the submitter and the system as one name."""
         return " ".join(filter(None, [self.submitter, self.system]))
 
     @property
     def submission(self) -> "Entry":
-        """Returns what identifies the run, whenever it was retrieved."""
+        """Returns the entry without its retrieval date, which leaves what identifies the run."""
         return msgspec.structs.replace(self, retrieved="")
 
     def title(self, model: str) -> str:
-        """The benchmark's full name, with what is known of it."""
+        """Returns the benchmark's full name, with its round, division and scenario if known."""
         parts = [self.round, self.division.capitalize(), self.benchmark or model, self.scenario]
         return " ".join(filter(None, ["MLPerf® Inference", *parts]))
 
@@ -87,4 +92,5 @@ _ENTRY_FIELDS = frozenset(Entry.__struct_fields__)
 
 
 def entry_of(options: Mapping[str, str]) -> Entry:
+    """Returns the submission details among a series' options."""
     return Entry(**{name: value for name, value in options.items() if name in _ENTRY_FIELDS})

@@ -1,4 +1,4 @@
-"""The footnote that MLCommons' Results Messaging Guidelines require of MLPerf® results."""
+"""Writes the footnote that MLCommons' Results Messaging Guidelines require of MLPerf® results."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,15 +8,16 @@ from benchmarks_site.results.mlperf import LEGEND, NOT_VERIFIED, SUITE, entry_of
 from benchmarks_site.results.rows import ResultRow
 
 _REPOSITORY = re.compile(r"https://github\.com/[^/]+/[^/]+")
-# The last round in MLCommons' compatibility table. Up to it, no benchmark changed under one name.
+# This is the last round in MLCommons' compatibility table. Up to it, no benchmark changed while
+# keeping its name.
 _LAST_COMPATIBLE_ROUND = (6, 0)
-_DERIVED = (
+_DERIVED_FIGURES_NOTICE = (
     "Cost, and any figure other than a scenario's own score or measured system power, is not an "
     "official metric. It is derived by Paretoboard, from third parties' prices and never from "
     "rated power, and is unverified. For these, and each result marked unverified: "
 )
-# Prescribed, like the legend.
-_BESIDE_VERIFIED = (
+# MLCommons prescribes these words, as it does the legend.
+_UNVERIFIED_NOTICE = (
     "Unverified results have not been through an MLPerf® review and may use measurement "
     "methodologies and/or workload implementations that are inconsistent with the MLPerf "
     "specification for verified results."
@@ -24,15 +25,19 @@ _BESIDE_VERIFIED = (
 
 
 def is_unverified(row: ResultRow) -> bool:
-    """A log does not show that it was reviewed, wherever it was found."""
+    """Returns whether this is an MLPerf result that MLCommons did not publish.
+
+    A log does not show that it was reviewed, wherever it was found.
+    """
     return row.suite == SUITE and row.origin != "published"
 
 
-def _whence(row: ResultRow) -> str:
+def _describe_source(row: ResultRow) -> str:
+    """Returns the benchmark's title, and where and when the result was obtained."""
     entry = entry_of(row.series_options)
     title = "Unverified " * is_unverified(row) + entry.title(row.model)
-    if lacking := [name for name in ("round", "division", "scenario") if not getattr(entry, name)]:
-        title += f" ({', '.join(lacking)} not stated)"
+    if missing := [name for name in ("round", "division", "scenario") if not getattr(entry, name)]:
+        title += f" ({', '.join(missing)} not stated)"
     day, url = entry.retrieved or row.date.isoformat(), row.source_url
     if is_unverified(row):
         return f"{title}. From {url or row.owner}, {day}"
@@ -40,7 +45,7 @@ def _whence(row: ResultRow) -> str:
     return f"{title}. Retrieved from {repository[0] if repository else url or row.source} on {day}"
 
 
-def _submission(row: ResultRow) -> str:
+def _describe_submission(row: ResultRow) -> str:
     entry = entry_of(row.series_options)
     details = [
         f"{row.units} × {row.hardware}",
@@ -53,10 +58,12 @@ def _submission(row: ResultRow) -> str:
 
 
 def citations(rows: Iterable[ResultRow]) -> list[str]:
-    """A paragraph for each benchmark, scenario, round, division and source."""
+    """Returns a paragraph for each benchmark, scenario, round, division and source."""
     paragraphs = []
-    for whence, group in sorted(group_by((r for r in rows if r.suite == SUITE), _whence).items()):
-        text = f"{whence}: {'; '.join(dict.fromkeys(map(_submission, group)))}."
+    for source, group in sorted(
+        group_by((r for r in rows if r.suite == SUITE), _describe_source).items()
+    ):
+        text = f"{source}: {'; '.join(dict.fromkeys(map(_describe_submission, group)))}."
         lacks_id = any(
             not (is_unverified(row) or entry_of(row.series_options).entry) for row in group
         )
@@ -64,15 +71,16 @@ def citations(rows: Iterable[ResultRow]) -> list[str]:
     return paragraphs
 
 
-def _is_in_table(round: str) -> bool:
+def _is_in_compatibility_table(round: str) -> bool:
     match = re.fullmatch(r"v([0-9]{1,2})\.([0-9])", round)
     return bool(match and (int(match[1]), int(match[2])) <= _LAST_COMPATIBLE_ROUND)
 
 
-def _differences(rows: list[ResultRow]) -> Iterator[str]:
+def _comparison_caveats(rows: list[ResultRow]) -> Iterator[str]:
+    """Yields a caveat for each way in which the rows may not be comparable."""
     entries = {entry_of(row.series_options) for row in rows}
     rounds = {entry.round for entry in entries}
-    if len(rounds) > 1 and not all(map(_is_in_table, rounds)):
+    if len(rounds) > 1 and not all(map(_is_in_compatibility_table, rounds)):
         yield "Some rounds are not stated, or are after v6.0, and may not be compatible."
     if len({bool(entry.power) for entry in entries}) > 1:
         yield "The performance of power submissions is not comparable with that of the others."
@@ -82,18 +90,23 @@ def _differences(rows: list[ResultRow]) -> Iterator[str]:
             "results must; each one's submission says how it differs."
         )
     if len(set(map(is_unverified, rows))) > 1:
-        yield _BESIDE_VERIFIED
+        yield _UNVERIFIED_NOTICE
 
 
 def terms(rows: Iterable[ResultRow]) -> list[str]:
-    """What holds for the rows together."""
-    if not (ours := [row for row in rows if row.suite == SUITE]):
+    """Returns the paragraphs that apply to all of the MLPerf rows together."""
+    if not (mlperf_rows := [row for row in rows if row.suite == SUITE]):
         return []
     scope = "MLPerf® results may be compared only with others of the same benchmark and scenario."
-    return [" ".join([scope, *_differences(ours), _DERIVED + NOT_VERIFIED]), LEGEND]
+    return [
+        " ".join(
+            [scope, *_comparison_caveats(mlperf_rows), _DERIVED_FIGURES_NOTICE + NOT_VERIFIED]
+        ),
+        LEGEND,
+    ]
 
 
 def footnotes(rows: Iterable[ResultRow]) -> list[str]:
-    """Paragraphs of text. There are none unless a row is of the suite."""
-    ours = [row for row in rows if row.suite == SUITE]
-    return [*citations(ours), *terms(ours)]
+    """Returns the whole footnote as paragraphs, or none if no row is an MLPerf result."""
+    mlperf_rows = [row for row in rows if row.suite == SUITE]
+    return [*citations(mlperf_rows), *terms(mlperf_rows)]

@@ -1,3 +1,5 @@
+"""Defines the tables of results, their series and documents, and contributions under review."""
+
 from django.db import models
 
 from benchmarks_site.catalog.models import Hardware, Model
@@ -7,7 +9,10 @@ from runners.protocol.result import MAX_NAME_CHARS
 
 
 class Series(models.Model):
-    """One owner's results of one configuration on one device. It gives the chart one point."""
+    """A series is one owner's results of one configuration on one device.
+
+    It gives the chart one point.
+    """
 
     class Task(models.TextChoices):
         INFERENCE = "inference"
@@ -16,7 +21,7 @@ class Series(models.Model):
     device = models.ForeignKey(Device, models.PROTECT, null=True)
     model = models.ForeignKey(Model, models.PROTECT)
     hardware = models.ForeignKey(Hardware, models.PROTECT)
-    # A digest of the fields below but the shape: see `series_key` in evaluation.py.
+    # This is a hash of the fields below, except the shape. See `series_key` in evaluation.py.
     key = models.CharField(max_length=64, db_index=True)
 
     variant = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
@@ -30,17 +35,18 @@ class Series(models.Model):
     concurrency = models.PositiveIntegerField(null=True)
     rate_per_s = models.FloatField(null=True)
     timing_scope = models.CharField(max_length=10)
-    # By name, with every value as text: see `spell_options`.
+    # This maps each option's name to its value as text. See options.py.
     options = models.JSONField(default=dict)
     task = models.CharField(max_length=20, choices=Task, default=Task.INFERENCE)
     # A prediction must not replace a measurement.
     is_estimate = models.BooleanField()
 
-    # Kept up to date on writing, so that a chart reads one row for each series. A disturbed result
-    # is `latest_valid` only while the series has no clean one.
+    # These are updated on every write, so that a chart reads one row for each series. A disturbed
+    # result is `latest_valid` only while the series has no undisturbed one.
     latest = models.ForeignKey("Result", models.PROTECT, null=True, related_name="+")
     latest_valid = models.ForeignKey("Result", models.PROTECT, null=True, related_name="+")
-    # When the latest was measured, unless it is the only one. The list of histories goes by it.
+    # This is when the latest result was measured, or null if it is the only one. The list of
+    # histories is sorted by it.
     rerun_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -51,7 +57,10 @@ class Series(models.Model):
 
 
 class Result(models.Model):
-    """What lists and charts need of a result. It never changes, except by being retracted."""
+    """A result holds the figures that lists and charts need.
+
+    It never changes, except by being retracted.
+    """
 
     class Origin(models.TextChoices):
         MEASURED = "measured"
@@ -78,13 +87,13 @@ class Result(models.Model):
     latency_p90_ms = models.FloatField(null=True)
     latency_p99_ms = models.FloatField(null=True)
     throughput_per_s = models.FloatField(null=True)
-    # "latency" or "throughput", when the source gave only the other.
+    # This is "latency" or "throughput" if that figure was computed from the other one.
     derived = models.CharField(max_length=10, blank=True)
     sample_count = models.PositiveIntegerField(null=True)
     compile_s = models.FloatField(null=True)
     power_w = models.FloatField(null=True)
     power_scope = models.CharField(max_length=10, blank=True)
-    # The metrics that have no column of their own, by name. Null if it has none of them.
+    # This holds the metrics that have no column of their own, by name, or null if there are none.
     metrics = models.JSONField(null=True)
 
     top1_accuracy = models.FloatField(null=True)
@@ -94,7 +103,7 @@ class Result(models.Model):
 
     source = models.TextField(blank=True)
     source_url = models.TextField(blank=True)
-    # The sender's texts and our own codes: see notes.py.
+    # This holds the sender's texts and the site's own codes. See notes.py.
     notes = models.JSONField(default=list)
     warnings = models.JSONField(default=list)
     shipped = models.BooleanField(default=False)
@@ -105,7 +114,8 @@ class Result(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["series", "-measured_at", "-id"], name="newest_of_series"),
-            # New entries go at the ends of a few runs, so this one costs an upload little.
+            # New entries are appended to only a few ranges of this index, so it hardly slows an
+            # upload.
             models.Index(fields=["origin", "status", "id", "series"], name="results_by_kind"),
         ]
 
@@ -113,12 +123,15 @@ class Result(models.Model):
         return str(self.uuid)
 
 
-# The entries of the table of metrics that are stored in `Result.metrics`.
+# These are the metrics that are stored in `Result.metrics`.
 EXTRA_METRICS = [metric for metric in METRICS if not hasattr(Result, metric.name)]
 
 
 class Payload(models.Model):
-    """The document as it was sent, kept out of the table that lists scan. See documents.py."""
+    """A payload is a result's uploaded document, packed as documents.py describes.
+
+    It has its own table, so that the table that lists scan stays small.
+    """
 
     result = models.OneToOneField(Result, models.CASCADE, primary_key=True)
     document = models.BinaryField()
@@ -129,7 +142,10 @@ class Payload(models.Model):
 
 
 class Contribution(models.Model):
-    """An outsider's document. Nothing else in the database knows of it until it is approved."""
+    """A contribution is a contributor's document, held for review.
+
+    Nothing else in the database refers to it until it is approved.
+    """
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -139,7 +155,7 @@ class Contribution(models.Model):
     owner = models.ForeignKey(Owner, models.PROTECT, related_name="contributions")
     uuid = models.UUIDField()
     content_sha256 = models.CharField(max_length=64)
-    # Packed as in Payload, and emptied once the result has its own.
+    # These are packed as in Payload, and emptied once the approved result has its own copy.
     document = models.BinaryField()
     samples = models.BinaryField()
     state = models.CharField(max_length=10, choices=State, default=State.PENDING, db_index=True)
@@ -149,7 +165,7 @@ class Contribution(models.Model):
     rejected_because = models.TextField(blank=True)
 
     class Meta:
-        # For each owner, so that no contributor can learn or block another's ids.
+        # Ids are unique only for each owner, so that no contributor can learn or block another's.
         constraints = [models.UniqueConstraint(fields=["owner", "uuid"], name="one_contribution")]
 
     def __str__(self) -> str:

@@ -1,7 +1,7 @@
-"""The notes that the site adds to a result. They are stored as codes, and shown as sentences.
+"""Defines the notes that the site adds to a result, as stored codes and displayed sentences.
 
-A result stores one list, in the order of display. An entry is either the sender's own text or
-an object such as `{"code": "untuned"}`.
+A result stores one list, in the order of display. An entry is either the sender's own text or an
+object such as `{"code": "untuned"}`.
 """
 
 from collections.abc import Iterable
@@ -61,11 +61,15 @@ def recognize_notes(texts: Iterable[str]) -> list[str | NoteCode]:
 
 
 def notes_to_store(notes: Iterable[str | NoteCode]) -> list[StoredNote]:
-    """Returns each note once, since an export that is imported again brings ours with it."""
+    """Returns the notes in their stored form, each only once.
+
+    An export that is imported again already contains the notes that the site would add.
+    """
     return [n if isinstance(n, str) else {"code": n.value} for n in dict.fromkeys(notes)]
 
 
 def note_code(note: StoredNote) -> NoteCode | None:
+    """Returns a note's code, or None if the note is the sender's own text."""
     return None if isinstance(note, str) else NoteCode(note["code"])
 
 

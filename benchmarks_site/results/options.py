@@ -1,4 +1,4 @@
-"""Spells a configuration's options, and writes them as one line such as `fusion=off;threads=2`.
+"""Normalises a configuration's options, and writes and reads lines like `fusion=off;threads=2`.
 
 Options are stored and compared as a mapping. The line is for people and for tables. A name or a
 value that would make it ambiguous is quoted as in JSON, as in `a="1;b=2"`.
@@ -15,10 +15,10 @@ _PAIR = re.compile(rf"\s*({_QUOTED}|[^=;]*)\s*(?:=\s*({_QUOTED}|[^;]*)\s*)?(?:;|
 def spell_options(options: Mapping[str, str | float | bool]) -> dict[str, str]:
     """Returns the options as they are stored: sorted by name, with every value as text."""
 
-    def spell(value: str | float | bool) -> str:
+    def to_text(value: str | float | bool) -> str:
         return ("on" if value else "off") if isinstance(value, bool) else str(value)
 
-    return {name: spell(value) for name, value in sorted(options.items())}
+    return {name: to_text(value) for name, value in sorted(options.items())}
 
 
 def _needs_quotes(text: str, separators: str) -> bool:
@@ -38,6 +38,7 @@ def _unquote(text: str, separators: str) -> str:
 
 
 def format_options(options: Mapping[str, str]) -> str:
+    """Writes the options as one line, sorted by name."""
     pairs = sorted(options.items())
     return ";".join(f"{_quote(name, '=;')}={_quote(value, ';')}" for name, value in pairs)
 

@@ -1,6 +1,7 @@
-"""Query fields that the chart and the result list share. An unknown value is an error.
+"""Parses the query parameters that name models, hardware, runtimes and variants.
 
-What a role may not see is unknown to it. Where no role is given, it is a visitor's.
+An unknown value is an error, and a value that the role may not see counts as unknown. The default
+role is a visitor's.
 """
 
 from collections.abc import Callable, Iterable
@@ -27,7 +28,7 @@ from benchmarks_site.results.visibility import (
 )
 
 
-def _unknown(text: str, known: Iterable[str]) -> forms.ValidationError:
+def _unknown_value_error(text: str, known: Iterable[str]) -> forms.ValidationError:
     nearest = get_close_matches(text[:200], list(known), n=1, cutoff=0.7)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return forms.ValidationError(f"{text[:200]!r} is not known to this site.{hint}")
@@ -36,7 +37,7 @@ def _unknown(text: str, known: Iterable[str]) -> forms.ValidationError:
 def parse_model(text: str, role: Role = Role.VISITOR) -> Model:
     model = find(Model, text)
     if model is None or (model.is_private and not role.sees_private):
-        raise _unknown(text, visible_models(role).values_list("name", flat=True))
+        raise _unknown_value_error(text, visible_models(role).values_list("name", flat=True))
     return model
 
 
@@ -49,7 +50,7 @@ def parse_mlperf_scenario(text: str) -> str:
 def parse_hardware(text: str, role: Role = Role.VISITOR) -> Hardware:
     hardware = find_visible_hardware(role, text)
     if hardware is None:
-        raise _unknown(text, visible_hardware(role).values_list("name", flat=True))
+        raise _unknown_value_error(text, visible_hardware(role).values_list("name", flat=True))
     return hardware
 
 
@@ -57,28 +58,35 @@ def parse_hardware_name(text: str, role: Role = Role.VISITOR) -> str:
     return parse_hardware(text, role).name
 
 
-def _stored(column: str, text: str, role: Role) -> str:
+def _require_stored(column: str, text: str, role: Role) -> str:
+    """Returns the text if a visible series has it in this column, and raises otherwise."""
     series = visible_series(role)
     if not series.filter(**{column: text}).exists():
-        raise _unknown(text, series.values_list(column, flat=True).distinct())
+        raise _unknown_value_error(text, series.values_list(column, flat=True).distinct())
     return text
 
 
 def parse_runtime(text: str, role: Role = Role.VISITOR) -> str:
     name = runtime_name(text)
-    return name if name in KNOWN_RUNTIMES else _stored("runtime", name, role)
+    return name if name in KNOWN_RUNTIMES else _require_stored("runtime", name, role)
 
 
 def parse_variant(text: str, role: Role = Role.VISITOR) -> str:
-    return _stored("variant", text, role)
+    return _require_stored("variant", text, role)
 
 
 def read_as(role: Role, form: forms.BaseForm) -> None:
-    """Lets this one form's fields know all that the role may see."""
+    """Makes the form's fields accept every value that the role may see."""
     for field in form.fields.values():
-        if isinstance(field, OneValue | ManyValues) and field.parse in _DEPEND_ON_ROLE:
+        if isinstance(field, OneValue | ManyValues) and field.parse in _ROLE_DEPENDENT_PARSERS:
             parse: Callable[..., Any] = field.parse
             field.parse = partial(parse, role=role)
 
 
-_DEPEND_ON_ROLE = (parse_model, parse_hardware, parse_hardware_name, parse_runtime, parse_variant)
+_ROLE_DEPENDENT_PARSERS = (
+    parse_model,
+    parse_hardware,
+    parse_hardware_name,
+    parse_runtime,
+    parse_variant,
+)

@@ -10,8 +10,8 @@ from runners.formats.input_values import SAMPLES_OPTION, VALUE_OPTION_PREFIX
 from runners.formats.onnx import zoo
 from runners.worker.runtimes import RUNTIMES
 
-# Part of a configuration, but not chosen on the command line.
-_NOT_ASKED = (
+# These options are part of a configuration, but are not chosen on the command line.
+_RECORDED_ONLY_OPTIONS = (
     "requested",
     "quantization",
     "device",
@@ -20,8 +20,8 @@ _NOT_ASKED = (
     "clocks",
     "vcpus",
 )
-# The kind of device behind each place that a result's model can have run in.
-_DEVICES = {
+# This maps each placement target that a result can state to the `--device` that selects it.
+_DEVICE_BY_TARGET = {
     **{kind: kind for kind in ("cpu", "cuda", "myriad", "dla")},
     **{place: kind for spec in RUNTIMES.values() for place, kind in spec.kinds_by_place.items()},
 }
@@ -31,16 +31,20 @@ def _zoo_name(detail: ResultDetail) -> str | None:
     return zoo.find_name(detail.model) if detail.model_details.source in ("zoo", "", None) else None
 
 
-def _model_words(detail: ResultDetail) -> list[str]:
+def _model_arguments(detail: ResultDetail) -> list[str]:
+    """Returns the command's arguments that name the model."""
     source = detail.model_details.source or ""
     if source.startswith("hf:"):
         return [source.partition("@")[0], f"--name={detail.model}"]
-    in_zoo = _zoo_name(detail)
-    return [in_zoo] if in_zoo else ["FILE.onnx", f"--name={detail.model}"]
+    zoo_name = _zoo_name(detail)
+    return [zoo_name] if zoo_name else ["FILE.onnx", f"--name={detail.model}"]
 
 
 def _batch_axis(detail: ResultDetail, input_name: str) -> int | None:
-    """A lone input has no name in a result's shape."""
+    """Returns the position of an input's batch axis, or None if it has none.
+
+    `input_name` is empty for a model's only input, because a result's shape does not name it.
+    """
     axes = detail.model_details.batch_axes
     if axes is None:
         # The sender recorded no axes, and the first is by far the most common.
@@ -49,9 +53,9 @@ def _batch_axis(detail: ResultDetail, input_name: str) -> int | None:
 
 
 def shapes_to_ask(detail: ResultDetail, usual_shape: str) -> list[str]:
-    """Returns each input's whole shape, as `--shape` takes it. A result leaves out the batch."""
+    """Returns each input's full shape as `--shape` takes it, with the batch axis put back."""
     stated = detail.model_details.shape
-    # Only a model of the zoo is known to have its usual shape without being told.
+    # Only a zoo model is known to get its usual shape without `--shape`.
     if not stated or (_zoo_name(detail) and stated == usual_shape):
         return []
     shapes = []
@@ -65,16 +69,18 @@ def shapes_to_ask(detail: ResultDetail, usual_shape: str) -> list[str]:
 
 
 def precision_to_ask(detail: ResultDetail) -> str | None:
+    """Returns the `--precision` that gives this result, or None if the runner has no such one."""
     precision = detail.precision_requested or detail.precision.replace("mixed", "fp16")
     return precision if precision in PRECISIONS else None
 
 
 def options_to_ask(detail: ResultDetail) -> dict[str, str]:
-    """Returns the result's threads, fusion, tuning and settings of its runtime."""
+    """Returns the options to run with again: threads, fusion, tuning and runtime settings."""
     return {
         name: value
         for name, value in detail.option_values.items()
-        if name not in (*_NOT_ASKED, SAMPLES_OPTION) and not name.startswith(VALUE_OPTION_PREFIX)
+        if name not in (*_RECORDED_ONLY_OPTIONS, SAMPLES_OPTION)
+        and not name.startswith(VALUE_OPTION_PREFIX)
     }
 
 
@@ -96,31 +102,32 @@ def samples_hash(detail: ResultDetail) -> str | None:
 
 
 def run_command(detail: ResultDetail, usual_shape: str) -> str | None:
-    """Returns None for a runtime that the runner does not drive."""
+    """Returns the command line, or None if the runner does not support the result's runtime."""
     if detail.runtime not in RUNTIMES:
         return None
     options = with_implied_options(detail.runtime, options_to_ask(detail))
     target = detail.placement.target.lower() if detail.placement else ""
     flags = {
         "runtime": detail.runtime,
-        "device": detail.option_values.get("device") or _DEVICES.get(target),
+        "device": detail.option_values.get("device") or _DEVICE_BY_TARGET.get(target),
         "precision": precision_to_ask(detail),
         "batch": str(detail.batch),
         **{name: options.get(name) for name in OPTIONS},
     }
-    words = ["paretoboard-runner", "run", *_model_words(detail)]
+    arguments = ["paretoboard-runner", "run", *_model_arguments(detail)]
     if samples_hash(detail):
-        words.append("--inputs=FILE.npz")
+        arguments.append("--inputs=FILE.npz")
     else:
-        words += [f"--shape={shape}" for shape in shapes_to_ask(detail, usual_shape)]
-    words += [f"--value={value}" for value in values_to_ask(detail)]
+        arguments += [f"--shape={shape}" for shape in shapes_to_ask(detail, usual_shape)]
+    arguments += [f"--value={value}" for value in values_to_ask(detail)]
     for name, value in flags.items():
-        words += [f"--{name}", value] if value else []
+        arguments += [f"--{name}", value] if value else []
     for name in sorted(options.keys() - OPTIONS.keys()):
-        words += ["--option", f"{detail.runtime}:{name}={options[name]}"]
-    return shlex.join(words)
+        arguments += ["--option", f"{detail.runtime}:{name}={options[name]}"]
+    return shlex.join(arguments)
 
 
 def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
+    """Returns the same command line with `--profile`, or None if there is none."""
     command = run_command(detail, usual_shape)
     return command and f"{command} --profile"

@@ -27,8 +27,15 @@ from runners.protocol import result as protocol
 
 T = TypeVar("T")
 
+RowT = TypeVar("RowT", bound="ResultRow")
+_CONFIGURATION_WITHOUT_BATCH = attrgetter(
+    *("owner", "origin", "model", "variant", "shape", "hardware", "units", "runtime", "precision"),
+    *("suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "options", "task"),
+)
+
 
 def as_text(column: str) -> Cast:
+    """Selects a column as text, which skips Django's slow conversion of its values."""
     return Cast(column, TextField())
 
 
@@ -48,7 +55,7 @@ def _read_date(text: str) -> date:
     return date.fromisoformat(text[:10])
 
 
-# Most rows repeat a few sets of options and notes, so these four share what they return.
+# Most rows repeat a few sets of options and notes, so these four functions cache their results.
 @lru_cache(maxsize=4096)
 def _read_options(text: str) -> dict[str, str]:
     return dict(sorted(msgspec.json.decode(text).items()))
@@ -69,12 +76,13 @@ def _read_note_codes(text: str) -> list[NoteCode | None]:
     return list(map(note_code, msgspec.json.decode(text)))
 
 
-def _or_null(column: str) -> Func:
+def _null_if_empty(column: str) -> Func:
+    """Selects a text column, with null in place of empty text."""
     return Func(F(column), template="NULLIF(%(expressions)s, '')", output_field=TextField())
 
 
 @dataclass(frozen=True)
-class _From:
+class _FieldSource:
     """Says which column a row's field is read from, and what converts the column's value."""
 
     column: str | Expression
@@ -84,7 +92,11 @@ class _From:
 def _with_extra_metrics(row_type: type[T]) -> type[T]:
     """Returns the class with a last field for each metric that has no column of its own."""
     fields: list[Any] = [
-        (m.name, Annotated[float | None, _From(Cast(KT(f"metrics__{m.name}"), FloatField()))], None)
+        (
+            m.name,
+            Annotated[float | None, _FieldSource(Cast(KT(f"metrics__{m.name}"), FloatField()))],
+            None,
+        )
         for m in EXTRA_METRICS
     ]
     extended = msgspec.defstruct(row_type.__name__, fields, bases=(row_type,), module=__name__)
@@ -92,25 +104,27 @@ def _with_extra_metrics(row_type: type[T]) -> type[T]:
     return cast(type[T], extended)
 
 
-_SHAPE = Coalesce(_or_null("series__shape"), _or_null("series__model__usual_shape"))
+_SHAPE = Coalesce(_null_if_empty("series__shape"), _null_if_empty("series__model__usual_shape"))
 
 
-# A field with no `_From` is the column of that name, in Result or else in Series, and an empty text
-# becomes null if the field allows that. Scripts read CSV columns by position, and imports keep
-# rows in their reports, so a new field goes last and has a default.
+# A field with no `_FieldSource` is read from the column of that name, in Result or else in Series.
+# Empty text becomes null if the field allows that. Scripts read CSV columns by position, and
+# imports keep rows in their reports, so a new field goes last and has a default.
 @_with_extra_metrics
 class ResultRow(msgspec.Struct):
-    """Null means unknown. Latency is per batch, and throughput is items per second.
+    """A result's configuration and figures.
 
-    `series_options` has the same options as the text of `options`, by name. `note_codes` has a
-    code for each of the `notes`, or null where a note is in the sender's own words.
+    Null means unknown. Latency is per batch, and throughput is items per second.
+
+    `series_options` has the same options as the text of `options`, by name. `note_codes` has a code
+    for each of the `notes`, or null where a note is in the sender's own words.
     """
 
-    id: Annotated[str, _From(as_text("uuid"), read_id)]
-    model: Annotated[str, _From("series__model__name")]
+    id: Annotated[str, _FieldSource(as_text("uuid"), read_id)]
+    model: Annotated[str, _FieldSource("series__model__name")]
     variant: str | None
-    shape: Annotated[str | None, _From(_SHAPE)]
-    hardware: Annotated[str, _From("series__hardware__name")]
+    shape: Annotated[str | None, _FieldSource(_SHAPE)]
+    hardware: Annotated[str, _FieldSource("series__hardware__name")]
     units: int
     runtime: str
     runtime_version: str | None
@@ -132,25 +146,29 @@ class ResultRow(msgspec.Struct):
     power_w: float | None
     power_scope: str | None
     source: str | None
-    date: Annotated[date, _From(as_text("measured_at"), _read_date)]
-    measured_at: Annotated[datetime, _From(as_text("measured_at"), read_time)]
-    owner: Annotated[str, _From("series__owner__name")]
-    options: Annotated[str | None, _From(as_text("series__options"), _read_options_line)]
+    date: Annotated[date, _FieldSource(as_text("measured_at"), _read_date)]
+    measured_at: Annotated[datetime, _FieldSource(as_text("measured_at"), read_time)]
+    owner: Annotated[str, _FieldSource("series__owner__name")]
+    options: Annotated[str | None, _FieldSource(as_text("series__options"), _read_options_line)]
     top1_accuracy: float | None
     derived: str | None
     reason: str | None
     source_url: str | None
-    notes: Annotated[list[str], _From(as_text("notes"), _read_note_texts)]
-    warnings: Annotated[list[str], _From(as_text("warnings"), msgspec.json.Decoder().decode)]
+    notes: Annotated[list[str], _FieldSource(as_text("notes"), _read_note_texts)]
+    warnings: Annotated[list[str], _FieldSource(as_text("warnings"), msgspec.json.Decoder().decode)]
     quantization: str | None = None
     disturbed: bool = False
     task: str = Series.Task.INFERENCE.value
-    series_options: Annotated[dict[str, str], _From(as_text("series__options"), _read_options)] = {}
-    note_codes: Annotated[list[NoteCode | None], _From(as_text("notes"), _read_note_codes)] = []
+    series_options: Annotated[
+        dict[str, str], _FieldSource(as_text("series__options"), _read_options)
+    ] = {}
+    note_codes: Annotated[
+        list[NoteCode | None], _FieldSource(as_text("notes"), _read_note_codes)
+    ] = []
 
     @property
     def extra_figures(self) -> list[tuple[Metric, float]]:
-        """The metrics with no column of their own that this result has, with their values."""
+        """Returns each metric that the result has in `Result.metrics`, with its value."""
         return [(m, value) for m in EXTRA_METRICS if (value := getattr(self, m.name)) is not None]
 
 
@@ -163,11 +181,11 @@ class ResultDetail(ResultRow, kw_only=True):
     """A row, with the raw samples and all that the sender recorded."""
 
     received_at: datetime
-    # The options as they were sent, without those that the site adds to `series_options`.
+    # These are the options as uploaded, without those that the site adds to `series_options`.
     option_values: dict[str, str]
     precision_requested: str | None
     sample_count: int | None
-    # A 95% interval for the median, from the medians of the processes.
+    # This is a 95% interval for the median, computed from the medians of the processes.
     median_interval_ms: tuple[float, float] | None
     model_details: protocol.Model
     runtime_settings: dict[str, Any]
@@ -185,19 +203,20 @@ class ResultDetail(ResultRow, kw_only=True):
     layers: list[protocol.Layer]
     profile: protocol.Profile | None
     output_shapes: list[list[int]] | None
-    # Top-level fields of the document that this version does not know.
+    # These are the document's top-level fields that this version does not know.
     extra: dict[str, Any]
 
 
 def results_for_rows() -> QuerySet[Result]:
+    """Returns all results, with the model, hardware and owner of each loaded in the same query."""
     return Result.objects.select_related("series__model", "series__hardware", "series__owner")
 
 
-def _source_of(name: str, hint: Any) -> _From:
-    if stated := getattr(hint, "__metadata__", None):
-        return cast(_From, stated[0])
+def _source_of(name: str, hint: Any) -> _FieldSource:
+    if annotations := getattr(hint, "__metadata__", None):
+        return cast(_FieldSource, annotations[0])
     column = name if hasattr(Result, name) else f"series__{name}"
-    return _From(_or_null(column) if hint == str | None else column)
+    return _FieldSource(_null_if_empty(column) if hint == str | None else column)
 
 
 _SOURCES = {
@@ -206,12 +225,13 @@ _SOURCES = {
 }
 
 
-def columns_of(results: QuerySet[Result], names: Sequence[str]) -> list[Sequence[Any]]:
-    """Returns the values of each named field of a row, or of any other column of a result.
+def read_columns(results: QuerySet[Result], names: Sequence[str]) -> list[Sequence[Any]]:
+    """Returns one sequence of values for each name.
 
-    With no results, there are no columns either.
+    A name is a field of the row, or any other column of a result. If there are no results, the list
+    is empty.
     """
-    sources = [_SOURCES.get(name) or _From(name) for name in names]
+    sources = [_SOURCES.get(name) or _FieldSource(name) for name in names]
     selected = list(dict.fromkeys(source.column for source in sources))
     rows = list(results.values_list(*selected))
     if not rows:
@@ -225,11 +245,13 @@ def columns_of(results: QuerySet[Result], names: Sequence[str]) -> list[Sequence
     ]
 
 
-def rows_with(results: QuerySet[Result], *more: str) -> list[tuple[ResultRow, tuple[Any, ...]]]:
-    """Returns each result's row, beside the values of some more of its columns."""
+def rows_with(
+    results: QuerySet[Result], *extra_columns: str
+) -> list[tuple[ResultRow, tuple[Any, ...]]]:
+    """Returns each result's row, paired with the values of some extra columns."""
     names = ResultRow.__struct_fields__
-    found, width = zip(*columns_of(results, (*names, *more)), strict=True), len(names)
-    return [(ResultRow(*values[:width]), values[width:]) for values in found]
+    records, width = zip(*read_columns(results, (*names, *extra_columns)), strict=True), len(names)
+    return [(ResultRow(*values[:width]), values[width:]) for values in records]
 
 
 def rows_of(results: QuerySet[Result]) -> list[ResultRow]:
@@ -242,9 +264,9 @@ def to_row(result: Result) -> ResultRow:
 
 
 def to_detail(result: Result, row: ResultRow | None = None) -> ResultDetail:
-    """Returns all that is known of a result. Passing its `row` saves a query."""
-    sent = unpack(result.payload.document, result.payload.samples)
-    document = msgspec.convert(sent, protocol.ResultDocument)
+    """Returns everything that is known about a result. Passing its `row` saves a query."""
+    raw = unpack(result.payload.document, result.payload.samples)
+    document = msgspec.convert(raw, protocol.ResultDocument)
     known_fields = {*vars(document), *(metric.name for metric in EXTRA_METRICS)}
     return ResultDetail(
         **msgspec.structs.asdict(row or to_row(result)),
@@ -270,19 +292,11 @@ def to_detail(result: Result, row: ResultRow | None = None) -> ResultDetail:
         layers=list(map(replace, document.layers)),
         profile=document.profile and replace(document.profile),
         output_shapes=document.output_shapes,
-        extra={name: value for name, value in sent.items() if name not in known_fields},
+        extra={name: value for name, value in raw.items() if name not in known_fields},
     )
 
 
-RowT = TypeVar("RowT", bound=ResultRow)
-
-_ALL_BUT_BATCH = attrgetter(
-    *("owner", "origin", "model", "variant", "shape", "hardware", "units", "runtime", "precision"),
-    *("suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "options", "task"),
-)
-
-
 def batch_sweeps(rows: Iterable[RowT]) -> list[list[RowT]]:
-    """Rows that differ only in their batch, in rising order of it."""
-    groups = group_by(rows, _ALL_BUT_BATCH).values()
+    """Groups the rows that differ only in batch size, and sorts each group by it."""
+    groups = group_by(rows, _CONFIGURATION_WITHOUT_BATCH).values()
     return [sorted(group, key=attrgetter("batch")) for group in groups]

@@ -41,7 +41,10 @@ class SearchField(forms.CharField):
 
 
 class NameIndex:
-    """Every name, alias and title of some catalogue entries, without case, spaces or dashes."""
+    """An index of some catalogue entries' names, aliases and titles.
+
+    It ignores case, spaces and dashes.
+    """
 
     def __init__(
         self, entries: QuerySet[Model] | QuerySet[Hardware], role: Role = Role.VISITOR
@@ -86,7 +89,7 @@ class NameIndex:
 def _phrases(words: list[str], indexes: list[NameIndex]) -> Iterator[str]:
     """Joins words that follow each other in some name, so `resnet 50 t4` is `resnet50` and `t4`.
 
-    Taken apart, the 50 would also find every ResNet that ran on an RTX 5090.
+    As a separate word, the 50 would also find every ResNet that ran on an RTX 5090.
     """
     phrase = words[0]
     for word in words[1:]:
@@ -99,7 +102,7 @@ def _phrases(words: list[str], indexes: list[NameIndex]) -> Iterator[str]:
 
 
 def matching_series(series: QuerySet[Series], text: str, role: Role) -> QuerySet[Series]:
-    """Keeps the series whose model, hardware, runtime and precision account for every word."""
+    """Returns the series in which every word matches the model, hardware, runtime or precision."""
     words = search_words(text)
     if not words:
         return series

@@ -1,6 +1,7 @@
-"""Tells a model's usual input shape and usual graph from the others that go by its name.
+"""Assigns new results to series, and keeps each series pointing at its newest results.
 
-Puts results into their series, and keeps each series pointing at its newest results.
+Results under one model name can differ in input shape or in graph. This module also decides which
+shape and graph are the model's usual ones, and which are variants.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,20 +19,26 @@ from benchmarks_site.results.evaluation import NewResult, SeriesFields, with_key
 from benchmarks_site.results.models import Result, Series
 from runners.protocol import result as protocol
 
+# A graph gets a warning if its operation count differs from the usual graph's by more than this.
+_MAX_MACS_DIFFERENCE = 0.10
+# These columns, together with the shape, identify a series.
+IDENTITY_COLUMNS = ("model_id", "hardware_id", "owner_id", "key", "device_id")
+Identity = tuple[int, int, int, str, int | None]
+
 
 def shapes_of(model: Model) -> list[str]:
-    """The usual shape first."""
+    """Returns every input shape that the model has run with, the usual one first."""
     stored = Series.objects.filter(model=model).order_by("shape").values_list("shape", flat=True)
     return list(dict.fromkeys(filter(None, [model.usual_shape, *stored.distinct()])))
 
 
-class Shapes:
-    """Settles each result's shape in turn, and with it the model's usual one."""
+class _ShapeResolver:
+    """Decides the input shape of each new result in turn, and updates its model's usual shape."""
 
     def __init__(self, stated: Iterable[tuple[Model, str | None]]) -> None:
-        # The usual shapes that have changed, by the model's id.
+        # This holds the usual shapes that have changed, by the model's id.
         self.changed: dict[int, str] = {}
-        # For a model's id and a shape, whether only estimates have it.
+        # This says, for a model's id and a shape, whether only estimates have that shape.
         self._only_estimates: dict[tuple[int, str], bool] = {}
         self._spellings: dict[tuple[int, frozenset[str]], str] = {}
         unusual = {model.pk for model, shape in stated if shape not in (None, model.usual_shape)}
@@ -47,14 +54,18 @@ class Shapes:
             self._spellings.setdefault((model_id, frozenset(shape.split(";"))), shape)
 
     def _first_spelling(self, model: Model, shape: str) -> str:
-        """Several inputs are the same shape in any order."""
+        """Returns the shape as it was first written, since the order of inputs does not matter."""
         parts = frozenset(shape.split(";"))
         if parts == frozenset(model.usual_shape.split(";")):
             return model.usual_shape
         return self._spellings.get((model.pk, parts), shape)
 
     def _becomes_usual(self, model: Model, shape: str, is_estimate: bool) -> bool:
-        """The first stands, unless only estimates have it: a .tflite puts its channels last."""
+        """Returns whether this shape should become the model's usual one.
+
+        The first shape stays the usual one, unless only estimates have it. Those can come from a
+        .tflite file, which puts its channels last.
+        """
         if not model.usual_shape:
             return True
         if shape == model.usual_shape or is_estimate or model.edited:
@@ -62,7 +73,8 @@ class Shapes:
         only_estimates = self._only_estimates.get((model.pk, model.usual_shape), False)
         return only_estimates and not is_shipped_model(model.name)
 
-    def settle(self, model: Model, result: NewResult) -> str:
+    def resolve(self, model: Model, result: NewResult) -> str:
+        """Returns the result's shape, which is the model's usual one if it states none."""
         shape, is_estimate = result.shape, result.configuration.is_estimate
         if shape is None:
             shape = model.usual_shape
@@ -74,13 +86,10 @@ class Shapes:
         return shape
 
 
-MAX_WORK_DIFFERENCE = 0.10
-
-
-def identify_variant(
+def _identify_variant(
     model: Model, stated: protocol.Model, *, remember: bool
 ) -> tuple[str, str | None]:
-    """The variant that a result belongs to, and a warning if it hardly deserves the name.
+    """Returns a result's variant, and a warning if its graph is far from the model's usual one.
 
     The first graph that is remembered becomes the usual one.
     """
@@ -94,12 +103,12 @@ def identify_variant(
         variant = f"{variant or 'graph'}-{stated.graph_sha256[:8]}"
     if remember:
         counts = {"parameters": stated.parameters, "macs_per_item": stated.macs_per_item}
-        about = {"variant": variant, "shape": stated.shape or "", **counts}
-        model.graphs.get_or_create(sha256=stated.graph_sha256, defaults=about)
+        graph_fields = {"variant": variant, "shape": stated.shape or "", **counts}
+        model.graphs.get_or_create(sha256=stated.graph_sha256, defaults=graph_fields)
     if usual is None or not usual.macs_per_item or stated.macs_per_item is None:
         return variant, None
     ratio = stated.macs_per_item / usual.macs_per_item
-    if abs(ratio - 1) <= MAX_WORK_DIFFERENCE:
+    if abs(ratio - 1) <= _MAX_MACS_DIFFERENCE:
         return variant, None
     return variant, (
         f"This is not the usual {model.label}: its operation count is {ratio:.3g} times that of "
@@ -107,38 +116,37 @@ def identify_variant(
     )
 
 
-def _newest(column: str, condition: str = "TRUE", skip: int = 0) -> str:
+def _newest_sql(column: str, condition: str = "TRUE", skip: int = 0) -> str:
+    """Returns a subquery for a column of the series' newest result that meets the condition."""
     return (
         f"(SELECT {column} FROM results_result WHERE series_id = results_series.id AND {condition} "
         f"ORDER BY measured_at DESC, id DESC LIMIT 1 OFFSET {skip})"
     )
 
 
-# Until a table is analysed, PostgreSQL takes "= 'ok'" to be rare, and sorts each whole history.
+# Until a table is analysed, PostgreSQL assumes that "= 'ok'" is rare and sorts each series' whole
+# history. NOT IN avoids that.
 _IS_VALID = f"status NOT IN {tuple(value for value in Result.Status.values if value != 'ok')}"
 _IS_CLEAN = f"{_IS_VALID} AND NOT disturbed"
 # To correct a shipped figure's date, an upgrade retracts it and adds it again with an earlier one.
 _IS_NOT_REPLACED = "NOT (shipped AND retracted_at IS NOT NULL)"
-# Every upload runs it, and the ORM takes longer to write it than the database to do it.
+# This is raw SQL because every upload runs it, and the ORM takes longer to build the query than the
+# database takes to run it.
 _POINT_AT_NEWEST = f"""
     UPDATE results_series SET
-        latest_id = COALESCE({_newest("id", _IS_NOT_REPLACED)}, {_newest("id")}),
-        latest_valid_id = COALESCE({_newest("id", _IS_CLEAN)}, {_newest("id", _IS_VALID)}),
-        rerun_at = CASE WHEN {_newest("id", _IS_NOT_REPLACED, skip=1)} IS NOT NULL
-            THEN {_newest("measured_at")} END
+        latest_id = COALESCE({_newest_sql("id", _IS_NOT_REPLACED)}, {_newest_sql("id")}),
+        latest_valid_id = COALESCE({_newest_sql("id", _IS_CLEAN)}, {_newest_sql("id", _IS_VALID)}),
+        rerun_at = CASE WHEN {_newest_sql("id", _IS_NOT_REPLACED, skip=1)} IS NOT NULL
+            THEN {_newest_sql("measured_at")} END
     WHERE id IN
 """
 
 
 def point_at_newest(series_ids: Iterable[int]) -> None:
+    """Updates `latest`, `latest_valid` and `rerun_at` of these series from their results."""
     with connection.cursor() as cursor:
         for ids in batches(sorted(set(series_ids))):
             cursor.execute(f"{_POINT_AT_NEWEST} ({', '.join(['%s'] * len(ids))})", ids)
-
-
-# With the shape, these tell series apart.
-IDENTITY = ("model_id", "hardware_id", "owner_id", "key", "device_id")
-Identity = tuple[int, int, int, str, int | None]
 
 
 class TargetSeries(msgspec.Struct, gc=False):
@@ -151,33 +159,43 @@ class TargetSeries(msgspec.Struct, gc=False):
 
 
 def _stored_series(wanted: Sequence[TargetSeries]) -> Iterator[tuple[Any, ...]]:
-    """The id, shape and identity of every series that could be one of these."""
-    values = {name: {s.identity[at] for s in wanted} for at, name in enumerate(IDENTITY[:4])}
-    queries: Iterable[dict[str, Any]] = [{f"{name}__in": found for name, found in values.items()}]
+    """Yields the id, shape and identity of every stored series that could be one of these."""
+    values = {
+        name: {s.identity[index] for s in wanted} for index, name in enumerate(IDENTITY_COLUMNS[:4])
+    }
+    queries: Iterable[dict[str, Any]] = [
+        {f"{name}__in": allowed for name, allowed in values.items()}
+    ]
     if sum(map(len, values.values())) > VALUES_PER_QUERY:
-        # By one column alone, so that no row is read for more than one batch.
+        # Each batch filters on one column alone, so that no row is read twice.
         queries = ({"model_id__in": ids} for ids in batches(values["model_id"]))
     for query in queries:
-        yield from Series.objects.filter(**query).values_list("pk", "shape", *IDENTITY).iterator()
+        yield from (
+            Series.objects.filter(**query).values_list("pk", "shape", *IDENTITY_COLUMNS).iterator()
+        )
 
 
 class SeriesFinder:
-    """Remembers what it has looked up, so use one only within one exclusive transaction."""
+    """Finds the series for a batch of new results. Call `assign` for each, and then `finish`.
+
+    It caches what it has looked up, so use it only within one exclusive transaction.
+    """
 
     def __init__(self, results: Sequence[NewResult]) -> None:
         self._models = find_or_add_all(Model, (result.model for result in results))
-        # Hardware that arrives with a result shows to outsiders once it has a public result.
+        # Hardware that arrives with a result becomes visible to visitors once it has a public
+        # result.
         hardware_names = (result.hardware for result in results)
         self._hardware = find_or_add_all(Hardware, hardware_names, private=True)
-        self._shapes = Shapes((self._models[r.model], r.shape) for r in results)
+        self._shapes = _ShapeResolver((self._models[r.model], r.shape) for r in results)
         self._variants: dict[bytes, tuple[str, str | None]] = {}
         self._devices: dict[tuple[int, int, str], int] = {}
         self._targets: dict[tuple[Identity, str], TargetSeries] = {}
-        # Those whose shape was the usual one.
-        self._usual: set[tuple[Identity, str]] = set()
+        # These are the keys of the targets whose shape was their model's usual one.
+        self._with_usual_shape: set[tuple[Identity, str]] = set()
 
-    def place(self, result: NewResult) -> tuple[TargetSeries, str | None]:
-        """Returns its series, and a warning if its graph is unlike its model's usual one."""
+    def assign(self, result: NewResult) -> tuple[TargetSeries, str | None]:
+        """Returns the result's series, and a warning if its graph is unlike the usual one."""
         owner_id = result.owner_id
         assert owner_id is not None
         model, hardware_id = self._models[result.model], self._hardware[result.hardware].pk
@@ -185,38 +203,45 @@ class SeriesFinder:
         if result.graph is not None:
             variant, warning = self._variant(model, result.graph, result.status == "ok")
             configuration, key = with_key(msgspec.structs.replace(configuration, variant=variant))
-        device_id = self._device(owner_id, hardware_id, result)
+        device_id = self._device_id(owner_id, hardware_id, result)
         identity = (model.pk, hardware_id, owner_id, key, device_id)
-        shape = self._shapes.settle(model, result)
-        place = (identity, shape)
-        if place not in self._targets:
+        shape = self._shapes.resolve(model, result)
+        target_key = (identity, shape)
+        if target_key not in self._targets:
             is_usual = bool(shape) and shape == model.usual_shape
-            # A series that began before the model had a usual shape is taken to have that one.
+            # A series that began before the model had a usual shape is assumed to have that shape.
             earlier = self._targets.pop((identity, ""), None) if is_usual else None
-            self._targets[place] = earlier or TargetSeries(identity, shape, configuration)
-            self._targets[place].shape = shape
+            self._targets[target_key] = earlier or TargetSeries(identity, shape, configuration)
+            self._targets[target_key].shape = shape
             if is_usual:
-                self._usual.add(place)
-        return self._targets[place], warning
+                self._with_usual_shape.add(target_key)
+        return self._targets[target_key], warning
 
     def finish(self) -> list[TargetSeries]:
-        """Gives the series that are stored their ids, and returns the others."""
+        """Fills in the ids of the series that already exist, and returns the new ones."""
         shapeless = []
         for pk, shape, *identity in _stored_series(list(self._targets.values())):
             if target := self._targets.get((tuple(identity), shape)):
                 target.pk = pk
             if not shape:
                 shapeless.append((tuple(identity), pk))
-        adopted = self._adopt(dict(shapeless)) if shapeless else {}
+        adopted = self._match_shapeless(dict(shapeless)) if shapeless else {}
         update_texts(Series, "shape", adopted)
         update_texts(Model, "usual_shape", self._shapes.changed)
         return [target for target in self._targets.values() if target.pk is None]
 
-    def _adopt(self, shapeless: dict[tuple[Any, ...], int]) -> dict[int, str]:
-        """A stored series with no shape, too, is taken to have the usual one."""
+    def _match_shapeless(self, shapeless: dict[tuple[Any, ...], int]) -> dict[int, str]:
+        """Matches stored series that have no shape to targets that have the usual one.
+
+        Returns the shape to store for each matched series, by id.
+        """
         adopted = {}
-        for place, target in self._targets.items():
-            if target.pk is None and place in self._usual and target.identity in shapeless:
+        for target_key, target in self._targets.items():
+            if (
+                target.pk is None
+                and target_key in self._with_usual_shape
+                and target.identity in shapeless
+            ):
                 target.pk = shapeless.pop(target.identity)
                 adopted[target.pk] = target.shape
         return adopted
@@ -224,21 +249,21 @@ class SeriesFinder:
     def _variant(
         self, model: Model, graph: protocol.Model, is_valid: bool
     ) -> tuple[str, str | None]:
-        memo = msgspec.json.encode([graph, is_valid])
-        if memo not in self._variants:
-            self._variants[memo] = identify_variant(model, graph, remember=is_valid)
-        return self._variants[memo]
+        cache_key = msgspec.json.encode([graph, is_valid])
+        if cache_key not in self._variants:
+            self._variants[cache_key] = _identify_variant(model, graph, remember=is_valid)
+        return self._variants[cache_key]
 
-    def _device(self, owner_id: int, hardware_id: int, result: NewResult) -> int | None:
+    def _device_id(self, owner_id: int, hardware_id: int, result: NewResult) -> int | None:
         if result.device is None:
             return None
-        memo = (owner_id, hardware_id, result.device.fingerprint)
-        if memo not in self._devices:
+        cache_key = (owner_id, hardware_id, result.device.fingerprint)
+        if cache_key not in self._devices:
             device, _ = Device.objects.get_or_create(
                 owner_id=owner_id,
                 hardware_id=hardware_id,
                 fingerprint=result.device.fingerprint,
                 defaults={"name": result.device.name or ""},
             )
-            self._devices[memo] = device.pk
-        return self._devices[memo]
+            self._devices[cache_key] = device.pk
+        return self._devices[cache_key]

@@ -1,4 +1,4 @@
-"""Statistics of raw latency samples."""
+"""Computes means, percentiles and confidence intervals from raw latency samples."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from runners.protocol.result import MIN_SAMPLES
 
-# Student's t at 97.5%, for 1 to 9 degrees of freedom.
+# These are the 97.5% quantiles of Student's t, for 1 to 9 degrees of freedom.
 _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 
 
 @dataclass(frozen=True)
-class Summary:
+class LatencySummary:
     sample_count: int
     mean_ms: float
     p50_ms: float | None
@@ -23,38 +23,41 @@ class Summary:
     p99_ms: float | None
 
 
-def percentile_ms(ordered_ms: NDArray[np.float64], percent: int) -> float | None:
-    """Nearest rank: always a value that was really observed."""
-    if len(ordered_ms) < MIN_SAMPLES[percent]:
+def _percentile_ms(sorted_ms: NDArray[np.float64], percent: int) -> float | None:
+    """Returns a percentile of sorted samples, or None if there are too few of them.
+
+    It uses the nearest rank, so the value is always one that was really observed.
+    """
+    if len(sorted_ms) < MIN_SAMPLES[percent]:
         return None
-    rank = (percent * len(ordered_ms) + 99) // 100
-    return float(ordered_ms[rank - 1])
+    rank = (percent * len(sorted_ms) + 99) // 100
+    return float(sorted_ms[rank - 1])
 
 
-def summarise(samples_ms: NDArray[np.float64]) -> Summary:
-    ordered_ms = np.sort(samples_ms)
-    return Summary(
-        len(ordered_ms),
-        float(ordered_ms.mean()),
-        percentile_ms(ordered_ms, 50),
-        percentile_ms(ordered_ms, 90),
-        percentile_ms(ordered_ms, 99),
+def summarise(samples_ms: NDArray[np.float64]) -> LatencySummary:
+    sorted_ms = np.sort(samples_ms)
+    return LatencySummary(
+        len(sorted_ms),
+        float(sorted_ms.mean()),
+        _percentile_ms(sorted_ms, 50),
+        _percentile_ms(sorted_ms, 90),
+        _percentile_ms(sorted_ms, 99),
     )
 
 
-def _t_975(freedom: int) -> float:
-    if freedom <= len(_T_975):
-        return _T_975[freedom - 1]
-    # Abramowitz and Stegun, 26.7.5.
+def _t_975(degrees: int) -> float:
+    if degrees <= len(_T_975):
+        return _T_975[degrees - 1]
+    # This expansion is from Abramowitz and Stegun, 26.7.5.
     z = NormalDist().inv_cdf(0.975)
-    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    return z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
 
 
 def median_interval_ms(runs_ms: Sequence[Sequence[float]]) -> tuple[float, float] | None:
-    """A 95% interval for a process's typical median, or None for fewer than two processes.
+    """Returns a 95% interval for the typical median of a process, or None for fewer than two.
 
-    Samples within a process are correlated, so the process is the unit of replication.
-    Logarithms keep the interval above zero.
+    Samples within a process are correlated, so the process is the unit of replication. Working with
+    logarithms keeps the interval above zero.
     """
     if len(runs_ms) < 2:
         return None

@@ -1,9 +1,4 @@
-"""The list of results, and one result's page with the plots of its raw samples.
-
-Staff retract a result and merge hardware.
-
-Staff approve or reject contributors' results, and a contributor sees how that went.
-"""
+"""Serves the result list and a result's page, and the pages for corrections and reviews."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,15 +32,15 @@ from benchmarks_site.imports.chart_links import place
 from benchmarks_site.imports.originals import imported_from
 from benchmarks_site.results import contributions
 from benchmarks_site.results.contributions import (
+    build_previews,
     contribution_rows,
     own_contributions,
     pending,
-    previews,
     token_for_key,
 )
 from benchmarks_site.results.forms import RetractionForm
 from benchmarks_site.results.ingest import retract
-from benchmarks_site.results.listing import ResultFilter, ResultPages
+from benchmarks_site.results.listing import ResultFilter, ResultPagination
 from benchmarks_site.results.merge import MergeError, merge_hardware, publish_merged_hardware
 from benchmarks_site.results.metrics import DERIVED_METRICS, METRICS, Metric
 from benchmarks_site.results.models import EXTRA_METRICS, Contribution, Result
@@ -54,10 +49,19 @@ from benchmarks_site.results.visibility import visible_results
 from runners.protocol.result import MAX_TEXT_CHARS, Run
 
 _MAX_BINS = 60
-_MAX_DRAWN = 4000
+_MAX_PLOTTED_SAMPLES = 4000
+
+_PER_PAGE = 100
+_DECISION_VERBS = {
+    "approve": "Approved",
+    "publish": "Approved",
+    "reject": "Rejected",
+    "undo": "Took back the rejection of",
+}
 
 
-def histogram_figure(runs: Sequence[Run], timed: str = "call") -> Figure:
+def _histogram_figure(runs: Sequence[Run], noun: str = "call") -> Figure:
+    """Returns a histogram of all the samples. `noun` is "call" or "request"."""
     samples_ms = np.concatenate([run.samples_ms for run in runs])
     low_ms, high_ms = samples_ms.min(), samples_ms.max()
     if high_ms < low_ms * 1.001:
@@ -69,46 +73,50 @@ def histogram_figure(runs: Sequence[Run], timed: str = "call") -> Figure:
         "x": ((edges_ms[:-1] + edges_ms[1:]) / 2).tolist(),
         "y": counts.tolist(),
         "marker": {"color": plot_style.colour(0)},
-        "hovertemplate": f"%{{y}} {timed}s near %{{x:.4~r}} ms<extra></extra>",
+        "hovertemplate": f"%{{y}} {noun}s near %{{x:.4~r}} ms<extra></extra>",
     }
-    y_title = f"{timed.capitalize()}s"
+    y_title = f"{noun.capitalize()}s"
     axes = {"xaxis": {"title": {"text": "Latency, ms"}}, "yaxis": {"title": {"text": y_title}}}
     return {"data": [bars], "layout": {**axes, "bargap": 0.06}}
 
 
 def _extremes(samples_ms: NDArray[np.float64], stride: int) -> list[int]:
-    """The fastest and slowest call of each stretch, so that thinning hides no spike."""
+    """Returns the indexes of the fastest and the slowest of every `stride` samples.
+
+    Plotting only those thins the figure without hiding any spike.
+    """
     starts = range(0, len(samples_ms), stride)
     picks = (np.argmin, np.argmax)
     return sorted({s + int(pick(samples_ms[s : s + stride])) for s in starts for pick in picks})
 
 
-def timeline_figure(runs: Sequence[Run], timed: str = "call") -> Figure:
+def _timeline_figure(runs: Sequence[Run], noun: str = "call") -> Figure:
+    """Returns a plot of the samples in the order they were taken, with a colour for each run."""
     total = sum(len(run.samples_ms) for run in runs)
-    stride = 1 if total <= _MAX_DRAWN else 2 * total // _MAX_DRAWN + 1
-    traces, before = [], 0
+    stride = 1 if total <= _MAX_PLOTTED_SAMPLES else 2 * total // _MAX_PLOTTED_SAMPLES + 1
+    traces, earlier_count = [], 0
     for index, run in enumerate(runs):
         drawn = _extremes(np.array(run.samples_ms), stride)
         traces.append(
             {
                 "type": "scatter",
                 "mode": "lines+markers",
-                "x": [before + call + 1 for call in drawn],
+                "x": [earlier_count + call + 1 for call in drawn],
                 "y": [run.samples_ms[call] for call in drawn],
                 "line": {"color": plot_style.colour(index), "width": 0.7},
                 "marker": {"color": plot_style.colour(index), "size": 3.5},
-                "hovertemplate": f"Process {index + 1}, {timed} %{{x}}: %{{y:.4~r}} ms"
+                "hovertemplate": f"Process {index + 1}, {noun} %{{x}}: %{{y:.4~r}} ms"
                 "<extra></extra>",
             }
         )
-        before += len(run.samples_ms)
-    x_title = timed.capitalize() + f" (the extremes of every {stride})" * (stride > 1)
+        earlier_count += len(run.samples_ms)
+    x_title = noun.capitalize() + f" (the extremes of every {stride})" * (stride > 1)
     axes = {"xaxis": {"title": {"text": x_title}}, "yaxis": {"title": {"text": "Latency, ms"}}}
     return {"data": traces, "layout": axes}
 
 
 def result_list(request: HttpRequest) -> HttpResponse:
-    filtered, pages = ResultFilter(request.GET, role_of(request)), ResultPages()
+    filtered, pages = ResultFilter(request.GET, role_of(request)), ResultPagination()
     if not filtered.is_valid():
         return render(request, "bad_query.html", {"errors": filtered.errors}, status=400)
     try:
@@ -152,13 +160,15 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     if series.latest_valid is not None and series.latest_valid != result:
         context["charted_id"] = series.latest_valid.uuid
     if detail.runs:
-        timed = "request" if detail.scenario == "load" else "call"
-        context["histogram"] = histogram_figure(detail.runs, timed)
-        context["timeline"] = timeline_figure(detail.runs, timed)
-    book = PriceBook([series.hardware_id], include_private=series.model.is_private)
-    context["chart_url"], _ = place(result, detail, book)
+        noun = "request" if detail.scenario == "load" else "call"
+        context["histogram"] = _histogram_figure(detail.runs, noun)
+        context["timeline"] = _timeline_figure(detail.runs, noun)
+    price_book = PriceBook([series.hardware_id], include_private=series.model.is_private)
+    context["chart_url"], _ = place(result, detail, price_book)
     try:
-        context["costs"] = costs_of(result, detail, book, "usd_per_million", "any", Assumptions())
+        context["costs"] = costs_of(
+            result, detail, price_book, "usd_per_million", "any", Assumptions()
+        )
     except UnknownCostError as error:
         context |= {"no_cost_reason": str(error), "lacks_price": isinstance(error, NoPriceError)}
     return render(request, "results/detail.html", context)
@@ -182,7 +192,8 @@ def retract_result(request: HttpRequest, result_id: UUID) -> HttpResponse:
 
 
 @needs(Role.STAFF)
-def merge(request: HttpRequest, slug: str) -> HttpResponse:
+def merge_page(request: HttpRequest, slug: str) -> HttpResponse:
+    """Merges one hardware entry into another."""
     hardware = get_object_or_404(Hardware, slug=slug)
     form = MergeForm(posted(request))
     if form.is_valid():
@@ -202,28 +213,20 @@ def merge(request: HttpRequest, slug: str) -> HttpResponse:
 @require_POST
 @needs(Role.STAFF)
 def publish_merged(request: HttpRequest, slug: str) -> HttpResponse:
+    """Publishes what private hardware brought to this entry in a merge."""
     hardware = get_object_or_404(Hardware, slug=slug)
     publish_merged_hardware(hardware)
     messages.success(request, f"Published the names, prices and details merged into {hardware}.")
     return redirect("hardware", slug)
 
 
-_PER_PAGE = 100
-_DONE = {
-    "approve": "Approved",
-    "publish": "Approved",
-    "reject": "Rejected",
-    "undo": "Took back the rejection of",
-}
-
-
 class DecisionForm(forms.Form):
     chosen = ManyValues(forms.IntegerField(min_value=1, max_value=2**62).clean)
-    decision = forms.ChoiceField(choices=[(name, name) for name in _DONE])
+    decision = forms.ChoiceField(choices=[(name, name) for name in _DECISION_VERBS])
     reason = forms.CharField(required=False, max_length=MAX_TEXT_CHARS)
 
 
-def _decide(request: HttpRequest, chosen: list[int], decision: str, reason: str) -> None:
+def _apply_decision(request: HttpRequest, chosen: list[int], decision: str, reason: str) -> None:
     reviewer, count = request.user.get_username(), 0
     if decision == "reject":
         count = contributions.reject(chosen, reviewer, reason)
@@ -238,11 +241,14 @@ def _decide(request: HttpRequest, chosen: list[int], decision: str, reason: str)
             except contributions.ReviewError as error:
                 messages.error(request, str(error))
     published = " Any new model names are now public." * (decision == "publish" and count > 0)
-    messages.success(request, f"{_DONE[decision]} {count} result{pluralize(count)}.{published}")
+    messages.success(
+        request, f"{_DECISION_VERBS[decision]} {count} result{pluralize(count)}.{published}"
+    )
 
 
 @needs(Role.STAFF)
-def review(request: HttpRequest) -> HttpResponse:
+def review_page(request: HttpRequest) -> HttpResponse:
+    """Lists the contributions that are waiting or rejected, and applies decisions on them."""
     if request.method == "POST":
         form = DecisionForm(request.POST)
         if not form.is_valid():
@@ -250,28 +256,32 @@ def review(request: HttpRequest) -> HttpResponse:
         elif not form.cleaned_data["chosen"]:
             messages.error(request, "Tick at least one result.")
         else:
-            _decide(request, **form.cleaned_data)
+            _apply_decision(request, **form.cleaned_data)
         return redirect("review")
     shows_rejected = "rejected" in request.GET
     listed = contributions.rejected() if shows_rejected else contributions.pending()
     page = Paginator(listed.select_related("owner"), _PER_PAGE).get_page(request.GET.get("page"))
-    context: dict[str, Any] = {"page": page, "previews": previews(list(page))}
+    context: dict[str, Any] = {"page": page, "previews": build_previews(list(page))}
     context |= {"tick_all": "all" in request.GET, "shows_rejected": shows_rejected}
     context["has_new_names"] = any(item.model is None for item in context["previews"])
     return render(request, "results/review.html", context)
 
 
 @needs(Role.STAFF)
-def document(request: HttpRequest, contribution_id: int) -> HttpResponse:
+def contribution_document(request: HttpRequest, contribution_id: int) -> HttpResponse:
+    """Returns the JSON of a contribution that has not been approved."""
     held = Contribution.objects.exclude(state=Contribution.State.APPROVED)
     contribution = get_object_or_404(held, pk=contribution_id)
-    text = msgspec.json.format(msgspec.json.encode(contributions.read(contribution).sent))
+    text = msgspec.json.format(msgspec.json.encode(contributions.read_document(contribution).raw))
     return HttpResponse(text, "application/json")
 
 
 @never_cache
 def contributors_page(request: HttpRequest, key: str) -> HttpResponse:
-    """Shows a contributor its results. It has no account, so the address stands for its token."""
+    """Shows contributors their own results.
+
+    They have no account, so the key in the address stands for their token.
+    """
     token = token_for_key(key)
     if token is None:
         raise Http404

@@ -1,4 +1,4 @@
-"""What a role may see. Whatever is shown to someone starts from one of these."""
+"""Decides what each role may see. Every query for something to show starts from here."""
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -16,6 +16,7 @@ def visible_models(role: Role) -> QuerySet[Model]:
 
 
 def visible_hardware(role: Role) -> QuerySet[Hardware]:
+    """Returns the hardware that the role may see. A public result makes its hardware visible."""
     if role.sees_private:
         return Hardware.objects.all()
     has_public_result = Exists(visible_series(role).filter(hardware=OuterRef("pk")))
@@ -50,7 +51,7 @@ def visible_series(role: Role) -> QuerySet[Series]:
 
 
 def series_for_contributor(owner: Owner) -> QuerySet[Series]:
-    """Returns its own series, whichever model they are of, and those that a visitor may see."""
+    """Returns the contributor's own series, even of private models, and all public ones."""
     own = Q(owner=owner)
     return Series.objects.filter(own if settings.PRIVATE_SITE else own | Q(model__is_private=False))
 

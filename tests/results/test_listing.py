@@ -11,7 +11,7 @@ from drf_spectacular.validation import validate_schema
 
 from benchmarks_site.results import listing, newest_first
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.newest_first import Search
+from benchmarks_site.results.newest_first import ResultSearch
 from benchmarks_site.results.rows import results_for_rows, rows_of
 from tests.support.documents import FROM_OUR_RUNNER, document
 
@@ -45,7 +45,7 @@ def test_the_csv_is_the_same_when_compressed(client, get, monkeypatch):
 
 @pytest.mark.parametrize("few_series", [1, 100])
 def test_results_that_are_far_back_are_found_like_the_newest(post, monkeypatch, few_series):
-    monkeypatch.setattr(newest_first, "_TRIED_IN_ORDER", 3)
+    monkeypatch.setattr(newest_first, "_SCANNED_RESULTS", 3)
     monkeypatch.setattr(newest_first, "_FEW_SERIES", few_series)
     failed = {"status": "failed", "reason": "It crashed.", "samples_ms": ()}
     post(
@@ -53,16 +53,19 @@ def test_results_that_are_far_back_are_found_like_the_newest(post, monkeypatch, 
     )
     series = Series.objects.filter(model__name="m1")
     for search, wanted in [
-        (Search(series), {"series__in": series}),
-        (Search(statuses=["failed"]), {"status": "failed"}),
-        (Search(origins=["reported"]), {"origin": "reported"}),
-        (Search(series, ["reported", "measured"], ["ok"]), {"series__in": series, "status": "ok"}),
+        (ResultSearch(series), {"series__in": series}),
+        (ResultSearch(statuses=["failed"]), {"status": "failed"}),
+        (ResultSearch(origins=["reported"]), {"origin": "reported"}),
+        (
+            ResultSearch(series, ["reported", "measured"], ["ok"]),
+            {"series__in": series, "status": "ok"},
+        ),
     ]:
         ids = sorted(Result.objects.filter(**wanted).values_list("pk", flat=True))
         assert search.ids(100) == search.ids(100, 10**30) == ids[::-1]
-        assert search.ids(7, rising=True) == ids[:7]
+        assert search.ids(7, oldest_first=True) == ids[:7]
         assert search.ids(7, ids[-1]) == ids[-2::-1][:7]
-        assert search.ids(7, ids[0], rising=True) == ids[1:8]
+        assert search.ids(7, ids[0], oldest_first=True) == ids[1:8]
 
 
 def test_previous_leads_back_to_the_page_that_next_left(client):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.django_db
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(merging, "RESULTS_PER_STEP", 2)
-    monkeypatch.setattr(merging, "REQUEST_TURN_S", 0)
+    monkeypatch.setattr(merging, "REQUEST_WORK_S", 0)
     monkeypatch.setattr(database, "PAUSE_S", 0)
 
 

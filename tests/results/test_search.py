@@ -77,7 +77,7 @@ def test_hardware_with_many_models_has_a_picker_of_those_timed_on_it(client, pos
 
 @pytest.mark.parametrize("tried_in_order", [1, 1000])
 def test_results_are_found_by_model_hardware_and_software(post, get, monkeypatch, tried_in_order):
-    monkeypatch.setattr(newest_first, "_TRIED_IN_ORDER", tried_in_order)
+    monkeypatch.setattr(newest_first, "_SCANNED_RESULTS", tried_in_order)
     post(document(model="quokka50", hardware="Zeta Z4", precision="fp16"))
     post(document(model="quokka50d", hardware="Zeta Z40"))
     post(document(model="quokka18", hardware="Zeta 5090"))
