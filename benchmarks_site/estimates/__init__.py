@@ -1,1 +1,1 @@
-"""Answers without measuring: whether a model fits a device, and how fast an NPU runs it."""
+"""This package estimates whether a model fits a device, and how fast an Ethos-U runs it."""

@@ -1,3 +1,5 @@
+"""Serves the API routes for the fit check and the Ethos-U estimate."""
+
 from typing import Any
 
 from django.http.response import HttpResponseBase
@@ -18,32 +20,32 @@ from benchmarks_site.jobs.outlines import outline_of_model
 from benchmarks_site.results.query_fields import parse_model, read_as
 
 
-class EstimateForm(SystemForm):
-    model = OneValue(parse_model, "A name or alias, of the zoo or with an uploaded file.")
+class _EstimateForm(SystemForm):
+    model = OneValue(parse_model, "The name or alias of a zoo model or an uploaded one.")
 
 
 class EthosUEstimate(View):
     @extend_schema(
         operation_id="get_ethos_u_estimate",
-        parameters=schema.query_parameters(EstimateForm.base_fields),
+        parameters=schema.query_parameters(_EstimateForm.base_fields),
         responses=schema.json_or_csv(Estimate),
     )
     def get(self, request: Request) -> HttpResponseBase:
-        """Estimates each layer's cycles on an Ethos-U. What is left out is the preset's."""
-        role, form = role_of(request), EstimateForm(request.query_params)
+        """Estimates each layer's cycles on an Ethos-U. The preset supplies omitted values."""
+        role, form = role_of(request), _EstimateForm(request.query_params)
         read_as(role, form)
-        wanted = check_query(request, form)
+        output_format = check_query(request, form)
         model = form.cleaned_data["model"]
         if model is None:
             raise ParseError("model: This field is required.")
         outline = outline_of_model(model, role, form.cleaned_data["shapes"])
-        found = estimate(outline, form.system(), form.preset_system())
-        if wanted == "csv":
-            return csv_response(EstimatedLayer, found.layers, f"ethos-u-estimate-{model.slug}.csv")
-        return Response(found)
+        report = estimate(outline, form.system(), form.preset_system())
+        if output_format == "csv":
+            return csv_response(EstimatedLayer, report.layers, f"ethos-u-estimate-{model.slug}.csv")
+        return Response(report)
 
 
-class _Query(FitForm):
+class _FitQueryForm(FitForm):
     def __init__(self, query: Any, role: Role) -> None:
         super().__init__(query)
         self.fields["model"] = OneValue(lambda text: parse_model(text, role), "A name or alias.")
@@ -53,14 +55,14 @@ class _Query(FitForm):
 class FitCheck(View):
     @extend_schema(
         operation_id="check_fit",
-        parameters=schema.query_parameters(_Query({}, Role.VISITOR).fields, ONLY_JSON),
+        parameters=schema.query_parameters(_FitQueryForm({}, Role.VISITOR).fields, ONLY_JSON),
         responses={
             200: schema.reply(Fit, "Each limit, with its verdict and margin."),
             400: schema.error("A parameter is wrong, or the model has no file on the site."),
         },
     )
     def get(self, request: Request) -> Response:
-        """Says whether an uploaded or zoo model fits a device. None need be attached."""
-        query = _Query(request.query_params, role_of(request))
+        """Checks whether an uploaded or zoo model fits a device, which need not be attached."""
+        query = _FitQueryForm(request.query_params, role_of(request))
         check_query(request, query, formats=ONLY_JSON)
-        return Response(query.fit(query.cleaned_data["model"], role_of(request)))
+        return Response(query.check(query.cleaned_data["model"], role_of(request)))

@@ -1,9 +1,4 @@
-"""The query that describes an Ethos-U system. What it leaves out is the preset's.
-
-The estimate page's form, with the values that are in effect.
-
-The fit check of a model on the site, with the compiler's errors that it has stored.
-"""
+"""Defines the forms for an Ethos-U system and for the fit check, which pages and the API share."""
 
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, get_args
@@ -29,44 +24,56 @@ from benchmarks_site.results.models import Result
 from benchmarks_site.results.visibility import only_visible
 from runners.protocol.result import MAX_COUNT, MAX_TEXT_CHARS
 
-MEMORIES = {"sram": "SRAM", "external": "Flash or DRAM"}
+_MEMORIES = {"sram": "SRAM", "external": "Flash or DRAM"}
+
+_CHOICES = {
+    "accelerator": {name: name.title() for name in ACCELERATORS},
+    "memory_mode": {
+        "shared_sram": "Activations in SRAM",
+        "dedicated_sram": "SRAM as a cache",
+        "sram_only": "All in SRAM",
+    },
+    "weight_buffering": {"on": "On", "off": "Off"},
+}
 
 
-def _choice(label: str, choices: Any) -> OneValue:
+def _choice_field(label: str, choices: Any) -> OneValue:
     field = OneValue(one_of(choices), f"One of: {', '.join(choices)}.")
     field.label = label
     return field
 
 
-def _count(label: str, least: int, most: int) -> forms.IntegerField:
-    about = f"{label}: a whole number from {least} to {most}."
+def _integer_field(label: str, minimum: int, maximum: int) -> forms.IntegerField:
+    help_text = f"{label}: a whole number from {minimum} to {maximum}."
     return forms.IntegerField(
-        label=label, help_text=about, required=False, min_value=least, max_value=most
+        label=label, help_text=help_text, required=False, min_value=minimum, max_value=maximum
     )
 
 
-def _rate(label: str, least: float, most: float) -> forms.FloatField:
-    about = f"{label}: from {least} to {most}."
+def _float_field(label: str, minimum: float, maximum: float) -> forms.FloatField:
+    help_text = f"{label}: from {minimum} to {maximum}."
     return forms.FloatField(
-        label=label, help_text=about, required=False, min_value=least, max_value=most
+        label=label, help_text=help_text, required=False, min_value=minimum, max_value=maximum
     )
 
 
 class SystemForm(forms.Form):
-    preset = _choice("Preset", PRESETS)
-    accelerator = _choice("Accelerator", ACCELERATORS)
-    clock_mhz = _rate("Clock, MHz", 1, 10_000)
-    memory_mode = _choice("Memory mode", get_args(MemoryMode))
-    cache_kib = _count("Dedicated SRAM, KiB", 1, 1_000_000)
-    weight_buffering = _choice("Weight buffering", ("on", "off"))
-    sram_bytes_per_cycle = _rate("Bytes per cycle", 0.01, 1024)
-    sram_burst_bytes = _count("Burst length, bytes", 1, 4096)
-    sram_read_latency_cycles = _count("Read latency, cycles", 0, 100_000)
-    sram_write_latency_cycles = _count("Write latency, cycles", 0, 100_000)
-    external_bytes_per_cycle = _rate("Bytes per cycle", 0.01, 1024)
-    external_burst_bytes = _count("Burst length, bytes", 1, 4096)
-    external_read_latency_cycles = _count("Read latency, cycles", 0, 100_000)
-    external_write_latency_cycles = _count("Write latency, cycles", 0, 100_000)
+    """Describes an Ethos-U system. The preset supplies every value that is left out."""
+
+    preset = _choice_field("Preset", PRESETS)
+    accelerator = _choice_field("Accelerator", ACCELERATORS)
+    clock_mhz = _float_field("Clock, MHz", 1, 10_000)
+    memory_mode = _choice_field("Memory mode", get_args(MemoryMode))
+    cache_kib = _integer_field("Dedicated SRAM, KiB", 1, 1_000_000)
+    weight_buffering = _choice_field("Weight buffering", ("on", "off"))
+    sram_bytes_per_cycle = _float_field("Bytes per cycle", 0.01, 1024)
+    sram_burst_bytes = _integer_field("Burst length, bytes", 1, 4096)
+    sram_read_latency_cycles = _integer_field("Read latency, cycles", 0, 100_000)
+    sram_write_latency_cycles = _integer_field("Write latency, cycles", 0, 100_000)
+    external_bytes_per_cycle = _float_field("Bytes per cycle", 0.01, 1024)
+    external_burst_bytes = _integer_field("Burst length, bytes", 1, 4096)
+    external_read_latency_cycles = _integer_field("Read latency, cycles", 0, 100_000)
+    external_write_latency_cycles = _integer_field("Write latency, cycles", 0, 100_000)
     shapes = forms.CharField(
         label="Input shapes",
         help_text="Such as input=1x3x96x96. The default is the model's own.",
@@ -81,43 +88,35 @@ class SystemForm(forms.Form):
         return PRESETS[self.preset_name()].system
 
     def system(self) -> System:
+        """Returns the preset's system with the form's values applied."""
         preset = self.preset_system()
-        given = {name: value for name, value in self.cleaned_data.items() if value is not None}
-        values = {name: given.get(name, value) for name, value in as_query(preset).items()}
-        for name in MEMORIES:
+        overrides = {name: value for name, value in self.cleaned_data.items() if value is not None}
+        values = {name: overrides.get(name, value) for name, value in _form_values(preset).items()}
+        for name in _MEMORIES:
             values[name] = Memory(*(values.pop(f"{name}_{key.name}") for key in fields(Memory)))
         values["weight_buffering"] = values["weight_buffering"] == "on"
         return replace(preset, **values)
 
 
-def as_query(system: System) -> dict[str, Any]:
-    """By the form's names."""
+def _form_values(system: System) -> dict[str, Any]:
+    """Returns a system's values under the names of the form's fields."""
     values = asdict(system)
     values["weight_buffering"] = "on" if system.weight_buffering else "off"
-    for name in MEMORIES:
+    for name in _MEMORIES:
         values |= {f"{name}_{key}": value for key, value in values.pop(name).items()}
     return values
 
 
-_CHOICES = {
-    "accelerator": {name: name.title() for name in ACCELERATORS},
-    "memory_mode": {
-        "shared_sram": "Activations in SRAM",
-        "dedicated_sram": "SRAM as a cache",
-        "sram_only": "All in SRAM",
-    },
-    "weight_buffering": {"on": "On", "off": "Off"},
-}
-
-
 @dataclass
-class Control:
+class SystemControl:
+    """One input of the estimate page's form, with the value that is in effect."""
+
     name: str
     field: forms.Field
     value: str
     choices: dict[str, str]
-    # The preset's value, if this one is another.
-    was: str | None
+    # This is the preset's value, if the current one differs from it.
+    preset_value: str | None
     is_unused: bool
 
     @property
@@ -129,41 +128,54 @@ def _text(value: Any) -> str:
     return str(value).removesuffix(".0")
 
 
-def control_groups(form: SystemForm) -> dict[str, list[Control]]:
-    system, preset = form.system(), as_query(form.preset_system())
+def control_groups(form: SystemForm) -> dict[str, list[SystemControl]]:
+    """Returns the page's inputs under their headings: the NPU and each of the memories."""
+    system, preset = form.system(), _form_values(form.preset_system())
     unused = {"shared_sram": ("cache",), "sram_only": ("cache", "external", "weight")}
-    groups: dict[str, list[Control]] = {"NPU": [], **{title: [] for title in MEMORIES.values()}}
-    for name, value in as_query(system).items():
+    groups: dict[str, list[SystemControl]] = {
+        "NPU": [],
+        **{title: [] for title in _MEMORIES.values()},
+    }
+    for name, value in _form_values(system).items():
         choices, prefix = _CHOICES.get(name, {}), name.partition("_")[0]
-        was = None if value == preset[name] else choices.get(preset[name], _text(preset[name]))
+        preset_value = (
+            None if value == preset[name] else choices.get(preset[name], _text(preset[name]))
+        )
         # With shared SRAM, the external memory only streams weights, in whole bursts.
         is_unused = prefix in unused.get(system.memory_mode, ()) or (
             name in ("external_burst_bytes", "external_write_latency_cycles")
             and system.memory_mode == "shared_sram"
         )
-        control = Control(name, form.fields[name], _text(value), choices, was, is_unused)
-        groups[MEMORIES.get(prefix, "NPU")].append(control)
+        control = SystemControl(
+            name, form.fields[name], _text(value), choices, preset_value, is_unused
+        )
+        groups[_MEMORIES.get(prefix, "NPU")].append(control)
     return groups
 
 
-def compiler_log(given: str, model: Model | None, target: Target, role: Role) -> tuple[str, str]:
-    """The log to go by, and words for where it is from: the one given, else the latest stored."""
-    if model and target.rules == "ncs" and not given.strip():
+def compiler_log(
+    given_log: str, model: Model | None, target: Target, role: Role
+) -> tuple[str, str]:
+    """Returns the compiler's log to use, and a phrase that says where it is from.
+
+    That is the given log, or else the latest size error that is stored for the model and target.
+    """
+    if model and target.rules == "ncs" and not given_log.strip():
         failures = only_visible(Result.objects.filter(status=Result.Status.FAILED), role).filter(
             series__model=model, series__hardware__name=target.name
         )
         for result in failures.order_by("-measured_at", "-id").iterator():
             if SIZE_ERROR.search(result.reason):
                 return result.reason, f"result {result.uuid} of {result.measured_at:%Y-%m-%d}"
-    return given, "the log"
+    return given_log, "the log"
 
 
 class FitForm(forms.Form):
     target = forms.CharField(help_text="Hardware from the catalogue, or an Ethos-U.")
     precision = forms.ChoiceField(
         required=False,
-        choices=[("", "its own"), *((name, name) for name in FLOAT_BITS)],
-        help_text="By default, the file's or the target's own.",
+        choices=[("", "default"), *((name, name) for name in FLOAT_BITS)],
+        help_text="The default is the target's precision, or else the file's.",
     )
     batch = forms.IntegerField(required=False, min_value=1, max_value=MAX_COUNT)
     memory = forms.CharField(required=False, help_text="Such as 2MiB. An Ethos-U needs it.")
@@ -171,7 +183,7 @@ class FitForm(forms.Form):
     log = forms.CharField(
         required=False,
         label="Compiler's error",
-        help_text="From mvNCCompile. By default, the latest that was imported.",
+        help_text="The output of mvNCCompile. The default is the latest one imported.",
     )
 
     def clean_memory(self) -> int | None:
@@ -180,14 +192,14 @@ class FitForm(forms.Form):
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 
-    def fit(self, model: Model, role: Role) -> Fit:
-        """Raises Refusal."""
-        given: dict[str, Any] = self.cleaned_data
+    def check(self, model: Model, role: Role) -> Fit:
+        """Checks the model against the form's target, or raises an error that names a field."""
+        values: dict[str, Any] = self.cleaned_data
         try:
-            target = find_target(given["target"], given["memory"], role)
-            graph = graph_of_model(model, role, given["shapes"])
-            log, log_source = compiler_log(given["log"], model, target, role)
-            precision = given["precision"] or None
-            return check_fit(graph, target, precision, given["batch"], log, log_source)
+            target = find_target(values["target"], values["memory"], role)
+            graph = graph_of_model(model, role, values["shapes"])
+            log, log_source = compiler_log(values["log"], model, target, role)
+            precision = values["precision"] or None
+            return check_fit(graph, target, precision, values["batch"], log, log_source)
         except ValueError as error:
             raise Refusal("target", str(error)) from None

@@ -1,4 +1,4 @@
-"""What a model can be checked against: the catalogue's hardware, and Arm's Ethos-U."""
+"""Finds the devices that a model can be checked against: catalogue hardware and Arm's Ethos-U."""
 
 import re
 from dataclasses import replace
@@ -13,29 +13,33 @@ from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.visibility import find_visible_hardware
 
 NCS, NCS2 = "Intel Neural Compute Stick", "Intel Neural Compute Stick 2"
-ETHOS = ("Ethos-U55", "Ethos-U65", "Ethos-U85")
-_ETHOS = re.compile(r"(?:arm)?ethosu(55|65|85)?(?: \d+)?")
+_ETHOS_NAMES = ("Ethos-U55", "Ethos-U65", "Ethos-U85")
+_ETHOS_PATTERN = re.compile(r"(?:arm)?ethosu(55|65|85)?(?: \d+)?")
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([kmg])(i?)b", re.IGNORECASE)
 
 
 def parse_size(text: str) -> int:
-    found = _SIZE.fullmatch(text.strip())
-    if found is None or not float(found[1]):
+    """Returns the bytes in a size such as 512KiB or 2MB, or raises ValueError."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None or not float(match[1]):
         raise ValueError(f"{text[:40]!r} is not a size like 512KiB, 2MB or 8GiB.")
-    return int(
-        float(found[1]) * (1024 if found[3] else 1000) ** ("kmg".index(found[2].lower()) + 1)
-    )
+    number, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    return int(float(number) * base ** ("kmg".index(prefix.lower()) + 1))
 
 
 def target_of(hardware: Hardware) -> Target:
+    """Returns the limits of a piece of hardware in the catalogue."""
     if hardware == find(Hardware, NCS):
         return Target(hardware.name, "ncs", precision="fp16")
     # Makers state memory in binary gigabytes.
     memory_bytes = int(hardware.memory_gb * 2**30) if hardware.memory_gb else None
     target = Target(hardware.name, memory_bytes=memory_bytes)
     if hardware == find(Hardware, NCS2):
-        why = "No limits are published for this stick. The first stick's are under the target ncs."
-        return replace(target, precision="fp16", no_memory=why)
+        reason = (
+            "No limits are published for this stick. The first stick's are under the target ncs."
+        )
+        return replace(target, precision="fp16", unknown_memory_reason=reason)
     return target
 
 
@@ -45,9 +49,9 @@ def find_target(name: str, memory_bytes: int | None = None, role: Role = Role.ST
     `memory_bytes` replaces the catalogue's figure.
     """
     hardware = find_visible_hardware(role, name) if name.isprintable() else None
-    if ethos := _ETHOS.fullmatch(name_key(name)):
-        why = "Its memory is chosen by whoever designs the chip, so give it yourself."
-        target = Target(f"Ethos-U{ethos[1] or ''}", precision="int8", no_memory=why)
+    if ethos := _ETHOS_PATTERN.fullmatch(name_key(name)):
+        reason = "Its memory is chosen by whoever designs the chip, so give it yourself."
+        target = Target(f"Ethos-U{ethos[1] or ''}", precision="int8", unknown_memory_reason=reason)
     elif hardware:
         target = target_of(hardware)
     else:
@@ -60,6 +64,7 @@ def find_target(name: str, memory_bytes: int | None = None, role: Role = Role.ST
     return replace(target, memory_bytes=memory_bytes) if memory_bytes else target
 
 
-def target_names(among: QuerySet[Hardware]) -> list[str]:
-    with_memory = among.exclude(memory_gb=None).values_list("name", flat=True)
-    return [NCS, *ETHOS, *with_memory]
+def target_names(hardware_entries: QuerySet[Hardware]) -> list[str]:
+    """Returns the targets to offer in a menu, leaving out hardware whose memory is unknown."""
+    with_memory = hardware_entries.exclude(memory_gb=None).values_list("name", flat=True)
+    return [NCS, *_ETHOS_NAMES, *with_memory]

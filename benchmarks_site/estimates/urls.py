@@ -1,3 +1,5 @@
+"""Routes the Ethos-U estimate's page, and the API for estimates and fit checks."""
+
 from django.urls import path
 
 from benchmarks_site.estimates import api, views

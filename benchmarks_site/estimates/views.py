@@ -1,4 +1,4 @@
-"""The fit check on a model's page."""
+"""Serves the Ethos-U estimate's page, and the fit check on a model's page."""
 
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -23,13 +23,13 @@ from benchmarks_site.jobs.outlines import outline_of_model
 from benchmarks_site.results.visibility import visible_hardware, visible_models
 
 _PAGE_ROWS = 250
-_SHOWN: dict[str, tuple[str, Callable[[EstimatedLayer], bool]]] = {
+_LAYER_FILTERS: dict[str, tuple[str, Callable[[EstimatedLayer], bool]]] = {
     "all": ("All", lambda layer: True),
     "transfer": ("Transfer-bound", lambda layer: layer.is_transfer_bound),
     "changed": ("Changed bound", lambda layer: layer.has_changed_bound),
     "unknown": ("Unknown", lambda layer: layer.cycles is None),
 }
-_SORTS = {
+_SORT_COLUMNS = {
     "cycles": "Cycles",
     "compute_cycles": "Compute",
     "transfer_cycles": "Transfer",
@@ -37,35 +37,40 @@ _SORTS = {
 }
 
 
-class PageForm(SystemForm):
-    show = OneValue(one_of(_SHOWN), "Which layers.")
-    sort = OneValue(one_of(_SORTS), "Largest first. The default is the order of execution.")
-    page = OneValue(parse_batch, "From 1.")
+class _EstimatePageForm(SystemForm):
+    show = OneValue(one_of(_LAYER_FILTERS), "Which layers to show.")
+    sort = OneValue(one_of(_SORT_COLUMNS), "The column to sort by. The default is execution order.")
+    page = OneValue(parse_batch, "The page number, from 1.")
 
 
-def _problems(form: PageForm) -> dict[str, Any]:
-    problems: dict[str, Any] = dict(form.errors)
+def _query_errors(form: _EstimatePageForm) -> dict[str, Any]:
+    """Returns the form's errors, plus one for each unknown parameter."""
+    errors: dict[str, Any] = dict(form.errors)
     for name in [name for name in form.data if name not in form.fields][:10]:
-        near = "".join(f" Did you mean {n}?" for n in get_close_matches(name[:100], form.fields, 1))
-        problems[name[:100]] = [f"There is no such parameter.{near}"]
-    return problems
+        hint = "".join(f" Did you mean {n}?" for n in get_close_matches(name[:100], form.fields, 1))
+        errors[name[:100]] = [f"There is no such parameter.{hint}"]
+    return errors
 
 
-def _table(found: Estimate, form: PageForm) -> dict[str, Any]:
+def _table_context(report: Estimate, form: _EstimatePageForm) -> dict[str, Any]:
+    """Returns the context for the table of layers: filtered, sorted and paged."""
     show, sort = form.cleaned_data["show"] or "all", form.cleaned_data["sort"]
-    longest = max((layer.cycles or 0 for layer in found.layers), default=0)
-    rows = [(n, layer) for n, layer in enumerate(found.layers, 1) if _SHOWN[show][1](layer)]
+    longest = max((layer.cycles or 0 for layer in report.layers), default=0)
+    rows = [
+        (n, layer) for n, layer in enumerate(report.layers, 1) if _LAYER_FILTERS[show][1](layer)
+    ]
     if sort:
         rows.sort(key=lambda row: -(getattr(row[1], sort) or 0))
-    changed = [layer for layer in found.layers if layer.has_changed_bound]
+    changed = [layer for layer in report.layers if layer.has_changed_bound]
     return {
         "page": Paginator(rows, _PAGE_ROWS).get_page(form.cleaned_data["page"]),
         "longest": longest,
         "show": show,
         "sort": sort,
-        "sorts": _SORTS,
+        "sorts": _SORT_COLUMNS,
         "tabs": [
-            (name, title, sum(map(test, found.layers))) for name, (title, test) in _SHOWN.items()
+            (name, title, sum(map(test, report.layers)))
+            for name, (title, test) in _LAYER_FILTERS.items()
         ],
         "now_transfer": [layer.name for layer in changed if layer.is_transfer_bound],
         "now_compute": [layer.name for layer in changed if not layer.is_transfer_bound],
@@ -73,12 +78,14 @@ def _table(found: Estimate, form: PageForm) -> dict[str, Any]:
 
 
 def estimate_page(request: HttpRequest, slug: str) -> HttpResponse:
-    role, form = role_of(request), PageForm(request.GET)
+    role, form = role_of(request), _EstimatePageForm(request.GET)
     model = get_object_or_404(visible_models(role), slug=slug)
-    if problems := _problems(form):
-        return render(request, "bad_query.html", {"errors": problems}, status=400)
+    if errors := _query_errors(form):
+        return render(request, "bad_query.html", {"errors": errors}, status=400)
     shapes = form.cleaned_data["shapes"]
-    asked = {name: request.GET[name] for name in SystemForm.base_fields if request.GET.get(name)}
+    parameters = {
+        name: request.GET[name] for name in SystemForm.base_fields if request.GET.get(name)
+    }
     context = {
         "model": model,
         "shapes": shapes,
@@ -86,7 +93,7 @@ def estimate_page(request: HttpRequest, slug: str) -> HttpResponse:
         "preset": form.preset_name(),
         "groups": control_groups(form),
         "is_changed": form.system() != form.preset_system(),
-        "api_query": urlencode({"model": model.name, **asked}),
+        "api_query": urlencode({"model": model.name, **parameters}),
     }
     try:
         outline = outline_of_model(model, role, shapes)
@@ -95,13 +102,16 @@ def estimate_page(request: HttpRequest, slug: str) -> HttpResponse:
         return render(
             request, "estimates/ethos_u/page.html", context | {"refusal": refusal}, status=status
         )
-    found = estimate(outline, form.system(), form.preset_system())
+    report = estimate(outline, form.system(), form.preset_system())
     return render(
-        request, "estimates/ethos_u/page.html", context | {"estimate": found} | _table(found, form)
+        request,
+        "estimates/ethos_u/page.html",
+        context | {"estimate": report} | _table_context(report, form),
     )
 
 
 def fit_section(request: HttpRequest, model: Model) -> dict[str, Any]:
+    """Returns the context for the "Does it fit?" section of a model's page."""
     form = FitForm(request.GET if "target" in request.GET else None)
     hardware = visible_hardware(role_of(request))
     names = dict.fromkeys([*target_names(hardware), *request.GET.getlist("target")])
@@ -109,7 +119,7 @@ def fit_section(request: HttpRequest, model: Model) -> dict[str, Any]:
     section: dict[str, Any] = {"fit_form": form, "has_file": has_file(model)}
     if section["has_file"] and form.is_valid():
         try:
-            section["fit"] = form.fit(model, role_of(request))
+            section["fit"] = form.check(model, role_of(request))
         except Refusal as refusal:
             form.add_error(refusal.field if refusal.field in form.fields else None, refusal.message)
     return section

@@ -1,3 +1,5 @@
+"""Serves the API routes that list notices and a result's history."""
+
 from uuid import UUID
 
 import msgspec
@@ -12,9 +14,9 @@ from benchmarks_site.core.pagination import part_of
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.history import query
 from benchmarks_site.history.notices import NoticeRow, describe_series, to_notice_row
-from benchmarks_site.history.query import PAGE_SIZE, ModelPageForm, PageForm
-from benchmarks_site.history.timeline import HistoryEntry, entries
-from benchmarks_site.history.verdicts import results_like
+from benchmarks_site.history.query import PAGE_SIZE, HistoryPageForm, ModelPageForm
+from benchmarks_site.history.timeline import HistoryEntry, read_entries
+from benchmarks_site.history.verdicts import history_of
 from benchmarks_site.results.api import find_result
 
 _BAD_QUERY = schema.error("A parameter or its value is unknown.")
@@ -31,18 +33,19 @@ class HistoryPage(msgspec.Struct):
     next: str | None
 
 
-def _parameters(form: type[PageForm]) -> list[OpenApiParameter]:
+def _parameters(form: type[HistoryPageForm]) -> list[OpenApiParameter]:
     return schema.query_parameters(form.base_fields, ONLY_JSON)
 
 
-def _start(request: Request, form: PageForm) -> int:
+def _checked_offset(request: Request, form: HistoryPageForm) -> int:
+    """Checks the query, and returns the offset of the page's first item."""
     check_query(request, form, formats=ONLY_JSON)
-    return form.start()
+    return form.offset()
 
 
-def _next_url(request: Request, start: int, found: int) -> str | None:
-    url = replace_query_param(request.build_absolute_uri(), "page", start // PAGE_SIZE + 2)
-    return url if found > PAGE_SIZE else None
+def _next_url(request: Request, offset: int, row_count: int) -> str | None:
+    url = replace_query_param(request.build_absolute_uri(), "page", offset // PAGE_SIZE + 2)
+    return url if row_count > PAGE_SIZE else None
 
 
 class NoticeList(View):
@@ -52,18 +55,18 @@ class NoticeList(View):
         responses={200: schema.reply(NoticePage, "The notices."), 400: _BAD_QUERY},
     )
     def get(self, request: Request) -> Response:
-        """Lists flagged changes, latest measured first. Withdrawn ones say why."""
+        """Lists flagged changes, most recently measured first. A withdrawn one gives the reason."""
         form = ModelPageForm(request.query_params, role_of(request))
-        start = _start(request, form)
-        notices = part_of(query.notices_of(form.models()), start, start + PAGE_SIZE + 1)
+        offset = _checked_offset(request, form)
+        notices = part_of(query.notices_of(form.models()), offset, offset + PAGE_SIZE + 1)
         rows = list(map(to_notice_row, notices))
-        return Response(NoticePage(rows[:PAGE_SIZE], _next_url(request, start, len(rows))))
+        return Response(NoticePage(rows[:PAGE_SIZE], _next_url(request, offset, len(rows))))
 
 
 class ResultHistory(View):
     @extend_schema(
         operation_id="get_history",
-        parameters=_parameters(PageForm),
+        parameters=_parameters(HistoryPageForm),
         responses={
             200: schema.reply(HistoryPage, "The history."),
             400: _BAD_QUERY,
@@ -71,9 +74,9 @@ class ResultHistory(View):
         },
     )
     def get(self, request: Request, id: UUID) -> Response:
-        """Gives every result of this one's configuration on its device, latest measured first."""
-        start = _start(request, PageForm(request.query_params))
+        """Lists every result of the same configuration and device, most recently measured first."""
+        offset = _checked_offset(request, HistoryPageForm(request.query_params))
         result = find_result(request, id)
-        rows = list(entries(results_like(result.series), start, PAGE_SIZE + 1))
-        next_url = _next_url(request, start, len(rows))
+        rows = list(read_entries(history_of(result.series), offset, PAGE_SIZE + 1))
+        next_url = _next_url(request, offset, len(rows))
         return Response(HistoryPage(describe_series(result.series), rows[:PAGE_SIZE], next_url))

@@ -23,16 +23,36 @@ from django.utils import timezone
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.formatting import figure
 from benchmarks_site.history.models import Delivery, Notice
-from benchmarks_site.history.notices import ALARMING, NoticeRow, notices_for_rows, to_notice_row
+from benchmarks_site.history.notices import (
+    ALERT_VERDICTS,
+    NoticeRow,
+    notices_for_rows,
+    to_notice_row,
+)
 from benchmarks_site.results.models import Result
 
 WEBHOOK_TIMEOUT_S = 10
-MAX_SPELT_OUT = 20
+# A message describes this many notices in full, and links to the rest.
+MAX_DESCRIBED_NOTICES = 20
 _LINE_CHARS = 400
+
+MAX_ATTEMPTS = 10
+# Notices about older results are not sent, so that importing old results floods nobody's inbox.
+_MAX_RESULT_AGE = timedelta(days=7)
+# This is the least time between two messages on a channel. Notices that arrive in between are sent
+# together.
+_MIN_INTERVAL = timedelta(minutes=1)
+# If its worker dies, a message is sent again after this long.
+_CLAIM_DURATION = timedelta(minutes=5)
+_NOTICES_PER_MESSAGE = 200
+log = logging.getLogger(__name__)
 
 
 class DeliveryError(Exception):
-    """The message is shown to staff and logged, so it never holds the webhook's address."""
+    """A message could not be sent.
+
+    Staff see this error and it is logged, so it must never contain the webhook's address.
+    """
 
 
 def _one_line(text: str, limit_chars: int = _LINE_CHARS) -> str:
@@ -40,7 +60,7 @@ def _one_line(text: str, limit_chars: int = _LINE_CHARS) -> str:
     return line if len(line) <= limit_chars else line[: limit_chars - 1] + "…"
 
 
-def _lines(row: NoticeRow) -> list[str]:
+def _notice_lines(row: NoticeRow) -> list[str]:
     lines = [row.summary, f"{row.configuration}, by {row.owner}", row.reason or ""]
     if row.latency_ms and row.baseline_latency_ms:
         lines.append(
@@ -51,20 +71,24 @@ def _lines(row: NoticeRow) -> list[str]:
     return [_one_line(line) for line in lines if line]
 
 
-def _links(row: NoticeRow) -> list[str]:
+def _notice_links(row: NoticeRow) -> list[str]:
     links = [row.url, f"What changed: {row.compare_url}", f"Chart of medians: {row.chart_url}"]
     return links if settings.PUBLIC_URL else []
 
 
-def _text(rows: Sequence[NoticeRow], escape: Callable[[str], str] = str) -> str:
-    blocks = [[*map(escape, _lines(row)), *_links(row)] for row in rows[:MAX_SPELT_OUT]]
-    if len(rows) > MAX_SPELT_OUT:
+def _message_text(rows: Sequence[NoticeRow], escape: Callable[[str], str] = str) -> str:
+    """Returns the body of a message, with a paragraph for each notice."""
+    blocks = [
+        [*map(escape, _notice_lines(row)), *_notice_links(row)]
+        for row in rows[:MAX_DESCRIBED_NOTICES]
+    ]
+    if len(rows) > MAX_DESCRIBED_NOTICES:
         page = settings.PUBLIC_URL + reverse("notice-list")
-        blocks.append([f"And {len(rows) - MAX_SPELT_OUT} more, at {page}"])
+        blocks.append([f"And {len(rows) - MAX_DESCRIBED_NOTICES} more, at {page}"])
     return "\n\n".join("\n".join(filter(None, block)) for block in blocks)
 
 
-def send_email(rows: Sequence[NoticeRow]) -> None:
+def _send_email(rows: Sequence[NoticeRow]) -> None:
     if not settings.NOTIFY_EMAILS:
         raise DeliveryError("PARETOBOARD_NOTIFY_EMAILS is no longer set.")
     subject = f"{len(rows)} results got slower or broke"
@@ -72,24 +96,27 @@ def send_email(rows: Sequence[NoticeRow]) -> None:
         subject = f"{rows[0].summary} ({rows[0].model} on {rows[0].hardware})"
     subject = _one_line(f"[Paretoboard] {subject}", 200)
     try:
-        EmailMessage(subject, _text(rows), to=settings.NOTIFY_EMAILS).send()
+        EmailMessage(subject, _message_text(rows), to=settings.NOTIFY_EMAILS).send()
     except (OSError, ValueError) as error:
         cause = textwrap.shorten(repr(error), _LINE_CHARS)
         raise DeliveryError(f"The mail was not sent. Check EMAIL_URL. {cause}") from None
 
 
-def _chat_text(text: str) -> str:
-    """Slack reads <…> as a link or a mention. Its likes also read @all and […](…)."""
+def _escape_for_chat(text: str) -> str:
+    """Escapes text so that a chat service does not turn it into links or mentions.
+
+    Slack reads <…> as a link or a mention. Similar services also read @all and […](…).
+    """
     return html.escape(text, quote=False).replace("@", "@\u200b").replace("](", "]\u200b(")
 
 
-class _StayPut(urllib.request.HTTPRedirectHandler):
+class _NoRedirectHandler(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
 
 
-def _cause(error: object) -> str:
-    """Not the error's own text, which may quote the address."""
+def _describe_network_error(error: object) -> str:
+    """Describes a network error without its own text, which may quote the secret address."""
     if isinstance(error, TimeoutError):
         return f"no answer in {WEBHOOK_TIMEOUT_S:g} s"
     if isinstance(error, ssl.SSLError):
@@ -102,34 +129,39 @@ def _cause(error: object) -> str:
 
 
 def webhook_body(address: str, rows: Sequence[NoticeRow]) -> bytes:
-    text = _text(rows, _chat_text)
+    text = _message_text(rows, _escape_for_chat)
     # Google Chat answers 400 to a message with any key that it doesn't know.
     if urlsplit(address).hostname == "chat.googleapis.com":
         return msgspec.json.encode({"text": text})
     return msgspec.json.encode({"text": text, "notices": rows})
 
 
-def send_webhook(rows: Sequence[NoticeRow]) -> None:
+def _send_webhook(rows: Sequence[NoticeRow]) -> None:
     if not settings.NOTIFY_WEBHOOK.startswith(("https://", "http://")):
         raise DeliveryError("PARETOBOARD_NOTIFY_WEBHOOK must start with https:// or http://.")
     headers = {"Content-Type": "application/json", "User-Agent": "Paretoboard"}
     try:
         body = webhook_body(settings.NOTIFY_WEBHOOK, rows)
         request = urllib.request.Request(settings.NOTIFY_WEBHOOK, body, headers)
-        urllib.request.build_opener(_StayPut).open(request, timeout=WEBHOOK_TIMEOUT_S).close()
+        urllib.request.build_opener(_NoRedirectHandler).open(
+            request, timeout=WEBHOOK_TIMEOUT_S
+        ).close()
     except urllib.error.HTTPError as error:
         error.close()
         hint = " Redirects are not followed." if 300 <= error.code < 400 else ""
         raise DeliveryError(f"The webhook answered {error.code}.{hint}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        raise DeliveryError(f"The webhook was not reached: {_cause(cause)}.") from None
+        raise DeliveryError(
+            f"The webhook could not be reached: {_describe_network_error(cause)}."
+        ) from None
 
 
-SENDERS = {Delivery.Channel.EMAIL: send_email, Delivery.Channel.WEBHOOK: send_webhook}
+_SENDERS = {Delivery.Channel.EMAIL: _send_email, Delivery.Channel.WEBHOOK: _send_webhook}
 
 
 def configured_channels() -> list[Delivery.Channel]:
+    """Returns the channels that have recipients or an address in the settings."""
     targets = {
         Delivery.Channel.EMAIL: settings.NOTIFY_EMAILS,
         Delivery.Channel.WEBHOOK: settings.NOTIFY_WEBHOOK,
@@ -137,27 +169,24 @@ def configured_channels() -> list[Delivery.Channel]:
     return [channel for channel, target in targets.items() if target]
 
 
-MAX_ATTEMPTS = 10
-# An import of old results fills the page, and nobody's inbox.
-MAX_AGE = timedelta(days=7)
-# The least time between a channel's messages. Notices that come meanwhile go together.
-PAUSE = timedelta(minutes=1)
-# If its worker dies, a message is sent again after this long.
-_CLAIM = timedelta(minutes=5)
-_NOTICES_PER_MESSAGE = 200
-log = logging.getLogger(__name__)
-
-
 def queue_deliveries(notice: Notice) -> None:
+    """Queues a notice on every configured channel, if it is bad news about a recent result."""
     now = timezone.now()
-    if notice.kind in ALARMING and now - notice.result.measured_at <= MAX_AGE:
+    if notice.kind in ALERT_VERDICTS and now - notice.result.measured_at <= _MAX_RESULT_AGE:
         for channel in configured_channels():
             notice.deliveries.get_or_create(channel=channel, defaults={"due_at": now})
 
 
-def _claim(channel: Delivery.Channel) -> list[Delivery]:
+def _claim_due_deliveries(channel: Delivery.Channel) -> list[Delivery]:
+    """Takes the deliveries that are due on a channel, so that no other worker sends them.
+
+    It also drops those that are no longer bad news, and gives up on those with no attempts left.
+    """
     now, deliveries = timezone.now(), Delivery.objects.filter(channel=channel)
-    due, recent = deliveries.filter(due_at__lte=now), deliveries.filter(tried_at__gt=now - PAUSE)
+    due, recent = (
+        deliveries.filter(due_at__lte=now),
+        deliveries.filter(tried_at__gt=now - _MIN_INTERVAL),
+    )
     if not due.exists() or recent.exists():
         return []
     with exclusive_transaction():
@@ -165,7 +194,7 @@ def _claim(channel: Delivery.Channel) -> list[Delivery]:
             return []
         due.filter(
             ~Q(notice__withdrawn_because="")
-            | ~Q(notice__kind__in=ALARMING)
+            | ~Q(notice__kind__in=ALERT_VERDICTS)
             | Q(notice__result__status=Result.Status.RETRACTED)
         ).delete()
         due.filter(attempts__gte=MAX_ATTEMPTS).update(
@@ -173,27 +202,27 @@ def _claim(channel: Delivery.Channel) -> list[Delivery]:
         )
         ids = list(due.order_by("due_at").values_list("pk", flat=True)[:_NOTICES_PER_MESSAGE])
         claimed = deliveries.filter(pk__in=ids)
-        claimed.update(attempts=F("attempts") + 1, tried_at=now, due_at=now + _CLAIM)
+        claimed.update(attempts=F("attempts") + 1, tried_at=now, due_at=now + _CLAIM_DURATION)
         return list(claimed)
 
 
 def deliver(channel: Delivery.Channel) -> None:
-    """Sends what is due as one message. No lock is held while it is on its way."""
-    claimed = _claim(channel)
+    """Sends the notices that are due as one message, and holds no lock while sending."""
+    claimed = _claim_due_deliveries(channel)
     if not claimed:
         return
     notices = notices_for_rows().filter(pk__in=[delivery.notice_id for delivery in claimed])
-    rows = Delivery.objects.filter(pk__in=[delivery.pk for delivery in claimed])
+    deliveries = Delivery.objects.filter(pk__in=[delivery.pk for delivery in claimed])
     try:
-        SENDERS[channel](list(map(to_notice_row, notices)))
+        _SENDERS[channel](list(map(to_notice_row, notices)))
     except DeliveryError as error:
         log.warning("%s", error)
         for attempts in {delivery.attempts for delivery in claimed}:
-            retry_at = timezone.now() + PAUSE * 2 ** (attempts - 1)
+            retry_at = timezone.now() + _MIN_INTERVAL * 2 ** (attempts - 1)
             due_at = retry_at if attempts < MAX_ATTEMPTS else None
-            rows.filter(attempts=attempts).update(due_at=due_at, error=str(error))
+            deliveries.filter(attempts=attempts).update(due_at=due_at, error=str(error))
     else:
-        rows.update(due_at=None, sent_at=timezone.now(), error="")
+        deliveries.update(due_at=None, sent_at=timezone.now(), error="")
 
 
 def failed_deliveries() -> QuerySet[Delivery]:

@@ -1,4 +1,9 @@
-"""Whether a configuration got slower or faster. docs/guides/slowdowns.md explains the method."""
+"""Tests whether a configuration got slower or faster than its earlier results.
+
+docs/guides/slowdowns.md explains the method. It is a t-test on the logarithms of each process's
+median. A rank test could never reach the threshold: with 3 processes on each side, its smallest
+p-value is 0.1.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,11 +17,14 @@ import numpy as np
 
 MIN_PROCESSES = 3
 MIN_EFFECT = 0.05
-# A result is tested twice, and the two limits together stay under 1% of false alarms.
-MAX_P_STEP, MAX_P_CREEP = 0.003, 0.001
+# A result is tested twice: for a step from recent results, and for a drift from older ones. The two
+# limits together keep false alarms under 1%.
+_MAX_P_STEP, _MAX_P_DRIFT = 0.003, 0.001
 _BASELINE_CHOICES = 5
-# A result whose processes scatter this many times more than usual would hide any change.
+# A result whose processes scatter this many times more than usual is not used as a baseline,
+# because it would hide any change.
 _MAX_SCATTER = 4
+# These are the Gauss-Legendre points with which `student_p` integrates.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
 
 
@@ -25,7 +33,7 @@ class Verdict(StrEnum):
     STEADY = "steady"
     SLOWER = "slower"
     FASTER = "faster"
-    # The result before was flagged, and this one does not bear it out.
+    # The previous result was flagged, but this one is back at the earlier speed.
     BACK = "back"
     BROKEN = "broken"
     FIXED = "fixed"
@@ -33,7 +41,7 @@ class Verdict(StrEnum):
 
 @dataclass
 class Timing:
-    """One result. `verdict` is what `judge` said of it, once it has been judged."""
+    """The parts of one result that the tests use. `verdict` is set once it has been judged."""
 
     key: int
     medians_ms: Sequence[float]
@@ -52,13 +60,15 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
+    """The verdict on one result, with the evidence for it."""
+
     verdict: Verdict
     baseline: Timing | None = None
-    # The new latency over the baseline's.
+    # This is the new latency divided by the baseline's.
     ratio: float | None = None
     p_value: float | None = None
-    # Why there was no test.
+    # This says why the result was not tested, if it was not.
     reason: str = ""
 
     @property
@@ -66,39 +76,48 @@ class Finding:
         return self.verdict not in (Verdict.UNTESTED, Verdict.STEADY)
 
 
-def student_p(t: float, freedom: float) -> float:
-    """Both tails of Student's t. With t = √freedom × tan θ, its density is a power of cos θ."""
-    half_span = (math.pi / 2 - math.atan(abs(t) / math.sqrt(freedom))) / 2
-    area = half_span * float(_WEIGHTS @ np.sin(half_span * (_NODES + 1)) ** (freedom - 1))
-    scale = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
+def student_p(t: float, degrees: float) -> float:
+    """Returns the two-sided p-value of Student's t.
+
+    With t = √degrees × tan θ, the density is a power of cos θ, which is integrated numerically.
+    """
+    half_span = (math.pi / 2 - math.atan(abs(t) / math.sqrt(degrees))) / 2
+    area = half_span * float(_WEIGHTS @ np.sin(half_span * (_NODES + 1)) ** (degrees - 1))
+    scale = math.exp(math.lgamma((degrees + 1) / 2) - math.lgamma(degrees / 2))
     return min(1.0, 2 * area * scale / math.sqrt(math.pi))
 
 
 def _p_value(old: Timing, new: Timing) -> float:
-    """The larger of Welch's and Student's.
+    """Returns the larger of the p-values of Welch's t-test and Student's.
 
-    Student's is too eager when the side with fewer processes is the noisier one, and Welch's
-    when three processes happen to agree closely.
+    Student's gives too many false alarms when the side with fewer processes is the noisier one, and
+    Welch's does when three processes happen to agree closely.
     """
-    gap, m, n = new.log_mean - old.log_mean, len(old.medians_ms), len(new.medians_ms)
+    gap = new.log_mean - old.log_mean
+    m, n = len(old.medians_ms), len(new.medians_ms)
+    # These are the variances of the two means.
     a, b = old.log_variance / m, new.log_variance / n
     if a + b < 1e-24:
         return float(abs(gap) < 1e-12)
-    welch = student_p(gap / math.sqrt(a + b), (a + b) ** 2 / (a**2 / (m - 1) + b**2 / (n - 1)))
+    welch_degrees = (a + b) ** 2 / (a**2 / (m - 1) + b**2 / (n - 1))
+    welch = student_p(gap / math.sqrt(a + b), welch_degrees)
     pooled = ((m - 1) * old.log_variance + (n - 1) * new.log_variance) / (m + n - 2)
     return max(welch, student_p(gap / math.sqrt(pooled * (1 / m + 1 / n)), m + n - 2))
 
 
-def _compare(old: Timing, new: Timing, max_p: float = MAX_P_STEP) -> Finding:
+def _compare(old: Timing, new: Timing, max_p: float = _MAX_P_STEP) -> Assessment:
     ratio, p_value = math.exp(new.log_mean - old.log_mean), _p_value(old, new)
     verdict = Verdict.STEADY
     if abs(ratio - 1) >= MIN_EFFECT and p_value < max_p:
         verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
-    return Finding(verdict, old, ratio, p_value)
+    return Assessment(verdict, old, ratio, p_value)
 
 
 def software_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    """Each name with its old and new version. One that either side lacks is not a change."""
+    """Returns the name, old version and new version of each piece of software that changed.
+
+    Software that only one side lists does not count as a change.
+    """
     return [(name, old[name], now) for name, now in new.items() if old.get(name, now) != now]
 
 
@@ -107,18 +126,30 @@ def _distance(one: Timing, other: Timing) -> float:
 
 
 def _baseline(timings: Sequence[Timing], new: Timing) -> Timing:
-    """The middle one of the first few that share their software, so that no odd run is it."""
-    software, few = timings[0].software, timings[:_BASELINE_CHOICES]
-    alike = list(takewhile(lambda timing: not software_changes(software, timing.software), few))
-    usual_variance = max(new.log_variance, min(timing.log_variance for timing in alike))
-    steady = (timing for timing in alike if timing.log_variance <= _MAX_SCATTER**2 * usual_variance)
+    """Chooses the result to compare with, among the first few that have the same software.
+
+    It takes the one with the median latency, so that an outlier does not become the baseline.
+    """
+    software, candidates = timings[0].software, timings[:_BASELINE_CHOICES]
+    same_software = list(
+        takewhile(lambda timing: not software_changes(software, timing.software), candidates)
+    )
+    usual_variance = max(new.log_variance, min(timing.log_variance for timing in same_software))
+    steady = (
+        timing
+        for timing in same_software
+        if timing.log_variance <= _MAX_SCATTER**2 * usual_variance
+    )
     ordered = sorted(steady, key=lambda timing: timing.log_mean)
     middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]
     return min(middle, key=lambda timing: _distance(timing, new))
 
 
 def _last_two_levels(timings: Sequence[Timing]) -> tuple[list[Timing], list[Timing]]:
-    """A level is the results from one flagged change to the next."""
+    """Returns the previous level and the current one.
+
+    A level is the run of results from one flagged change to the next.
+    """
     before: list[Timing] = []
     level: list[Timing] = []
     for timing in timings:
@@ -130,47 +161,54 @@ def _last_two_levels(timings: Sequence[Timing]) -> tuple[list[Timing], list[Timi
     return before, level
 
 
-def _doubt(before: Sequence[Timing], lone: Timing, step: Finding, new: Timing) -> Finding:
-    """`new` differs from a result that was itself flagged, and that may have been a fluke."""
+def _recheck_after_flag(
+    before: Sequence[Timing], flagged: Timing, step: Assessment, new: Timing
+) -> Assessment:
+    """Judges a result that differs from a single flagged one, which may have been a fluke.
+
+    It compares the new result with the level before the flagged one as well.
+    """
     usual = _baseline(before[::-1], new)
-    both_explained = software_changes(usual.software, lone.software) and software_changes(
-        lone.software, new.software
+    both_explained = software_changes(usual.software, flagged.software) and software_changes(
+        flagged.software, new.software
     )
-    if both_explained or step.verdict == lone.verdict:
+    if both_explained or step.verdict == flagged.verdict:
         return step
-    finding = _compare(usual, new)
-    if finding.is_change:
-        return finding
-    is_back = _distance(usual, new) < _distance(lone, new) / 2
-    return Finding(Verdict.BACK, lone, step.ratio, step.p_value) if is_back else step
+    assessment = _compare(usual, new)
+    if assessment.is_change:
+        return assessment
+    is_back = _distance(usual, new) < _distance(flagged, new) / 2
+    return Assessment(Verdict.BACK, flagged, step.ratio, step.p_value) if is_back else step
 
 
-def _judge_speed(earlier: Sequence[Timing], new: Timing) -> Finding:
+def _judge_speed(earlier: Sequence[Timing], new: Timing) -> Assessment:
     if len(new.medians_ms) < MIN_PROCESSES:
         reason = f"A test needs samples from {MIN_PROCESSES} processes, and this has "
-        return Finding(Verdict.UNTESTED, reason=f"{reason}{len(new.medians_ms) or 'none'}.")
+        return Assessment(Verdict.UNTESTED, reason=f"{reason}{len(new.medians_ms) or 'none'}.")
     before, level = _last_two_levels(
         [timing for timing in earlier if len(timing.medians_ms) >= MIN_PROCESSES]
     )
     if not level:
         reason = f"No earlier valid result has samples from {MIN_PROCESSES} processes."
-        return Finding(Verdict.UNTESTED, reason=reason)
+        return Assessment(Verdict.UNTESTED, reason=reason)
     step = _compare(_baseline(level[::-1], new), new)
     if step.is_change:
-        return _doubt(before, level[0], step, new) if before and len(level) == 1 else step
+        return (
+            _recheck_after_flag(before, level[0], step, new) if before and len(level) == 1 else step
+        )
     # Steps that are each too small to flag can add up.
-    creep = _compare(_baseline(level, new), new, MAX_P_CREEP)
-    return creep if creep.is_change else step
+    drift = _compare(_baseline(level, new), new, _MAX_P_DRIFT)
+    return drift if drift.is_change else step
 
 
-def judge(earlier: Sequence[Timing], new: Timing) -> Finding:
-    """`earlier` is in order of measurement, oldest first."""
+def judge(earlier: Sequence[Timing], new: Timing) -> Assessment:
+    """Returns the verdict on a new result, given the earlier ones from oldest to newest."""
     valid = [timing for timing in earlier if timing.is_valid]
     if not new.is_valid:
         if earlier and earlier[-1].is_valid:
-            return Finding(Verdict.BROKEN, earlier[-1])
-        return Finding(Verdict.UNTESTED, reason="It has no valid timing.")
-    finding = _judge_speed(valid, new)
-    if valid and not earlier[-1].is_valid and not finding.is_change:
-        return Finding(Verdict.FIXED, earlier[-1])
-    return finding
+            return Assessment(Verdict.BROKEN, earlier[-1])
+        return Assessment(Verdict.UNTESTED, reason="It has no valid timing.")
+    assessment = _judge_speed(valid, new)
+    if valid and not earlier[-1].is_valid and not assessment.is_change:
+        return Assessment(Verdict.FIXED, earlier[-1])
+    return assessment

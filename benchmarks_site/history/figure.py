@@ -1,4 +1,4 @@
-"""One configuration's latency over time."""
+"""Plots one configuration's latency over time."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -16,17 +16,18 @@ from benchmarks_site.history.notices import describe_changes
 from benchmarks_site.history.timeline import HistoryEntry
 
 _BAD, _GOOD = "var(--bad)", "var(--good)"
-_FLAGS = {Verdict.SLOWER: ("triangle-up", _BAD), Verdict.FASTER: ("triangle-down", _GOOD)}
-# Marks of software stay this share of the time axis apart, so that their labels can be read.
+_FLAG_MARKERS = {Verdict.SLOWER: ("triangle-up", _BAD), Verdict.FASTER: ("triangle-down", _GOOD)}
+# Marks for software changes stay this share of the time axis apart, so that their labels can be
+# read.
 _MARK_GAP = 1 / 18
 _LABEL_CHARS = 44
-_ANY_ID = str(UUID(int=0))
-_DAWN = datetime.min.replace(tzinfo=UTC)
+_PLACEHOLDER_ID = str(UUID(int=0))
+_EARLIEST_TIME = datetime.min.replace(tzinfo=UTC)
 
 
-# Each time is written four times.
+# This is cached because the figure contains each time four times.
 @lru_cache(maxsize=4096)
-def _x(moment: datetime) -> str:
+def _format_time(moment: datetime) -> str:
     return moment.isoformat(" ", "milliseconds")[:23]
 
 
@@ -43,17 +44,17 @@ def _hover(entry: HistoryEntry) -> str:
         entry.finding,
         *entry.warnings[:1],
     ]
-    return plot_style.hover(f"{_x(entry.measured_at)[:16]} UTC", lines)
+    return plot_style.hover(f"{_format_time(entry.measured_at)[:16]} UTC", lines)
 
 
 def _markers(name: str, shown: Sequence[HistoryEntry], marker: Figure) -> Figure:
     # Reversing a route for each of thousands of points would double the page's time.
-    before, after = reverse("result", args=[_ANY_ID]).split(_ANY_ID)
+    before, after = reverse("result", args=[_PLACEHOLDER_ID]).split(_PLACEHOLDER_ID)
     return {
         "type": "scatter",
         "mode": "markers",
         "name": name,
-        "x": [_x(entry.measured_at) for entry in shown],
+        "x": [_format_time(entry.measured_at) for entry in shown],
         "y": [entry.latency_ms for entry in shown],
         "marker": marker,
         "customdata": [f"{before}{entry.id}{after}" for entry in shown],
@@ -63,21 +64,24 @@ def _markers(name: str, shown: Sequence[HistoryEntry], marker: Figure) -> Figure
 
 
 def _intervals(valid: Sequence[HistoryEntry]) -> Figure:
-    """One broken line, which draws far quicker than thousands of error bars."""
+    """Draws all the intervals as one broken line, which is far quicker than many error bars."""
     xs: list[str | None] = []
     ys: list[float | None] = []
     for entry in valid:
         if entry.interval_ms:
-            xs += [x := _x(entry.measured_at), x, None]
+            xs += [x := _format_time(entry.measured_at), x, None]
             ys += [*entry.interval_ms, None]
     stroke = {"color": plot_style.colour(0), "width": 3 if len(valid) < 150 else 1}
     return plot_style.line([], ys, stroke) | {"name": "intervals", "x": xs, "opacity": 0.35}
 
 
 def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figure]:
-    """Where they crowd, those at flagged changes win, and then the later ones."""
+    """Returns a labelled vertical line for each change of software that there is room for.
+
+    Where they would crowd, those at flagged changes are kept first, and then the later ones.
+    """
     changed = [entry for entry in reversed(shown) if entry.changes]
-    changed.sort(key=lambda entry: entry.verdict not in (*_FLAGS, Verdict.BROKEN))
+    changed.sort(key=lambda entry: entry.verdict not in (*_FLAG_MARKERS, Verdict.BROKEN))
     marks: dict[datetime, Figure] = {}
     for entry in changed:
         at = entry.measured_at
@@ -87,7 +91,7 @@ def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figu
         name = name if len(name) <= _LABEL_CHARS else f"{entry.changes[0].name[:30]} changed"
         more = f" (+{len(entry.changes) - 1})" if len(entry.changes) > 1 else ""
         marks[at] = {
-            **{"type": "line", "x0": _x(at), "x1": _x(at)},
+            **{"type": "line", "x0": _format_time(at), "x1": _format_time(at)},
             **{"yref": "paper", "y0": 0.06, "y1": 1},
             "line": {"color": plot_style.MUTED, "width": 1, "dash": "dot"},
             "label": {
@@ -102,7 +106,10 @@ def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figu
 
 
 def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figure | None:
-    """Takes the oldest first. Retracted results are left out."""
+    """Plots a history that is ordered oldest first, or returns None if there is nothing to show.
+
+    Retracted results are left out.
+    """
     shown = [entry for entry in history if entry.status != "retracted"]
     if not shown:
         return None
@@ -114,17 +121,17 @@ def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figur
     traces = [
         _intervals(valid),
         plot_style.line([], latencies_ms, {"color": plot_style.colour(0), "width": 1})
-        | {"x": [_x(entry.measured_at) for entry in valid]},
-        _markers("results", [entry for entry in valid if entry.verdict not in _FLAGS], dot),
+        | {"x": [_format_time(entry.measured_at) for entry in valid]},
+        _markers("results", [entry for entry in valid if entry.verdict not in _FLAG_MARKERS], dot),
         _markers(
             "disturbed",
             [entry for entry in timed if entry.disturbed],
             dot | {"color": plot_style.MUTED, "symbol": "circle-open"},
         ),
     ]
-    for verdict, (symbol, ink) in _FLAGS.items():
+    for verdict, (symbol, colour) in _FLAG_MARKERS.items():
         flagged = [entry for entry in valid if entry.verdict == verdict]
-        traces.append(_markers(verdict, flagged, {"color": ink, "size": 14, "symbol": symbol}))
+        traces.append(_markers(verdict, flagged, {"color": colour, "size": 14, "symbol": symbol}))
     # A failed run has no latency, so it goes on a strip of its own that has no scale.
     traces.append(
         _markers("failed", broken, {"color": _BAD, "size": 11, "symbol": "x"})
@@ -141,8 +148,11 @@ def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figur
         top_ms = max(entry.latency_ms or 0 for entry in timed)
         highs_ms = (entry.interval_ms[1] for entry in valid if entry.interval_ms)
         y_axis["range"] = [0, 1.08 * min(max([top_ms, *highs_ms]), 1.5 * top_ms)]
-    x_range = [_x(first - min(span / 20, first - _DAWN)), _x(last + span / 20)]
-    # With no grid, every upright line is a change of software.
+    x_range = [
+        _format_time(first - min(span / 20, first - _EARLIEST_TIME)),
+        _format_time(last + span / 20),
+    ]
+    # There is no grid, so that every vertical line marks a change of software.
     x_axis: Figure = {"type": "date", "title": {"text": "Measured, UTC"}, "showgrid": False}
     layout = {
         "xaxis": x_axis | {"range": x_range},

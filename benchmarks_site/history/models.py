@@ -1,3 +1,5 @@
+"""Defines the tables of observations, notices and their deliveries."""
+
 from django.db import models
 
 from benchmarks_site.catalog.models import Model
@@ -5,7 +7,7 @@ from benchmarks_site.results.models import Result
 
 
 class Progress(models.Model):
-    """One row: every result up to this id has been observed, or needs no observing."""
+    """Its single row records the last result that has been observed or needs no observing."""
 
     last_result_id = models.BigIntegerField()
 
@@ -14,18 +16,18 @@ class Progress(models.Model):
 
 
 class Observation(models.Model):
-    """What a history needs from a result's document, and the verdict on that result."""
+    """An observation holds a result's timings and software versions, and the verdict on it."""
 
     result = models.OneToOneField(Result, models.CASCADE, primary_key=True)
     medians_ms = models.JSONField(default=list)
-    # The geometric mean of the medians, and its 95% interval.
+    # These are the geometric mean of the medians, and its 95% interval.
     typical_ms = models.FloatField(null=True)
     low_ms = models.FloatField(null=True)
     high_ms = models.FloatField(null=True)
-    # Pairs of a name and a version, because PostgreSQL reorders an object's keys.
+    # These are (name, version) pairs, because PostgreSQL reorders an object's keys.
     software = models.JSONField(default=list)
 
-    # It has to be judged, or judged again.
+    # This is set while the result is waiting to be judged, or judged again.
     is_due = models.BooleanField(default=True)
     verdict = models.CharField(max_length=10, blank=True)
     reason = models.TextField(blank=True)
@@ -40,17 +42,21 @@ class Observation(models.Model):
 
 
 class Notice(models.Model):
-    """A flagged change. It follows the verdict on its result, and is withdrawn, not deleted."""
+    """A notice reports a flagged change.
+
+    It follows the verdict on its result. If that verdict changes, the notice is withdrawn and not
+    deleted.
+    """
 
     result = models.OneToOneField(Result, models.CASCADE)
     baseline = models.ForeignKey(Result, models.CASCADE, related_name="+")
-    # The result's own, which never change, so that a list is put in order without any result.
+    # These two are copied from the result and never change, so lists sort without a join.
     model = models.ForeignKey(Model, models.CASCADE, related_name="+")
     measured_at = models.DateTimeField()
     kind = models.CharField(max_length=10)
     ratio = models.FloatField(null=True)
     p_value = models.FloatField(null=True)
-    # Triples of a name, the old version and the new.
+    # These are (name, old version, new version) triples.
     changes = models.JSONField(default=list)
     created_at = models.DateTimeField(auto_now_add=True)
     withdrawn_because = models.TextField(blank=True)
@@ -60,7 +66,7 @@ class Notice(models.Model):
 
 
 class Delivery(models.Model):
-    """A notice on its way through one channel."""
+    """A delivery tracks the attempts to send one notice through one channel."""
 
     class Channel(models.TextChoices):
         EMAIL = "email", "E-mail"
@@ -69,7 +75,7 @@ class Delivery(models.Model):
     notice = models.ForeignKey(Notice, models.CASCADE, related_name="deliveries")
     channel = models.CharField(max_length=10, choices=Channel)
     attempts = models.PositiveSmallIntegerField(default=0)
-    # Null once it has been sent, or given up.
+    # This is null once the notice has been sent, or the attempts have run out.
     due_at = models.DateTimeField(null=True, db_index=True)
     tried_at = models.DateTimeField(null=True, db_index=True)
     sent_at = models.DateTimeField(null=True)

@@ -1,4 +1,4 @@
-"""A notice as pages, the API and messages show it."""
+"""Describes notices for the pages, the API and the messages that are sent."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -15,7 +15,8 @@ from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.options import format_options
 
-ALARMING = (Verdict.SLOWER, Verdict.BROKEN)
+# Only these verdicts are sent by e-mail or to the webhook.
+ALERT_VERDICTS = (Verdict.SLOWER, Verdict.BROKEN)
 
 
 class SoftwareChange(msgspec.Struct):
@@ -25,9 +26,10 @@ class SoftwareChange(msgspec.Struct):
 
 
 class NoticeRow(msgspec.Struct):
-    """`ratio` is the result's latency over the baseline's. `date` is when it was measured.
+    """A flagged change in a result, compared with an earlier baseline result.
 
-    Each latency is the one that was tested: the geometric mean of the processes' medians.
+    `ratio` is the result's latency over the baseline's. `date` is when it was measured. Each
+    latency is the one that was tested: the geometric mean of the processes' medians.
     """
 
     id: int
@@ -46,24 +48,26 @@ class NoticeRow(msgspec.Struct):
     ratio: float | None
     p_value: float | None
     changes: list[SoftwareChange]
-    # Why the result failed or is invalid.
+    # This says why the result failed or is invalid.
     reason: str | None
     warnings: list[str]
     withdrawn_because: str | None
     url: str
-    # The page that sets the result against its baseline, layer by layer.
+    # This page compares the result with its baseline, layer by layer.
     compare_url: str
-    # The model's chart, switched from the mean to the median.
+    # This is the model's chart, switched from the mean to the median.
     chart_url: str
 
 
 def notices_for_rows() -> QuerySet[Notice]:
+    """Returns all notices, latest measured first, with what `to_notice_row` needs preloaded."""
     series = (f"result__series__{name}" for name in ("model", "hardware", "owner"))
     notices = Notice.objects.select_related("result__observation", "baseline__observation", *series)
     return notices.order_by("-measured_at", "-pk")
 
 
 def describe_setup(series: Series) -> str:
+    """Describes a series' configuration, without its model and hardware."""
     parts = [
         f"{series.runtime} {series.precision}",
         f"batch {series.batch}",
@@ -83,7 +87,7 @@ def describe_series(series: Series) -> str:
 
 
 def median_chart_path(series: Series) -> str:
-    """Links to the chart that has this series. Changes are tested on medians, so it plots those."""
+    """Returns the path of this series' chart, set to the median because the tests use that."""
     query = {"model": series.model.name, "shape": series.shape, "latency": "p50"}
     if series.scenario != "sync":
         query["scenario"] = series.scenario
@@ -107,7 +111,8 @@ def _effect(notice: Notice) -> str:
     return f"{abs(notice.ratio - 1):.0%} {notice.kind}"
 
 
-def summarise(notice: Notice) -> str:
+def summarise_notice(notice: Notice) -> str:
+    """Returns a notice's headline: what software changed, and what happened to the result."""
     is_known = notice.result.runtime_version and notice.baseline.runtime_version
     no_change = "No software changed" if is_known else "Runtime version unknown"
     return f"{describe_changes(notice.changes) or no_change}: {_effect(notice)}"
@@ -118,7 +123,7 @@ def to_notice_row(notice: Notice) -> NoticeRow:
     return NoticeRow(
         id=notice.pk,
         kind=Verdict(notice.kind),
-        summary=summarise(notice),
+        summary=summarise_notice(notice),
         configuration=describe_series(series),
         model=series.model.name,
         hardware=series.hardware.name,

@@ -1,4 +1,4 @@
-"""What a reader may see of histories and notices, and the query that picks among them."""
+"""Parses the query of the history lists, and selects the notices and series to show."""
 
 from typing import Any
 
@@ -17,15 +17,16 @@ from benchmarks_site.results.visibility import visible_models
 PAGE_SIZE = 100
 
 
-class PageForm(forms.Form):
-    page = OneValue(parse_batch, f"From 1. A page holds {PAGE_SIZE}, newest first.")
+class HistoryPageForm(forms.Form):
+    page = OneValue(parse_batch, f"The page number, from 1. A page has {PAGE_SIZE} items.")
 
-    def start(self) -> int:
+    def offset(self) -> int:
+        """Returns the offset of the page's first item."""
         return (int(self.cleaned_data["page"] or 1) - 1) * PAGE_SIZE
 
 
-class ModelPageForm(PageForm):
-    model = OneValue(parse_model, "A name or alias.")
+class ModelPageForm(HistoryPageForm):
+    model = OneValue(parse_model, "A model's name or alias.")
 
     def __init__(self, data: Any, role: Role) -> None:
         super().__init__(data)
@@ -33,6 +34,7 @@ class ModelPageForm(PageForm):
         read_as(role, self)
 
     def models(self) -> QuerySet[Model]:
+        """Returns the model that was asked for, or else all that the role may see."""
         model = self.cleaned_data["model"]
         return Model.objects.filter(pk=model.pk) if model else visible_models(self.role)
 
@@ -42,12 +44,16 @@ def notices_of(models: QuerySet[Model]) -> QuerySet[Notice]:
 
 
 def notices_in(history: QuerySet[Result], series: Series) -> QuerySet[Notice]:
-    """Those that stand. There are far fewer of them than results, so the search starts there."""
+    """Returns a history's notices that have not been withdrawn.
+
+    There are far fewer notices than results, so the query starts from the notices.
+    """
     in_history = Exists(history.filter(pk=OuterRef("result")))
     return notices_for_rows().filter(in_history, model=series.model_id, withdrawn_because="")
 
 
 def series_with_history(models: QuerySet[Model]) -> QuerySet[Series]:
+    """Returns the series that have more than one result, most recently run first."""
     series = Series.objects.filter(rerun_at__isnull=False, model__in=models)
     related = series.select_related("model", "hardware", "owner", "device", "latest__observation")
     return related.order_by("-rerun_at", "-pk")

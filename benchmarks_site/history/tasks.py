@@ -1,3 +1,5 @@
+"""Checks new and retracted results for changes in the background, and sends the notices."""
+
 import time
 
 from benchmarks_site.core.celery_app import periodic
@@ -6,11 +8,12 @@ from benchmarks_site.history.models import Delivery
 from benchmarks_site.history.verdicts import judge_batch, observe_batch, reopen_retracted
 from benchmarks_site.results.models import Result
 
-# A backlog is worked off in turns, so that other quick tasks get the worker too.
-_TURN_S = 3
-# Seconds of rest for each of work. SQLite's waiting writers poll, and would seldom find the lock
-# free without one. Uploads come first, and a history that is still arriving is judged again anyway.
-_REST, _REST_DURING_UPLOADS = 0.5, 8
+# A backlog is worked on for only this long at a time, so that other quick tasks get the worker too.
+_TIME_SLICE_S = 3
+# These are the seconds to sleep for each second of work. SQLite's waiting writers poll, and would
+# seldom find the lock free without a pause. The pause is longer while uploads arrive, because they
+# come first, and a history that is still arriving will be judged again anyway.
+_SLEEP_RATIO, _SLEEP_RATIO_DURING_UPLOADS = 0.5, 8
 
 
 def _newest_id() -> int | None:
@@ -19,12 +22,12 @@ def _newest_id() -> int | None:
 
 @periodic(every_s=3, expires_s=12)
 def check_results() -> None:
-    end_s, newest_id = time.monotonic() + _TURN_S, _newest_id()
-    # Observing comes first, so that an import is judged whole, whatever order it came in.
+    end_s, newest_id = time.monotonic() + _TIME_SLICE_S, _newest_id()
+    # Observing comes first, so that an import is judged as a whole, whatever order it came in.
     while (start_s := time.monotonic()) < end_s and (observe_batch() or judge_batch()):
         known_id, newest_id = newest_id, _newest_id()
-        rest = _REST if newest_id == known_id else _REST_DURING_UPLOADS
-        time.sleep(min(rest * (time.monotonic() - start_s), _TURN_S))
+        sleep_ratio = _SLEEP_RATIO if newest_id == known_id else _SLEEP_RATIO_DURING_UPLOADS
+        time.sleep(min(sleep_ratio * (time.monotonic() - start_s), _TIME_SLICE_S))
 
 
 @periodic(every_s=10)

@@ -1,4 +1,4 @@
-"""A history as its page and the API show it."""
+"""Builds the entries of a history, as its page and the API show them."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -10,27 +10,29 @@ from django.db.models import QuerySet
 from benchmarks_site.core.pagination import part_of
 from benchmarks_site.history.detection import Verdict, software_changes
 from benchmarks_site.history.models import Notice
-from benchmarks_site.history.notices import SoftwareChange, summarise
+from benchmarks_site.history.notices import SoftwareChange, summarise_notice
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import as_text, read_id, read_time
 
-_OWN = ("pk", "status", "reason", "origin", "shipped", "notice", "disturbed")
-_FIGURES = ("runtime_version", "latency_p50_ms", "latency_mean_ms")
-_SEEN = ("typical_ms", "low_ms", "high_ms", "verdict", "reason")
-_TEXTS = {
+_RESULT_COLUMNS = ("pk", "status", "reason", "origin", "shipped", "notice", "disturbed")
+_FIGURE_COLUMNS = ("runtime_version", "latency_p50_ms", "latency_mean_ms")
+_OBSERVATION_COLUMNS = ("typical_ms", "low_ms", "high_ms", "verdict", "reason")
+_TEXT_COLUMNS = {
     "id_text": as_text("uuid"),
     "time_text": as_text("measured_at"),
     "warnings_json": as_text("warnings"),
     "medians_json": as_text("observation__medians_ms"),
     "software_json": as_text("observation__software"),
 }
-# A failed run may not say what software it had, so the version before can be further back.
-_LOOK_BACK = 20
+# This many extra results are read, because a failed run may not state its software, and so the
+# previous version can be further back.
+_LOOK_BACK_RESULTS = 20
 
 
 class HistoryEntry(msgspec.Struct):
-    """`latency_ms` is the geometric mean of the processes' medians, if `statistic` is `typical`.
+    """One result in a configuration's history.
 
+    `latency_ms` is the geometric mean of the processes' medians, if `statistic` is `typical`.
     `changes` is the software that differs from the results before. `verdict` is null until the
     result has been checked, and `finding` says it in words.
     """
@@ -53,6 +55,7 @@ class HistoryEntry(msgspec.Struct):
 
 
 def _finding(row: dict[str, Any]) -> str:
+    """Returns the sentence to show for a result that has no notice."""
     if row["shipped"] or row["origin"] == Result.Origin.ESTIMATED:
         return "Estimates, and figures that ship with the site, are not checked."
     if row["observation__verdict"] == Verdict.STEADY:
@@ -60,7 +63,9 @@ def _finding(row: dict[str, Any]) -> str:
     return str(row["observation__reason"] or "Not checked yet.")
 
 
-def _entry(row: dict[str, Any], known: dict[str, str], summary: str | None) -> HistoryEntry:
+def _entry(
+    row: dict[str, Any], known_software: dict[str, str], summary: str | None
+) -> HistoryEntry:
     figures_ms = {
         "typical": row["observation__typical_ms"],
         "p50": row["latency_p50_ms"],
@@ -80,7 +85,7 @@ def _entry(row: dict[str, Any], known: dict[str, str], summary: str | None) -> H
         interval_ms=None if low_ms is None else (low_ms, row["observation__high_ms"]),
         process_medians_ms=msgspec.json.decode(row["medians_json"] or "[]"),
         software=software,
-        changes=[SoftwareChange(*change) for change in software_changes(known, software)],
+        changes=[SoftwareChange(*change) for change in software_changes(known_software, software)],
         verdict=Verdict(verdict) if verdict else None,
         finding=summary or _finding(row),
         warnings=msgspec.json.decode(row["warnings_json"]),
@@ -89,23 +94,31 @@ def _entry(row: dict[str, Any], known: dict[str, str], summary: str | None) -> H
 
 
 def _summaries(rows: Iterable[dict[str, Any]]) -> dict[int, str]:
+    """Returns the headline of each row's notice by result id, unless it was withdrawn."""
     ids = [row["notice"] for row in rows if row["notice"]]
     notices = Notice.objects.filter(pk__in=ids, withdrawn_because="").select_related(
         "result", "baseline"
     )
-    return {notice.result_id: summarise(notice) for notice in notices}
+    return {notice.result_id: summarise_notice(notice) for notice in notices}
 
 
-def entries(history: QuerySet[Result], start: int, count: int) -> Sequence[HistoryEntry]:
-    """Part of a history. Both are newest first."""
-    part = part_of(history, start, start + count + _LOOK_BACK)
-    rows = list(part.values(*_OWN, *_FIGURES, *(f"observation__{c}" for c in _SEEN), **_TEXTS))
-    summaries, found = _summaries(rows), []
-    known: dict[str, str] = {}
+def read_entries(history: QuerySet[Result], start: int, count: int) -> Sequence[HistoryEntry]:
+    """Returns `count` entries of a history from offset `start`. Both are ordered newest first."""
+    part = part_of(history, start, start + count + _LOOK_BACK_RESULTS)
+    rows = list(
+        part.values(
+            *_RESULT_COLUMNS,
+            *_FIGURE_COLUMNS,
+            *(f"observation__{c}" for c in _OBSERVATION_COLUMNS),
+            **_TEXT_COLUMNS,
+        )
+    )
+    summaries, built = _summaries(rows), []
+    known_software: dict[str, str] = {}
     for row in reversed(rows):
-        found.append(entry := _entry(row, known, summaries.get(row["pk"])))
+        built.append(entry := _entry(row, known_software, summaries.get(row["pk"])))
         if entry.status == Result.Status.RETRACTED or entry.disturbed:
             entry.changes = []
         else:
-            known |= entry.software
-    return found[::-1][:count]
+            known_software |= entry.software
+    return built[::-1][:count]

@@ -1,3 +1,5 @@
+"""Routes the pages and the API for notices and histories."""
+
 from django.urls import path
 
 from benchmarks_site.history import api, views

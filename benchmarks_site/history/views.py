@@ -1,3 +1,5 @@
+"""Serves the lists of notices and histories, and the page of one history."""
+
 from typing import Any
 from uuid import UUID
 
@@ -17,9 +19,9 @@ from benchmarks_site.history.notices import (
     median_chart_path,
     to_notice_row,
 )
-from benchmarks_site.history.query import PAGE_SIZE, ModelPageForm, PageForm
-from benchmarks_site.history.timeline import entries
-from benchmarks_site.history.verdicts import results_like
+from benchmarks_site.history.query import PAGE_SIZE, HistoryPageForm, ModelPageForm
+from benchmarks_site.history.timeline import read_entries
+from benchmarks_site.history.verdicts import history_of
 from benchmarks_site.results.rows import to_row
 from benchmarks_site.results.visibility import visible_results
 
@@ -27,11 +29,11 @@ MAX_PLOTTED = 3000
 _LATEST_NOTICES = 3
 
 
-def _bad_query(request: HttpRequest, form: PageForm) -> HttpResponse:
+def _bad_query(request: HttpRequest, form: HistoryPageForm) -> HttpResponse:
     return render(request, "bad_query.html", {"errors": form.errors}, status=400)
 
 
-def _page(items: QuerySet[Any], form: PageForm) -> Page[Any]:
+def _page(items: QuerySet[Any], form: HistoryPageForm) -> Page[Any]:
     return KeysFirst(items, PAGE_SIZE).get_page(form.cleaned_data["page"])
 
 
@@ -67,15 +69,15 @@ def history_list(request: HttpRequest) -> HttpResponse:
 
 def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     result = get_object_or_404(visible_results(role_of(request)), uuid=result_id)
-    form = PageForm(request.GET)
+    form = HistoryPageForm(request.GET)
     if not form.is_valid():
         return _bad_query(request, form)
-    history = results_like(result.series)
-    # It only numbers the pages.
+    history = history_of(result.series)
+    # The paginator only numbers the pages. Their entries are read below.
     page = Paginator(history, PAGE_SIZE).get_page(form.cleaned_data["page"])
-    # The plot holds many pages of the table, and moves on when the table has passed its end.
-    skipped, offset = divmod((page.number - 1) * PAGE_SIZE, MAX_PLOTTED)
-    plotted = entries(history, skipped * MAX_PLOTTED, MAX_PLOTTED)
+    # The plot covers many pages of the table, and moves on when the table has passed its end.
+    plot_index, offset = divmod((page.number - 1) * PAGE_SIZE, MAX_PLOTTED)
+    plotted = read_entries(history, plot_index * MAX_PLOTTED, MAX_PLOTTED)
     notices = query.notices_in(history, result.series)
     is_load = result.series.scenario == "load"
     context = {

@@ -1,4 +1,4 @@
-"""Makes a snapshot for whoever may have one, and withdraws one."""
+"""Makes and withdraws snapshots, and enforces the limits on visitors' snapshots."""
 
 import hashlib
 import math
@@ -25,8 +25,8 @@ from benchmarks_site.fleet import rate_limits
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Payload
 from benchmarks_site.snapshots import tasks
-from benchmarks_site.snapshots.capture import Look, difference_from, freeze
-from benchmarks_site.snapshots.content import Frozen, pack
+from benchmarks_site.snapshots.capture import FigureOptions, difference_from, freeze
+from benchmarks_site.snapshots.content import FrozenChart, pack_chart
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
 from benchmarks_site.snapshots.visibility import hardware_with_private_data
 from runners.protocol.result import MAX_TEXT_CHARS, check_name
@@ -38,14 +38,16 @@ VISITOR_MAX_BYTES = 16 * 2**20
 
 
 class SnapshotError(Exception):
-    """The message names the cause. Nothing was stored."""
+    """No snapshot can be made, for the reason in the message. Nothing was stored."""
 
 
 class ChartChangedError(Exception):
     """The chart is no longer the one that its reader was shown. Nothing was stored."""
 
 
-class TooManyError(Exception):
+class TooManySnapshotsError(Exception):
+    """Visitors have made as many snapshots as are allowed for now."""
+
     def __init__(self, until: datetime) -> None:
         self.wait_s = max(1, math.ceil((until - timezone.now()).total_seconds()))
         super().__init__(
@@ -55,9 +57,11 @@ class TooManyError(Exception):
 
 
 @dataclass(frozen=True)
-class Maker:
+class SnapshotAuthor:
+    """The account, token or visitor that is making a snapshot."""
+
     role: Role
-    # An account's or a token owner's. A visitor has only an address.
+    # This is the name of the account or of the token's owner. A visitor has only an IP address.
     name: str = ""
     address: str = ""
 
@@ -76,7 +80,7 @@ class TitleForm(forms.Form):
         return title
 
 
-class WithdrawalForm(forms.Form):
+class SnapshotWithdrawalForm(forms.Form):
     reason = forms.CharField(
         max_length=MAX_TEXT_CHARS,
         help_text="Shown to everyone who follows the snapshot’s address.",
@@ -84,11 +88,12 @@ class WithdrawalForm(forms.Form):
     )
 
 
-def _check_visitors_size(chart: Chart) -> None:
+def _check_size_for_visitor(chart: Chart) -> None:
+    """Raises SnapshotError if the chart is too large for a visitor's snapshot."""
     advice = "Filter the chart, or sign in."
     if (count := len(chart.points) + len(chart.excluded)) > VISITOR_MAX_POINTS:
         raise SnapshotError(
-            f"The chart has {count:,} points and results left out, and a visitor's snapshot may "
+            f"The chart has {count:,} points and excluded results, and a visitor's snapshot may "
             f"have {VISITOR_MAX_POINTS:,}. {advice}"
         )
     payloads = Payload.objects.filter(result__uuid__in={point.id for point in chart.points})
@@ -100,8 +105,9 @@ def _check_visitors_size(chart: Chart) -> None:
         )
 
 
-def chart_to_cite(parameters: QueryDict, maker: Maker) -> Chart:
-    role = maker.role
+def chart_to_cite(parameters: QueryDict, author: SnapshotAuthor) -> Chart:
+    """Builds the chart to freeze, or raises SnapshotError if the query is bad or it is empty."""
+    role = author.role
     form = ChartForm(parameters, role=role)
     if form.is_valid() and role.sees_private and not form.cleaned_data["model"].is_private:
         # Anyone may read the query, so it must not name a private model's variant or runtime.
@@ -112,49 +118,61 @@ def chart_to_cite(parameters: QueryDict, maker: Maker) -> Chart:
     if not chart.points:
         raise SnapshotError(why_empty(chart))
     if role == Role.VISITOR:
-        _check_visitors_size(chart)
+        _check_size_for_visitor(chart)
     return chart
 
 
-def _spend_visitors_allowance(address: str) -> None:
+def _count_against_rate_limits(address: str) -> None:
     allowed = {
         f"snapshots from {address}": PER_ADDRESS_PER_DAY,
         "snapshots from visitors": ALL_VISITORS_PER_DAY,
     }
     if until := rate_limits.spend(allowed, timedelta(days=1)):
-        raise TooManyError(until)
+        raise TooManySnapshotsError(until)
 
 
-def _fingerprint(snapshot: Snapshot, frozen: Frozen, look: Look) -> str:
-    """Of what was frozen, and not of how or when it was written out."""
-    about = [snapshot.title, snapshot.is_a_visitors, snapshot.model_id, frozen.query, look]
+def _fingerprint(snapshot: Snapshot, frozen: FrozenChart, figure_options: FigureOptions) -> str:
+    """Returns a hash of the title and the content, which ignores how and when it was exported."""
+    about = [
+        snapshot.title,
+        snapshot.is_a_visitors,
+        snapshot.model_id,
+        frozen.query,
+        figure_options,
+    ]
     content = [frozen.points, frozen.left_out, frozen.hidden_count, frozen.table]
     return hashlib.sha256(msgspec.json.encode([about, content], order="sorted")).hexdigest()
 
 
 def make_snapshot(
-    title: str, parameters: QueryDict, look: Look, maker: Maker, site_url: str, seen: str = ""
+    title: str,
+    parameters: QueryDict,
+    figure_options: FigureOptions,
+    author: SnapshotAuthor,
+    site_url: str,
+    seen: str = "",
 ) -> tuple[Snapshot, bool]:
-    """Also says whether it is new: the same title and content give the snapshot that exists.
+    """Freezes a chart, and returns the snapshot and whether it is new.
 
-    `seen` is the fingerprint of the chart that was shown, if one was. See ChartChangedError.
+    The same title and content give the existing snapshot. `seen` is the fingerprint of the chart
+    that the user was shown, if any. Raises ChartChangedError if the chart no longer matches it.
     """
-    snapshot = Snapshot(title=title, made_by=maker.name, created_at=timezone.now())
+    snapshot = Snapshot(title=title, made_by=author.name, created_at=timezone.now())
     with one_moment():
-        chart = chart_to_cite(parameters, maker)
+        chart = chart_to_cite(parameters, author)
         if seen and difference_from(seen, chart):
             raise ChartChangedError
-        frozen = freeze(chart, look, site_url + snapshot.get_absolute_url())
+        frozen = freeze(chart, figure_options, site_url + snapshot.get_absolute_url())
         slugs = [hardware.slug for hardware in hardware_with_private_data(chart.query.model)]
-    snapshot.model, snapshot.document = chart.query.model, pack(frozen)
-    snapshot.fingerprint = _fingerprint(snapshot, frozen, look)
+    snapshot.model, snapshot.document = chart.query.model, pack_chart(frozen)
+    snapshot.fingerprint = _fingerprint(snapshot, frozen, figure_options)
     with exclusive_transaction():
-        if same := Snapshot.objects.filter(fingerprint=snapshot.fingerprint).first():
-            if same.withdrawn_at:
+        if existing := Snapshot.objects.filter(fingerprint=snapshot.fingerprint).first():
+            if existing.withdrawn_at:
                 raise SnapshotError("title: This chart's snapshot of that title was withdrawn.")
-            return same, False
+            return existing, False
         if snapshot.is_a_visitors:
-            _spend_visitors_allowance(maker.address)
+            _count_against_rate_limits(author.address)
         snapshot.save()
         # Some of the hardware may have been merged since the chart was read.
         current = Hardware.objects.filter(Q(slug__in=slugs) | Q(merged__slug__in=slugs))
@@ -164,7 +182,7 @@ def make_snapshot(
 
 
 def withdraw(snapshot: Snapshot, reason: str) -> None:
-    """Its bytes are kept, but no longer served. A second withdrawal keeps the first reason."""
-    standing = Snapshot.objects.filter(pk=snapshot.pk, withdrawn_at=None)
-    standing.update(withdrawn_at=timezone.now(), withdrawn_reason=reason)
+    """Stops serving a snapshot, but keeps its data. A second withdrawal keeps the first reason."""
+    not_withdrawn = Snapshot.objects.filter(pk=snapshot.pk, withdrawn_at=None)
+    not_withdrawn.update(withdrawn_at=timezone.now(), withdrawn_reason=reason)
     snapshot.refresh_from_db()

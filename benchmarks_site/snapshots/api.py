@@ -1,9 +1,4 @@
-"""What the snapshots' routes share.
-
-Making a snapshot, reading about it, and withdrawing it.
-
-A snapshot's bundle, whole or a file at a time.
-"""
+"""Serves the API routes that make, describe and withdraw snapshots, and download their files."""
 
 from datetime import datetime
 from typing import Any
@@ -32,44 +27,54 @@ from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.snapshots import actions, bundle
 from benchmarks_site.snapshots.bundle import bibtex
-from benchmarks_site.snapshots.capture import Look, as_query_dict
+from benchmarks_site.snapshots.capture import FigureOptions, as_query_dict
 from benchmarks_site.snapshots.changes import SnapshotChange, changes_since
-from benchmarks_site.snapshots.content import thaw
+from benchmarks_site.snapshots.content import unpack_chart
 from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.snapshots.visibility import visible_snapshots
 
-UNKNOWN = {404: schema.error("No such id, or its model is private.")}
-ABSENT = {**UNKNOWN, 410: schema.error("Staff withdrew it, for the reason given.")}
+_NOT_FOUND = {404: schema.error("No such id, or its model is private.")}
+_NOT_FOUND_OR_WITHDRAWN = {
+    **_NOT_FOUND,
+    410: schema.error("Staff withdrew it, for the reason given."),
+}
+
+_NO_TOKEN = {401: schema.error("The token is missing or not valid.")}
+_NOT_READY = {
+    202: schema.error("It is being built. Ask again after `Retry-After` seconds."),
+    503: schema.error("Building it failed and will be tried again, or the storage has lost it."),
+}
+_PLAIN_TEXT = "text/plain; charset=utf-8"
 
 
-class Gone(APIException):
+class _Gone(APIException):
     status_code = 410
 
 
-class SnapshotView(View):
+class _SnapshotView(View):
+    """The base of every snapshot route, which keeps replies out of search engines and caches."""
+
     def finalize_response(
         self, request: Request, response: Response, *args: Any, **kwargs: Any
     ) -> Response:
-        # Search engines get the page at most. No cache may outlast a withdrawal.
+        # Search engines may index only the page, and no cached copy may outlive a withdrawal.
         response["X-Robots-Tag"], response["Cache-Control"] = "noindex", "no-cache"
         return super().finalize_response(request, response, *args, **kwargs)
 
 
-def find_snapshot(request: Request, id: UUID) -> Snapshot:
+def _find_snapshot(request: Request, id: UUID) -> Snapshot:
     snapshot = visible_snapshots(role_of(request)).filter(uuid=id).first()
     if snapshot is None:
         raise NotFound("No snapshot has this id.")
     return snapshot
 
 
-def standing_snapshot(request: Request, id: UUID) -> Snapshot:
-    snapshot = find_snapshot(request, id)
+def _find_active_snapshot(request: Request, id: UUID) -> Snapshot:
+    """Returns the snapshot, or raises NotFound, or Gone if it was withdrawn."""
+    snapshot = _find_snapshot(request, id)
     if snapshot.withdrawn_at:
-        raise Gone(f"Withdrawn on {snapshot.withdrawn_at.date()}: {snapshot.withdrawn_reason}")
+        raise _Gone(f"Withdrawn on {snapshot.withdrawn_at.date()}: {snapshot.withdrawn_reason}")
     return snapshot
-
-
-_NO_TOKEN = {401: schema.error("The token is missing or not valid.")}
 
 
 class SnapshotRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -94,7 +99,7 @@ class SnapshotDetail(SnapshotAddress):
     is_a_visitors: bool
     created_at: datetime
     query: dict[str, list[str]]
-    # Null until the zip is ready.
+    # This is null until the zip is ready.
     bundle_sha256: str | None
     bibtex: str
     live_url: str
@@ -105,27 +110,28 @@ class SnapshotWithdrawal(msgspec.Struct, forbid_unknown_fields=True):
     reason: str
 
 
-def _values(name: str, given: Any) -> list[str]:
+def _values(name: str, raw: Any) -> list[str]:
+    """Checks the value of one chart parameter in a request, and returns it as a list of strings."""
     fields = ChartForm.base_fields | FigureForm.base_fields
     if name not in fields:
         raise ParseError(f"{name[:100]}: no such parameter. There are: {', '.join(fields)}.")
-    values = given if isinstance(given, list) else [] if given is None else [given]
+    values = raw if isinstance(raw, list) else [] if raw is None else [raw]
     if not all(type(value) in (str, int, float) for value in values):
         raise ParseError(f"{name}: give a string, a number, or a list of those.")
-    most = MAX_VALUES if isinstance(fields[name], ManyValues) else 1
-    if len(values) > most:
-        raise ParseError(f"{name}: it has {len(values)} values, and takes at most {most}.")
+    max_values = MAX_VALUES if isinstance(fields[name], ManyValues) else 1
+    if len(values) > max_values:
+        raise ParseError(f"{name}: it has {len(values)} values, and takes at most {max_values}.")
     return list(map(str, values))
 
 
 def _parameters(query: dict[str, Any]) -> QueryDict:
-    # A bundle has every format.
+    # `format` is ignored, because a bundle has every format.
     return as_query_dict({name: _values(name, query[name]) for name in query if name != "format"})
 
 
-def _look(parameters: QueryDict) -> Look:
-    given = checked(FigureForm(parameters))
-    return Look(int(given["width"] or 1), given["notes"] != "off")
+def _figure_options(parameters: QueryDict) -> FigureOptions:
+    values = checked(FigureForm(parameters))
+    return FigureOptions(int(values["width"] or 1), values["notes"] != "off")
 
 
 def _address(request: Request, snapshot: Snapshot) -> SnapshotAddress:
@@ -136,7 +142,7 @@ def _address(request: Request, snapshot: Snapshot) -> SnapshotAddress:
     )
 
 
-class MakeSnapshot(SnapshotView):
+class MakeSnapshot(_SnapshotView):
     writer_role = Role.RUNNER
 
     @extend_schema(
@@ -144,7 +150,7 @@ class MakeSnapshot(SnapshotView):
         request=takes(SnapshotRequest),
         responses={
             201: schema.reply(SnapshotAddress, "The chart is frozen."),
-            200: schema.reply(SnapshotAddress, "One with this title and content existed."),
+            200: schema.reply(SnapshotAddress, "A snapshot with this title and content exists."),
             400: schema.error("The title or a parameter is wrong, or the chart is empty."),
             **_NO_TOKEN,
             403: schema.error("It is a contributor's token."),
@@ -152,29 +158,29 @@ class MakeSnapshot(SnapshotView):
     )
     def post(self, request: Request) -> Response:
         """Freezes a chart, with its results, prices and assumptions, under a permanent address."""
-        sent = read_body(request, SnapshotRequest)
-        title = checked(actions.TitleForm({"title": sent.title}))["title"]
-        parameters = _parameters(sent.query)
-        maker = actions.Maker(role_of(request), sender(request).name)
+        body = read_body(request, SnapshotRequest)
+        title = checked(actions.TitleForm({"title": body.title}))["title"]
+        parameters = _parameters(body.query)
+        author = actions.SnapshotAuthor(role_of(request), sender(request).name)
         try:
             snapshot, is_new = actions.make_snapshot(
-                title, parameters, _look(parameters), maker, site_url(request)
+                title, parameters, _figure_options(parameters), author, site_url(request)
             )
         except actions.SnapshotError as error:
             raise ParseError(str(error)) from None
         return Response(_address(request, snapshot), 201 if is_new else 200)
 
 
-class OneSnapshot(SnapshotView):
+class OneSnapshot(_SnapshotView):
     @extend_schema(
         operation_id="get_snapshot",
-        responses={200: schema.reply(SnapshotDetail, "The snapshot."), **ABSENT},
+        responses={200: schema.reply(SnapshotDetail, "The snapshot."), **_NOT_FOUND_OR_WITHDRAWN},
     )
     def get(self, request: Request, id: UUID) -> Response:
-        """Gives a snapshot's query and citation, and what has changed since it was made."""
-        snapshot = standing_snapshot(request, id)
-        address, frozen = _address(request, snapshot), thaw(snapshot.document)
-        since = changes_since(frozen, snapshot.model, role_of(request))
+        """Returns a snapshot's query and citation, and what has changed since it was made."""
+        snapshot = _find_active_snapshot(request, id)
+        address, frozen = _address(request, snapshot), unpack_chart(snapshot.document)
+        report = changes_since(frozen, snapshot.model, role_of(request))
         return Response(
             SnapshotDetail(
                 **msgspec.structs.asdict(address),
@@ -184,13 +190,13 @@ class OneSnapshot(SnapshotView):
                 query=frozen.query,
                 bundle_sha256=snapshot.files.values_list("sha256", flat=True).first(),
                 bibtex=bibtex(snapshot, address.url, timezone.localdate()),
-                live_url=f"{site_url(request)}{reverse('home')}?{since.live_query.urlencode()}",
-                changes=since.changes,
+                live_url=f"{site_url(request)}{reverse('home')}?{report.live_query.urlencode()}",
+                changes=report.changes,
             )
         )
 
 
-class Withdraw(SnapshotView):
+class WithdrawSnapshot(_SnapshotView):
     writer_role = Role.STAFF
 
     @extend_schema(
@@ -198,48 +204,45 @@ class Withdraw(SnapshotView):
         request=takes(SnapshotWithdrawal),
         responses={
             200: schema.reply(SnapshotWithdrawal, "It is withdrawn, for this reason."),
-            400: schema.error("There is no reason."),
+            400: schema.error("The reason is missing."),
             **_NO_TOKEN,
             403: schema.error("It is not a staff token."),
-            **UNKNOWN,
+            **_NOT_FOUND,
         },
     )
     def post(self, request: Request, id: UUID) -> Response:
-        """From now on, its addresses answer 410. One withdrawn already keeps its first reason."""
-        sent = read_body(request, SnapshotWithdrawal)
-        reason = checked(actions.WithdrawalForm({"reason": sent.reason}))["reason"]
-        actions.withdraw(snapshot := find_snapshot(request, id), reason)
+        """Withdraws a snapshot, so that its addresses answer 410.
+
+        A snapshot that is already withdrawn keeps its first reason.
+        """
+        body = read_body(request, SnapshotWithdrawal)
+        reason = checked(actions.SnapshotWithdrawalForm({"reason": body.reason}))["reason"]
+        actions.withdraw(snapshot := _find_snapshot(request, id), reason)
         return Response(SnapshotWithdrawal(snapshot.withdrawn_reason))
 
 
-_NOT_YET = {
-    202: schema.error("It is being built. Ask again after `Retry-After` seconds."),
-    503: schema.error("Building it failed and will be tried again, or the storage has lost it."),
-}
-_TEXT = "text/plain; charset=utf-8"
-
-
-def _not_yet(snapshot: Snapshot) -> Response | None:
+def _not_ready_response(snapshot: Snapshot) -> Response | None:
+    """Returns the reply for a bundle that can't be served now, or None if it can."""
     if snapshot.state == Snapshot.State.PENDING:
         return Response({"detail": "The bundle is being built."}, 202, headers={"Retry-After": "2"})
-    if problem := bundle.problem_with(snapshot):
+    if problem := bundle.unavailable_reason(snapshot):
         return Response({"detail": problem}, 503, headers={"Retry-After": "600"})
     return None
 
 
-class Bundle(SnapshotView):
+class SnapshotBundle(_SnapshotView):
     @extend_schema(
         operation_id="get_snapshot_bundle",
         responses={
             (200, "application/zip"): OpenApiResponse(bytes, "The zip."),
-            **_NOT_YET,
-            **ABSENT,
+            **_NOT_READY,
+            **_NOT_FOUND_OR_WITHDRAWN,
         },
     )
     def get(self, request: Request, id: UUID) -> HttpResponseBase:
-        """Gives the zip, with the same bytes every time."""
-        snapshot = standing_snapshot(request, id)
-        return _not_yet(snapshot) or FileResponse(
+        """Returns the zip, with the same bytes every time."""
+        snapshot = _find_active_snapshot(request, id)
+        return _not_ready_response(snapshot) or FileResponse(
             bundle.open_bundle(snapshot),
             as_attachment=True,
             filename=f"{snapshot.citation_key}.zip",
@@ -248,22 +251,26 @@ class Bundle(SnapshotView):
         )
 
 
-class OneFile(SnapshotView):
+class SnapshotFile(_SnapshotView):
     @extend_schema(
         operation_id="get_snapshot_file",
-        responses={(200, "*/*"): OpenApiResponse(bytes, "The file."), **_NOT_YET, **ABSENT},
+        responses={
+            (200, "*/*"): OpenApiResponse(bytes, "The file."),
+            **_NOT_READY,
+            **_NOT_FOUND_OR_WITHDRAWN,
+        },
     )
     def get(self, request: Request, id: UUID, name: str) -> HttpResponseBase:
-        """Gives one file of the zip. `manifest.json` lists the others."""
-        snapshot = standing_snapshot(request, id)
-        if reply := _not_yet(snapshot):
+        """Returns one file of the zip. `manifest.json` lists the others."""
+        snapshot = _find_active_snapshot(request, id)
+        if reply := _not_ready_response(snapshot):
             return reply
         sizes_bytes = bundle.file_sizes_bytes(snapshot)
         if name not in sizes_bytes:
             raise NotFound(f"The bundle has no such file. It has: {', '.join(sizes_bytes)}.")
         return StreamingHttpResponse(
             bundle.read_file(snapshot, name),
-            content_type=MEDIA_TYPES.get(name.rpartition(".")[2], _TEXT),
+            content_type=MEDIA_TYPES.get(name.rpartition(".")[2], _PLAIN_TEXT),
             headers={
                 **UNCOMPRESSED,
                 "Content-Length": sizes_bytes[name],

@@ -1,12 +1,8 @@
-"""A snapshot's address and its BibTeX.
+"""Builds a snapshot's zip and its BibTeX citation, and reads files back out of the zip.
 
-The samples and environments of a snapshot's results.
-
-They are read when the bundle is built, from the documents as they were sent, which never change.
-
-Builds a snapshot's zip. It reads nothing that can have changed since the chart was frozen.
-
-Reads a bundle that has been built. Each file comes out of the stored zip, so the two agree.
+Building reads nothing that can have changed since the chart was frozen. Samples and environments
+come from the uploaded documents, which never change. Single files are served out of the stored zip,
+so they always agree with it.
 """
 
 import hashlib
@@ -30,45 +26,51 @@ from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.storage import store_upload
 from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.models import Payload
-from benchmarks_site.snapshots.content import Frozen, thaw
+from benchmarks_site.snapshots.content import FrozenChart, unpack_chart
 from benchmarks_site.snapshots.models import Snapshot
 
-# BibTeX's own macros, so they don't follow the locale.
+# These are BibTeX's own macros, so they don't depend on the locale.
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
+# These fields of a document go into environments.json. The device's fingerprint is left out, as it
+# is from every page.
+_ENVIRONMENT_FIELDS = (
+    *("model", "hardware", "runtime", "options", "runner", "environment", "timed_by"),
+    *("placement", "fusion", "tuning", "calibration", "accuracy", "checks"),
+)
+_CHUNK_BYTES = 2**16
 
-def _text(text: str) -> str:
-    """BibTeX counts braces even behind a backslash, so a lone one would swallow the entry."""
+
+def _escape_for_bibtex(text: str) -> str:
+    """Escapes text for BibTeX.
+
+    BibTeX counts braces even behind a backslash, so an unmatched one would swallow the entry.
+    """
     return escape(text).replace(r"\{", r"\textbraceleft{}").replace(r"\}", r"\textbraceright{}")
 
 
 def bibtex(snapshot: Snapshot, url: str, accessed: date) -> str:
-    made = snapshot.created_at.date()
-    whose = ", titled by a visitor" * snapshot.is_a_visitors
-    title = _text(snapshot.title)
+    created, accessed_on = snapshot.created_at.date(), accessed.isoformat()
+    visitor_note = ", titled by a visitor" * snapshot.is_a_visitors
+    title = _escape_for_bibtex(snapshot.title)
     fields = {
         "author": "{{Paretoboard}}",
         # The inner braces keep a style from changing its capitals. The empty pair keeps BibTeX
         # from reading a title that starts with a command as one accented letter.
         "title": "{{" + "{}" * title.startswith("\\") + title + "}}",
-        "year": f"{{{made.year}}}",
-        "month": _MONTHS[made.month - 1],
+        "year": f"{{{created.year}}}",
+        "month": _MONTHS[created.month - 1],
         "howpublished": rf"{{\url{{{url}}}}}",
-        "note": f"{{Snapshot of {made.isoformat()}{whose}. Accessed {accessed.isoformat()}}}",
+        "note": f"{{Snapshot of {created.isoformat()}{visitor_note}. Accessed {accessed_on}}}",
     }
     lines = "".join(f"  {name} = {value},\n" for name, value in fields.items())
     return f"@misc{{{snapshot.citation_key},\n{lines}}}\n"
 
 
-# Not the device's fingerprint, which no page shows either.
-_SETTING = (
-    *("model", "hardware", "runtime", "options", "runner", "environment", "timed_by"),
-    *("placement", "fusion", "tuning", "calibration", "accuracy", "checks"),
-)
-
-
-def _by_result(result_ids: list[str], pick: Callable[[dict[str, Any]], Any]) -> Iterator[bytes]:
-    """A JSON object with a line for each result, so that only one is in memory at a time."""
+def _json_by_result(
+    result_ids: list[str], pick: Callable[[dict[str, Any]], Any]
+) -> Iterator[bytes]:
+    """Yields a JSON object with a line for each result, so that only one is in memory at a time."""
     yield b"{"
     for index, result_id in enumerate(result_ids):
         payload = Payload.objects.get(result__uuid=result_id)
@@ -77,19 +79,21 @@ def _by_result(result_ids: list[str], pick: Callable[[dict[str, Any]], Any]) -> 
     yield b"\n}\n"
 
 
-def samples(result_ids: list[str]) -> Iterator[bytes]:
-    return _by_result(result_ids, lambda sent: sent["runs"])
+def _samples(result_ids: list[str]) -> Iterator[bytes]:
+    return _json_by_result(result_ids, lambda document: document["runs"])
 
 
-def environments(result_ids: list[str]) -> Iterator[bytes]:
-    return _by_result(result_ids, lambda sent: {name: sent.get(name) for name in _SETTING})
+def _environments(result_ids: list[str]) -> Iterator[bytes]:
+    return _json_by_result(
+        result_ids, lambda document: {name: document.get(name) for name in _ENVIRONMENT_FIELDS}
+    )
 
 
 def _json(value: object) -> list[bytes]:
     return [msgspec.json.format(msgspec.json.encode(value)), b"\n"]
 
 
-def _prices(frozen: Frozen) -> list[bytes]:
+def _prices(frozen: FrozenChart) -> list[bytes]:
     used = [
         {"result_id": point.result_id, "hardware": point.hardware}
         | msgspec.structs.asdict(point.price)
@@ -99,12 +103,13 @@ def _prices(frozen: Frozen) -> list[bytes]:
     return _json({"assumptions": frozen.assumptions, "prices": used})
 
 
-def _readme(snapshot: Snapshot, frozen: Frozen) -> str:
+def _readme(snapshot: Snapshot, frozen: FrozenChart) -> str:
     names = {"title": writers.escape(snapshot.title), "model": writers.escape(frozen.model)}
     return render_to_string("snapshots/README.md", {"snapshot": snapshot, "frozen": frozen} | names)
 
 
-def _contents(snapshot: Snapshot, frozen: Frozen) -> Iterator[tuple[str, Iterable[bytes]]]:
+def _contents(snapshot: Snapshot, frozen: FrozenChart) -> Iterator[tuple[str, Iterable[bytes]]]:
+    """Yields the name and the content of each file of the bundle, except the manifest."""
     yield "README.md", [_readme(snapshot, frozen).encode()]
     yield "citation.bib", [bibtex(snapshot, frozen.url, snapshot.created_at.date()).encode()]
     for name, text in frozen.texts.items():
@@ -113,19 +118,19 @@ def _contents(snapshot: Snapshot, frozen: Frozen) -> Iterator[tuple[str, Iterabl
         yield f"figure.{format}", [draw_figure(frozen.figure, format)]
     yield "figure.json", _json(frozen.figure)
     yield "redraw.py", [DRAWING_SCRIPT.read_bytes()]
-    yield "samples.json", samples(frozen.result_ids)
-    yield "environments.json", environments(frozen.result_ids)
+    yield "samples.json", _samples(frozen.result_ids)
+    yield "environments.json", _environments(frozen.result_ids)
     yield "prices.json", _prices(frozen)
 
 
-def _add(
+def _add_file(
     archive: ZipFile, snapshot: Snapshot, name: str, chunks: Iterable[bytes]
 ) -> dict[str, object]:
-    """Returns its entry in the manifest."""
+    """Writes one file into the zip, and returns its entry for the manifest."""
     member = ZipInfo(name, snapshot.created_at.timetuple()[:6])
     member.compress_type, member.external_attr = ZIP_DEFLATED, 0o100644 << 16
     digest = hashlib.sha256()
-    # Its size is not known beforehand, and may pass 2 GiB.
+    # The size of samples.json is not known beforehand, and may pass 2 GiB.
     with archive.open(member, "w", force_zip64=name == "samples.json") as file:
         for chunk in chunks:
             digest.update(chunk)
@@ -134,7 +139,8 @@ def _add(
 
 
 def build(snapshot: Snapshot, folder: Path) -> Finish:
-    frozen = thaw(snapshot.document)
+    """Builds and stores the zip, and returns the function that attaches it to the snapshot."""
+    frozen = unpack_chart(snapshot.document)
     with ZipFile(path := folder / "bundle.zip", "w") as archive:
         manifest = {
             "format_version": frozen.format_version,
@@ -146,32 +152,36 @@ def build(snapshot: Snapshot, folder: Path) -> Finish:
             # Another version may place a label or a pixel differently.
             "drawn_with": f"matplotlib {version('matplotlib')}",
             "query": frozen.query,
-            "files": [_add(archive, snapshot, *entry) for entry in _contents(snapshot, frozen)],
+            "files": [
+                _add_file(archive, snapshot, *entry) for entry in _contents(snapshot, frozen)
+            ],
         }
-        _add(archive, snapshot, "manifest.json", _json(manifest))
+        _add_file(archive, snapshot, "manifest.json", _json(manifest))
     with path.open("rb") as file:
         stored = store_upload(File(file))
     return lambda: snapshot.files.add(stored)
 
 
-def fail(snapshot: Snapshot, reason: str) -> None:
+def mark_failed(snapshot: Snapshot, reason: str) -> None:
     Snapshot.objects.filter(pk=snapshot.pk).update(state=Snapshot.State.FAILED, reason=reason)
 
 
 def retry_failed() -> None:
-    """Its address may be in print already, so a full disk must not be the end of it."""
+    """Queues every failed bundle again.
+
+    A snapshot's address may be in print already, so a passing failure such as a full disk must not
+    be final.
+    """
     failed = Snapshot.objects.filter(state=Snapshot.State.FAILED, withdrawn_at=None)
     failed.update(state=Snapshot.State.PENDING, tries=0, reason="", taken_until=None)
 
 
-_CHUNK_BYTES = 2**16
-
-
-def problem_with(snapshot: Snapshot) -> str | None:
+def unavailable_reason(snapshot: Snapshot) -> str | None:
+    """Returns why the bundle can't be served, or None if it is ready or still being built."""
     if snapshot.state == Snapshot.State.FAILED:
         return f"The bundle could not be built, and will be tried again. {snapshot.reason}"
     if snapshot.state == Snapshot.State.READY and not storage.exists(snapshot.files.get()):
-        # It is not built again, because another release might draw other bytes.
+        # It is not built again, because another release might produce different bytes.
         return "The bundle is missing from the site's storage. Staff can restore it from a backup."
     return None
 

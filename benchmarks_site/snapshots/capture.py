@@ -1,6 +1,6 @@
-"""Turns today's chart into the plain values that a snapshot keeps.
+"""Copies a chart into the plain values that a snapshot stores.
 
-A short digest of a chart, which tells whether it is still the one that someone was shown.
+It also fingerprints a chart, to tell whether it is still the one that someone was shown.
 """
 
 import hashlib
@@ -23,18 +23,22 @@ from benchmarks_site.charts.query import ChartQuery
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.snapshots.content import (
     FORMAT_VERSION,
-    Column,
-    Frozen,
+    FrozenChart,
+    FrozenColumn,
+    FrozenExclusion,
     FrozenPoint,
     FrozenPrice,
     FrozenTable,
-    LeftOut,
 )
 from runners import __version__
 
+Difference = Literal["prices", "results"]
+# A result never changes, so its id stands for all of its figures.
+_SHOWN_FIELDS = attrgetter("id", "hardware", "pricing", "cost", "on_frontier", "limits")
+
 
 @dataclass(frozen=True)
-class Look:
+class FigureOptions:
     """The figure's options, as `figure_data` takes them."""
 
     width: int = 1
@@ -45,7 +49,8 @@ def frozen_price(quote: Quote | None) -> FrozenPrice | None:
     return msgspec.convert(asdict(quote), FrozenPrice) if quote else None
 
 
-def label_of(row: ResultRow) -> str:
+def result_label(row: ResultRow) -> str:
+    """Describes a result's hardware and configuration in one line."""
     parts = [hardware_label(row), software(row), f"batch {row.batch}", at_load(row)]
     return ", ".join(filter(None, parts))
 
@@ -58,6 +63,7 @@ def as_query_dict(parameters: Mapping[str, list[str]]) -> QueryDict:
 
 
 def _parameters(query: ChartQuery) -> dict[str, list[str]]:
+    """Returns the chart's query with every default written out, since defaults can change."""
     names = ("model", "shape", "scenario", "suite", "latency", "cost", "pricing", "min_top1")
     chosen = {name: getattr(query, name) for name in (*names, "mlperf_scenario", "compare")}
     return {
@@ -74,7 +80,7 @@ def _point(point: Point, chart: Chart) -> FrozenPoint:
     return FrozenPoint(
         result_id=point.id,
         hardware=point.hardware,
-        label=label_of(point),
+        label=result_label(point),
         latency_ms=point.latency_ms,
         cost=point.cost,
         price=frozen_price(chart.quotes.get((point.id, point.pricing or ""))),
@@ -88,7 +94,7 @@ def _table(table: Table) -> FrozenTable:
     return FrozenTable(
         caption=table.caption,
         columns=[
-            Column(f"{c.title} ({c.unit})" if c.unit else c.title, bool(table.numbers(index)))
+            FrozenColumn(f"{c.title} ({c.unit})" if c.unit else c.title, bool(table.numbers(index)))
             for index, c in enumerate(table.columns)
         ],
         rows=[list(map(cell_text, row.cells)) for row in table.rows],
@@ -96,10 +102,10 @@ def _table(table: Table) -> FrozenTable:
     )
 
 
-def freeze(chart: Chart, look: Look, url: str) -> Frozen:
-    """Call it in the same view of the database as the chart was built in."""
+def freeze(chart: Chart, options: FigureOptions, url: str) -> FrozenChart:
+    """Copies a chart. Call this in the database transaction in which the chart was built."""
     table = chart_table(chart)
-    return Frozen(
+    return FrozenChart(
         format_version=FORMAT_VERSION,
         release=__version__,
         url=url,
@@ -107,10 +113,13 @@ def freeze(chart: Chart, look: Look, url: str) -> Frozen:
         query=_parameters(chart.query),
         assumptions=asdict(chart.query.assumptions),
         points=[_point(point, chart) for point in chart.points],
-        left_out=[LeftOut(item.row.id, label_of(item.row), item.reason) for item in chart.excluded],
+        left_out=[
+            FrozenExclusion(item.row.id, result_label(item.row), item.reason)
+            for item in chart.excluded
+        ],
         hidden_count=chart.hidden_count,
         table=_table(table),
-        figure=figure_data(chart, width=look.width, notes=look.notes),
+        figure=figure_data(chart, width=options.width, notes=options.notes),
         texts={
             "table.tex": write_table(table, "tex").decode(),
             "table.md": write_table(table, "md").decode(),
@@ -120,24 +129,19 @@ def freeze(chart: Chart, look: Look, url: str) -> Frozen:
     )
 
 
-Difference = Literal["prices", "results"]
-# A result never changes, so its id stands for all of its figures.
-_SHOWN = attrgetter("id", "hardware", "pricing", "cost", "on_frontier", "limits")
-
-
 def _digest(values: object) -> str:
     return hashlib.blake2b(msgspec.msgpack.encode(values), digest_size=8).hexdigest()
 
 
 def chart_fingerprint(chart: Chart) -> str:
-    """Returns a digest of the points, then one of the results that could have become points."""
+    """Returns two joined hashes: of the points, and of the results that could have been points."""
     rows = (*chart.points, *(exclusion.row for exclusion in chart.excluded))
     valid_ids = sorted({row.id for row in rows if row.status == "ok"})
-    return f"{_digest(list(map(_SHOWN, chart.points)))}-{_digest(valid_ids)}"
+    return f"{_digest(list(map(_SHOWN_FIELDS, chart.points)))}-{_digest(valid_ids)}"
 
 
 def difference_from(fingerprint: str, chart: Chart) -> Difference | None:
-    """Says what has changed the points since the fingerprint was taken, if anything has."""
+    """Returns what has changed the points since the fingerprint was taken, or None."""
     old_points, _, old_results = fingerprint.partition("-")
     points, _, results = chart_fingerprint(chart).partition("-")
     if old_points == points:

@@ -1,4 +1,4 @@
-"""What has happened to a snapshot's chart since it was frozen."""
+"""Lists what has changed in a snapshot's chart since it was frozen."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -18,8 +18,8 @@ from benchmarks_site.core.query_fields import describe_errors
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Result
-from benchmarks_site.snapshots.capture import as_query_dict, frozen_price, label_of
-from benchmarks_site.snapshots.content import Frozen, FrozenPoint, FrozenPrice
+from benchmarks_site.snapshots.capture import as_query_dict, frozen_price, result_label
+from benchmarks_site.snapshots.content import FrozenChart, FrozenPoint, FrozenPrice
 
 Kind = Literal["retracted", "newer", "added", "dropped", "price", "limits", "name", "query"]
 HEADINGS: dict[Kind, str] = {
@@ -38,26 +38,28 @@ _PRICED_AS = {"rent": "to rent", "own": "to own", "spot": "at a spot price", Non
 class SnapshotChange(msgspec.Struct, frozen=True):
     kind: Kind
     text: str
-    # The result to look at, if it is about one.
+    # This is the id of the result that the change is about, if there is one.
     result_id: str | None = None
 
 
 @dataclass(frozen=True)
-class Since:
+class ChangeReport:
+    """The changes since a snapshot was made."""
+
     changes: list[SnapshotChange]
-    # The same chart today, under today's names.
+    # This is the query of the same chart today, with today's names.
     live_query: QueryDict
 
 
-class Prices:
-    """The prices that a chart with this cost axis would use today for some results."""
+class _CurrentPrices:
+    """Looks up the prices that a chart with this cost axis would use today for some results."""
 
     def __init__(self, results: Mapping[str, Result], cost_axis: str, model: Model) -> None:
         self._results, self._is_per_item = results, cost_axis == "usd_per_million"
         hardware_ids = (result.series.hardware_id for result in results.values())
         self._book = PriceBook(hardware_ids, include_private=model.is_private)
 
-    def of(self, result_id: str, pricing: str | None) -> FrozenPrice | None:
+    def price_of(self, result_id: str, pricing: str | None) -> FrozenPrice | None:
         series = self._results[result_id].series
         offers = self._book.offers(cast(Pricing, pricing), series.hardware_id, series.device_id)
         if not offers:
@@ -79,8 +81,10 @@ def _price_in_words(price: FrozenPrice) -> str:
     return f"{amount}{units} ({', '.join(filter(None, [offer, price.date.isoformat()]))})"
 
 
-def _of_record(point: FrozenPoint, result: Result, prices: Prices) -> Iterator[SnapshotChange]:
-    """What holds whatever today's chart shows."""
+def _changes_to_point(
+    point: FrozenPoint, result: Result, prices: _CurrentPrices
+) -> Iterator[SnapshotChange]:
+    """Yields a point's retraction, renaming and price change, which need no live chart."""
     if result.status == Result.Status.RETRACTED:
         yield SnapshotChange("retracted", f"{point.label}: {result.reason}", point.result_id)
     hardware = result.series.hardware
@@ -88,14 +92,14 @@ def _of_record(point: FrozenPoint, result: Result, prices: Prices) -> Iterator[S
         is_merged = any(former.name == point.hardware for former in hardware.merged.all())
         verb = "merged into" if is_merged else "renamed"
         yield SnapshotChange("name", f"{point.hardware} was {verb} {hardware.name}.")
-    if point.price and (price := prices.of(point.result_id, point.pricing)) != point.price:
+    if point.price and (price := prices.price_of(point.result_id, point.pricing)) != point.price:
         verb = "Buying" if point.price.kind == "own" else "Renting"
         now = f"is now {_price_in_words(price)}" if price else "now has no price"
         was = _price_in_words(point.price)
         yield SnapshotChange("price", f"{verb} {point.hardware} was {was}, and {now}.")
 
 
-def _standing(point: Point) -> SnapshotChange:
+def _eligibility_change(point: Point) -> SnapshotChange:
     """Describes a point that could win and now cannot, or the reverse."""
     subject = " ".join(filter(None, [point.hardware, _PRICED_AS[point.pricing]]))
     if point.can_win:
@@ -104,33 +108,38 @@ def _standing(point: Point) -> SnapshotChange:
     return SnapshotChange("limits", f"{subject} has points that can no longer win: {reason}.")
 
 
-def _of_chart(
-    frozen: Frozen, results: dict[str, Result], prices: Prices, live: list[Point]
+def _changes_to_chart(
+    frozen: FrozenChart, results: dict[str, Result], prices: _CurrentPrices, live: list[Point]
 ) -> Iterator[SnapshotChange]:
+    """Yields the differences between the frozen points and those of today's chart."""
     unmatched = {(point.id, point.pricing): point for point in live}
     today = dict(unmatched)
     for point in frozen.points:
         result = results[point.result_id]
-        heir = result.series.latest_valid
-        key = (str(heir.uuid) if heir else "", point.pricing)
-        now = today.get(key)
+        latest = result.series.latest_valid
+        key = (str(latest.uuid) if latest else "", point.pricing)
+        live_point = today.get(key)
         unmatched.pop(key, None)
         is_retracted = result.status == Result.Status.RETRACTED
-        if now and now.can_win != point.can_win:
-            yield _standing(now)
-        if heir and heir != result:
-            is_newer = (heir.measured_at, heir.pk) > (result.measured_at, result.pk)
+        if live_point and live_point.can_win != point.can_win:
+            yield _eligibility_change(live_point)
+        if latest and latest != result:
+            is_newer = (latest.measured_at, latest.pk) > (result.measured_at, result.pk)
             what = "a result" if is_newer else "the earlier result"
-            gives = f"gives {figure(now.latency_ms)} ms" if now else "is not on this chart"
+            outcome = (
+                f"gives {figure(live_point.latency_ms)} ms"
+                if live_point
+                else "is not on this chart"
+            )
             was = f"{point.label} was {figure(point.latency_ms)} ms"
-            text = f"{was}; {what} of {heir.measured_at.date()} {gives}."
+            text = f"{was}; {what} of {latest.measured_at.date()} {outcome}."
             yield SnapshotChange("newer" if is_newer else "added", text, key[0])
-        elif prices.of(point.result_id, point.pricing) != point.price or is_retracted:
+        elif prices.price_of(point.result_id, point.pricing) != point.price or is_retracted:
             continue
-        elif now is None:
+        elif live_point is None:
             yield SnapshotChange("dropped", point.label, point.result_id)
-        elif not math.isclose(now.cost, point.cost):
-            costs = f"cost {figure(point.cost)}, and now {figure(now.cost)}"
+        elif not math.isclose(live_point.cost, point.cost):
+            costs = f"cost {figure(point.cost)}, and now {figure(live_point.cost)}"
             cause = "its hardware's details have changed"
             if point.price and point.price.units > 1:
                 cause += ", or how an offer of several units is paid for"
@@ -139,29 +148,33 @@ def _of_chart(
     for added in unmatched.values():
         facts = [f"{figure(added.latency_ms)} ms", _PRICED_AS[added.pricing]]
         facts += ["on the frontier"] * added.on_frontier
-        text = f"{label_of(added)}: {', '.join(filter(None, facts))}."
+        text = f"{result_label(added)}: {', '.join(filter(None, facts))}."
         yield SnapshotChange("added", text, added.id)
 
 
-def _live_query(frozen: Frozen, model: Model, results: dict[str, Result]) -> QueryDict:
+def _live_query(frozen: FrozenChart, model: Model, results: dict[str, Result]) -> QueryDict:
     names = {p.hardware: results[p.result_id].series.hardware.name for p in frozen.points}
     hardware = [names.get(name, name) for name in frozen.query.get("hardware", [])]
     today = {"model": [model.name], "hardware": list(dict.fromkeys(hardware))}
     return as_query_dict(frozen.query | today | {"compare": [frozen.compare]})
 
 
-def changes_since(frozen: Frozen, model: Model, role: Role) -> Since:
+def changes_since(frozen: FrozenChart, model: Model, role: Role) -> ChangeReport:
+    """Compares a snapshot with today's results, prices and names."""
     results = _results_by_id(frozen.result_ids)
-    prices = Prices(results, frozen.query["cost"][0], model)
-    changes = [c for p in frozen.points for c in _of_record(p, results[p.result_id], prices)]
+    prices = _CurrentPrices(results, frozen.query["cost"][0], model)
+    changes: list[SnapshotChange] = []
+    for point in frozen.points:
+        changes += _changes_to_point(point, results[point.result_id], prices)
     if model.name != frozen.model:
         changes.append(SnapshotChange("name", f"{frozen.model} was renamed {model.name}."))
     live_query = _live_query(frozen, model, results)
     form = ChartForm(live_query, role=role)
     if form.is_valid():
-        changes += _of_chart(frozen, results, prices, build_chart(form.query()).points)
+        changes += _changes_to_chart(frozen, results, prices, build_chart(form.query()).points)
     else:
-        text = f"It no longer works, so newer results are not noted. {describe_errors(form.errors)}"
+        errors = describe_errors(form.errors)
+        text = f"The query no longer works, so newer results can't be listed. {errors}"
         changes.append(SnapshotChange("query", text))
     in_order = sorted(dict.fromkeys(changes), key=lambda change: list(HEADINGS).index(change.kind))
-    return Since(in_order, live_query)
+    return ChangeReport(in_order, live_query)

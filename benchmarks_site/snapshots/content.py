@@ -1,7 +1,8 @@
-"""What a snapshot stores: zlib JSON of plain values, with no class from elsewhere in the site.
+"""Defines a snapshot's stored format: zlib JSON of plain values, using no other class of ours.
 
 Every later release has to open it, and never rewrites it. So a new field needs a default, and any
-other change a new version, which `thaw` upgrades to. tests/snapshots/format_1.json holds us to it.
+other change needs a new version, which `unpack_chart` must upgrade to.
+tests/snapshots/format_1.json checks this.
 """
 
 import datetime
@@ -31,11 +32,11 @@ class FrozenPrice(msgspec.Struct, frozen=True):
 class FrozenPoint(msgspec.Struct):
     result_id: str
     hardware: str
-    # The hardware and the configuration, in words.
+    # This describes the hardware and the configuration in words.
     label: str
     latency_ms: float
     cost: float
-    # Null on the joules axis.
+    # This is null on the joules axis.
     price: FrozenPrice | None
     on_frontier: bool
     # Before points had limits, every point could win.
@@ -47,58 +48,60 @@ class FrozenPoint(msgspec.Struct):
         return self.price.kind if self.price else None
 
 
-class LeftOut(msgspec.Struct):
+class FrozenExclusion(msgspec.Struct):
     result_id: str
     label: str
     reason: str
 
 
-class Column(msgspec.Struct):
+class FrozenColumn(msgspec.Struct):
     title: str
     is_number: bool
 
 
 class FrozenTable(msgspec.Struct):
-    """As it is shown, with a row for each point and in the same order."""
+    """The chart's table as it is shown, with a row for each point in the same order."""
 
     caption: str
-    columns: list[Column]
+    columns: list[FrozenColumn]
     rows: list[list[str]]
     notes: list[str]
 
 
-class Frozen(msgspec.Struct):
+class FrozenChart(msgspec.Struct):
+    """Everything that a snapshot stores of its chart."""
+
     format_version: int
     release: str
-    # Where the snapshot was when it was made.
+    # This is the address that the snapshot had when it was made.
     url: str
     model: str
-    # A chart's parameters, with the defaults of the time spelt out.
+    # These are the chart's parameters, with the defaults of that time written out.
     query: dict[str, list[str]]
     assumptions: dict[str, float]
     points: list[FrozenPoint]
-    left_out: list[LeftOut]
+    left_out: list[FrozenExclusion]
     hidden_count: int
     table: FrozenTable
-    # What the figure is drawn from.
+    # This is the data that the figure is drawn from.
     figure: dict[str, Any]
-    # Those of the bundle's files that are written at once, by name.
+    # These are the bundle's files that are written when the chart is frozen, by name.
     texts: dict[str, str]
 
     @property
     def compare(self) -> str:
-        """Before the query had this parameter, a frontier was over all points."""
+        """Returns the `compare` parameter. Before it existed, a frontier was over all points."""
         return self.query.get("compare", ["all"])[0]
 
     @property
     def result_ids(self) -> list[str]:
-        """A result with both kinds of price is two points."""
+        """Returns each result's id once, though a result with two kinds of price is two points."""
         return list(dict.fromkeys(point.result_id for point in self.points))
 
 
-def pack(frozen: Frozen) -> bytes:
+def pack_chart(frozen: FrozenChart) -> bytes:
     return zlib.compress(msgspec.json.encode(frozen))
 
 
-def thaw(document: bytes | memoryview) -> Frozen:
-    return msgspec.json.decode(zlib.decompress(document), type=Frozen)
+def unpack_chart(document: bytes | memoryview) -> FrozenChart:
+    return msgspec.json.decode(zlib.decompress(document), type=FrozenChart)

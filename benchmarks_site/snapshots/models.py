@@ -1,3 +1,5 @@
+"""Defines the table of snapshots."""
+
 from uuid import uuid4
 
 from django.db import models
@@ -11,19 +13,19 @@ MAX_TITLE_CHARS = 200
 
 
 class Snapshot(Chore):
-    """A chart as it once was. Its chore is to build the bundle, which is its only file."""
+    """A snapshot is a frozen chart. A background task builds its bundle, which is its only file."""
 
     uuid = models.UUIDField(unique=True, default=uuid4)
     title = models.CharField(max_length=MAX_TITLE_CHARS)
     # These two only decide who may see it. The document holds copies, which no merge can change.
     model = models.ForeignKey(Model, models.PROTECT, related_name="snapshots")
     private_hardware = models.ManyToManyField(Hardware, related_name="+")
-    # Empty for a visitor.
+    # This is empty for a visitor.
     made_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
     created_at = models.DateTimeField()
-    # Of the title and the content, so that asking again gives the same snapshot.
+    # This is a hash of the title and the content, so that asking again gives the same snapshot.
     fingerprint = models.CharField(max_length=64, unique=True)
-    # See content.py.
+    # This is the frozen chart, in the format that content.py defines.
     document = models.BinaryField()
     withdrawn_at = models.DateTimeField(null=True)
     withdrawn_reason = models.TextField(blank=True)

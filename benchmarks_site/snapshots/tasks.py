@@ -1,3 +1,5 @@
+"""Builds snapshots' bundles in the background, and retries those that failed."""
+
 from benchmarks_site.core import task_leases
 from benchmarks_site.core.celery_app import periodic, slow
 from benchmarks_site.snapshots import bundle
@@ -6,7 +8,7 @@ from benchmarks_site.snapshots.models import Snapshot
 
 @slow
 def build_bundle(pk: int) -> None:
-    task_leases.do(Snapshot, pk, bundle.build, bundle.fail)
+    task_leases.do(Snapshot, pk, bundle.build, bundle.mark_failed)
 
 
 @periodic(every_s=3)

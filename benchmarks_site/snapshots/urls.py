@@ -1,3 +1,5 @@
+"""Routes the pages and the API for snapshots."""
+
 from django.urls import path
 
 from benchmarks_site.snapshots import api, views
@@ -12,7 +14,7 @@ urlpatterns = [
 api_urlpatterns = [
     path("snapshots/", api.MakeSnapshot.as_view(), name="snapshots"),
     path("snapshots/<uuid:id>/", api.OneSnapshot.as_view(), name="snapshot"),
-    path("snapshots/<uuid:id>/withdraw/", api.Withdraw.as_view(), name="snapshot-withdraw"),
-    path("snapshots/<uuid:id>/bundle.zip", api.Bundle.as_view(), name="snapshot-bundle"),
-    path("snapshots/<uuid:id>/files/<path:name>", api.OneFile.as_view(), name="snapshot-file"),
+    path("snapshots/<uuid:id>/withdraw/", api.WithdrawSnapshot.as_view(), name="snapshot-withdraw"),
+    path("snapshots/<uuid:id>/bundle.zip", api.SnapshotBundle.as_view(), name="snapshot-bundle"),
+    path("snapshots/<uuid:id>/files/<path:name>", api.SnapshotFile.as_view(), name="snapshot-file"),
 ]

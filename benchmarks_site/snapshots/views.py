@@ -1,4 +1,4 @@
-"""Citing a chart, a snapshot's page, and the lab's list of them."""
+"""Serves the form that cites a chart, a snapshot's page, and the list of snapshots."""
 
 from contextlib import suppress
 from typing import Any
@@ -19,9 +19,9 @@ from benchmarks_site.fleet.middleware import client_address
 from benchmarks_site.fleet.roles import Role, needs, role_of
 from benchmarks_site.snapshots import actions, bundle
 from benchmarks_site.snapshots.bundle import bibtex
-from benchmarks_site.snapshots.capture import Look, difference_from
+from benchmarks_site.snapshots.capture import FigureOptions, difference_from
 from benchmarks_site.snapshots.changes import HEADINGS, changes_since
-from benchmarks_site.snapshots.content import thaw
+from benchmarks_site.snapshots.content import unpack_chart
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
 from benchmarks_site.snapshots.visibility import visible_snapshots
 
@@ -35,29 +35,38 @@ class CiteForm(actions.TitleForm):
     )
 
 
-def _maker(request: HttpRequest) -> actions.Maker:
-    return actions.Maker(role_of(request), request.user.get_username(), client_address(request))
+def _author(request: HttpRequest) -> actions.SnapshotAuthor:
+    return actions.SnapshotAuthor(
+        role_of(request), request.user.get_username(), client_address(request)
+    )
 
 
 def new_snapshot(request: HttpRequest) -> HttpResponse:
-    """The chart's query stays in the address. `seen` is the fingerprint of what was last shown."""
-    maker, seen = _maker(request), request.POST.get("seen") or request.GET.get("seen", "")
+    """Shows the form that cites a chart, and makes the snapshot when it is submitted.
+
+    The chart's query stays in the address. `seen` is the fingerprint of the chart that was last
+    shown.
+    """
+    author, seen = _author(request), request.POST.get("seen") or request.GET.get("seen", "")
     parameters = only(request.GET, ChartForm.base_fields)
     form = CiteForm(posted(request))
     context: dict[str, Any] = {"form": form, "parameters": parameters}
     try:
         if form.is_valid():
-            title, look = form.cleaned_data["title"], Look(form.cleaned_data["width"] or 1)
-            # The form is then shown again, with a notice of the change.
+            title, options = (
+                form.cleaned_data["title"],
+                FigureOptions(form.cleaned_data["width"] or 1),
+            )
+            # If the chart has changed, the form is shown again with a notice.
             with suppress(actions.ChartChangedError):
                 site = site_url(request)
                 return redirect(
-                    actions.make_snapshot(title, parameters, look, maker, site, seen)[0]
+                    actions.make_snapshot(title, parameters, options, author, site, seen)[0]
                 )
-        chart = actions.chart_to_cite(parameters, maker)
+        chart = actions.chart_to_cite(parameters, author)
     except actions.SnapshotError as error:
         return render(request, "snapshots/refused.html", context | {"error": error}, status=400)
-    except actions.TooManyError as error:
+    except actions.TooManySnapshotsError as error:
         response = render(request, "429.html", {"detail": error}, status=429)
         response["Retry-After"] = error.wait_s
         return response
@@ -75,10 +84,10 @@ def new_snapshot(request: HttpRequest) -> HttpResponse:
 
 
 def _page_context(request: HttpRequest, snapshot: Snapshot) -> dict[str, Any]:
-    frozen = thaw(snapshot.document)
-    since = changes_since(frozen, snapshot.model, role_of(request))
+    frozen = unpack_chart(snapshot.document)
+    report = changes_since(frozen, snapshot.model, role_of(request))
     url = site_url(request) + snapshot.get_absolute_url()
-    problem = bundle.problem_with(snapshot)
+    problem = bundle.unavailable_reason(snapshot)
     is_ready = snapshot.state == Snapshot.State.READY and not problem
     table = frozen.table
     return {
@@ -93,9 +102,9 @@ def _page_context(request: HttpRequest, snapshot: Snapshot) -> dict[str, Any]:
             (point, list(zip(table.columns, row, strict=True)))
             for point, row in zip(frozen.points, table.rows, strict=True)
         ],
-        "retracted": {change.result_id for change in since.changes if change.kind == "retracted"},
-        "changes": list(group_by(since.changes, lambda change: HEADINGS[change.kind]).items()),
-        "live_query": since.live_query.urlencode(),
+        "retracted": {change.result_id for change in report.changes if change.kind == "retracted"},
+        "changes": list(group_by(report.changes, lambda change: HEADINGS[change.kind]).items()),
+        "live_query": report.live_query.urlencode(),
         "left_out": list(group_by(frozen.left_out, lambda item: item.reason).items()),
     }
 
@@ -121,7 +130,7 @@ def snapshot_list(request: HttpRequest) -> HttpResponse:
 @needs(Role.STAFF)
 def withdraw(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
     snapshot = get_object_or_404(visible_snapshots(role_of(request)), uuid=snapshot_id)
-    form = actions.WithdrawalForm(posted(request))
+    form = actions.SnapshotWithdrawalForm(posted(request))
     if form.is_valid():
         actions.withdraw(snapshot, form.cleaned_data["reason"])
     if snapshot.withdrawn_at:

@@ -28,5 +28,8 @@ def hardware_with_private_data(model: Model) -> QuerySet[Hardware]:
 
 
 def is_withdrawn_bundle(stored: StoredFile) -> bool:
-    """Files are stored once by hash, so a model file or an import may hold a bundle's bytes."""
+    """Returns whether this file is the bundle of a withdrawn snapshot.
+
+    Files are stored once by hash, so a model file or an import may share a bundle's bytes.
+    """
     return Snapshot.objects.filter(files=stored, withdrawn_at__isnull=False).exists()

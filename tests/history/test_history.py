@@ -197,7 +197,7 @@ def test_checks_that_pile_up_expire_before_any_task_that_waits_behind_them():
     app.loader.import_default_modules()
     expiry_s = {name: entry["options"]["expires"] for name, entry in app.conf.beat_schedule.items()}
     # A turn can end with a rest as long as itself.
-    longest_wait_s = expiry_s.pop(tasks.check_results.name) + 2 * tasks._TURN_S
+    longest_wait_s = expiry_s.pop(tasks.check_results.name) + 2 * tasks._TIME_SLICE_S
     assert longest_wait_s < min(expiry_s.values())
 
 

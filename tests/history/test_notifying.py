@@ -130,7 +130,7 @@ def test_failures_are_sent_but_not_gains_or_old_news(hook, post):
 
 
 def test_notices_that_come_close_together_share_a_message(mail, slow_down, monkeypatch):
-    monkeypatch.setattr(delivery, "MAX_SPELT_OUT", 2)
+    monkeypatch.setattr(delivery, "MAX_DESCRIBED_NOTICES", 2)
     for batch in range(1, 5):
         slow_down(batch=batch)
         send()
@@ -222,7 +222,7 @@ def test_a_webhooks_failure_names_the_cause_and_not_the_address(
 
 def test_a_message_is_left_to_its_worker_until_that_one_must_be_dead(hook, slow_down):
     slow_down()
-    assert delivery._claim(Delivery.Channel.WEBHOOK)
+    assert delivery._claim_due_deliveries(Delivery.Channel.WEBHOOK)
     send(2)
     assert hook.received == []
     send(4)

@@ -9,7 +9,7 @@ import pytest
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Hardware, Price
-from benchmarks_site.snapshots.content import thaw
+from benchmarks_site.snapshots.content import unpack_chart
 from benchmarks_site.snapshots.models import Snapshot
 from tests.snapshots.test_snapshots import changes, detail
 from tests.support.citing import FAST, Lab
@@ -71,7 +71,9 @@ def test_a_change_while_the_form_is_open_stores_nothing_until_it_is_accepted(cli
     assert (again.status_code, Snapshot.objects.count()) == (409, 0)
     assert "since you opened this form" in again.text and 'value="Mine"' in again.text
     assert client.post(cite_link, form_of(again)).status_code == 302
-    assert 0.5 in [point.price.usd for point in thaw(Snapshot.objects.get().document).points]
+    assert 0.5 in [
+        point.price.usd for point in unpack_chart(Snapshot.objects.get().document).points
+    ]
 
 
 @pytest.mark.parametrize("compare", ["current", "all"])
@@ -81,7 +83,7 @@ def test_a_snapshot_keeps_its_comparison_and_its_limits(client, lab, compare):
     assert detail(made)["query"]["compare"] == [compare]
     assert f"compare={compare}" in detail(made)["live_url"]
     assert ('tag">cannot win' in client.get(made["url"]).text) == (compare == "current")
-    points = json.loads(thaw(Snapshot.objects.get().document).texts["chart.json"])["points"]
+    points = json.loads(unpack_chart(Snapshot.objects.get().document).texts["chart.json"])["points"]
     assert ["incomplete_cost"] in [point["limits"] for point in points]
 
     Hardware.objects.filter(name="Slow box").update(kind="board", rated_power_w=5)
@@ -103,5 +105,5 @@ def test_a_snapshot_stores_the_offer_that_its_chart_used(lab, cost, usd):
     add_price("Slow box", "rent", 0.2, provider="Small")
     add_price("Slow box", "rent", 0.8, provider="Large", units=8)
     made = lab.cite(cost=cost, hardware="Slow box")
-    assert thaw(Snapshot.objects.get().document).points[0].price.usd == usd
+    assert unpack_chart(Snapshot.objects.get().document).points[0].price.usd == usd
     assert changes(made) == []

@@ -1,15 +1,18 @@
-"""A model's estimate on one system, beside that on the preset it was changed from."""
+"""Builds a model's estimate on one system, beside the estimate on the preset it started from."""
 
 import msgspec
 
-from benchmarks_site.estimates.ethos_u.cycles import Cycles, Limit, estimate_cycles
+from benchmarks_site.estimates.ethos_u.cycles import Bottleneck, Cycles, estimate_cycles
 from benchmarks_site.estimates.ethos_u.passes import Pass, lower
 from benchmarks_site.estimates.ethos_u.systems import System
 from runners.protocol.outline import Outline
 
 
 class ErrorAgainstVela(msgspec.Struct, frozen=True):
-    """Of a convolution's cycles, on layers that set no constant. Vela is itself an estimate."""
+    """How far a convolution's estimated cycles are from Vela's, which is itself an estimate.
+
+    It is measured on layers that were not used to tune the estimator.
+    """
 
     median: float
     p90: float
@@ -18,16 +21,17 @@ class ErrorAgainstVela(msgspec.Struct, frozen=True):
     configurations: int
 
 
-# From `make bench ARGS=ethos_u`. A test ties it to docs/guides/fit.md.
+# These figures are from `make bench ARGS=ethos_u`. A test checks that docs/guides/fit.md agrees.
 MEASURED_ERROR = ErrorAgainstVela(
     median=0.03, p90=0.24, same_bound=0.92, layers=166, configurations=7
 )
 
 
 class EstimatedLayer(msgspec.Struct):
-    """Transfers overlap computing. `waiting_cycles` is what they add to it, to make `cycles`.
+    """The estimate for one layer.
 
-    `limit` is what takes longest: `compute`, or else the layer is transfer-bound.
+    Transfers overlap computing. `waiting_cycles` is what they add to it, to make `cycles`. `limit`
+    is what takes longest. Unless that is `compute`, the layer is transfer-bound.
     """
 
     name: str
@@ -39,8 +43,8 @@ class EstimatedLayer(msgspec.Struct):
     compute_cycles: int | None = None
     transfer_cycles: int | None = None
     waiting_cycles: int | None = None
-    limit: Limit | None = None
-    limit_in_preset: Limit | None = None
+    limit: Bottleneck | None = None
+    limit_in_preset: Bottleneck | None = None
     weights_buffered: bool | None = None
     unknown_because: str | None = None
 
@@ -54,7 +58,7 @@ class EstimatedLayer(msgspec.Struct):
 
 
 class EstimatedTotals(msgspec.Struct):
-    """Of the layers that have an estimate."""
+    """The totals over the layers that have an estimate."""
 
     time_ms: float
     cycles: int
@@ -66,7 +70,10 @@ class EstimatedTotals(msgspec.Struct):
 
 
 class Estimate(msgspec.Struct):
-    """With unknown layers, the totals are a lower bound. With no others, they are null."""
+    """A model's estimate on one Ethos-U system.
+
+    If some layers are unknown, the totals are a lower bound. If all are, the totals are null.
+    """
 
     system: System
     totals: EstimatedTotals | None
@@ -77,14 +84,17 @@ class Estimate(msgspec.Struct):
     origin: str = "estimated"
 
 
-def _shape(outline: Outline, item: Pass) -> str | None:
+def _shape(outline: Outline, npu_pass: Pass) -> str | None:
+    """Describes a pass's input, kernel and output, or returns None if a shape is unknown."""
     shapes = [
-        outline.tensors[name].shape for name in (*item.nodes[0].inputs[:1], item.writes) if name
+        outline.tensors[name].shape
+        for name in (*npu_pass.nodes[0].inputs[:1], npu_pass.writes)
+        if name
     ]
     if len(shapes) < 2 or None in shapes:
         return None
     source, target = ("x".join(map(str, shape or [1])) for shape in shapes)
-    geometry = item.geometry
+    geometry = npu_pass.geometry
     if geometry and geometry.kernel != (1, 1):
         source += ", {}x{}".format(*geometry.kernel)
         source += " depthwise" if geometry.kind == "depthwise" else ""
@@ -92,28 +102,32 @@ def _shape(outline: Outline, item: Pass) -> str | None:
 
 
 def _layer(
-    outline: Outline, item: Pass, cycles: Cycles | None, before: Cycles | None, clock_mhz: float
+    outline: Outline,
+    npu_pass: Pass,
+    cycles: Cycles | None,
+    in_preset: Cycles | None,
+    clock_mhz: float,
 ) -> EstimatedLayer:
-    main, *fused = item.nodes
+    main, *fused = npu_pass.nodes
     layer = EstimatedLayer(
         main.name,
         main.op,
         " + ".join(node.op for node in fused),
-        _shape(outline, item),
-        unknown_because=item.unknown_because,
+        _shape(outline, npu_pass),
+        unknown_because=npu_pass.unknown_because,
     )
-    if cycles and before:
+    if cycles and in_preset:
         layer.cycles, layer.compute_cycles = round(cycles.total), round(cycles.compute)
         layer.transfer_cycles = round(cycles.transfer)
         layer.waiting_cycles = layer.cycles - layer.compute_cycles
         layer.time_ms = cycles.total / clock_mhz / 1000
-        layer.limit, layer.limit_in_preset = cycles.limit, before.limit
+        layer.limit, layer.limit_in_preset = cycles.limit, in_preset.limit
         layer.weights_buffered = cycles.is_buffered
     return layer
 
 
-def _totals(found: list[Cycles | None], clock_mhz: float) -> EstimatedTotals | None:
-    known = [cycles for cycles in found if cycles]
+def _totals(estimates: list[Cycles | None], clock_mhz: float) -> EstimatedTotals | None:
+    known = [cycles for cycles in estimates if cycles]
     if not known:
         return None
     total, compute = sum(round(c.total) for c in known), sum(round(c.compute) for c in known)
@@ -129,16 +143,17 @@ def _totals(found: list[Cycles | None], clock_mhz: float) -> EstimatedTotals | N
 
 
 def estimate(outline: Outline, system: System, preset: System) -> Estimate:
+    """Estimates every layer on `system`, and on `preset` for comparison."""
     lowered = lower(outline)
-    found = estimate_cycles(lowered, system)
-    before = found if system == preset else estimate_cycles(lowered, preset)
+    estimates = estimate_cycles(lowered, system)
+    in_preset = estimates if system == preset else estimate_cycles(lowered, preset)
     return Estimate(
         system,
-        _totals(found, system.clock_mhz),
-        _totals(before, preset.clock_mhz),
-        found.count(None),
+        _totals(estimates, system.clock_mhz),
+        _totals(in_preset, preset.clock_mhz),
+        estimates.count(None),
         [
             _layer(outline, *each, system.clock_mhz)
-            for each in zip(lowered.passes, found, before, strict=True)
+            for each in zip(lowered.passes, estimates, in_preset, strict=True)
         ],
     )

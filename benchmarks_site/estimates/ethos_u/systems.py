@@ -1,21 +1,22 @@
-"""The accelerators, and the memories around them.
+"""Describes the Ethos-U accelerators and the memories around them.
 
-Figures are from Vela 5.2: `architecture_features.py` and `config_files/Arm/vela.ini`.
+The figures are from Vela 5.2: `architecture_features.py` and `config_files/Arm/vela.ini`.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
-# Where activations and weights live. These are Vela's memory modes.
+# These are Vela's memory modes, which say where activations and weights are stored.
 MemoryMode = Literal["shared_sram", "dedicated_sram", "sram_only"]
 
 
 @dataclass(frozen=True)
 class Accelerator:
-    """Each core multiplies for `unit` (height, width) outputs of 8 channels at once.
+    """One Ethos-U configuration.
 
-    Its own buffer is split between accumulators and input. Each of `splits` is one way to do
-    that: how many outputs, and how many bytes of input, a block may then have.
+    Each core computes `unit` (height, width) outputs of 8 channels at once. Its internal buffer is
+    split between accumulators and input. Each of `splits` is one way to do that: how many outputs,
+    and how many bytes of input, a block may then have.
     """
 
     cores: int
@@ -27,12 +28,12 @@ class Accelerator:
         return self.cores * self.unit[0] * self.unit[1] * 64
 
 
-_OF_48_KIB = ((4096, 4096), (2048, 12288))
+_SPLITS_OF_48_KIB = ((4096, 4096), (2048, 12288))
 ACCELERATORS = {
     "ethos-u55-128": Accelerator(1, (1, 2), ((2048, 2048), (1024, 6144))),
-    "ethos-u55-256": Accelerator(1, (2, 2), _OF_48_KIB),
-    "ethos-u65-256": Accelerator(1, (2, 2), _OF_48_KIB),
-    "ethos-u65-512": Accelerator(2, (2, 2), _OF_48_KIB),
+    "ethos-u55-256": Accelerator(1, (2, 2), _SPLITS_OF_48_KIB),
+    "ethos-u65-256": Accelerator(1, (2, 2), _SPLITS_OF_48_KIB),
+    "ethos-u65-512": Accelerator(2, (2, 2), _SPLITS_OF_48_KIB),
 }
 
 
@@ -44,13 +45,19 @@ class Memory:
     write_latency_cycles: int
 
     def cycles_for(self, size_bytes: float, run_bytes: float) -> float:
-        """A run of adjacent bytes that is shorter than a burst still takes a whole burst."""
+        """Returns the cycles to transfer `size_bytes` in contiguous runs of `run_bytes`.
+
+        A run that is shorter than a burst still takes a whole burst.
+        """
         return size_bytes * max(1, self.burst_bytes / run_bytes) / self.bytes_per_cycle
 
 
 @dataclass(frozen=True)
 class System:
-    """`external` is flash or DRAM. Only with dedicated SRAM does `cache_kib` limit anything."""
+    """An accelerator with its clock and memories.
+
+    `external` is flash or DRAM. `cache_kib` applies only with dedicated SRAM.
+    """
 
     accelerator: str
     clock_mhz: float
@@ -63,7 +70,7 @@ class System:
 
 @dataclass(frozen=True)
 class Preset:
-    """`system_config` is Vela's name for the memories."""
+    """A ready-made system. `system_config` is Vela's name for its memories."""
 
     title: str
     system_config: str
@@ -93,5 +100,5 @@ PRESETS = {
         System("ethos-u65-256", 1000, "dedicated_sram", _U65_SRAM, Memory(3.75, 128, 500, 250)),
     ),
 }
-# Every memory parameter has an effect in this one.
+# This is the default because every memory parameter has an effect in it.
 DEFAULT_PRESET = "u65-high-end"

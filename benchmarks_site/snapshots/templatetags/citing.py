@@ -1,4 +1,4 @@
-"""The filter that lets a chart's Cite link say which points its reader was shown."""
+"""Registers the filter with which a chart's Cite link records the points that were shown."""
 
 from django import template
 

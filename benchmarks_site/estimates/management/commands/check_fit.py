@@ -1,3 +1,5 @@
+"""Implements `paretoboard check_fit`, which checks a model against a device's limits."""
+
 import argparse
 import textwrap
 from pathlib import Path
@@ -25,26 +27,27 @@ from runners.formats.loading import load_model
 from runners.formats.workload import PreparationError
 
 
-def _size(text: str) -> int:
+def _size_argument(text: str) -> int:
     try:
         return parse_size(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(error) from None
 
 
-def _model(spec: str) -> Model | None:
-    """A file is taken to be the model that it is named for."""
+def _find_model(spec: str) -> Model | None:
+    """Returns the site's model of this name. A file stands for the model that it is named after."""
     name = model_hint(spec).get("model", "") if Path(spec).exists() else spec
     return find(Model, name) if name else None
 
 
-def _graph(spec: str, model: Model | None, shapes: str) -> Graph:
+def _load_graph(spec: str, model: Model | None, shapes: str) -> Graph:
+    """Returns the graph of the site's uploaded file if there is one, and otherwise loads `spec`."""
     if model and not Path(spec).exists() and model.files.filter(zoo_name="").exists():
         return graph_of_model(model, Role.STAFF, shapes)
     return graph_of(load_model(spec, settings.HOME / "models").graph, shapes)
 
 
-def _in_words(fit: Fit) -> str:
+def _format_report(fit: Fit) -> str:
     lines = [f"{fit.target}, {fit.precision}, batch {fit.batch}: {fit.verdict}"]
     for limit in fit.limits:
         lines += [f"  {limit.name}: {limit.verdict}"]
@@ -55,7 +58,7 @@ def _in_words(fit: Fit) -> str:
 
 
 class Command(BaseCommand):
-    help = "Says whether a model fits a device's limits. No device need be attached."
+    help = "Checks whether a model fits a device's limits. The device need not be attached."
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
@@ -80,7 +83,7 @@ class Command(BaseCommand):
         )
         add(
             "--memory",
-            type=_size,
+            type=_size_argument,
             metavar="SIZE",
             help="the memory, such as 2MiB, which an Ethos-U needs (default: the catalogue's)",
         )
@@ -92,15 +95,17 @@ class Command(BaseCommand):
         )
         add("--json", action="store_true", help="print the report as JSON")
 
-    def handle(self, *args: Any, **given: Any) -> None:
+    def handle(self, *args: Any, **options: Any) -> None:
         prepare_database()
         try:
-            target = find_target(given["target"], given["memory"])
-            model = _model(given["model"]) if given["model"].isprintable() else None
-            log = read_text(given["log"], []) if given["log"] else ""
+            target = find_target(options["target"], options["memory"])
+            model = _find_model(options["model"]) if options["model"].isprintable() else None
+            log = read_text(options["log"], []) if options["log"] else ""
             log, log_source = compiler_log(log, model, target, Role.STAFF)
-            graph = _graph(given["model"], model, ",".join(given["shape"]))
-            fit = check_fit(graph, target, given["precision"], given["batch"], log, log_source)
+            graph = _load_graph(options["model"], model, ",".join(options["shape"]))
+            fit = check_fit(graph, target, options["precision"], options["batch"], log, log_source)
         except (ValueError, RunnerError, PreparationError, Refusal, TableError) as error:
             raise CommandError(error) from None
-        self.stdout.write(msgspec.json.encode(fit).decode() if given["json"] else _in_words(fit))
+        self.stdout.write(
+            msgspec.json.encode(fit).decode() if options["json"] else _format_report(fit)
+        )
