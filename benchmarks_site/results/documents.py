@@ -27,7 +27,7 @@ from runners.protocol.result import (
 )
 
 MAX_LAYERS = 100_000
-# The allowed values of each top-level field that has a fixed set of them.
+# These are the allowed values of each top-level field that has a fixed set of them.
 _CHOICES = {
     name: get_args(kind)
     for name, hint in get_type_hints(ResultDocument).items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import msgspec
 
@@ -78,7 +79,7 @@ class Entry(msgspec.Struct, frozen=True):
         return " ".join(filter(None, [self.submitter, self.system]))
 
     @property
-    def submission(self) -> "Entry":
+    def submission(self) -> Self:
         """Returns the entry without its retrieval date, which leaves what identifies the run."""
         return msgspec.structs.replace(self, retrieved="")
 
