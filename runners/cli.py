@@ -1,4 +1,4 @@
-"""`paretoboard-runner`."""
+"""Parses the arguments of `paretoboard-runner`, and runs the subcommand."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ COMMANDS = {"doctor": doctor, "run": run, "upload": upload, "agent": agent, "sel
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports a usage error in one line, without the usage text."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a subcommand, and returns its exit code."""
     parser = _Parser(
         prog="paretoboard-runner",
         description="Times ML models on this device.",
@@ -32,19 +35,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
-        about = command.__doc__
-        command.add_arguments(subparsers.add_parser(name, help=about, description=about))
+        description = command.__doc__
+        command.add_arguments(
+            subparsers.add_parser(name, help=description, description=description)
+        )
     argv = sys.argv[1:] if argv is None else argv
     arguments = parser.parse_args(argv, argparse.Namespace(argv=argv))
 
-    # A board's console may be ASCII only, and a name must not cost the user their table.
+    # A board's console may be ASCII only. Printing a name must not crash the table of results.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Being told to stop, or losing the terminal, keeps what was finished, as Ctrl-C does.
-    # Under nohup, SIGHUP is ignored, and stays so.
-    stops = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
-    for stop in stops:
-        signal.signal(stop, signal.default_int_handler)
+    # SIGTERM and SIGHUP act like Ctrl-C, which keeps the finished results. Under nohup, SIGHUP is
+    # ignored, and stays ignored.
+    stop_signals = [
+        s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL
+    ]
+    for stop_signal in stop_signals:
+        signal.signal(stop_signal, signal.default_int_handler)
     try:
         exit_code: int = COMMANDS[arguments.command].execute(arguments)
     except (RunnerError, OSError) as error:
@@ -53,8 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return run.EXIT_INTERRUPTED
     finally:
-        for stop in stops:
-            signal.signal(stop, signal.SIG_DFL)
+        for stop_signal in stop_signals:
+            signal.signal(stop_signal, signal.SIG_DFL)
     return exit_code
 
 

@@ -1,2 +1,5 @@
+"""Defines the base class of the errors that the runner shows without a traceback."""
+
+
 class RunnerError(Exception):
-    """Something the user can put right. The message is one line that names the cause."""
+    """Reports a problem that the user can fix. The message is one line that names the cause."""

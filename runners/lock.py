@@ -1,7 +1,4 @@
-"""Keeps two runs on one machine from timing at once.
-
-Gives a run a folder to work in, and removes what killed runs have left behind.
-"""
+"""Provides the file locks that keep runs on one machine from timing or writing at once."""
 
 from __future__ import annotations
 
@@ -12,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import Callable, Iterator
 
-# Not in anyone's home, nor under TMPDIR: every user and every runner must find the same file.
+# Every user and every runner must find the same file, so it is not in a home or under TMPDIR.
 LOCK_PATH = Path("/tmp/paretoboard-timing.lock")
 _POLL_S = 0.5
 
@@ -27,16 +24,20 @@ def _open_lock() -> int:
     return descriptor
 
 
-def _queue(descriptor: int, checkpoint: Callable[[], object]) -> None:
-    """Waits in a thread, because one who polls for the lock would never beat those who block."""
-    # The lock lasts while either copy is open, so a turn that comes too late is given up at once.
-    copy = os.dup(descriptor)
+def _wait_for_lock(descriptor: int, checkpoint: Callable[[], object]) -> None:
+    """Blocks on the lock in a thread, and calls `checkpoint` until the thread has it.
+
+    Polling would be simpler, but a process that polls always loses to those that block.
+    """
+    # The lock lasts while either descriptor is open. So if the caller has stopped waiting, the
+    # thread releases the lock as soon as it gets it.
+    duplicate = os.dup(descriptor)
 
     def wait() -> None:
         try:
-            fcntl.flock(copy, fcntl.LOCK_EX)
+            fcntl.flock(duplicate, fcntl.LOCK_EX)
         finally:
-            os.close(copy)
+            os.close(duplicate)
 
     thread = threading.Thread(target=wait, name="lock", daemon=True)
     thread.start()
@@ -49,9 +50,11 @@ def _queue(descriptor: int, checkpoint: Callable[[], object]) -> None:
 def machine_to_ourselves(
     on_wait: Callable[[], object], checkpoint: Callable[[], object] | None = None
 ) -> Iterator[None]:
-    """Held while compiling too, since that would disturb another run's timing as much.
+    """Holds the machine's timing lock, so that no other run works at the same time.
 
-    `checkpoint` is called now and then during the wait, and may raise to end it.
+    Hold it while compiling too, since that disturbs another run's timing just as much. `on_wait` is
+    called once if the lock is taken. `checkpoint` is called regularly during the wait, and may
+    raise to end it.
     """
     descriptor = _open_lock()
     try:
@@ -60,7 +63,7 @@ def machine_to_ourselves(
         except BlockingIOError:
             on_wait()
             if checkpoint:
-                _queue(descriptor, checkpoint)
+                _wait_for_lock(descriptor, checkpoint)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
@@ -80,7 +83,7 @@ def lock_if_free(folder: Path) -> int | None:
 
 @contextlib.contextmanager
 def locked_folder(folder: Path) -> Iterator[int]:
-    """Takes turns with other processes at a folder's contents. Gives the folder's descriptor."""
+    """Waits for an exclusive lock on a folder, and yields the folder's descriptor."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -1,4 +1,4 @@
-"""Messages and progress bars, on standard error."""
+"""Writes messages and progress bars to standard error."""
 
 from __future__ import annotations
 
@@ -6,22 +6,24 @@ import contextlib
 import sys
 from typing import Any, Sequence
 
-_SHAPE = "{desc} |{bar:24}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]"
-_MAX_STACKED = 12
+_BAR_FORMAT = "{desc} |{bar:24}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]"
+_MAX_STACKED_BARS = 12
 
 
 def say(message: str) -> None:
-    # A log on a full disk must not cost a result.
+    """Prints a message to standard error."""
+    # If the log is on a full disk, the run must go on so that its result is not lost.
     with contextlib.suppress(OSError):
         print(message, file=sys.stderr, flush=True)
 
 
 def count_results(count: int) -> str:
+    """Returns a phrase such as "1 result" or "3 results"."""
     return f"{count} result{'' if count == 1 else 's'}"
 
 
-class _Lines:
-    """Stands in for a bar where tqdm is not installed."""
+class _PlainProgress:
+    """Prints a line for each step, in place of a bar, where tqdm is not installed."""
 
     def __init__(self, desc: str, total: int, **_: Any) -> None:
         self.desc, self.total, self.n = desc, total, 0
@@ -34,41 +36,43 @@ class _Lines:
         pass
 
 
-def _bar(label: str, total: int, **options: Any) -> Any:
+def _make_bar(label: str, total: int, **options: Any) -> Any:
     try:
         from tqdm import tqdm
     except ImportError:
-        return _Lines(label, total)
-    return tqdm(desc=label, total=total, bar_format=_SHAPE, **options)
+        return _PlainProgress(label, total)
+    return tqdm(desc=label, total=total, bar_format=_BAR_FORMAT, **options)
 
 
 class Bars:
-    """A bar for each configuration, and one more while a step has progress of its own."""
+    """Shows a bar for each configuration, and one more while a step has progress of its own."""
 
     def __init__(self, labels: Sequence[str], steps: int) -> None:
-        self._inner: Any = None
+        self._step_bar: Any = None
         # Stacked bars need cursor movements, which would litter a log or overflow the screen.
-        if sys.stderr.isatty() and len(labels) <= _MAX_STACKED:
-            self._bars = [_bar(label.ljust(max(map(len, labels))), steps) for label in labels]
+        if sys.stderr.isatty() and len(labels) <= _MAX_STACKED_BARS:
+            self._bars = [_make_bar(label.ljust(max(map(len, labels))), steps) for label in labels]
         else:
-            self._bars = [_bar("Measuring", steps * len(labels))]
+            self._bars = [_make_bar("Measuring", steps * len(labels))]
 
-    def within_step(self, what: str, done: int, total: int) -> None:
-        if self._inner is None or self._inner.total != total:
-            self._close_inner()
-            self._inner = _bar(what.capitalize(), total, leave=False)
-        self._inner.update(done - self._inner.n)
+    def within_step(self, label: str, done: int, total: int) -> None:
+        """Shows the progress within the current step, such as the trials of tuning."""
+        if self._step_bar is None or self._step_bar.total != total:
+            self._close_step_bar()
+            self._step_bar = _make_bar(label.capitalize(), total, leave=False)
+        self._step_bar.update(done - self._step_bar.n)
 
     def step(self, index: int) -> None:
-        self._close_inner()
+        """Advances the bar of the configuration with this index."""
+        self._close_step_bar()
         self._bars[index % len(self._bars)].update()
 
-    def _close_inner(self) -> None:
-        if self._inner is not None:
-            self._inner.close()
-            self._inner = None
+    def _close_step_bar(self) -> None:
+        if self._step_bar is not None:
+            self._step_bar.close()
+            self._step_bar = None
 
     def close(self) -> None:
-        self._close_inner()
+        self._close_step_bar()
         for bar in self._bars:
             bar.close()

@@ -1,1 +1,1 @@
-"""Takes jobs from a site. Only timing.py needs NumPy, and nothing here needs onnx."""
+"""Claims jobs from a site and runs them. Only timing.py needs NumPy, and nothing needs onnx."""

@@ -1,24 +1,24 @@
-"""The ways in which an attempt at a job ends with no result, and how the site is told why."""
+"""Defines the errors that end an attempt at a job with no result."""
 
 from __future__ import annotations
 
 from runners.protocol.result import MAX_TEXT_CHARS
 
 
-class WithdrawnError(Exception):
+class JobWithdrawnError(Exception):
     """The site has cancelled the job, or given it to another attempt."""
 
 
 class UnfitJobError(Exception):
-    """No attempt on this device can do the job."""
+    """The job can't be done on this device, so the site should not retry it."""
 
 
-class ObstructedError(Exception):
-    """Another attempt may do better."""
+class RetryableJobError(Exception):
+    """This attempt failed, but the site may retry the job."""
 
 
-class NoRoomError(ObstructedError):
-    """The disk is too full. `needed_bytes` is the free space that would do, if that is known."""
+class NoRoomError(RetryableJobError):
+    """The disk is too full. `needed_bytes` is the free space that is needed, if that is known."""
 
     def __init__(self, message: str, free_bytes: int = 0, needed_bytes: int | None = None) -> None:
         super().__init__(message)
@@ -26,5 +26,6 @@ class NoRoomError(ObstructedError):
 
 
 def one_line(text: str, limit_chars: int = MAX_TEXT_CHARS) -> str:
+    """Turns any text into one short, printable line, which the site's validation accepts."""
     printable = "".join(char if char.isprintable() else " " for char in text)
     return " ".join(printable.split())[:limit_chars] or "unknown"

@@ -1,4 +1,4 @@
-"""What this machine has, as the site is told."""
+"""Lists this machine's devices and runtimes, for the agent to announce to the site."""
 
 from __future__ import annotations
 
@@ -19,21 +19,23 @@ from runners.protocol.job import (
 from runners.protocol.result import MAX_NAME_CHARS
 from runners.worker.runtimes import RUNTIMES
 
-# Of a device's environment, what can change its speed but is the same after a reboot. The site
-# reruns watched sweeps when one changes, so governors, clocks and power limits are left out.
+# These keys of a device's environment can change its speed, and stay the same after a reboot. The
+# site reruns watched sweeps when one changes, so governors, clocks and power limits are left out.
 SOFTWARE = ("os", "gpu_driver", "gpu_driver_cuda", "l4t", "jetpack", "kernel_driver")
 
 
-def describe(device: Device, interpreters: Interpreters) -> AnnouncedDevice:
+def _describe_device(device: Device, interpreters: Interpreters) -> AnnouncedDevice:
     runtimes, problems = {}, {}
-    for name in (name for name, runtime in RUNTIMES.items() if device.kind in runtime.device_kinds):
-        found = interpreters.installation(name)
-        if found.problem:
-            problems[name] = one_line(found.problem)
-        elif device.kind not in found.device_kinds:
-            problems[name] = one_line(f"This build of {name} {found.version} can't use it.")
+    for name, runtime in RUNTIMES.items():
+        if device.kind not in runtime.device_kinds:
+            continue
+        installation = interpreters.installation(name)
+        if installation.problem:
+            problems[name] = one_line(installation.problem)
+        elif device.kind not in installation.device_kinds:
+            problems[name] = one_line(f"This build of {name} {installation.version} can't use it.")
         else:
-            runtimes[name] = one_line(found.version or "unknown", MAX_NAME_CHARS)
+            runtimes[name] = one_line(installation.version or "unknown", MAX_NAME_CHARS)
     environment = device.environment()
     return AnnouncedDevice(
         device.kind,
@@ -41,23 +43,32 @@ def describe(device: Device, interpreters: Interpreters) -> AnnouncedDevice:
         device.hardware_name,
         device.fingerprint,
         runtimes,
-        {n: one_line(str(environment[n]), MAX_NAME_CHARS) for n in SOFTWARE if environment.get(n)},
+        {
+            key: one_line(str(environment[key]), MAX_NAME_CHARS)
+            for key in SOFTWARE
+            if environment.get(key)
+        },
         problems,
         one_line(device.obstacle) if device.obstacle else None,
-        # A Jetson's GPU has the board's memory.
+        # A Jetson's GPU shares the board's memory.
         environment.get("memory_bytes" if "soc" in environment else "gpu_memory_bytes") or None,
     )
 
 
 def machine_key(root: Path) -> str:
-    # Boards flashed from one image share a machine id, and would unplug each other's devices.
+    """Returns the identifier by which the site tells apart machines that share a token."""
+    # Boards that were flashed from one image share a machine id. Without the serial number, each
+    # one's announcement would mark the others' devices as unplugged.
     serial = read_text(root / "proc/device-tree/serial-number")
     return fingerprint("machine", machine_id(root), *filter(None, [serial]))
 
 
 def take_inventory(interpreters: Interpreters) -> Announcement:
-    """Imports each runtime in a worker, so hold the machine's lock."""
-    devices = [describe(device, interpreters) for device in find_devices()]
+    """Returns the announcement of this machine's devices and runtimes.
+
+    The caller must hold the timing lock, because this imports each runtime in a worker.
+    """
+    devices = [_describe_device(device, interpreters) for device in find_devices()]
     return Announcement(
         JOB_SCHEMA_VERSION, __version__, machine_key(ROOT), devices, NEWEST_JOB_VERSION
     )

@@ -1,4 +1,4 @@
-"""Takes one job from its document to its result."""
+"""Runs one job: checks its configuration, fetches its files and times it."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from runners.agent import disk
 from runners.agent.cache import Cache
-from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError
-from runners.agent.heartbeat import Pulse
+from runners.agent.errors import NoRoomError, RetryableJobError, UnfitJobError
+from runners.agent.heartbeat import HeartbeatSender
 from runners.benchmark.configurations import PRECISIONS, Configuration
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
@@ -21,8 +21,8 @@ from runners.uploads.client import RefusedError
 from runners.worker.runtimes import RUNTIMES
 
 
-def _configuration(job: JobDocument, device: Device) -> Configuration:
-    """Reads the job's options as `run` reads its flags, so a job can ask for nothing more."""
+def _parse_configuration(job: JobDocument, device: Device) -> Configuration:
+    """Reads the job's options as `run` reads its flags, so a job can do no more than `run`."""
     try:
         choices = choices_of(job.runtime, job.options)
     except OptionError as error:
@@ -35,72 +35,91 @@ def _configuration(job: JobDocument, device: Device) -> Configuration:
         profile=job.profile,
         rates_per_s=[job.rate_per_s],
     )
-    asked = next(sweep.configurations())
-    in_effect = {name: str(value) for name, value in asked.asked().items()}
+    configuration = next(sweep.configurations())
+    in_effect = {name: str(value) for name, value in configuration.asked().items()}
     if ignored := [name for name, value in job.options.items() if in_effect.get(name) != value]:
         raise UnfitJobError(f"{job.runtime} on {device.label} can't set {ignored[0]} as asked.")
-    return asked
+    return configuration
 
 
 def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
-    """Holds the job to our own tables, since a site of another release has others."""
-    for label, value, known in (
+    """Returns the job's configuration, or raises if this runner can't run it.
+
+    Every name is checked against this runner's tables, because the site may be another release.
+    """
+    for label, value, supported in (
         ("runtime", job.runtime, RUNTIMES),
         ("effort", job.effort, EFFORTS),
         ("precision", job.precision, PRECISIONS),
     ):
-        if value is not None and value not in known:
+        if value is not None and value not in supported:
             raise UnfitJobError(
-                f"This runner has no {label} {value!r}. It has: {', '.join(known)}."
+                f"This runner has no {label} {value!r}. It has: {', '.join(supported)}."
             )
     if job.rate_per_s is not None:
         try:
             check_rate(job.rate_per_s)
         except ValueError as error:
             raise UnfitJobError(str(error)) from None
-    device = next((found for found in find_devices() if found.fingerprint == job.device), None)
+    device = next(
+        (candidate for candidate in find_devices() if candidate.fingerprint == job.device), None
+    )
     if device is None:
-        raise ObstructedError("The device is no longer there.")
+        raise RetryableJobError("The device is no longer there.")
     if device.obstacle:
-        raise ObstructedError(f"{device.label} can't be used. {device.obstacle}")
+        raise RetryableJobError(f"{device.label} can't be used. {device.obstacle}")
 
-    sent, asked = job.workload, _configuration(job, device)
+    workload, configuration = job.workload, _parse_configuration(job, device)
 
     def version() -> str | None:
         return interpreters.installation(job.runtime).version
 
-    if reason := asked.version_obstacle(version):
+    if reason := configuration.version_obstacle(version):
         raise UnfitJobError(reason)
-    needed = asked.variant_name(sent.precision, version)
-    given = sent.variant if sent.variant_path else None
-    if needed != given or not (needed or sent.model_path):
+    needed_variant = configuration.variant_name(workload.precision, version)
+    sent_variant = workload.variant if workload.variant_path else None
+    if needed_variant != sent_variant or not (needed_variant or workload.model_path):
         raise UnfitJobError(
-            f"{job.runtime} here needs the {needed or 'original'} file, but the job has the "
-            f"{given or 'original'} one. Upgrade the runner if it is older than the site, and "
-            "start a new sweep."
+            f"{job.runtime} here needs the {needed_variant or 'original'} file, but the job has "
+            f"the {sent_variant or 'original'} one. Upgrade the runner if it is older than the "
+            "site, and start a new sweep."
         )
-    return asked
+    return configuration
 
 
-def carry_out(
-    job: JobDocument, folder: Path, cache: Cache, interpreters: Interpreters, pulse: Pulse
+def run_job(
+    job: JobDocument,
+    folder: Path,
+    cache: Cache,
+    interpreters: Interpreters,
+    heartbeat: HeartbeatSender,
 ) -> ResultDocument:
-    """Hold the machine's lock: fetching would disturb another run, as timing would."""
-    # This needs NumPy, which the other commands do without.
+    """Fetches a job's files into `folder`, times the job and returns its result.
+
+    The caller must hold the timing lock, because fetching disturbs another run as timing does.
+    """
+    # This import needs NumPy, which the other commands don't.
     from runners.agent.timing import time_job
 
-    asked, sent, files = configure(job, interpreters), job.workload, folder / "files"
-    named = (sent.model_path, sent.variant_path, sent.inputs_path, sent.reference_path)
+    configuration, workload, files = configure(job, interpreters), job.workload, folder / "files"
+    linkable = (
+        workload.model_path,
+        workload.variant_path,
+        workload.inputs_path,
+        workload.reference_path,
+    )
     try:
-        cache.lay_out(sent.files, [path for path in named if path], files, pulse.progress)
+        cache.provide_files(
+            workload.files, [path for path in linkable if path], files, heartbeat.progress
+        )
     except RefusedError as error:
         if error.status == 401:
             raise
-        raise ObstructedError(f"A file could not be fetched. {error}") from None
-    result = time_job(job, asked, files, interpreters, pulse)
+        raise RetryableJobError(f"A file could not be fetched. {error}") from None
+    result = time_job(job, configuration, files, interpreters, heartbeat)
     if result.status == "failed":
-        # The disk's fault must not go on record as the runtime's.
+        # A full disk must not be recorded as a failure of the runtime.
         disk.require_room(folder)
-        if disk.blames_the_disk(result.reason or ""):
+        if disk.mentions_full_disk(result.reason or ""):
             raise NoRoomError(f"The runner's disk is too full. {result.reason}")
     return result

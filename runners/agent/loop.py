@@ -1,4 +1,4 @@
-"""The agent's main loop, which delivers results, announces devices, claims a job and runs it."""
+"""Runs the agent's loop, which delivers results, announces devices, claims a job and runs it."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from typing import Callable, Iterator, Sequence
 from runners.agent import disk
 from runners.agent.cache import Cache
 from runners.agent.disk import DiskWatch
-from runners.agent.errors import NoRoomError, ObstructedError, UnfitJobError, WithdrawnError
-from runners.agent.heartbeat import Pulse
+from runners.agent.errors import JobWithdrawnError, NoRoomError, RetryableJobError, UnfitJobError
+from runners.agent.heartbeat import HeartbeatSender
 from runners.agent.inventory import take_inventory
-from runners.agent.job import carry_out
+from runners.agent.job import run_job
 from runners.agent.outbox import Outbox
-from runners.agent.site import Backoff, NewerJobError, Site, persist
+from runners.agent.site import Backoff, NewerJobError, SiteApi, retry_while_unavailable
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.load import format_rate
 from runners.devices.system import fingerprint
@@ -31,25 +31,28 @@ from runners.protocol.job import Announcement, Claim, JobDocument, Offer, Welcom
 from runners.terminal import count_results, say
 from runners.uploads.client import TIMEOUT_S, Client, UnavailableError
 
-# How long `--once` waits for a site that is down.
-ONCE_PATIENCE_S = 60.0
-# A job whose files don't come for this long is given back.
-DOWNLOAD_PATIENCE_S = 600.0
+# With `--once`, the agent waits this long for a site that is down.
+ONCE_TIMEOUT_S = 60.0
+# A job is released if its files can't be downloaded for this long.
+_DOWNLOAD_TIMEOUT_S = 600.0
 PROBE_EVERY_S = 600.0
-OBSTRUCTED_PAUSES_S = (2.0, 300.0)
-_FAREWELL_TIMEOUT_S = 5.0
+RETRY_PAUSES_S = (2.0, 300.0)
+_SHUTDOWN_TIMEOUT_S = 5.0
 _PREPARING_POLL_S = 0.5
 
 
-class Slot:
-    """The first numbered folder that no running agent holds, so a restart gets the same name."""
+class AgentFolder:
+    """Locks the first numbered folder under `agents/` that no running agent holds.
+
+    The agent is named after its folder, so it gets the same name when it restarts.
+    """
 
     def __init__(self, home: Path) -> None:
-        self._all = home / "agents"
-        self._all.mkdir(parents=True, exist_ok=True)
-        with locked_folder(self._all):
+        self._agents_folder = home / "agents"
+        self._agents_folder.mkdir(parents=True, exist_ok=True)
+        with locked_folder(self._agents_folder):
             for number in itertools.count(1):
-                self._folder = self._all / str(number)
+                self._folder = self._agents_folder / str(number)
                 self._folder.mkdir(exist_ok=True)
                 descriptor = lock_if_free(self._folder)
                 if descriptor is not None:
@@ -64,9 +67,9 @@ class Slot:
     def clear_leftovers(self) -> None:
         """Removes the work of agents that were killed. Call it between jobs."""
         shutil.rmtree(self._folder / "work", ignore_errors=True)
-        # Under the lock, or an agent that is starting would take its own folder to be in use.
-        with locked_folder(self._all):
-            for work in self._all.glob("*/work"):
+        # Hold the lock, or an agent that is starting could find its own folder locked by this scan.
+        with locked_folder(self._agents_folder):
+            for work in self._agents_folder.glob("*/work"):
                 descriptor = lock_if_free(work.parent)
                 if descriptor is not None:
                     shutil.rmtree(work, ignore_errors=True)
@@ -74,6 +77,7 @@ class Slot:
 
     @contextlib.contextmanager
     def work_folder(self) -> Iterator[Path]:
+        """Yields an empty folder for one job, and removes it afterwards."""
         work = self._folder / "work"
         try:
             work.mkdir()
@@ -83,7 +87,7 @@ class Slot:
 
 
 class _MachineBusyError(Exception):
-    pass
+    """Another run holds the timing lock."""
 
 
 def _say_waiting() -> None:
@@ -95,61 +99,66 @@ def _refuse_to_wait() -> None:
 
 
 class Agent:
+    """Claims jobs from a site and runs them, one at a time."""
+
     def __init__(
         self, client: Client, home: Path, pythons: Sequence[str], cache_bytes: int, once: bool
     ) -> None:
-        self._site, self._home, self._pythons, self._once = Site(client), home, pythons, once
-        self._patience_s = ONCE_PATIENCE_S if once else math.inf
+        self._site, self._home, self._pythons, self._once = SiteApi(client), home, pythons, once
+        self._timeout_s = ONCE_TIMEOUT_S if once else math.inf
         self._disk = DiskWatch(self._site, home, once)
-        self._disk.when_there_is_room(lambda: self._open_folders(cache_bytes))
+        self._disk.retry_while_full(lambda: self._open_folders(cache_bytes))
         self._interpreters = Interpreters(pythons)
         self._announcement: Announcement | None = None
-        self._welcome: Welcome | None = None
+        self._announce_reply: Welcome | None = None
         self._probe_due_s = 0.0
-        self._obstructed = Backoff(*OBSTRUCTED_PAUSES_S)
-        # The attempt that the site may think we are working on, and that has no result yet.
+        self._backoff = Backoff(*RETRY_PAUSES_S)
+        # This is the attempt that the site may think we are working on, until it has a result.
         self._attempt: str | None = None
 
     def _open_folders(self, cache_bytes: int) -> None:
         self._outbox = Outbox(self._home / "spool", self._site)
         self._cache = Cache(self._home / "cache", cache_bytes, self._site.download)
-        self._slot = Slot(self._home)
+        self._folder = AgentFolder(self._home)
 
     def run(self) -> None:
-        """Returns only with `once`, when no job is left."""
+        """Runs jobs until it is interrupted or, with `once`, until no job is left."""
         try:
-            while self._round():
+            while self._run_one_cycle():
                 pass
         except BaseException as error:
-            self._farewell(error)
+            self._shut_down(error)
             raise
         finally:
-            self._slot.close()
+            self._folder.close()
 
-    def _round(self) -> bool:
-        # A claim ends the attempt that we hold, so its result must be there first.
+    def _run_one_cycle(self) -> bool:
+        """Claims and runs at most one job. Returns whether the agent should continue."""
+        # A new claim ends the previous attempt, so its result must reach the site first.
         self._deliver()
         # With no room we claim nothing, because each job would only lose an attempt.
-        self._disk.when_there_is_room(self._make_room)
-        announcement = self._announcement or self._disk.when_there_is_room(
+        self._disk.retry_while_full(self._make_room)
+        announcement = self._announcement or self._disk.retry_while_full(
             lambda: self._probe(_say_waiting)
         )
-        if self._welcome is None:
-            self._welcome = persist(lambda: self._site.announce(announcement), self._patience_s)
-        poll_s = self._welcome.poll_s
+        if self._announce_reply is None:
+            self._announce_reply = retry_while_unavailable(
+                lambda: self._site.announce(announcement), self._timeout_s
+            )
+        poll_s = self._announce_reply.poll_s
         try:
-            offer = self._take_a_job(announcement.machine)
+            offer = self._claim_and_run(announcement.machine)
         except UnfitJobError as error:
             say(f"error: {error}")
-            self._outbox.give_back(self._let_go(), "failed", str(error))
+            self._outbox.queue_release(self._pop_attempt(), "failed", str(error))
             return True
-        except ObstructedError as error:
-            self._step_back(error)
+        except RetryableJobError as error:
+            self._release_and_pause(error)
             return True
 
         if offer is None:
-            self._welcome = None
-            time.sleep(self._obstructed.next_s())
+            self._announce_reply = None
+            time.sleep(self._backoff.next_s())
         elif offer.job is None:
             if self._once and not offer.preparing:
                 return False
@@ -158,20 +167,22 @@ class Agent:
         return True
 
     def _probe(self, on_wait: Callable[[], object]) -> Announcement:
+        """Looks for devices and runtimes, which the next cycle then announces."""
         # On a full disk every runtime would seem to be broken, and the site would skip them all.
         self._disk.require_writable()
         with machine_to_ourselves(on_wait):
             interpreters = Interpreters(self._pythons)
-            found = take_inventory(interpreters)
-        if found != self._announcement:
-            for device in found.devices:
+            announcement = take_inventory(interpreters)
+        if announcement != self._announcement:
+            for device in announcement.devices:
                 runtimes = ", ".join(" ".join(pair) for pair in device.runtimes.items())
                 advice = "no runtime can use it. `doctor` says why."
                 say(f"{device.hardware_name}: {device.obstacle or runtimes or advice}")
             say(f"Taking jobs from {self._site.client.url}")
-        self._interpreters, self._announcement, self._welcome = interpreters, found, None
+        self._interpreters, self._announcement = interpreters, announcement
+        self._announce_reply = None
         self._probe_due_s = time.monotonic() + PROBE_EVERY_S
-        return found
+        return announcement
 
     def _probe_if_due(self) -> None:
         if time.monotonic() < self._probe_due_s:
@@ -179,113 +190,125 @@ class Agent:
         try:
             self._probe(_refuse_to_wait)
         except _MachineBusyError:
-            pass  # To wait would stop our claims, and the site would take us to be offline.
+            pass  # Waiting would stop our claims, and the site would then show us as offline.
         except (RunnerError, NoRoomError, OSError) as error:
             say(f"warning: Could not look for new devices and runtimes: {error}")
             self._probe_due_s = time.monotonic() + PROBE_EVERY_S
 
-    def _take_a_job(self, machine: str) -> Offer | None:
+    def _claim_and_run(self, machine: str) -> Offer | None:
+        """Claims a job and runs it. Returns None if the site doesn't know this machine."""
         room_bytes = self._cache.room_bytes()
-        claim = Claim(machine, self._slot.name, str(uuid.uuid4()), room_bytes)
+        claim = Claim(machine, self._folder.name, str(uuid.uuid4()), room_bytes)
         self._attempt = claim.attempt
-        offer = persist(lambda: self._site.claim(claim), self._patience_s)
+        offer = retry_while_unavailable(lambda: self._site.claim(claim), self._timeout_s)
         if offer and offer.job:
-            self._work_on(offer.job)
+            self._run_job(offer.job)
         self._attempt = None
         if offer and not offer.preparing:
-            self._disk.note_jobs_left(room_bytes, offer.needed_bytes)
+            self._disk.warn_of_oversized_jobs(room_bytes, offer.needed_bytes)
         return offer
 
-    def _work_on(self, job: JobDocument) -> None:
-        sent = job.workload
+    def _run_job(self, job: JobDocument) -> None:
+        workload = job.workload
         load = f", at {format_rate(job.rate_per_s)} requests/s" if job.rate_per_s else ""
         options = "".join(f", {name}={value}" for name, value in job.options.items())
         say(
-            f"Job {job.id}: {sent.model.name}, {job.runtime} "
-            f"{job.precision or sent.precision}, batch {sent.batch}{options}{load}"
+            f"Job {job.id}: {workload.model.name}, {job.runtime} "
+            f"{job.precision or workload.precision}, batch {workload.batch}{options}{load}"
         )
-        patience_s = min(self._patience_s, DOWNLOAD_PATIENCE_S)
-        with Pulse(self._site, job.attempt, job.lease_s) as pulse:
+        timeout_s = min(self._timeout_s, _DOWNLOAD_TIMEOUT_S)
+        with HeartbeatSender(self._site, job.attempt, job.lease_s) as heartbeat:
             try:
-                setback = persist(lambda: self._measure(job, pulse), patience_s, pulse.sleep)
-            except WithdrawnError as error:
+                upload_error = retry_while_unavailable(
+                    lambda: self._measure(job, heartbeat), timeout_s, heartbeat.sleep
+                )
+            except JobWithdrawnError as error:
                 say(f"Job {job.id} was dropped. {error}")
                 return
             except UnavailableError as error:
-                raise ObstructedError(f"A file could not be fetched. {error}") from None
+                raise RetryableJobError(f"A file could not be fetched. {error}") from None
             except OSError as error:
-                kind = NoRoomError if disk.is_disk_full(error) else ObstructedError
-                raise kind(f"The runner's system said: {error.strerror or error}.") from None
-            except (RunnerError, UnfitJobError, ObstructedError):
+                error_class = NoRoomError if disk.is_disk_full(error) else RetryableJobError
+                raise error_class(
+                    f"The runner's operating system reported an error: {error.strerror or error}."
+                ) from None
+            except (RunnerError, UnfitJobError, RetryableJobError):
                 raise
-            # One job's surprise must not take the device out of the lab.
+            # An unexpected error in one job must not stop the agent.
             except Exception as error:
                 raise UnfitJobError(f"The runner failed: {error!r}") from None
-            self._disk.pauses.reset()
-            self._obstructed.reset()
-            self._deliver(setback)
+            self._disk.backoff.reset()
+            self._backoff.reset()
+            self._deliver(upload_error)
 
-    def _measure(self, job: JobDocument, pulse: Pulse) -> UnavailableError | None:
-        """Returns why the result is still waiting, if it is."""
+    def _measure(self, job: JobDocument, heartbeat: HeartbeatSender) -> UnavailableError | None:
+        """Runs a job and uploads its result. Returns the error if the site was unavailable."""
 
         def on_wait() -> None:
             _say_waiting()
-            pulse.report("waiting for the machine")
+            heartbeat.report("waiting for the machine")
 
-        with machine_to_ourselves(on_wait, pulse.checkpoint):
-            with self._slot.work_folder() as folder:
-                result = carry_out(job, folder, self._cache, self._interpreters, pulse)
+        # The lock covers fetching and uploading too, so that no file moves while another agent or
+        # a `run` is timing.
+        with machine_to_ourselves(on_wait, heartbeat.checkpoint):
+            with self._folder.work_folder() as folder:
+                result = run_job(job, folder, self._cache, self._interpreters, heartbeat)
                 self._outbox.add(result)
                 self._attempt = None
             if result.reason:
-                say(f"Job {job.id} is {result.status}. {result.reason}")
-            pulse.report("uploading")
-            # Tried while we have the machine, or the result would wait out the next run's turn.
+                say(f"Job {job.id} ended with the status {result.status}. {result.reason}")
+            heartbeat.report("uploading")
+            # Upload before releasing the lock, or the result would wait for the next run to end.
             try:
                 self._outbox.send_results()
             except UnavailableError as error:
                 return error
         return None
 
-    def _deliver(self, setback: UnavailableError | None = None) -> None:
+    def _deliver(self, upload_error: UnavailableError | None = None) -> None:
+        """Sends everything in the outbox, and retries while the site is unavailable."""
+
         def send() -> None:
             if self._outbox.has_results:
                 with machine_to_ourselves(_say_waiting):
-                    self._outbox.spool_again()
+                    self._outbox.retry_spooling()
                     self._outbox.send_results()
             self._outbox.send_releases(TIMEOUT_S)
 
-        persist(send, self._patience_s, setback=setback)
+        retry_while_unavailable(send, self._timeout_s, last_error=upload_error)
 
-    def _let_go(self) -> str:
+    def _pop_attempt(self) -> str:
         attempt, self._attempt = str(self._attempt), None
         return attempt
 
-    def _step_back(self, error: ObstructedError) -> None:
-        self._outbox.give_back(self._let_go(), "obstructed", str(error))
+    def _release_and_pause(self, error: RetryableJobError) -> None:
+        """Gives the job back for another attempt, and waits before the next claim."""
+        self._outbox.queue_release(self._pop_attempt(), "obstructed", str(error))
         self._deliver()
-        # A device may have gone, and looking again also checks that files can be written.
+        # Probe again, because a device may have gone. That also checks that files can be written.
         self._announcement = None
         if isinstance(error, NoRoomError):
             self._disk.pause_after(error)
         else:
-            pause_s = self._obstructed.next_s()
+            pause_s = self._backoff.next_s()
             say(f"warning: {error} The next claim is in {pause_s:.0f} s.")
             time.sleep(pause_s)
 
     def _make_room(self) -> None:
-        self._slot.clear_leftovers()
+        self._folder.clear_leftovers()
         self._cache.trim()
         disk.require_room(self._home)
 
-    def _farewell(self, cause: BaseException) -> None:
-        """One try, so that the job need not wait for its lease to lapse."""
+    def _shut_down(self, cause: BaseException) -> None:
+        """Tries once to release the current job, so that it need not wait for its lease to end."""
         if self._attempt:
-            why = f" {cause}" if isinstance(cause, NewerJobError) else ""
-            self._outbox.give_back(self._let_go(), "stopped", f"The agent stopped.{why}")
-        self._outbox.spool_again()
+            detail = f" {cause}" if isinstance(cause, NewerJobError) else ""
+            self._outbox.queue_release(
+                self._pop_attempt(), "stopped", f"The agent stopped.{detail}"
+            )
+        self._outbox.retry_spooling()
         with contextlib.suppress(RunnerError):
-            self._outbox.send_releases(_FAREWELL_TIMEOUT_S)
+            self._outbox.send_releases(_SHUTDOWN_TIMEOUT_S)
         if waiting := self._outbox.spool.waiting():
             say(f"{count_results(len(waiting))} kept in {self._outbox.spool.folder}.")
         if self._outbox.unspooled:

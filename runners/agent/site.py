@@ -1,4 +1,4 @@
-"""Calls the site's routes for agents, checks the replies, and retries while the site is away."""
+"""Calls the site's routes for agents, checks the replies, and retries while the site is down."""
 
 from __future__ import annotations
 
@@ -30,49 +30,59 @@ from runners.terminal import say
 from runners.uploads.client import TIMEOUT_S, Client, RefusedError, UnavailableError
 
 T = TypeVar("T")
-_PLAIN = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
-FIRST_S, LONGEST_S = 1.0, 60.0
-_LONGEST_ASKED_S = 3600
+_JSON_TYPES = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
+FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0
+_LONGEST_RETRY_AFTER_S = 3600
 _CHUNK_BYTES = 2**20
 
 
-def decode(kind: type[T], fields: object) -> T:
-    """Ignores unknown fields. Raises ValueError, naming the field that is wrong."""
+def decode(message_class: type[T], fields: object) -> T:
+    """Builds a protocol dataclass from JSON, and ignores unknown fields.
+
+    Raises a ValueError that names the field which is missing or wrong.
+    """
     if not isinstance(fields, dict):
-        raise ValueError(f"{kind.__name__} must be an object")
-    names, values = vars(sys.modules[kind.__module__]), {}
-    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        raise ValueError(f"{message_class.__name__} must be an object")
+    namespace, values = vars(sys.modules[message_class.__module__]), {}
+    for field in dataclasses.fields(message_class):  # type: ignore[arg-type]
         if field.name in fields:
-            values[field.name] = _value(field.name, str(field.type), fields[field.name], names)
+            values[field.name] = _decode_value(
+                field.name, str(field.type), fields[field.name], namespace
+            )
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"{field.name} is missing")
-    return kind(**values)
+    return message_class(**values)
 
 
-def _value(label: str, annotation: str, value: object, names: dict[str, Any]) -> Any:
+def _decode_value(label: str, annotation: str, value: object, namespace: dict[str, Any]) -> Any:
     # Annotations are read as text, because Python 3.8 can't evaluate `list[str]` or `X | None`.
-    wanted, is_optional, _ = annotation.partition(" | None")
+    type_name, is_optional, _ = annotation.partition(" | None")
     if value is None and is_optional:
         return None
-    if wanted.startswith("list["):
+    if type_name.startswith("list["):
         if isinstance(value, list):
-            return [_value(label, wanted[len("list[") : -1], item, names) for item in value]
-        is_right = False
-    elif wanted.startswith("dict[str, "):
-        kinds = _PLAIN[wanted[len("dict[str, ") : -1]]
-        is_right = isinstance(value, dict) and all(type(v) in kinds for v in value.values())
-    elif wanted in _PLAIN:
-        is_right = type(value) in _PLAIN[wanted]
-    elif dataclasses.is_dataclass(names[wanted]):
-        return decode(names[wanted], value)
+            return [
+                _decode_value(label, type_name[len("list[") : -1], item, namespace)
+                for item in value
+            ]
+        is_valid = False
+    elif type_name.startswith("dict[str, "):
+        value_types = _JSON_TYPES[type_name[len("dict[str, ") : -1]]
+        is_valid = isinstance(value, dict) and all(type(v) in value_types for v in value.values())
+    elif type_name in _JSON_TYPES:
+        is_valid = type(value) in _JSON_TYPES[type_name]
+    elif dataclasses.is_dataclass(namespace[type_name]):
+        return decode(namespace[type_name], value)
     else:
-        is_right = value in names[wanted].__args__  # of a Literal
-    if not is_right:
+        is_valid = value in namespace[type_name].__args__  # The type is a Literal.
+    if not is_valid:
         raise ValueError(f"{label} is {repr(value)[:60]}, but must be {annotation}")
     return value
 
 
 class Backoff:
+    """Gives delays that double after each failure, up to a limit."""
+
     def __init__(self, first_s: float, longest_s: float) -> None:
         self._first_s, self._longest_s = first_s, longest_s
         self.reset()
@@ -81,72 +91,79 @@ class Backoff:
         self._ceiling_s = self._first_s
 
     def next_s(self) -> float:
-        """Random, so that a lab's agents don't all return to a restarted site at once."""
+        """Returns the next delay.
+
+        It is random, so that a lab's agents don't all return to a restarted site at once.
+        """
         delay_s = random.uniform(self._ceiling_s / 2, self._ceiling_s)
         self._ceiling_s = min(2 * self._ceiling_s, self._longest_s)
         return delay_s
 
 
-def persist(
+def retry_while_unavailable(
     action: Callable[[], T],
-    patience_s: float = math.inf,
+    timeout_s: float = math.inf,
     sleep: Callable[[float], object] = time.sleep,
-    setback: UnavailableError | None = None,
+    last_error: UnavailableError | None = None,
 ) -> T:
-    """Repeats `action` while the site is unavailable, until `patience_s` after it first was.
+    """Repeats `action` while the site is unavailable, up to `timeout_s` after the first failure.
 
-    `setback` is the failure of a try that the caller has made already.
+    If the caller has already tried once, it passes that failure as `last_error`.
     """
-    backoff, give_up_s = Backoff(FIRST_S, LONGEST_S), math.inf
+    backoff, deadline_s = Backoff(FIRST_RETRY_S, LONGEST_RETRY_S), math.inf
     while True:
-        if setback:
-            give_up_s = min(give_up_s, time.monotonic() + patience_s)
-            left_s = give_up_s - time.monotonic()
-            asked_s = min(setback.retry_after_s, _LONGEST_ASKED_S)
-            if asked_s >= left_s:
-                raise setback
-            delay_s = min(asked_s + backoff.next_s(), left_s)
-            say(f"warning: {setback}. Trying again in {delay_s:.1f} s.")
+        if last_error:
+            deadline_s = min(deadline_s, time.monotonic() + timeout_s)
+            remaining_s = deadline_s - time.monotonic()
+            retry_after_s = min(last_error.retry_after_s, _LONGEST_RETRY_AFTER_S)
+            if retry_after_s >= remaining_s:
+                raise last_error
+            delay_s = min(retry_after_s + backoff.next_s(), remaining_s)
+            say(f"warning: {last_error}. Trying again in {delay_s:.1f} s.")
             sleep(delay_s)
         try:
             return action()
         except UnavailableError as error:
-            setback = error
+            last_error = error
 
 
 class NewerJobError(RunnerError):
     """The site's jobs are of a later version than this runner reads."""
 
 
-class Site:
+class SiteApi:
+    """Has a method for each of the site's routes for agents."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
 
-    def _read(self, kind: type[T], answer: dict[str, Any]) -> T:
+    def _decode_reply(self, message_class: type[T], reply: dict[str, Any]) -> T:
         try:
-            return decode(kind, answer)
+            return decode(message_class, reply)
         except ValueError:
-            raise self.client.stranger() from None
+            raise self.client.not_a_paretoboard_error() from None
 
     def announce(self, announcement: Announcement) -> Welcome:
-        welcome = self._read(Welcome, self.client.post("runners/announce/", asdict(announcement)))
-        self.client.was_heard = True
+        welcome = self._decode_reply(
+            Welcome, self.client.post("runners/announce/", asdict(announcement))
+        )
+        self.client.has_answered = True
         return welcome
 
     def report_full_disk(self, report: FullDisk) -> Welcome:
-        return self._read(Welcome, self.client.post("runners/full-disk/", asdict(report)))
+        return self._decode_reply(Welcome, self.client.post("runners/full-disk/", asdict(report)))
 
     def claim(self, claim: Claim) -> Offer | None:
-        """None if the site doesn't know this machine."""
+        """Asks for a job. Returns None if the site doesn't know this machine."""
         try:
-            answer = self.client.post("jobs/claim/", asdict(claim))
+            reply = self.client.post("jobs/claim/", asdict(claim))
         except RefusedError as error:
             if error.status == 409:
                 return None
             raise
-        if not answer.keys() & {"job", "preparing"}:
-            raise self.client.stranger()
-        job = answer.get("job")
+        if not reply.keys() & {"job", "preparing"}:
+            raise self.client.not_a_paretoboard_error()
+        job = reply.get("job")
         version = job.get("schema_version") if isinstance(job, dict) else None
         if isinstance(version, int) and version > NEWEST_JOB_VERSION:
             raise NewerJobError(
@@ -154,14 +171,14 @@ class Site:
                 f"{NEWEST_JOB_VERSION}. Upgrade it from {self.client.url}/runner.pyz"
             )
         try:
-            return decode(Offer, answer)
+            return decode(Offer, reply)
         except ValueError as error:
             raise UnfitJobError(f"The runner can't read the job: {error}.") from None
 
     def heartbeat(self, attempt: str, heartbeat: Heartbeat, timeout_s: float) -> Orders:
         route = f"attempts/{quote(attempt, safe='')}/heartbeat/"
         try:
-            return self._read(Orders, self.client.post(route, asdict(heartbeat), timeout_s))
+            return self._decode_reply(Orders, self.client.post(route, asdict(heartbeat), timeout_s))
         except RefusedError as error:
             if error.status == 404:
                 return Orders(False, "The site doesn't know this attempt.")
@@ -176,18 +193,21 @@ class Site:
                 raise
 
     def download(self, file: JobFile, offset_bytes: int) -> Iterator[tuple[int, bytes]]:
-        """Pieces of the file, each with its offset. A site may start over, and not resume."""
+        """Yields the chunks of a file, each with its offset.
+
+        A site may ignore `offset_bytes` and start from the beginning.
+        """
         headers = {"Range": f"bytes={offset_bytes}-"} if offset_bytes else {}
         with self.client.open(f"files/{file.sha256}/", headers=headers) as response:
             if response.status != 206:
                 offset_bytes = 0
             elif not re.match(rf"bytes {offset_bytes}-", response.headers.get("Content-Range", "")):
-                raise self.client.stranger()
+                raise self.client.not_a_paretoboard_error()
             while offset_bytes < file.size_bytes:
-                with self.client.reaching():
-                    # Whatever has come, so that a slow link holds up no cancellation.
-                    piece = response.read1(min(_CHUNK_BYTES, file.size_bytes - offset_bytes))
-                if not piece:
+                with self.client.translate_network_errors():
+                    # read1 returns what has arrived, so a slow link delays no cancellation.
+                    chunk = response.read1(min(_CHUNK_BYTES, file.size_bytes - offset_bytes))
+                if not chunk:
                     raise UnavailableError(f"The download of {file.path} was cut short")
-                yield offset_bytes, piece
-                offset_bytes += len(piece)
+                yield offset_bytes, chunk
+                offset_bytes += len(chunk)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runners.agent.heartbeat import Pulse
+from runners.agent.heartbeat import HeartbeatSender
 from runners.benchmark.configurations import Configuration
 from runners.benchmark.documents import assemble
 from runners.benchmark.effort import EFFORTS
@@ -26,78 +26,87 @@ from runners.protocol.result import Model, ResultDocument
 from runners.worker.messages import Request
 
 
-class JobSupply(PreparedModel):
-    """One workload, and at most one variant of it, as the site prepared them."""
+class PreparedJobModel(PreparedModel):
+    """Provides the one workload, and at most one variant, that the site prepared for a job."""
 
     def __init__(
-        self, job: JobDocument, files: Path, interpreters: Interpreters, pulse: Pulse
+        self, job: JobDocument, files: Path, interpreters: Interpreters, heartbeat: HeartbeatSender
     ) -> None:
         threads = detect_cpu().default_threads
         super().__init__(EFFORTS[job.effort], interpreters, threads, files.parent)
-        self._sent, self._files, self._pulse = job.workload, files, pulse
+        self._job_workload, self._files, self._heartbeat = job.workload, files, heartbeat
 
     def workload(self, batch: int | None) -> Workload:
-        sent = self._sent
+        job_workload = self._job_workload
         return Workload(
-            model_path=self._files / str(sent.model_path or sent.variant_path),
-            batch=sent.batch,
-            shape=sent.model.shape or "",
-            inputs_path=self._files / sent.inputs_path,
-            input_names=tuple(sent.input_names),
-            batched_inputs=tuple(sent.batched_inputs),
+            model_path=self._files / str(job_workload.model_path or job_workload.variant_path),
+            batch=job_workload.batch,
+            shape=job_workload.model.shape or "",
+            inputs_path=self._files / job_workload.inputs_path,
+            input_names=tuple(job_workload.input_names),
+            batched_inputs=tuple(job_workload.batched_inputs),
             exported_batch=None,
-            macs_per_item=sent.model.macs_per_item,
-            precision=sent.precision,
-            notes=tuple(sent.notes),
+            macs_per_item=job_workload.model.macs_per_item,
+            precision=job_workload.precision,
+            notes=tuple(job_workload.notes),
         )
 
     def reference(self, workload: Workload) -> Reference:
-        path = self._sent.reference_path
+        path = self._job_workload.reference_path
         outputs = read_outputs(self._files / path) if path else None
-        has_rankings = any(file.path == RANKINGS_FILE for file in self._sent.files)
+        has_rankings = any(file.path == RANKINGS_FILE for file in self._job_workload.files)
         rankings = read_rankings(self._files / RANKINGS_FILE) if has_rankings else ()
-        return Reference(outputs, self._sent.excuse, tuple(self._sent.checks), rankings)
+        return Reference(
+            outputs, self._job_workload.excuse, tuple(self._job_workload.checks), rankings
+        )
 
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
-        # Its notes are among the workload's.
-        return self._files / str(self._sent.variant_path), []
+        # The site has put the variant's notes among the workload's.
+        return self._files / str(self._job_workload.variant_path), []
 
     def outline(self, workload: Workload, path: Path) -> Outline:
-        if not self._sent.outline_path:
+        if not self._job_workload.outline_path:
             raise PreparationError("The site sent no outline of the graph.")
-        text = (self._files / self._sent.outline_path).read_bytes()
+        text = (self._files / self._job_workload.outline_path).read_bytes()
         try:
             return Outline.from_json(json.loads(text))
         except (ValueError, LookupError, TypeError):
             raise PreparationError("The site's outline of the graph could not be read.") from None
 
     def describe(self, workload: Workload | None) -> Model:
-        return self._sent.model
+        return self._job_workload.model
 
     def input_options(self) -> dict[str, str]:
-        return self._sent.input_options
+        return self._job_workload.input_options
 
     def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]:
         if request["task"] in ("profile", "peaks"):
-            self._pulse.progress("profiling")
-        return run_worker(request, checkpoint=self._pulse.checkpoint, **options)
+            self._heartbeat.progress("profiling")
+        return run_worker(request, checkpoint=self._heartbeat.checkpoint, **options)
 
 
 def time_job(
-    job: JobDocument, asked: Configuration, files: Path, interpreters: Interpreters, pulse: Pulse
+    job: JobDocument,
+    configuration: Configuration,
+    files: Path,
+    interpreters: Interpreters,
+    heartbeat: HeartbeatSender,
 ) -> ResultDocument:
-    """Workers write beside the folder `files`. An interruption leaves no partial result."""
-    measurement = Measurement(JobSupply(job, files, interpreters, pulse), asked)
+    """Times a job, and returns its result. An interruption leaves no partial result.
+
+    Workers write their own files into the parent of the folder `files`.
+    """
+    measurement = Measurement(PreparedJobModel(job, files, interpreters, heartbeat), configuration)
     processes = measurement.model.effort.processes
-    pulse.progress("compiling")
+    heartbeat.progress("compiling")
     measure(
         [measurement],
         processes,
-        lambda _: pulse.progress("timing", len(measurement.found.processes), processes),
-        pulse.progress,
+        lambda _: heartbeat.progress("timing", len(measurement.found.processes), processes),
+        heartbeat.progress,
     )
     (result,) = assemble([measurement])
     if SAMPLES_OPTION in job.workload.input_options and result.calibration:
-        # The site calibrated on them. The agent is sent only the batch that it times.
+        # The site calibrated on the samples, although it sent only the batch to be timed.
         result.calibration = "samples"
     return replace(result, attempt=job.attempt)

@@ -1,4 +1,4 @@
-"""The table of model formats. Importing it loads none of them, and needs no package."""
+"""Holds the table of model formats. Importing it loads none of them, and needs no package."""
 
 from __future__ import annotations
 
@@ -13,17 +13,18 @@ class ModelFormat:
 
     title: str
     suffix: str
-    # The bytes that every such file has, and their offset from its start.
+    # This is an offset, and the bytes that every file of the format has there.
     signature: tuple[int, bytes] | None = None
-    # "module:Class" of its LoadedModel. Without one, its files can't be timed, only estimated.
+    # This names the LoadedModel subclass, as "module:Class". Without one, the format's files can be
+    # estimated but not timed.
     model_class: str | None = None
-    # The modules that this class imports. Each must have the same name for pip.
+    # The model class imports these modules. Each must have the same name for pip.
     packages: tuple[str, ...] = ("numpy",)
-    # The runtime whose unoptimised outputs on the CPU all others are checked against.
+    # All outputs are checked against this runtime's unoptimised outputs on the CPU.
     reference_runtime: str | None = None
-    # A module with `write_variant(request)`, which a worker calls to convert the precision.
+    # A worker calls this module's `write_variant(request)` to convert the precision.
     converter: str | None = None
-    # The files to look for in a Hugging Face repository when the user names none.
+    # These files are looked for in a Hugging Face repository when the user names none.
     hub_files: tuple[str, ...] = ()
 
 
@@ -41,5 +42,6 @@ FORMATS = {
     # Only Vela takes these, and it reads them itself.
     "tflite": ModelFormat("TensorFlow Lite", ".tflite", signature=(4, b"TFL3")),
 }
-# The zoo's models are in this format. It has no signature, so any unrecognised file is tried as it.
+# The zoo's models are in this format. It has no signature, so any unrecognised file is assumed to
+# be in it.
 DEFAULT_FORMAT = "onnx"

@@ -1,4 +1,4 @@
-"""What a model format provides: a subclass of LoadedModel, and often one of ModelGraph."""
+"""Defines the base classes that a model format extends: LoadedModel, and often ModelGraph."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ from runners.setting_names import setting
 # A larger input is not filled by `check_inputs`. Its value is checked when a workload is prepared.
 _MAX_FILLED_ELEMENTS = 2**20
 
-# Each input's whole shape, batch included, by the input's name.
+# This maps each input's name to its whole shape, batch included.
 Shapes = Mapping[str, Tuple[int, ...]]
 
 
 class InputError(RunnerError):
-    """`about` says which is missing or wrong: the `shapes`, the `values` or the `inputs`."""
+    """The inputs don't fit the model. `about` is "shapes", "values" or "inputs", by the cause."""
 
     def __init__(self, about: str, cause: RunnerError) -> None:
         super().__init__(str(cause))
@@ -38,6 +38,7 @@ class InputError(RunnerError):
 
 @contextlib.contextmanager
 def _checking(about: str) -> Iterator[None]:
+    """Turns a RunnerError in the block into an InputError about this kind of input."""
     try:
         yield
     except RunnerError as error:
@@ -45,7 +46,7 @@ def _checking(about: str) -> Iterator[None]:
 
 
 class ModelGraph:
-    """What is known of a model without its weights' values.
+    """Describes a model without the values of its weights.
 
     This class knows only the inputs. A format that can look inside its graphs extends it.
     """
@@ -69,6 +70,7 @@ class ModelGraph:
         raise RunnerError("Models in this format can't be uploaded.")
 
     def load_samples(self, path: Path, values: Mapping[str, Numbers]) -> Samples:
+        """Reads an .npz file of samples, and checks it against the model's inputs."""
         return load_samples(path, self.inputs, self.batching, values)
 
     def check_inputs(
@@ -77,10 +79,11 @@ class ModelGraph:
         value_texts: Sequence[str],
         samples_path: Path | None = None,
     ) -> None:
-        """Raises InputError unless these are all that the model needs, and all fit it.
+        """Raises InputError if the model needs more than these flags give, or if they don't fit it.
 
-        Preparing a workload makes the same checks at many times the cost. So `run` can make these
-        while another run is timing, and the site can make them before it queues a sweep.
+        Preparing a workload makes the same checks at many times the cost. These are cheap enough
+        for `run` to make while another run is timing, and for the site to make before it queues a
+        sweep.
         """
         inputs, batching = self.inputs, self.batching
         with _checking("values"):
@@ -106,10 +109,10 @@ class ModelGraph:
 
 @dataclass(frozen=True)
 class ModelOrigin:
-    """Where a model came from, and what it is called there."""
+    """Says where a model came from, and what it is called there."""
 
     format: ModelFormat
-    # None if the path says nothing, as ~/Downloads/model.onnx does.
+    # The name is None if the path suggests none, as with ~/Downloads/model.onnx.
     name: str | None
     source: str  # "zoo", "file" or "hf:owner/repo/path@commit"; never a local path
     variant: str | None = None
@@ -132,7 +135,7 @@ class RunReference(Protocol):
 def find_disagreement(
     run: RunReference, path: Path, expected: list[Any], precision: str
 ) -> str | None:
-    """Runs a rewritten file, and says how it fails to give the expected outputs, if it does."""
+    """Runs a rewritten file, and says how its outputs differ, or returns None if they agree."""
     try:
         check = check_outputs(run(path), expected, precision)
     except PreparationError as error:
@@ -142,7 +145,7 @@ def find_disagreement(
 
 @dataclass(frozen=True)
 class LoadedModel(ABC):
-    """A checked and identified model. A format must implement `inspect` and `prepare`."""
+    """Holds a checked and identified model. A format must implement `inspect` and `prepare`."""
 
     origin: ModelOrigin
     path: Path
@@ -154,6 +157,7 @@ class LoadedModel(ABC):
 
     @property
     def name(self) -> str:
+        """Returns the name from the model's origin, or else the file's name with a short hash."""
         digest = self.graph_sha256 or self.file_sha256
         return self.origin.name or f"{self.path.stem}-{digest[:8]}"
 

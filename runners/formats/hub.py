@@ -1,4 +1,4 @@
-"""Fetches `hf:owner/repo[/path][@revision]` into Hugging Face's own cache."""
+"""Downloads models named `hf:owner/repo[/path][@revision]` into Hugging Face's own cache."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ def _default_files() -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class HubFile:
+    """Identifies a downloaded file, and gives its path in the cache."""
+
     repo: str
     file: str
     commit: str
@@ -42,31 +44,32 @@ class HubFile:
         return f"{PREFIX}{self.repo}/{self.file}@{self.commit}"
 
 
-def _parse(spec: str) -> tuple[str, tuple[str, ...], str | None]:
+def _parse_spec(spec: str) -> tuple[str, tuple[str, ...], str | None]:
     """Returns the repository, the files to try in it, and the revision."""
     match = _SPEC.fullmatch(spec)
     if not match or (match[2] and not {"", ".", ".."}.isdisjoint(match[2].split("/"))):
         raise RunnerError(
             f"{spec!r} is not a hub name. Write hf:owner/repo or hf:owner/repo/path/model.onnx."
         )
-    repo, asked, revision = match.groups()
-    return repo, (asked,) if asked else _default_files(), revision
+    repo, named_file, revision = match.groups()
+    return repo, (named_file,) if named_file else _default_files(), revision
 
 
 def first_file(spec: str) -> str:
     """Returns the file that the name asks for, or the first that would be tried."""
-    return _parse(spec)[1][0]
+    return _parse_spec(spec)[1][0]
 
 
 def cached_path(spec: str) -> Path | None:
     """Returns the model's file if it has been downloaded before. It uses no network."""
-    repo, files, revision = _parse(spec)
-    paths = (_hub().try_to_load_from_cache(repo, file, revision=revision) for file in files)
+    repo, files, revision = _parse_spec(spec)
+    paths = (_import_hub().try_to_load_from_cache(repo, file, revision=revision) for file in files)
     return next((Path(path) for path in paths if isinstance(path, str)), None)
 
 
 def fetch_model(spec: str) -> HubFile:
-    repo, files, revision = _parse(spec)
+    """Downloads the model's file, unless it is cached. Raises RunnerError with the cause."""
+    repo, files, revision = _parse_spec(spec)
     failures = []
     for file in files:
         try:
@@ -80,16 +83,19 @@ def fetch_model(spec: str) -> HubFile:
     for failure in failures:
         if not isinstance(failure, _NoSuchFileError):
             raise failure
-    raise RunnerError(f"hf:{repo} has no file {' or '.join(files)}. {_advice(repo, revision)}")
+    raise RunnerError(
+        f"hf:{repo} has no file {' or '.join(files)}. {_suggest_files(repo, revision)}"
+    )
 
 
 def fetch_weight_files(model: HubFile, locations: Iterable[str]) -> None:
+    """Downloads a model's external weights, from the same commit as the model."""
     for location in locations:
         file = posixpath.join(posixpath.dirname(model.file), location)
         _download(model.repo, file, model.commit)
 
 
-def _hub() -> Any:
+def _import_hub() -> Any:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         import huggingface_hub
@@ -99,23 +105,23 @@ def _hub() -> Any:
 
 
 def _download(repo: str, file: str, revision: str | None) -> Path:
-    huggingface_hub = _hub()
+    huggingface_hub = _import_hub()
     try:
         return Path(huggingface_hub.hf_hub_download(repo, file, revision=revision))
-    except Exception as error:  # the types depend on which HTTP library this release uses
-        raise _explain(error, repo, file, revision) from error
+    except Exception as error:  # The types depend on which HTTP library the hub's client uses.
+        raise _translate_error(error, repo, file, revision) from error
 
 
-def _explain(error: Exception, repo: str, file: str, revision: str | None) -> RunnerError:
-    kinds = {kind.__name__ for kind in type(error).__mro__}
+def _translate_error(error: Exception, repo: str, file: str, revision: str | None) -> RunnerError:
+    class_names = {base.__name__ for base in type(error).__mro__}
     # A mirror's plain 403 or 404 arrives as the cause of "not in the local cache".
     responses = (getattr(e, "response", None) for e in (error, error.__cause__))
     status = next((r.status_code for r in responses if r is not None), None)
-    if "GatedRepoError" in kinds:
+    if "GatedRepoError" in class_names:
         return RunnerError(f"hf:{repo} is gated. Accept its terms on the hub, and set HF_TOKEN.")
-    if "RevisionNotFoundError" in kinds:
+    if "RevisionNotFoundError" in class_names:
         return RunnerError(f"hf:{repo} has no revision {revision}.")
-    if kinds & {"RepositoryNotFoundError", "HFValidationError"} or status in (401, 403):
+    if class_names & {"RepositoryNotFoundError", "HFValidationError"} or status in (401, 403):
         return RunnerError(
             f"hf:{repo} does not exist, or is private. Check the name, or set HF_TOKEN."
         )
@@ -131,16 +137,16 @@ def _explain(error: Exception, repo: str, file: str, revision: str | None) -> Ru
     )
 
 
-def _advice(repo: str, revision: str | None) -> str:
+def _suggest_files(repo: str, revision: str | None) -> str:
     import huggingface_hub
 
     loadable = [entry for entry in FORMATS.values() if entry.model_class]
     titles = " or ".join(entry.title for entry in loadable)
     try:
-        listed = huggingface_hub.list_repo_files(repo, revision=revision)
-    except Exception:  # only a hint, and some mirrors serve no listings
+        filenames = huggingface_hub.list_repo_files(repo, revision=revision)
+    except Exception:  # This is only a hint, and some mirrors serve no listings.
         return f"Name an {titles} file: hf:{repo}/PATH."
-    models = sorted(name for name in listed if name.endswith(tuple(e.suffix for e in loadable)))
+    models = sorted(name for name in filenames if name.endswith(tuple(e.suffix for e in loadable)))
     if not models:
         return f"It has no {titles} file at all: look for an {titles} export of it."
     more = ", ..." if len(models) > 5 else ""

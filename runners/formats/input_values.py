@@ -15,7 +15,7 @@ from runners.setting_names import format_examples, setting
 Numbers = Tuple[float, ...]
 
 # Anything longer is data, which belongs in an --inputs file.
-MAX_NUMBERS = 64
+_MAX_NUMBERS = 64
 # A result records `--value sr=16000` as the option `value.sr`, and `--inputs` by its file's hash.
 VALUE_OPTION_PREFIX = "value."
 SAMPLES_OPTION = "inputs"
@@ -25,7 +25,7 @@ _TRUTH_VALUES = {"true": 1, "false": 0}
 
 
 class FlagExampleError(RunnerError):
-    """An error that ends with flags to copy. The site shows the examples as its form takes them."""
+    """Ends its message with flags to copy. The site shows the same examples for its form."""
 
     def __init__(self, advice: str, flag: str, examples: Sequence[str]) -> None:
         super().__init__(f"{advice}: {format_examples('--' + flag, examples)}")
@@ -36,13 +36,13 @@ def parse_values(texts: Sequence[str]) -> dict[str, Numbers]:
     values: dict[str, Numbers] = {}
     for text in texts:
         for pair in text.strip("; ").split(";"):
-            name, _, listed = (part.strip() for part in pair.rpartition("="))
-            numbers = tuple(_parse_number(part, text) for part in listed.split(","))
+            name, _, numbers_text = (part.strip() for part in pair.rpartition("="))
+            numbers = tuple(_parse_number(part, text) for part in numbers_text.split(","))
             if not name:
-                raise _unreadable(text)
-            if len(numbers) > MAX_NUMBERS:
+                raise _unreadable_value_error(text)
+            if len(numbers) > _MAX_NUMBERS:
                 raise RunnerError(
-                    f"{setting('--value')} gives {name!r} more than {MAX_NUMBERS} numbers. "
+                    f"{setting('--value')} gives {name!r} more than {_MAX_NUMBERS} numbers. "
                     f"Put them in an .npz file, and give it with {setting('--inputs')}."
                 )
             if values.setdefault(name, numbers) != numbers:
@@ -58,7 +58,7 @@ def format_values(values: Mapping[str, Numbers]) -> str:
 
 
 def value_options(values: Mapping[str, Numbers]) -> dict[str, str]:
-    """The options that record the values in a result, and so make them part of its series."""
+    """Returns the options that record the values in a result, and make them part of its series."""
     return {
         _as_option(VALUE_OPTION_PREFIX + name): _as_option(",".join(map(str, numbers)))
         for name, numbers in values.items()
@@ -81,14 +81,14 @@ def _parse_number(part: str, text: str) -> float:
     try:
         number = float(word)
     except ValueError:
-        raise _unreadable(text) from None
+        raise _unreadable_value_error(text) from None
     if not math.isfinite(number):
-        raise _unreadable(text)
-    # So that 1.0 and 1 are the same configuration.
+        raise _unreadable_value_error(text)
+    # 1.0 becomes 1, so that both are the same configuration.
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-def _unreadable(text: str) -> RunnerError:
+def _unreadable_value_error(text: str) -> RunnerError:
     return FlagExampleError(
         f"Cannot read {setting('--value')} {text[:200]!r}. Give an input's name and a number, "
         "true or false, or several joined by commas",

@@ -1,6 +1,7 @@
-"""Turns what the user typed into a model, by way of the table of formats.
+"""Loads the model that the user named, using the table of formats.
 
-Recognising a format needs only the standard library. Loading a model imports its format's code.
+The user's text, called a spec, is a zoo name, a path or an `hf:` name. Recognising a format needs
+only the standard library. Loading a model imports its format's code.
 """
 
 from __future__ import annotations
@@ -23,7 +24,8 @@ _GENERIC_NAMES |= {"models", "downloads", "desktop", "documents", "tmp"}
 
 
 def local_path(spec: str) -> Path:
-    # Not resolved: a link's own name is the one the user knows, and its weights lie beside it.
+    """Returns the absolute path that a spec names, with `~` expanded."""
+    # Links are not resolved: the user knows the link's own name, and the weights are beside it.
     return Path(os.path.expanduser(spec)).absolute()  # noqa: PTH111 (Path's raises for ~nobody)
 
 
@@ -37,10 +39,12 @@ def format_by_signature(path: Path) -> str | None:
             head = file.read(_HEAD_BYTES)
     except OSError:
         return None
-    signatures = {name: entry.signature for name, entry in FORMATS.items() if entry.signature}
-    return next(
-        (name for name, (at, mark) in signatures.items() if head.startswith(mark, at)), None
-    )
+    for name, entry in FORMATS.items():
+        if entry.signature:
+            offset, signature = entry.signature
+            if head.startswith(signature, offset):
+                return name
+    return None
 
 
 def format_by_suffix(filename: str) -> str | None:
@@ -48,7 +52,7 @@ def format_by_suffix(filename: str) -> str | None:
     return next((name for name, entry in FORMATS.items() if lowered.endswith(entry.suffix)), None)
 
 
-def format_of_file(path: Path) -> str:
+def _format_of_file(path: Path) -> str:
     """Returns a key of FORMATS. A file's content counts for more than its name."""
     return format_by_signature(path) or format_by_suffix(path.name) or DEFAULT_FORMAT
 
@@ -59,41 +63,41 @@ def format_of_spec(spec: str) -> str:
         return format_by_suffix(hub.first_file(spec)) or DEFAULT_FORMAT
     if zoo.find_name(spec) or not spec.isprintable():
         return DEFAULT_FORMAT
-    return format_of_file(local_path(spec))
+    return _format_of_file(local_path(spec))
 
 
 def model_class(path: Path) -> type[LoadedModel]:
     """Imports and returns the class that reads this file."""
-    entry = FORMATS[format_of_file(path)]
+    entry = FORMATS[_format_of_file(path)]
     if entry.model_class is None:
         raise RunnerError(
             f"{path} is a {entry.title} file, which no runtime can time. "
             f"Convert it to {FORMATS[DEFAULT_FORMAT].title} first."
         )
     module, _, name = entry.model_class.partition(":")
-    found: type[LoadedModel] = getattr(importlib.import_module(module), name)
-    return found
+    loaded_class: type[LoadedModel] = getattr(importlib.import_module(module), name)
+    return loaded_class
 
 
 def load_model(spec: str, cache_dir: Path) -> LoadedModel:
     """Loads a zoo name, a file, or `hf:owner/repo[/path]`. `./resnet50` is always a file."""
     from runners.formats.base import ModelOrigin
 
-    fetched, variant = None, None
+    hub_file, variant = None, None
     name: str | None
     if spec.startswith(hub.PREFIX):
-        fetched = hub.fetch_model(spec)
-        path, name, source = fetched.path, fetched.name, fetched.source
+        hub_file = hub.fetch_model(spec)
+        path, name, source = hub_file.path, hub_file.name, hub_file.source
     elif name := zoo.find_name(spec):
         from runners.formats.onnx.zoo.cache import zoo_file
 
         path, source, variant = zoo_file(name, cache_dir), "zoo", zoo.VARIANTS[name]
     elif spec.isprintable() and (os.path.lexists(spec) or _looks_like_a_path(spec)):
         path = local_path(spec)
-        name, source = _name_of(path), "file"
+        name, source = _name_from_path(path), "file"
     else:
         raise RunnerError(f"Unknown model {spec!r}. Give {describe_specs()}.")
-    origin = ModelOrigin(FORMATS[format_of_file(path)], name, source, variant, fetched)
+    origin = ModelOrigin(FORMATS[_format_of_file(path)], name, source, variant, hub_file)
     return model_class(path).inspect(path, origin, cache_dir)
 
 
@@ -121,7 +125,7 @@ def skim_model(spec: str, cache_dir: Path) -> ModelGraph | None:
     else:
         path = local_path(spec)
         if not os.path.lexists(path):
-            load_model(spec, cache_dir)  # This raises with the advice.
+            load_model(spec, cache_dir)  # This raises an error that says what to give instead.
     return model_class(path).skim_graph(path) if path else None
 
 
@@ -129,8 +133,8 @@ def _looks_like_a_path(spec: str) -> bool:
     return "/" in spec or os.sep in spec or Path(spec).suffix[1:2].isalpha()
 
 
-def _name_of(path: Path) -> str | None:
-    """Returns the file's name, or if that says nothing, the nearest folder's that says more.
+def _name_from_path(path: Path) -> str | None:
+    """Returns the file's name or, if that is generic, the nearest folder name that is not.
 
     The name is uploaded, so the search stops short of a home folder, which is named for a person.
     """

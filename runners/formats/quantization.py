@@ -1,6 +1,6 @@
-"""How a graph was quantized, and which samples calibrate it and which are held out.
+"""Detects how a graph was quantized, and splits samples between calibration and accuracy.
 
-This needs NumPy but not onnx, which an agent does without.
+This needs NumPy but not onnx, which an agent may not have.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from runners.protocol.result import Quantization
 from runners.worker.arrays import chunks_of, count_items, take_items
 from runners.worker.runtimes.base import Arrays
 
-MAX_CALIBRATION_SAMPLES = 512
+_MAX_CALIBRATION_SAMPLES = 512
 
 
 def quantization_method(operators: Iterable[str]) -> Quantization | None:
@@ -27,25 +27,25 @@ def quantization_method(operators: Iterable[str]) -> Quantization | None:
     return "static" if any(name.startswith(("Quantize", "QLinear")) for name in names) else None
 
 
-def _digests(arrays: Arrays, batch_axes: Mapping[str, int]) -> list[bytes]:
-    """Identifies each sample by its content, so that it is known again in another file."""
+def _sample_hashes(arrays: Arrays, batch_axes: Mapping[str, int]) -> list[bytes]:
+    """Hashes each sample's content, so that the same sample is recognised in another file."""
     return [
         hashlib.sha256(b"".join(sample[name].tobytes() for name in batch_axes or sample)).digest()
         for sample in chunks_of(arrays, batch_axes, 1)
     ]
 
 
-def calibration_samples(offered: Arrays, timed: Arrays, batch_axes: Mapping[str, int]) -> Arrays:
-    """Returns those of the offered samples that calibrate a static quantization.
+def calibration_samples(available: Arrays, timed: Arrays, batch_axes: Mapping[str, int]) -> Arrays:
+    """Returns those of the available samples that calibrate a static quantization.
 
     If they are also the samples that are timed, every second one is held out to measure accuracy.
-    Taking turns keeps both halves alike when the file is sorted by class.
+    Alternating keeps both halves alike when the file is sorted by class.
     """
-    rows = np.arange(count_items(offered, batch_axes))
-    first, first_timed = (take_items(arrays, batch_axes, [0]) for arrays in (offered, timed))
+    rows = np.arange(count_items(available, batch_axes))
+    first, first_timed = (take_items(arrays, batch_axes, [0]) for arrays in (available, timed))
     if len(rows) > 1 and all(np.array_equal(first[name], first_timed[name]) for name in batch_axes):
         rows = rows[1::2]
-    return take_items(offered, batch_axes, rows[:MAX_CALIBRATION_SAMPLES])
+    return take_items(available, batch_axes, rows[:_MAX_CALIBRATION_SAMPLES])
 
 
 def held_out(samples: Samples, calibration: Samples) -> Samples:
@@ -53,8 +53,10 @@ def held_out(samples: Samples, calibration: Samples) -> Samples:
     assert samples.labels is not None
     batch_axes = samples.batch_axes
     used = calibration_samples(calibration.arrays, samples.arrays, batch_axes)
-    seen = set(_digests(used, batch_axes))
-    is_unseen = np.array([digest not in seen for digest in _digests(samples.arrays, batch_axes)])
+    seen = set(_sample_hashes(used, batch_axes))
+    is_unseen = np.array(
+        [digest not in seen for digest in _sample_hashes(samples.arrays, batch_axes)]
+    )
     if is_unseen.all():
         return samples
     return replace(

@@ -1,8 +1,8 @@
-"""Finds the batch axis of a model's inputs, and settles their shapes from `--shape` and `--batch`.
+"""Finds the batch axis of a model's inputs, and resolves their shapes from the flags.
 
-An axis that is named for the batch settles the matter. Otherwise the batch is the first axis,
-unless its name, the input's shape or the graph shows that it is something else: the samples of a
-clip, the channels of an image, the layers of a recurrent state or a graph's nodes.
+If an axis has "batch" in its name, it is the batch. Otherwise the batch is the first axis, unless
+its name, the input's shape or the graph shows that it is something else: the samples of a clip, the
+channels of an image, the layers of a recurrent state or a graph's nodes.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from runners.setting_names import setting
 if TYPE_CHECKING:
     import numpy as np
 
-BARE = ""  # the key of a shape that was given without an input's name
+_UNNAMED = ""  # This is the key of a shape that was given without an input's name.
 
 _SIZES = re.compile(r"[0-9]{1,18}(x[0-9]{1,18})*")
 _BATCH_NAME = re.compile(r"\w*batch\w*", re.IGNORECASE)
@@ -27,11 +27,13 @@ _OTHER_AXIS_NAME = re.compile(
     r"seq|len|time|frame|token|height|width|channel|node|edge|atom|vertices|points", re.IGNORECASE
 )
 
-Dims = Mapping[str, Sequence[Any]]
+_Dims = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True)
 class Input:
+    """Describes one input as the model declares it."""
+
     name: str
     dtype: np.dtype[Any]
     # A dynamic dimension is its name, or "" if it has none. None means that the rank is unknown.
@@ -40,12 +42,17 @@ class Input:
 
 @dataclass(frozen=True)
 class Batching:
+    """Says which axis of each input is the batch, and the batch size if the model fixes it."""
+
     axes: dict[str, int]  # by input name; inputs without a batch are left out
     fixed_size: int | None = None
 
 
 def find_batching(inputs: Sequence[Input], unbatched_in_graph: Iterable[str] = ()) -> Batching:
-    """Finds each input's batch axis. `unbatched_in_graph` names those whose first axis is not."""
+    """Finds each input's batch axis.
+
+    `unbatched_in_graph` names the inputs whose first axis the graph uses for something else.
+    """
     dims = {i.name: ("",) if i.dims is None else i.dims for i in inputs if i.dims != ()}
     named = {
         name: axis
@@ -54,17 +61,19 @@ def find_batching(inputs: Sequence[Input], unbatched_in_graph: Iterable[str] = (
         if isinstance(size, str) and _BATCH_NAME.fullmatch(size)
     }
     unnamed = {name: 0 for name, sizes in dims.items() if sizes[0] == ""}
-    unbatched = {item.name for item in inputs if _looks_unbatched(item, len(dims))}
+    unbatched = {
+        model_input.name for model_input in inputs if _looks_unbatched(model_input, len(dims))
+    }
     unbatched.update(unbatched_in_graph)
     if named:
         return Batching({**{name: 0 for name in unnamed if name not in unbatched}, **named})
-    batching = _shared_with_state(dims) or _by_first_axis(dims, unnamed)
-    refuted = any(batching.axes.get(name) == 0 for name in unbatched)
-    return Batching({}) if refuted else batching
+    batching = _batching_from_recurrent_state(dims) or _batching_from_first_axis(dims, unnamed)
+    is_contradicted = any(batching.axes.get(name) == 0 for name in unbatched)
+    return Batching({}) if is_contradicted else batching
 
 
-def _shared_with_state(dims: Dims) -> Batching | None:
-    """A recurrent state is layers x batch x features, so it names the batch on its second axis."""
+def _batching_from_recurrent_state(dims: _Dims) -> Batching | None:
+    """Finds the batch from a recurrent state, whose shape is layers x batch x features."""
     states = {
         name: sizes[1]
         for name, sizes in dims.items()
@@ -72,15 +81,16 @@ def _shared_with_state(dims: Dims) -> Batching | None:
     }
     for symbol in states.values():
         leading = {name: 0 for name, sizes in dims.items() if sizes[0] == symbol}
-        # With a first axis of 1, it may as well be one sequence, whose length another input shares.
+        # If the first axis is 1, it could also be a sequence whose length another input shares.
         is_certain = _SHORT_BATCH_NAME.fullmatch(symbol) or any(dims[n][0] > 1 for n in states)
         if symbol and leading and is_certain and not _OTHER_AXIS_NAME.search(symbol):
             return Batching({**leading, **{n: 1 for n in states if states[n] == symbol}})
     return None
 
 
-def _by_first_axis(dims: Dims, unnamed: Mapping[str, int]) -> Batching:
-    # Vectors beside larger inputs are often settings, such as scales, so they have no say.
+def _batching_from_first_axis(dims: _Dims, unnamed: Mapping[str, int]) -> Batching:
+    """Takes the first axis as the batch, if the inputs agree on it and its name allows that."""
+    # Vectors beside larger inputs are often settings, such as scales, so they are ignored.
     leading = [sizes[0] for sizes in dims.values() if len(sizes) > 1]
     leading = leading or [sizes[0] for sizes in dims.values()]
     if not leading:
@@ -88,8 +98,8 @@ def _by_first_axis(dims: Dims, unnamed: Mapping[str, int]) -> Batching:
     first = leading[0]
     matching = {name: 0 for name, sizes in dims.items() if sizes[0] == first}
     if isinstance(first, str):
-        elsewhere = first and any(first in sizes[1:] for sizes in dims.values())
-        if elsewhere or _OTHER_AXIS_NAME.search(first):
+        is_on_another_axis = first and any(first in sizes[1:] for sizes in dims.values())
+        if is_on_another_axis or _OTHER_AXIS_NAME.search(first):
             return Batching({})
         return Batching({**unnamed, **matching})
     if first and all(size == first or isinstance(size, str) for size in leading):
@@ -97,14 +107,14 @@ def _by_first_axis(dims: Dims, unnamed: Mapping[str, int]) -> Batching:
     return Batching({})
 
 
-def _looks_unbatched(item: Input, input_count: int) -> bool:
-    """Whether the shape alone is that of one clip or one colour image."""
-    dims = item.dims or ()
+def _looks_unbatched(model_input: Input, input_count: int) -> bool:
+    """Returns whether the input has the shape of a single clip or a single colour image."""
+    dims = model_input.dims or ()
     if len(dims) == 1 and input_count == 1:
         size = dims[0]
         if isinstance(size, int):
             return size > 1
-        is_signal = item.dtype.kind == "f" or "sample" in size.lower()
+        is_signal = model_input.dtype.kind == "f" or "sample" in size.lower()
         return is_signal and not _SHORT_BATCH_NAME.fullmatch(size)
     if len(dims) == 3 and dims[0] == 3:
         return all(isinstance(size, str) for size in dims[1:]) or dims[1] == dims[2]
@@ -148,29 +158,32 @@ def resolve_shapes(
     shapes: Mapping[str, tuple[int, ...]],
 ) -> tuple[int, dict[str, tuple[int, ...]]]:
     """Returns the batch, and each input's whole shape."""
-    given = _match_names(inputs, shapes)
-    for item in inputs:
-        if item.name in given:
-            _check_against_model(item, given[item.name], batching)
+    user_shapes = _match_names(inputs, shapes)
+    for model_input in inputs:
+        if model_input.name in user_shapes:
+            _check_against_model(model_input, user_shapes[model_input.name], batching)
     if batch is None:
-        batch = _batch_of(given, batching) or batching.fixed_size or 1
+        batch = _batch_from_shapes(user_shapes, batching) or batching.fixed_size or 1
 
-    symbols = _settle_symbols(inputs, given, batching, batch)
+    symbols = _resolve_symbols(inputs, user_shapes, batching, batch)
     resolved: dict[str, list[int | str]] = {}
-    for item in inputs:
-        dims = given.get(item.name, ("", "") if item.dims is None else item.dims)
-        resolved[item.name] = [symbols.get(d, d) if isinstance(d, str) else d for d in dims]
-        if item.name in batching.axes:
-            resolved[item.name][batching.axes[item.name]] = batch
-    for item in inputs:
-        for axis, size in enumerate(resolved[item.name]):
+    for model_input in inputs:
+        name = model_input.name
+        dims = user_shapes.get(name, ("", "") if model_input.dims is None else model_input.dims)
+        resolved[name] = [symbols.get(d, d) if isinstance(d, str) else d for d in dims]
+        if name in batching.axes:
+            resolved[name][batching.axes[name]] = batch
+    for model_input in inputs:
+        for axis, size in enumerate(resolved[model_input.name]):
             if isinstance(size, str):
                 label = f"dynamic dimension {size!r}" if size else "dynamic dimension"
-                cause = "no stated shape" if item.dims is None else f"a {label} (axis {axis})"
+                cause = (
+                    "no stated shape" if model_input.dims is None else f"a {label} (axis {axis})"
+                )
                 raise FlagExampleError(
-                    f"Input {item.name!r} has {cause}. Say what size to time, for example",
+                    f"Input {model_input.name!r} has {cause}. Say what size to time, for example",
                     "shape",
-                    [_example(resolved, given)],
+                    [_example_flag(resolved, user_shapes)],
                 )
     return batch, {name: tuple(map(int, dims)) for name, dims in resolved.items()}
 
@@ -178,7 +191,9 @@ def resolve_shapes(
 def describe_shapes(shapes: Mapping[str, tuple[int, ...]], batching: Batching) -> str:
     """Writes the shapes without their batch, as results state them."""
     texts = {
-        name: _join([size for axis, size in enumerate(dims) if axis != batching.axes.get(name)])
+        name: _format_dims(
+            [size for axis, size in enumerate(dims) if axis != batching.axes.get(name)]
+        )
         for name, dims in shapes.items()
     }
     if len(texts) > 1:
@@ -189,50 +204,58 @@ def describe_shapes(shapes: Mapping[str, tuple[int, ...]], batching: Batching) -
 def _match_names(
     inputs: Sequence[Input], shapes: Mapping[str, tuple[int, ...]]
 ) -> dict[str, tuple[int, ...]]:
-    names = [item.name for item in inputs]
-    listed = ", ".join(map(repr, names)) or "none"
-    if BARE in shapes:
+    """Returns the shapes by input name. One with no name belongs to the model's only input."""
+    names = [model_input.name for model_input in inputs]
+    listing = ", ".join(map(repr, names)) or "none"
+    if _UNNAMED in shapes:
         if len(names) != 1 or len(shapes) != 1:
+            sizes = _format_dims(shapes[_UNNAMED])
             raise RunnerError(
-                f"{setting('--shape')} {_join(shapes[BARE])} needs an input's name, as in "
-                f"NAME={_join(shapes[BARE])}. The model's inputs are: {listed}."
+                f"{setting('--shape')} {sizes} needs an input's name, as in "
+                f"NAME={sizes}. The model's inputs are: {listing}."
             )
-        return {names[0]: shapes[BARE]}
+        return {names[0]: shapes[_UNNAMED]}
     check_input_names(inputs, shapes)
     return dict(shapes)
 
 
-def check_input_names(inputs: Sequence[Input], given: Iterable[str]) -> None:
+def check_input_names(inputs: Sequence[Input], requested_names: Iterable[str]) -> None:
     """Raises RunnerError if one of the given names is not an input of the model."""
-    names = [item.name for item in inputs]
-    for name in given:
+    names = [model_input.name for model_input in inputs]
+    for name in requested_names:
         if name not in names:
-            listed = ", ".join(map(repr, names)) or "none"
-            raise RunnerError(f"The model has no input {name!r}. Its inputs are: {listed}.")
+            listing = ", ".join(map(repr, names)) or "none"
+            raise RunnerError(f"The model has no input {name!r}. Its inputs are: {listing}.")
 
 
-def _check_against_model(item: Input, shape: tuple[int, ...], batching: Batching) -> None:
-    if item.dims is None:
+def _check_against_model(model_input: Input, shape: tuple[int, ...], batching: Batching) -> None:
+    if model_input.dims is None:
         return
-    if len(shape) != len(item.dims):
+    if len(shape) != len(model_input.dims):
         raise RunnerError(
-            f"Input {item.name!r} has {len(item.dims)} dimensions ({_join(item.dims)}), but "
-            f"{setting('--shape')} gives {len(shape)}. Give them all, batch included."
+            f"Input {model_input.name!r} has {len(model_input.dims)} dimensions "
+            f"({_format_dims(model_input.dims)}), but {setting('--shape')} gives {len(shape)}. "
+            "Give them all, batch included."
         )
-    for axis, (declared, asked) in enumerate(zip(item.dims, shape)):
-        if isinstance(declared, int) and declared != asked and axis != batching.axes.get(item.name):
+    batch_axis = batching.axes.get(model_input.name)
+    for axis, (declared, requested) in enumerate(zip(model_input.dims, shape)):
+        if isinstance(declared, int) and declared != requested and axis != batch_axis:
             raise RunnerError(
-                f"Axis {axis} of input {item.name!r} is fixed at {declared} "
-                f"({_join(item.dims)}), but {setting('--shape')} gives {asked}."
+                f"Axis {axis} of input {model_input.name!r} is fixed at {declared} "
+                f"({_format_dims(model_input.dims)}), but {setting('--shape')} gives {requested}."
             )
 
 
-def _batch_of(given: Mapping[str, tuple[int, ...]], batching: Batching) -> int | None:
-    sizes = {name: given[name][axis] for name, axis in batching.axes.items() if name in given}
+def _batch_from_shapes(
+    user_shapes: Mapping[str, tuple[int, ...]], batching: Batching
+) -> int | None:
+    sizes = {
+        name: user_shapes[name][axis] for name, axis in batching.axes.items() if name in user_shapes
+    }
     if len(set(sizes.values())) > 1:
-        listed = ", ".join(f"{size} for {name!r}" for name, size in sizes.items())
+        listing = ", ".join(f"{size} for {name!r}" for name, size in sizes.items())
         raise RunnerError(
-            f"{setting('--shape')} gives different batches: {listed}. Use the same for all."
+            f"{setting('--shape')} gives different batches: {listing}. Use the same for all."
         )
     if 0 in sizes.values():
         raise RunnerError(
@@ -241,30 +264,37 @@ def _batch_of(given: Mapping[str, tuple[int, ...]], batching: Batching) -> int |
     return next(iter(sizes.values()), None)
 
 
-def _settle_symbols(
-    inputs: Sequence[Input], given: Mapping[str, tuple[int, ...]], batching: Batching, batch: int
+def _resolve_symbols(
+    inputs: Sequence[Input],
+    user_shapes: Mapping[str, tuple[int, ...]],
+    batching: Batching,
+    batch: int,
 ) -> dict[str, int]:
+    """Returns the size of each named dimension that the batch or the user's shapes decide."""
     symbols: dict[str, int] = {}
-    for item in inputs:
-        for axis, (symbol, size) in enumerate(zip(item.dims or (), given.get(item.name, ()))):
-            if isinstance(symbol, int) or not symbol or axis == batching.axes.get(item.name):
+    for model_input in inputs:
+        user_shape = user_shapes.get(model_input.name, ())
+        for axis, (symbol, size) in enumerate(zip(model_input.dims or (), user_shape)):
+            if isinstance(symbol, int) or not symbol or axis == batching.axes.get(model_input.name):
                 continue
-            # Both sizes stand if they differ: exporters reuse a name for unrelated axes.
+            # Two sizes for one name are no error, as exporters reuse names for unrelated axes.
             symbols.setdefault(symbol, size)
-    for item in inputs:
-        if item.dims and item.name in batching.axes:
-            symbol = item.dims[batching.axes[item.name]]
+    for model_input in inputs:
+        if model_input.dims and model_input.name in batching.axes:
+            symbol = model_input.dims[batching.axes[model_input.name]]
             if isinstance(symbol, str) and symbol:
                 symbols[symbol] = batch
     return symbols
 
 
-def _example(resolved: Mapping[str, list[int | str]], given: Mapping[str, tuple[int, ...]]) -> str:
-    """Returns the shortest value for --shape that leaves nothing open."""
+def _example_flag(
+    resolved: Mapping[str, list[int | str]], user_shapes: Mapping[str, tuple[int, ...]]
+) -> str:
+    """Returns the shortest value for --shape that sets every dynamic dimension."""
     guesses: dict[str, int] = {}
     pairs = []
     for name, dims in resolved.items():
-        if name not in given and all(isinstance(d, int) or d in guesses for d in dims):
+        if name not in user_shapes and all(isinstance(d, int) or d in guesses for d in dims):
             continue
         sizes = []
         for axis, size in enumerate(dims):
@@ -274,10 +304,10 @@ def _example(resolved: Mapping[str, list[int | str]], given: Mapping[str, tuple[
                     guess = 224
                 size = guesses.setdefault(size, guess) if size else guess
             sizes.append(size)
-        pairs.append(f"{name}={_join(sizes)}")
+        pairs.append(f"{name}={_format_dims(sizes)}")
     return ",".join(pairs)
 
 
-def _join(dims: Sequence[int | str]) -> str:
+def _format_dims(dims: Sequence[int | str]) -> str:
     texts = (str(size) if isinstance(size, int) else f"<{size or '?'}>" for size in dims)
     return "x".join(texts) or "scalar"

@@ -1,4 +1,4 @@
-"""What preparing a model produces, in any format. The agent builds the same from a job."""
+"""Defines what preparing a model produces, in any format. The agent builds these from a job."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class BatchError(RunnerError):
 
 @dataclass(frozen=True)
 class Workload:
-    """A model at one batch, with its inputs."""
+    """Holds a model at one batch size, with its inputs."""
 
     model_path: Path  # the original, or a rewritten copy
     batch: int
@@ -48,10 +48,10 @@ class Workload:
 
 @dataclass(frozen=True)
 class Reference:
-    """The outputs that every runtime should give for a workload."""
+    """Holds the outputs that every runtime should give for a workload."""
 
     outputs: list[Any] | None
-    # Why there are no outputs.
+    # This says why there are no outputs, if there are none.
     missing_reason: str = ""
     checks: tuple[Check, ...] = ()
     rankings: tuple[Ranking, ...] = ()

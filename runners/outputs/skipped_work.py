@@ -1,7 +1,7 @@
-"""Tells from a model's outputs that it had nothing to work on.
+"""Detects from a model's outputs that it skipped part of its work.
 
-A detector that finds nothing in noise skips all that follows its filter. Its empty outputs agree
-with the reference's, so only this check keeps such a timing from counting.
+A detector that finds nothing in noise skips all the layers after its filter. Its empty outputs
+agree with the reference's, so only this check keeps such a timing from counting.
 """
 
 from __future__ import annotations
@@ -13,25 +13,26 @@ import numpy as np
 from runners.protocol.result import Check
 from runners.setting_names import setting
 
-WORK_CHECK = "work"
+_WORK_CHECK = "work"
 
-# How many of these operators' results there are depends on the values that they are given.
+# The size of these operators' outputs depends on the values of their inputs.
 FILTER_OPERATORS = ("NonMaxSuppression", "NonZero", "Compress", "NMS")
 # A box is four coordinates, which some models follow with a score, a class and an image's number.
 _BOX_WIDTHS = range(4, 8)
 
 
 def check_work_done(
-    outputs: Sequence[Any], has_filter: bool, has_samples: bool, inner_sign: str | None = None
+    outputs: Sequence[Any], has_filter: bool, has_samples: bool, inner_evidence: str | None = None
 ) -> list[Check]:
     """Returns a failed check if the outputs are empty or degenerate, and otherwise no check.
 
     `has_filter` says whether the graph has one of FILTER_OPERATORS. Without one, zeros take as long
-    to compute as anything else, and an empty output beside others is a placeholder. `inner_sign`
-    comes from inside the graph, since a detector may pad its outputs with boxes that look real.
+    to compute as anything else, and an empty output beside others is a placeholder.
+    `inner_evidence` comes from inside the graph, since a detector may pad its outputs with boxes
+    that look real.
     """
-    sign = _sign_of_skipped_work(outputs, has_filter) or inner_sign
-    if sign is None:
+    evidence = _find_evidence(outputs, has_filter) or inner_evidence
+    if evidence is None:
         return []
     advice = (
         f"Put a sample in which the model finds something first in {setting('--inputs')}."
@@ -39,10 +40,11 @@ def check_work_done(
         else "Give real samples, in which the model finds something, with "
         f"{setting('--inputs FILE.npz')}."
     )
-    return [Check(WORK_CHECK, "fail", f"{sign}, so part of the work was skipped. {advice}")]
+    return [Check(_WORK_CHECK, "fail", f"{evidence}, so part of the work was skipped. {advice}")]
 
 
-def _sign_of_skipped_work(outputs: Sequence[Any], has_filter: bool) -> str | None:
+def _find_evidence(outputs: Sequence[Any], has_filter: bool) -> str | None:
+    """Describes the output which shows that work was skipped, if there is one."""
     empty = [index for index, output in enumerate(outputs) if output.size == 0]
     if empty and (has_filter or len(empty) == len(outputs)):
         return f"Output {empty[0]} is empty"

@@ -1,1 +1,1 @@
-"""The documents that runners and the site exchange."""
+"""Defines the documents that runners and the site exchange."""

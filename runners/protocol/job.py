@@ -1,7 +1,8 @@
-"""What an agent and the site say to each other about jobs. The routes are in docs/reference/api.md.
+"""Defines the messages about jobs that an agent and the site exchange.
 
-A job is data: names from fixed tables, numbers, and files by hash. As with the result document,
-both sides use these classes, and unknown fields are ignored.
+The routes are in docs/reference/api.md. A job holds no code, only names from fixed tables, numbers,
+and files by their hash. As with the result document, both sides use these classes, and unknown
+fields are ignored.
 """
 
 from __future__ import annotations
@@ -13,14 +14,14 @@ from typing import Literal
 from runners.protocol.result import MAX_TEXT_CHARS, SHA256_HEX, Check, Model, check_name
 
 JOB_SCHEMA_VERSION = 1
-# The newest version of a job that an agent reads, if it does not say.
+# An agent that announces no job version is assumed to read jobs up to this one.
 DEFAULT_JOB_VERSION = 2
 # Jobs with options, values, samples or dynamic quantization have this version, so that they never
 # go to an agent that would ignore those.
 OPTIONS_JOB_VERSION = 3
 NEWEST_JOB_VERSION = OPTIONS_JOB_VERSION
-MAX_DEVICES = 256
-MAX_ENTRIES = 100
+_MAX_DEVICES = 256
+_MAX_ENTRIES = 100
 
 
 def _check_size(label: str, size_bytes: int | None) -> None:
@@ -28,17 +29,23 @@ def _check_size(label: str, size_bytes: int | None) -> None:
         raise ValueError(f"{label} must be from 0 to {2**62 - 1}")
 
 
-def _check_table(label: str, table: dict[str, str], limit_chars: int = 200) -> None:
-    if len(table) > MAX_ENTRIES:
-        raise ValueError(f"{label} has more than {MAX_ENTRIES} entries")
-    for name, value in table.items():
+def _check_mapping(label: str, mapping: dict[str, str], limit_chars: int = 200) -> None:
+    if len(mapping) > _MAX_ENTRIES:
+        raise ValueError(f"{label} has more than {_MAX_ENTRIES} entries")
+    for name, value in mapping.items():
         check_name(f"a name in {label}", name)
         check_name(f"{label}.{name}", value, limit_chars)
 
 
 @dataclass
 class AnnouncedDevice:
-    """`runtimes` has the version of each that can drive it; `software` its driver and the like."""
+    """Describes one device that an agent can run jobs on.
+
+    `runtimes` gives the version of each runtime that can use the device, and `problems` says why
+    each other runtime for this kind of device can't. `software` gives the versions of the operating
+    system and the drivers. `obstacle` is the reason that the device can't be used at all, if there
+    is one. `memory_bytes` is an accelerator's memory, which lets sweeps skip models that won't fit.
+    """
 
     kind: str
     index: int
@@ -46,11 +53,8 @@ class AnnouncedDevice:
     fingerprint: str
     runtimes: dict[str, str] = field(default_factory=dict)
     software: dict[str, str] = field(default_factory=dict)
-    # Why a runtime that is made for this kind of device can't be used, by runtime.
     problems: dict[str, str] = field(default_factory=dict)
-    # Why the device can't be used at all.
     obstacle: str | None = None
-    # An accelerator's, so that sweeps can skip what won't fit.
     memory_bytes: int | None = None
 
     def __post_init__(self) -> None:
@@ -60,18 +64,19 @@ class AnnouncedDevice:
         check_name("hardware_name", self.hardware_name)
         check_name("fingerprint", self.fingerprint)
         check_name("obstacle", self.obstacle, MAX_TEXT_CHARS)
-        if not 0 <= self.index < MAX_DEVICES:
-            raise ValueError(f"index is {self.index}, but must be from 0 to {MAX_DEVICES - 1}")
-        _check_table("runtimes", self.runtimes)
-        _check_table("software", self.software)
-        _check_table("problems", self.problems, MAX_TEXT_CHARS)
+        if not 0 <= self.index < _MAX_DEVICES:
+            raise ValueError(f"index is {self.index}, but must be from 0 to {_MAX_DEVICES - 1}")
+        _check_mapping("runtimes", self.runtimes)
+        _check_mapping("software", self.software)
+        _check_mapping("problems", self.problems, MAX_TEXT_CHARS)
 
 
 @dataclass
 class Announcement:
-    """All the devices of one machine. `machine` tells apart machines that share a token.
+    """Lists all the devices of one machine.
 
-    An agent is given only jobs up to its `job_version`.
+    `machine` tells apart machines that share a token. `job_version` is the newest version of a job
+    that the agent can read, and it is given no newer one.
     """
 
     schema_version: int
@@ -85,13 +90,17 @@ class Announcement:
             raise ValueError(f"job_version must be from 1 to {2**15 - 1}")
         check_name("runner_version", self.runner_version)
         check_name("machine", self.machine)
-        if len(self.devices) > MAX_DEVICES:
-            raise ValueError(f"devices has more than {MAX_DEVICES} entries")
+        if len(self.devices) > _MAX_DEVICES:
+            raise ValueError(f"devices has more than {_MAX_DEVICES} entries")
 
 
 @dataclass
 class Welcome:
-    """`poll_s` is how long an idle agent should wait between claims."""
+    """Confirms an agent's announcement or its report of a full disk.
+
+    `runner` is the runner's name on the site. `poll_s` is how long an idle agent should wait
+    between claims.
+    """
 
     runner: str
     poll_s: float
@@ -139,7 +148,10 @@ class Claim:
 
 @dataclass
 class JobFile:
-    """Fetched from `files/<sha256>/`, and needed at `path` within the job's folder."""
+    """Names one file that a job needs.
+
+    Download it from `files/<sha256>/`, and put it at `path` inside the job's folder.
+    """
 
     path: str
     sha256: str
@@ -159,10 +171,16 @@ class JobFile:
 
 @dataclass
 class JobWorkload:
-    """A model at one batch, prepared by the site. Each `*_path` is the path of one of `files`.
+    """Describes a model at one batch size, as the site prepared it.
 
-    `model_path` is before any conversion, and `precision` is that file's. With a `variant`, such
-    as fp16 or int8, the runtime gets `variant_path` instead, and `model_path` may be left out.
+    Each `*_path` is the path of one of `files`. `model_path` is the model before any conversion,
+    and `precision` is that file's precision. With a `variant`, such as fp16 or int8, the runtime
+    loads `variant_path` instead, and `model_path` may be left out. `outline_path` is a JSON outline
+    of the graph that the runtime loads.
+
+    `reference_path` holds the outputs to compare with. If there are none, `excuse` gives the
+    reason. `input_options` are added to the result's options, to record the values and samples that
+    the inputs were made from.
     """
 
     model: Model
@@ -176,17 +194,14 @@ class JobWorkload:
     variant: str | None = None
     variant_path: str | None = None
     reference_path: str | None = None
-    # An Outline, as JSON, of the file that the runtime gets.
     outline_path: str | None = None
-    # Why there is no reference.
     excuse: str = ""
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # The options that record, in the result, the values and samples that the inputs were made from.
     input_options: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _check_table("input_options", self.input_options)
+        _check_mapping("input_options", self.input_options)
         if not (self.model_path or self.variant_path):
             raise ValueError("there is neither a model_path nor a variant_path")
         listed = {file.path for file in self.files}
@@ -203,10 +218,11 @@ class JobWorkload:
 
 @dataclass
 class JobDocument:
-    """One configuration to time. Its result names `attempt`, and so finishes the job.
+    """Describes one configuration for an agent to time.
 
-    The attempt lapses after `lease_s` without a heartbeat. `device` is a fingerprint. `options`
-    are threads, fusion, tuning and the runtime's own settings, as the result will have them.
+    To finish the job, upload a result with the same `attempt`. The attempt expires after `lease_s`
+    seconds without a heartbeat. `device` is the fingerprint of the device to use. `options` holds
+    threads, fusion, tuning and the runtime's own settings, as they will appear in the result.
     """
 
     schema_version: int
@@ -223,14 +239,16 @@ class JobDocument:
     options: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _check_table("options", self.options)
+        _check_mapping("options", self.options)
 
 
 @dataclass
 class Offer:
-    """With no job, `preparing` counts those that will be ready once the site has made files.
+    """Answers a claim, with a job if one is ready.
 
-    If jobs were left in the queue for lack of room, `needed_bytes` is the size of the smallest.
+    If there is no job, `preparing` counts the jobs whose files the site is still making. If jobs
+    were left in the queue because the agent has no room for them, `needed_bytes` is the size of the
+    smallest.
     """
 
     job: JobDocument | None = None
@@ -240,7 +258,11 @@ class Offer:
 
 @dataclass
 class Heartbeat:
-    """What the agent is doing, such as "timing", and how far it has come, if it can tell."""
+    """Renews an attempt's lease, and reports its progress.
+
+    `stage` is what the agent is doing, such as "timing". `done` and `total` count the steps of that
+    stage, if the agent knows them.
+    """
 
     stage: str
     done: int = 0
@@ -254,7 +276,11 @@ class Heartbeat:
 
 @dataclass
 class Orders:
-    """If the agent is not to proceed, the job was cancelled or has gone to another attempt."""
+    """Tells an agent whether to continue its attempt.
+
+    If `proceed` is false, the attempt is over, and `reason` says why. For example, the job was
+    cancelled or has gone to another attempt.
+    """
 
     proceed: bool
     reason: str = ""
@@ -262,10 +288,11 @@ class Orders:
 
 @dataclass
 class Release:
-    """Gives a job back with no result.
+    """Gives a job back to the site with no result.
 
-    `stopped`: the agent is shutting down, which is not held against the job. `obstructed`: another
-    attempt may do better, as after a full disk. `failed`: none will.
+    `outcome` is `stopped` if the agent is shutting down, which does not use up one of the job's
+    attempts. It is `obstructed` if another attempt may succeed, as after a full disk, and `failed`
+    if no attempt will.
     """
 
     outcome: Literal["stopped", "obstructed", "failed"]

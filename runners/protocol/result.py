@@ -1,7 +1,8 @@
-"""The result document: the one definition of what runners send and the site reads.
+"""Defines the result document, which runners send and the site reads.
 
-The runner builds these classes. The site decodes into them, and derives its OpenAPI schema from
-them, so a rule in `__post_init__` holds on both sides. Unknown fields are kept and ignored.
+The runner builds these classes. The site decodes into them and derives its OpenAPI schema from
+them, so a rule in `__post_init__` holds on both sides, and the classes' docstrings are written for
+users of the API. Unknown fields are kept and ignored.
 """
 
 from __future__ import annotations
@@ -17,11 +18,11 @@ SCHEMA_VERSION = 1
 
 MAX_NAME_CHARS = 200
 MAX_TEXT_CHARS = 4000
-MAX_SAMPLES = 1_000_000
-MAX_RUNS = 1000
+_MAX_SAMPLES = 1_000_000
+_MAX_RUNS = 1000
 MAX_OUTPUTS = 1000
 MAX_COUNT = 10_000_000
-# Wide enough for any real figure, and narrow enough that sums and ratios stay finite.
+# This range holds any real figure, and is narrow enough that sums and ratios stay finite.
 MIN_FIGURE, MAX_FIGURE = 1e-9, 1e12
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "mixed", "fp8", "int8", "int4", "unknown"]
@@ -38,10 +39,11 @@ Quantization = Literal["static", "dynamic"]
 LayerRole = Literal["compute", "layout", "cast", "copy"]
 Verdict = Literal["pass", "fail", "unchecked"]
 
-# The fewest samples that support each percentile, by MLPerf LoadGen's early-stopping rule.
+# These are the fewest samples that support each percentile, by MLPerf LoadGen's early-stopping
+# rule.
 MIN_SAMPLES = {50: 1, 90: 64, 99: 662}
 
-# The check that a result needs before the site calls it measured.
+# A result needs the check with this name before the site calls it measured.
 OUTPUT_CHECK = "outputs"
 LATENCY_FIELDS = ("latency_mean_ms", "latency_p50_ms", "latency_p90_ms", "latency_p99_ms")
 
@@ -51,12 +53,13 @@ _figures_of = attrgetter(*_FIGURE_FIELDS)
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 SHA256_HEX = re.compile(r"[0-9a-f]{64}")
-_USUAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DIMS = r"(?:\d+(?:x\d+)*|scalar)"
 _SHAPE = re.compile(rf"{_DIMS}|[^=;]+={_DIMS}(?:;[^=;]+={_DIMS})*")
 
 
 def check_name(label: str, value: str | None, limit_chars: int = MAX_NAME_CHARS) -> None:
+    """Raises ValueError unless `value` is None, or one short line that is not blank."""
     if value is None:
         return
     if not value.strip():
@@ -75,26 +78,27 @@ def _check_text(label: str, *values: str | None) -> None:
             raise ValueError(f"{label} holds a character that is not text")
 
 
-def _check_figure(label: str, value: float | None, least: float = MIN_FIGURE) -> None:
+def _check_figure(label: str, value: float | None, minimum: float = MIN_FIGURE) -> None:
     # NaN fails every comparison, so it is caught here too.
-    if value is not None and not least <= value <= MAX_FIGURE:
-        wanted = "above zero" if least else "of zero or more"
+    if value is not None and not minimum <= value <= MAX_FIGURE:
+        requirement = "above zero" if minimum else "of zero or more"
         raise ValueError(
-            f"{label} is {value}, but must be a finite number {wanted} "
-            f"({least:g} to {MAX_FIGURE:g})"
+            f"{label} is {value}, but must be a finite number {requirement} "
+            f"({minimum:g} to {MAX_FIGURE:g})"
         )
 
 
-def _check_count(label: str, value: int | None, least: int = 1, most: int = MAX_COUNT) -> None:
-    if value is not None and not least <= value <= most:
-        raise ValueError(f"{label} is {value}, but must be from {least} to {most}")
+def _check_count(label: str, value: int | None, minimum: int = 1, maximum: int = MAX_COUNT) -> None:
+    if value is not None and not minimum <= value <= maximum:
+        raise ValueError(f"{label} is {value}, but must be from {minimum} to {maximum}")
 
 
 @dataclass
 class Model:
-    """The model that ran. `shape` leaves out the batch: `3x224x224`, or `ids=128;mask=128`.
+    """Identifies the model that ran.
 
-    `batch_axes` says where the batch goes in each input that has one, by the input's name.
+    `shape` is the input shape without the batch, such as `3x224x224` or `ids=128;mask=128`.
+    `batch_axes` gives the batch axis of each input that has one, by the input's name.
     """
 
     name: str
@@ -128,7 +132,7 @@ class Model:
 
 @dataclass
 class Hardware:
-    """The product that one pays for. `units` multiplies its price."""
+    """Names the product that ran the model. Its price is multiplied by `units`."""
 
     name: str
     units: int = 1
@@ -140,7 +144,7 @@ class Hardware:
 
 @dataclass
 class Device:
-    """One unit of the hardware. The fingerprint tells an owner's devices apart."""
+    """Identifies one physical unit of the hardware. `fingerprint` tells your devices apart."""
 
     fingerprint: str
     name: str | None = None
@@ -152,7 +156,7 @@ class Device:
 
 @dataclass
 class Runtime:
-    """The software that ran the model, with the settings that were in effect."""
+    """Names the software that ran the model, with the settings that were in effect."""
 
     name: str
     version: str | None = None
@@ -165,7 +169,7 @@ class Runtime:
 
 @dataclass
 class PausedCall:
-    """A call made after the device had been idle, and the call made straight after that one."""
+    """Gives the latency of a call made after an idle pause, and of the call right after it."""
 
     pause_ms: float
     latency_ms: float
@@ -178,9 +182,11 @@ class PausedCall:
 
 @dataclass
 class Run:
-    """One process: its timed calls in order, each the latency of a whole batch.
+    """Holds the measurements of one process.
 
-    Under load, each sample is one request's, from its arrival to its batch's end.
+    `samples_ms` lists the timed calls in order, and each is the latency of a whole batch. In the
+    `load` scenario, each sample is the latency of one request, from its arrival to the end of its
+    batch. `paused_calls` are used by the planner, and are not part of the result's statistics.
     """
 
     samples_ms: list[float]
@@ -189,25 +195,24 @@ class Run:
     first_call_ms: float | None = None
     warmup_calls: int | None = None
     peak_memory_bytes: int | None = None
-    # They are for the planner, and are no part of the result's statistics.
     paused_calls: list[PausedCall] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not self.samples_ms:
             raise ValueError("samples_ms is empty")
-        least_ms, most_ms = MIN_FIGURE, MAX_FIGURE
+        minimum_ms, maximum_ms = MIN_FIGURE, MAX_FIGURE
         for sample_ms in self.samples_ms:
-            if not least_ms <= sample_ms <= most_ms:
+            if not minimum_ms <= sample_ms <= maximum_ms:
                 _check_figure(f"samples_ms[{self.samples_ms.index(sample_ms)}]", sample_ms)
         for label in ("compile_s", "load_s", "first_call_ms"):
-            _check_figure(label, getattr(self, label), least=0)
+            _check_figure(label, getattr(self, label), minimum=0)
         _check_count("warmup_calls", self.warmup_calls, 0, 2**63 - 1)
         _check_count("peak_memory_bytes", self.peak_memory_bytes, 0, 2**63 - 1)
 
 
 @dataclass
 class Check:
-    """Something the runner verified. A failed check makes the result invalid."""
+    """Records something that the runner verified. A failed check makes the result invalid."""
 
     name: str
     verdict: Verdict
@@ -220,14 +225,17 @@ class Check:
 
 @dataclass
 class Layer:
-    """One kernel of a profile, for one call of the whole batch. Whatever is unknown is null.
+    """Describes one kernel of a profile, for one call of the whole batch. Unknown values are null.
 
-    `op` is the main ONNX operator of `source_nodes`, or else the runtime's own word, and
-    `source_ops` has each node's. `shape` is of the main operator: `1x3x224x224 * 64x3x7x7 ->
-    1x64x112x112`, with `/2` after the weights for a stride and `g32` for groups. `moved_bytes` is
-    the least that it could read and write, weights included; a tool's own figure goes in
-    `bandwidth_mb_s`. `after` has the positions of the layers whose outputs it reads. `place` is
-    where it ran, in the words of the placement. The cycles are an estimator's.
+    `source_nodes` names the model's nodes that the kernel computes, and `source_ops` gives the
+    operator of each. `op` is the main ONNX operator among them, or else the runtime's own name for
+    the operation. `shape` describes the main operator, as in `1x3x224x224 * 64x3x7x7 ->
+    1x64x112x112`. After the weights, `/2` marks a stride and `g32` marks groups.
+
+    `moved_bytes` is the least that the kernel could read and write, weights included. A bandwidth
+    that a tool reports goes in `bandwidth_mb_s`. `after` lists the positions of the layers whose
+    outputs this one reads. `place` is where it ran, named as in the result's `placement`.
+    `compute_cycles` and `transfer_cycles` come from estimators.
     """
 
     name: str
@@ -251,14 +259,17 @@ class Layer:
 
     def __post_init__(self) -> None:
         for label in ("time_ms", "mflops", "bandwidth_mb_s", "compute_cycles", "transfer_cycles"):
-            _check_figure(label, getattr(self, label), least=0)
+            _check_figure(label, getattr(self, label), minimum=0)
         for label in ("moved_bytes", "weight_bytes"):
             _check_count(label, getattr(self, label), 0, 2**63 - 1)
 
 
 @dataclass
 class Peaks:
-    """The best that a short matrix product and a copy reached, with the run's own threads."""
+    """Gives the best rates that a short matrix product and a memory copy reached.
+
+    Both are measured with the same threads as the run.
+    """
 
     precision: Precision
     method: str
@@ -273,11 +284,11 @@ class Peaks:
 
 @dataclass
 class Profile:
-    """How the times in `layers` were taken.
+    """Says how the times in `layers` were measured.
 
-    By the `device` clock, they are the time that each kernel took where it ran. By the `host`
-    clock, they are how long an accelerator's kernels took to launch, and say nothing of how long
-    they ran. `call_ms` is a whole call's time in the same pass.
+    If `clock` is `device`, each time is how long the kernel took where it ran. If it is `host`,
+    each time is how long an accelerator's kernel took to launch, which says nothing about how long
+    it ran. `call_ms` is the time of a whole call in the same profiling pass.
     """
 
     clock: Literal["device", "host", "estimated"]
@@ -294,7 +305,7 @@ class Profile:
 
 @dataclass
 class Placement:
-    """How many nodes ran in each place. `target` is the place that was asked for."""
+    """Counts the nodes that ran in each place. `target` is the place that was asked for."""
 
     target: str
     nodes: dict[str, int]
@@ -308,6 +319,7 @@ class Placement:
 
     @property
     def is_partial(self) -> bool:
+        """Returns whether some nodes ran somewhere other than the target."""
         return any(count for place, count in self.nodes.items() if place != self.target)
 
     def describe(self) -> str:
@@ -317,7 +329,10 @@ class Placement:
 
 @dataclass
 class Fusion:
-    """The kernels of one call. The gain is over the unfused run that took turns with this one."""
+    """Counts the kernels of one call, and how many of them are fused.
+
+    `throughput_gain` compares this result with an unfused run that was timed alternately with it.
+    """
 
     kernels: int
     fused_kernels: int | None = None
@@ -331,9 +346,10 @@ class Fusion:
 
 @dataclass
 class Tuning:
-    """`duration_s` includes earlier runs whose records were used.
+    """Describes how the runtime's kernels were tuned.
 
-    With a `budget_s`, tuning ended at that time, so a kernel may have had fewer trials.
+    `duration_s` includes earlier runs whose tuning records were reused. If there is a `budget_s`,
+    tuning stopped after that time, so a kernel may have had fewer than `trials_per_kernel` trials.
     """
 
     trials_per_kernel: int
@@ -344,14 +360,17 @@ class Tuning:
 
     def __post_init__(self) -> None:
         _check_count("trials_per_kernel", self.trials_per_kernel, 0)
-        _check_figure("duration_s", self.duration_s, least=0)
+        _check_figure("duration_s", self.duration_s, minimum=0)
         _check_figure("budget_s", self.budget_s)
         _check_count("kernels", self.kernels, 0)
 
 
 @dataclass
 class Accuracy:
-    """Top-1 as a share of the owner's labelled samples. The hash says which samples."""
+    """Gives the top-1 accuracy on your labelled samples, from 0 to 1.
+
+    `samples_sha256` identifies the samples.
+    """
 
     top1: float
     sample_count: int | None = None
@@ -366,7 +385,7 @@ class Accuracy:
 
 @dataclass
 class Runner:
-    """The Paretoboard runner that took the measurement."""
+    """Describes the Paretoboard runner that took the measurement."""
 
     version: str
     effort: str | None = None
@@ -378,14 +397,16 @@ class Runner:
 
 @dataclass
 class ResultDocument:
-    """One configuration, timed once.
+    """Holds one measurement of one configuration.
 
-    Give raw samples in `runs`. The `latency_*` fields are for sources that have none, and are
-    ignored otherwise. `options` are the ones asked for, and are part of the configuration.
-    The server sets the origin; of a stated one it honours only `estimated` and `reported`.
-    `attempt` is for agents: the id of the attempt at a job that gave this result.
-    `output_shapes` are those of the model's numeric outputs in one call, batch included.
-    `disturbed` says that other work spoiled the timing, and that measuring again did not help.
+    Give raw samples in `runs`. The `latency_*` fields are for sources that have no samples, and are
+    ignored otherwise. `options` holds the options that were asked for, which are part of the
+    configuration. The server sets `origin`, and keeps the one that you send only if it is
+    `estimated` or `reported`.
+
+    An agent sets `attempt` to the id of its attempt at a job. `output_shapes` gives the shapes of
+    the model's numeric outputs in one call, batch included. `disturbed` means that other work on
+    the machine spoiled the timing, and that measuring again did not help.
     """
 
     schema_version: int
@@ -438,7 +459,7 @@ class ResultDocument:
 
     def __post_init__(self) -> None:
         try:
-            self.id = self.id if _USUAL_UUID.fullmatch(self.id) else str(uuid.UUID(self.id))
+            self.id = self.id if _CANONICAL_UUID.fullmatch(self.id) else str(uuid.UUID(self.id))
         except ValueError:
             raise ValueError(f"id is {self.id[:60]!r}, but must be a UUID") from None
         if self.measured_at is not None:
@@ -474,30 +495,32 @@ class ResultDocument:
         for label, figure in zip(_FIGURE_FIELDS, figures):
             if figure is not None:
                 _check_figure(label, figure)
-        _check_figure("compile_s", self.compile_s, least=0)
-        _check_count("the number of runs", len(self.runs), 0, MAX_RUNS)
+        _check_figure("compile_s", self.compile_s, minimum=0)
+        _check_count("the number of runs", len(self.runs), 0, _MAX_RUNS)
         sample_count = sum(len(run.samples_ms) for run in self.runs)
-        _check_count("the number of samples_ms", sample_count, 0, MAX_SAMPLES)
+        _check_count("the number of samples_ms", sample_count, 0, _MAX_SAMPLES)
         *latencies_ms, throughput_per_s, _, _ = figures
-        stated = any(latencies_ms) or throughput_per_s
-        if self.status == "ok" and not self.runs and not stated:
+        has_summary = any(latencies_ms) or throughput_per_s
+        if self.status == "ok" and not self.runs and not has_summary:
             raise ValueError(
                 "there is no figure: give runs with samples_ms, or latency_mean_ms, "
                 "a percentile or throughput_per_s"
             )
-        tails_ms = list(filter(None, latencies_ms[1:]))
-        if tails_ms != sorted(tails_ms):
-            raise ValueError("latency_p50_ms, latency_p90_ms and latency_p99_ms must not fall")
+        percentiles_ms = list(filter(None, latencies_ms[1:]))
+        if percentiles_ms != sorted(percentiles_ms):
+            raise ValueError("latency_p50_ms, latency_p90_ms and latency_p99_ms must not decrease")
         if self.scenario == "load" and self.rate_per_s is None:
             raise ValueError("rate_per_s is needed when the scenario is load")
         if self.scenario == "sync" and self.concurrency not in (None, 1):
             raise ValueError("concurrency is above 1, so the scenario must be async or load")
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the document as plain data, without the fields that are None."""
         return asdict(self, dict_factory=lambda items: {k: v for k, v in items if v is not None})
 
 
 def mean_latency_ms(runs: Sequence[Run]) -> float | None:
+    """Returns the mean of all the runs' samples, or None if there are none."""
     samples_ms = [sample_ms for run in runs for sample_ms in run.samples_ms]
     return sum(samples_ms) / len(samples_ms) if samples_ms else None
 
@@ -505,8 +528,8 @@ def mean_latency_ms(runs: Sequence[Run]) -> float | None:
 def parse_time(text: str) -> datetime:
     """Reads an ISO 8601 date or time. One with no zone is taken as UTC."""
     try:
-        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+        parsed = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).astimezone(timezone.utc)
     except (ValueError, OverflowError):
         raise ValueError(
             f"measured_at is {text[:60]!r}, but must be like 2026-03-31T14:05:00Z"

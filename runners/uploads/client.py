@@ -1,4 +1,4 @@
-"""Talks to the site over HTTP."""
+"""Calls the site's API over HTTP, and sorts its failures by whether a retry can help."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from runners import __version__
 from runners.errors import RunnerError
 
 TIMEOUT_S = 60
-# These blame the document, so sending it again can't help.
-_REJECTIONS = (400, 409, 413)
+# These statuses mean that the document is at fault, so sending it again can't help.
+_REJECTION_STATUSES = (400, 409, 413)
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 class UnavailableError(RunnerError):
-    """The site could not take the upload now. The same one may work later."""
+    """The site can't handle the request now, but the same request may work later."""
 
     def __init__(self, message: str, retry_after_s: float = 0) -> None:
         super().__init__(message)
@@ -31,7 +31,7 @@ class UnavailableError(RunnerError):
 
 
 class RefusedError(RunnerError):
-    """The site itself, and not a proxy before it, answered with this status."""
+    """The site itself, and not a proxy in front of it, answered with an error status."""
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
@@ -39,20 +39,20 @@ class RefusedError(RunnerError):
 
 
 class RejectedError(RefusedError):
-    """The site refused this document."""
+    """The site refused a document because of its content or size."""
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    # Following one would turn the POST into a GET, and could hand the token to another host.
+    # Following a redirect would turn a POST into a GET, and could send the token to another host.
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
 
 
 def site_address(url: str) -> str:
-    """Returns one spelling for all the URLs that must lead to the same site. Raises ValueError."""
+    """Normalises a URL, so that all spellings of one site compare equal. Raises ValueError."""
     parts = urllib.parse.urlsplit(url.strip())
     if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or parts.port == 0:
-        raise ValueError(f"{url!r} is not like http://127.0.0.1:8000")
+        raise ValueError(f"{url!r} is not a URL such as http://127.0.0.1:8000")
     host = parts.hostname.rstrip(".")
     if host in _LOOPBACK_HOSTS:
         host = "127.0.0.1"
@@ -63,37 +63,42 @@ def site_address(url: str) -> str:
 
 
 class Client:
+    """Sends requests to one site, authenticated with one token."""
+
     def __init__(self, url: str, token: str) -> None:
         self.url, self._token = url.strip().rstrip("/"), token.strip()
         try:
             self.address = site_address(url)
         except ValueError:
             raise RunnerError(
-                f"PARETOBOARD_URL is {url!r}, not like http://127.0.0.1:8000"
+                f"PARETOBOARD_URL is {url!r}, but must be a URL such as http://127.0.0.1:8000"
             ) from None
         if not self._token:
             raise RunnerError(
                 "PARETOBOARD_TOKEN is not set. Make one: paretoboard create_token NAME"
             )
         if not (self._token.isascii() and self._token.isprintable()):
-            raise RunnerError("PARETOBOARD_TOKEN holds characters that no token has")
+            raise RunnerError("PARETOBOARD_TOKEN has characters that are not valid. Copy it again.")
         parts = urllib.parse.urlsplit(self.url)
         is_local = parts.hostname in _LOOPBACK_HOSTS
         proxies = urllib.request.ProxyHandler({} if is_local else None)
-        # Made once: reading the certificates for each heartbeat would take CPU from a timed run.
+        # The context is made once, because reading the certificates for each heartbeat would take
+        # CPU time from the run that is being timed.
         context = ssl.create_default_context() if parts.scheme == "https" else None
         tls = urllib.request.HTTPSHandler(context=context)
         self._opener = urllib.request.build_opener(_NoRedirects, proxies, tls)
-        # Once the site has been heard, an odd answer is a proxy's passing fault, not a wrong URL.
-        self.was_heard = False
+        # Once the site has answered, the URL is known to be right. An unexpected reply is then a
+        # temporary fault of a proxy.
+        self.has_answered = False
 
     @classmethod
     def from_environment(cls) -> Client | None:
+        """Returns a client for PARETOBOARD_URL, or None if that is not set."""
         url = os.environ.get("PARETOBOARD_URL")
         return cls(url, os.environ.get("PARETOBOARD_TOKEN", "")) if url else None
 
     def check(self) -> str:
-        """Says that the site answers and takes the token, or raises why not."""
+        """Returns a message that the site answers and accepts the token, or raises RunnerError."""
         self.get("results/?page_size=1")
         return f"{self.url} answers, and accepts the token"
 
@@ -107,17 +112,17 @@ class Client:
 
         With `public`, the model names that are new to the site are published.
         """
-        reply = self._call("results/?public=true" if public else "results/", body)
+        reply = self._request_list("results/?public=true" if public else "results/", body)
         if not reply["results"]:
-            raise UnavailableError(f"{self.url} confirmed no result")
+            raise UnavailableError(f"{self.url} did not confirm that it stored the result")
         return reply
 
     def get(self, route: str) -> dict[str, Any]:
         """Returns one page of a list, whose rows are under `results`."""
-        return self._call(route)
+        return self._request_list(route)
 
     def post(self, route: str, fields: dict[str, Any], timeout_s: float = TIMEOUT_S) -> Any:
-        """The answer's JSON object, which is empty if it had none."""
+        """Posts JSON, and returns the reply's JSON object, which is empty if there was none."""
         with self.open(route, json.dumps(fields).encode(), timeout_s=timeout_s) as response:
             return self._read_object(response)
 
@@ -128,7 +133,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         timeout_s: float = TIMEOUT_S,
     ) -> http.client.HTTPResponse:
-        """Read the response within `reaching`."""
+        """Sends a request, and returns the response. Read it inside `translate_network_errors`."""
         request = urllib.request.Request(
             f"{self.url}/api/v1/{route}",
             data=body,
@@ -139,55 +144,63 @@ class Client:
                 **(headers or {}),
             },
         )
-        with self.reaching():
+        with self.translate_network_errors():
             response: http.client.HTTPResponse = self._opener.open(request, timeout=timeout_s)
         return response
 
     @contextlib.contextmanager
-    def reaching(self) -> Iterator[None]:
-        """Turns the network's errors into ours. A disk's would pass for the network's here."""
+    def translate_network_errors(self) -> Iterator[None]:
+        """Turns HTTP and network errors into RunnerError and its subclasses.
+
+        Don't use the disk inside this block, or its OSError would be reported as a network error.
+        """
         try:
             yield
         except urllib.error.HTTPError as error:
-            raise self._refusal(error) from None
+            raise self._translate_http_error(error) from None
         except (OSError, http.client.HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
             raise UnavailableError(f"Can't reach {self.url}: {cause}") from None
 
-    def stranger(self) -> UnavailableError:
-        """A proxy's sign-in page also answers 200, and must not count as the site's word."""
+    def not_a_paretoboard_error(self) -> UnavailableError:
+        """Returns the error for a successful reply that is not in the site's format.
+
+        A proxy's sign-in page also has status 200, and must not be taken for a confirmation.
+        """
         return UnavailableError(f"{self.url} answered, but not as a Paretoboard site")
 
     def _read_object(self, response: http.client.HTTPResponse) -> dict[str, Any]:
-        with self.reaching():
-            return _json_object(response.read())
+        with self.translate_network_errors():
+            return _parse_json_object(response.read())
 
-    def _call(self, route: str, body: bytes | None = None) -> dict[str, Any]:
+    def _request_list(self, route: str, body: bytes | None = None) -> dict[str, Any]:
+        """Sends a request whose reply must have a list under `results`."""
         with self.open(route, body) as response:
             reply = self._read_object(response)
         if not isinstance(reply.get("results"), list):
-            raise self.stranger()
+            raise self.not_a_paretoboard_error()
         return reply
 
-    def _refusal(self, error: urllib.error.HTTPError) -> RunnerError:
+    def _translate_http_error(self, error: urllib.error.HTTPError) -> RunnerError:
         with error:
             try:
-                detail = _json_object(error.read()).get("detail")
+                detail = _parse_json_object(error.read()).get("detail")
             except (OSError, http.client.HTTPException):
                 detail = None
         message = f"{self.url} answered {error.code}: {detail or error.reason}"
-        if error.code in _REJECTIONS and detail:
+        if error.code in _REJECTION_STATUSES and detail:
             return RejectedError(message, error.code)
         if "Location" in error.headers:
-            kind = UnavailableError if self.was_heard else RunnerError
-            return kind(f"{message}. It redirects to {error.headers['Location']}")
-        if error.code >= 500 or error.code in (408, 429) or (self.was_heard and not detail):
+            error_class = UnavailableError if self.has_answered else RunnerError
+            return error_class(f"{message}. It redirects to {error.headers['Location']}")
+        if error.code >= 500 or error.code in (408, 429) or (self.has_answered and not detail):
             retry_after = error.headers.get("Retry-After", "").strip()
             return UnavailableError(message, float(retry_after) if retry_after.isdecimal() else 0)
         return RefusedError(message, error.code) if detail else RunnerError(message)
 
 
-def _json_object(body: bytes) -> dict[str, Any]:
+def _parse_json_object(body: bytes) -> dict[str, Any]:
+    """Returns the JSON object in `body`, or an empty one if it holds anything else."""
     try:
         value = json.loads(body)
     except ValueError:

@@ -1,7 +1,7 @@
-"""Results wait on disk until the site has confirmed them.
+"""Keeps results on disk until the site has confirmed them.
 
-Each result belongs to the site that was set when it was made, and waits in that site's folder
-under `sites/`. The spool's own folder has the results that were made with no site set, which are
+Each result belongs to the site that was set when it was made, and waits in that site's folder under
+`sites/`. The spool's root folder holds the results that were made with no site set, which are
 marked as such, and those of earlier runners, which did not record their site.
 """
 
@@ -22,24 +22,27 @@ from runners.protocol.result import ResultDocument
 from runners.uploads.client import Client, RejectedError, site_address
 
 NO_SITE, UNKNOWN_SITE = "none", "unknown"
-# A file's name is its number, these marks and the result's id, so that one rename stores them all.
+# A file's name holds its sequence number, these marks and the result's id, so that one atomic
+# rename stores them all.
 _NO_SITE_MARK, _PUBLIC_MARK = ".nosite", ".public"
 _MAX_FILENAME_BYTES = 255
 
 
 @dataclass
 class Delivery:
+    """Records what happened when a spool's results were uploaded."""
+
     uploaded_ids: list[str] = field(default_factory=list)
     rejections: list[str] = field(default_factory=list)
-    # Why the result of an agent's attempt was rejected, by attempt.
+    # This maps an agent's attempt to the reason that its result was rejected.
     rejected_attempts: dict[str, str] = field(default_factory=dict)
-    # Why the rest is still waiting.
+    # This error stopped the uploads, so the remaining results are still in the spool.
     obstacle: RunnerError | None = None
-    # The site's reply to each upload, and whether that upload asked to publish its model.
+    # Each reply from the site is paired with whether its upload asked to publish the model.
     replies: list[tuple[dict[str, Any], bool]] = field(default_factory=list)
 
 
-def _number(path: Path) -> int:
+def _sequence_number(path: Path) -> int:
     digits = re.match(r"[0-9]+", path.name)
     return int(digits.group()) if digits else 0
 
@@ -48,7 +51,7 @@ def _has_mark(path: Path, mark: str) -> bool:
     return mark in path.name.partition("-")[0]
 
 
-def _attempt(body: bytes) -> str | None:
+def _attempt_id(body: bytes) -> str | None:
     try:
         attempt = json.loads(body)["attempt"]
     except (ValueError, LookupError, TypeError):
@@ -57,10 +60,10 @@ def _attempt(body: bytes) -> str | None:
 
 
 class Spool:
-    """The results that wait for one site, with one document in each `.json` file."""
+    """Holds the results that wait for one site, with one document in each `.json` file."""
 
     def __init__(self, folder: Path, site: str = UNKNOWN_SITE) -> None:
-        """`site` is a URL, or NO_SITE. By default, it opens the results that record no site."""
+        """Opens the spool for a URL or for NO_SITE. The default opens that of earlier runners."""
         self.root = self.folder = folder
         self.site = site
         if site not in (NO_SITE, UNKNOWN_SITE):
@@ -81,8 +84,13 @@ class Spool:
         return [spool for spool in spools if spool.waiting()]
 
     def add(self, document: ResultDocument, public: bool = False) -> None:
-        """With `public`, its upload will ask the site to publish the model's name, if it is new."""
-        marks = _NO_SITE_MARK * (self.site == NO_SITE) + _PUBLIC_MARK * public
+        """Writes a result to disk, in a way that survives a power cut.
+
+        With `public`, its upload will ask the site to publish the model's name, if that is new.
+        """
+        marks = _NO_SITE_MARK if self.site == NO_SITE else ""
+        if public:
+            marks += _PUBLIC_MARK
         if not self.folder.is_dir():
             self.folder.mkdir(parents=True, exist_ok=True)
             # New folders, too, survive a power cut only once their parents are on disk.
@@ -90,11 +98,11 @@ class Spool:
                 with locked_folder(parent) as descriptor:
                     os.fsync(descriptor)
         with locked_folder(self.folder) as folder:
-            # Writers take turns, so any draft is from one that was killed.
+            # Writers hold the lock, so any draft here was left by one that was killed.
             for stale in self.folder.glob("*.draft"):
                 stale.unlink()
-            # Counted, since a board's clock can go back.
-            number = max(map(_number, self.waiting()), default=0) + 1
+            # Files are ordered by a counter, because a board's clock can go back.
+            number = max(map(_sequence_number, self.waiting()), default=0) + 1
             path = self.folder / f"{number:06}{marks}-{document.id}.json"
             draft = path.with_suffix(".draft")
             try:
@@ -109,29 +117,32 @@ class Spool:
             os.fsync(folder)
 
     def waiting(self) -> list[Path]:
+        """Returns the files of the results that are not uploaded yet, oldest first."""
         paths = self.folder.glob("*.json")
-        ours = (path for path in paths if _has_mark(path, _NO_SITE_MARK) == (self.site == NO_SITE))
-        return sorted(ours, key=lambda path: (_number(path), path.name))
+        own_paths = (
+            path for path in paths if _has_mark(path, _NO_SITE_MARK) == (self.site == NO_SITE)
+        )
+        return sorted(own_paths, key=lambda path: (_sequence_number(path), path.name))
 
     def deliver(self, client: Client, public: bool = False) -> Delivery:
-        """Uploads one at a time, so that a document the site rejects holds up no other.
+        """Uploads the results one at a time, so that a rejected one holds up no other.
 
-        A client of another site moves the results there. A wish to publish on one site is not
-        carried to another, but `public` publishes every new name.
+        If the client is for another site, the results go there. A result's --public then no longer
+        applies, since it was meant for its own site. With `public`, every new name is published.
         """
         delivery = Delivery()
-        keeps_wishes = self.site in (client.address, NO_SITE)
+        honours_public_mark = self.site in (client.address, NO_SITE)
         for path in self.waiting():
             try:
                 body = path.read_bytes()
             except FileNotFoundError:
                 continue  # Another runner on this machine has just delivered it.
-            publishes = public or (keeps_wishes and _has_mark(path, _PUBLIC_MARK))
+            publishes = public or (honours_public_mark and _has_mark(path, _PUBLIC_MARK))
             try:
                 reply = client.upload(body, publishes)
             except RejectedError as error:
-                delivery.rejections.append(f"{error} (kept as {self._set_aside(path)})")
-                if attempt := _attempt(body):
+                delivery.rejections.append(f"{error} (kept as {self._move_to_rejected(path)})")
+                if attempt := _attempt_id(body):
                     delivery.rejected_attempts[attempt] = str(error)
             except RunnerError as error:
                 delivery.obstacle = error
@@ -142,12 +153,12 @@ class Spool:
                 path.unlink(missing_ok=True)
         return delivery
 
-    def _set_aside(self, path: Path) -> Path:
+    def _move_to_rejected(self, path: Path) -> Path:
         kept = self.root / "rejected" / path.name
         try:
             kept.parent.mkdir(exist_ok=True)
         except OSError:
-            # A full disk has no room for a folder, but has for another name.
+            # On a full disk, making a folder fails, but renaming a file still works.
             kept = path.with_suffix(".rejected")
         with contextlib.suppress(FileNotFoundError):
             path.replace(kept)

@@ -13,9 +13,9 @@ lock.LOCK_PATH = Path(os.environ["TEST_LOCK"])
 for name, processes in (("quick", 1), ("standard", 2)):
     EFFORTS[name] = Effort(name, processes, Budget(0, 0, 5, 5, 5))
 del EFFORTS["paper"]
-site.FIRST_S, site.LONGEST_S = 0.1, 0.4
+site.FIRST_RETRY_S, site.LONGEST_RETRY_S = 0.1, 0.4
 disk.POLL_S = 0.2
-loop.OBSTRUCTED_PAUSES_S = (0.1, 0.1)
-loop.ONCE_PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 240))
+loop.RETRY_PAUSES_S = (0.1, 0.1)
+loop.ONCE_TIMEOUT_S = float(os.environ.get("TEST_PATIENCE_S", 240))
 loop.PROBE_EVERY_S = float(os.environ.get("TEST_PROBE_EVERY_S", 600))
 sys.exit(cli.main())

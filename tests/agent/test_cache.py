@@ -5,8 +5,8 @@ import time
 import pytest
 
 from runners.agent.cache import Cache
-from runners.agent.errors import NoRoomError, ObstructedError
-from runners.agent.loop import Slot
+from runners.agent.errors import NoRoomError, RetryableJobError
+from runners.agent.loop import AgentFolder
 from runners.protocol.job import JobFile
 from runners.uploads.client import UnavailableError
 
@@ -35,10 +35,12 @@ class Shelf:
     def cache(self, cap_bytes=1000):
         return Cache(self.folder / "cache", cap_bytes, self.download)
 
-    def lay_out(self, *names, cap_bytes=1000, linkable=()):
+    def provide_files(self, *names, cap_bytes=1000, linkable=()):
         self.jobs += 1
         target = self.folder / f"job-{self.jobs}"
-        self.cache(cap_bytes).lay_out([*map(self.file, names)], linkable, target, lambda *_: None)
+        self.cache(cap_bytes).provide_files(
+            [*map(self.file, names)], linkable, target, lambda *_: None
+        )
         return target
 
     def cached(self):
@@ -51,20 +53,20 @@ def shelf(tmp_path):
 
 
 def test_a_file_is_fetched_once_and_again_only_if_damaged(shelf):
-    shelf.lay_out("a")
-    shelf.lay_out("a")
+    shelf.provide_files("a")
+    shelf.provide_files("a")
     assert shelf.requests == [("a", 0)]
     (entry,) = (shelf.folder / "cache").iterdir()
     entry.write_bytes(b"x" * 100)
-    assert (shelf.lay_out("a") / "a").read_bytes() == shelf.contents[entry.name]
+    assert (shelf.provide_files("a") / "a").read_bytes() == shelf.contents[entry.name]
     assert shelf.requests == [("a", 0)] * 2
 
 
 def test_a_cut_download_goes_on_from_where_it_stopped(shelf):
     shelf.cuts = [30, 30]
     with pytest.raises(UnavailableError):
-        shelf.lay_out("a")
-    shelf.lay_out("a")
+        shelf.provide_files("a")
+    shelf.provide_files("a")
     assert shelf.requests == [("a", 0), ("a", 30), ("a", 30)]
     assert shelf.cached() == ["a"]
 
@@ -72,30 +74,30 @@ def test_a_cut_download_goes_on_from_where_it_stopped(shelf):
 def test_a_damaged_part_is_dropped_but_wrong_bytes_from_the_site_are_an_obstacle(shelf):
     file, cache = shelf.file("a"), shelf.cache()
     (cache.folder / f"{file.sha256}.partial").write_bytes(b"x" * 50)
-    shelf.lay_out("a")
+    shelf.provide_files("a")
     assert shelf.requests == [("a", 50), ("a", 0)]
 
     file = shelf.file("b")
     shelf.contents[file.sha256] = b"x" * 100
-    with pytest.raises(ObstructedError, match="wrong hash"):
-        cache.lay_out([file], (), shelf.folder / "job", lambda *_: None)
+    with pytest.raises(RetryableJobError, match="wrong hash"):
+        cache.provide_files([file], (), shelf.folder / "job", lambda *_: None)
     assert shelf.cached() == ["a"]
 
 
 def test_the_least_recently_used_goes_first_even_if_the_clock_has_gone_back(shelf):
-    shelf.lay_out("a")
+    shelf.provide_files("a")
     (entry,) = (shelf.folder / "cache").iterdir()
     os.utime(entry, (time.time() + 10**8,) * 2)
     for name in "bcbd":
-        shelf.lay_out(name, cap_bytes=300)
+        shelf.provide_files(name, cap_bytes=300)
     assert shelf.cached() == ["b", "c", "d"]
-    shelf.lay_out("e", cap_bytes=300)
+    shelf.provide_files("e", cap_bytes=300)
     assert shelf.cached() == ["b", "d", "e"]
 
 
 def test_files_in_use_outlast_the_cap(shelf):
-    job = shelf.lay_out("model", "weights", cap_bytes=0, linkable=["model"])
-    shelf.lay_out("other", cap_bytes=0)
+    job = shelf.provide_files("model", "weights", cap_bytes=0, linkable=["model"])
+    shelf.provide_files("other", cap_bytes=0)
     shelf.cache(0).trim()
     assert shelf.cached() == ["model"]
     assert (job / "weights").read_text().startswith("weights")
@@ -106,28 +108,28 @@ def test_files_in_use_outlast_the_cap(shelf):
 
 @pytest.mark.parametrize("cap_bytes", [0, 1000])
 def test_weights_are_never_links(shelf, cap_bytes):
-    job = shelf.lay_out("sub/weights", cap_bytes=cap_bytes)
+    job = shelf.provide_files("sub/weights", cap_bytes=cap_bytes)
     assert (job / "sub/weights").lstat().st_nlink == 1 and not (job / "sub/weights").is_symlink()
 
 
 def test_a_job_that_could_never_fit_costs_no_download_and_no_cached_file(shelf):
-    shelf.lay_out("a")
+    shelf.provide_files("a")
     huge = JobFile("huge", "0" * 64, 2**60)
     with pytest.raises(NoRoomError, match="MiB, and needs"):
-        shelf.cache().lay_out([huge], (), shelf.folder / "job", lambda *_: None)
+        shelf.cache().provide_files([huge], (), shelf.folder / "job", lambda *_: None)
     assert (shelf.cached(), shelf.requests) == (["a"], [("a", 0)])
 
 
 def test_agents_of_one_home_differ_in_name_and_clear_only_the_work_of_the_dead(tmp_path):
-    first, second, third = Slot(tmp_path), Slot(tmp_path), Slot(tmp_path)
-    elsewhere = Slot(tmp_path / "other")
+    first, second, third = AgentFolder(tmp_path), AgentFolder(tmp_path), AgentFolder(tmp_path)
+    elsewhere = AgentFolder(tmp_path / "other")
     assert len({first.name, second.name, third.name, elsewhere.name}) == 4
     with first.work_folder() as living, third.work_folder() as dead:
         third.close()
         second.clear_leftovers()
         assert (living.exists(), dead.exists()) == (True, False)
     first.close()
-    restarted = Slot(tmp_path)
+    restarted = AgentFolder(tmp_path)
     assert restarted.name == first.name
     for slot in (second, elsewhere, restarted):
         slot.close()

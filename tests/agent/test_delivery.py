@@ -27,7 +27,7 @@ def pauses_s(errors, **options):
             raise errors.pop(0)
 
     taken = []
-    site.persist(action, sleep=taken.append, **options)
+    site.retry_while_unavailable(action, sleep=taken.append, **options)
     return taken
 
 
@@ -41,4 +41,4 @@ def test_pauses_double_up_to_a_minute_and_differ_between_agents():
 def test_retry_after_is_waited_out_or_else_not_tried_at_all():
     assert pauses_s([UnavailableError("busy", retry_after_s=90)])[0] >= 90
     with pytest.raises(UnavailableError):
-        pauses_s([UnavailableError("busy", retry_after_s=90)], patience_s=60)
+        pauses_s([UnavailableError("busy", retry_after_s=90)], timeout_s=60)

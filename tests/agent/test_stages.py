@@ -3,20 +3,20 @@
 import queue
 from types import SimpleNamespace
 
-from runners.agent import heartbeat as pulse
+from runners.agent import heartbeat
 from runners.protocol.job import Orders
 
 
 def test_a_stage_that_follows_another_closely_does_not_wait_for_the_next_beat(monkeypatch):
-    monkeypatch.setattr(pulse, "_LONGEST_PERIOD_S", 3600)
+    monkeypatch.setattr(heartbeat, "_LONGEST_PERIOD_S", 3600)
     stages = queue.Queue()
 
-    def heartbeat(attempt, beat, timeout_s):
+    def send(attempt, beat, timeout_s):
         stages.put(beat.stage)
         return Orders(proceed=True)
 
-    with pulse.Pulse(SimpleNamespace(heartbeat=heartbeat), "attempt", 4 * 3600) as beating:
-        beating.report("downloading")
+    with heartbeat.HeartbeatSender(SimpleNamespace(heartbeat=send), "attempt", 4 * 3600) as sender:
+        sender.report("downloading")
         assert stages.get(timeout=60) == "downloading"
-        beating.report("timing")
+        sender.report("timing")
         assert stages.get(timeout=60) == "timing"

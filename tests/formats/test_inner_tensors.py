@@ -9,7 +9,7 @@ from onnx import TensorProto, numpy_helper
 
 from benchmarks_site.jobs.packer.client import Prepare
 from benchmarks_site.jobs.packer.tasks import prepare
-from runners.agent.timing import JobSupply
+from runners.agent.timing import PreparedJobModel
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.preparation import Preparation, load_setup
@@ -164,7 +164,7 @@ def test_a_job_takes_the_rankings_to_its_agent(tmp_path):
     path = save(top_k_model(), tmp_path / "model/ranker.onnx")
     sent = prepare(Prepare(str(path), 1, "", "k=5", False, ""), tmp_path).workload
     job = SimpleNamespace(effort="quick", workload=sent)
-    supply = JobSupply(job, tmp_path, Interpreters(), pulse=None)
+    supply = PreparedJobModel(job, tmp_path, Interpreters(), heartbeat=None)
     reference = supply.reference(supply.workload(1))
     (ranking,) = reference.rankings
     assert np.array_equal(np.take_along_axis(ranking.scores, ranking.picks, 1), *reference.outputs)

@@ -3,13 +3,13 @@ import pytest
 from onnx import helper, numpy_helper
 
 from runners.formats.onnx.outline import total_macs
-from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.shape_inference import infer_shapes
 from tests.formats.graphs import integers, model_of, node, value, weight
 
 
 def macs(nodes, shape, *weights, opset=13):
     model = model_of(nodes, [value("x", shape)], [value("y", None)], weights, opset=opset)
-    return total_macs(infer(model, {"x": shape}))
+    return total_macs(infer_shapes(model, {"x": shape}))
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_products_inside_local_functions_are_counted():
     model = model_of([call], [value("x", [1, 3])], [value("y", None)], [weight("w", 3, 5)])
     body, opsets = [node("MatMul", ["a", "b"], ["c"])], [helper.make_opsetid("", 13)]
     model.functions.append(helper.make_function("local", "Dense", "ab", "c", body, opsets))
-    assert total_macs(infer(model, {"x": (1, 3)})) == 15
+    assert total_macs(infer_shapes(model, {"x": (1, 3)})) == 15
 
 
 BRANCH = helper.make_graph([node("MatMul", ["h", "w"], ["b"])], "branch", [], [value("b", None)])

@@ -9,7 +9,7 @@ import pytest
 from runners.formats.loading import load_model
 from runners.formats.onnx import zoo
 from runners.formats.onnx.outline import node_macs, total_macs
-from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.shape_inference import infer_shapes
 from runners.formats.onnx.zoo import cache
 from tests.formats import graphs
 
@@ -55,7 +55,9 @@ def model(request, cache_dir):
 def test_parameters_and_macs_match_published_figures(model):
     parameters, size, gmacs = PUBLISHED[model.name]
     assert model.parameters == parameters
-    assert total_macs(infer(model.graph.skeleton, {"input": (1, 3, size, size)})) / 1e9 == gmacs
+    assert (
+        total_macs(infer_shapes(model.graph.skeleton, {"input": (1, 3, size, size)})) / 1e9 == gmacs
+    )
 
 
 def test_models_are_labelled_and_keep_their_graph_hash(model):
@@ -98,7 +100,9 @@ def test_googlenet_layers_match_the_neural_compute_sticks_profile(cache_dir):
         "inception_4e/pool_proj": 26.493,
         "inception_5b/3x3": 65.028,
     }
-    known = infer(load_model("googlenet", cache_dir).graph.skeleton, {"input": (1, 3, 224, 224)})
+    known = infer_shapes(
+        load_model("googlenet", cache_dir).graph.skeleton, {"input": (1, 3, 224, 224)}
+    )
     mflops = {node.name: round(2 * node_macs(node, known) / 1e6, 3) for node in known.nodes}
     assert published_mflops.items() <= mflops.items()
     assert [n.name for n in known.nodes if n.op_type == "LRN"] == ["pool1/norm1", "conv2/norm2"]

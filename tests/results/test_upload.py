@@ -124,7 +124,7 @@ def test_a_known_id_with_other_content_is_a_conflict_and_stores_nothing(post):
         ({"batch": 0}, "batch is 0"),
         ({"batch": 2**70}, "batch"),
         ({"precision": "FP16"}, "precision: Invalid enum value 'FP16'. Use one of: fp32"),
-        ({"latency_p50_ms": 5, "latency_p99_ms": 1}, "must not fall"),
+        ({"latency_p50_ms": 5, "latency_p99_ms": 1}, "must not decrease"),
         ({"accuracy": {"top1": 76}}, "share from 0 to 1"),
         ({"hardware": " "}, "hardware: name is empty"),
         ({"hardware": "a\0b"}, "hardware: name holds"),

@@ -9,7 +9,7 @@ import pytest
 
 from runners import cli
 from runners.agent.outbox import Outbox
-from runners.agent.site import Site
+from runners.agent.site import SiteApi
 from runners.protocol.result import ResultDocument
 from runners.uploads.client import Client
 from runners.uploads.spool import NO_SITE, Spool
@@ -67,7 +67,7 @@ def test_run_sends_only_this_sites_results_and_says_how_to_send_the_others(site,
 
 
 def test_an_agent_neither_sends_the_others_nor_waits_for_them(site, strays, capsys):
-    outbox = Outbox(site.spool_root, Site(Client(site.url, "secret")))
+    outbox = Outbox(site.spool_root, SiteApi(Client(site.url, "secret")))
     assert not outbox.has_results and "--from unknown" in capsys.readouterr().err
     outbox.add(msgspec.convert(document(model="job"), ResultDocument))
     assert len(Spool(site.spool_root, site.url).waiting()) == 1

@@ -1,4 +1,4 @@
-"""Writes an fp32 model again as fp16, as int8, or with fused convolutions.
+"""Converts an fp32 model to fp16 or int8, or fuses its convolutions.
 
 `int8` is dynamic for a transformer or a recurrent network, and static for any other graph.
 `int8-static` is always static, and `int8-symmetric` also has no zero points, for TensorRT.
@@ -23,7 +23,7 @@ from onnx import helper, numpy_helper
 from runners.formats.onnx.fused_conv import insert_fused_convs
 from runners.formats.onnx.graph import all_nodes
 from runners.formats.onnx.outline import make_outline
-from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.shape_inference import infer_shapes
 from runners.formats.onnx.skeleton import make_skeleton, sort_nodes
 from runners.formats.quantization import calibration_samples
 from runners.worker.arrays import chunks_of, read_arrays
@@ -40,9 +40,9 @@ try:
 except ImportError as error:
     raise BackendError(f"Converting needs ONNX Runtime for this Python ({error}).") from error
 
-SEEDED_CALIBRATION_BATCHES = 8
+_SEEDED_CALIBRATION_BATCHES = 8
 # From this opset on, QDQ nodes can have a scale for each channel.
-PER_CHANNEL_OPSET = 13
+_PER_CHANNEL_OPSET = 13
 _PRODUCTS = ("Gemm", "MatMul")
 
 
@@ -53,8 +53,8 @@ def _save(model: onnx.ModelProto, request: ConvertRequest) -> None:
     onnx.save(model, str(path), save_as_external_data=external, location=f"{path.name}.data")
 
 
-def _folded(request: ConvertRequest) -> Path:
-    """The model with constants and batch normalisation folded, in standard operators."""
+def _write_folded(request: ConvertRequest) -> Path:
+    """Writes the model with constants and batch normalisation folded, in standard operators."""
     path = Path(request["variant_path"]).with_suffix(".folded.onnx")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -63,7 +63,7 @@ def _folded(request: ConvertRequest) -> Path:
         setting = "session.optimized_model_external_initializers_file_name"
         options.add_session_config_entry(setting, f"{path.name}.data")
     onnxruntime.InferenceSession(request["source_path"], options, ["CPUExecutionProvider"])
-    # It lists every domain that it knows, and other runtimes refuse those that they don't.
+    # ONNX Runtime lists every domain that it knows, and other runtimes refuse unknown ones.
     model = onnx.load(str(path), load_external_data=False)
     source = onnx.load(request["source_path"], load_external_data=False)
     used = {opset.domain for opset in source.opset_import} | {n.domain for n in model.graph.node}
@@ -74,7 +74,7 @@ def _folded(request: ConvertRequest) -> Path:
     return path
 
 
-def _fp16(request: ConvertRequest, inputs: Arrays) -> list[str]:
+def _write_fp16(request: ConvertRequest, inputs: Arrays) -> list[str]:
     model = convert_float_to_float16(
         onnx.load(request["source_path"]),
         keep_io_types=True,
@@ -87,14 +87,15 @@ def _fp16(request: ConvertRequest, inputs: Arrays) -> list[str]:
 
 
 def _calibration_batches(request: ConvertRequest, inputs: Arrays) -> Iterator[Arrays]:
+    """Yields the inputs to calibrate on: the user's samples, or else seeded noise."""
     if request["samples_path"]:
-        offered, batched = read_arrays(request["samples_path"], list(inputs)), request["batched"]
-        samples = calibration_samples(offered, inputs, batched)
+        available, batched = read_arrays(request["samples_path"], list(inputs)), request["batched"]
+        samples = calibration_samples(available, inputs, batched)
         yield from chunks_of(samples, batched, request["chunk_items"])
         return
-    # Not the timed inputs themselves, which would flatter the output check.
+    # Calibrating on the timed inputs themselves would make the output check too easy.
     random = np.random.default_rng(1000)
-    for _ in range(SEEDED_CALIBRATION_BATCHES):
+    for _ in range(_SEEDED_CALIBRATION_BATCHES):
         yield {
             name: random.standard_normal(array.shape).astype(array.dtype)
             if array.dtype.kind == "f" and array.std() > 0 and name not in request["given_inputs"]
@@ -103,7 +104,9 @@ def _calibration_batches(request: ConvertRequest, inputs: Arrays) -> Iterator[Ar
         }
 
 
-class _Reader:
+class _CalibrationReader:
+    """Offers batches through the interface that ONNX Runtime's quantizer reads."""
+
     def __init__(self, batches: Iterator[Arrays]) -> None:
         self.batches = batches
 
@@ -112,7 +115,7 @@ class _Reader:
 
 
 def _is_transformer_or_recurrent(path: Path, inputs: Arrays) -> bool:
-    """Says whether most of the arithmetic is in such layers, as in a vision transformer too."""
+    """Returns whether most of the arithmetic is in such layers. A vision transformer counts."""
     skeleton = make_skeleton(onnx.load(str(path), load_external_data=False), path.parent)
     outline = make_outline(skeleton, {name: array.shape for name, array in inputs.items()})
     nodes = [node for node in outline.nodes if not node.is_constant]
@@ -131,7 +134,7 @@ def _opset(model: onnx.ModelProto) -> int:
     return max((int(o.version) for o in model.opset_import if not o.domain), default=0)
 
 
-def smoothable_products(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
+def _smoothable_products(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
     """Returns the MatMul nodes that have a weight matrix to themselves, by their activation."""
     uses = Counter(name for node in all_nodes(model) for name in node.input)
     matrices = {
@@ -146,58 +149,58 @@ def smoothable_products(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto
     return products
 
 
-def smooth(model: onnx.ModelProto, channel_peaks: Mapping[str, Any]) -> None:
-    """Rewrites the model, given each channel's largest magnitude in each of those activations.
+def _smooth(model: onnx.ModelProto, channel_peaks: Mapping[str, Any]) -> None:
+    """Applies SmoothQuant (Xiao et al., 2023) in place, given each activation channel's peak.
 
-    This is SmoothQuant (Xiao et al., 2023). In a transformer, a few channels are far larger than
-    the rest, which then round to zero. Dividing such a channel by a factor, and multiplying its row
-    of the weights by the same, leaves the product unchanged.
+    In a transformer, a few channels are far larger than the rest, which then round to zero.
+    Dividing such a channel by a factor, and multiplying its row of the weights by the same, leaves
+    the product unchanged.
 
     The new nodes are added at the end, so the graph has to be sorted afterwards.
     """
     graph = model.graph
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    for name, nodes in smoothable_products(model).items():
-        weights = [numpy_helper.to_array(stored[node.input[1]]) for node in nodes]
+    initializers = {tensor.name: tensor for tensor in graph.initializer}
+    for name, nodes in _smoothable_products(model).items():
+        weights = [numpy_helper.to_array(initializers[node.input[1]]) for node in nodes]
         row_peaks = np.max([np.abs(matrix).max(axis=1) for matrix in weights], axis=0)
         # The square root shares the difficulty equally between activations and weights.
         factors = np.sqrt(np.maximum(channel_peaks[name], 1e-5) / np.maximum(row_peaks, 1e-5))
         smoothed, scales = f"{name}_smoothed", f"{name}_smoothing_scales"
         for node, matrix in zip(nodes, weights):
             scaled = numpy_helper.from_array(matrix * factors[:, None], node.input[1])
-            stored[node.input[1]].CopyFrom(scaled)
+            initializers[node.input[1]].CopyFrom(scaled)
             node.input[0] = smoothed
         graph.initializer.append(numpy_helper.from_array(1 / factors, scales))
         graph.node.append(helper.make_node("Mul", [name, scales], [smoothed], name=smoothed))
 
 
-def _channel_peaks(folded: Path, batches: Iterator[Arrays]) -> Arrays:
+def _channel_peaks(folded_path: Path, batches: Iterator[Arrays]) -> Arrays:
     """Returns each channel's largest magnitude, for the activations that can be smoothed."""
-    model = onnx.load(str(folded), load_external_data=False)
-    names, outputs = list(smoothable_products(model)), {value.name for value in model.graph.output}
+    model = onnx.load(str(folded_path), load_external_data=False)
+    names, outputs = list(_smoothable_products(model)), {value.name for value in model.graph.output}
     if not names:
         return {}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in outputs)
-    path = folded.with_suffix(".probe.onnx")
+    path = folded_path.with_suffix(".probe.onnx")
     path.write_bytes(model.SerializeToString())
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     peaks: Arrays = {}
     for batch in batches:
         for name, values in zip(names, session.run(names, batch)):
-            found = np.abs(values).reshape(-1, values.shape[-1]).max(axis=0, initial=0)
-            peaks[name] = np.maximum(found, peaks.get(name, found))
+            batch_peaks = np.abs(values).reshape(-1, values.shape[-1]).max(axis=0, initial=0)
+            peaks[name] = np.maximum(batch_peaks, peaks.get(name, batch_peaks))
     return peaks
 
 
-def _smoothed(folded: Path, request: ConvertRequest, inputs: Arrays) -> Path:
-    model = onnx.load(str(folded))
-    smooth(model, _channel_peaks(folded, _calibration_batches(request, inputs)))
+def _write_smoothed(folded_path: Path, request: ConvertRequest, inputs: Arrays) -> Path:
+    model = onnx.load(str(folded_path))
+    _smooth(model, _channel_peaks(folded_path, _calibration_batches(request, inputs)))
     sort_nodes(model.graph)
-    if _opset(model) < PER_CHANNEL_OPSET and not request["has_external_weights"]:
+    if _opset(model) < _PER_CHANNEL_OPSET and not request["has_external_weights"]:
         # The converter lacks some operators. Such a model gets one scale for each weight matrix.
         with contextlib.suppress(RuntimeError, onnx.version_converter.ConvertError):
-            model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
-    path = folded.with_suffix(".smoothed.onnx")
+            model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+    path = folded_path.with_suffix(".smoothed.onnx")
     _save(model, {**request, "variant_path": str(path)})
     return path
 
@@ -211,9 +214,9 @@ def _operators_to_quantize(model: onnx.ModelProto) -> list[str]:
 
 
 def _quantize_statically(
-    folded: Path, request: ConvertRequest, inputs: Arrays, is_transformer: bool
+    folded_path: Path, request: ConvertRequest, inputs: Arrays, is_transformer: bool
 ) -> None:
-    source = _smoothed(folded, request, inputs) if is_transformer else folded
+    source = _write_smoothed(folded_path, request, inputs) if is_transformer else folded_path
     model = onnx.load(str(source), load_external_data=False)
     operators, left_in_floats = _operators_to_quantize(model), []
     options: dict[str, object] = {}
@@ -233,11 +236,11 @@ def _quantize_statically(
     quantization.quantize_static(
         source,
         request["variant_path"],
-        _Reader(_calibration_batches(request, inputs)),
+        _CalibrationReader(_calibration_batches(request, inputs)),
         op_types_to_quantize=operators,
         nodes_to_exclude=left_in_floats,
         quant_format=quantization.QuantFormat.QDQ,
-        per_channel=_opset(model) >= PER_CHANNEL_OPSET,
+        per_channel=_opset(model) >= _PER_CHANNEL_OPSET,
         activation_type=activations,
         weight_type=quantization.QuantType.QInt8,
         use_external_data_format=request["has_external_weights"],
@@ -245,9 +248,9 @@ def _quantize_statically(
     )
 
 
-def _quantize_dynamically(folded: Path, request: ConvertRequest) -> None:
+def _quantize_dynamically(folded_path: Path, request: ConvertRequest) -> None:
     quantization.quantize_dynamic(
-        folded,
+        folded_path,
         request["variant_path"],
         # It rewrites Gemm as MatMul first.
         op_types_to_quantize=["MatMul", "Attention", "LSTM"],
@@ -257,38 +260,42 @@ def _quantize_dynamically(folded: Path, request: ConvertRequest) -> None:
     )
 
 
-def _int8(request: ConvertRequest, inputs: Arrays) -> list[str]:
+def _write_int8(request: ConvertRequest, inputs: Arrays) -> list[str]:
     logging.disable(logging.WARNING)
-    folded = _folded(request)
-    is_transformer = _is_transformer_or_recurrent(folded, inputs)
+    folded_path = _write_folded(request)
+    is_transformer = _is_transformer_or_recurrent(folded_path, inputs)
     if is_transformer and request["variant"] == "int8":
-        _quantize_dynamically(folded, request)
+        _quantize_dynamically(folded_path, request)
     else:
-        _quantize_statically(folded, request, inputs, is_transformer)
+        _quantize_statically(folded_path, request, inputs, is_transformer)
     return []
 
 
-def _fused(request: ConvertRequest, inputs: Arrays) -> list[str]:
-    folded = _folded(request)
-    skeleton = make_skeleton(onnx.load(str(folded), load_external_data=False), folded.parent)
-    known = infer(skeleton, {name: array.shape for name, array in inputs.items()})
-    floats = [name for name in known.types if known.element_type(name) == onnx.TensorProto.FLOAT]
-    model = onnx.load(str(folded))
-    count = insert_fused_convs(model, {name: known.shape(name) for name in floats})
+def _write_fused(request: ConvertRequest, inputs: Arrays) -> list[str]:
+    folded_path = _write_folded(request)
+    skeleton = make_skeleton(
+        onnx.load(str(folded_path), load_external_data=False), folded_path.parent
+    )
+    inferred = infer_shapes(skeleton, {name: array.shape for name, array in inputs.items()})
+    floats = [
+        name for name in inferred.types if inferred.element_type(name) == onnx.TensorProto.FLOAT
+    ]
+    model = onnx.load(str(folded_path))
+    count = insert_fused_convs(model, {name: inferred.shape(name) for name in floats})
     _save(model, request)
     return [f"Convolutions rewritten as FusedConv, for cuDNN's fused kernel: {count}."]
 
 
 _WRITERS = {
-    "fp16": _fp16,
-    "int8": _int8,
-    "int8-static": _int8,
-    "int8-symmetric": _int8,
-    "fused": _fused,
+    "fp16": _write_fp16,
+    "int8": _write_int8,
+    "int8-static": _write_int8,
+    "int8-symmetric": _write_int8,
+    "fused": _write_fused,
 }
 
 
 def write_variant(request: ConvertRequest) -> list[str]:
-    """Returns notes for the result."""
+    """Writes the variant that a request names, and returns notes for the result."""
     inputs = read_arrays(request["inputs_path"], request["input_names"])
     return _WRITERS[request["variant"]](request, inputs)

@@ -1,4 +1,4 @@
-"""Reads an ONNX file or says what is wrong with it, and looks after its external weight files."""
+"""Reads an ONNX file or says what is wrong with it, and manages its external weight files."""
 
 from __future__ import annotations
 
@@ -19,27 +19,35 @@ from runners.formats.onnx.graph import all_nodes, all_tensors
 from runners.lock import lock_if_free, locked_folder
 from runners.protocol.result import SHA256_HEX
 
-PROTOBUF_LIMIT_BYTES = 2**31 - 1
-# The same as the default of the agent's cache. Copies that are in use may exceed it.
+_PROTOBUF_LIMIT_BYTES = 2**31 - 1
+# This equals the default cap of the agent's cache. Copies that are in use may exceed it.
 COPIES_CAP_BYTES = 10 * 2**30
 
-_EXPORT = "Export it to ONNX first."
-# Where a file's signature starts, the signature, and what to tell the user.
+_EXPORT_ADVICE = "Export it to ONNX first."
+# Each entry has the offset of a signature, the signature, and what to tell the user.
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull` to fetch the model."),
-    (0, b"PK\x03\x04", f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT}"),
-    (0, b"\x80\x02", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
-    (0, b"\x80\x03", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
-    (0, b"\x80\x04", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
-    (0, b"\x80\x05", f"a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
-    (8, b'{"', f"a safetensors file, which holds weights but no graph. {_EXPORT}"),
+    (0, b"PK\x03\x04", f"a zip archive, such as a PyTorch or Keras checkpoint. {_EXPORT_ADVICE}"),
+    (0, b"\x80\x02", f"a pickle, such as a PyTorch checkpoint. {_EXPORT_ADVICE}"),
+    (0, b"\x80\x03", f"a pickle, such as a PyTorch checkpoint. {_EXPORT_ADVICE}"),
+    (0, b"\x80\x04", f"a pickle, such as a PyTorch checkpoint. {_EXPORT_ADVICE}"),
+    (0, b"\x80\x05", f"a pickle, such as a PyTorch checkpoint. {_EXPORT_ADVICE}"),
+    (8, b'{"', f"a safetensors file, which holds weights but no graph. {_EXPORT_ADVICE}"),
     (4, b"ORTM", "an ONNX Runtime .ort file. Give the .onnx file it was made from."),
-    (0, b"GGUF", f"a GGUF model. {_EXPORT}"),
-    (0, b"\x89HDF", f"an HDF5 file, such as a Keras model. {_EXPORT}"),
+    (0, b"GGUF", f"a GGUF model. {_EXPORT_ADVICE}"),
+    (0, b"\x89HDF", f"an HDF5 file, such as a Keras model. {_EXPORT_ADVICE}"),
     (0, b"\x1f\x8b", "a gzip archive. Unpack it first."),
     (0, b"<!DOCTYPE", "a web page. Download the raw file instead."),
     (0, b"<!doctype", "a web page. Download the raw file instead."),
 )
+
+
+class _Extent(NamedTuple):
+    """Locates a tensor's bytes in an external weight file."""
+
+    location: str
+    offset_bytes: int
+    length_bytes: int
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -54,7 +62,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
             raise RunnerError(f"{path} is empty. Download or export it again.")
         with path.open("rb") as file:
             head = file.read(32)
-        model = _parse(path.read_bytes()) if size_bytes <= PROTOBUF_LIMIT_BYTES else None
+        model = _parse(path.read_bytes()) if size_bytes <= _PROTOBUF_LIMIT_BYTES else None
     except FileNotFoundError as error:
         raise RunnerError(f"The model file {path} does not exist.") from error
     except OSError as error:
@@ -64,7 +72,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     for offset, signature, description in _OTHER_FORMATS:
         if head.startswith(signature, offset):
             raise RunnerError(f"{path} is not an ONNX model but {description}")
-    if size_bytes > PROTOBUF_LIMIT_BYTES:
+    if size_bytes > _PROTOBUF_LIMIT_BYTES:
         raise RunnerError(f"{path} is over ONNX's 2 GB limit. Export it with external weights.")
     raise RunnerError(
         f"{path} is not an ONNX model, or is corrupt or truncated. Download or export it again."
@@ -72,6 +80,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 
 def _parse(content: bytes) -> onnx.ModelProto | None:
+    """Returns the model, or None if the bytes are not a complete ONNX model."""
     try:
         model = onnx.load_model_from_string(content)
     except Exception:  # protobuf's back ends raise different types
@@ -87,18 +96,12 @@ def _parse(content: bytes) -> onnx.ModelProto | None:
     return model if model.ir_version and model.graph.output and model.opset_import else None
 
 
-class Extent(NamedTuple):
-    location: str
-    offset_bytes: int
-    length_bytes: int
-
-
 def is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
 
 
 def weight_files(model: onnx.ModelProto) -> dict[str, int]:
-    """Returns each file's path from the model's folder, and the least size it needs in bytes."""
+    """Returns each weight file's path from the model's folder, and its minimum size in bytes."""
     files: dict[str, int] = {}
     for tensor in filter(is_external, all_tensors(model)):
         location, offset_bytes, length_bytes = _extent(tensor)
@@ -107,7 +110,10 @@ def weight_files(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def check_weight_files(path: Path, files: dict[str, int], allow_any_link: bool = False) -> None:
-    """Links are trusted only in the hub's cache, where the hub's own client made them."""
+    """Raises RunnerError if a weight file is missing, too short, or a link out of the folder.
+
+    Pass `allow_any_link` only for the hub's cache, where the hub's own client made the links.
+    """
     # Some caches link both the model and its weights into one other folder.
     allowed = {path.parent.resolve(), path.resolve().parent}
     for location, needed_bytes in files.items():
@@ -134,6 +140,7 @@ def check_weight_files(path: Path, files: dict[str, int], allow_any_link: bool =
 
 
 def read_external(tensor: onnx.TensorProto, folder: Path) -> bytes:
+    """Reads a tensor's bytes from its weight file."""
     location, offset_bytes, length_bytes = _extent(tensor)
     with (folder / location).open("rb") as file:
         file.seek(offset_bytes)
@@ -159,7 +166,7 @@ def copy_weight_files(locations: tuple[str, ...], source: Path, target: Path) ->
                 partial.unlink(missing_ok=True)
 
 
-def _extent(tensor: onnx.TensorProto) -> Extent:
+def _extent(tensor: onnx.TensorProto) -> _Extent:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     numbers = [entries.get("offset", "0"), entries.get("length", "0")]
@@ -173,10 +180,11 @@ def _extent(tensor: onnx.TensorProto) -> Extent:
             "Export the model again with its weights beside it."
         )
     length_bytes = int(numbers[1]) or _size_bytes(tensor)
-    return Extent(str(PurePosixPath(location)), int(numbers[0]), length_bytes)
+    return _Extent(str(PurePosixPath(location)), int(numbers[0]), length_bytes)
 
 
 def item_bits(data_type: int) -> int:
+    """Returns the size in bits of one element of an ONNX data type."""
     type_name = onnx.TensorProto.DataType.Name(data_type)
     packed = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}
     bits = next((bits for part, bits in packed.items() if part in type_name), None)
@@ -188,7 +196,8 @@ def _size_bytes(tensor: onnx.TensorProto) -> int:
 
 
 @functools.lru_cache(maxsize=None)
-def _keep_until_exit(folder: Path) -> None:
+def _protect_until_exit(folder: Path) -> None:
+    """Holds a shared lock on a copy until this process exits, so that no other run evicts it."""
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
 
 
@@ -201,7 +210,8 @@ def _folder_size_bytes(folder: Path) -> int:
     return size_bytes
 
 
-def _make_room(cache_dir: Path, needed_bytes: int) -> None:
+def _evict_copies(cache_dir: Path, needed_bytes: int) -> None:
+    """Removes unused copies, oldest first, until `needed_bytes` fit the cap and the disk."""
     copies = [path for path in cache_dir.iterdir() if SHA256_HEX.fullmatch(path.name)]
     sizes_bytes = {folder: _folder_size_bytes(folder) for folder in copies}
     for folder in sorted(copies, key=lambda folder: folder.stat().st_mtime):
@@ -215,11 +225,11 @@ def _make_room(cache_dir: Path, needed_bytes: int) -> None:
             del sizes_bytes[folder]
 
 
-def without_links(path: Path, locations: tuple[str, ...], copy_folder: Path) -> Path:
+def copy_if_linked(path: Path, locations: tuple[str, ...], copy_folder: Path) -> Path:
     """Returns the model's path, or that of a copy if its weights are behind symbolic links.
 
-    The hub's weights are, and onnx refuses to read them, so the model could not be converted or
-    given to TVM. When the copies need room, the least recently used go first.
+    Weights from the hub are links, and onnx refuses to read those, so the model could not be
+    converted or given to TVM. When the copies need room, the least recently used go first.
     """
     if not any((path.parent / location).is_symlink() for location in locations):
         return path
@@ -228,10 +238,10 @@ def without_links(path: Path, locations: tuple[str, ...], copy_folder: Path) -> 
         copy_folder.parent.mkdir(parents=True, exist_ok=True)
         with locked_folder(copy_folder.parent):
             copy_folder.mkdir(exist_ok=True)
-            _keep_until_exit(copy_folder)
+            _protect_until_exit(copy_folder)
             os.utime(copy_folder)
             missing = [path.parent / name for name in names if not (copy_folder / name).exists()]
-            _make_room(copy_folder.parent, sum(file.stat().st_size for file in missing))
+            _evict_copies(copy_folder.parent, sum(file.stat().st_size for file in missing))
         copy_weight_files(names, path.parent, copy_folder)
     except OSError as error:
         raise RunnerError(

@@ -12,14 +12,17 @@ from onnx import helper
 
 from runners.formats.onnx.graph import attribute, names_read, operator
 
-DOMAIN = "com.microsoft"
+_DOMAIN = "com.microsoft"
 
 
-def _can_add(conv: onnx.NodeProto, rank: int) -> bool:
-    """On CUDA, other convolutions get a padded output, which the summand then doesn't match."""
+def _can_fuse_add(conv: onnx.NodeProto, rank: int) -> bool:
+    """Returns whether an Add can be fused into this convolution.
+
+    On CUDA, other convolutions get a padded output, which the summand then doesn't match.
+    """
     pads = list(attribute(conv, "pads", []))
-    is_even = pads[: len(pads) // 2] == pads[len(pads) // 2 :]
-    return rank in (4, 5) and is_even and "SAME" not in str(attribute(conv, "auto_pad", ""))
+    is_symmetric = pads[: len(pads) // 2] == pads[len(pads) // 2 :]
+    return rank in (4, 5) and is_symmetric and "SAME" not in str(attribute(conv, "auto_pad", ""))
 
 
 def insert_fused_convs(
@@ -30,16 +33,17 @@ def insert_fused_convs(
     Batch normalisation must have been folded. `shapes` holds the fp32 tensors.
     """
     graph = model.graph
-    readers = Counter(name for node in graph.node for name in names_read(node))
-    readers.update(output.name for output in graph.output)
-    makers = {node.output[0]: node for node in graph.node if node.output}
+    reader_counts = Counter(name for node in graph.node for name in names_read(node))
+    reader_counts.update(output.name for output in graph.output)
+    producers = {node.output[0]: node for node in graph.node if node.output}
 
-    def sole_maker(name: str, op: str) -> onnx.NodeProto | None:
-        node = makers.get(name)
-        return node if node and operator(node) == op and readers[name] == 1 else None
+    def exclusive_producer(name: str, op: str) -> onnx.NodeProto | None:
+        """Returns the tensor's producer, if it has this operator and the tensor has one reader."""
+        node = producers.get(name)
+        return node if node and operator(node) == op and reader_counts[name] == 1 else None
 
-    def conv_behind(name: str) -> onnx.NodeProto | None:
-        conv = sole_maker(name, "Conv")
+    def fusable_conv(name: str) -> onnx.NodeProto | None:
+        conv = exclusive_producer(name, "Conv")
         # cuDNN's kernel needs a bias.
         return (
             conv if conv and len(conv.input) == 3 and conv.input[2] and shapes.get(name) else None
@@ -47,13 +51,13 @@ def insert_fused_convs(
 
     absorbed, count = set(), 0
     for relu in [node for node in graph.node if operator(node) == "Relu"]:
-        conv, summand = conv_behind(relu.input[0]), []
-        add = sole_maker(relu.input[0], "Add")
+        conv, summand = fusable_conv(relu.input[0]), []
+        add = exclusive_producer(relu.input[0], "Add")
         # The kernel can't broadcast what it adds.
         if add and shapes.get(add.input[0]) == shapes.get(add.input[1]):
-            side = 0 if conv_behind(add.input[0]) else 1
-            conv, summand = conv_behind(add.input[side]), [add.input[1 - side]]
-            if conv and not _can_add(conv, len(shapes[add.input[side]] or ())):
+            side = 0 if fusable_conv(add.input[0]) else 1
+            conv, summand = fusable_conv(add.input[side]), [add.input[1 - side]]
+            if conv and not _can_fuse_add(conv, len(shapes[add.input[side]] or ())):
                 continue
         if conv is None:
             continue
@@ -63,11 +67,11 @@ def insert_fused_convs(
             [*conv.input, *summand],
             relu.output,
             conv.name,
-            domain=DOMAIN,
+            domain=_DOMAIN,
             activation="Relu",
         )
         fused.attribute.extend(conv.attribute)
-        # In the ReLU's place, where everything that it reads has been computed.
+        # The fused node takes the ReLU's place, where all its inputs have been computed.
         relu.CopyFrom(fused)
         count += 1
 
@@ -75,6 +79,6 @@ def insert_fused_convs(
         if absorbed.intersection(graph.node[index].output):
             del graph.node[index]
     del graph.value_info[:]
-    if count and all(opset.domain != DOMAIN for opset in model.opset_import):
-        model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+    if count and all(opset.domain != _DOMAIN for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
     return count

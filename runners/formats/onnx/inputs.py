@@ -1,8 +1,9 @@
-"""Chooses values for the inputs of an ONNX model that the user left open.
+"""Chooses values for the inputs of an ONNX model that the user gave none for.
 
-Most get seeded values that the model will accept. An input that decides how much work is done can't
-be seeded: a length of 1 runs one step of an LSTM, and a sample rate of 1 takes the wrong branch. It
-gets the value that does the full work if the graph shows one. Otherwise the user must give it.
+Most get seeded values that the model will accept. A control input, which decides how much work is
+done, can't be seeded: a length of 1 runs one step of an LSTM, and a sample rate of 1 takes the
+wrong branch. It gets the value that does the full work if the graph shows one. Otherwise the user
+must give it.
 """
 
 from __future__ import annotations
@@ -22,11 +23,11 @@ from runners.formats.onnx.graph import (
     RECURRENT_OPERATORS,
     DataFlow,
     attribute,
-    moved_outputs,
     operator,
+    rearranged_outputs,
     subgraphs,
 )
-from runners.formats.onnx.shape_inference import Inferred, with_branches
+from runners.formats.onnx.shape_inference import InferredShapes, with_branches
 from runners.formats.shapes import Batching, Input
 from runners.setting_names import setting
 
@@ -35,11 +36,11 @@ _TOKEN_TYPES = re.compile(r"token_?type|segment_?id|type_?id", re.IGNORECASE)
 _POSITIONS = re.compile(r"position", re.IGNORECASE)
 
 # An input with at most this many numbers for each item is a setting. A larger one is data.
-MAX_SETTING_NUMBERS = 8
+_MAX_SETTING_NUMBERS = 8
 
 _LENGTH, _SHAPE, _COUNT = "a sequence's length", "a tensor's shape", "how many items are kept"
-# For each operator, the positions of the inputs that set its work, and what they decide.
-# Operators of other domains go by their bare names.
+# This gives, for each operator, the indices of the inputs that set its work, and what they decide.
+# Operators of other domains are listed by their bare names.
 _CONTROLS: dict[str, tuple[Sequence[int], str]] = {
     "If": ((0,), "which branch runs"),
     "Loop": ((0, 1), "how often a loop runs"),
@@ -60,65 +61,72 @@ _CONTROLS: dict[str, tuple[Sequence[int], str]] = {
     "TopK": ((1,), _COUNT),
     "NonMaxSuppression": ((2, 3, 4), _COUNT),
 }
-# These keep as many items as pass a test. A threshold that reaches one is a control. Data that
-# reaches one is not: skipped_work.py sees from the outputs whether anything passed.
+# These keep as many items as pass a test. A threshold that reaches one is a control input. Data
+# that reaches one is not: outputs/skipped_work.py sees from the outputs whether anything passed.
 _FILTERS = {"NonZero": 0, "Compress": 1, "Unique": 0}
-# What comes out of a learnt layer is the model's own doing, and no longer the input's value.
+# The output of a learnt layer depends on the weights, so an input's value is not followed past it.
 _LEARNT_LAYER = re.compile("|".join((*LAYER_OPERATORS, "EmbedLayerNorm")))
 _IGNORES_VALUES = {"Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike"}
-_ORDERINGS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_COMPARISONS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
 def make_inputs(
     inputs: Sequence[Input],
     shapes: Mapping[str, tuple[int, ...]],
-    known: Inferred,
-    settled: Mapping[str, NDArray[Any]],
+    inferred: InferredShapes,
+    given_arrays: Mapping[str, NDArray[Any]],
 ) -> list[NDArray[Any]]:
-    """Returns an array for each input: the one in `settled`, or else a seeded one."""
-    flow = DataFlow(known.nodes)
-    return [
-        settled[item.name]
-        if item.name in settled
-        else np.asarray(
-            _values(item, shapes[item.name], _table_rows(item.name, flow, known), seed), item.dtype
-        )
-        for seed, item in enumerate(inputs)
-    ]
+    """Returns an array for each input: the one in `given_arrays`, or else a seeded one."""
+    flow = DataFlow(inferred.nodes)
+    arrays = []
+    for seed, model_input in enumerate(inputs):
+        name = model_input.name
+        if name in given_arrays:
+            arrays.append(given_arrays[name])
+        else:
+            table_rows = _table_rows(name, flow, inferred)
+            values = _seeded_values(model_input, shapes[name], table_rows, seed)
+            arrays.append(np.asarray(values, model_input.dtype))
+    return arrays
 
 
-def _is_mask(item: Input, shape: tuple[int, ...]) -> bool:
+def _is_mask(model_input: Input, shape: tuple[int, ...]) -> bool:
     # A float input of image rank is data, whatever its name.
-    return bool(_MASK.search(item.name)) and (item.dtype.kind != "f" or len(shape) < 4)
+    return bool(_MASK.search(model_input.name)) and (
+        model_input.dtype.kind != "f" or len(shape) < 4
+    )
 
 
-def _has_conventional_values(item: Input, shape: tuple[int, ...]) -> bool:
-    """Whether the input is a mask, token types or positions, which are set as for a full text."""
-    is_named = _TOKEN_TYPES.search(item.name) or _POSITIONS.search(item.name)
-    return _is_mask(item, shape) or (item.dtype.kind != "f" and bool(is_named))
+def _has_conventional_values(model_input: Input, shape: tuple[int, ...]) -> bool:
+    """Returns whether the input is a mask, token types or positions, which have usual values."""
+    is_named = _TOKEN_TYPES.search(model_input.name) or _POSITIONS.search(model_input.name)
+    return _is_mask(model_input, shape) or (model_input.dtype.kind != "f" and bool(is_named))
 
 
-def _values(item: Input, shape: tuple[int, ...], rows: int | None, seed: int) -> NDArray[Any]:
+def _seeded_values(
+    model_input: Input, shape: tuple[int, ...], table_rows: int | None, seed: int
+) -> NDArray[Any]:
+    """Returns values that suit the input's name and type, and stay within any table it indexes."""
     random = np.random.default_rng(seed)
-    if _is_mask(item, shape):
-        return np.ones(shape, item.dtype)
-    if item.dtype.kind == "f" and rows is None:
+    if _is_mask(model_input, shape):
+        return np.ones(shape, model_input.dtype)
+    if model_input.dtype.kind == "f" and table_rows is None:
         return random.standard_normal(shape, np.float32)
-    if _TOKEN_TYPES.search(item.name):
-        return np.zeros(shape, item.dtype)
-    if _POSITIONS.search(item.name) and shape and item.dtype.kind != "b":
-        positions = np.arange(shape[-1]) % (rows or shape[-1] or 1)
-        return np.broadcast_to(positions.astype(item.dtype), shape).copy()
+    if _TOKEN_TYPES.search(model_input.name):
+        return np.zeros(shape, model_input.dtype)
+    if _POSITIONS.search(model_input.name) and shape and model_input.dtype.kind != "b":
+        positions = np.arange(shape[-1]) % (table_rows or shape[-1] or 1)
+        return np.broadcast_to(positions.astype(model_input.dtype), shape).copy()
 
-    dtype = np.dtype(np.int32) if item.dtype.kind == "f" else item.dtype
+    dtype = np.dtype(np.int32) if model_input.dtype.kind == "f" else model_input.dtype
     if dtype.kind == "b":
         low, high = 0, 2
-    elif rows is not None:
-        low, high = 0, min(rows, np.iinfo(dtype).max + 1)
-    elif dtype.itemsize == 1:  # pixels, or quantised values
+    elif table_rows is not None:
+        low, high = 0, min(table_rows, np.iinfo(dtype).max + 1)
+    elif dtype.itemsize == 1:  # These are pixels, or quantised values.
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max + 1
     else:
-        # Small, as it may be a count or an index, and not 0, as it may be a divisor.
+        # Keep it small, as it may be a count or an index, and above 0, as it may be a divisor.
         low, high = 1, 9
     if not shape or shape == (1,):
         return np.full(shape, max(low, 0), dtype)
@@ -130,186 +138,211 @@ def _values(item: Input, shape: tuple[int, ...], rows: int | None, seed: int) ->
     return values
 
 
-def _table_rows(name: str, flow: DataFlow, known: Inferred) -> int | None:
-    """The size of the smallest table that this input's values index."""
+def _table_rows(name: str, flow: DataFlow, inferred: InferredShapes) -> int | None:
+    """Returns the size of the smallest table that this input's values index, if there is one."""
     sizes = []
-    for node, slot in flow.uses(name, moved_outputs):
-        if node.op_type.startswith("Gather") and operator(node) != "GatherND" and slot == 1:
-            sizes.append(known.axis_size(node.input[0], attribute(node, "axis", 0)))
-        elif node.op_type == "EmbedLayerNormalization" and slot < 2:
-            sizes.append(known.axis_size(node.input[2 + 2 * slot], 0))
+    for node, input_index in flow.uses(name, rearranged_outputs):
+        if node.op_type.startswith("Gather") and operator(node) != "GatherND" and input_index == 1:
+            sizes.append(inferred.axis_size(node.input[0], attribute(node, "axis", 0)))
+        elif node.op_type == "EmbedLayerNormalization" and input_index < 2:
+            sizes.append(inferred.axis_size(node.input[2 + 2 * input_index], 0))
     return min(filter(None, sizes), default=None)
 
 
-def settle_control_inputs(
+def resolve_control_inputs(
     skeleton: onnx.ModelProto,
     inputs: Sequence[Input],
     shapes: Mapping[str, tuple[int, ...]],
     batching: Batching,
-    known: Inferred,
-    given: Iterable[str],
+    inferred: InferredShapes,
+    given_names: Iterable[str],
 ) -> dict[str, int]:
-    """Returns the full length for each input that is one, apart from those that were `given`.
+    """Returns the full length for each input that is a length, except those in `given_names`.
 
-    Raises RunnerError if any other input decides the work.
+    Raises RunnerError if any other input decides how much work is done.
     """
-    flow, settled = DataFlow(known.nodes), set(given)
+    flow, already_set = DataFlow(inferred.nodes), set(given_names)
     lengths: dict[str, int] = {}
-    open_inputs: list[tuple[Input, str]] = []
+    unresolved: list[tuple[Input, str]] = []
     # This is slow for a decoder that is all inside one branch, so it waits until it is needed.
-    known_inside = lru_cache(maxsize=1)(lambda: with_branches(known, skeleton))
-    for item in inputs:
-        if item.name in settled or 0 in shapes[item.name]:
+    inferred_with_branches = lru_cache(maxsize=1)(lambda: with_branches(inferred, skeleton))
+    for model_input in inputs:
+        name, shape = model_input.name, shapes[model_input.name]
+        if name in already_set or 0 in shape:
             continue
-        is_setting = _is_setting(item, shapes[item.name], batching)
-        if not is_setting and _is_seeded_in_full(item, shapes[item.name], flow, known):
+        is_setting = _is_setting(model_input, shape, batching)
+        if not is_setting and _seeds_full_sequence(model_input, shape, flow, inferred):
             continue
         may_be_length = (
             is_setting
-            and item.dtype.kind != "b"
-            and not _has_conventional_values(item, shapes[item.name])
+            and model_input.dtype.kind != "b"
+            and not _has_conventional_values(model_input, shape)
         )
-        length = _full_length(item, inputs, flow, known_inside()) if may_be_length else None
+        length = None
+        if may_be_length:
+            length = _full_length(model_input, inputs, flow, inferred_with_branches())
         if length is not None:
-            lengths[item.name] = length
-        elif decision := _decision(item.name, is_setting, flow, known):
-            open_inputs.append((item, decision))
-    if open_inputs:
-        raise _ask_for_values(open_inputs, shapes, batching, flow, known)
+            lengths[name] = length
+        elif controlled := _what_it_controls(name, is_setting, flow, inferred):
+            unresolved.append((model_input, controlled))
+    if unresolved:
+        raise _missing_values_error(unresolved, shapes, batching, flow, inferred)
     return lengths
 
 
-def _numbers_per_item(item: Input, shape: tuple[int, ...], batching: Batching) -> int:
-    return math.prod(n for axis, n in enumerate(shape) if axis != batching.axes.get(item.name))
+def _numbers_per_item(model_input: Input, shape: tuple[int, ...], batching: Batching) -> int:
+    return math.prod(
+        n for axis, n in enumerate(shape) if axis != batching.axes.get(model_input.name)
+    )
 
 
-def _is_setting(item: Input, shape: tuple[int, ...], batching: Batching) -> bool:
+def _is_setting(model_input: Input, shape: tuple[int, ...], batching: Batching) -> bool:
+    """Returns whether the input is a few numbers that configure the model, rather than data."""
     # A short sequence of tokens is still data, so a matrix must be small as declared.
-    dims = item.dims or shape
-    grows = len(dims) > 1 and any(
-        isinstance(size, str) and axis != batching.axes.get(item.name)
+    dims = model_input.dims or shape
+    has_dynamic_axis = len(dims) > 1 and any(
+        isinstance(size, str) and axis != batching.axes.get(model_input.name)
         for axis, size in enumerate(dims)
     )
-    return not grows and _numbers_per_item(item, shape, batching) <= MAX_SETTING_NUMBERS
+    return (
+        not has_dynamic_axis
+        and _numbers_per_item(model_input, shape, batching) <= _MAX_SETTING_NUMBERS
+    )
 
 
-def _is_seeded_in_full(
-    item: Input, shape: tuple[int, ...], flow: DataFlow, known: Inferred
+def _seeds_full_sequence(
+    model_input: Input, shape: tuple[int, ...], flow: DataFlow, inferred: InferredShapes
 ) -> bool:
-    """Whether the seeded values are a full-length sequence: tokens, positions or a mask of ones."""
-    if "pad" in item.name.lower() and "mask" in item.name.lower():
+    """Returns whether seeding gives a full-length sequence: tokens, positions or a mask of ones."""
+    if "pad" in model_input.name.lower() and "mask" in model_input.name.lower():
         return False  # In a padding mask, a one may mean either "keep" or "skip".
-    return _has_conventional_values(item, shape) or _table_rows(item.name, flow, known) is not None
+    return (
+        _has_conventional_values(model_input, shape)
+        or _table_rows(model_input.name, flow, inferred) is not None
+    )
 
 
-def _decision(name: str, is_setting: bool, flow: DataFlow, known: Inferred) -> str | None:
-    """Says what the input's value decides, if anything."""
+def _what_it_controls(
+    name: str, is_setting: bool, flow: DataFlow, inferred: InferredShapes
+) -> str | None:
+    """Describes what the input's value decides, or returns None if it is not a control input."""
 
-    def computed_outputs(node: onnx.NodeProto, slot: int) -> Iterable[str]:
+    def computed_outputs(node: onnx.NodeProto, input_index: int) -> Iterable[str]:
         op = node.op_type
         # A table of weights is too large to have kept its values, and a table of sizes is not.
-        is_lookup = op.startswith("Gather") and slot == 1 and node.input[0] not in known.values
+        is_lookup = (
+            op.startswith("Gather") and input_index == 1 and node.input[0] not in inferred.values
+        )
         stops = (
             is_lookup
             or op in (*_IGNORES_VALUES, *_FILTERS, "NonMaxSuppression")
-            or (op == "CastLike" and slot == 1)
+            or (op == "CastLike" and input_index == 1)
             or _LEARNT_LAYER.search(op)
             or any(True for _ in subgraphs(node))
         )
         return () if stops else node.output
 
     reaches_filter = False
-    for node, slot in flow.uses(name, computed_outputs):
-        slots, decision = _CONTROLS.get(node.op_type, ((), ""))
+    for node, input_index in flow.uses(name, computed_outputs):
+        control_indices, controlled = _CONTROLS.get(node.op_type, ((), ""))
         # From opset 11, Resize's second input is a region, which leaves the size as it is.
-        is_region = node.op_type == "Resize" and slot == 1 and len(node.input) > 2
-        if slot in slots and not is_region:
-            return decision
-        reaches_filter |= _FILTERS.get(node.op_type) == slot
+        is_region = node.op_type == "Resize" and input_index == 1 and len(node.input) > 2
+        if input_index in control_indices and not is_region:
+            return controlled
+        reaches_filter |= _FILTERS.get(node.op_type) == input_index
     return _COUNT if is_setting and reaches_filter else None
 
 
-def _sorted_or_moved_outputs(node: onnx.NodeProto, slot: int) -> Iterable[str]:
+def _sorted_or_rearranged_outputs(node: onnx.NodeProto, input_index: int) -> Iterable[str]:
     # Packing sequences sorts their lengths, and padding them takes the longest.
-    if operator(node) in ("TopK", "ReduceMax") and slot == 0:
+    if operator(node) in ("TopK", "ReduceMax") and input_index == 0:
         return [node.output[0]]
-    return moved_outputs(node, slot)
+    return rearranged_outputs(node, input_index)
 
 
 def _full_length(
-    item: Input, inputs: Sequence[Input], flow: DataFlow, known: Inferred
+    model_input: Input, inputs: Sequence[Input], flow: DataFlow, inferred: InferredShapes
 ) -> int | None:
-    """The size of the axis along which this input is a length, if all its uses agree on one."""
+    """Returns the size of the axis along which this input is a length, if all its uses agree."""
     data = {
-        node.input[slot]
+        node.input[input_index]
         for other in inputs
-        if other is not item
-        for node, slot in flow.uses(other.name, lambda node, _: node.output)
+        if other is not model_input
+        for node, input_index in flow.uses(other.name, lambda node, _: node.output)
     }
     sizes: set[int | None] = set()
-    for node, slot in flow.uses(item.name, _sorted_or_moved_outputs):
+    for node, input_index in flow.uses(model_input.name, _sorted_or_rearranged_outputs):
         op = node.op_type
-        if op in (*RECURRENT_OPERATORS, "DynamicQuantizeLSTM") and slot == 4:
-            sizes.add(known.axis_size(node.input[0], attribute(node, "layout", 0)))
-        elif op == "ReverseSequence" and slot == 1:
-            sizes.add(known.axis_size(node.input[0], attribute(node, "time_axis", 0)))
-        elif op == "Slice" and slot == 2 and node.input[0] in data:
-            sizes.update(_sliced_sizes(node, known))
-        elif op in _ORDERINGS:
-            sizes.update(_count_of_positions(node.input[1 - slot], flow, known))
-        elif op.startswith(("Slice", "Gather", "Scatter")) and slot == 1:
+        if op in (*RECURRENT_OPERATORS, "DynamicQuantizeLSTM") and input_index == 4:
+            sizes.add(inferred.axis_size(node.input[0], attribute(node, "layout", 0)))
+        elif op == "ReverseSequence" and input_index == 1:
+            sizes.add(inferred.axis_size(node.input[0], attribute(node, "time_axis", 0)))
+        elif op == "Slice" and input_index == 2 and node.input[0] in data:
+            sizes.update(_sliced_sizes(node, inferred))
+        elif op in _COMPARISONS:
+            sizes.update(_count_of_positions(node.input[1 - input_index], flow, inferred))
+        elif op.startswith(("Slice", "Gather", "Scatter")) and input_index == 1:
             return None  # It is a position, for which the axis's size is out of range.
     size = sizes.pop() if len(sizes) == 1 else None
-    return size if size and (item.dtype.kind == "f" or size <= np.iinfo(item.dtype).max) else None
+    dtype = model_input.dtype
+    return size if size and (dtype.kind == "f" or size <= np.iinfo(dtype).max) else None
 
 
-def _sliced_sizes(node: onnx.NodeProto, known: Inferred) -> list[int | None]:
+def _sliced_sizes(node: onnx.NodeProto, inferred: InferredShapes) -> list[int | None]:
+    """Returns the size of each axis that a Slice cuts, with None for one that is unknown."""
     data, starts, _, axes, steps = [*node.input, "", ""][:5]
-    if any(name and name not in known.values for name in (starts, axes, steps)):
+    if any(name and name not in inferred.values for name in (starts, axes, steps)):
         return [None]
-    if steps and (known.values[steps] < 0).any():
+    if steps and (inferred.values[steps] < 0).any():
         return [None]
-    listed = known.values[axes].flat if axes else range(known.values[starts].size)
-    return [known.axis_size(data, int(axis)) for axis in listed]
+    sliced_axes = inferred.values[axes].flat if axes else range(inferred.values[starts].size)
+    return [inferred.axis_size(data, int(axis)) for axis in sliced_axes]
 
 
-def _count_of_positions(name: str, flow: DataFlow, known: Inferred) -> list[int | None]:
-    """A mask is made by comparing a length with the positions 0, 1, 2 and so on."""
+def _count_of_positions(name: str, flow: DataFlow, inferred: InferredShapes) -> list[int | None]:
+    """Returns `[n]` if the tensor holds the positions 0 to n - 1, and otherwise `[]`.
+
+    Models make a mask by comparing a length with such a tensor.
+    """
     origin = flow.origin(name)
-    values, maker = known.values.get(origin), flow.producers.get(origin)
-    if maker is not None and operator(maker) == "Range":
-        start, step = (known.values.get(maker.input[slot]) for slot in (0, 2))
-        return [known.axis_size(origin, 0)] if start == 0 and step == 1 else []
+    values, producer = inferred.values.get(origin), flow.producers.get(origin)
+    if producer is not None and operator(producer) == "Range":
+        start, step = (inferred.values.get(producer.input[input_index]) for input_index in (0, 2))
+        return [inferred.axis_size(origin, 0)] if start == 0 and step == 1 else []
     if values is not None and values.size > 1 and (values.ravel() == range(values.size)).all():
         return [values.size]
     return []
 
 
-def _compared_constant(name: str, flow: DataFlow, known: Inferred) -> Numbers:
-    for node, slot in flow.uses(name, moved_outputs):
-        other = known.values.get(node.input[1 - slot]) if operator(node) == "Equal" else None
+def _compared_constant(name: str, flow: DataFlow, inferred: InferredShapes) -> Numbers:
+    """Returns the constant that the graph tests this input against, if there is one."""
+    for node, input_index in flow.uses(name, rearranged_outputs):
+        other = (
+            inferred.values.get(node.input[1 - input_index]) if operator(node) == "Equal" else None
+        )
         if other is not None and other.size == 1:
             return (other.item(),)
     return ()
 
 
-def _ask_for_values(
-    open_inputs: Sequence[tuple[Input, str]],
+def _missing_values_error(
+    unresolved: Sequence[tuple[Input, str]],
     shapes: Mapping[str, tuple[int, ...]],
     batching: Batching,
     flow: DataFlow,
-    known: Inferred,
+    inferred: InferredShapes,
 ) -> FlagExampleError:
+    """Returns the error that asks for these inputs' values, with example flags."""
     causes, examples = [], []
-    for item, decision in open_inputs:
-        causes.append(f"Input {item.name!r} decides {decision}.")
-        count = _numbers_per_item(item, shapes[item.name], batching)
-        example = ",".join(["NUMBER"] * (count if count <= MAX_SETTING_NUMBERS else 1))
-        if item.dtype.kind == "b":
+    for model_input, controlled in unresolved:
+        causes.append(f"Input {model_input.name!r} decides {controlled}.")
+        count = _numbers_per_item(model_input, shapes[model_input.name], batching)
+        example = ",".join(["NUMBER"] * (count if count <= _MAX_SETTING_NUMBERS else 1))
+        if model_input.dtype.kind == "b":
             example = "true"
-        elif count == 1 and (compared := _compared_constant(item.name, flow, known)):
+        elif count == 1 and (compared := _compared_constant(model_input.name, flow, inferred)):
             example = str(compared[0])
-        examples.append(f"{item.name}={example}")
+        examples.append(f"{model_input.name}={example}")
     return FlagExampleError(
         f"{' '.join(causes)} A made-up value could skip most of the work. Give real samples with "
         f"{setting('--inputs FILE.npz')}, or the value that you use, as in",

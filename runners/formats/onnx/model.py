@@ -1,4 +1,4 @@
-"""ONNX's entry points, which the table of formats leads to."""
+"""Implements LoadedModel and ModelGraph for ONNX. The table of formats points here."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from runners.formats import hub
 from runners.formats.base import LoadedModel, ModelGraph, ModelOrigin, RunReference, Shapes
 from runners.formats.input_values import Numbers
 from runners.formats.onnx import files, identity
-from runners.formats.onnx.inputs import settle_control_inputs
+from runners.formats.onnx.inputs import resolve_control_inputs
 from runners.formats.onnx.outline import file_precision, make_outline
 from runners.formats.onnx.reference import find_reference
-from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.shape_inference import infer_shapes
 from runners.formats.onnx.signature import read_inputs, unbatched_in_graph
 from runners.formats.onnx.skeleton import make_skeleton, skim_skeleton
 from runners.formats.onnx.workload import prepare_workload
@@ -27,20 +27,22 @@ from runners.protocol.outline import Outline
 
 
 class OnnxGraph(ModelGraph):
+    """Answers questions about an ONNX graph from its skeleton, which has no weight values."""
+
     def __init__(self, skeleton: onnx.ModelProto) -> None:
         inputs = read_inputs(skeleton.graph)
         super().__init__(inputs, find_batching(inputs, unbatched_in_graph(inputs, skeleton)))
         self.skeleton = skeleton
 
     def precision(self, shapes: Shapes) -> str:
-        return file_precision(self.skeleton, infer(self.skeleton, shapes))
+        return file_precision(self.skeleton, infer_shapes(self.skeleton, shapes))
 
     def outline(self, shapes: Shapes) -> Outline:
         return make_outline(self.skeleton, shapes)
 
     def check_values(self, shapes: Shapes, values: Mapping[str, Numbers]) -> None:
-        known = infer(self.skeleton, shapes)
-        settle_control_inputs(self.skeleton, self.inputs, shapes, self.batching, known, values)
+        inferred = infer_shapes(self.skeleton, shapes)
+        resolve_control_inputs(self.skeleton, self.inputs, shapes, self.batching, inferred, values)
 
     def to_bytes(self) -> bytes:
         return bytes(self.skeleton.SerializeToString())
@@ -62,7 +64,7 @@ class OnnxModel(LoadedModel):
             file_sha256 = identity.file_sha256(path, weight_files)
             return cls(
                 origin=origin,
-                path=files.without_links(path, tuple(weight_files), cache_dir / file_sha256),
+                path=files.copy_if_linked(path, tuple(weight_files), cache_dir / file_sha256),
                 graph=graph,
                 file_sha256=file_sha256,
                 graph_sha256=identity.graph_sha256(graph.skeleton),

@@ -1,4 +1,4 @@
-"""Counts the work of operators that are not products, from their shapes alone."""
+"""Counts the FLOPs of operators other than convolutions and matrix products."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ _NO_ARITHMETIC = {
     *("Gather", "GatherND", "GatherElements", "ScatterND", "ScatterElements", "Trilu"),
     *("DepthToSpace", "SpaceToDepth", "Constant", "ConstantOfShape", "Range"),
 }
-# Operations for each output element. A function such as exp counts as one, by convention.
-_PER_OUTPUT = {
+# These are the operations for each output element. By convention, exp and its like count as one.
+_FLOPS_PER_OUTPUT = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Neg", "Abs", "Min", "Max"), 1),
     **dict.fromkeys(("Sum", "Sqrt", "Exp", "Log", "Erf", "Tanh", "Sin", "Cos", "Reciprocal"), 1),
     **dict.fromkeys(("Relu", "LeakyRelu", "PRelu", "Elu", "Sigmoid", "Softplus", "Gelu"), 1),
@@ -21,22 +21,24 @@ _PER_OUTPUT = {
     **dict.fromkeys(("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Where"), 1),
     **dict.fromkeys(("Not", "And", "Or", "Xor", "Sign", "IsNaN", "CumSum"), 1),
     **dict.fromkeys(("BatchNormalization", "QuantizeLinear", "DequantizeLinear"), 2),
-    # The maximum, a subtraction, exp, the sum and a division.
+    # Softmax takes the maximum, a subtraction, exp, the sum and a division.
     **dict.fromkeys(("Softmax", "LogSoftmax"), 5),
-    # The mean, three for the variance, and then a division, a scale and a shift.
+    # Normalising takes the mean, three for the variance, a division, a scale and a shift.
     **dict.fromkeys(("LayerNormalization", "InstanceNormalization", "GroupNormalization"), 7),
 }
-_PER_INPUT = ("Reduce", "GlobalAveragePool", "GlobalMaxPool", "ArgMax", "ArgMin")
+_ONE_FLOP_PER_INPUT = ("Reduce", "GlobalAveragePool", "GlobalMaxPool", "ArgMax", "ArgMin")
 
 
-def _times(shape: Sequence[int] | None, factor: int) -> int | None:
-    return None if shape is None else math.prod(shape) * factor
+def _flops_for(shape: Sequence[int] | None, flops_per_element: int) -> int | None:
+    return None if shape is None else math.prod(shape) * flops_per_element
 
 
-def plain_flops(op: str, reads: Sequence[int] | None, writes: Sequence[int] | None) -> int | None:
-    """From the shapes of the first input and output. None where they don't decide it."""
+def plain_flops(
+    op: str, input_shape: Sequence[int] | None, output_shape: Sequence[int] | None
+) -> int | None:
+    """Returns the FLOPs, or None if the shapes of the first input and output don't decide them."""
     if op in _NO_ARITHMETIC:
         return 0
-    if op in _PER_OUTPUT:
-        return _times(writes, _PER_OUTPUT[op])
-    return _times(reads, 1) if op.startswith(_PER_INPUT) else None
+    if op in _FLOPS_PER_OUTPUT:
+        return _flops_for(output_shape, _FLOPS_PER_OUTPUT[op])
+    return _flops_for(input_shape, 1) if op.startswith(_ONE_FLOP_PER_INPUT) else None

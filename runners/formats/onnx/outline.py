@@ -18,113 +18,118 @@ from runners.formats.onnx.graph import (
     all_nodes,
     all_tensors,
     attribute,
+    initializer_names,
     names_read,
     nested_nodes,
     operator,
-    stored_names,
     subgraphs,
 )
 from runners.formats.onnx.operation_counts import plain_flops
-from runners.formats.onnx.shape_inference import Inferred, infer
+from runners.formats.onnx.shape_inference import InferredShapes, infer_shapes
 from runners.protocol.outline import Node, Outline, Tensor
 
-_FLOATS: dict[int, str] = {
+_FLOAT_PRECISIONS: dict[int, str] = {
     TensorProto.FLOAT: "fp32",
     TensorProto.FLOAT16: "fp16",
     TensorProto.BFLOAT16: "bf16",
     TensorProto.DOUBLE: "unknown",
 }
 _QUANTISED_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "QAttention")
+_UNCOUNTED_OPERATORS = {"CausalConvWithState", "Det", "DFT", "STFT"}
 
 
-class _UnknownError(Exception):
-    pass
+class _UncountableError(Exception):
+    """A node's MACs can't be counted from what is known of it."""
 
 
-def total_macs(known: Inferred) -> int | None:
+def total_macs(inferred: InferredShapes) -> int | None:
     """Returns the MACs in one call, batch included, or None unless all can be counted."""
     total = 0
-    for node in known.nodes:
-        macs = node_macs(node, known)
+    for node in inferred.nodes:
+        macs = node_macs(node, inferred)
         if macs is None:
             return None
         total += macs
     # With no product at all, the model's work is of a kind that MACs do not measure.
-    return None if known.failure else total or None
+    return None if inferred.failure else total or None
 
 
-def node_macs(node: onnx.NodeProto, known: Inferred) -> int | None:
-    if operator(node) in _COUNTERS:
+def node_macs(node: onnx.NodeProto, inferred: InferredShapes) -> int | None:
+    """Returns the MACs of one node, or None if they can't be counted."""
+    if operator(node) in _MAC_COUNTERS:
         try:
-            return _COUNTERS[operator(node)](node, known)
-        except (_UnknownError, IndexError):
+            return _MAC_COUNTERS[operator(node)](node, inferred)
+        except (_UncountableError, IndexError):
             return None
     # Which branch runs, or how often a loop does, depends on the data.
-    return None if any(map(may_multiply, nested_nodes([node]))) else 0
+    return None if any(map(_may_multiply, nested_nodes([node]))) else 0
 
 
-def may_multiply(node: onnx.NodeProto) -> bool:
+def _may_multiply(node: onnx.NodeProto) -> bool:
+    """Returns whether the node is a product, or an operator that could contain one."""
     op = operator(node)
-    standard = op == node.op_type and onnx.defs.has(op)
-    return not standard or op in _COUNTERS or op in _UNCOUNTED or "Attention" in op
+    is_standard = op == node.op_type and onnx.defs.has(op)
+    return not is_standard or op in _MAC_COUNTERS or op in _UNCOUNTED_OPERATORS or "Attention" in op
 
 
-def _shape(known: Inferred, name: str) -> tuple[int, ...]:
-    shape = known.shape(name)
+def _require_shape(inferred: InferredShapes, name: str) -> tuple[int, ...]:
+    shape = inferred.shape(name)
     if shape is None:
-        raise _UnknownError
+        raise _UncountableError
     return shape
 
 
-def _conv(node: onnx.NodeProto, known: Inferred) -> int:
-    weight = _shape(known, node.input[3 if node.op_type == "QLinearConv" else 1])
+def _conv_macs(node: onnx.NodeProto, inferred: InferredShapes) -> int:
+    weight = _require_shape(inferred, node.input[3 if node.op_type == "QLinearConv" else 1])
     # A transposed convolution spreads each input; the others gather each output.
-    each = node.input[0] if node.op_type == "ConvTranspose" else node.output[0]
-    return math.prod(_shape(known, each)) * math.prod(weight[1:])
+    per_element_of = node.input[0] if node.op_type == "ConvTranspose" else node.output[0]
+    return math.prod(_require_shape(inferred, per_element_of)) * math.prod(weight[1:])
 
 
-def _matmul(node: onnx.NodeProto, known: Inferred) -> int:
-    inner = _shape(known, node.input[0])[0 if attribute(node, "transA") else -1]
-    return math.prod(_shape(known, node.output[0])) * inner
+def _matmul_macs(node: onnx.NodeProto, inferred: InferredShapes) -> int:
+    inner = _require_shape(inferred, node.input[0])[0 if attribute(node, "transA") else -1]
+    return math.prod(_require_shape(inferred, node.output[0])) * inner
 
 
-def _einsum(node: onnx.NodeProto, known: Inferred) -> int:
+def _einsum_macs(node: onnx.NodeProto, inferred: InferredShapes) -> int:
     operands, arrow, result = attribute(node, "equation", b"").decode().partition("->")
     terms = operands.replace(" ", "").split(",")
     if len(terms) == 1:
         return 0
-    if len(terms) > 2 or "." in operands:  # the cost depends on the order of contraction
-        raise _UnknownError
+    if len(terms) > 2 or "." in operands:  # The cost depends on the order of contraction.
+        raise _UncountableError
     sizes: dict[str, int] = {}
     for term, name in zip(terms, node.input):
-        for letter, size in zip(term, _shape(known, name)):
+        for letter, size in zip(term, _require_shape(inferred, name)):
             sizes[letter] = max(size, sizes.get(letter, 0))
     elementwise = arrow and sizes.keys() <= set(result)
     return 0 if elementwise else math.prod(sizes.values())
 
 
-def _recurrent(node: onnx.NodeProto, known: Inferred) -> int:
-    x, weight, recurrence = (_shape(known, name) for name in node.input[:3])
+def _recurrent_macs(node: onnx.NodeProto, inferred: InferredShapes) -> int:
+    x, weight, recurrence = (_require_shape(inferred, name) for name in node.input[:3])
     return x[0] * x[1] * (math.prod(weight) + math.prod(recurrence))
 
 
-_COUNTERS: dict[str, Callable[[onnx.NodeProto, Inferred], int]] = {
-    **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv"), _conv),
-    **dict.fromkeys(("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
-    "Einsum": _einsum,
+_MAC_COUNTERS: dict[str, Callable[[onnx.NodeProto, InferredShapes], int]] = {
+    **dict.fromkeys(
+        ("Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv"), _conv_macs
+    ),
+    **dict.fromkeys(("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"), _matmul_macs),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent_macs),
+    "Einsum": _einsum_macs,
 }
-_UNCOUNTED = {"CausalConvWithState", "Det", "DFT", "STFT"}
 
 
-def _other_flops(node: onnx.NodeProto, known: Inferred) -> int | None:
-    op, output = operator(node), known.shape(node.output[0]) if node.output else None
+def _other_flops(node: onnx.NodeProto, inferred: InferredShapes) -> int | None:
+    """Returns the FLOPs of a node that is not a product, or None if they are unknown."""
+    op, output = operator(node), inferred.shape(node.output[0]) if node.output else None
     if op in ("MaxPool", "AveragePool") and output is not None:
         return math.prod(output) * math.prod(attribute(node, "kernel_shape", [1]))
-    return plain_flops(op, known.shape(node.input[0]) if node.input else None, output)
+    return plain_flops(op, inferred.shape(node.input[0]) if node.input else None, output)
 
 
-def _whole_numbers(node: onnx.NodeProto) -> dict[str, int | list[int]]:
+def _integer_attributes(node: onnx.NodeProto) -> dict[str, int | list[int]]:
     return {
         item.name: item.i if item.type == AttributeProto.INT else list(item.ints)
         for item in node.attribute
@@ -132,10 +137,16 @@ def _whole_numbers(node: onnx.NodeProto) -> dict[str, int | list[int]]:
     }
 
 
-def _tensor(name: str, known: Inferred, is_weight: bool) -> Tensor:
-    shape, kind = known.shape(name), known.element_type(name)
-    bits = item_bits(kind) if kind not in (TensorProto.UNDEFINED, TensorProto.STRING) else None
-    return Tensor(None if shape is None else list(shape), bits, kind in _FLOATS, is_weight)
+def _describe_tensor(name: str, inferred: InferredShapes, is_weight: bool) -> Tensor:
+    shape, data_type = inferred.shape(name), inferred.element_type(name)
+    bits = (
+        item_bits(data_type)
+        if data_type not in (TensorProto.UNDEFINED, TensorProto.STRING)
+        else None
+    )
+    return Tensor(
+        None if shape is None else list(shape), bits, data_type in _FLOAT_PRECISIONS, is_weight
+    )
 
 
 def _unique_name(node: onnx.NodeProto, taken: set[str]) -> str:
@@ -147,40 +158,58 @@ def _unique_name(node: onnx.NodeProto, taken: set[str]) -> str:
 
 
 def make_outline(skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> Outline:
-    """`shapes` has each input's whole shape, batch included."""
-    known = infer(skeleton, shapes)
-    weights, nodes = stored_names(skeleton.graph), []
+    """Returns the graph's outline. `shapes` has each input's whole shape, batch included."""
+    inferred = infer_shapes(skeleton, shapes)
+    weights, nodes = initializer_names(skeleton.graph), []
     taken: set[str] = set()
     inputs = [value.name for value in skeleton.graph.input if value.name not in weights]
-    for node in known.nodes:
+    for node in inferred.nodes:
         op, outputs = operator(node), list(filter(None, node.output))
-        read = list(filter(None, node.input))
+        read_names = list(filter(None, node.input))
         if any(True for _ in subgraphs(node)):
-            read += sorted(names_read(node).difference(read))
+            read_names += sorted(names_read(node).difference(read_names))
         # With the inputs' shapes fixed, so is all that is computed from shapes alone.
-        is_fixed = op in ("Shape", "Size") and known.shape(read[0]) is not None
-        is_constant = is_fixed or (weights.issuperset(read) and not op.startswith(RANDOM_OPERATORS))
+        is_fixed = op in ("Shape", "Size") and inferred.shape(read_names[0]) is not None
+        is_constant = is_fixed or (
+            weights.issuperset(read_names) and not op.startswith(RANDOM_OPERATORS)
+        )
         if is_constant:
             weights.update(outputs)
-        macs = node_macs(node, known)
-        flops = None if macs is None else 2 * macs or _other_flops(node, known)
+        macs = node_macs(node, inferred)
+        flops = None
+        if macs is not None:
+            flops = 2 * macs if macs else _other_flops(node, inferred)
         name = _unique_name(node, taken)
         nodes.append(
-            Node(name, op, read, outputs, flops, bool(macs), is_constant, _whole_numbers(node))
+            Node(
+                name,
+                op,
+                read_names,
+                outputs,
+                flops,
+                bool(macs),
+                is_constant,
+                _integer_attributes(node),
+            )
         )
     outputs = [value.name for value in skeleton.graph.output]
     names = [*inputs, *(name for n in nodes for name in (*n.inputs, *n.outputs)), *outputs]
-    tensors = {name: _tensor(name, known, name in weights) for name in dict.fromkeys(names)}
+    tensors = {
+        name: _describe_tensor(name, inferred, name in weights) for name in dict.fromkeys(names)
+    }
     return Outline(nodes, tensors, inputs, outputs)
 
 
-def file_precision(skeleton: onnx.ModelProto, known: Inferred) -> str:
-    """Says what precision a file computes in, before any runtime has had its say."""
-    return _quantised(skeleton) or _floating(skeleton, known)
+def file_precision(skeleton: onnx.ModelProto, inferred: InferredShapes) -> str:
+    """Returns the precision that a file computes in as written. A runtime may choose another."""
+    return _quantised_precision(skeleton) or _float_precision(skeleton, inferred)
 
 
-def _quantised(skeleton: onnx.ModelProto) -> str | None:
-    """Quantised models keep some layers in floats, and go by their narrowest type."""
+def _quantised_precision(skeleton: onnx.ModelProto) -> str | None:
+    """Returns a quantised model's narrowest type, or None if the model is not quantised.
+
+    Quantised models keep some layers in floats, which don't count.
+    """
     nodes = list(all_nodes(skeleton))
     bits = {attribute(n, "bits", 4) for n in nodes if n.op_type in ("MatMulNBits", "MatMulBnb4")}
     if bits:
@@ -198,14 +227,14 @@ def _quantised(skeleton: onnx.ModelProto) -> str | None:
     return "int8"
 
 
-def _floating(skeleton: onnx.ModelProto, known: Inferred) -> str:
+def _float_precision(skeleton: onnx.ModelProto, inferred: InferredShapes) -> str:
     # The products decide: fp16 models often keep fp32 inputs, outputs and normalisation.
-    products = [node for node in known.nodes if may_multiply(node)]
-    operands = [known.element_type(name) for node in products for name in node.input[:2]]
+    products = [node for node in inferred.nodes if _may_multiply(node)]
+    operands = [inferred.element_type(name) for node in products for name in node.input[:2]]
     weights = [t.data_type for t in all_tensors(skeleton) if math.prod(t.dims) > 4]
-    others = [known.element_type(name) for n in known.nodes for name in n.input]
+    others = [inferred.element_type(name) for n in inferred.nodes for name in n.input]
     for types in (operands, weights, others):
-        found = {_FLOATS[number] for number in types if number in _FLOATS}
-        if found:
-            return found.pop() if len(found) == 1 else "mixed"
+        precisions = {_FLOAT_PRECISIONS[number] for number in types if number in _FLOAT_PRECISIONS}
+        if precisions:
+            return precisions.pop() if len(precisions) == 1 else "mixed"
     return "unknown"

@@ -25,18 +25,18 @@ from runners.formats.onnx.graph import (
     names_read,
     operator,
 )
-from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.shape_inference import infer_shapes
 from runners.formats.workload import PreparationError, Reference, Workload
 from runners.outputs.rankings import Ranking
 from runners.outputs.skipped_work import check_work_done
 from runners.protocol.result import Check
 
 # The scores are held in memory, and sent to agents with each job.
-MAX_SCORE_ELEMENTS = 2**24
+_MAX_SCORE_ELEMENTS = 2**24
 _RANKING_OPERATORS = ("TopK", "ArgMax", "ArgMin")
-_SELECTIONS = ("NonZero", "Compress")
+_SELECTION_OPERATORS = ("NonZero", "Compress")
 _COSTLY_OPERATOR = re.compile("|".join((*LAYER_OPERATORS, "RoiAlign", "GridSample")))
-_SIZE_OF = "paretoboard size of {}"
+_SIZE_OUTPUT_NAME = "paretoboard size of {}"
 
 
 def find_reference(
@@ -47,13 +47,13 @@ def find_reference(
     work_dir: Path,
     has_samples: bool,
 ) -> Reference:
-    """Does the work of `OnnxModel.reference`."""
+    """Runs the model for its reference outputs, and checks that it skipped no work."""
     reference = _run_original(model, skeleton, workload, run)
     if not reference.outputs:
         return reference
     rankings: tuple[Ranking, ...] = ()
-    inner_sign = None
-    inner = InnerTensors.find(skeleton, workload.input_shapes())
+    inner_evidence = None
+    inner = _InnerTensors.find(skeleton, workload.input_shapes())
     # This takes a second run. If it fails, the outputs are still checked as any model's are.
     if inner.names:
         try:
@@ -62,35 +62,39 @@ def find_reference(
             pass
         else:
             values = dict(zip(inner.names, outputs))
-            rankings, inner_sign = inner.rankings(values), inner.sign_of_skipped_work(values)
-    # Checked here, where the graph is known, so that a job takes the verdict with it.
-    skipped = check_work_done(reference.outputs, workload.has_filter, has_samples, inner_sign)
+            rankings, inner_evidence = inner.rankings(values), inner.find_skipped_work(values)
+    # This is checked here, where the graph is known, so that a job can carry the verdict.
+    skipped = check_work_done(reference.outputs, workload.has_filter, has_samples, inner_evidence)
     return replace(reference, checks=(*reference.checks, *skipped), rankings=rankings)
 
 
 def _run_original(
     model: LoadedModel, skeleton: onnx.ModelProto, workload: Workload, run: RunReference
 ) -> Reference:
-    """For a rewritten batch, the reference is the original model, run a few items at a time."""
-    exported = workload.exported_batch
+    """Returns the original model's outputs, or the reason that there are none.
+
+    If the batch was rewritten, the original runs at its own batch, a few items at a time.
+    """
+    exported_batch = workload.exported_batch
     if any(node.op_type.startswith(RANDOM_OPERATORS) for node in all_nodes(skeleton)):
         missing_reason = "The model draws random numbers."
     else:
         try:
-            outputs = run(model.path, chunk_items=exported)
+            outputs = run(model.path, chunk_items=exported_batch)
         except PreparationError as error:
             missing_reason = str(error)
         else:
-            return _verify_rewrite(workload, outputs, run) if exported else Reference(outputs)
-    if exported:
+            return _verify_rewrite(workload, outputs, run) if exported_batch else Reference(outputs)
+    if exported_batch:
         raise PreparationError(
-            f"The model was exported with batch {exported}, and its rewrite to batch "
+            f"The model was exported with batch {exported_batch}, and its rewrite to batch "
             f"{workload.batch} can't be verified. {missing_reason}"
         )
     return Reference(None, missing_reason)
 
 
 def _verify_rewrite(workload: Workload, expected: list[Any], run: RunReference) -> Reference:
+    """Raises PreparationError unless the rewritten model gives the original's outputs."""
     if problem := find_disagreement(run, workload.model_path, expected, workload.precision):
         raise PreparationError(
             f"The model was exported with batch {workload.exported_batch}, and it is not safe "
@@ -132,21 +136,23 @@ def _costly_outputs_after(graph: onnx.GraphProto, names: Sequence[str]) -> list[
 def _ranking_nodes(
     skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]
 ) -> list[onnx.NodeProto]:
-    """Returns as many as fit within the limit, starting with those nearest to the outputs."""
+    """Returns the ranking nodes whose scores fit the limit, starting nearest to the outputs."""
     nodes = [node for node in skeleton.graph.node if operator(node) in _RANKING_OPERATORS]
     if not nodes:
         return []
-    known, room, chosen = infer(skeleton, shapes), MAX_SCORE_ELEMENTS, []
+    inferred, remaining_elements, chosen = infer_shapes(skeleton, shapes), _MAX_SCORE_ELEMENTS, []
     for node in reversed(nodes):
-        size = math.prod(known.shape(node.input[0]) or ())
-        if size <= room:
+        size = math.prod(inferred.shape(node.input[0]) or ())
+        if size <= remaining_elements:
             chosen.append(node)
-            room -= size
+            remaining_elements -= size
     return chosen
 
 
 @dataclass(frozen=True)
-class InnerTensors:
+class _InnerTensors:
+    """Lists the tensors inside a graph that the checks need to see."""
+
     ranking_nodes: Sequence[onnx.NodeProto]
     suppression_outputs: Sequence[str]
     # Only the sizes of these are exposed.
@@ -154,9 +160,11 @@ class InnerTensors:
     costly_outputs: Sequence[str]
 
     @classmethod
-    def find(cls, skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> InnerTensors:
+    def find(
+        cls, skeleton: onnx.ModelProto, shapes: Mapping[str, tuple[int, ...]]
+    ) -> _InnerTensors:
         graph = skeleton.graph
-        selections = _final_filters(graph, _SELECTIONS)
+        selections = _final_filters(graph, _SELECTION_OPERATORS)
         costly = _costly_outputs_after(graph, selections)
         suppressions = _final_filters(graph, ["NonMaxSuppression"])
         return cls(
@@ -164,13 +172,14 @@ class InnerTensors:
         )
 
     @property
-    def _sized(self) -> list[str]:
+    def _size_only_names(self) -> list[str]:
         return [*self.selection_outputs, *self.costly_outputs]
 
     @property
     def names(self) -> list[str]:
+        """Returns the output names of the model that `write_model` writes."""
         ranked = [name for node in self.ranking_nodes for name in (node.input[0], node.output[-1])]
-        sizes = map(_SIZE_OF.format, self._sized)
+        sizes = map(_SIZE_OUTPUT_NAME.format, self._size_only_names)
         return list(dict.fromkeys([*ranked, *self.suppression_outputs, *sizes]))
 
     def write_model(self, model: LoadedModel, source: Path, work_dir: Path) -> Path:
@@ -178,7 +187,8 @@ class InnerTensors:
         folder = folder_for_rewrites(model, work_dir)
         content = read_onnx(source)
         content.graph.node.extend(
-            onnx.helper.make_node("Size", [name], [_SIZE_OF.format(name)]) for name in self._sized
+            onnx.helper.make_node("Size", [name], [_SIZE_OUTPUT_NAME.format(name)])
+            for name in self._size_only_names
         )
         del content.graph.output[:]
         content.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.names)
@@ -187,26 +197,29 @@ class InnerTensors:
         return path
 
     def rankings(self, values: Mapping[str, Any]) -> tuple[Ranking, ...]:
-        found = []
+        rankings = []
         for node in self.ranking_nodes:
             scores, picks = values[node.input[0]], values[node.output[-1]]
-            if scores.dtype.kind != "f" or not picks.size or scores.size > MAX_SCORE_ELEMENTS:
+            if scores.dtype.kind != "f" or not picks.size or scores.size > _MAX_SCORE_ELEMENTS:
                 continue
             axis = attribute(node, "axis", -1 if node.op_type == "TopK" else 0) % scores.ndim
             prefers_largest = node.op_type != "ArgMin" and attribute(node, "largest", 1)
             shape = (*scores.shape[:axis], -1, *scores.shape[axis + 1 :])
-            found.append(
+            rankings.append(
                 Ranking(scores if prefers_largest else -scores, picks.reshape(shape), axis)
             )
-        return tuple(found)
+        return tuple(rankings)
 
-    def sign_of_skipped_work(self, values: Mapping[str, Any]) -> str | None:
-        """Some models have a filter for each class or expert, so one empty one means nothing."""
+    def find_skipped_work(self, values: Mapping[str, Any]) -> str | None:
+        """Describes the evidence that work was skipped, if there is any.
+
+        Some models have a filter for each class or expert, so a single empty one means nothing.
+        """
         box_counts = [values[name].size for name in self.suppression_outputs]
         if box_counts and not any(box_counts):
             return "NonMaxSuppression kept no box"
         selected, computed = (
-            [values[_SIZE_OF.format(name)] for name in names]
+            [values[_SIZE_OUTPUT_NAME.format(name)] for name in names]
             for names in (self.selection_outputs, self.costly_outputs)
         )
         # Selecting nothing is harmless unless a layer then has nothing to work on.

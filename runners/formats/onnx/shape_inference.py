@@ -21,10 +21,10 @@ from onnx import helper, numpy_helper
 from runners.formats.onnx.graph import (
     attribute,
     constants,
+    initializer_names,
     names_read,
     nested_nodes,
     operator,
-    stored_names,
     subgraphs,
 )
 from runners.formats.onnx.skeleton import SMALL_ELEMENTS, small_value
@@ -38,17 +38,20 @@ _SHAPE_ARITHMETIC = {
 
 
 @dataclass
-class Inferred:
+class InferredShapes:
+    """Holds the inferred type and shape of each tensor, and the values of the small ones."""
+
     nodes: list[onnx.NodeProto]  # of the main graph, with local functions inlined
     types: dict[str, onnx.TypeProto] = field(default_factory=dict)
     values: dict[str, NDArray[Any]] = field(default_factory=dict)
-    failure: str | None = None  # about the first node whose inputs do not fit it
+    failure: str | None = None  # This describes the first node whose inputs do not fit it.
 
     def dims(self, name: str) -> tuple[int | None, ...] | None:
+        """Returns a tensor's dimensions, with None for each unknown one, if its rank is known."""
         return dims_of(self.types[name]) if name in self.types else None
 
     def shape(self, name: str) -> tuple[int, ...] | None:
-        """None unless every dimension is known."""
+        """Returns a tensor's shape, or None unless every dimension is known."""
         dims = self.dims(name)
         if dims is None or None in dims:
             return None
@@ -63,6 +66,7 @@ class Inferred:
 
 
 def dims_of(value_type: onnx.TypeProto) -> tuple[int | None, ...] | None:
+    """Returns a type's dimensions, with None for each unknown one, if its rank is known."""
     if not value_type.tensor_type.HasField("shape"):
         return None
     dims = value_type.tensor_type.shape.dim
@@ -71,46 +75,52 @@ def dims_of(value_type: onnx.TypeProto) -> tuple[int | None, ...] | None:
     )
 
 
-def infer(skeleton: onnx.ModelProto, input_shapes: Mapping[str, tuple[int, ...]]) -> Inferred:
-    """Ignores the shapes that the file declares, which may be for another batch."""
+def infer_shapes(
+    skeleton: onnx.ModelProto, input_shapes: Mapping[str, tuple[int, ...]]
+) -> InferredShapes:
+    """Infers every tensor's shape. It ignores those in the file, which may be for another batch."""
     skeleton = inline_functions(skeleton)
-    known = Inferred(list(skeleton.graph.node))
+    inferred = InferredShapes(list(skeleton.graph.node))
     for value in skeleton.graph.input:
         if value.name in input_shapes:
             element_type = value.type.tensor_type.elem_type
             shape = input_shapes[value.name]
-            known.types[value.name] = helper.make_tensor_type_proto(element_type, shape)
-    _infer_graph(skeleton.graph, skeleton, known)
-    return known
+            inferred.types[value.name] = helper.make_tensor_type_proto(element_type, shape)
+    _infer_graph(skeleton.graph, skeleton, inferred)
+    return inferred
 
 
-def with_branches(known: Inferred, skeleton: onnx.ModelProto) -> Inferred:
+def with_branches(inferred: InferredShapes, skeleton: onnx.ModelProto) -> InferredShapes:
     """Returns a copy that also knows the tensors inside branches and loop bodies.
 
     It leaves out what a loop carries, which may grow, and names that two subgraphs both use.
     """
-    graphs = [graph for node in nested_nodes(known.nodes) for graph in subgraphs(node)]
-    names = [stored_names(g).union(*(node.output for node in g.node)) for g in graphs]
-    counts = Counter(name for made in names for name in made)
-    extended = Inferred(known.nodes, dict(known.types), dict(known.values), known.failure)
-    for graph, made in zip(graphs, names):
+    graphs = [graph for node in nested_nodes(inferred.nodes) for graph in subgraphs(node)]
+    names = [initializer_names(g).union(*(node.output for node in g.node)) for g in graphs]
+    counts = Counter(name for produced in names for name in produced)
+    extended = InferredShapes(
+        inferred.nodes, dict(inferred.types), dict(inferred.values), inferred.failure
+    )
+    for graph, produced in zip(graphs, names):
         _infer_graph(graph, skeleton, extended)
-        for name in made:
+        for name in produced:
             if counts[name] > 1:
                 extended.types.pop(name, None)
                 extended.values.pop(name, None)
     return extended
 
 
-def _infer_graph(graph: onnx.GraphProto, skeleton: onnx.ModelProto, known: Inferred) -> None:
+def _infer_graph(
+    graph: onnx.GraphProto, skeleton: onnx.ModelProto, inferred: InferredShapes
+) -> None:
     for name, tensor in constants(graph).items():
-        known.types[name] = helper.make_tensor_type_proto(tensor.data_type, list(tensor.dims))
+        inferred.types[name] = helper.make_tensor_type_proto(tensor.data_type, list(tensor.dims))
         array = small_value(tensor)
         if array is not None:
-            known.values[name] = array
+            inferred.values[name] = array
     for node in graph.node:
-        if operator(node) != "Constant" and names_read(node) <= known.types.keys():
-            _infer_node(node, skeleton, known)
+        if operator(node) != "Constant" and names_read(node) <= inferred.types.keys():
+            _infer_node(node, skeleton, inferred)
 
 
 def inline_functions(skeleton: onnx.ModelProto) -> onnx.ModelProto:
@@ -119,7 +129,7 @@ def inline_functions(skeleton: onnx.ModelProto) -> onnx.ModelProto:
         return skeleton
     try:
         return onnx.inliner.inline_local_functions(skeleton)
-    except Exception:  # the calls then count as unknown operators
+    except Exception:  # The calls then count as unknown operators.
         return _without_functions(skeleton)
 
 
@@ -129,32 +139,37 @@ def _without_functions(skeleton: onnx.ModelProto) -> onnx.ModelProto:
     )
 
 
-def _infer_node(node: onnx.NodeProto, skeleton: onnx.ModelProto, known: Inferred) -> None:
-    alone = onnx.ModelProto(ir_version=max(skeleton.ir_version, 4))
-    alone.opset_import.extend(skeleton.opset_import)
-    alone.graph.node.append(node)
+def _infer_node(node: onnx.NodeProto, skeleton: onnx.ModelProto, inferred: InferredShapes) -> None:
+    """Infers a node's outputs, by running onnx's shape inference on a model of that node alone."""
+    single_node_model = onnx.ModelProto(ir_version=max(skeleton.ir_version, 4))
+    single_node_model.opset_import.extend(skeleton.opset_import)
+    single_node_model.graph.node.append(node)
     for name in names_read(node):
-        if name in known.values:
-            alone.graph.initializer.append(numpy_helper.from_array(known.values[name], name))
+        if name in inferred.values:
+            single_node_model.graph.initializer.append(
+                numpy_helper.from_array(inferred.values[name], name)
+            )
         else:
-            alone.graph.input.append(helper.make_value_info(name, known.types[name]))
-    for graph in subgraphs(alone.graph.node[0]):
+            single_node_model.graph.input.append(helper.make_value_info(name, inferred.types[name]))
+    for graph in subgraphs(single_node_model.graph.node[0]):
         forget_shapes(graph)
     try:
-        found = onnx.shape_inference.infer_shapes(alone, strict_mode=True).graph.value_info
-    except Exception as error:  # its C++ checks surface as several types
-        _fail(known, node, " ".join(str(error).rpartition("Error]")[2].split()))
+        output_types = onnx.shape_inference.infer_shapes(
+            single_node_model, strict_mode=True
+        ).graph.value_info
+    except Exception as error:  # Its C++ checks raise several types.
+        _record_failure(inferred, node, " ".join(str(error).rpartition("Error]")[2].split()))
         return
-    known.types.update((value.name, value.type) for value in found)
+    inferred.types.update((value.name, value.type) for value in output_types)
 
     if operator(node) == "Reshape":
-        # onnx takes a target shape on trust.
-        before, after = known.shape(node.input[0]), known.shape(node.output[0])
+        # onnx does not check that a target shape has the right number of elements.
+        before, after = inferred.shape(node.input[0]), inferred.shape(node.output[0])
         if before is not None and after is not None and math.prod(before) != math.prod(after):
-            _fail(known, node, f"{list(before)} cannot become {list(after)}")
-            del known.types[node.output[0]]
+            _record_failure(inferred, node, f"{list(before)} cannot become {list(after)}")
+            del inferred.types[node.output[0]]
             return
-    _evaluate(node, alone, known)
+    _evaluate(node, single_node_model, inferred)
 
 
 def forget_shapes(subgraph: onnx.GraphProto) -> None:
@@ -165,34 +180,39 @@ def forget_shapes(subgraph: onnx.GraphProto) -> None:
             value.type.tensor_type.ClearField("shape")
 
 
-def _fail(known: Inferred, node: onnx.NodeProto, reason: str) -> None:
+def _record_failure(inferred: InferredShapes, node: onnx.NodeProto, reason: str) -> None:
     label = node.name or next(iter(node.output), "")
-    known.failure = known.failure or f"{node.op_type} {label!r}: {reason.rstrip('.')}"
+    inferred.failure = inferred.failure or f"{node.op_type} {label!r}: {reason.rstrip('.')}"
 
 
-def _evaluate(node: onnx.NodeProto, alone: onnx.ModelProto, known: Inferred) -> None:
+def _evaluate(
+    node: onnx.NodeProto, single_node_model: onnx.ModelProto, inferred: InferredShapes
+) -> None:
+    """Computes the values of a node's outputs, if they are small and its inputs are known."""
     op = operator(node)
-    shapes = [known.shape(name) for name in node.output]
+    shapes = [inferred.shape(name) for name in node.output]
     if any(shape is None or math.prod(shape) > SMALL_ELEMENTS for shape in shapes):
         return
     if op in ("Shape", "Size"):
-        shape = known.shape(node.input[0])
+        shape = inferred.shape(node.input[0])
         if shape is not None:
             part = shape[attribute(node, "start") : attribute(node, "end")]
             result = part if op == "Shape" else math.prod(shape)
-            known.values[node.output[0]] = np.array(result, np.int64)
-    elif op in _SHAPE_ARITHMETIC and not alone.graph.input:
-        # Slow to import, and most convolutional networks never get here.
+            inferred.values[node.output[0]] = np.array(result, np.int64)
+    elif op in _SHAPE_ARITHMETIC and not single_node_model.graph.input:
+        # This is slow to import, and most convolutional networks never get here.
         from onnx.reference import ReferenceEvaluator
 
-        alone.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output)
+        single_node_model.graph.output.extend(
+            onnx.ValueInfoProto(name=name) for name in node.output
+        )
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                results = ReferenceEvaluator(alone).run(None, {})
-        except Exception:  # it lacks some old opsets; the value just stays unknown
+                results = ReferenceEvaluator(single_node_model).run(None, {})
+        except Exception:  # It lacks some old opsets, and the value then stays unknown.
             return
         for name, expected, array in zip(node.output, shapes, map(np.asarray, results)):
-            dtype = helper.tensor_dtype_to_np_dtype(known.element_type(name))
+            dtype = helper.tensor_dtype_to_np_dtype(inferred.element_type(name))
             if array.shape == expected and dtype.kind in "biuf":
-                known.values[name] = array.astype(dtype)
+                inferred.values[name] = array.astype(dtype)

@@ -15,7 +15,7 @@ from onnx import TensorProto, numpy_helper
 
 from runners.errors import RunnerError
 from runners.formats.onnx.files import is_external, read_external
-from runners.formats.onnx.graph import all_graphs, all_tensors, names_read, stored_names
+from runners.formats.onnx.graph import all_graphs, all_tensors, initializer_names, names_read
 from runners.worker.protobuf import Message, open_graph
 
 # Shapes, axes and scales are far below this, and shape inference needs their values.
@@ -38,7 +38,7 @@ _MAX_GRAPH_BYTES = 16 * 2**20
 
 
 def make_skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
-    """Consumes `model`. In the result, nodes come after those they read from."""
+    """Returns the model's skeleton, with its nodes in topological order. This modifies `model`."""
     for tensor in all_tensors(model):
         if not _is_small(tensor):
             for name in _VALUE_FIELDS:
@@ -55,7 +55,7 @@ def make_skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
 
 
 def small_value(tensor: TensorProto) -> NDArray[Any] | None:
-    """The value of a skeleton's tensor, if it was kept."""
+    """Returns the value of a skeleton's tensor, or None if that was not kept."""
     if _is_small(tensor) and (tensor.raw_data or 0 in tensor.dims or _has_numbers(tensor)):
         return numpy_helper.to_array(tensor)
     return None
@@ -71,23 +71,26 @@ def _has_numbers(tensor: TensorProto) -> bool:
 
 def _check_connected(graph: onnx.GraphProto) -> None:
     read = {value.name for value in graph.output}.union(*map(names_read, graph.node))
-    read -= stored_names(graph) | {value.name for value in graph.input}
+    read -= initializer_names(graph) | {value.name for value in graph.input}
     dangling = read.difference(*(node.output for node in graph.node))
     if dangling:
         raise RunnerError(f"The model is corrupt: nothing in it produces {min(dangling)!r}.")
 
 
 def sort_nodes(graph: onnx.GraphProto) -> None:
-    """ONNX asks for this order, but ONNX Runtime runs files without it, so they exist."""
+    """Sorts a graph's nodes topologically, in place.
+
+    ONNX requires this order, but ONNX Runtime accepts files without it, so such files exist.
+    """
     waiting = [(node, names_read(node)) for node in graph.node]
-    unmade = {name for node in graph.node for name in node.output}
+    not_yet_produced = {name for node in graph.node for name in node.output}
     ordered = onnx.GraphProto()
     while waiting:
         blocked = []
         for node, names in waiting:
-            if unmade.isdisjoint(names):
+            if not_yet_produced.isdisjoint(names):
                 ordered.node.append(node)
-                unmade.difference_update(node.output)
+                not_yet_produced.difference_update(node.output)
             else:
                 blocked.append((node, names))
         if len(blocked) == len(waiting):
@@ -97,20 +100,20 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
     graph.node.extend(ordered.node)
 
 
-class _Part(Message):
-    """The field numbers in this file are those of onnx.proto."""
+class _OnnxMessage(Message):
+    """Reads a protobuf message lazily. The field numbers in this file are those of onnx.proto."""
 
-    def parts(self, field: int) -> list[_Part]:
-        return [_Part(self.data, span) for span in self._spans(field)]
+    def parts(self, field: int) -> list[_OnnxMessage]:
+        return [_OnnxMessage(self.data, span) for span in self._spans(field)]
 
     def numbers(self, field: int) -> list[int]:
         """Reads a repeated number, whether or not it is packed."""
-        found = []
-        for at, end in self._spans(field):
-            while at < end:
-                number, at = self._varint(at)
-                found.append(number)
-        return found
+        values = []
+        for offset, end in self._spans(field):
+            while offset < end:
+                number, offset = self._varint(offset)
+                values.append(number)
+        return values
 
     @property
     def size_bytes(self) -> int:
@@ -121,43 +124,44 @@ class _Part(Message):
         return self.data[self.span[0] : self.span[1]]
 
 
-def _tensor(part: _Part) -> onnx.TensorProto:
-    if part.size_bytes <= _MAX_SMALL_BYTES:
-        return onnx.load_tensor_from_string(part.content)
-    name = "".join(part.texts(8))
-    return onnx.TensorProto(name=name, dims=part.numbers(1), data_type=part.number(2))
+def _skim_tensor(message: _OnnxMessage) -> onnx.TensorProto:
+    if message.size_bytes <= _MAX_SMALL_BYTES:
+        return onnx.load_tensor_from_string(message.content)
+    name = "".join(message.texts(8))
+    return onnx.TensorProto(name=name, dims=message.numbers(1), data_type=message.number(2))
 
 
-def _constant_weights(node: _Part) -> _Part | None:
+def _constant_weights(node: _OnnxMessage) -> _OnnxMessage | None:
+    """Returns the tensor of a large Constant node, or None for any other node."""
     if node.size_bytes <= _MAX_SMALL_BYTES or node.texts(4) != ["Constant"]:
         return None
     return next((tensor for attribute in node.parts(5) for tensor in attribute.parts(5)), None)
 
 
-def _node(part: _Part) -> onnx.NodeProto:
-    if weights := _constant_weights(part):
-        return onnx.helper.make_node("Constant", [], part.texts(2), value=_tensor(weights))
-    node: onnx.NodeProto = onnx.NodeProto.FromString(part.content)
+def _skim_node(message: _OnnxMessage) -> onnx.NodeProto:
+    if weights := _constant_weights(message):
+        return onnx.helper.make_node("Constant", [], message.texts(2), value=_skim_tensor(weights))
+    node: onnx.NodeProto = onnx.NodeProto.FromString(message.content)
     return node
 
 
-def _model(whole: _Part) -> onnx.ModelProto | None:
-    (graph,) = whole.parts(7)
-    nodes, functions = graph.parts(1), whole.parts(25)
+def _skim_model(model: _OnnxMessage) -> onnx.ModelProto | None:
+    (graph,) = model.parts(7)
+    nodes, functions = graph.parts(1), model.parts(25)
     copied = [*functions, *(node for node in nodes if not _constant_weights(node))]
-    if graph.parts(15) or sum(part.size_bytes for part in copied) > _MAX_GRAPH_BYTES:
+    if graph.parts(15) or sum(message.size_bytes for message in copied) > _MAX_GRAPH_BYTES:
         return None  # Field 15 has sparse weights.
 
     def values(field: int) -> list[onnx.ValueInfoProto]:
-        return [onnx.ValueInfoProto.FromString(part.content) for part in graph.parts(field)]
+        return [onnx.ValueInfoProto.FromString(message.content) for message in graph.parts(field)]
 
     return onnx.ModelProto(
-        ir_version=whole.number(1),
-        opset_import=[onnx.OperatorSetIdProto.FromString(p.content) for p in whole.parts(8)],
-        functions=[onnx.FunctionProto.FromString(part.content) for part in functions],
+        ir_version=model.number(1),
+        opset_import=[onnx.OperatorSetIdProto.FromString(p.content) for p in model.parts(8)],
+        functions=[onnx.FunctionProto.FromString(message.content) for message in functions],
         graph=onnx.GraphProto(
-            node=map(_node, nodes),
-            initializer=map(_tensor, graph.parts(5)),
+            node=map(_skim_node, nodes),
+            initializer=map(_skim_tensor, graph.parts(5)),
             input=values(11),
             output=values(12),
             value_info=values(13),
@@ -166,10 +170,10 @@ def _model(whole: _Part) -> onnx.ModelProto | None:
 
 
 def skim_skeleton(path: Path) -> onnx.ModelProto | None:
-    """Returns None if that can't be done cheaply, or if the file is not a sound model."""
+    """Reads a file's skeleton without its weights. Returns None if it is too large or damaged."""
     try:
         with open_graph(str(path)) as graph:
-            model = _model(_Part(graph.data, (0, len(graph.data))))
+            model = _skim_model(_OnnxMessage(graph.data, (0, len(graph.data))))
         return make_skeleton(model, path.parent) if model and model.opset_import else None
     except Exception:  # Damaged bytes raise almost anything, and load_model will say what is wrong.
         return None

@@ -15,9 +15,9 @@ from runners.formats.base import LoadedModel
 from runners.formats.input_values import Numbers, format_values
 from runners.formats.onnx.batch_size import plan_rewrite, write_rewritten
 from runners.formats.onnx.graph import all_nodes
-from runners.formats.onnx.inputs import make_inputs, settle_control_inputs
+from runners.formats.onnx.inputs import make_inputs, resolve_control_inputs
 from runners.formats.onnx.outline import file_precision, total_macs
-from runners.formats.onnx.shape_inference import infer
+from runners.formats.onnx.shape_inference import infer_shapes
 from runners.formats.samples import Samples, fill_input
 from runners.formats.shapes import (
     Batching,
@@ -30,8 +30,8 @@ from runners.formats.workload import BatchError, Workload
 from runners.outputs.skipped_work import FILTER_OPERATORS
 from runners.setting_names import setting
 
-# Room for 7,000 ImageNet images. More is taken to be a typing mistake.
-MAX_INPUT_BYTES = 4 * 2**30
+# This is enough for 7,000 ImageNet images. More is taken to be a typing mistake.
+_MAX_INPUT_BYTES = 4 * 2**30
 
 
 def prepare_workload(
@@ -43,7 +43,7 @@ def prepare_workload(
     values: Mapping[str, Numbers],
     samples: Samples | None,
 ) -> Workload:
-    """Does the work of `OnnxModel.prepare`, and rewrites the model if its batch is fixed."""
+    """Writes the inputs for one batch, and rewrites the model if it has another fixed batch."""
     inputs, batching = model.graph.inputs, model.graph.batching
     check_input_names(inputs, values)
     if batch is not None and batch < 1:
@@ -58,23 +58,25 @@ def prepare_workload(
         )
     shape = describe_shapes(resolved, batching)
     _check_size(inputs, resolved, batching, batch, shape)
-    batched = tuple(item.name for item in inputs if batching.axes.get(item.name) == 0)
+    batched = tuple(
+        model_input.name for model_input in inputs if batching.axes.get(model_input.name) == 0
+    )
 
-    exported = None if batching.fixed_size == batch else batching.fixed_size
+    exported_batch = None if batching.fixed_size == batch else batching.fixed_size
     notes = []
-    if exported:
-        rewrite = plan_rewrite(skeleton, resolved, batched, exported, batch)
-        known = rewrite.inferred
-        notes.append(f"Exported with batch {exported}; rewritten to batch {batch}.")
+    if exported_batch:
+        rewrite = plan_rewrite(skeleton, resolved, batched, exported_batch, batch)
+        inferred = rewrite.inferred
+        notes.append(f"Exported with batch {exported_batch}; rewritten to batch {batch}.")
     else:
-        rewrite, known = None, infer(skeleton, resolved)
+        rewrite, inferred = None, infer_shapes(skeleton, resolved)
     # A failure at every batch may be onnx's mistake, so that is left for the runtime to judge.
-    if known.failure and batch > 1 and not batching.fixed_size:
-        single = resolve_shapes(inputs, batching, 1, shapes)[1]
-        if not infer(skeleton, single).failure:
+    if inferred.failure and batch > 1 and not batching.fixed_size:
+        shapes_at_batch_1 = resolve_shapes(inputs, batching, 1, shapes)[1]
+        if not infer_shapes(skeleton, shapes_at_batch_1).failure:
             raise BatchError(
                 f"The model declares a dynamic batch but cannot run at batch {batch}: "
-                f"shape inference fails at {known.failure}. Use {setting('--batch')} 1."
+                f"shape inference fails at {inferred.failure}. Use {setting('--batch')} 1."
             )
     if (batching.fixed_size or 1) > 1:
         notes.append(
@@ -84,8 +86,8 @@ def prepare_workload(
     if not batching.axes:
         notes.append("No batch axis; one call counts as one item.")
 
-    given = samples.arrays if samples is not None else values
-    lengths = settle_control_inputs(skeleton, inputs, resolved, batching, known, given)
+    given_names = samples.arrays if samples is not None else values
+    lengths = resolve_control_inputs(skeleton, inputs, resolved, batching, inferred, given_names)
     notes += [f"Input {name!r} is set to the full length, {n}." for name, n in lengths.items()]
     numbers = {**values, **{name: (length,) for name, length in lengths.items()}}
 
@@ -95,31 +97,31 @@ def prepare_workload(
     try:
         work_dir.mkdir(parents=True, exist_ok=True)
         if samples is None:
-            settled = {
+            given_arrays = {
                 i.name: fill_input(i, resolved[i.name], batching.axes.get(i.name), numbers[i.name])
                 for i in inputs
                 if i.name in numbers
             }
         else:
-            settled = samples.first(batch)
-        np.savez(inputs_path, *make_inputs(inputs, resolved, known, settled))
+            given_arrays = samples.first(batch)
+        np.savez(inputs_path, *make_inputs(inputs, resolved, inferred, given_arrays))
         model_path = write_rewritten(model, rewrite, work_dir) if rewrite else model.path
     except MemoryError as error:
         raise BatchError(f"There is not enough memory to prepare batch {batch}.") from error
     except OSError as error:
         raise RunnerError(f"Cannot write to {work_dir}: {error.strerror}.") from error
 
-    macs = total_macs(known)
+    macs = total_macs(inferred)
     return Workload(
         model_path=model_path,
         batch=batch,
         shape=shape,
         inputs_path=inputs_path,
-        input_names=tuple(item.name for item in inputs),
+        input_names=tuple(model_input.name for model_input in inputs),
         batched_inputs=batched,
-        exported_batch=exported,
+        exported_batch=exported_batch,
         macs_per_item=(macs or 0) // batch or None,
-        precision=file_precision(skeleton, known),
+        precision=file_precision(skeleton, inferred),
         notes=tuple(notes),
         batch_axes=batching.axes,
         has_filter=any(
@@ -135,12 +137,13 @@ def _check_size(
     batch: int,
     shape: str,
 ) -> None:
+    """Raises if the inputs are over the limit, and says whether the shape or the batch is why."""
     sizes_bytes = {i.name: math.prod(shapes[i.name]) * i.dtype.itemsize for i in inputs}
-    if sum(sizes_bytes.values()) <= MAX_INPUT_BYTES:
+    if sum(sizes_bytes.values()) <= _MAX_INPUT_BYTES:
         return
-    limit = f"the limit of {MAX_INPUT_BYTES // 2**30} GiB"
+    limit = f"the limit of {_MAX_INPUT_BYTES // 2**30} GiB"
     item_bytes = sum(s // batch if n in batching.axes else s for n, s in sizes_bytes.items())
-    if item_bytes > MAX_INPUT_BYTES:
+    if item_bytes > _MAX_INPUT_BYTES:
         raise RunnerError(
             f"Inputs of shape {shape} are over {limit}. Use a smaller {setting('--shape')}."
         )

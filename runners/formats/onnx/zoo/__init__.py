@@ -1,10 +1,13 @@
-"""Well-known architectures with seeded random weights. This file needs only the stdlib."""
+"""Names the zoo: well-known architectures with seeded random weights.
+
+This file needs only the standard library.
+"""
 
 from __future__ import annotations
 
 import re
 
-# The variant of each model, by its name. architectures.py has a function of the same name.
+# This maps each model's name to its variant. architectures.py has a function for each name.
 VARIANTS: dict[str, str | None] = {
     # v1 and v1.5 differ only in the bottleneck block, which ResNet-18 does not have.
     "resnet18": None,
@@ -19,9 +22,9 @@ NAMES = tuple(VARIANTS)
 
 
 def find_name(spelling: str) -> str | None:
-    """The zoo's name for a spelling such as `ResNet-50`, if it has that model."""
-    return next((name for name in NAMES if _plain(name) == _plain(spelling)), None)
+    """Returns the zoo's name for a spelling such as `ResNet-50`, if it has that model."""
+    return next((name for name in NAMES if _normalise(name) == _normalise(spelling)), None)
 
 
-def _plain(spelling: str) -> str:
+def _normalise(spelling: str) -> str:
     return re.sub(r"[-_ ]", "", spelling.lower())

@@ -1,14 +1,4 @@
-"""ResNet (He et al. 2015, arXiv:1512.03385), with torchvision's layout and layer names.
-
-ResNeSt (Zhang et al. 2020, arXiv:2004.08955): radix 2, cardinality 1, on a ResNet-D.
-
-GoogLeNet (Szegedy et al. 2014, arXiv:1409.4842), as in BVLC Caffe's deploy network.
-
-That is the one the Neural Compute Stick was measured with. torchvision's differs: it has batch
-normalisation, no LRN, and 3x3 kernels in the 5x5 branches.
-
-MobileNetV2 (Sandler et al. 2018, arXiv:1801.04381) at width 1.0.
-"""
+"""Builds the zoo's models. Each public function returns the model of the same name."""
 
 from __future__ import annotations
 
@@ -19,6 +9,35 @@ import numpy as np
 import onnx
 
 from runners.formats.onnx.zoo.network import Network, Tensor
+
+# ResNeSt splits its attention this many ways.
+_RADIX = 2
+# These are from table 1 of the GoogLeNet paper: 1x1, 3x3 reduce, 3x3, 5x5 reduce, 5x5 and pool
+# projection.
+_INCEPTION_WIDTHS = {
+    "3a": (64, 96, 128, 16, 32, 32),
+    "3b": (128, 128, 192, 32, 96, 64),
+    "4a": (192, 96, 208, 16, 48, 64),
+    "4b": (160, 112, 224, 24, 64, 64),
+    "4c": (128, 128, 256, 24, 64, 64),
+    "4d": (112, 144, 288, 32, 64, 64),
+    "4e": (256, 160, 320, 32, 128, 128),
+    "5a": (256, 160, 320, 32, 128, 128),
+    "5b": (384, 192, 384, 48, 128, 128),
+}
+# This is more than He's gain, to make up for what centring takes from the signal.
+_GOOGLENET_GAIN = 1.65
+# These are from table 2 of the MobileNetV2 paper: expansion, channels, blocks and the stride of the
+# first block.
+_MOBILENET_STAGES = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
 
 
 def resnet18() -> onnx.ModelProto:
@@ -38,6 +57,7 @@ def _resnet(
     branch: Callable[[Network, str, Tensor, int, int, float], Tensor],
     depths: Sequence[int],
 ) -> onnx.ModelProto:
+    """Builds a ResNet (He et al. 2015, arXiv:1512.03385), with torchvision's layout and names."""
     net = Network(name)
     x = net.batch_norm("bn1", net.conv("conv1", net.input, 64, 7, stride=2))
     x = net.pool("MaxPool", "maxpool", net.apply("Relu", "relu", x), 3, 2, 1)
@@ -77,9 +97,6 @@ def _bottleneck_branch(
     return net.batch_norm(f"{block}.bn3", x, scale)
 
 
-_RADIX = 2
-
-
 def resnest50() -> onnx.ModelProto:
     return _resnest("resnest50", 32, (3, 4, 6, 3))
 
@@ -90,6 +107,10 @@ def resnest101() -> onnx.ModelProto:
 
 
 def _resnest(name: str, stem_width: int, depths: Sequence[int]) -> onnx.ModelProto:
+    """Builds a ResNeSt (Zhang et al. 2020, arXiv:2004.08955).
+
+    It has radix 2 and cardinality 1, on a ResNet-D.
+    """
     net = Network(name)
     x = net.conv("stem.conv1", net.input, stem_width, 3, stride=2)
     x = net.conv("stem.conv2", _norm_relu(net, "stem", 1, x), stem_width, 3)
@@ -146,22 +167,12 @@ def _norm_relu(net: Network, prefix: str, index: int, x: Tensor) -> Tensor:
     return net.apply("Relu", f"{prefix}.relu{index}", net.batch_norm(f"{prefix}.bn{index}", x))
 
 
-# The paper's table 1: 1x1, 3x3 reduce, 3x3, 5x5 reduce, 5x5, pool projection.
-_INCEPTION_WIDTHS = {
-    "3a": (64, 96, 128, 16, 32, 32),
-    "3b": (128, 128, 192, 32, 96, 64),
-    "4a": (192, 96, 208, 16, 48, 64),
-    "4b": (160, 112, 224, 24, 64, 64),
-    "4c": (128, 128, 256, 24, 64, 64),
-    "4d": (112, 144, 288, 32, 64, 64),
-    "4e": (256, 160, 320, 32, 128, 128),
-    "5a": (256, 160, 320, 32, 128, 128),
-    "5b": (384, 192, 384, 48, 128, 128),
-}
-_GOOGLENET_GAIN = 1.65  # more than He's, to make up for what centring takes from the signal
-
-
 def googlenet() -> onnx.ModelProto:
+    """Builds GoogLeNet (Szegedy et al. 2014, arXiv:1409.4842), as in BVLC Caffe's deploy network.
+
+    That is the one the Neural Compute Stick was measured with. torchvision's differs: it has batch
+    normalisation, no LRN, and 3x3 kernels in the 5x5 branches.
+    """
     net = Network("googlenet")
     x = _conv_relu(net, "conv1", "7x7_s2", net.input, 64, 7, stride=2)
     x = _lrn(net, "pool1/norm1", _halve(net, "pool1", x))
@@ -209,19 +220,8 @@ def _lrn(net: Network, name: str, x: Tensor) -> Tensor:
     return net.apply("LRN", name, x, size=5, alpha=1e-4, beta=0.75)
 
 
-# The paper's table 2: expansion, channels, blocks, stride of the first block.
-_MOBILENET_STAGES = (
-    (1, 16, 1, 1),
-    (6, 24, 2, 2),
-    (6, 32, 3, 2),
-    (6, 64, 4, 2),
-    (6, 96, 3, 1),
-    (6, 160, 3, 2),
-    (6, 320, 1, 1),
-)
-
-
 def mobilenet_v2() -> onnx.ModelProto:
+    """Builds MobileNetV2 (Sandler et al. 2018, arXiv:1801.04381) at width 1.0."""
     net = Network("mobilenet_v2")
     x = _norm_relu6(net, "features.0", net.conv("features.0.conv", net.input, 32, 3, stride=2))
     number = 1
@@ -248,7 +248,7 @@ def _inverted_residual(
     y = net.conv(f"{block}.project", _norm_relu6(net, name, y), channels, 1, centred=True)
     if stride > 1 or channels != x.channels:
         return net.batch_norm(f"{block}.project.bn", y)
-    # A weak branch, as it adds to the signal.
+    # The branch is kept weak, because it adds to the signal.
     return net.apply("Add", f"{block}.add", x, net.batch_norm(f"{block}.project.bn", y, 0.3))
 
 

@@ -14,10 +14,10 @@ from runners.formats.onnx.zoo import architectures, network
 
 
 def zoo_file(name: str, cache_dir: Path) -> Path:
-    """The model's file, built now unless the cache has a sound one from the same builder.
+    """Returns a model's file, and builds it unless the cache has an intact one from the same code.
 
-    A file's name holds the hashes of its builder and of its own bytes, so one rename publishes
-    both the file and the means to check it.
+    A file's name holds the hashes of the code that built it and of its own bytes, so one rename
+    stores both the file and the means to check it.
     """
     folder = cache_dir.absolute() / "zoo"
     prefix = f"{name}-{_builder_digest()}"

@@ -11,34 +11,37 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-OPSET = 13
-IR_VERSION = 7  # the one released with opset 13, so that old runtimes read the file
-CLASSES = 1000
-RELU_GAIN = math.sqrt(2)  # He et al. 2015, arXiv:1502.01852
+_OPSET = 13
+_IR_VERSION = 7  # This was released with opset 13, so old runtimes can read the file.
+_CLASSES = 1000
+_RELU_GAIN = math.sqrt(2)  # He et al. 2015, arXiv:1502.01852
 
 
 class Tensor(NamedTuple):
+    """Names a layer's output, and gives its number of channels."""
+
     name: str
     channels: int
 
 
 class Network:
-    """Each layer is one node, whose output has the node's name."""
+    """Builds an ONNX graph in which each layer is one node, whose output has the node's name."""
 
     def __init__(self, name: str) -> None:
         self.input = Tensor("input", 3)
         self._model = onnx.ModelProto(
-            ir_version=IR_VERSION,
+            ir_version=_IR_VERSION,
             producer_name="paretoboard",
             doc_string="Seeded random weights: for timing, not for prediction.",
-            opset_import=[helper.make_opsetid("", OPSET)],
+            opset_import=[helper.make_opsetid("", _OPSET)],
         )
         self._graph = self._model.graph
         self._graph.name = name
-        self._graph.input.append(_batch_of(self.input.name, 3, 224, 224))
+        self._graph.input.append(_batched_value_info(self.input.name, 3, 224, 224))
 
     def finish(self, scores: Tensor) -> onnx.ModelProto:
-        self._graph.output.append(_batch_of(scores.name, scores.channels))
+        """Makes `scores` the graph's output, and returns the model."""
+        self._graph.output.append(_batched_value_info(scores.name, scores.channels))
         return self._model
 
     def node(
@@ -48,7 +51,7 @@ class Network:
         return Tensor(name, channels)
 
     def apply(self, op: str, name: str, x: Tensor, *others: Tensor, **attributes: Any) -> Tensor:
-        """A layer with no weights, which keeps the number of channels."""
+        """Adds a layer that has no weights, and keeps the number of channels."""
         return self.node(op, name, [t.name for t in (x, *others)], x.channels, **attributes)
 
     def constant(self, name: str, values: NDArray[Any]) -> str:
@@ -65,7 +68,7 @@ class Network:
         stride: int = 1,
         groups: int = 1,
         bias: bool = False,
-        gain: float = RELU_GAIN,
+        gain: float = _RELU_GAIN,
         centred: bool = False,
     ) -> Tensor:
         shape = (channels, x.channels // groups, kernel, kernel)
@@ -84,7 +87,8 @@ class Network:
         )
 
     def batch_norm(self, name: str, x: Tensor, scale: float = 1) -> Tensor:
-        # Near the identity but not on it, so that a runtime that folds it wrongly is found out.
+        # The values are near the identity but not on it, so a runtime that folds them wrongly fails
+        # the output check.
         inputs = [
             x.name,
             self._vector(f"{name}.weight", x.channels, scale, 0.05 * scale),
@@ -112,16 +116,19 @@ class Network:
         return self.node("Reshape", name, [x.name, shape], item_shape[0])
 
     def classifier(self, name: str, x: Tensor, gain: float = 1) -> Tensor:
-        """Averaging over the image shrinks the signal, which `gain` can make up for."""
-        weight = self._filters(f"{name}.weight", (CLASSES, x.channels), gain, centred=True)
-        bias = self._vector(f"{name}.bias", CLASSES, 0, 0.02)
-        return self.node("Gemm", name, [x.name, weight, bias], CLASSES, transB=1)
+        """Adds the final fully connected layer.
+
+        Averaging over the image shrinks the signal, which `gain` can make up for.
+        """
+        weight = self._filters(f"{name}.weight", (_CLASSES, x.channels), gain, centred=True)
+        bias = self._vector(f"{name}.bias", _CLASSES, 0, 0.02)
+        return self.node("Gemm", name, [x.name, weight, bias], _CLASSES, transB=1)
 
     def _filters(self, name: str, shape: tuple[int, ...], gain: float, centred: bool) -> str:
-        """Filters that multiply the signal's size by `gain`.
+        """Adds filters that multiply the signal's size by `gain`, and returns their name.
 
-        Each ReLU adds an offset that is the same for every image, and in a deep random network
-        the offset drowns the image. A centred filter sums to zero, which cancels it.
+        Each ReLU adds an offset that is the same for every image, and in a deep random network the
+        offset drowns the image. A centred filter sums to zero, which cancels it.
         """
         fan_in = math.prod(shape[1:])
         values = _noise(name, shape[0] * fan_in).reshape(shape[0], fan_in)
@@ -135,10 +142,10 @@ class Network:
 
 
 def _noise(name: str, size: int) -> NDArray[np.float32]:
-    """Uniform values with mean 0 and variance 1, seeded by the name.
+    """Returns uniform values with mean 0 and variance 1, seeded by the name.
 
-    NumPy keeps a bit generator's raw stream the same between releases, but not its
-    distributions (NEP 19), and every machine should build the same file.
+    NumPy keeps a bit generator's raw stream the same between releases, but not its distributions
+    (NEP 19), and every machine should build the same file.
     """
     words = np.random.PCG64(zlib.crc32(name.encode())).random_raw((size + 3) // 4)
     values = words.astype("<u8", copy=False).view("<i2")[:size].astype(np.float32)
@@ -146,5 +153,5 @@ def _noise(name: str, size: int) -> NDArray[np.float32]:
     return values
 
 
-def _batch_of(name: str, *item_shape: int) -> onnx.ValueInfoProto:
+def _batched_value_info(name: str, *item_shape: int) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *item_shape])
