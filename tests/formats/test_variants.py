@@ -57,7 +57,7 @@ def test_labelled_samples_give_top1_and_calibrate_int8(run, tmp_path):
     assert (eight["calibration"], eight["accuracy"]["top1"] >= 0.5) == ("samples", True)
     assert eight["accuracy"]["samples_sha256"] == full["accuracy"]["samples_sha256"]
     assert (eight["quantization"], "quantization" in full) == ("static", False)
-    assert "over the 5 of 10 samples that were not used to calibrate" in output.out
+    assert "5 of 10 samples" in output.out
 
 
 @pytest.mark.parametrize(

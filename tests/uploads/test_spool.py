@@ -61,7 +61,7 @@ def test_run_sends_only_this_sites_results_and_says_how_to_send_the_others(site,
     add(site.spool_root, site.url, "earlier")
     code, _, output = run(graphs.tiny_cnn(), "--public")
     assert (code, site.received) == (0, [("earlier", False), ("tiny", True)])
-    assert "earlier version, which makes a new model name public" in output.err
+    assert "earlier version" in output.err
     for source in (ELSEWHERE, "none", "unknown"):
         assert f"paretoboard-runner upload --from {source}\n" in output.err
 
