@@ -1,1 +1,13 @@
-"""Brings in files of results and prices, for the page, the API and the commands alike."""
+"""Imports files of results and prices, for the import page, the API and the commands.
+
+An import passes through these modules, in this order:
+
+- `uploads` saves a request's files, and `queue` and `tasks` start the work. The commands skip
+  these three.
+- `pipeline` runs the remaining steps.
+- `reader` opens each file with `tables`, and has one of the `formats` turn it into drafts.
+- `drafts` completes each draft with the user's `answers`, and validates it.
+- `preview` shows what would be stored, and which answers are still missing.
+- `storage` stores the new results, `prices` the new prices, and `originals` the files.
+- `report` holds the outcome that the user sees.
+"""

@@ -1,7 +1,4 @@
-"""What a person can say that the files don't.
-
-What a person says about their files: the format, and answers. Checked before any is read.
-"""
+"""The questions that an import asks about what files leave out, and the user's answers."""
 
 import re
 from collections.abc import Mapping
@@ -11,14 +8,16 @@ from typing import Any, get_args
 import msgspec
 
 from benchmarks_site.imports.formats.base import Answers, Draft
-from benchmarks_site.imports.tables.cells import parse_moment
+from benchmarks_site.imports.tables.cells import parse_datetime
 from runners.protocol import result
 
 
 @dataclass(frozen=True)
 class Question:
+    """A fact about a run that the user can supply when a file does not state it."""
+
     label: str
-    # Where the answer goes in a result document. With none, it is for a supplement.
+    # Where the answer goes in a result document. It is empty if only a Supplement uses the answer.
     path: tuple[str, ...] = ()
     help: str = ""
     is_required: bool = False
@@ -28,21 +27,25 @@ class Question:
 QUESTIONS = {
     "model": Question("Model", ("model", "name"), is_required=True),
     "hardware": Question("Hardware", ("hardware", "name"), is_required=True),
-    "batch": Question("Batch", ("batch",), "1 is assumed, and labelled so."),
+    "batch": Question(
+        "Batch", ("batch",), "If it is unknown, 1 is assumed and the result says so."
+    ),
     "precision": Question("Precision", ("precision",), choices=get_args(result.Precision)),
     "shape": Question("Input shape", ("model", "shape"), "Without the batch, such as 3x224x224."),
     "variant": Question("Variant", ("model", "variant"), "Such as v1.5."),
-    "units": Question("Units", ("hardware", "units"), "How many of the hardware ran it."),
+    "units": Question("Units", ("hardware", "units"), "How many devices the run used."),
     "runtime": Question("Runtime", ("runtime", "name")),
     "runtime_version": Question("Runtime's version", ("runtime", "version")),
     "date": Question("Date", ("measured_at",), "When it ran, such as 2026-03-31."),
-    "weights": Question("Weights", help="Which tag of timm's accuracy table, such as tv_in1k."),
-    "round": Question("MLPerf® round", help="For LoadGen logs whose folders don't say: v5.1."),
+    "weights": Question("Weights", help="A tag in timm's accuracy table, such as tv_in1k."),
+    "round": Question(
+        "MLPerf® round", help="Such as v5.1, for LoadGen logs whose folders don't name it."
+    ),
 }
 
 
 def parse_answer(name: str, text: str) -> str | int:
-    """As a document has it. Raises ValueError."""
+    """Returns an answer as a result document stores it. Raises ValueError if it is invalid."""
     text = " ".join(text.split())
     result.check_name("It", text)
     if name in ("batch", "units"):
@@ -51,10 +54,10 @@ def parse_answer(name: str, text: str) -> str | int:
         return int(text)
     if name == "round":
         if not re.fullmatch(r"[vV]?[0-9]{1,2}\.[0-9]", text):
-            raise ValueError(f"{text!r} is not like v5.1")
+            raise ValueError(f"{text!r} is not a round, such as v5.1")
         return f"v{text.lstrip('vV')}"
     if name == "date":
-        return parse_moment(text).isoformat()
+        return parse_datetime(text).isoformat()
     if name == "shape":
         text = re.sub(r"(?<=\d)\s*[xX×]\s*(?=\d)", "x", text)
         result.Model("any", shape=text)
@@ -65,32 +68,39 @@ def parse_answer(name: str, text: str) -> str | int:
     return text
 
 
-def stated(draft: Draft, name: str) -> Any:
-    """What the file itself says, or None."""
+def stated_value(draft: Draft, name: str) -> Any:
+    """Returns the file's own answer to a question, or None if it has none."""
     value: Any = draft.fields
     for key in QUESTIONS[name].path:
         value = (value or {}).get(key)
     return None if value == "unknown" and not QUESTIONS[name].is_required else value or None
 
 
-def unstated(draft: Draft) -> list[str]:
-    return [name for name, asked in QUESTIONS.items() if asked.path and not stated(draft, name)]
-
-
-def lacking(draft: Draft, answers: Answers) -> list[str]:
-    """What has to be answered before it can be imported."""
+def open_questions(draft: Draft) -> list[str]:
+    """Returns the names of the questions that the file does not answer."""
     return [
         name
-        for name in ("model", "hardware")
-        if not (stated(draft, name) or answers.get(name) or draft.hints.get(name))
+        for name, question in QUESTIONS.items()
+        if question.path and not stated_value(draft, name)
     ]
 
 
-class Asked(msgspec.Struct, frozen=True):
-    # None has it detected.
+def missing_answers(draft: Draft, answers: Answers) -> list[str]:
+    """Returns the questions that must be answered before the draft can be imported."""
+    return [
+        name
+        for name in ("model", "hardware")
+        if not (stated_value(draft, name) or answers.get(name) or draft.hints.get(name))
+    ]
+
+
+class ImportOptions(msgspec.Struct, frozen=True):
+    """The user's choices for an import. They are validated before any file is read."""
+
+    # With None, each file's format is detected.
     format: str | None = None
     answers: dict[str, str] = {}
-    # For single files, by name. These win over those for all.
+    # Answers for single files, by file name. They override `answers`.
     by_file: dict[str, dict[str, str]] = {}
     # Whether the model names that are new to the site are published.
     public: bool = False
@@ -104,12 +114,12 @@ class AnswerError(ValueError):
         self.question, self.problem = question, problem
 
 
-def check_answers(given: Mapping[str, str | None]) -> dict[str, str]:
+def check_answers(raw_answers: Mapping[str, str | None]) -> dict[str, str]:
     """Returns the answers that are not blank, or raises AnswerError for a bad one."""
-    answers = {name: text.strip() for name, text in given.items() if text and text.strip()}
+    answers = {name: text.strip() for name, text in raw_answers.items() if text and text.strip()}
     for name, text in answers.items():
         if name not in QUESTIONS:
-            raise AnswerError(name[:100], f"no such answer. There are: {', '.join(QUESTIONS)}")
+            raise AnswerError(name[:100], f"no such answer. Use one of: {', '.join(QUESTIONS)}")
         try:
             parse_answer(name, text)
         except ValueError as error:

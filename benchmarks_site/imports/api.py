@@ -1,7 +1,4 @@
-"""What may be said with the files, in the query or in the form: its description, and its check.
-
-The files that results were imported from.
-"""
+"""The API routes that import files, report on an import, and download an imported file."""
 
 from typing import Any, Literal
 from uuid import UUID
@@ -20,16 +17,22 @@ from benchmarks_site.core.api.base import View, parse_boolean
 from benchmarks_site.core.api.renderers import UNCOMPRESSED
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import queue
-from benchmarks_site.imports.answers import QUESTIONS, Asked, Question, check_answers
+from benchmarks_site.imports.answers import QUESTIONS, ImportOptions, Question, check_answers
 from benchmarks_site.imports.formats.registry import FORMAT_NAMES, parse_format
 from benchmarks_site.imports.models import Import, Original
 from benchmarks_site.imports.report import ImportProgress, Report, read_progress, what_was_stored
-from benchmarks_site.imports.uploads import MAX_BYTES, MAX_FILES, PASTED, UploadError, inbox_for
+from benchmarks_site.imports.uploads import (
+    MAX_BYTES,
+    MAX_FILES,
+    PASTED_NAME,
+    UploadError,
+    upload_folder_for,
+)
 from benchmarks_site.jobs import storage
 from benchmarks_site.snapshots.visibility import is_withdrawn_bundle
 
 
-def _string(description: str) -> dict[str, Any]:
+def _string_schema(description: str) -> dict[str, Any]:
     return {"type": "string", "description": description}
 
 
@@ -39,9 +42,11 @@ def _describe(question: Question) -> str:
 
 
 _FIELDS = {
-    **{name: _string(_describe(question)) for name, question in QUESTIONS.items()},
-    "file_answers": _string('Answers for single files, as JSON: `{"a.log": {"batch": "8"}}`.'),
-    "format": _string(
+    **{name: _string_schema(_describe(question)) for name, question in QUESTIONS.items()},
+    "file_answers": _string_schema(
+        'Answers for single files, as JSON: `{"a.log": {"batch": "8"}}`.'
+    ),
+    "format": _string_schema(
         f"Detected by default. One of {', '.join(FORMAT_NAMES)}, or a tool's own name, "
         "such as benchmark_app."
     ),
@@ -51,11 +56,13 @@ _FIELDS = {
         "description": "Publishes the model names that are new to the site, which are otherwise "
         "private.",
     },
-    "name": _string(f"What to call a file that is sent as the body. The default is {PASTED}."),
+    "name": _string_schema(
+        f"What to call a file that is sent as the body. The default is {PASTED_NAME}."
+    ),
 }
-PARAMETERS = [
-    OpenApiParameter(name, {"type": about["type"]}, description=about["description"])
-    for name, about in _FIELDS.items()
+_PARAMETERS = [
+    OpenApiParameter(name, {"type": field_schema["type"]}, description=field_schema["description"])
+    for name, field_schema in _FIELDS.items()
 ]
 _BYTES = {"type": "string", "format": "binary"}
 _FORM = {
@@ -65,61 +72,70 @@ _FORM = {
         "description": "A filename may have folders, which say which files belong together. "
         "A zip is a folder.",
     },
-    "text": _string("A pasted log or table, of up to 2.5 MiB."),
+    "text": _string_schema("A pasted log or table, of up to 2.5 MiB."),
     **_FIELDS,
 }
-BODIES = {
+_BODIES = {
     "multipart/form-data": {"type": "object", "properties": _FORM},
     "text/plain": {"type": "string"},
     "application/octet-stream": _BYTES,
 }
 
 
-def merged(query: QueryDict, form: QueryDict) -> dict[str, str]:
-    """A misspelt name is an error, or an answer would be lost without a word."""
-    given: dict[str, str] = {}
+def _merge_fields(query: QueryDict, form: QueryDict) -> dict[str, str]:
+    """Returns the fields of the query and the form together.
+
+    An unknown name is an error, because a misspelt answer would otherwise be lost silently.
+    """
+    fields: dict[str, str] = {}
     for part, known in ((query, _FIELDS), (form, _FORM)):
         for name, values in part.lists():
             if name not in known:
-                raise ParseError(f"{name[:100]}: no such field. There are: {', '.join(known)}.")
+                raise ParseError(f"{name[:100]}: no such field. Use one of: {', '.join(known)}.")
             for value in values:
                 if name == "file" and value:
                     raise ParseError("file: it has no filename. With curl, use -F file=@PATH.")
-                if given.setdefault(name, str(value)) != value:
+                if fields.setdefault(name, str(value)) != value:
                     raise ParseError(f"{name}: it is given twice, with different values.")
-    return given
+    return fields
 
 
-def is_dry_run(given: dict[str, str]) -> bool:
-    return given.get("dry_run") == "" or parse_boolean("dry_run", given.get("dry_run"))
+def _is_dry_run(fields: dict[str, str]) -> bool:
+    return fields.get("dry_run") == "" or parse_boolean("dry_run", fields.get("dry_run"))
 
 
-def _by_file(text: str) -> dict[str, dict[str, str]]:
-    sent = msgspec.json.decode(text or "{}", type=dict[str, dict[str, str | int]])
+def _parse_file_answers(text: str) -> dict[str, dict[str, str]]:
+    by_file = msgspec.json.decode(text or "{}", type=dict[str, dict[str, str | int]])
     return {
         name: check_answers({question: str(value) for question, value in answers.items()})
-        for name, answers in sent.items()
+        for name, answers in by_file.items()
     }
 
 
-def asked_in(given: dict[str, str]) -> Asked:
-    field = "format: "
+def _parse_options(fields: dict[str, str]) -> ImportOptions:
+    """Returns the import's options, or raises ParseError with the name of the bad field."""
+    prefix = "format: "
     try:
-        wanted = parse_format(given.get("format", ""))
-        field = "file_answers: "
-        by_file = _by_file(given.get("file_answers", ""))
-        field = ""
-        answers = check_answers({name: given.get(name) for name in QUESTIONS})
-        return Asked(wanted, answers, by_file, parse_boolean("public", given.get("public")))
+        format_name = parse_format(fields.get("format", ""))
+        prefix = "file_answers: "
+        by_file = _parse_file_answers(fields.get("file_answers", ""))
+        prefix = ""
+        answers = check_answers({name: fields.get(name) for name in QUESTIONS})
+        return ImportOptions(
+            format_name, answers, by_file, parse_boolean("public", fields.get("public"))
+        )
     except ValueError as error:
-        raise ParseError(f"{field}{str(error).rstrip('.')}.") from None
+        raise ParseError(f"{prefix}{str(error).rstrip('.')}.") from None
 
 
-_STATUSES = {"files": 400, "answers": 400, "sender": 403, "site": 500}
+_HTTP_STATUS_BY_CAUSE = {"files": 400, "answers": 400, "sender": 403, "site": 500}
 
 
 class ImportStatus(Report, kw_only=True):
-    """While it is pending, only `progress` says anything. `previewed` is the end of a dry run."""
+    """An import's state and its report.
+
+    While it is pending, only `progress` is filled in. A dry run ends as `previewed`.
+    """
 
     id: str
     url: str
@@ -128,38 +144,43 @@ class ImportStatus(Report, kw_only=True):
 
 
 class ImportRefusal(msgspec.Struct):
+    """The reason why an import was rejected."""
+
     detail: str
     # The answers that are needed, by name.
     missing: list[str] = []
 
 
-def _status(sent: Import, request: Request) -> ImportStatus:
-    report = queue.report_of(sent)
+def _status(import_job: Import, request: Request) -> ImportStatus:
+    report = queue.report_of(import_job)
     state: Literal["pending", "previewed", "stored", "failed"] = "pending"
     if report:
-        state = "failed" if report.problem else "stored" if sent.is_stored else "previewed"
+        state = "failed" if report.problem else "stored" if import_job.is_stored else "previewed"
     return ImportStatus(
         **msgspec.structs.asdict(report or Report()),
-        id=str(sent.uuid),
-        url=request.build_absolute_uri(reverse("api:import", args=[sent.uuid])),
+        id=str(import_job.uuid),
+        url=request.build_absolute_uri(reverse("api:import", args=[import_job.uuid])),
         state=state,
-        progress=None if report else read_progress(sent.folder),
+        progress=None if report else read_progress(import_job.folder),
     )
 
 
-def _receive(request: Request) -> Import:
-    sent, raw = Import(), request._request
-    with inbox_for(sent, raw) as inbox:
-        is_form = raw.content_type == "multipart/form-data"
-        given = merged(raw.GET, inbox.add_parts(raw) if is_form else QueryDict())
-        asked, sent.is_dry_run = asked_in(given), is_dry_run(given)
+def _start_import(request: Request) -> Import:
+    """Saves the request's files, and starts their import."""
+    import_job, django_request = Import(), request._request
+    with upload_folder_for(import_job, django_request) as folder:
+        is_form = django_request.content_type == "multipart/form-data"
+        fields = _merge_fields(
+            django_request.GET, folder.add_multipart(django_request) if is_form else QueryDict()
+        )
+        options, import_job.is_dry_run = _parse_options(fields), _is_dry_run(fields)
         if is_form:
-            inbox.add_text(given.get("text", ""))
+            folder.add_text(fields.get("text", ""))
         else:
-            inbox.add_body(raw, given.get("name", ""))
-        inbox.check()
-        queue.start(sent, request, asked)
-    return sent
+            folder.add_body(django_request, fields.get("name", ""))
+        folder.check()
+        queue.start(import_job, request, options)
+    return import_job
 
 
 class NewImport(View):
@@ -167,12 +188,12 @@ class NewImport(View):
 
     @extend_schema(
         operation_id="import_files",
-        parameters=PARAMETERS,
-        request=BODIES,
+        parameters=_PARAMETERS,
+        request=_BODIES,
         responses={
             201: schema.reply(ImportStatus, "At least one result or price is new."),
             200: schema.reply(ImportStatus, "All were stored already, or this is a dry run."),
-            202: schema.reply(ImportStatus, "Ask at `url` until it is no longer pending."),
+            202: schema.reply(ImportStatus, "Poll `url` until it is no longer pending."),
             400: schema.reply(ImportRefusal, "A file or a field is wrong, or an answer is needed."),
             401: schema.error("The token is missing or not valid."),
             403: schema.error("A contributor may not import, and only staff may add prices."),
@@ -182,46 +203,50 @@ class NewImport(View):
         },
     )
     def post(self, request: Request) -> Response:
-        """Imports tools' logs and tables of results or prices. A faulty file stops them all.
+        """Imports tools' logs and tables of results or prices. One bad file stops them all.
 
-        Send files as a multipart form, or one file as the body, under any other content type.
-        Up to 200 files and 1 MiB, unpacked, the reply has the outcome. Beyond that it is 202.
+        Send files as a multipart form, or send one file as the body with any other content type.
+        For up to 200 files and 1 MiB unpacked, the reply has the outcome. For more, it is a 202.
         """
         try:
-            sent = _receive(request)
+            import_job = _start_import(request)
         except UploadError as error:
             return Response(ImportRefusal(str(error)), error.status)
-        status = _status(sent, request)
+        status = _status(import_job, request)
         if status.state == "pending":
             return Response(status, 202, headers={"Location": status.url})
         if problem := status.problem:
-            queue.discard(sent)
+            queue.discard(import_job)
             advice = f" Give {' and '.join(problem.missing)}." if problem.missing else ""
             outcome = what_was_stored(is_partly_stored=problem.is_partly_stored)
             detail = f"{problem.detail}.{advice} {outcome}"
-            return Response(ImportRefusal(detail, problem.missing), _STATUSES[problem.cause])
-        is_new = sent.is_stored and (status.result_counts.added or status.price_counts.added)
+            return Response(
+                ImportRefusal(detail, problem.missing), _HTTP_STATUS_BY_CAUSE[problem.cause]
+            )
+        is_new = import_job.is_stored and (status.result_counts.added or status.price_counts.added)
         return Response(status, 201 if is_new else 200)
 
 
-class OneImport(View):
+class ImportDetail(View):
     @extend_schema(
         operation_id="get_import",
         responses={
             200: schema.reply(ImportStatus, "Its progress, or its outcome."),
             401: schema.error("The token is not valid."),
-            404: schema.error("No such id, or it is another's, or over a day old."),
+            404: schema.error(
+                "There is no such import, or it is someone else's, or over a day old."
+            ),
         },
     )
     def get(self, request: Request, id: UUID) -> Response:
         """Gives an import's progress or its outcome, to its sender and to staff."""
-        sent = queue.find_import(request, id)
-        if sent is None:
+        import_job = queue.find_import(request, id)
+        if import_job is None:
             raise NotFound("No import of yours has this id. Each is listed for a day.")
-        return Response(_status(sent, request))
+        return Response(_status(import_job, request))
 
 
-class Download(View):
+class OriginalDownload(View):
     @extend_schema(
         operation_id="get_original",
         responses={
@@ -231,7 +256,7 @@ class Download(View):
         },
     )
     def get(self, request: Request, id: int) -> FileResponse:
-        """Gives an imported file, at the address that its results have in `imported_from`."""
+        """Downloads an imported file. Its results have this address in `imported_from`."""
         if not role_of(request).sees_private:
             raise NotAuthenticated("Imported files need an account, or a runner's token.")
         original = Original.objects.filter(pk=id).first()

@@ -1,3 +1,5 @@
+"""Looks up an import's models and hardware, to report which are new, private or unpriced."""
+
 from collections.abc import Iterable
 
 from benchmarks_site.catalog.lookup import find_all
@@ -7,20 +9,24 @@ from benchmarks_site.catalog.shipped import is_shipped_model
 
 
 def known_names(kind: type[Hardware] | type[Model]) -> dict[str, str]:
-    """Each entry's name, by the key of any spelling. One query, as a table may hold many names."""
+    """Returns each catalogue entry's name, by the key of each of its spellings.
+
+    It loads them all in one query, because a table may hold many names.
+    """
     spellings = kind.objects.values_list("aliases__key", "name")
     return {key or name_key(name): name for key, name in spellings}
 
 
 def new_names(names: Iterable[str], known: dict[str, str]) -> list[str]:
-    fresh: dict[str, str] = {}
+    """Returns the names that are not in `known`, with one spelling of each."""
+    new_by_key: dict[str, str] = {}
     for name in dict.fromkeys(names):
         if (key := name_key(name)) not in known:
-            fresh.setdefault(key, name.strip())
-    return list(fresh.values())
+            new_by_key.setdefault(key, name.strip())
+    return list(new_by_key.values())
 
 
-def private_names(names: Iterable[str], *, public: bool) -> list[str]:
+def private_model_names(names: Iterable[str], *, public: bool) -> list[str]:
     """Returns the models among these that are private, or that importing them makes private."""
     names = dict.fromkeys(names)
     known = find_all(Model, names)
@@ -29,8 +35,8 @@ def private_names(names: Iterable[str], *, public: bool) -> list[str]:
     return sorted({*hidden, *(model.name for model in known.values() if model.is_private)})
 
 
-def without_price(hardware_names: Iterable[str]) -> list[str]:
-    """By their names in the catalogue, where they have one."""
+def unpriced_hardware_names(hardware_names: Iterable[str]) -> list[str]:
+    """Returns the hardware that has no price, by its catalogue name where it has one."""
     known = known_names(Hardware)
     in_force = Price.objects.filter(withdrawn_reason="")
     priced = set(in_force.values_list("hardware__name", flat=True))

@@ -1,4 +1,4 @@
-"""Finds the chart that a result is on, by the chart's own rules, or says why there is none."""
+"""Finds the chart that shows a result, by the chart's own rules, or says why none does."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,46 +14,53 @@ from benchmarks_site.charts.query import COST_AXES, TIME_AXES, ChartQuery
 from benchmarks_site.charts.result_cost import costs_of
 from benchmarks_site.core.bulk import with_ids
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.imports.catalog_names import private_names, without_price
+from benchmarks_site.imports.catalog_names import private_model_names, unpriced_hardware_names
 from benchmarks_site.imports.report import ListedResult, Report
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import ResultRow, results_for_rows, rows_of
 
 
-def _query(result: Result, row: ResultRow) -> ChartQuery:
-    theirs = mlperf.entry_of(row.series_options).scenario if row.suite == mlperf.SUITE else ""
-    scenario = mlperf.SCENARIOS.get(theirs)
+def _chart_query(result: Result, row: ResultRow) -> ChartQuery:
+    """Returns the query of the chart that this result belongs on."""
+    mlperf_scenario = (
+        mlperf.entry_of(row.series_options).scenario if row.suite == mlperf.SUITE else ""
+    )
+    scenario = mlperf.SCENARIOS.get(mlperf_scenario)
     # MLPerf judges each scenario by one statistic.
     names = [scenario.latency, *TIME_AXES] if scenario and scenario.latency else TIME_AXES
-    stated = (name for name in names if getattr(row, TIME_AXES[name].name) is not None)
+    available = (name for name in names if getattr(row, TIME_AXES[name].name) is not None)
     filters = {"origin": set(Result.Origin.values)} if row.origin == "estimated" else {}
     return ChartQuery(
         result.series.model,
         row.shape or "",
         row.scenario,
         row.suite,
-        next(stated, "mean"),
+        next(available, "mean"),
         filters=filters,
-        mlperf_scenario=theirs if scenario else None,
+        mlperf_scenario=mlperf_scenario if scenario else None,
     )
 
 
-def _url(query: ChartQuery) -> str:
-    usual = ChartQuery(query.model, query.model.usual_shape)
+def _chart_url(query: ChartQuery) -> str:
+    """Returns a chart's URL, with only the parameters that differ from the defaults."""
+    default = ChartQuery(query.model, query.model.usual_shape)
     parameters = {"model": query.model.name}
     for name in ("shape", "scenario", "suite", "mlperf_scenario", "latency", "cost"):
-        if getattr(query, name) != getattr(usual, name):
+        if getattr(query, name) != getattr(default, name):
             parameters[name] = getattr(query, name)
     origins = [("origin", origin) for origin in sorted(query.filters.get("origin", []))]
     return f"{reverse('home')}?{urlencode([*parameters.items(), *origins])}"
 
 
 def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, str | None]:
-    """Its chart's address, and why that is not the usual chart of cost."""
-    query = _query(result, row)
-    if why := reason_to_exclude(row, query):
-        return None, str(why).rstrip(".")
+    """Returns the URL of a result's chart, and the reason if that is not the usual cost chart.
+
+    The URL is None if the result is on no chart.
+    """
+    query = _chart_query(result, row)
+    if exclusion := reason_to_exclude(row, query):
+        return None, str(exclusion).rstrip(".")
     if result.series.latest_valid_id != result.pk:
         if result.disturbed:
             return None, "It was disturbed, and another result of the same configuration is shown"
@@ -65,14 +72,14 @@ def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, 
         except UnknownCostError as error:
             reason = reason or str(error)
         else:
-            return _url(replace(query, cost=axis)), reason
+            return _chart_url(replace(query, cost=axis)), reason
     return None, reason
 
 
-def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
-    """From each one's id, whether it is new, and how many layers it has."""
-    wanted = list(wanted)
-    found = results_for_rows().in_bulk([UUID(key) for key, _, _ in wanted], field_name="uuid")
+def list_results(entries: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
+    """Returns the rows of a report, from each result's id, whether it is new, and layer count."""
+    entries = list(entries)
+    found = results_for_rows().in_bulk([UUID(key) for key, _, _ in entries], field_name="uuid")
     results = {str(key): result for key, result in found.items()}
     hardware_ids = {result.series.hardware_id for result in results.values()}
     books = {
@@ -81,7 +88,7 @@ def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
     }
     stored = with_ids(Result.objects.all(), [result.pk for result in results.values()])
     rows, listed = {row.id: row for row in rows_of(stored)}, []
-    for result_id, created, layer_count in wanted:
+    for result_id, created, layer_count in entries:
         row = rows[result_id]
         book = books[results[result_id].series.model.is_private]
         chart_url, off_chart = place(results[result_id], row, book)
@@ -97,11 +104,11 @@ def list_results(wanted: Iterable[tuple[str, bool, int]]) -> list[ListedResult]:
     return listed
 
 
-def as_of_now(report: Report) -> Report:
-    """Of a stored import. A price that was added since puts its results on the chart."""
+def refresh_report(report: Report) -> Report:
+    """Updates a stored import's report, because a price added since may put it on the chart."""
     return msgspec.structs.replace(
         report,
         results=list_results((row.id, row.created, row.layer_count) for row in report.results),
-        private_models=private_names(report.private_models, public=False),
-        unpriced_hardware=without_price(report.unpriced_hardware),
+        private_models=private_model_names(report.private_models, public=False),
+        unpriced_hardware=unpriced_hardware_names(report.unpriced_hardware),
     )

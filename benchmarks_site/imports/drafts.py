@@ -1,6 +1,7 @@
-"""Makes a checked result document of a draft and a person's answers.
+"""Turns a draft and the user's answers into a validated result document.
 
-Makes one result of a run that a tool wrote to several files.
+A result's id is a hash of what its files say. Changing what goes into it would make a site store
+the same files a second time.
 """
 
 import uuid
@@ -10,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from benchmarks_site.imports.answers import QUESTIONS, lacking, parse_answer, stated
-from benchmarks_site.imports.formats.base import Answers, Draft, tidy
+from benchmarks_site.imports.answers import QUESTIONS, missing_answers, parse_answer, stated_value
+from benchmarks_site.imports.formats.base import Answers, Draft, trim_float
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.results.documents import (
     CheckedDocument,
@@ -30,30 +31,32 @@ _DEFAULTS: dict[str, Any] = {
     "precision": "unknown",
     "batch": 1,
 }
-_IN_EVERY_EXPORT = {"id", "timing_scope", "measured_at"}
+_FIELDS_IN_EVERY_EXPORT = {"id", "timing_scope", "measured_at"}
 _ID_NAMESPACE = uuid.UUID("6f1d3c0e-5b0a-4c57-9a55-0d2f6a1c7e42")
 
 
-class UnansweredError(TableError):
+class MissingAnswerError(TableError):
+    """Neither the file nor the user names the model or the hardware."""
+
     def __init__(self, place: str, names: Sequence[str]) -> None:
         super().__init__(f"{place}: the file does not name the {' or the '.join(names)}")
         self.names = names
 
 
 @dataclass(frozen=True, slots=True)
-class Imported:
-    """A result read from files, and what they say around it."""
+class ImportedResult:
+    """A validated result that is ready to store, with details of where it was read from."""
 
-    # Not the document itself, which takes several times the memory.
+    # This is the packed form, because the document itself takes several times the memory.
     result: NewResult
     place: str
     owner_name: str | None
     is_retracted: bool = False
-    # The names of the files that it rests on.
+    # The names of the files that it was read from.
     files: tuple[str, ...] = ()
     # Whether it is a row of a site's own export.
     is_exported: bool = False
-    # Whether it is a row in our own columns, and whether that row brought an id.
+    # Whether it is a row of a table with Paretoboard's columns, and whether that row has an id.
     is_own_table: bool = False
     states_id: bool = False
 
@@ -63,19 +66,23 @@ class Imported:
 
     @property
     def decoded(self) -> CheckedDocument:
-        """Unpacked afresh each time. `result` has its id and names at once."""
+        """Unpacks the document on every call. For just the id and names, use `result`."""
         return decode_document(unpack(self.result.document, self.result.samples))
 
 
 def stable_id(text: str) -> str:
+    """Returns a UUID that is always the same for the same text."""
     return str(uuid.uuid5(_ID_NAMESPACE, text))
 
 
-def _filled(draft: Draft, answers: Answers, notes: list[str]) -> dict[str, Any]:
+def _apply_answers(draft: Draft, answers: Answers, notes: list[str]) -> dict[str, Any]:
+    """Returns the draft's fields with the gaps filled in, and adds a note for each gap."""
     fields = dict(draft.fields)
-    for name, question in QUESTIONS.items() if answers or draft.hints else ():
+    if not answers and not draft.hints:
+        return fields
+    for name, question in QUESTIONS.items():
         text = answers.get(name) or draft.hints.get(name)
-        if not text or not question.path or stated(draft, name):
+        if not text or not question.path or stated_value(draft, name):
             continue
         try:
             value = parse_answer(name, text)
@@ -94,23 +101,25 @@ def _lacks_figures(fields: dict[str, Any]) -> bool:
     return fields.get("status", "ok") == "ok" and all(figure is None for figure in figures)
 
 
-def complete(draft: Draft, answers: Answers | None = None) -> Imported:
+def complete(draft: Draft, answers: Answers | None = None) -> ImportedResult:
+    """Fills in a draft from the answers and defaults, gives it an id, and validates it."""
     answers = answers or {}
-    if names := lacking(draft, answers):
-        raise UnansweredError(draft.place, names)
+    if names := missing_answers(draft, answers):
+        raise MissingAnswerError(draft.place, names)
     notes = list(draft.notes)
-    fields = _filled(draft, answers, notes)
+    fields = _apply_answers(draft, answers, notes)
     if "batch" not in fields:
         notes.append("No batch was stated, so 1 is assumed.")
     fields = _DEFAULTS | fields
     fields["runtime"] = {"name": "unknown"} | fields.get("runtime", {})
     if draft.calls_per_s is not None:
-        fields.setdefault("throughput_per_s", tidy(draft.calls_per_s * fields["batch"]))
+        fields.setdefault("throughput_per_s", trim_float(draft.calls_per_s * fields["batch"]))
     try:
         if "id" not in fields:
-            # From what the files say, not their names, so that importing again adds nothing.
-            said = [{**fields, "profile": None}, draft.origin, draft.owner_name or UNOWNED]
-            fields["id"] = stable_id(msgspec.json.encode(said, order="sorted").decode())
+            # The id comes from the files' contents and not their names, so that importing them
+            # again adds nothing.
+            identity = [{**fields, "profile": None}, draft.origin, draft.owner_name or UNOWNED]
+            fields["id"] = stable_id(msgspec.json.encode(identity, order="sorted").decode())
         for name, texts in (("notes", notes), ("warnings", draft.warnings)):
             if texts:
                 fields[name] = list(dict.fromkeys([*fields.get(name, []), *texts]))
@@ -120,13 +129,13 @@ def complete(draft: Draft, answers: Answers | None = None) -> Imported:
         problem = _NO_FIGURE if _lacks_figures(fields) else error
         raise TableError(f"{draft.place}: {problem}") from None
     files = tuple(dict.fromkeys(source.file for source in draft.sources))
-    return Imported(
+    return ImportedResult(
         result,
         draft.place,
         draft.owner_name,
         draft.is_retracted,
         files,
-        is_exported=draft.format == "csv" and draft.fields.keys() >= _IN_EVERY_EXPORT,
+        is_exported=draft.format == "csv" and draft.fields.keys() >= _FIELDS_IN_EVERY_EXPORT,
         is_own_table=draft.format == "csv",
         states_id="id" in draft.fields,
     )

@@ -1,4 +1,4 @@
-"""Asks for what the files don't say: for all of them, and for single ones."""
+"""The preview's form, which asks for what the files don't state, for all or for single files."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,15 +10,15 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from benchmarks_site.imports.answers import QUESTIONS, Asked, parse_answer
-from benchmarks_site.imports.preview import lacks
+from benchmarks_site.imports.answers import QUESTIONS, ImportOptions, parse_answer
+from benchmarks_site.imports.preview import missing_answers_for_file
 from benchmarks_site.imports.report import ReadFile
 
-# With all of their questions, these stay within Django's limit on a form's fields.
-MAX_FILES_ASKED = 50
-_SUGGESTED = ("hardware", "runtime")
-# Questions that no result has a field for, by the format that they are put to.
-_FOR_FORMAT = {"weights": "timm-accuracy", "round": "mlperf-summary"}
+# This many files, with all of their questions, stay within Django's limit on a form's fields.
+_MAX_FILES_LISTED = 50
+_HAS_SUGGESTIONS = ("hardware", "runtime")
+# These questions have no field in a result. Each is asked only if a file has this format.
+_FORMAT_BY_QUESTION = {"weights": "timm-accuracy", "round": "mlperf-summary"}
 
 
 class ModelNameInput(forms.TextInput):
@@ -32,17 +32,17 @@ class ModelNameInput(forms.TextInput):
         )
 
 
-def _check(name: str, text: str) -> None:
+def _validate_answer(name: str, text: str) -> None:
     try:
         parse_answer(name, text)
     except ValueError as error:
         raise forms.ValidationError(f"{str(error).rstrip('.')}.") from None
 
 
-def _field(name: str, initial: str | None, help_text: str) -> forms.CharField:
+def _answer_field(name: str, initial: str | None, help_text: str) -> forms.CharField:
     question = QUESTIONS[name]
     widget: forms.Widget = forms.TextInput(
-        {"autocomplete": "off", "list": f"{name}-names" if name in _SUGGESTED else False}
+        {"autocomplete": "off", "list": f"{name}-names" if name in _HAS_SUGGESTIONS else False}
     )
     if name == "model":
         widget = ModelNameInput({"autocomplete": "off"})
@@ -54,51 +54,65 @@ def _field(name: str, initial: str | None, help_text: str) -> forms.CharField:
         initial=initial,
         help_text=help_text,
         widget=widget,
-        validators=[partial(_check, name)],
+        validators=[partial(_validate_answer, name)],
     )
 
 
 @dataclass
 class FileFields:
+    """The form fields for one file, and the names of the answers that it still needs."""
+
     name: str
     fields: list[forms.BoundField]
     is_open: bool
-    lacks: list[str]
+    missing: list[str]
 
 
 class AnswersForm(forms.Form):
-    """A hint is filled in. Left as it is, it stays an inference, and the result says so."""
+    """Asks the open questions, with any inferred values filled in.
 
-    def __init__(self, data: QueryDict | None, files: list[ReadFile], asked: Asked) -> None:
+    An inferred value that the user leaves as it is does not count as an answer, and the result
+    says that it was inferred.
+    """
+
+    def __init__(
+        self, data: QueryDict | None, files: list[ReadFile], options: ImportOptions
+    ) -> None:
         super().__init__(data)
-        self._asked = asked
-        asking = [file for file in files if file.unstated]
-        self._singles = asking[:MAX_FILES_ASKED] if len(asking) > 1 else []
-        self.has_more_files = len(asking) > MAX_FILES_ASKED
-        self.needed = {name for file in asking for name in file.needs}
+        self._options = options
+        open_files = [file for file in files if file.unstated]
+        self._listed_files = open_files[:_MAX_FILES_LISTED] if len(open_files) > 1 else []
+        self.has_more_files = len(open_files) > _MAX_FILES_LISTED
+        self.needed = {name for file in open_files for name in file.needs}
         self._shared_hints: dict[str, str] = {}
         formats = {file.format for file in files}
         for name, question in QUESTIONS.items():
-            hints = {file.hints.get(name) for file in asking if name in file.unstated}
-            if not (hints or name in asked.answers or _FOR_FORMAT.get(name) in formats):
+            hints = {file.hints.get(name) for file in open_files if name in file.unstated}
+            if not (hints or name in options.answers or _FORMAT_BY_QUESTION.get(name) in formats):
                 continue
-            whys = (file.why_asked.get(name) for file in asking)
-            help_text = next(filter(None, whys), question.help)
+            reasons = (file.why_asked.get(name) for file in open_files)
+            help_text = next(filter(None, reasons), question.help)
             if len(hints) == 1 and (hint := hints.pop()):
                 self._shared_hints[name] = hint
-                help_text = help_text if name in asked.answers else "Inferred, so please check it."
-            initial = asked.answers.get(name) or self._shared_hints.get(name)
-            self.fields[name] = _field(name, initial, help_text)
-        for number, file in enumerate(self._singles):
+                help_text = (
+                    help_text if name in options.answers else "Inferred, so please check it."
+                )
+            initial = options.answers.get(name) or self._shared_hints.get(name)
+            self.fields[name] = _answer_field(name, initial, help_text)
+        for number, file in enumerate(self._listed_files):
             for name in file.unstated:
-                is_settled = name in asked.answers or name in self._shared_hints
-                initial = asked.by_file.get(file.name, {}).get(name)
+                is_settled = name in options.answers or name in self._shared_hints
+                initial = options.by_file.get(file.name, {}).get(name)
                 initial = initial or (None if is_settled else file.hints.get(name))
-                self.fields[f"{number}-{name}"] = _field(name, initial, "")
+                self.fields[f"{number}-{name}"] = _answer_field(name, initial, "")
 
     @property
     def main_fields(self) -> list[forms.BoundField]:
-        return [self[n] for n, asked in QUESTIONS.items() if n in self.fields and asked.is_required]
+        return [
+            self[name]
+            for name, question in QUESTIONS.items()
+            if name in self.fields and question.is_required
+        ]
 
     @property
     def other_fields(self) -> list[forms.BoundField]:
@@ -108,24 +122,31 @@ class AnswersForm(forms.Form):
     @property
     def file_fields(self) -> list[FileFields]:
         groups = []
-        for number, file in enumerate(self._singles):
+        for number, file in enumerate(self._listed_files):
             fields = [self[f"{number}-{name}"] for name in QUESTIONS if name in file.unstated]
-            is_open = file.name in self._asked.by_file or any(field.errors for field in fields)
-            groups.append(FileFields(file.name, fields, is_open, lacks(file, self._asked)))
+            is_open = file.name in self._options.by_file or any(field.errors for field in fields)
+            groups.append(
+                FileFields(
+                    file.name, fields, is_open, missing_answers_for_file(file, self._options)
+                )
+            )
         return groups
 
-    def answered(self) -> Asked:
-        """Call once the form is valid."""
-        given = self.cleaned_data
+    def to_options(self) -> ImportOptions:
+        """Returns the user's answers as import options. The form must be valid."""
+        data = self.cleaned_data
         answers = {
-            name: given[name]
+            name: data[name]
             for name in QUESTIONS
-            if given.get(name) and given[name] != self._shared_hints.get(name)
+            if data.get(name) and data[name] != self._shared_hints.get(name)
         }
         by_file = {}
-        for number, file in enumerate(self._singles):
-            own = {name: given[f"{number}-{name}"] for name in file.unstated}
-            otherwise = file.hints | answers
-            if own := {name: t for name, t in own.items() if t and t != otherwise.get(name)}:
-                by_file[file.name] = own
-        return Asked(self._asked.format, answers, by_file)
+        for number, file in enumerate(self._listed_files):
+            entered = {name: data[f"{number}-{name}"] for name in file.unstated}
+            defaults = file.hints | answers
+            changed = {
+                name: text for name, text in entered.items() if text and text != defaults.get(name)
+            }
+            if changed:
+                by_file[file.name] = changed
+        return ImportOptions(self._options.format, answers, by_file)

@@ -1,3 +1,5 @@
+"""The database rows for an import in progress, and for the files that it imported."""
+
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,18 +18,19 @@ MAX_FILENAME_CHARS = 255
 
 
 class Import(Chore):
-    """Files sent by page or API. Its chore is to preview them, or else to store what they hold."""
+    """Files that were uploaded on the page or through the API, to be previewed or stored."""
 
     uuid = models.UUIDField(unique=True, default=uuid4)
     sender = models.ForeignKey(Owner, models.PROTECT, related_name="imports")
     is_by_staff = models.BooleanField(default=False)
-    # Only the page can come back to its files, to answer, mend or confirm.
+    # Only an import from the page keeps its files, so that the user can answer questions, correct
+    # the files or confirm.
     is_from_page = models.BooleanField(default=False)
     is_dry_run = models.BooleanField(default=True)
     asked_at = models.DateTimeField(default=timezone.now)
-    # Each file's name, with its folders. The nth is called n in `folder`.
+    # Each file's name, with its folders. In `folder`, a file is named by its index in this list.
     names = models.JSONField(default=list)
-    # An asking.Asked and a report.Report, as JSON.
+    # An answers.ImportOptions and a report.Report, as JSON.
     asked = models.BinaryField()
     report = models.BinaryField(null=True)
 
@@ -39,7 +42,10 @@ class Import(Chore):
 
     @property
     def folder(self) -> Path:
-        """Not in the storage, so that only what has been imported is kept and backed up."""
+        """Returns the temporary folder that holds the uploaded files.
+
+        It is outside the file storage, so that only imported files are kept and backed up.
+        """
         return Path(settings.FILE_UPLOAD_TEMP_DIR or "") / f"{FOLDER_PREFIX}{self.uuid}"
 
     @property
@@ -48,11 +54,11 @@ class Import(Chore):
 
 
 class Original(models.Model):
-    """A file as it was imported. A zip or a workbook has a row for each format that it gave."""
+    """A file as it was imported. A zip or a workbook has a row for each format found in it."""
 
     file = models.ForeignKey(StoredFile, models.PROTECT, related_name="originals")
     format = models.CharField(max_length=50)
-    # Without its folders.
+    # The file's name, without its folders.
     name = models.CharField(max_length=MAX_FILENAME_CHARS)
     results = models.ManyToManyField(Result, related_name="originals")
 

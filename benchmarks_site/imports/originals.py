@@ -1,4 +1,4 @@
-"""Keeps the files that results were imported from, and says which a result rests on."""
+"""Keeps the files that results were imported from, and lists them for a result."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,88 +14,108 @@ from benchmarks_site.core.bulk import batches
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.imports.formats.registry import FORMATS
 from benchmarks_site.imports.models import MAX_FILENAME_CHARS, Original
-from benchmarks_site.imports.reader import File, Reading
+from benchmarks_site.imports.reader import FileContents, InputFile
 from benchmarks_site.jobs.models import StoredFile
 from benchmarks_site.jobs.storage import store_upload
 from benchmarks_site.results.models import Result
 
-# The name and the format of each file that a result rests on.
-Basis = tuple[tuple[str, str], ...]
+# The name and the format of each file that a result was read from.
+SourceFiles = tuple[tuple[str, str], ...]
 
 
 class ImportedFrom(msgspec.Struct):
-    """A log holds paths and other models' names, so `name` and `url` are null for outsiders."""
+    """A file that a result was imported from.
+
+    `name` and `url` are null for those who may not see private data, because a log holds paths
+    and other models' names.
+    """
 
     format: str
     title: str
     name: str | None
-    # From the site's root.
+    # A path from the site's root.
     url: str | None
 
 
-def bases_of(reading: Reading) -> list[Basis]:
-    """For each draft. A table's rows all share one."""
-    shared: dict[Basis, Basis] = {}
-    bases = (
-        tuple(dict.fromkeys((s.file, reading.formats[s.name]) for s in draft.sources))
-        for draft in reading.drafts
+def source_files_of(contents: FileContents) -> list[SourceFiles]:
+    """Returns each draft's files. The rows of a table share one tuple, to save memory."""
+    shared: dict[SourceFiles, SourceFiles] = {}
+    per_draft = (
+        tuple(
+            dict.fromkeys((source.file, contents.formats[source.name]) for source in draft.sources)
+        )
+        for draft in contents.drafts
     )
-    return [shared.setdefault(basis, basis) for basis in bases]
+    return [shared.setdefault(files, files) for files in per_draft]
 
 
-def _link(original: Original, result_ids: Iterable[str]) -> None:
-    """In SQL, as an object for each of 100,000 links would take seconds, under the lock."""
+def _link_results(original: Original, result_ids: Iterable[str]) -> None:
+    """Links results to their original file.
+
+    It uses SQL, because making an object for each of 100,000 links would hold the lock for
+    seconds.
+    """
     links, results = Original.results.through._meta.db_table, Result._meta.db_table
     field = Result._meta.get_field("uuid")
     keys = (field.get_db_prep_value(UUID(text), connection) for text in result_ids)
     with connection.cursor() as cursor:
-        for some in batches(keys):
+        for batch in batches(keys):
             cursor.execute(
                 f"INSERT INTO {links} (original_id, result_id) SELECT %s, id FROM {results} "
-                f"WHERE uuid IN ({', '.join(['%s'] * len(some))})",
-                [original.pk, *some],
+                f"WHERE uuid IN ({', '.join(['%s'] * len(batch))})",
+                [original.pk, *batch],
             )
 
 
-class Originals:
-    """Stores each of an import's files once, when something new first rests on it."""
+class OriginalFileStore:
+    """Stores each of an import's files once, when it first gives a new result or price."""
 
-    def __init__(self, files: Sequence[File]) -> None:
+    def __init__(self, files: Sequence[InputFile]) -> None:
         self._paths = {file.name: file.path for file in files}
         self._stored: dict[str, StoredFile] = {}
         self._originals: dict[tuple[str, str], Original] = {}
 
-    def _original(self, name: str, kind: str) -> Original:
+    def _get_or_store(self, name: str, format_name: str) -> Original:
         if name not in self._stored:
             with self._paths[name].open("rb") as content:
                 self._stored[name] = store_upload(Content(content))
-        if (name, kind) not in self._originals:
-            bare = "".join(filter(str.isprintable, PurePosixPath(name.replace("\\", "/")).name))
-            self._originals[name, kind], _ = Original.objects.get_or_create(
-                file=self._stored[name], format=kind, defaults={"name": bare[-MAX_FILENAME_CHARS:]}
+        if (name, format_name) not in self._originals:
+            base_name = "".join(
+                filter(str.isprintable, PurePosixPath(name.replace("\\", "/")).name)
             )
-        return self._originals[name, kind]
+            self._originals[name, format_name], _ = Original.objects.get_or_create(
+                file=self._stored[name],
+                format=format_name,
+                defaults={"name": base_name[-MAX_FILENAME_CHARS:]},
+            )
+        return self._originals[name, format_name]
 
-    def keep(self, added: Iterable[tuple[str | None, Basis]]) -> None:
-        """`added` has the id of each new result, or None for new prices."""
+    def keep(self, added: Iterable[tuple[str | None, SourceFiles]]) -> None:
+        """Stores the files of new results and prices, and links each result to its files.
+
+        Each pair in `added` has a new result's id, or None for new prices, and the files.
+        """
         # Two copies of a file are one original.
-        resting = defaultdict[Original, dict[str | None, None]](dict)
-        for result_id, basis in added:
-            for name, kind in basis:
-                resting[self._original(name, kind)][result_id] = None
-        for kept, result_ids in resting.items():
-            _link(kept, filter(None, result_ids))
+        ids_by_original = defaultdict[Original, dict[str | None, None]](dict)
+        for result_id, files in added:
+            for name, format_name in files:
+                ids_by_original[self._get_or_store(name, format_name)][result_id] = None
+        for original, result_ids in ids_by_original.items():
+            _link_results(original, filter(None, result_ids))
 
 
 def imported_from(result: Result, role: Role) -> list[ImportedFrom]:
+    """Returns the files that a result was imported from, as this role may see them."""
     order = list(FORMATS)
-    originals = sorted(result.originals.order_by("pk"), key=lambda kept: order.index(kept.format))
+    originals = sorted(
+        result.originals.order_by("pk"), key=lambda original: order.index(original.format)
+    )
     return [
         ImportedFrom(
-            kept.format,
-            FORMATS[kept.format].TITLE,
-            kept.name if role.sees_private else None,
-            reverse("api:original", args=[kept.pk]) if role.sees_private else None,
+            original.format,
+            FORMATS[original.format].TITLE,
+            original.name if role.sees_private else None,
+            reverse("api:original", args=[original.pk]) if role.sees_private else None,
         )
-        for kept in originals
+        for original in originals
     ]

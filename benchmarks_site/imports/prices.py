@@ -1,4 +1,4 @@
-"""Reads a table of prices into the catalogue."""
+"""Validates tables of prices, and adds the new prices to the catalogue."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.catalog.offers import Quote, current_quotes, describe_quote
 from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids, update_texts
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.imports.tables.table import Columns, Row, Table, read_table
+from benchmarks_site.imports.tables.table import Columns, ParsedTable, Row, read_table
 from runners.protocol.result import check_name
 
 _DOLLARS = ("$", "us$", "usd")
@@ -32,15 +32,17 @@ _MAX_NEW_HARDWARE_NAMED = 20
 
 @dataclass
 class PriceImport:
+    """The outcome of importing one table of prices."""
+
     prices: list[Price] = field(default_factory=list)
     added: int = 0
     notices: list[str] = field(default_factory=list)
-    # About rows that don't have the effect that their author may expect.
+    # These are about rows that may not have the effect that their author expects.
     warnings: list[str] = field(default_factory=list)
 
 
 def _read_price(row: Row) -> Price:
-    """Without its hardware, so that it needs no database."""
+    """Returns a row's validated price. Its hardware is set later, so this needs no database."""
     try:
         check_name("the name", row.name("hardware"))
     except ValueError as error:
@@ -81,8 +83,8 @@ def import_prices(path: Path, *, shipped: bool = False) -> PriceImport:
     return store_price_tables([read_table(path, COLUMNS)], shipped=shipped)[0]
 
 
-def _hardware_of(table: Table, notices: list[str]) -> list[Hardware]:
-    """For each row. What is new is added to the catalogue."""
+def _hardware_of(table: ParsedTable, notices: list[str]) -> list[Hardware]:
+    """Returns the hardware for each row, and adds any that is new to the catalogue."""
     names = [row.name("hardware") for row in table.rows]
     entries = find_all(Hardware, names)
     added = add_all(Hardware, dict.fromkeys(name for name in names if name not in entries))
@@ -91,7 +93,9 @@ def _hardware_of(table: Table, notices: list[str]) -> list[Hardware]:
         if name in added:
             places.setdefault(added[name], row.place)
     named = list(places.items())[:_MAX_NEW_HARDWARE_NAMED]
-    notices += [f"{at}: added {new.name!r} to the catalogue as new hardware" for new, at in named]
+    notices += [
+        f"{place}: added {new.name!r} to the catalogue as new hardware" for new, place in named
+    ]
     if len(places) > len(named):
         notices.append(f"Added {len(places) - len(named)} more as new hardware")
     entries |= added
@@ -99,11 +103,12 @@ def _hardware_of(table: Table, notices: list[str]) -> list[Hardware]:
 
 
 class _PriceHistory:
-    """The prices of some hardware in the order of their entry, with those that an import adds."""
+    """The stored prices of some hardware in the order of entry, and those an import adds."""
 
     def __init__(self, hardware_ids: set[int], shipped: bool) -> None:
         self.shipped = shipped
-        # These two have only the rows that the import can repeat: shipped ones, or users'.
+        # These two hold only the rows that the import can duplicate: the shipped prices for a
+        # shipped table, and users' prices otherwise.
         self.ids: dict[tuple[int, Quote], int] = {}
         self.withdrawn: set[tuple[int, Quote]] = set()
         self.in_force: dict[int, list[Quote]] = defaultdict(list)
@@ -124,7 +129,7 @@ class _PriceHistory:
         self._last_of_day[hardware_id, quote.offer, quote.date] = quote
 
     def add(self, prices: list[Price]) -> list[Price]:
-        """Gives every price its id. Stores and returns those that change something."""
+        """Gives every price its id, and stores and returns those that are not duplicates."""
         keys = [(price.hardware_id, price.quote) for price in prices]
         new, seen, last_rows = [], set(self.ids), {}
         for price, key in zip(prices, keys, strict=True):
@@ -140,18 +145,20 @@ class _PriceHistory:
             if not self.shipped and self._last_of_day[day] != key[1]:
                 new.append((price, key))
                 self._put_in_force(*key)
-        rows, stated = [], attrgetter(*_QUOTE_FIELDS)
+        rows, quote_values = [], attrgetter(*_QUOTE_FIELDS)
         for pk, (price, key) in zip(reserve_ids(Price, len(new)), new, strict=True):
             self.ids[key] = pk
-            rows.append((pk, price.hardware_id, self.shipped, price.is_private, *stated(price)))
+            rows.append(
+                (pk, price.hardware_id, self.shipped, price.is_private, *quote_values(price))
+            )
         insert_rows(Price, ("id", "hardware_id", "shipped", "is_private", *_QUOTE_FIELDS), rows)
         for price, key in zip(prices, keys, strict=True):
             price.pk = self.ids[key]
         return [price for price, _ in new]
 
 
-def _warnings(table: Table, prices: list[Price], history: _PriceHistory) -> Iterator[str]:
-    """Names the rows that were withdrawn, and stored prices that win over all of the table's."""
+def _warnings(table: ParsedTable, prices: list[Price], history: _PriceHistory) -> Iterator[str]:
+    """Yields warnings about withdrawn rows, and about stored prices that beat the table's."""
     stated: dict[tuple[Hardware, str], list[Quote]] = defaultdict(list)
     for row, price in zip(table.rows, prices, strict=True):
         if (price.hardware_id, quote := price.quote) in history.withdrawn:
@@ -170,7 +177,7 @@ def _warnings(table: Table, prices: list[Price], history: _PriceHistory) -> Iter
 
 
 def store_price_tables(
-    tables: Sequence[Table],
+    tables: Sequence[ParsedTable],
     *,
     shipped: bool = False,
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None,

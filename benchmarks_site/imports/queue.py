@@ -1,4 +1,4 @@
-"""Starts imports, and finds them again for those who may see them."""
+"""Starts, restarts and discards uploaded imports, and finds them for those who may see them."""
 
 import shutil
 from pathlib import Path
@@ -14,38 +14,44 @@ from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import tasks
-from benchmarks_site.imports.answers import Asked
-from benchmarks_site.imports.chart_links import as_of_now
+from benchmarks_site.imports.answers import ImportOptions
+from benchmarks_site.imports.chart_links import refresh_report
 from benchmarks_site.imports.models import Import
-from benchmarks_site.imports.report import Report, forget_progress
-from benchmarks_site.imports.uploads import files_of
+from benchmarks_site.imports.report import Report, clear_progress
+from benchmarks_site.imports.uploads import uploaded_files
 
+# An import within these limits runs during the request, and a larger one runs in the worker.
 SMALL_BYTES, SMALL_FILES = 2**20, 200
 
 
-def _kind_and_name(request: HttpRequest) -> tuple[str, str]:
+def _owner_key(request: HttpRequest) -> tuple[str, str]:
+    """Returns the kind and the name of the owner who made the request."""
     token = getattr(request, "auth", None)
     if isinstance(token, Token):
         return token.owner.kind, token.owner.name
     return Owner.Kind.ACCOUNT, request.user.get_username()
 
 
-def is_sender(request: HttpRequest, sent: Import) -> bool:
-    return _kind_and_name(request) == (sent.sender.kind, sent.sender.name)
+def is_sender(request: HttpRequest, import_job: Import) -> bool:
+    return _owner_key(request) == (import_job.sender.kind, import_job.sender.name)
 
 
 def find_import(request: HttpRequest, import_id: UUID) -> Import | None:
+    """Returns the import with this id, if the request is from its sender or from staff."""
     role = role_of(request)
-    sent = Import.objects.select_related("sender").filter(uuid=import_id).first()
-    may_see = sent and role.sees_private and (role == Role.STAFF or is_sender(request, sent))
-    return sent if may_see else None
+    import_job = Import.objects.select_related("sender").filter(uuid=import_id).first()
+    may_see = (
+        import_job and role.sees_private and (role == Role.STAFF or is_sender(request, import_job))
+    )
+    return import_job if may_see else None
 
 
-def report_of(sent: Import) -> Report | None:
-    if sent.state == Chore.State.PENDING or sent.report is None:
+def report_of(import_job: Import) -> Report | None:
+    """Returns an import's report, or None while it is pending."""
+    if import_job.state == Chore.State.PENDING or import_job.report is None:
         return None
-    report = msgspec.json.decode(sent.report, type=Report)
-    return as_of_now(report) if sent.is_stored else report
+    report = msgspec.json.decode(import_job.report, type=Report)
+    return refresh_report(report) if import_job.is_stored else report
 
 
 def _unpacked_bytes(path: Path) -> int:
@@ -56,40 +62,45 @@ def _unpacked_bytes(path: Path) -> int:
         return path.stat().st_size
 
 
-def _is_small(sent: Import) -> bool:
-    paths = [file.path for file in files_of(sent) if file.path.exists()]
+def _is_small(import_job: Import) -> bool:
+    paths = [file.path for file in uploaded_files(import_job) if file.path.exists()]
     if len(paths) > SMALL_FILES or sum(path.stat().st_size for path in paths) > SMALL_BYTES:
         return False
     return sum(map(_unpacked_bytes, paths)) <= SMALL_BYTES
 
 
-def _run(sent: Import) -> None:
-    """Small files are read at once: the worker may be minutes into a model's conversion."""
-    if _is_small(sent):
-        tasks.run_import(sent.pk)
+def _run_or_queue(import_job: Import) -> None:
+    """Runs a small import at once, because the worker may be busy for minutes with a model."""
+    if _is_small(import_job):
+        tasks.run_import(import_job.pk)
     else:
-        send(tasks.run_import, sent.pk)
-    sent.refresh_from_db()
+        send(tasks.run_import, import_job.pk)
+    import_job.refresh_from_db()
 
 
-def start(sent: Import, request: HttpRequest, asked: Asked) -> None:
-    """Of a new import, once its files have been received."""
-    kind, name = _kind_and_name(request)
-    sent.sender = Owner.objects.get_or_create(kind=kind, name=name)[0]
-    sent.is_by_staff = role_of(request) == Role.STAFF
-    sent.asked, sent.sent_at = msgspec.json.encode(asked), timezone.now()
-    sent.save()
-    _run(sent)
+def start(import_job: Import, request: HttpRequest, options: ImportOptions) -> None:
+    """Saves and starts an import whose files have all been uploaded."""
+    kind, name = _owner_key(request)
+    import_job.sender = Owner.objects.get_or_create(kind=kind, name=name)[0]
+    import_job.is_by_staff = role_of(request) == Role.STAFF
+    import_job.asked, import_job.sent_at = msgspec.json.encode(options), timezone.now()
+    import_job.save()
+    _run_or_queue(import_job)
 
 
-def start_again(sent: Import, request: HttpRequest, asked: Asked, *, dry_run: bool) -> None:
-    """Does nothing if it has moved on since it was fetched, as after a second click."""
-    if sent.state == Chore.State.PENDING or sent.is_stored:
+def restart(
+    import_job: Import, request: HttpRequest, options: ImportOptions, *, dry_run: bool
+) -> None:
+    """Runs an import again with new options, to preview it or to store it.
+
+    It does nothing if the import has changed since it was loaded, as after a second click.
+    """
+    if import_job.state == Chore.State.PENDING or import_job.is_stored:
         return
-    forget_progress(sent.folder)
+    clear_progress(import_job.folder)
     now = timezone.now()
-    if Import.objects.filter(pk=sent.pk, asked_at=sent.asked_at).update(
-        asked=msgspec.json.encode(asked),
+    if Import.objects.filter(pk=import_job.pk, asked_at=import_job.asked_at).update(
+        asked=msgspec.json.encode(options),
         is_dry_run=dry_run,
         is_by_staff=role_of(request) == Role.STAFF,
         state=Chore.State.PENDING,
@@ -98,10 +109,11 @@ def start_again(sent: Import, request: HttpRequest, asked: Asked, *, dry_run: bo
         tries=0,
         taken_until=None,
     ):
-        _run(sent)
+        _run_or_queue(import_job)
 
 
-def discard(sent: Import) -> None:
-    idle = Import.objects.filter(pk=sent.pk, asked_at=sent.asked_at)
-    if idle.exclude(state=Chore.State.PENDING).delete()[0]:
-        shutil.rmtree(sent.folder, ignore_errors=True)
+def discard(import_job: Import) -> None:
+    """Deletes an import and its files, unless it is running or has been restarted."""
+    unchanged = Import.objects.filter(pk=import_job.pk, asked_at=import_job.asked_at)
+    if unchanged.exclude(state=Chore.State.PENDING).delete()[0]:
+        shutil.rmtree(import_job.folder, ignore_errors=True)

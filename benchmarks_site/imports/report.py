@@ -1,6 +1,6 @@
-"""What an import found and did, or would do.
+"""What an import tells its user: its progress while it runs, and the report at the end.
 
-How far an import has got. In a file, since SQLite takes no other write while it is stored.
+Progress is kept in a file, because SQLite allows no other write while results are being stored.
 """
 
 import time
@@ -10,26 +10,28 @@ from typing import Literal
 
 import msgspec
 
-from benchmarks_site.imports.reader import Progress
+from benchmarks_site.imports.reader import ProgressCallback
 from benchmarks_site.results.rows import ResultRow
 
 MAX_LISTED = 100
+_PROGRESS_FILE = "progress.json"
+_PROGRESS_INTERVAL_S = 0.2
 
 
 class ReadFile(msgspec.Struct):
-    """A file, a member of a zip, or a sheet."""
+    """A file, a member of a zip or a sheet that was read."""
 
     name: str
     format: str
     title: str
-    # How many results rest on it.
+    # The number of results that use this file.
     result_count: int = 0
-    # The answers that its results could take, and of these, the ones that they can't do without.
+    # The questions that the file leaves open, and those of them that must be answered.
     unstated: list[str] = []
     needs: list[str] = []
-    # What is taken where there is no answer, if that is the same for all of its results.
+    # The value that is used if there is no answer, where it is the same for all of its results.
     hints: dict[str, str] = {}
-    # Why an answer is needed, where the file seems to give it.
+    # The reason why an answer is needed, where the file seems to give one.
     why_asked: dict[str, str] = {}
 
 
@@ -43,7 +45,7 @@ class ListedResult(ResultRow, kw_only=True):
 
     created: bool
     layer_count: int
-    # From the site's root. Null where it is on no chart.
+    # A path from the site's root. It is null if the result is on no chart.
     chart_url: str | None
     # Why it is not on the chart of cost against latency.
     off_chart: str | None
@@ -57,6 +59,8 @@ def what_was_stored(*, is_partly_stored: bool) -> str:
 
 
 class Problem(msgspec.Struct):
+    """The reason why an import did not finish."""
+
     detail: str
     # What has to change: the files, the answers, who sends them, or the site itself.
     cause: Literal["files", "answers", "sender", "site"] = "files"
@@ -67,14 +71,14 @@ class Problem(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
-    """In a dry run, what an import would do. With a problem, it was not stored whole."""
+    """What an import did, or would do in a dry run. With a problem, it was not fully stored."""
 
     problem: Problem | None = None
     files: list[ReadFile] = []
     notices: list[str] = []
     result_counts: Counts = msgspec.field(default_factory=Counts)
     price_counts: Counts = msgspec.field(default_factory=Counts)
-    # The first 100.
+    # Only the first MAX_LISTED results are listed.
     results: list[ListedResult] = []
     new_models: list[str] = []
     # The models, new or known, whose results only the lab can see.
@@ -83,40 +87,41 @@ class Report(msgspec.Struct):
     unpriced_hardware: list[str] = []
 
 
-_NAME = "progress.json"
-_EVERY_S = 0.2
-
-
 class ImportProgress(msgspec.Struct):
-    """Each stage counts from zero, in its own unit."""
+    """How far an import has got. Each stage counts from zero, in its own unit."""
 
     stage: str = "Waiting"
     done: int = 0
     total: int = 0
 
 
-def progress_writer(folder: Path) -> Progress:
+def progress_writer(folder: Path) -> ProgressCallback:
+    """Returns a callback that saves the progress in the folder, a few times a second at most."""
     last_stage, last_s = "", 0.0
 
     def write(stage: str, done: int, total: int) -> None:
         nonlocal last_stage, last_s
-        if stage == last_stage and done < total and time.monotonic() < last_s + _EVERY_S:
+        if (
+            stage == last_stage
+            and done < total
+            and time.monotonic() < last_s + _PROGRESS_INTERVAL_S
+        ):
             return
         last_stage, last_s = stage, time.monotonic()
-        draft = folder / f"{_NAME}.partial"
+        partial_file = folder / f"{_PROGRESS_FILE}.partial"
         with suppress(OSError):
-            draft.write_bytes(msgspec.json.encode(ImportProgress(stage, done, total)))
-            draft.replace(folder / _NAME)
+            partial_file.write_bytes(msgspec.json.encode(ImportProgress(stage, done, total)))
+            partial_file.replace(folder / _PROGRESS_FILE)
 
     return write
 
 
 def read_progress(folder: Path) -> ImportProgress:
     try:
-        return msgspec.json.decode((folder / _NAME).read_bytes(), type=ImportProgress)
+        return msgspec.json.decode((folder / _PROGRESS_FILE).read_bytes(), type=ImportProgress)
     except (OSError, ValueError):
         return ImportProgress()
 
 
-def forget_progress(folder: Path) -> None:
-    (folder / _NAME).unlink(missing_ok=True)
+def clear_progress(folder: Path) -> None:
+    (folder / _PROGRESS_FILE).unlink(missing_ok=True)

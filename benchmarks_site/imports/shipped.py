@@ -1,6 +1,6 @@
-"""Loads the hardware, models and prices that ship with the product, and keeps what people added.
+"""Loads the hardware, models, prices and published results that ship with the product.
 
-Keeps the database in step with the tables that ship with the product.
+After an upgrade it brings the database up to date with them, and keeps what users have added.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from benchmarks_site.catalog.models import Hardware, LoadedReference, Model, Pri
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.shipped import DATA, read_shipped
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.imports.drafts import Imported, complete, stable_id
+from benchmarks_site.imports.drafts import ImportedResult, complete, stable_id
 from benchmarks_site.imports.formats import result_table
 from benchmarks_site.imports.formats.base import Draft
 from benchmarks_site.imports.prices import import_prices
@@ -31,6 +31,9 @@ from benchmarks_site.results.evaluation import FIGURES
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.options import read_options_cell
+
+_DROPPED = "Corrected or removed by an upgrade."
+_REDATED = "An upgrade replaced it with a result that has the same figures and a better date."
 
 
 def _spellings(row: dict[str, str]) -> list[str]:
@@ -55,7 +58,8 @@ def _entry_for(kind: type[EntryT], row: dict[str, str]) -> EntryT:
     return entry
 
 
-def _refresh(entry: Hardware | Model, **fields: object) -> None:
+def _update_unedited(entry: Hardware | Model, **fields: object) -> None:
+    """Updates an entry's fields, except those that staff have edited."""
     unedited = {name: value for name, value in fields.items() if not entry.is_edited(name)}
     type(entry).objects.filter(pk=entry.pk).update(**unedited)
 
@@ -67,10 +71,12 @@ def _load_hardware(rows: list[dict[str, str]]) -> None:
         if row["name"] == hardware.name or not hardware.merged.filter(name=row["name"]).exists():
             specs = {name: float(row[name]) if row[name] else None for name in Hardware.SPECS}
             texts = ("kind", "launched", "availability", "source", "note")
-            _refresh(hardware, is_private=False, **specs, **{name: row[name] for name in texts})
+            _update_unedited(
+                hardware, is_private=False, **specs, **{name: row[name] for name in texts}
+            )
         elif hardware.name not in shipped_names and not hardware.availability:
             # The site's own entry, which this one was merged into, keeps its specifications.
-            _refresh(hardware, availability=row["availability"])
+            _update_unedited(hardware, availability=row["availability"])
 
 
 def _load_models(rows: list[dict[str, str]]) -> None:
@@ -80,9 +86,10 @@ def _load_models(rows: list[dict[str, str]]) -> None:
         if known is not None and known.is_private:
             continue
         model = _entry_for(Model, row)
-        # The site's charts, and its results that state no shape, rest on the usual shape it has.
+        # The site's charts, and its results that state no shape, depend on the usual shape that it
+        # already has.
         usual_shape = model.usual_shape or row["usual_shape"]
-        _refresh(model, title=row["title"], note=row["note"], usual_shape=usual_shape)
+        _update_unedited(model, title=row["title"], note=row["note"], usual_shape=usual_shape)
         if row["zoo_graph_sha256"]:
             model.graphs.get_or_create(
                 sha256=row["zoo_graph_sha256"],
@@ -97,8 +104,8 @@ def _load_models(rows: list[dict[str, str]]) -> None:
 
 def _load_prices(tables: list[Path]) -> None:
     current = [price.pk for table in tables for price in import_prices(table, shipped=True).prices]
-    standing = Price.objects.filter(shipped=True, withdrawn_reason="")
-    standing.exclude(pk__in=current).update(withdrawn_reason="Corrected or removed by an upgrade.")
+    active = Price.objects.filter(shipped=True, withdrawn_reason="")
+    active.exclude(pk__in=current).update(withdrawn_reason="Corrected or removed by an upgrade.")
 
 
 def load_catalog(folder: Path = DATA) -> None:
@@ -108,11 +115,8 @@ def load_catalog(folder: Path = DATA) -> None:
     _load_prices(sorted(folder.glob("*prices.csv")))
 
 
-_DROPPED = "Corrected or removed by an upgrade."
-_DATED_AGAIN = "An upgrade replaced it with a result that has the same figures and a better date."
-
-
-def _published(cells: dict[str, str], source: dict[str, str]) -> Imported:
+def _published_result(cells: dict[str, str], source: dict[str, str]) -> ImportedResult:
+    """Returns the result for one row of published.csv, with its citation."""
     legend = mlperf.LEGEND if cells["suite"] == mlperf.SUITE else ""
     cited = {
         "source": source["citation"],
@@ -138,19 +142,22 @@ def _imported_submissions() -> set[tuple[str, mlperf.Entry]]:
 
 
 def _retract_dropped(current_ids: set[str]) -> None:
-    standing = list(Result.objects.filter(shipped=True, retracted_at=None))
-    what_it_says = attrgetter("series_id", *FIGURES)
-    still_said = {what_it_says(result) for result in standing if str(result.uuid) in current_ids}
-    for result in standing:
+    """Retracts the shipped results that the current tables no longer have."""
+    active = list(Result.objects.filter(shipped=True, retracted_at=None))
+    series_and_figures = attrgetter("series_id", *FIGURES)
+    still_shipped = {
+        series_and_figures(result) for result in active if str(result.uuid) in current_ids
+    }
+    for result in active:
         if str(result.uuid) not in current_ids:
-            retract(result, _DATED_AGAIN if what_it_says(result) in still_said else _DROPPED)
+            retract(result, _REDATED if series_and_figures(result) in still_shipped else _DROPPED)
 
 
 def load_published(folder: Path = DATA) -> None:
     """Adds the rows that are new, and retracts those that no longer ship."""
     sources = {source["key"]: source for source in read_shipped(folder / "sources.csv")}
     rows = read_shipped(folder / "published.csv")
-    items = [_published(row, sources[row["source"]]) for row in rows]
+    items = [_published_result(row, sources[row["source"]]) for row in rows]
     is_private, imported = cache(names_private_model), _imported_submissions()
     wanted = [
         item
@@ -164,7 +171,7 @@ def load_published(folder: Path = DATA) -> None:
 
 
 def load_reference() -> None:
-    """Does nothing unless a shipped table has changed since it was last loaded."""
+    """Loads the shipped tables, if any has changed since they were last loaded."""
     tables = sorted(DATA.glob("*.csv"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in tables)).hexdigest()
     if LoadedReference.objects.filter(sha256=digest).exists():

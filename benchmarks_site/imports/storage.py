@@ -1,9 +1,8 @@
-"""Finds the stored result that an imported one repeats, where their ids can't tell.
+"""Finds which imported results are new, and stores them.
 
-An id is made from what the files say, to the letter. The same run has another id when its names
-are spelt another way, or when it comes without the power log or accuracy that it first came with.
-
-Imports results: finds those that are new, and stores them.
+Most duplicates are found by their id, which is a hash of exactly what the files say. But the same
+run gets another id if its names are spelt differently, or if it comes without the power log or
+accuracy table that it first came with. Those duplicates are found by comparing documents.
 """
 
 import math
@@ -20,7 +19,7 @@ from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.core.bulk import batches, insert_rows, prefer_indexes
 from benchmarks_site.core.database import exclusive_transaction, one_moment
 from benchmarks_site.fleet.models import Owner
-from benchmarks_site.imports.drafts import UNOWNED, Imported
+from benchmarks_site.imports.drafts import UNOWNED, ImportedResult
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.evaluation import FIGURES, NewResult
@@ -29,97 +28,126 @@ from benchmarks_site.results.metrics import DERIVED_METRICS
 from benchmarks_site.results.models import Payload, Result
 from runners.protocol.result import MAX_NAME_CHARS
 
-_SERIES = tuple(f"series__{name}" for name in ("model_id", "hardware_id", "units", "batch"))
-# Keeps the time linear where a table has the same figures in thousands of rows.
+_CANDIDATE_COLUMNS = tuple(
+    f"series__{name}" for name in ("model_id", "hardware_id", "units", "batch")
+)
+# This keeps the time linear when a table has the same figures in thousands of rows.
 _MAX_COMPARED = 20
+_EXPORT_COLUMNS = tuple(
+    f"series__{n}" for n in ("model_id", "hardware_id", "runtime", "precision", "batch")
+)
 
 
-class _Stored(NamedTuple):
+class _Candidate(NamedTuple):
+    """A stored result that an imported one may duplicate."""
+
     pk: int
     id: str
     owner_kind: str
     owner_name: str
 
 
-def _said(document: bytes | memoryview, is_own_table: bool) -> dict[str, Any]:
-    said: dict[str, Any] = msgspec.json.decode(zlib.decompress(document).lower())
-    del said["id"], said["model"]["name"], said["hardware"]["name"]
-    # Only in a table are these a person's words, and not the importer's.
+def _comparable(document: bytes | memoryview, is_own_table: bool) -> dict[str, Any]:
+    """Unpacks a document in lower case, without the parts that may differ in a duplicate."""
+    fields: dict[str, Any] = msgspec.json.decode(zlib.decompress(document).lower())
+    del fields["id"], fields["model"]["name"], fields["hardware"]["name"]
+    # In a table, the user wrote these. In other formats they are the importer's own wording.
     for name in () if is_own_table else ("notes", "warnings", "profile"):
-        said.pop(name, None)
-    # The rest is read from their names, which a change of case disguises.
-    said["layers"] = [layer.get("time_ms") for layer in said.get("layers", [])]
-    return said
+        fields.pop(name, None)
+    # A layer's other fields are derived from its name, so a change of case would alter them.
+    fields["layers"] = [layer.get("time_ms") for layer in fields.get("layers", [])]
+    return fields
 
 
-def _is_within(part: Any, whole: Any) -> bool:
+def _is_subset(part: Any, whole: Any) -> bool:
+    """Returns whether `whole` agrees with everything that `part` states."""
     if isinstance(part, dict) and isinstance(whole, dict):
-        return all(_is_within(value, whole.get(name)) for name, value in part.items())
+        return all(_is_subset(value, whole.get(name)) for name, value in part.items())
     return part in (None, "unknown", [], {}) or bool(part == whole)
 
 
-def _has_owner(item: Imported, stored: _Stored) -> bool:
-    """Whoever imported it, as the same file from two people is one result."""
+def _has_same_owner(item: ImportedResult, stored: _Candidate) -> bool:
+    """Returns whether the files name the same owner.
+
+    It ignores who imported them, because the same file from two people is one result.
+    """
     named = stored.owner_name.partition(", imported by ")[0]
     stated = named if stored.owner_kind == Owner.Kind.FILE else UNOWNED
     return stated.lower() == (item.owner_name or UNOWNED).lower()
 
 
-def _is_shipped_submission(ours: dict[str, Any], theirs: dict[str, Any], stored: _Stored) -> bool:
-    """Returns whether the stored result is the copy that ships of this MLPerf® Inference run."""
-    first, second = (mlperf.entry_of(said.get("options", {})) for said in (ours, theirs))
-    is_shipped = stored.owner_kind == Owner.Kind.SOURCE and theirs.get("suite") == mlperf.SUITE
+def _is_shipped_submission(
+    imported_fields: dict[str, Any], stored_fields: dict[str, Any], stored: _Candidate
+) -> bool:
+    """Returns whether the stored result is the shipped copy of this MLPerf® Inference run."""
+    first, second = (
+        mlperf.entry_of(fields.get("options", {})) for fields in (imported_fields, stored_fields)
+    )
+    is_shipped = (
+        stored.owner_kind == Owner.Kind.SOURCE and stored_fields.get("suite") == mlperf.SUITE
+    )
     return is_shipped and first.submission == second.submission
 
 
-def _alike(items: Sequence[Imported]) -> Iterator[tuple[Imported, list[_Stored]]]:
-    """Each with the latest stored results of its model and hardware that have its figures."""
+def _find_candidates(
+    items: Sequence[ImportedResult],
+) -> Iterator[tuple[ImportedResult, list[_Candidate]]]:
+    """Yields items with the latest stored results of the same model, hardware and figures."""
     models = find_all(Model, (item.result.model for item in items))
     hardware = find_all(Hardware, (item.result.hardware for item in items))
-    wanted = defaultdict[tuple[Any, ...], list[Imported]](list)
+    items_by_key = defaultdict[tuple[Any, ...], list[ImportedResult]](list)
     for item in items:
         result = item.result
         if result.model in models and result.hardware in hardware:
             entries = (models[result.model].pk, hardware[result.hardware].pk)
             sizes = (result.configuration.units, result.configuration.batch)
             figures = (getattr(result, name) for name in FIGURES)
-            wanted[*entries, *sizes, result.origin, *figures].append(item)
-    found = defaultdict[tuple[object, ...], list[_Stored]](list)
-    # Whoever retracts a result for its power or an answer must be able to import it without.
-    standing = Result.objects.filter(retracted_at=None).order_by("-pk")
-    names = ("pk", "uuid", "series__owner__kind", "series__owner__name", *_SERIES, "origin")
-    for batch in batches({key[0] for key in wanted}):
-        rows = standing.filter(series__model__in=batch).values_list(*names, *FIGURES)
+            items_by_key[*entries, *sizes, result.origin, *figures].append(item)
+    candidates = defaultdict[tuple[object, ...], list[_Candidate]](list)
+    # Someone who retracts a result for a wrong power log or answer must be able to import it again
+    # without that.
+    unretracted = Result.objects.filter(retracted_at=None).order_by("-pk")
+    names = (
+        "pk",
+        "uuid",
+        "series__owner__kind",
+        "series__owner__name",
+        *_CANDIDATE_COLUMNS,
+        "origin",
+    )
+    for batch in batches({key[0] for key in items_by_key}):
+        rows = unretracted.filter(series__model__in=batch).values_list(*names, *FIGURES)
         for row in rows.iterator():
-            if (key := row[4:]) in wanted and len(found[key]) < _MAX_COMPARED:
-                found[key].append(_Stored(row[0], str(row[1]), *row[2:4]))
-    return ((item, stored) for key, stored in found.items() for item in wanted[key])
+            if (key := row[4:]) in items_by_key and len(candidates[key]) < _MAX_COMPARED:
+                candidates[key].append(_Candidate(row[0], str(row[1]), *row[2:4]))
+    return ((item, stored) for key, stored in candidates.items() for item in items_by_key[key])
 
 
-def find_repeats(items: Sequence[Imported]) -> dict[str, str]:
-    """The stored result's id, by the id of each item that says nothing more than it does."""
-    repeats = {}
-    for batch in batches(_alike([item for item in items if not item.states_id])):
+def _find_duplicates(items: Sequence[ImportedResult]) -> dict[str, str]:
+    """Maps the id of each item that adds nothing to a stored result to that result's id."""
+    duplicates = {}
+    for batch in batches(_find_candidates([item for item in items if not item.states_id])):
         documents: dict[int, bytes | memoryview] = {}
-        for keys in batches({stored.pk for _, alike in batch for stored in alike}):
+        for keys in batches({stored.pk for _, candidates in batch for stored in candidates}):
             documents.update(Payload.objects.filter(pk__in=keys).values_list("pk", "document"))
-        for item, alike in batch:
-            ours = _said(item.result.document, item.is_own_table)
-            for stored in alike:
-                theirs = _said(documents[stored.pk], item.is_own_table)
+        for item, candidates in batch:
+            imported_fields = _comparable(item.result.document, item.is_own_table)
+            for stored in candidates:
+                stored_fields = _comparable(documents[stored.pk], item.is_own_table)
                 # An empty cell tells two rows of a table apart.
-                is_same = ours == theirs if item.is_own_table else _is_within(ours, theirs)
-                is_repeat = is_same and _has_owner(item, stored)
-                if is_repeat or _is_shipped_submission(ours, theirs, stored):
-                    repeats[item.result.id] = stored.id
+                is_same = (
+                    imported_fields == stored_fields
+                    if item.is_own_table
+                    else _is_subset(imported_fields, stored_fields)
+                )
+                is_duplicate = is_same and _has_same_owner(item, stored)
+                if is_duplicate or _is_shipped_submission(imported_fields, stored_fields, stored):
+                    duplicates[item.result.id] = stored.id
                     break
-    return repeats
+    return duplicates
 
 
-_NAMES = tuple(f"series__{n}" for n in ("model_id", "hardware_id", "runtime", "precision", "batch"))
-
-
-def _has_figures(result: NewResult, stored: Sequence[float | None]) -> bool:
+def _has_same_figures(result: NewResult, stored: Sequence[float | None]) -> bool:
     derived = DERIVED_METRICS.get(result.derived)
     for name, figure in zip(FIGURES, stored, strict=True):
         stated = None if name == derived else getattr(result, name)
@@ -129,31 +157,45 @@ def _has_figures(result: NewResult, stored: Sequence[float | None]) -> bool:
     return True
 
 
-def _exports(results: Sequence[NewResult]) -> Iterator[NewResult]:
-    """An exported row has lost its samples, so its names and figures are what can be compared."""
+def _exported_copies(results: Sequence[NewResult]) -> Iterator[NewResult]:
+    """Yields the results that are exported rows of the stored results with the same ids.
+
+    An exported row has no samples, so only its names and figures can be compared.
+    """
     models = {name: m.pk for name, m in find_all(Model, (r.model for r in results)).items()}
     hardware = {name: h.pk for name, h in find_all(Hardware, (r.hardware for r in results)).items()}
     for batch in batches(results):
         found = Result.objects.filter(uuid__in=[result.id for result in batch])
-        stored = {str(row[0]): row[1:] for row in found.values_list("uuid", *_NAMES, *FIGURES)}
+        stored = {
+            str(row[0]): row[1:] for row in found.values_list("uuid", *_EXPORT_COLUMNS, *FIGURES)
+        }
         for result in batch:
-            ours, row = result.configuration, stored[result.id]
+            configuration, row = result.configuration, stored[result.id]
             entries = (models.get(result.model), hardware.get(result.hardware))
-            has_names = row[: len(_NAMES)] == (*entries, ours.runtime, ours.precision, ours.batch)
-            if has_names and _has_figures(result, row[len(_NAMES) :]):
+            has_names = row[: len(_EXPORT_COLUMNS)] == (
+                *entries,
+                configuration.runtime,
+                configuration.precision,
+                configuration.batch,
+            )
+            if has_names and _has_same_figures(result, row[len(_EXPORT_COLUMNS) :]):
                 yield result
 
 
 def _owner_ids(
-    stated: Iterable[str | None], by: Owner | None, shipped: bool
+    stated_names: Iterable[str | None], by: Owner | None, shipped: bool
 ) -> dict[str | None, int]:
-    """Whoever imports can't pose as another, and so replace that one's points."""
+    """Returns the id of the owner for each owner name in the files, and adds new owners.
+
+    Unless the operator is importing, ", imported by ..." is added to each name. That way nobody
+    can pose as another owner and replace that owner's points.
+    """
     kind = Owner.Kind.SOURCE if shipped else Owner.Kind.FILE
     suffix = f", imported by {by.kind} {by.name}"[:MAX_NAME_CHARS] if by else ""
     names = {
-        given: (given or UNOWNED)[: MAX_NAME_CHARS - len(suffix)] + suffix
-        for given in dict.fromkeys(stated)
-        if given or not by
+        stated_name: (stated_name or UNOWNED)[: MAX_NAME_CHARS - len(suffix)] + suffix
+        for stated_name in dict.fromkeys(stated_names)
+        if stated_name or not by
     }
     ids: dict[str, int] = {}
     for batch in batches(dict.fromkeys(names.values())):
@@ -163,54 +205,63 @@ def _owner_ids(
             insert_rows(Owner, ("kind", "name"), new)
             ids.update(found.all())
     unnamed: dict[str | None, int] = {None: by.pk, "": by.pk} if by else {}
-    return unnamed | {given: ids[name] for given, name in names.items()}
+    return unnamed | {stated_name: ids[name] for stated_name, name in names.items()}
 
 
 @dataclass(frozen=True)
 class ImportPlan:
-    """Which of an import's items are new, and which stored result stands for each of the others."""
+    """Which of an import's items are new, and which stored result each other one duplicates."""
 
-    items: Sequence[Imported]
+    items: Sequence[ImportedResult]
     # Positions in `items`, in the order of storing.
     new: list[int]
-    # The stored result's id, by the id of an item that repeats it.
-    twins: dict[str, str]
+    # The stored result's id, by the id of an item that duplicates it.
+    duplicates: dict[str, str]
 
     def receipts(self, stored: dict[int, Receipt]) -> list[Receipt]:
-        """Returns one for each item, given those of the positions that were stored."""
-        ids = (self.twins.get(item.result.id, item.result.id) for item in self.items)
-        return [stored.get(at) or Receipt(key, False) for at, key in enumerate(ids)]
+        """Returns a receipt for each item, given the receipts of the positions that were stored."""
+        ids = (self.duplicates.get(item.result.id, item.result.id) for item in self.items)
+        return [stored.get(index) or Receipt(key, False) for index, key in enumerate(ids)]
 
 
-def _conflict(items: Sequence[Imported], result_id: str) -> TableError:
+def _conflict_error(items: Sequence[ImportedResult], result_id: str) -> TableError:
     place = next(item.place for item in reversed(items) if item.result.id == result_id)
     return TableError(f"{place}: {ConflictError(result_id)}")
 
 
-def plan_import(items: Sequence[Imported], *, shipped: bool = False) -> ImportPlan:
-    """Only reads, so it keeps no writer waiting. Raises TableError if an id has two contents."""
+def plan_import(items: Sequence[ImportedResult], *, shipped: bool = False) -> ImportPlan:
+    """Finds the items that are new. It only reads, so it blocks no writer.
+
+    Raises TableError if two different results have the same id.
+    """
     # An export lists the newest first. Of two results with the same date, the later must stay so.
-    order = [at for at in reversed(range(len(items))) if items[at].is_exported]
-    order += [at for at in range(len(items)) if not items[at].is_exported]
+    order = [index for index in reversed(range(len(items))) if items[index].is_exported]
+    order += [index for index in range(len(items)) if not items[index].is_exported]
     with one_moment():
         prefer_indexes()
         hashes = stored_hashes(item.result.id for item in items)
         differing = [
-            r for i in items if hashes.get((r := i.result).id, r.content_sha256) != r.content_sha256
+            item.result
+            for item in items
+            if item.result.id in hashes and hashes[item.result.id] != item.result.content_sha256
         ]
-        # A shipped row never changes, whatever staff have since done to the names around it.
-        repeats = set(map(id, differing if shipped else _exports(differing)))
-        twins = {} if shipped else find_repeats([i for i in items if i.result.id not in hashes])
+        # A shipped row never changes, even if staff have since renamed or merged its names.
+        already_stored = set(map(id, differing if shipped else _exported_copies(differing)))
+        duplicates = (
+            {}
+            if shipped
+            else _find_duplicates([item for item in items if item.result.id not in hashes])
+        )
     new = []
-    for at in order:
-        result = items[at].result
-        if id(result) in repeats or result.id in twins:
+    for index in order:
+        result = items[index].result
+        if id(result) in already_stored or result.id in duplicates:
             continue
         if result.id not in hashes:
-            new.append(at)
+            new.append(index)
         if hashes.setdefault(result.id, result.content_sha256) != result.content_sha256:
-            raise _conflict(items, result.id)
-    return ImportPlan(items, new, twins)
+            raise _conflict_error(items, result.id)
+    return ImportPlan(items, new, duplicates)
 
 
 def store_planned(
@@ -223,11 +274,11 @@ def store_planned(
 ) -> dict[int, Receipt]:
     """Stores some of the plan's new items. Call it in an exclusive transaction.
 
-    With no `by`, the site's operator is importing, and the files' owners stand as stated.
-    Model names that are new to the site are private, unless they are `public` or `shipped`.
+    With no `by`, the site's operator is importing, and the owners named in the files are trusted.
+    Model names that are new to the site are private, unless `public` or `shipped` is set.
     """
     prefer_indexes()
-    items = [plan.items[at] for at in positions]
+    items = [plan.items[index] for index in positions]
     owner_ids = _owner_ids((item.owner_name for item in items), by, shipped)
     results = [
         msgspec.structs.replace(
@@ -245,13 +296,13 @@ def store_planned(
 
 
 def import_results(
-    items: Sequence[Imported],
+    items: Sequence[ImportedResult],
     *,
     shipped: bool = False,
     by: Owner | None = None,
     public: bool = False,
 ) -> list[Receipt]:
-    """Stores them in one transaction, so there should not be many."""
+    """Stores the new items in one transaction, so it suits only a small number of them."""
     with exclusive_transaction():
         plan = plan_import(items, shipped=shipped)
         return plan.receipts(store_planned(plan, plan.new, shipped=shipped, by=by, public=public))

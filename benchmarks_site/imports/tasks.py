@@ -1,4 +1,4 @@
-"""An import's chore, and the clearing away of old imports."""
+"""The background tasks that run imports, and that delete old ones."""
 
 import logging
 import shutil
@@ -18,56 +18,66 @@ from benchmarks_site.core.celery_app import periodic, slow
 from benchmarks_site.core.models import Chore
 from benchmarks_site.core.outages import outage_of
 from benchmarks_site.core.task_leases import Finish
-from benchmarks_site.imports.answers import Asked
+from benchmarks_site.imports.answers import ImportOptions
 from benchmarks_site.imports.models import FOLDER_PREFIX, Import
 from benchmarks_site.imports.pipeline import Sender, import_files
 from benchmarks_site.imports.report import Problem, Report, progress_writer
-from benchmarks_site.imports.uploads import files_of
+from benchmarks_site.imports.uploads import uploaded_files
 
 LIFETIME = timedelta(days=1)
 _MAX_NOTICES = 200
-# An empty file in the import's folder, so that it outlasts a worker that is killed.
-_PARTLY_STORED = "partly-stored"
+# This marker is an empty file in the import's folder, so that it survives a killed worker.
+_PARTLY_STORED_MARKER = "partly-stored"
 
 log = logging.getLogger(__name__)
 
 
-def asked_of(sent: Import) -> Asked:
-    return msgspec.json.decode(sent.asked, type=Asked)
+def options_of(import_job: Import) -> ImportOptions:
+    """Returns the options that the import was last started with."""
+    return msgspec.json.decode(import_job.asked, type=ImportOptions)
 
 
-def _record(sent: Import, report: Report) -> None:
+def _save_report(import_job: Import, report: Report) -> None:
+    """Saves the report, and deletes the files unless the page may still need them."""
     if (more := len(report.notices) - _MAX_NOTICES) > 0:
         report.notices[_MAX_NOTICES:] = [f"There are {more:,} more notices."]
     state = Chore.State.FAILED if report.problem else Chore.State.READY
-    Import.objects.filter(pk=sent.pk).update(state=state, report=msgspec.json.encode(report))
-    if not (sent.is_from_page and (sent.is_dry_run or report.problem)):
-        transaction.on_commit(partial(shutil.rmtree, sent.folder, ignore_errors=True))
+    Import.objects.filter(pk=import_job.pk).update(state=state, report=msgspec.json.encode(report))
+    if not (import_job.is_from_page and (import_job.is_dry_run or report.problem)):
+        transaction.on_commit(partial(shutil.rmtree, import_job.folder, ignore_errors=True))
 
 
-def _record_first(sent: Import, report: Report) -> None:
-    """With the results, as a lease can lapse while SQLite is held. A repeat must not replace it."""
-    if Import.objects.filter(pk=sent.pk, state=Chore.State.PENDING).exists():
-        _record(sent, report)
+def _save_report_if_pending(import_job: Import, report: Report) -> None:
+    """Saves the report along with the results, unless an earlier attempt has saved one.
+
+    A lease can expire while the import holds SQLite's lock. The attempt that then follows must
+    not replace the first report.
+    """
+    if Import.objects.filter(pk=import_job.pk, state=Chore.State.PENDING).exists():
+        _save_report(import_job, report)
 
 
-def fail(sent: Import, reason: str) -> None:
-    is_partly_stored = (sent.folder / _PARTLY_STORED).exists()
-    _record(sent, Report(Problem(reason.rstrip("."), "site", is_partly_stored=is_partly_stored)))
+def _fail(import_job: Import, reason: str) -> None:
+    """Records that an import failed because of the site, and not because of its files."""
+    is_partly_stored = (import_job.folder / _PARTLY_STORED_MARKER).exists()
+    _save_report(
+        import_job, Report(Problem(reason.rstrip("."), "site", is_partly_stored=is_partly_stored))
+    )
 
 
-def work(sent: Import, scratch: Path) -> Finish:
-    if not sent.folder.is_dir():
-        return partial(fail, sent, "The site no longer has the files. Send them again.")
+def _work(import_job: Import, scratch: Path) -> Finish:
+    """Runs an import, and returns the function that records its outcome."""
+    if not import_job.folder.is_dir():
+        return partial(_fail, import_job, "The site no longer has the files. Send them again.")
     try:
         report = import_files(
-            files_of(sent),
-            asked_of(sent),
-            Sender(sent.sender, may_add_prices=sent.is_by_staff),
-            dry_run=sent.is_dry_run,
-            progress=progress_writer(sent.folder),
-            on_stored=partial(_record_first, sent),
-            on_part_stored=(sent.folder / _PARTLY_STORED).touch,
+            uploaded_files(import_job),
+            options_of(import_job),
+            Sender(import_job.sender, may_add_prices=import_job.is_by_staff),
+            dry_run=import_job.is_dry_run,
+            progress=progress_writer(import_job.folder),
+            on_stored=partial(_save_report_if_pending, import_job),
+            on_part_stored=(import_job.folder / _PARTLY_STORED_MARKER).touch,
         )
     except OSError:
         raise
@@ -75,17 +85,17 @@ def work(sent: Import, scratch: Path) -> Finish:
         if outage_of(error):
             # The import stays pending, and is tried again when its lease has lapsed.
             raise
-        log.exception("%s failed", sent)
-        reason = f"The site met an error of its own ({type(error).__name__}). See its log."
-        return partial(fail, sent, reason)
-    return partial(_record, sent, report)
+        log.exception("%s failed", import_job)
+        reason = f"The site had an internal error ({type(error).__name__}). See its log."
+        return partial(_fail, import_job, reason)
+    return partial(_save_report, import_job, report)
 
 
 def delete_old() -> None:
-    """Their results and originals stay."""
+    """Deletes old imports and leftover folders. Their results and original files stay."""
     old = Import.objects.filter(asked_at__lt=timezone.now() - LIFETIME)
     old.exclude(state=Chore.State.PENDING).delete()
-    in_use = {sent.folder for sent in Import.objects.only("uuid")}
+    in_use = {import_job.folder for import_job in Import.objects.only("uuid")}
     for folder in Path(settings.FILE_UPLOAD_TEMP_DIR or "").glob(f"{FOLDER_PREFIX}*"):
         with suppress(FileNotFoundError):
             # A folder is filled before its row is saved.
@@ -95,11 +105,12 @@ def delete_old() -> None:
 
 @slow
 def run_import(pk: int) -> None:
-    task_leases.do(Import, pk, work, fail)
+    task_leases.do(Import, pk, _work, _fail)
 
 
 @periodic(every_s=3)
 def send_imports() -> None:
+    """Queues the pending imports that no worker has taken."""
     task_leases.send_waiting(Import, run_import)
 
 

@@ -1,4 +1,4 @@
-"""Takes a request's files into an import's folder, with the folders that their names have."""
+"""Saves a request's files in an import's temporary folder, keeping their relative paths."""
 
 import shutil
 from collections.abc import Iterator
@@ -14,80 +14,90 @@ from django.http import HttpRequest, QueryDict
 from django.http.multipartparser import MultiPartParser, MultiPartParserError
 
 from benchmarks_site.imports.models import Import
-from benchmarks_site.imports.reader import File
+from benchmarks_site.imports.reader import InputFile
 from benchmarks_site.imports.tables.text import MAX_FILE_BYTES
 
 MAX_BYTES = MAX_FILE_BYTES
-# Each part has a few lines of its own.
+# Each part of a multipart body adds a few header lines.
 MAX_BODY_BYTES = MAX_BYTES + 4 * 2**20
 MAX_FILES: int = settings.MAX_IMPORT_FILES
 TOO_LARGE = f"The files are larger than the limit of {MAX_BYTES // 2**20} MiB in all."
 _TOO_MANY = f"There are more than {MAX_FILES:,} files. Send them as a zip."
-PASTED = "pasted.txt"
+PASTED_NAME = "pasted.txt"
 _MAX_NAME_CHARS = 500
 _OTHER_FORMS_MAX_FILES = 100
 
 
 class UploadError(Exception):
-    """The message names the cause."""
+    """An upload is rejected. The message is for the user, and `status` is the HTTP status."""
 
     status = 400
 
 
-class OverLimitError(UploadError):
+class UploadTooLargeError(UploadError):
+    """An upload has too many bytes or too many files."""
+
     status = 413
 
 
-def _relative(name: str) -> str:
+def _clean_path(name: str) -> str:
+    """Returns a file name as a relative path, without drives, `..` or control characters."""
     parts = "".join(filter(str.isprintable, name.replace("\\", "/"))).split("/")
     kept = [part for part in parts if part.strip(". ") and not part.endswith(":")]
     return "/".join(kept)[-_MAX_NAME_CHARS:].lstrip("/")
 
 
-def files_of(sent: Import) -> list[File]:
-    files = (File(sent.folder / str(n), name, "/" in name) for n, name in enumerate(sent.names))
-    # In one order, however a browser listed them.
+def uploaded_files(import_job: Import) -> list[InputFile]:
+    """Returns an import's files, sorted by name so that a browser's order does not matter."""
+    files = (
+        InputFile(import_job.folder / str(index), name, is_one_of_many="/" in name)
+        for index, name in enumerate(import_job.names)
+    )
     return sorted(files, key=lambda file: file.name)
 
 
-class Inbox:
+class UploadFolder:
     """Adds files to an import that has not been saved yet."""
 
-    def __init__(self, sent: Import) -> None:
-        self.sent = sent
-        self._taken: set[str] = set()
+    def __init__(self, import_job: Import) -> None:
+        self.import_job = import_job
+        self._used_names: set[str] = set()
 
-    def place_for(self, name: str) -> Path:
-        if len(self._taken) == MAX_FILES:
-            raise OverLimitError(_TOO_MANY)
-        name = _relative(name) or PASTED
+    def add_path(self, name: str) -> Path:
+        """Registers a file under a unique name, and returns the path to write it to."""
+        if len(self._used_names) == MAX_FILES:
+            raise UploadTooLargeError(_TOO_MANY)
+        name = _clean_path(name) or PASTED_NAME
         path = PurePosixPath(name)
-        others = (str(path.with_name(f"{path.stem} ({n}){path.suffix}")) for n in count(2))
-        while name in self._taken:
-            name = next(others)
-        self._taken.add(name)
-        self.sent.names.append(name)
-        return self.sent.folder / str(len(self._taken) - 1)
+        numbered_names = (str(path.with_name(f"{path.stem} ({n}){path.suffix}")) for n in count(2))
+        while name in self._used_names:
+            name = next(numbered_names)
+        self._used_names.add(name)
+        self.import_job.names.append(name)
+        return self.import_job.folder / str(len(self._used_names) - 1)
 
     def add_text(self, text: str) -> None:
         if text.strip():
-            self.place_for(PASTED).write_text(text, "utf-8", "replace", newline="")
+            self.add_path(PASTED_NAME).write_text(text, "utf-8", "replace", newline="")
 
     def add_body(self, request: HttpRequest, name: str) -> None:
-        if _stated_bytes(request):
-            with self.place_for(name).open("wb") as target:
+        """Saves a request's whole body as one file."""
+        if _content_length(request):
+            with self.add_path(name).open("wb") as target:
                 shutil.copyfileobj(request, target)
 
-    def add_parts(self, request: HttpRequest) -> QueryDict:
-        """Takes the files of a multipart body, and returns its other fields."""
-        handler = _IntoInbox(self)
+    def add_multipart(self, request: HttpRequest) -> QueryDict:
+        """Saves the files of a multipart body, and returns its other fields."""
+        handler = _FolderUploadHandler(self)
         try:
-            fields, _ = _KeepingFolders(request.META, request, [handler], "utf-8").parse()
+            fields, _ = _PathKeepingParser(request.META, request, [handler], "utf-8").parse()
         except TooManyFilesSent:
-            raise OverLimitError(_TOO_MANY) from None
+            raise UploadTooLargeError(_TOO_MANY) from None
         except RequestDataTooBig:
             limit_mib = (settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0) / 2**20
-            raise OverLimitError(f"Text over {limit_mib:g} MiB must be sent as a file.") from None
+            raise UploadTooLargeError(
+                f"Text over {limit_mib:g} MiB must be sent as a file."
+            ) from None
         except TooManyFieldsSent:
             raise UploadError("The form has too many fields.") from None
         except MultiPartParserError as error:
@@ -97,49 +107,55 @@ class Inbox:
         return fields
 
     def check(self) -> None:
-        if not self.sent.names:
+        """Raises UploadError if there are no files, or if they are too large in total."""
+        if not self.import_job.names:
             raise UploadError("No file or text was sent.")
-        if sum(file.path.stat().st_size for file in files_of(self.sent)) > MAX_BYTES:
-            raise OverLimitError(TOO_LARGE)
+        if sum(file.path.stat().st_size for file in uploaded_files(self.import_job)) > MAX_BYTES:
+            raise UploadTooLargeError(TOO_LARGE)
 
 
-def _stated_bytes(request: HttpRequest) -> int:
+def _content_length(request: HttpRequest) -> int:
     stated = request.META.get("CONTENT_LENGTH", "")
     return int(stated) if str(stated).isdecimal() else 0
 
 
 @contextmanager
-def inbox_for(sent: Import, request: HttpRequest) -> Iterator[Inbox]:
-    """Its files are deleted again unless the import has been saved by the end."""
-    if _stated_bytes(request) > MAX_BODY_BYTES:
-        raise OverLimitError(TOO_LARGE)
-    sent.folder.mkdir()
+def upload_folder_for(import_job: Import, request: HttpRequest) -> Iterator[UploadFolder]:
+    """Creates an import's folder, and deletes it on exit unless the import was saved."""
+    if _content_length(request) > MAX_BODY_BYTES:
+        raise UploadTooLargeError(TOO_LARGE)
+    import_job.folder.mkdir()
     try:
-        yield Inbox(sent)
+        yield UploadFolder(import_job)
     finally:
-        if sent.pk is None:
-            shutil.rmtree(sent.folder, ignore_errors=True)
+        if import_job.pk is None:
+            shutil.rmtree(import_job.folder, ignore_errors=True)
 
 
-class _KeepingFolders(MultiPartParser):
+class _PathKeepingParser(MultiPartParser):
+    """A multipart parser that keeps the folders in file names, which Django's strips."""
+
     def sanitize_file_name(self, file_name: str) -> str:
-        """A name is only ever shown. On disk, a file is called by its number."""
+        """Keeps the name as it is. That is safe, because files on disk are named by number."""
         return file_name
 
 
-class _IntoInbox(FileUploadHandler):
-    """Django's own handlers would keep each of a folder's thousands of files open."""
+class _FolderUploadHandler(FileUploadHandler):
+    """Writes each file straight to the import's folder, and closes it.
 
-    def __init__(self, inbox: Inbox) -> None:
+    Django's own handlers would keep all of a folder's thousands of files open.
+    """
+
+    def __init__(self, folder: UploadFolder) -> None:
         super().__init__()
-        self._inbox = inbox
+        self._folder = folder
         self._target: IO[bytes] | None = None
 
     def new_file(self, field_name: str, file_name: str, *args: Any, **kwargs: Any) -> None:
-        parts = _relative(file_name).split("/")
-        # A folder's hidden files are passed over, as they are by the command.
+        parts = _clean_path(file_name).split("/")
+        # Hidden files in a folder are skipped, as the command skips them.
         if not any(part.startswith(".") for part in parts[1:]):
-            self._target = self._inbox.place_for(file_name).open("wb")
+            self._target = self._folder.add_path(file_name).open("wb")
 
     def receive_data_chunk(self, raw_data: bytes, start: int) -> None:
         if self._target:
@@ -158,7 +174,10 @@ class _IntoInbox(FileUploadHandler):
 
 
 class FewFiles(FileUploadHandler):
-    """Django has one limit for all forms, and an import needs it high. This is the others'."""
+    """Limits the number of files in every form except the import form.
+
+    Django has one limit for all forms, and imports need that one to be high.
+    """
 
     _count = 0
 

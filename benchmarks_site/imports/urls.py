@@ -1,3 +1,5 @@
+"""The URLs of the import pages and of their API routes."""
+
 from django.urls import path
 
 from benchmarks_site.imports import api, views
@@ -9,6 +11,6 @@ urlpatterns = [
 
 api_urlpatterns = [
     path("imports/", api.NewImport.as_view(), name="imports"),
-    path("imports/<uuid:id>/", api.OneImport.as_view(), name="import"),
-    path("originals/<int:id>/", api.Download.as_view(), name="original"),
+    path("imports/<uuid:id>/", api.ImportDetail.as_view(), name="import"),
+    path("originals/<int:id>/", api.OriginalDownload.as_view(), name="original"),
 ]

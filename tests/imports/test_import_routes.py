@@ -144,7 +144,7 @@ def test_a_large_import_is_polled_by_its_sender_and_ends_even_if_the_site_errs(m
     assert (status["state"], status["result_counts"]["added"]) == ("stored", 1)
 
     before = stored_things()
-    monkeypatch.setattr(pipeline.Originals, "keep", lambda self, added: 1 / 0)
+    monkeypatch.setattr(pipeline.OriginalFileStore, "keep", lambda self, added: 1 / 0)
     url = upload(lab, {"a.csv": TABLE.replace("toy", "other")}).json()["url"]
     tasks.run_import(Import.objects.latest("pk").pk)
     status = lab.get(url).json()
@@ -162,7 +162,7 @@ def test_the_page_keeps_what_was_sent_and_stores_only_what_was_previewed():
     assert "pasted.txt, line 2" in text_of(failed)
     assert (failed.context["text"], failed.context["kept"]) == ("latency_mean_ms\n<six>", [*files])
 
-    url = upload(member, {}, "/import/", earlier=failed.context["sent"].uuid)["Location"]
+    url = upload(member, {}, "/import/", earlier=failed.context["import_job"].uuid)["Location"]
     assert signed_in("other").get(url).status_code == 404
     assert member.get(url).context["report"].problem.missing == ["model", "hardware"]
     assert (

@@ -1,10 +1,7 @@
-"""What an importer is given, and what it gives back. Importers never touch the database.
+"""What an importer is given, what it returns, and the parsing that several importers share.
 
-A model's name, from the name of its file.
-
-Timings as NVIDIA's and Microsoft's programs print them: a number, then its unit.
-
-Accounts for the runs of a log that have no timings.
+Importers never touch the database. Much of the text that they put in a draft is stored, and its
+fields are hashed into the result's id, so changing them changes what counts as a duplicate.
 """
 
 import json
@@ -19,34 +16,45 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from benchmarks_site.imports.tables.table import Columns, Table, parse_table
+from benchmarks_site.imports.tables.table import Columns, ParsedTable, parse_table
 from benchmarks_site.imports.tables.text import NotOursError, TableError
 from runners.protocol.result import MIN_SAMPLES, Origin
 
 ValueT = TypeVar("ValueT")
-# What a person says that the files don't, by the names in answers.py.
+# The user's answers, by the names of the questions in answers.py.
 Answers = Mapping[str, str]
 
 MS_PER_UNIT = {"ms": 1, "s": 1e3, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ns": 1e-6}
 _LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|\Z)")
-# No tool's figure stands further along a line, and patterns stay quick on any input.
+# Longer lines are shortened, so that patterns stay quick on any input. No tool prints a figure
+# further along a line.
 _MAX_LINE_CHARS = 2**14
+_MODEL_SUFFIXES = re.compile(
+    r"(?:\.(?:onnx|ort|engine|trt|plan|xml|blob|tflite|pb|prototxt|caffemodel|uff|meta))+$", re.I
+)
+_GENERIC_MODEL_NAME = re.compile(
+    r"(?:my|saved|openvino)?[-_ ]?(?:model|net(?:work)?|engine|graph|deploy)"
+)
+_NUMBER_AND_UNIT = re.compile(r"\s*(\S{0,40}\d(?=[^\W\d]+(?![\w+-]))|\S*)\s*([^\W\d]*)")
+# Rounding can make one call at a time look like slightly more.
+_ROUNDING_ALLOWANCE = 1.02
+_MAX_NAMED = 10
 
 
 @dataclass
 class Source:
-    """One text to import: decoded, and without a byte-order mark or colour codes."""
+    """One text to import, decoded and without a byte-order mark or colour codes."""
 
-    # As messages call it, with any folders that are known.
+    # The name to use in messages, with any folders that are known.
     name: str
     text: str
-    # The file that it came from: itself, or a workbook or zip.
+    # The name of the file that it came from, which may be a workbook or a zip.
     file: str = ""
-    # For the person importing: what was assumed or passed over.
+    # These tell the user what was assumed or skipped.
     notices: list[str] = field(default_factory=list)
-    # Found in a folder, a zip or a workbook, so it need not hold anything to import.
+    # A text from a folder, a zip or a workbook is skipped if it holds nothing to import.
     is_one_of_many: bool = False
-    # Set once it has been detected.
+    # The format's name, which is set once it has been detected.
     format: str = ""
 
     @property
@@ -54,7 +62,7 @@ class Source:
         return PurePosixPath(self.name.replace("\\", "/"))
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """The lines that are not blank, numbered from 1. Very long ones lose their middle."""
+        """Yields the non-blank lines, numbered from 1. Very long ones lose their middle."""
         for number, match in enumerate(_LINE.finditer(self.text), 1):
             line = match[1].replace("\xa0", " ").rstrip()
             if len(line) > _MAX_LINE_CHARS:
@@ -63,35 +71,36 @@ class Source:
                 yield number, line
 
     @cached_property
-    def _folded(self) -> str:
-        # A pattern would keep a string for every word, and there may be 40 million.
-        folded = self.text.replace("\t", " ").replace("\xa0", " ").lower()
-        while "  " in folded:
-            folded = folded.replace("  ", " ")
-        return folded
+    def _normalized(self) -> str:
+        # re.sub would keep a string for every word, and there may be 40 million.
+        normalized = self.text.replace("\t", " ").replace("\xa0", " ").lower()
+        while "  " in normalized:
+            normalized = normalized.replace("  ", " ")
+        return normalized
 
     def has(self, *phrases: str) -> bool:
-        """Whether it holds them all, in any letter case and spacing."""
-        return all(phrase.lower() in self._folded for phrase in phrases)
+        """Returns whether the text holds all these phrases, in any letter case and spacing."""
+        return all(phrase.lower() in self._normalized for phrase in phrases)
 
     def release(self) -> None:
         """Frees the text, once it has been read. Its name and messages remain."""
-        self.text = self._folded = ""
+        self.text = self._normalized = ""
 
     @property
     def is_json(self) -> bool:
-        """By its start alone, so that a file cut short is still known for what it is."""
+        """Returns whether the text starts like JSON, even if it is cut short."""
         return bool(re.match(r'\s*(?:\[\s*)?\{\s*"', self.text))
 
     def json(self, kind: type[ValueT]) -> ValueT:
-        """Decoded and checked. Numbers may be written as strings."""
+        """Decodes the text as JSON of this type. Numbers may be written as strings."""
         try:
             return msgspec.json.decode(self.text, type=kind, strict=False)
         except msgspec.ValidationError as error:
             raise self.error(error) from None
         except (ValueError, RecursionError) as error:
             problem = str(error)
-        # The standard parser says which line is wrong. It need keep no object for that.
+        # The standard library's parser says which line is wrong. The hook stops it from keeping
+        # objects in memory.
         try:
             json.loads(self.text, object_pairs_hook=len)
         except json.JSONDecodeError as error:
@@ -101,12 +110,14 @@ class Source:
             pass
         raise self.error(f"the JSON can't be read ({problem})")
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> ParsedTable:
+        """Parses the text as a table with these columns, and keeps its notices."""
         table = parse_table(self.name, self.text, columns)
         self.notices += table.notices
         return table
 
     def place(self, line: int | None = None, column: str | int | None = None) -> str:
+        """Returns the file, line and column, as a message names them."""
         parts = [self.name, line and f"line {line}", column and f"column {column}"]
         return ", ".join(str(part) for part in parts if part)
 
@@ -116,10 +127,11 @@ class Source:
         return TableError(f"{self.place(line, column)}: {problem}")
 
     def no_timings(self, why: str) -> NotOursError:
+        """Returns the error for a file of the right format that has no timings."""
         return NotOursError(f"{self.name}: it holds no timings. {why}")
 
     def number(self, text: str, line: int | None = None, column: str | None = None) -> float:
-        """As a program printed it, which in some locales is with a decimal comma."""
+        """Parses a number that a program printed, with a decimal point or a decimal comma."""
         try:
             value = float(text.replace(",", "."))
         except ValueError:
@@ -131,97 +143,92 @@ class Source:
     def time_ms(
         self, text: str, unit: str, line: int | None = None, column: str | None = None
     ) -> float:
+        """Parses a time in this unit, and returns it in milliseconds."""
         if unit.lower() not in MS_PER_UNIT:
             raise self.error(f"{unit[:20]!r} is not one of ns, us, ms and s", line, column)
-        return tidy(self.number(text, line, column) * MS_PER_UNIT[unit.lower()])
+        return trim_float(self.number(text, line, column) * MS_PER_UNIT[unit.lower()])
 
 
-def tidy(value: float) -> float:
-    """So that 0.0073 s and 7.3 ms are the same figure."""
+def trim_float(value: float) -> float:
+    """Rounds away floating-point error, so that 0.0073 s and 7.3 ms are the same figure."""
     return float(f"{value:.15g}")
 
 
 @dataclass(slots=True)
 class Draft:
-    """What a file says of one run."""
+    """What a file says about one run, before the user's answers are added."""
 
     place: str
-    # Those of protocol.ResultDocument, as JSON. Leave out whatever the file does not say.
+    # The fields of a ResultDocument, as JSON values. Leave out whatever the file does not say.
     fields: dict[str, Any]
-    # Likely but not stated, such as a model's name from its file's. An answer wins over these.
+    # Values that are likely but not stated, such as a model's name taken from its file name. The
+    # user's answers override them.
     hints: dict[str, str] = field(default_factory=dict)
-    # For a tool that counts calls. Throughput follows once the batch is known.
+    # This is for a tool that counts calls. The throughput is computed once the batch is known.
     calls_per_s: float | None = None
-    # The importer's own words. They can be reworded without making the result a new one.
+    # These are the importer's own words, and are not part of the result's id.
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     origin: Origin = "reported"
     owner_name: str | None = None
     is_retracted: bool = False
-    # Why a name is asked for although the file seems to give it, by the question's name.
+    # The reason for asking a question that the file seems to answer, by the question's name.
     why_asked: Mapping[str, str] | None = None
-    # Set by gathering.py: the format's name, and each text that the result rests on.
+    # reader.py sets these to the format's name, and to each text that the result was read from.
     format: str = ""
     sources: list[Source] = field(default_factory=list)
 
 
 class Supplement(ABC):
-    """What a file says of runs in other files: layers, power, accuracy, a system."""
+    """What a file adds to runs in other files, such as layers, power, accuracy or a system."""
 
     source: Source
 
     @abstractmethod
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
-        """Changes the drafts, and adds `source` to each that it changed. It may add a draft.
+        """Updates the drafts, and adds `source` to each that it changed. It may add a draft.
 
-        Raises NotOursError if it is of no run here.
+        Raises NotOursError if the file belongs to none of these runs.
         """
 
 
 class Importer(Protocol):
-    """A module in formats.py's table."""
+    """The interface of each module in registry.FORMATS."""
 
-    # For people: "trtexec log".
+    # The format's name as users see it, such as "trtexec log".
     TITLE: str
 
     def detect(self, source: Source) -> bool:
-        """Quick, and true also of a file that is cut short or has no timings."""
+        """Returns quickly whether the text is in this format, even if cut short or untimed."""
 
     def read(self, source: Source) -> Iterable[Draft | Supplement]:
-        """Raises TableError, and nothing else. It yields as it goes, so that a cap can stop it."""
+        """Yields what the text holds as it goes, so that the limit on results can stop it.
 
-
-_SUFFIXES = re.compile(
-    r"(?:\.(?:onnx|ort|engine|trt|plan|xml|blob|tflite|pb|prototxt|caffemodel|uff|meta))+$", re.I
-)
-_SAYS_NOTHING = re.compile(
-    r"(?:my|saved|openvino)?[-_ ]?(?:model|net(?:work)?|engine|graph|deploy)"
-)
+        The only exception that it may raise is TableError.
+        """
 
 
 def model_hint(path: str) -> dict[str, str]:
-    """For Draft.hints. Empty where the name could be any model's, such as model.onnx."""
-    stem = _SUFFIXES.sub("", re.split(r"[/\\]", path.strip().strip("\"'"))[-1]).strip()
+    """Returns Draft.hints with the model's name from its path, unless it is like model.onnx."""
+    stem = _MODEL_SUFFIXES.sub("", re.split(r"[/\\]", path.strip().strip("\"'"))[-1]).strip()
     words = re.sub(r"[-_.]?(?:fp|bf|int|f)?\d+$", "", stem.lower())
-    return {"model": stem} if words and not _SAYS_NOTHING.fullmatch(words) else {}
+    return {"model": stem} if words and not _GENERIC_MODEL_NAME.fullmatch(words) else {}
 
 
-_FIGURE = re.compile(r"\s*(\S{0,40}\d(?=[^\W\d]+(?![\w+-]))|\S*)\s*([^\W\d]*)")
-# Rounding can make one call at a time look like slightly more.
-_MOST_FOR_ONE_CALL = 1.02
-
-
-def ends_file(source: Source, text: str) -> bool:
-    """Whether nothing follows it, so that it may have been cut."""
+def is_at_end(source: Source, text: str) -> bool:
+    """Returns whether nothing follows this text in the file, so that it may have been cut."""
     return source.text[-100:].rstrip().endswith(text.strip()[-10:].rpartition(" ")[2])
 
 
-def time_ms(source: Source, text: str, line: int, column: str) -> float | None:
-    """Of the figure that the text starts with. None where the file ends before its unit does."""
-    match = _FIGURE.match(text)
+def parse_time_ms(source: Source, text: str, line: int, column: str) -> float | None:
+    """Parses the number and unit that start the text, as trtexec and perf_test print them.
+
+    Returns None if the file ends before the unit does.
+    """
+    match = _NUMBER_AND_UNIT.match(text)
     assert match
     number, unit = match[1], {"sec": "s"}.get(match[2].lower(), match[2])
-    if unit.lower() not in MS_PER_UNIT and ends_file(source, text):
+    if unit.lower() not in MS_PER_UNIT and is_at_end(source, text):
         return None
     if not unit:
         raise source.error(f"{number[:40]!r} has no unit, such as ms", line, column)
@@ -229,39 +236,42 @@ def time_ms(source: Source, text: str, line: int, column: str) -> float | None:
 
 
 def calls_in_flight(mean_ms: float, calls_per_s: float) -> int:
-    """By Little's law, and rounded up: a caller is not in a call all of the time."""
+    """Returns how many calls ran at once, by Little's law.
+
+    It rounds up, because a caller is not in a call all of the time.
+    """
     busy = min(mean_ms * calls_per_s / 1000, 1e9)
-    return max(1, math.ceil(busy / _MOST_FOR_ONE_CALL))
+    return max(1, math.ceil(busy / _ROUNDING_ALLOWANCE))
 
 
-def tail_notes(fields: dict[str, Any], calls: float | None) -> list[str]:
-    """These programs print a percentile however few calls there were."""
+def percentile_notes(fields: dict[str, Any], calls: float | None) -> list[str]:
+    """Returns a note for each percentile that a tool printed from too few calls."""
     return [
-        f"The stated p{percent} rests on {calls:g} calls, where a sound one needs {least}."
-        for percent, least in MIN_SAMPLES.items()
-        if calls and calls < least and f"latency_p{percent}_ms" in fields
+        f"The stated p{percent} rests on {calls:g} calls, where a sound one needs {needed}."
+        for percent, needed in MIN_SAMPLES.items()
+        if calls and calls < needed and f"latency_p{percent}_ms" in fields
     ]
-
-
-_MAX_NAMED = 10
 
 
 @dataclass
 class UntimedRuns:
+    """Collects the runs in a log that have no timings, to report them at the end."""
+
     source: Source
-    # The last one's cause. It starts as that of a log with no runs at all.
+    # Why the last such run has no timings. It starts as the reason for a log with no runs at all.
     why: str
     count: int = 0
-    _named: list[str] = field(default_factory=list)
+    _notices: list[str] = field(default_factory=list)
 
     def add(self, line: int | None, why: str) -> None:
         self.why, self.count = why, self.count + 1
         if self.count <= _MAX_NAMED:
-            self._named.append(f"{self.source.place(line)}: this run has no timings. {why}")
+            self._notices.append(f"{self.source.place(line)}: this run has no timings. {why}")
 
     def report(self, any_is_timed: bool) -> None:
+        """Adds notices about the untimed runs, or raises an error if no run was timed."""
         if not any_is_timed:
             raise self.source.no_timings(self.why)
-        self.source.notices += self._named
+        self.source.notices += self._notices
         if (more := self.count - _MAX_NAMED) > 0:
             self.source.notices.append(f"{self.source.name}: {more} more runs have no timings")

@@ -1,4 +1,4 @@
-"""The table that NCSDK's mvNCProfile prints, and its compiler's refusals of a model too big."""
+"""Reads the table that NCSDK's mvNCProfile prints, and its errors for a model that is too big."""
 
 import re
 from collections.abc import Iterator
@@ -13,35 +13,36 @@ from benchmarks_site.imports.formats.base import Draft, Source, model_hint
 TITLE = "mvNCProfile output"
 
 
-def _figures(*decimals: str, gap: str = "*") -> str:
+def _figures_pattern(*decimals: str, gap: str = "*") -> str:
+    """Returns a pattern for a row's figures, given the number of decimals in each."""
     numbers = (rf"\d{{1,12}}[.,]\d{{{count}}}" for count in decimals)
     # A layer that took no time has no bandwidth.
     return rf"\s{gap}+".join(f"({number}|inf|nan)" for number in numbers)
 
 
-# MFLOPs, bandwidth and time. Each layout's decimals part columns that have run together, and show
-# that the last figure is whole.
+# These match MFLOPs, bandwidth and time. Each layout's fixed decimals separate columns that have
+# run together, and show that the last figure is complete.
 _ROWS = [
     re.compile(pattern, re.I)
     for pattern in (
-        _figures("1,9", "1,9", "1,9", gap="+") + r"(?=\s)",
-        _figures("1", "1", "3") + r"(?!\S)",
-        _figures("3", "2", "2") + r"(?!\S)",
+        _figures_pattern("1,9", "1,9", "1,9", gap="+") + r"(?=\s)",
+        _figures_pattern("1", "1", "3") + r"(?!\S)",
+        _figures_pattern("3", "2", "2") + r"(?!\S)",
     )
 ]
 # The text is scanned as one stream, because a forum may have put it all on one line.
-_MARK = re.compile(
+_TOKEN = re.compile(
     r"(?<!\S)(?P<figure>\d{1,12}[.,]\d)"
     r"|(?P<title>per\s++layer\s++profile|mflops)"
     r"|total\s++inference\s++time:?\s*+(?P<total>\d{1,12}[.,](?:\d{1,9}(?=\s)|\d\d\Z))"
     r"|mvnc(?:profile|compile|check)(?:\.py)?[ \t\xa0]++"
     r"(?:v(?P<version>\d\d\.\d\d)"
     r"|(?=(?P<command>(?:-|\S{1,300}\.(?:prototxt|meta|pb)\b)[^\r\n]{0,300})))"
-    rf"|(?P<refusal>{SIZE_ERROR.pattern})",
+    rf"|(?P<size_error>{SIZE_ERROR.pattern})",
     re.I,
 )
 _TOTAL = re.compile(r"total\s++inference\s++time\s++\d", re.I)
-# It also matches units that we don't know, so that they are refused and not taken for ms.
+# This also matches unknown units, so that they are rejected and not taken for ms.
 _UNIT = re.compile(r"[^=]{0,200}?\(([^\s()/]{0,3}s)\)", re.I)
 _MODEL_FILE = re.compile(r"(?<!\S)\S+\.(?:prototxt|meta|pb)\b", re.I)
 _SHAVES = re.compile(r"(?<!\S)-s[\s=]*(\d\d?)\b")
@@ -50,7 +51,9 @@ _MAX_NAME_CHARS = 1000
 
 
 @dataclass
-class _Run:
+class _MvncRun:
+    """What one run of the tool printed."""
+
     line: int
     command: str = ""
     version: str | None = None
@@ -59,11 +62,11 @@ class _Run:
     next_index: int = 0
     has_gaps: bool = False
     total_ms: float | None = None
-    refusal: str = ""
+    size_error: str = ""
 
     @property
-    def is_over(self) -> bool:
-        return self.total_ms is not None or bool(self.refusal)
+    def is_finished(self) -> bool:
+        return self.total_ms is not None or bool(self.size_error)
 
 
 def detect(source: Source) -> bool:
@@ -76,15 +79,20 @@ def detect(source: Source) -> bool:
     )
 
 
-def _add_row(source: Source, run: _Run, before: str, row: re.Match[str], line: int) -> None:
-    """`before` ends with the row's index and name. A timestamp or a rule may come first."""
+def _add_row(source: Source, run: _MvncRun, before: str, row: re.Match[str], line: int) -> None:
+    """Adds a table row to the run's layers.
+
+    `before` is the text before the figures, which ends with the row's index and name. A timestamp
+    or a rule may come first.
+    """
     words, expected = re.split(r"[\r\n]", before)[-1].split(), str(run.next_index)
-    # A name may hold spaces, so the index is known by its value. Failing that, rows are missing.
-    places = [at for at, word in enumerate(words[:-1]) if word == expected]
-    if not places and (len(words) < 2 or not re.fullmatch(r"[0-9]{1,6}", words[-2])):
+    # A name may hold spaces, so the index is found by its expected value. If that is absent, rows
+    # are missing.
+    positions = [position for position, word in enumerate(words[:-1]) if word == expected]
+    if not positions and (len(words) < 2 or not re.fullmatch(r"[0-9]{1,6}", words[-2])):
         return
-    index, *name = words[places[-1] if places else -2 :]
-    run.has_gaps |= not places
+    index, *name = words[positions[-1] if positions else -2 :]
+    run.has_gaps |= not positions
     run.next_index = int(index) + 1
     mflops, bandwidth = (
         None if text.isalpha() else source.number(text, line) for text in row.groups()[:2]
@@ -95,37 +103,38 @@ def _add_row(source: Source, run: _Run, before: str, row: re.Match[str], line: i
     )
 
 
-def _runs(source: Source) -> Iterator[_Run]:
-    text, run = source.text, _Run(1)
-    line, counted, row_end = 1, 0, 0
-    for mark in _MARK.finditer(text):
-        line, counted = line + text.count("\n", counted, mark.start()), mark.start()
-        if mark["figure"]:
-            rows = (pattern.match(text, mark.start()) for pattern in _ROWS)
+def _split_runs(source: Source) -> Iterator[_MvncRun]:
+    text, run = source.text, _MvncRun(1)
+    line, scanned_to, row_end = 1, 0, 0
+    for token in _TOKEN.finditer(text):
+        line, scanned_to = line + text.count("\n", scanned_to, token.start()), token.start()
+        if token["figure"]:
+            rows = (pattern.match(text, token.start()) for pattern in _ROWS)
             if (
-                mark.start() >= row_end
-                and not run.is_over
+                token.start() >= row_end
+                and not run.is_finished
                 and (row := next(filter(None, rows), None))
             ):
-                before = text[max(row_end, mark.start() - _MAX_NAME_CHARS) : mark.start()]
+                before = text[max(row_end, token.start() - _MAX_NAME_CHARS) : token.start()]
                 _add_row(source, run, before, row, line)
                 row_end = row.end()
             continue
-        if run.is_over or (run.layers and not mark["total"]):
+        if run.is_finished or (run.layers and not token["total"]):
             yield run
-            run = _Run(line)
-        if mark["total"]:
-            run.total_ms = source.time_ms(mark["total"], run.unit, line, "time")
-        elif mark["refusal"]:
-            run.refusal = " ".join(mark["refusal"].split())
-        elif mark["title"]:
-            unit = _UNIT.match(text, mark.end())
+            run = _MvncRun(line)
+        if token["total"]:
+            run.total_ms = source.time_ms(token["total"], run.unit, line, "time")
+        elif token["size_error"]:
+            run.size_error = " ".join(token["size_error"].split())
+        elif token["title"]:
+            unit = _UNIT.match(text, token.end())
             run.unit = unit[1] if unit else run.unit
-        run.version, run.command = mark["version"] or run.version, mark["command"] or run.command
+        run.version, run.command = token["version"] or run.version, token["command"] or run.command
     yield run
 
 
-def _add_table(source: Source, run: _Run, draft: Draft) -> None:
+def _add_table(source: Source, run: _MvncRun, draft: Draft) -> None:
+    """Adds the layers and their total to the draft, and checks that they add up."""
     fields, count = draft.fields, len(run.layers)
     sum_ms = sum(layer["time_ms"] for layer in run.layers)
     if run.layers:
@@ -151,7 +160,7 @@ def _add_table(source: Source, run: _Run, draft: Draft) -> None:
         )
 
 
-def _draft(source: Source, run: _Run) -> Draft:
+def _draft(source: Source, run: _MvncRun) -> Draft:
     path, shaves = _MODEL_FILE.search(run.command), _SHAVES.search(run.command)
     fields: dict[str, Any] = {
         "runtime": {"name": "ncsdk"} | ({"version": run.version} if run.version else {}),
@@ -161,18 +170,18 @@ def _draft(source: Source, run: _Run) -> Draft:
         "timed_by": "runtime",
         "options": {"shaves": int(shaves[1])} if shaves else {},
     }
-    # NCSDK drives only the first stick's chip.
+    # NCSDK supports only the first Neural Compute Stick.
     hints = {"hardware": NCS} | model_hint(path[0] if path else "")
     draft = Draft(source.place(run.line), fields, hints)
-    if run.refusal:
-        fields |= {"status": "failed", "reason": run.refusal}
+    if run.size_error:
+        fields |= {"status": "failed", "reason": run.size_error}
     else:
         _add_table(source, run, draft)
     return draft
 
 
 def read(source: Source) -> Iterator[Draft]:
-    runs = (run for run in _runs(source) if run.layers or run.is_over)
+    runs = (run for run in _split_runs(source) if run.layers or run.is_finished)
     if (first := next(runs, None)) is None:
         error = _OTHER_ERROR.search(source.text)
         raise source.no_timings(

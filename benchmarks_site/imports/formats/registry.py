@@ -1,4 +1,8 @@
-"""Every format that can be imported. A name is the tool's, and then which of its files."""
+"""The formats that can be imported, and how a file's format is detected or named.
+
+A format's name is public. It is the tool's name, followed by the kind of file if there are
+several.
+"""
 
 import re
 
@@ -23,8 +27,8 @@ from benchmarks_site.imports.formats.vela import log as vela_log
 from benchmarks_site.imports.formats.vela import summary as vela_summary
 from benchmarks_site.imports.tables.text import NotOursError
 
-# The first to detect a file reads it. Our own come first, as their cells may quote any log.
-# Supplements are applied in this order too, so a power log goes last.
+# The first importer to detect a file reads it. Our own tables come first, because their cells may
+# quote any log. Supplements are applied in this order too, so the power log goes last.
 FORMATS: dict[str, Importer] = {
     "prices": price_table,
     "csv": result_table,
@@ -53,16 +57,20 @@ FORMATS: dict[str, Importer] = {
 
 
 def tool_of(format_name: str) -> str:
+    """Returns the tool's part of a format's name, such as trtexec for trtexec-log."""
     return format_name.partition("-")[0]
 
 
-def detect_format(source: Source, wanted: str | None = None) -> str:
-    """`wanted` is a format, or a tool that has several."""
-    names = [name for name in FORMATS if wanted in (None, name, tool_of(name))]
+def detect_format(source: Source, requested: str | None = None) -> str:
+    """Returns the name of the text's format, or raises NotOursError.
+
+    `requested` limits the choice to one format, or to the formats of one tool.
+    """
+    names = [name for name in FORMATS if requested in (None, name, tool_of(name))]
     for name in names:
         if FORMATS[name].detect(source):
             return name
-    if wanted:
+    if requested:
         return names[0]
     if not source.text.strip():
         raise NotOursError(f"{source.name}: the file is empty")
@@ -75,8 +83,8 @@ def detect_format(source: Source, wanted: str | None = None) -> str:
 FORMAT_NAMES = sorted({*FORMATS, *map(tool_of, FORMATS)})
 
 
-_SPELLINGS: dict[str, str | None] = {
-    # These say how a table is saved, and not whose columns it has.
+_FORMAT_ALIASES: dict[str, str | None] = {
+    # These say how a table is saved and not which tool wrote it, so the format is still detected.
     **dict.fromkeys(("", "auto", "tsv", "xlsx", "excel", "zip", "json")),
     **dict.fromkeys(("benchmark-app", "openvino-benchmark-app"), "openvino"),
     **dict.fromkeys(("loadgen", "mlperf-loadgen", "mlperf-inference"), "mlperf"),
@@ -92,8 +100,11 @@ _SPELLINGS: dict[str, str | None] = {
 
 
 def parse_format(text: str) -> str | None:
-    """Raises ValueError."""
+    """Returns the format or tool that the user named, or None to detect it.
+
+    Raises ValueError for an unknown name.
+    """
     name = re.sub(r"[\s_]+", "-", text.strip().lower())
-    if name not in _SPELLINGS and name not in FORMAT_NAMES:
+    if name not in _FORMAT_ALIASES and name not in FORMAT_NAMES:
         raise ValueError(f"{text[:100]!r} is not one of: {', '.join(FORMAT_NAMES)}")
-    return _SPELLINGS.get(name, name)
+    return _FORMAT_ALIASES.get(name, name)

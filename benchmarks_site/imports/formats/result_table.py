@@ -1,4 +1,7 @@
-"""Our own columns: those of a result row. Only the model, the hardware and a figure are needed."""
+"""Reads a table with Paretoboard's own result columns, such as a CSV export.
+
+Only the model, the hardware and one figure are required.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +18,8 @@ from benchmarks_site.results.rows import CSV_FIELDS
 from runners.protocol import result
 
 TITLE = "table of results"
-_COUNTED = ("", "1", "items", "images", "img", "samples", "inferences", "inf")
-_PER_S = {"fps": 1} | {f"{what}/{s}": 1 for what in _COUNTED for s in ("s", "sec")}
+_ITEM_WORDS = ("", "1", "items", "images", "img", "samples", "inferences", "inf")
+_PER_S = {"fps": 1} | {f"{what}/{s}": 1 for what in _ITEM_WORDS for s in ("s", "sec")}
 _FIGURES: dict[str, Mapping[str, float]] = {
     **dict.fromkeys(result.LATENCY_FIELDS, MS_PER_UNIT),
     "throughput_per_s": _PER_S,
@@ -36,7 +39,7 @@ _CHOICES = {
     "power_scope": get_args(result.PowerScope),
     "quantization": get_args(result.Quantization),
 }
-# No tool's own table has these, so they are enough to know ours by.
+# No other tool's table has these names, so they are enough to recognise this format.
 _LATENCY_ALIASES = {name.removesuffix("_ms"): name for name in result.LATENCY_FIELDS}
 _ALIASES = {
     **_LATENCY_ALIASES,
@@ -67,50 +70,50 @@ COLUMNS = Columns(
     dates=("date", "measured_at"),
     aliases=_ALIASES,
 )
-_ANY_CELL_EMPTY = replace(COLUMNS, required=())
-_IMPLIED = {"suite": "default", "scenario": "sync", "concurrency": 1, "status": "ok"}
+_ALL_OPTIONAL = replace(COLUMNS, required=())
+_DEFAULTS = {"suite": "default", "scenario": "sync", "concurrency": 1, "status": "ok"}
 _TIMINGS = (*result.LATENCY_FIELDS, "throughput_per_s")
 
 
-def _known(fields: dict[str, Any]) -> dict[str, Any]:
+def _drop_empty(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value or value == 0}
 
 
-def _texts(row: Row, column: str) -> list[str]:
+def _split_list(row: Row, column: str) -> list[str]:
     return [intern(text) for text in row.text(column).split(" | ") if text]
 
 
 def document_fields(row: Row) -> dict[str, Any]:
-    """What a row says, as the fields of a result document."""
+    """Returns what a row says, as the fields of a result document."""
     cells = row.cells
     figures = {name: row.number(name) for name in _FIGURES if name in cells}
-    # Worked out again from the figure that was stated, and so labelled again.
+    # A derived figure is dropped, so that it is computed again and keeps its label.
     derived = row.choice("derived", ("latency", "throughput"))
     if derived:
         figures["latency_mean_ms" if derived == "latency" else "throughput_per_s"] = None
-    moment = row.moment("measured_at") or row.moment("date")
+    measured_at = row.moment("measured_at") or row.moment("date")
     status = row.choice("status", _STATUSES)
     shape = intern(_TIMES_SIGN.sub("x", row.text("shape")))
-    return _known(
+    return _drop_empty(
         {
-            "model": _known(
+            "model": _drop_empty(
                 {"name": row.name("model"), "variant": row.name("variant"), "shape": shape}
             ),
-            "hardware": _known({"name": row.name("hardware"), "units": row.integer("units")}),
-            "runtime": _known(
+            "hardware": _drop_empty({"name": row.name("hardware"), "units": row.integer("units")}),
+            "runtime": _drop_empty(
                 {"name": row.name("runtime"), "version": row.name("runtime_version")}
             ),
             "precision": row.choice("precision", _PRECISIONS),
             "batch": row.integer("batch"),
             "concurrency": row.integer("concurrency"),
             "options": read_options_cell(row.text("options")),
-            "accuracy": _known({"top1": row.number("top1_accuracy")}),
+            "accuracy": _drop_empty({"top1": row.number("top1_accuracy")}),
             # A retracted row need not have a figure. It is retracted again once it is stored.
             "status": "invalid" if status == Result.Status.RETRACTED else status,
-            "measured_at": moment and moment.isoformat(),
+            "measured_at": measured_at and measured_at.isoformat(),
             "disturbed": row.choice("disturbed", (*_YES, *_NO)) in _YES or None,
-            "notes": _texts(row, "notes"),
-            "warnings": _texts(row, "warnings"),
+            "notes": _split_list(row, "notes"),
+            "warnings": _split_list(row, "warnings"),
             **{
                 name: row.text(name) for name in ("reason", "source", "source_url") if name in cells
             },
@@ -125,14 +128,15 @@ def document_fields(row: Row) -> dict[str, Any]:
 
 
 def _with_id(result_id: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """An export spells out every default, which would take 100,000 rows past 500 MB.
+    """Adds a row's own id to its fields, and drops the fields that hold a default.
 
-    A row with no id keeps them, since its id is made from its fields.
+    An export spells out every default, which would take 100,000 rows past 500 MB. A row with no
+    id keeps them, because its id is made from its fields.
     """
     if not result_id:
         return fields
-    implied = _IMPLIED if fields.get("scenario", "sync") == "sync" else {}
-    stated = {name: value for name, value in fields.items() if implied.get(name) != value}
+    defaults = _DEFAULTS if fields.get("scenario", "sync") == "sync" else {}
+    stated = {name: value for name, value in fields.items() if defaults.get(name) != value}
     stated["id"] = result_id
     return stated
 
@@ -141,12 +145,12 @@ def _origin(row: Row) -> result.Origin:
     stated = row.choice("origin", _ORIGINS)
     if stated == "published" and not row.text("source"):
         raise row.error("a published figure needs its citation here", "source")
-    # Only our runner's own document, with its environment and checks, earns "measured".
+    # Only a document from our runner, with its environment and checks, counts as "measured".
     return cast(result.Origin, "reported" if stated in (None, "measured") else stated)
 
 
-def _marks_of_header(text: str) -> Sequence[str] | None:
-    """Columns that tell the header row from any title above it."""
+def _identifying_columns(text: str) -> Sequence[str] | None:
+    """Returns the columns that tell the header from a title above it, or None without one."""
     if has_columns(text, *COLUMNS.required):
         return COLUMNS.required
     for header in possible_headers(text, replace(COLUMNS, aliases=_LATENCY_ALIASES)):
@@ -160,16 +164,16 @@ def _marks_of_header(text: str) -> Sequence[str] | None:
 
 
 def detect(source: Source) -> bool:
-    return _marks_of_header(source.text) is not None
+    return _identifying_columns(source.text) is not None
 
 
 def read(source: Source) -> Iterator[Draft]:
-    required = _marks_of_header(source.text) or COLUMNS.required
-    columns, claims_measured = replace(COLUMNS, required=required), False
+    required = _identifying_columns(source.text) or COLUMNS.required
+    columns, has_measured_rows = replace(COLUMNS, required=required), False
     for row in stream_rows(source.name, source.text, columns, source.notices):
-        # An empty name is asked for, as in any other format.
-        row.columns = _ANY_CELL_EMPTY
-        claims_measured |= row.text("origin").lower() == "measured"
+        # The user is asked for an empty name, as in any other format.
+        row.columns = _ALL_OPTIONAL
+        has_measured_rows |= row.text("origin").lower() == "measured"
         fields, origin = _with_id(row.text("id"), document_fields(row)), _origin(row)
         yield Draft(
             row.place,
@@ -178,7 +182,7 @@ def read(source: Source) -> Iterator[Draft]:
             owner_name=row.name("owner") or row.name("source") or None,
             is_retracted=row.text("status").lower() == "retracted",
         )
-    if claims_measured:
+    if has_measured_rows:
         source.notices.append(
             f"{source.name}: a file can't claim the origin measured, so new rows are reported"
         )

@@ -1,4 +1,4 @@
-"""A Jetson's tegrastats log, as the power of a run that is imported with it."""
+"""Reads a Jetson's tegrastats log, which gives the power of a run that is imported with it."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -15,27 +15,28 @@ from benchmarks_site.imports.tables.text import NotOursError, TableError
 from runners.tool_output.tegrastats import MODULE_RAILS, scope_of
 
 TITLE = "tegrastats log"
-_TOTALS = list(dict.fromkeys(names for sets in MODULE_RAILS.values() for names in sets))
-# The reading now, then the mean so far. A number with no unit or slash after it may be cut.
+_RAIL_SETS = list(dict.fromkeys(names for sets in MODULE_RAILS.values() for names in sets))
+# A rail shows the current reading, then the mean so far. A number with no unit or slash after it
+# may have been cut.
 _RAIL = re.compile(
-    rf"\s({'|'.join(sorted({name for names in _TOTALS for name in names}))})"
+    rf"\s({'|'.join(sorted({name for names in _RAIL_SETS for name in names}))})"
     r"\s+(\d[\d.,]{0,20})(?: ?([MU]?W)\b|/)"
 )
 _WATTS_PER_UNIT = {"": 1e-3, "MW": 1e-3, "UW": 1e-6, "W": 1}
-_STAMP = re.compile(r"(?:(\d\d-\d\d)-(\d{4})|(\d{4}-\d\d-\d\d))[T\s]+(\d\d:\d\d:\d\d)")
+_TIMESTAMP = re.compile(r"(?:(\d\d-\d\d)-(\d{4})|(\d{4}-\d\d-\d\d))[T\s]+(\d\d:\d\d:\d\d)")
 _JETSON = re.compile(r"jetson|tegra|xavier|orin|thor|nano|tx[12]", re.I)
-_SHORT = 5
+_FEW_SAMPLES = 5
 
 
 @dataclass(slots=True)
-class ClockedRun(Draft):
+class TimestampedDraft(Draft):
     """A run whose log says when its calls started and ended, by the machine's own clock."""
 
     span: tuple[datetime | None, datetime | None] = (None, None)
 
 
 class _Sample(NamedTuple):
-    moment: datetime | None
+    timestamp: datetime | None
     power_w: float
 
 
@@ -45,25 +46,30 @@ def _could_be_a_jetson(draft: Draft) -> bool:
 
 
 @dataclass
-class _Power(Supplement):
+class _PowerLog(Supplement):
+    """A log's power samples, which are matched to runs by timestamp or else by file name."""
+
     source: Source
     rails: tuple[str, ...]
     samples: list[_Sample]
 
     @cached_property
-    def _stamped(self) -> list[tuple[datetime, float]]:
-        return sorted((moment, power_w) for moment, power_w in self.samples if moment)
+    def _timestamped_samples(self) -> list[tuple[datetime, float]]:
+        return sorted((timestamp, power_w) for timestamp, power_w in self.samples if timestamp)
 
-    def _during(self, draft: Draft) -> list[float] | None:
-        """None where the clocks can't tell. The run's first and last second are partly idle."""
-        start, end = draft.span if isinstance(draft, ClockedRun) else (None, None)
-        if not (start and end and self._stamped):
+    def _powers_during(self, draft: Draft) -> list[float] | None:
+        """Returns the power samples within a run, or None if either log lacks timestamps.
+
+        It leaves out the run's first and last second, which are partly idle.
+        """
+        start, end = draft.span if isinstance(draft, TimestampedDraft) else (None, None)
+        if not (start and end and self._timestamped_samples):
             return None
-        first = bisect_right(self._stamped, start, key=lambda sample: sample[0])
-        last = bisect_left(self._stamped, end, key=lambda sample: sample[0])
-        return [power_w for _, power_w in self._stamped[first:last]]
+        first = bisect_right(self._timestamped_samples, start, key=lambda sample: sample[0])
+        last = bisect_left(self._timestamped_samples, end, key=lambda sample: sample[0])
+        return [power_w for _, power_w in self._timestamped_samples[first:last]]
 
-    def _give(self, draft: Draft, powers_w: list[float], which: str) -> None:
+    def _add_power(self, draft: Draft, powers_w: list[float], coverage: str) -> None:
         draft.fields |= {
             "power_w": round(fmean(powers_w), 6),
             "power_scope": scope_of(self.rails[0]),
@@ -78,15 +84,17 @@ class _Power(Supplement):
         }
         count = f"{len(powers_w):,} sample{'s' * (len(powers_w) > 1)}"
         draft.notes.append(
-            f"Power is the mean of {' + '.join(self.rails)} over {count} from tegrastats: {which}"
+            f"Power is the mean of {' + '.join(self.rails)} over {count} from tegrastats: "
+            f"{coverage}"
         )
-        if len(powers_w) < _SHORT:
+        if len(powers_w) < _FEW_SAMPLES:
             draft.warnings.append(f"The power rests on only {count}.")
         if not _could_be_a_jetson(draft):
             draft.warnings.append("The power is a Jetson's, but the run names other hardware.")
         draft.sources.append(self.source)
 
     def _candidates(self, drafts: list[Draft]) -> list[Draft]:
+        """Returns the runs that could take this power, preferring Jetsons in the same folder."""
         runs = [
             draft
             for draft in drafts
@@ -97,8 +105,10 @@ class _Power(Supplement):
         runs = list(filter(_could_be_a_jetson, runs)) or runs
         return [r for r in runs if r.sources[0].path.parent == self.source.path.parent] or runs
 
-    def _only_run(self, runs: list[Draft]) -> Draft:
-        # As fp16.log is to fp16-power.log. A shared first letter or two would be chance.
+    def _match_by_name(self, runs: list[Draft]) -> Draft:
+        """Returns the one run that this log belongs to, by their file names."""
+        # For example, fp16-power.log matches fp16.log. Only whole words count, because a shared
+        # letter or two would be chance.
         stem = self.source.path.stem
         words = {stem, *(stem[: m.start()] for m in re.finditer(r"[-_. ]", stem))}
         words |= {stem[m.end() :] for m in re.finditer(r"[-_. ]", stem)}
@@ -119,24 +129,24 @@ class _Power(Supplement):
         if not runs:
             raise NotOursError(
                 f"{self.source.name}: it holds no timings, only power, and no run here can take "
-                "it. Import it together with the log of the run that it watched. Estimates, "
-                "published figures and results that have their power take none"
+                "it. Import it together with the log of the run that it measured. Estimates, "
+                "published figures and results that already have a power figure can't use it"
             )
-        windows = [(run, self._during(run)) for run in runs]
+        windows = [(run, self._powers_during(run)) for run in runs]
         if any(powers_w for _, powers_w in windows):
             for run, powers_w in windows:
                 if powers_w:
-                    self._give(run, powers_w, "those stamped while the calls ran.")
+                    self._add_power(run, powers_w, "those stamped while the calls ran.")
             if missed := sum(not powers_w for _, powers_w in windows):
                 self.source.notices.append(
                     f"{self.source.name}: no sample is stamped within {missed} of the "
                     f"{len(runs)} runs, so it gives those no power"
                 )
             return
-        run = self._only_run(runs)
-        whole = "the whole log, which may hold idle time before and after the run."
-        self._give(run, [sample.power_w for sample in self.samples], whole)
-        if self._during(run) is not None:
+        run = self._match_by_name(runs)
+        coverage = "the whole log, which may hold idle time before and after the run."
+        self._add_power(run, [sample.power_w for sample in self.samples], coverage)
+        if self._powers_during(run) is not None:
             problem = (
                 "No sample of the power log is stamped within the run, so all were used. Check "
                 "that the logs belong together, and that the run lasts several seconds."
@@ -149,25 +159,30 @@ def detect(source: Source) -> bool:
     return not source.is_json and (source.has("ram ", "(lfb ") or source.has("ram ", "gr3d_freq"))
 
 
-def _moment(line: str) -> datetime | None:
-    """tegrastats writes the month first. A program that adds a stamp may start with the year."""
-    if stamp := _STAMP.search(line, 0, 100):
+def _parse_timestamp(line: str) -> datetime | None:
+    """Returns a line's timestamp, if it has one.
+
+    tegrastats writes the month first. Another program that adds a timestamp may start with the
+    year.
+    """
+    if match := _TIMESTAMP.search(line, 0, 100):
         with suppress(ValueError):
-            return datetime.fromisoformat(f"{stamp[3] or f'{stamp[2]}-{stamp[1]}'}T{stamp[4]}")
+            day = match[3] or f"{match[2]}-{match[1]}"
+            return datetime.fromisoformat(f"{day}T{match[4]}")
     return None
 
 
 def read(source: Source) -> Iterator[Supplement]:
     rails: tuple[str, ...] = ()
-    samples, lacking = [], 0
+    samples, lines_without_rails = [], 0
     for number, text in source.lines():
         line = text.upper()
         if "RAM" not in line:
             continue
         found = {name: (figure, unit) for name, figure, unit in _RAIL.findall(line)}
-        names = next((names for names in _TOTALS if found.keys() >= set(names)), None)
+        names = next((names for names in _RAIL_SETS if found.keys() >= set(names)), None)
         if not names:
-            lacking += "(LFB" in line
+            lines_without_rails += "(LFB" in line
             continue
         if rails not in ((), names):
             raise source.error(
@@ -180,22 +195,22 @@ def read(source: Source) -> Iterator[Supplement]:
             source.number(found[name][0], number, name) * _WATTS_PER_UNIT[found[name][1]]
             for name in names
         )
-        samples.append(_Sample(_moment(line), round(power_w, 6)))
+        samples.append(_Sample(_parse_timestamp(line), round(power_w, 6)))
     if not samples:
         raise NotOursError(
             f"{source.name}: no line has the rails of a whole module, such as VDD_IN. Run "
             "tegrastats with sudo. A Jetson Nano 2GB has no power sensor"
         )
-    if lacking:
+    if lines_without_rails:
         source.notices.append(
-            f"{source.name}: {' + '.join(rails)} is missing from {lacking} of its lines, which "
-            "are left out"
+            f"{source.name}: {' + '.join(rails)} is missing from {lines_without_rails} of its "
+            "lines, which are left out"
         )
-    yield _Power(source, rails, samples)
+    yield _PowerLog(source, rails, samples)
 
 
-def mixed_in(source: Source) -> Iterator[Supplement]:
-    """For a run's log that shared a terminal with tegrastats, or was pasted with it."""
+def read_embedded(source: Source) -> Iterator[Supplement]:
+    """Reads any tegrastats lines in another tool's log, as when both shared a terminal."""
     if detect(source):
         try:
             yield from read(source)

@@ -1,4 +1,4 @@
-"""What TVM prints: the debug executor's table, the profiler's report, and the time summary."""
+"""Reads what TVM prints: the debug executor's table, the profiler's report and the time summary."""
 
 import re
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from benchmarks_site.imports.formats.base import Draft, Source, tidy
-from benchmarks_site.imports.formats.merge import stand_alone
+from benchmarks_site.imports.formats.base import Draft, Source, trim_float
+from benchmarks_site.imports.formats.merge import use_profile_total
 from benchmarks_site.imports.tables.cells import parse_number
 
 TITLE = "TVM profile"
@@ -24,12 +24,12 @@ _CALL = re.compile(
     r"(?: [a-z]{1,20}\d{1,3} (?P<calls>\d{1,9})\b)?",
     re.I,
 )
-# The cell after the figure shows that it is whole.
+# The cell after the figure shows that the figure was not cut.
 _TOTAL = re.compile(rf"(?:total_time -|total) ({_NUMBER}) \S", re.I)
 _STATISTIC = re.compile(r"\b(mean|median|max|min|std) ?\((\w{1,9})\)", re.I)
 _MAX_ROW_CHARS = 1000
 # A kernel is named for the operators that were fused into it. The first of these is its main one.
-_OPS = {
+_MAIN_OPS = {
     "conv2d_transpose": "ConvTranspose",
     "conv1d": "Conv",
     "conv2d": "Conv",
@@ -40,12 +40,14 @@ _OPS = {
     "avg_pool": "AveragePool",
     "softmax": "Softmax",
 }
-_PLAIN_NAME = re.compile(r"tvmgen_default|fused?|[\d_]")
-_ONLY = {"layouttransform": "Transpose", "transpose": "Transpose", "cast": "Cast"}
+_NAME_FILLER = re.compile(r"tvmgen_default|fused?|[\d_]")
+_SINGLE_OPS = {"layouttransform": "Transpose", "transpose": "Transpose", "cast": "Cast"}
 
 
 @dataclass
-class _Run:
+class _TvmRun:
+    """The table and the time summary that one run printed."""
+
     line: int
     unit: str = ""
     # How many words, such as a timestamp, stand before each line of the table.
@@ -68,7 +70,8 @@ class _Run:
             raise source.error(error, number, "Duration") from None
         return source.time_ms(plain, self.unit, number, "Time")
 
-    def take_row(self, source: Source, number: int, line: str) -> None:
+    def read_row(self, source: Source, number: int, line: str) -> None:
+        """Reads a line of the table, which is a layer or the total."""
         line = line.split(" ", self.prefix_words)[-1][:_MAX_ROW_CHARS]
         if total := _TOTAL.match(line):
             self.total_ms = self._time_ms(source, total[1], number)
@@ -84,7 +87,7 @@ class _Run:
                 return
             self._last_node, self._repeats_left = node, int(row["outputs"]) - 1
         layer = {"name": row["name"], "time_ms": self._time_ms(source, row["time"], number)}
-        layer["op"] = _op(row["kernel"].lower())
+        layer["op"] = _operator_of(row["kernel"].lower())
         if self.is_report and row["calls"] not in (None, "1"):
             layer["name"] = f"{row['name']} ({row['calls']} calls)"
         elif not self.is_report and row["kernel"] != row["name"]:
@@ -93,9 +96,9 @@ class _Run:
         self.percent += source.number(row["percent"], number, "Percent")
 
 
-def _op(kernel: str) -> str | None:
-    main = next((op for word, op in _OPS.items() if word in kernel), None)
-    return main or _ONLY.get(_PLAIN_NAME.sub("", kernel))
+def _operator_of(kernel: str) -> str | None:
+    main = next((op for word, op in _MAIN_OPS.items() if word in kernel), None)
+    return main or _SINGLE_OPS.get(_NAME_FILLER.sub("", kernel))
 
 
 def detect(source: Source) -> bool:
@@ -106,7 +109,7 @@ def detect(source: Source) -> bool:
     )
 
 
-def _summary_ms(source: Source, header: str, number: int, line: str) -> dict[str, float]:
+def _parse_summary_ms(source: Source, header: str, number: int, line: str) -> dict[str, float]:
     columns = list(_STATISTIC.finditer(header))
     cells = line.split()[len(header[: columns[0].start()].split()) :]
     if len(cells) < len(columns):
@@ -119,35 +122,38 @@ def _summary_ms(source: Source, header: str, number: int, line: str) -> dict[str
     }
 
 
-def _runs(source: Source) -> Iterator[_Run]:
-    run, summary_header = _Run(0), ""
-    for number, spaced in source.lines():
-        line = " ".join(spaced.split())
+def _split_runs(source: Source) -> Iterator[_TvmRun]:
+    run, summary_header = _TvmRun(0), ""
+    for number, raw_line in source.lines():
+        line = " ".join(raw_line.split())
         if summary_header:
             if run.summary_ms or not run.line:
                 yield run
-                run = _Run(number)
-            run.summary_ms, summary_header = _summary_ms(source, summary_header, number, line), ""
+                run = _TvmRun(number)
+            run.summary_ms, summary_header = (
+                _parse_summary_ms(source, summary_header, number, line),
+                "",
+            )
         elif header := _HEADER.search(line):
             yield run
-            run = _Run(number, header[1], len(line[: header.start()].split()))
+            run = _TvmRun(number, header[1], len(line[: header.start()].split()))
             run.is_report = "duration" in header[0].lower()
             run.has_total_row = "start time" not in line.lower()
         elif {"mean", "std"} <= {name.lower() for name, _ in _STATISTIC.findall(line)}:
             summary_header = line
         elif run.unit and run.total_ms is None and not run.summary_ms:
-            run.take_row(source, number, line)
+            run.read_row(source, number, line)
     yield run
 
 
-def _add_layers(run: _Run, draft: Draft) -> float | None:
-    """Returns the whole profile's time, if the table shows it."""
-    sum_ms, total_ms = tidy(sum(layer["time_ms"] for layer in run.layers)), run.total_ms
-    is_whole = abs(run.percent - 100) <= 0.005 * len(run.layers) + 1e-6
-    if total_ms is None and is_whole and not run.has_total_row:
+def _add_layers(run: _TvmRun, draft: Draft) -> float | None:
+    """Adds the layers to the draft, and returns the profile's total time if it is known."""
+    sum_ms, total_ms = trim_float(sum(layer["time_ms"] for layer in run.layers)), run.total_ms
+    is_complete = abs(run.percent - 100) <= 0.005 * len(run.layers) + 1e-6
+    if total_ms is None and is_complete and not run.has_total_row:
         total_ms = sum_ms
     # A report's total includes the time between calls, so its shares fall short of 100%.
-    if total_ms is None or not (is_whole or run.is_report):
+    if total_ms is None or not (is_complete or run.is_report):
         draft.warnings.append(
             f"The table is not whole: its layers take {sum_ms:g} ms, or {run.percent:.4g}% of the "
             "profile's time."
@@ -158,7 +164,7 @@ def _add_layers(run: _Run, draft: Draft) -> float | None:
     return total_ms
 
 
-def _draft(source: Source, run: _Run, may_copy: bool) -> Draft:
+def _draft(source: Source, run: _TvmRun, may_include_copies: bool) -> Draft:
     fields: dict[str, Any] = {"runtime": {"name": "tvm"}, "timed_by": "runtime"}
     draft = Draft(source.place(run.line), fields)
     total_ms = _add_layers(run, draft) if run.layers else None
@@ -167,11 +173,11 @@ def _draft(source: Source, run: _Run, may_copy: bool) -> Draft:
         fields["latency_mean_ms"] = figures_ms.pop("mean", None)
         fields["latency_p50_ms"] = figures_ms.pop("median", None)
         fields["environment"] = {f"latency_{name}_ms": ms for name, ms in figures_ms.items()}
-        if not may_copy:
+        if not may_include_copies:
             fields["timing_scope"] = "device"
             draft.notes.append("Taken to leave out the copies, as TVM's timer does by default.")
     elif total_ms is not None:
-        stand_alone(draft)
+        use_profile_total(draft)
     else:
         reason = "The table was cut short, so the whole model's latency is unknown."
         fields |= {"status": "invalid", "reason": reason, "timing_scope": "device"}
@@ -180,8 +186,8 @@ def _draft(source: Source, run: _Run, may_copy: bool) -> Draft:
 
 
 def read(source: Source) -> Iterator[Draft]:
-    may_copy = source.has("end-to-end") or source.has("end_to_end")
-    runs = (run for run in _runs(source) if run.layers or run.summary_ms)
+    may_include_copies = source.has("end-to-end") or source.has("end_to_end")
+    runs = (run for run in _split_runs(source) if run.layers or run.summary_ms)
     if (first := next(runs, None)) is None:
         raise source.no_timings("It has no rows under a table's header, and no time summary")
-    return (_draft(source, run, may_copy) for run in chain([first], runs))
+    return (_draft(source, run, may_include_copies) for run in chain([first], runs))

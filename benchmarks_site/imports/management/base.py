@@ -1,4 +1,4 @@
-"""What the two commands that import share: their files, their bar and their summary."""
+"""The code that `import_results` and `import_prices` share: input, progress bar and summary."""
 
 import json
 import sys
@@ -19,9 +19,9 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 from tqdm import tqdm
 
-from benchmarks_site.imports.answers import Asked
+from benchmarks_site.imports.answers import ImportOptions
 from benchmarks_site.imports.pipeline import Sender, import_files
-from benchmarks_site.imports.reader import File, Progress, files_at
+from benchmarks_site.imports.reader import InputFile, ProgressCallback, files_at
 from benchmarks_site.imports.report import Report, what_was_stored
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.imports.uploads import MAX_BYTES
@@ -31,11 +31,12 @@ _MAX_NAMED = 10
 
 
 def flag(name: str) -> str:
+    """Returns the command-line flag for a question's name."""
     return f"--{name.replace('_', '-')}"
 
 
-def _rereadable(file: File, copy: Path) -> File:
-    """A pipe can be read only once, and its bytes are to be kept too."""
+def _copy_if_pipe(file: InputFile, copy: Path) -> InputFile:
+    """Copies a pipe to a file, because it can be read only once and its bytes must be kept."""
     is_stdin = file.name == "-"
     if not is_stdin and not file.path.is_fifo():
         return file
@@ -45,8 +46,8 @@ def _rereadable(file: File, copy: Path) -> File:
 
 
 @contextmanager
-def _bar() -> Iterator[Progress]:
-    """Shown only on a terminal."""
+def _progress_bar() -> Iterator[ProgressCallback]:
+    """Yields a callback that draws a progress bar, if the output is a terminal."""
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     with tqdm(desc="Reading", total=1, disable=None, leave=False, bar_format=layout) as bar:
 
@@ -61,25 +62,26 @@ def _bar() -> Iterator[Progress]:
         yield show
 
 
-def _some(names: Sequence[str], joint: str = ", ") -> str:
-    more = [f"and {len(names) - _MAX_NAMED:,} more"] * (len(names) > _MAX_NAMED)
-    return joint.join([*names[:_MAX_NAMED], *more])
+def _join_first(names: Sequence[str], separator: str = ", ") -> str:
+    """Joins the first few names, and says how many more there are."""
+    more = [f"and {len(names) - _MAX_NAMED:,} more"] if len(names) > _MAX_NAMED else []
+    return separator.join([*names[:_MAX_NAMED], *more])
 
 
-def _summary(report: Report, dry_run: bool) -> Iterator[str]:
-    yield _some([f"Read {file.name}: {file.title}" for file in report.files], "\n")
+def _summary_lines(report: Report, dry_run: bool) -> Iterator[str]:
+    yield _join_first([f"Read {file.name}: {file.title}" for file in report.files], "\n")
     for kind, names in (("models", report.new_models), ("hardware", report.new_hardware)):
         if names:
-            yield f"New {kind} in the catalogue: {_some(names)}"
+            yield f"New {kind} in the catalogue: {_join_first(names)}"
     if report.private_models:
         yield (
-            f"Private, so shown only to those who sign in: {_some(report.private_models)}. "
+            f"Private, so shown only to those who sign in: {_join_first(report.private_models)}. "
             "Staff can publish a model on its page, and --public publishes names that are new."
         )
     if report.unpriced_hardware:
         names = report.unpriced_hardware
         yield (
-            f"No price, so not on the cost chart: {_some(names)}. "
+            f"No price, so not on the cost chart: {_join_first(names)}. "
             "Add one on the hardware's page, or with import_prices."
         )
     if dry_run or not report.results:
@@ -92,29 +94,35 @@ def _summary(report: Report, dry_run: bool) -> Iterator[str]:
         else f"on no chart. {row.off_chart}"
         for row in report.results
     )
-    yield _some([f"{count} {place}" for place, count in places.items()], "\n")
+    yield _join_first([f"{count} {place}" for place, count in places.items()], "\n")
 
 
-def _note_detail(file: IO[str], detail: dict[str, Any]) -> None:
-    """As an item of an array. Python's own indenting takes longer than all of the import."""
+def _write_detail(file: IO[str], detail: dict[str, Any]) -> None:
+    """Writes a result's details as the next item of a JSON array.
+
+    msgspec indents it, because the json module's indenting takes longer than the whole import.
+    """
     in_array = msgspec.json.format(json.dumps([detail]), indent=2)
-    file.write("," * bool(file.tell()) + in_array[1:-2])
+    separator = "," if file.tell() else ""
+    file.write(separator + in_array[1:-2])
 
 
-def _import(paths: Sequence[Path], asked: Asked, dry_run: bool, details: IO[str]) -> Report:
+def _import_paths(
+    paths: Sequence[Path], options: ImportOptions, dry_run: bool, details: IO[str]
+) -> Report:
     partly_stored = Event()
     try:
-        with tempfile.TemporaryDirectory() as scratch, _bar() as progress:
+        with tempfile.TemporaryDirectory() as scratch, _progress_bar() as progress:
             found = enumerate(dict.fromkeys(files_at(paths)))
-            files = [_rereadable(file, Path(scratch, str(n))) for n, file in found]
+            files = [_copy_if_pipe(file, Path(scratch, str(n))) for n, file in found]
             report = import_files(
                 files,
-                asked,
+                options,
                 Sender(),
                 dry_run=dry_run,
                 progress=progress,
                 on_part_stored=partly_stored.set,
-                on_detail=partial(_note_detail, details),
+                on_detail=partial(_write_detail, details),
             )
     except (TableError, OSError, DatabaseError, KeyboardInterrupt) as error:
         outcome = what_was_stored(is_partly_stored=partly_stored.is_set())
@@ -125,10 +133,10 @@ def _import(paths: Sequence[Path], asked: Asked, dry_run: bool, details: IO[str]
     return report
 
 
-def _tell(command: BaseCommand, report: Report, dry_run: bool) -> None:
+def _print_report(command: BaseCommand, report: Report, dry_run: bool) -> None:
     for notice in report.notices:
         command.stderr.write(notice, command.style.WARNING)
-    for line in _summary(report, dry_run):
+    for line in _summary_lines(report, dry_run):
         command.stderr.write(line, str)
     totals = command.stderr if dry_run else command.stdout
     for noun, counts in (("Results", report.result_counts), ("Prices", report.price_counts)):
@@ -137,12 +145,14 @@ def _tell(command: BaseCommand, report: Report, dry_run: bool) -> None:
             totals.write(f"{noun}: {added}, {counts.stored_already} stored already.", str)
 
 
-def run_import(command: BaseCommand, paths: Sequence[Path], asked: Asked, dry_run: bool) -> None:
-    """Only the totals, or a dry run's JSON, go to stdout."""
+def run_import(
+    command: BaseCommand, paths: Sequence[Path], options: ImportOptions, dry_run: bool
+) -> None:
+    """Runs an import for a command. Only the totals, or a dry run's JSON, go to stdout."""
     prepare_database()
-    # Not straight to stdout, where a slow reader would keep every writer waiting.
+    # The details go to a file first, because a slow reader of stdout would block every writer.
     with tempfile.TemporaryFile("w+") as details:
-        _tell(command, _import(paths, asked, dry_run, details), dry_run)
+        _print_report(command, _import_paths(paths, options, dry_run, details), dry_run)
         if dry_run:
             closing = "\n]" if details.tell() else "]"
             details.seek(0)

@@ -1,1 +1,1 @@
-"""Reads text, tables, workbooks and zip files the way that people save them."""
+"""Reads text, tables, workbooks and zip files, in the many ways that people save them."""

@@ -1,4 +1,4 @@
-"""Parses numbers and dates as people type them, and refuses what could mean two things."""
+"""Parses numbers and dates as people type them, and rejects those that are ambiguous."""
 
 import re
 import warnings
@@ -9,48 +9,51 @@ from functools import lru_cache
 from dateutil import parser as date_parser
 
 _MAX_CELL_CHARS = 100
-_CELL = re.compile(
+_NUMBER_WITH_UNIT = re.compile(
     r"(?P<before>[^\d.,+\-−]*+)(?P<sign>[+\-−]?)\s*+"
     r"(?P<digits>[.,]?\d(?:[\d.,'’\s]*\d)?[.,]?)(?P<exponent>[eE][+-]?\d+)?(?P<after>\D*)"
 )
 _PLAIN = re.compile(r"[0-9]+(?:\.[0-9]+)?")
-# One separator with three digits after it: a thousand and something, or a small number.
-_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# One separator with three digits after it could mark either thousands or decimals.
+_AMBIGUOUS_NUMBER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _YEAR_LAST = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{4}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:_\d{3})+|(?:_\d{2})*_\d{3})")
 
 
-def _shown_mark(digits: str) -> str | None:
+def _proven_decimal_mark(digits: str) -> str | None:
     """Returns the decimal mark that these digits prove, if they prove one."""
     marks: list[str] = re.findall(r"[.,]", digits)
-    if not marks or _EITHER_WAY.fullmatch(digits):
+    if not marks or _AMBIGUOUS_NUMBER.fullmatch(digits):
         return None
     if marks.count(marks[-1]) > 1:
         return "." if marks[-1] == "," else ","
     return marks[-1]
 
 
-def _match(cell: str) -> re.Match[str] | None:
-    return _CELL.fullmatch(cell) if len(cell) <= _MAX_CELL_CHARS else None
+def _match_number(cell: str) -> re.Match[str] | None:
+    return _NUMBER_WITH_UNIT.fullmatch(cell) if len(cell) <= _MAX_CELL_CHARS else None
 
 
 def find_decimal_marks(cells: Iterable[str]) -> set[str]:
+    """Returns the decimal marks that these cells prove."""
     marks = set[str | None]()
     for cell in cells:
-        # A cell with no other mark than the one that is proved already can add nothing.
+        # A cell is skipped if its only mark is the one that has been proved already.
         if "," in cell or ("." in cell and ("." not in marks or cell.count(".") > 1)):
-            match = _match(cell)
-            marks.add(match and _shown_mark(match["digits"]))
+            match = _match_number(cell)
+            marks.add(match and _proven_decimal_mark(match["digits"]))
     return set(filter(None, marks))
 
 
 def could_be_thousands(cell: str) -> bool:
-    match = ("," in cell or "." in cell) and _match(cell)
-    return bool(match and _EITHER_WAY.fullmatch(match["digits"]))
+    """Returns whether a cell is like 1,234 or 1.234, which can be read in two ways."""
+    match = ("," in cell or "." in cell) and _match_number(cell)
+    return bool(match and _AMBIGUOUS_NUMBER.fullmatch(match["digits"]))
 
 
 def unit_size(unit: str, units: Mapping[str, float]) -> float | None:
-    # Case matters where the table makes it matter: mW is not MW.
+    """Returns the size of a unit, or None if it is not one of `units`."""
+    # An exact match comes first, because mW is not MW.
     unit = "".join(unit.split())
     return units.get(unit) or units.get(unit.lower())
 
@@ -65,16 +68,16 @@ def parse_number(
     """
     if decimal_mark == "." and bare_unit is None and _PLAIN.fullmatch(text):
         return float(text)
-    match = _match(text)
+    match = _match_number(text)
     if match is None or text.startswith("#"):
         raise ValueError(f"{text[:_MAX_CELL_CHARS]!r} is not a number")
-    stated = list(filter(None, (match["before"].strip(), match["after"].strip())))
-    if not stated and bare_unit == "" and len(set(units.values())) > 1:
+    cell_units = list(filter(None, (match["before"].strip(), match["after"].strip())))
+    if not cell_units and bare_unit == "" and len(set(units.values())) > 1:
         raise ValueError(
             f"{text!r} has no unit. Put one in the header, in brackets: {', '.join(units)}"
         )
     scale = 1.0
-    for unit in stated or filter(None, [bare_unit]):
+    for unit in cell_units or filter(None, [bare_unit]):
         size = unit_size(unit, units)
         if size is None:
             allowed = f"only {', '.join(units)}" if units else "no unit"
@@ -82,8 +85,8 @@ def parse_number(
         scale *= size
 
     digits = match["digits"]
-    mark = _shown_mark(digits) or decimal_mark
-    if mark is None and _EITHER_WAY.fullmatch(digits):
+    mark = _proven_decimal_mark(digits) or decimal_mark
+    if mark is None and _AMBIGUOUS_NUMBER.fullmatch(digits):
         small, large = digits.replace(",", "."), re.sub("[.,]", "", digits)
         raise ValueError(f"{text!r} could mean {small} or {large}. Write {small}0 or {large}.")
     whole, _, fraction = digits.partition(mark or ".")
@@ -92,7 +95,7 @@ def parse_number(
         raise ValueError(f"{text!r} is not a number")
     sign = "-" if match["sign"] in ("-", "−") else ""
     value = float(f"{sign}{whole or 0}.{fraction or 0}{match['exponent'] or ''}")
-    # Rounded, so that 0.0073 s and 7.3 ms are the same figure.
+    # Rounding makes 0.0073 s and 7.3 ms the same figure.
     return value if scale == 1 else float(f"{value * scale:.15g}")
 
 
@@ -103,14 +106,14 @@ def find_day_first(cells: Iterable[str]) -> bool | None:
     return proofs.pop() if len(proofs) == 1 else None
 
 
-def parse_moment(text: str, day_first: bool | None = None) -> datetime:
+def parse_datetime(text: str, day_first: bool | None = None) -> datetime:
     """Parses a date, with or without a time. One with no time zone is taken as UTC."""
     try:
-        moment = datetime.fromisoformat(text)
+        parsed = datetime.fromisoformat(text)
     except ValueError:
-        moment = _parse_spelled_date(text, day_first)
+        parsed = _parse_spelled_date(text, day_first)
     try:
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC)
     except OverflowError:
         raise ValueError(f"{text!r} is not a date. Write it like 2026-03-31.") from None
 
@@ -128,7 +131,8 @@ def _parse_spelled_date(text: str, day_first: bool | None) -> datetime:
     else:
         # With dots the day comes first, wherever that spelling is used.
         orders = (bool(year_last and year_last[2] == "."), True)
-    # Read twice, with other defaults and orders: whatever was guessed then differs.
+    # The date is parsed twice, with different defaults and orders. If dateutil had to guess any
+    # part, the two differ.
     tries = [
         (datetime(2000, 1, 1, tzinfo=UTC), orders[0], False),
         (datetime(2004, 3, 3, tzinfo=UTC), orders[1], not re.search("[A-Za-z]{3}", text)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 
-from benchmarks_site.imports.tables.archive import Archive, Expansion
+from benchmarks_site.imports.tables.archive import Archive, UnpackedSize
 from benchmarks_site.imports.tables.text import (
     ZIP_STARTS,
     NotOursError,
@@ -14,20 +14,23 @@ from benchmarks_site.imports.tables.text import (
     read_bytes,
 )
 
-# It is told how many of a large sheet's bytes have been read, and how many there are.
+# It is called with the bytes of a large sheet that have been read, and the total.
 SheetProgress = Callable[[int, int], None]
-_MAX_PASSED_OVER_NAMED = 20
+_MAX_SKIPPED_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Text:
+class FileText:
+    """The text of a file, of a zip member or of a sheet."""
+
     name: str
     text: str
-    # A member of a zip, or one sheet among several: it need not hold anything to import.
+    # A zip member, or one sheet among several, is skipped if it holds nothing to import.
     is_one_of_many: bool = False
 
 
-def _is_document(archive: Archive) -> bool:
+def _is_office_file(archive: Archive) -> bool:
+    """Returns whether a zip is a Microsoft Office file, and rejects an OpenDocument one."""
     if archive.find("mimetype") and archive.find("content.xml"):
         raise NotOursError(
             f"{archive.name}: this is an OpenDocument file (.ods). Save it as .xlsx or CSV."
@@ -35,45 +38,53 @@ def _is_document(archive: Archive) -> bool:
     return archive.find("[Content_Types].xml") is not None
 
 
-def _sheets(archive: Archive, notices: list[str], progress: SheetProgress) -> Iterator[Text]:
+def _open_sheets(
+    archive: Archive, notices: list[str], progress: SheetProgress
+) -> Iterator[FileText]:
     # openpyxl is slow to import, and most commands never open a workbook.
     from benchmarks_site.imports.tables.workbook import read_sheets
 
-    return (Text(*sheet) for sheet in read_sheets(archive, notices, progress))
+    return (FileText(*sheet) for sheet in read_sheets(archive, notices, progress))
 
 
-def _members(archive: Archive, notices: list[str], progress: SheetProgress) -> Iterator[Text]:
-    passed_over = []
+def _open_members(
+    archive: Archive, notices: list[str], progress: SheetProgress
+) -> Iterator[FileText]:
+    """Yields the texts in a zip's members, and adds a notice for each that is skipped."""
+    skipped = []
     for member in sorted(archive.members, key=lambda member: member.filename):
         path = "".join(char if char.isprintable() else "?" for char in member.filename)
-        *folders, last = path.replace("\\", "/").split("/")
-        parts = [*(folder for folder in folders if folder.strip(".")), last]
-        if not last or any(part.startswith((".", "__MACOSX")) for part in parts):
+        *folders, file_name = path.replace("\\", "/").split("/")
+        parts = [*(folder for folder in folders if folder.strip(".")), file_name]
+        if not file_name or any(part.startswith((".", "__MACOSX")) for part in parts):
             continue
         name, data = "/".join([archive.name, *parts]), b"".join(archive.chunks(member))
         try:
             if not data.startswith(ZIP_STARTS):
-                yield Text(name, decode(data, name, notices), True)
-            elif _is_document(inner := Archive(BytesIO(data), name, archive.expansion)):
-                sheets = _sheets(inner, notices, progress)
+                yield FileText(name, decode(data, name, notices), True)
+            elif _is_office_file(inner := Archive(BytesIO(data), name, archive.unpacked)):
+                sheets = _open_sheets(inner, notices, progress)
                 yield from (replace(sheet, is_one_of_many=True) for sheet in sheets)
             else:
-                passed_over.append(f"{name}: a zip file inside another is not opened.")
+                skipped.append(f"{name}: a zip file inside another is not opened.")
         except NotOursError as error:
-            passed_over.append(str(error))
-    if (more := len(passed_over) - _MAX_PASSED_OVER_NAMED) > 0:
-        passed_over[_MAX_PASSED_OVER_NAMED:] = [f"{more} more files of {archive.name}"]
-    notices += [f"Passed over {text}" for text in passed_over]
+            skipped.append(str(error))
+    if (more := len(skipped) - _MAX_SKIPPED_NAMED) > 0:
+        skipped[_MAX_SKIPPED_NAMED:] = [f"{more} more files of {archive.name}"]
+    notices += [f"Passed over {text}" for text in skipped]
 
 
 def open_texts(
     path: Path, name: str, notices: list[str], progress: SheetProgress = lambda done, total: None
-) -> Iterator[Text]:
+) -> Iterator[FileText]:
     """Yields each text in a file. Messages call the file `name`."""
     with open_file(path, name) as file:
         if not file.peek(4).startswith(ZIP_STARTS):
-            yield Text(name, decode(read_bytes(file, name), name, notices))
+            yield FileText(name, decode(read_bytes(file, name), name, notices))
             return
         seekable = file if file.seekable() else BytesIO(read_bytes(file, name))
-        archive = Archive(seekable, name, Expansion())
-        yield from (_sheets if _is_document(archive) else _members)(archive, notices, progress)
+        archive = Archive(seekable, name, UnpackedSize())
+        if _is_office_file(archive):
+            yield from _open_sheets(archive, notices, progress)
+        else:
+            yield from _open_members(archive, notices, progress)

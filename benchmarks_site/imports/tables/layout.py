@@ -26,18 +26,24 @@ _UNIT_AT_END = re.compile(r"(.+)[ _,/]([^ _,]+)")
 
 @dataclass(frozen=True)
 class Columns:
-    """A kind of table. `numbers` maps each numeric column to the units its cells may carry."""
+    """The columns of one kind of table.
+
+    `numbers` maps each numeric column to the units that its cells may have, and their sizes.
+    """
 
     required: Sequence[str]
     optional: Sequence[str]
     numbers: Mapping[str, Mapping[str, float]]
     dates: Sequence[str] = ("date",)
-    # Other names for columns, without a unit: the header or each cell has to state one.
+    # These are other names for columns. They imply no unit, so the header or each cell has to state
+    # one.
     aliases: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Header:
+    """A table's header row, with its cells as written and their normalised names."""
+
     delimiter: str
     line: int
     cells: Sequence[str]
@@ -62,23 +68,25 @@ def _lines(text: str) -> Iterator[str]:
         yield match[0]
 
 
-def _merged_down(sheet: Sheet, rows: Iterator[Record]) -> Iterator[Record]:
+def _fill_merged_cells(sheet: Sheet, rows: Iterator[Record]) -> Iterator[Record]:
     """Repeats the value of a cell that is merged over several rows in each of them."""
-    held: list[tuple[int, int, str, int]] = []
+    open_merges: list[tuple[int, int, str, int]] = []
     for line, cells, _ in rows:
         typed = sheet.typed.get(line, 0)
-        held = [merge for merge in held if merge[1] >= line]
-        for column, _, value, bit in held:
+        open_merges = [merge for merge in open_merges if merge[1] >= line]
+        for column, _, value, bit in open_merges:
             cells += [""] * (column + 1 - len(cells))
             cells[column], typed = value, typed | bit
-        for column, last in dict(sheet.merged.get(line, ())).items():
+        for column, last_row in dict(sheet.merged.get(line, ())).items():
             if column < len(cells):
-                held = [merge for merge in held if merge[0] != column]
-                held.append((column, last, cells[column], typed & 1 << column))
+                open_merges = [merge for merge in open_merges if merge[0] != column]
+                open_merges.append((column, last_row, cells[column], typed & 1 << column))
         yield line, [cell.replace(LINE_BREAK, "\n") for cell in cells], typed
 
 
-def _split(name: str, text: str, delimiter: str, is_raw: bool, strict: bool) -> Iterator[Record]:
+def _split_rows(
+    name: str, text: str, delimiter: str, is_raw: bool, strict: bool
+) -> Iterator[Record]:
     reader = csv.reader(
         _lines(text),
         delimiter=delimiter,
@@ -102,11 +110,11 @@ def _split(name: str, text: str, delimiter: str, is_raw: bool, strict: bool) -> 
             raise TableError(f"{place_of(name, text, line)}: {problem} ({error})") from None
 
 
-def records(name: str, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
+def read_records(name: str, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
     """Yields the rows that are not empty. Unless `strict`, it stops silently at a broken one."""
     if isinstance(text, Sheet) and delimiter == "\t":
-        return _merged_down(text, _split(name, text, delimiter, True, strict))
-    return _split(name, text, delimiter, False, strict)
+        return _fill_merged_cells(text, _split_rows(name, text, delimiter, True, strict))
+    return _split_rows(name, text, delimiter, False, strict)
 
 
 def column_name(cell: str) -> str:
@@ -114,7 +122,7 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
 
 
-def _aliased(cell: str, name: str, columns: Columns) -> tuple[str, str] | None:
+def _resolve_alias(cell: str, name: str, columns: Columns) -> tuple[str, str] | None:
     """Returns the column for which this header cell is an alias, and the unit that it states."""
     if len(cell) > _MAX_NAME_CHARS:
         return None
@@ -133,18 +141,19 @@ def _aliased(cell: str, name: str, columns: Columns) -> tuple[str, str] | None:
 
 
 def _with_aliases(header: Header, columns: Columns) -> Header:
+    """Returns the header with each alias replaced by its column's own name."""
     if not any(alias in name for name in header.names for alias in columns.aliases):
         return header
     names, units, exact = list(header.names), {}, set(header.names)
     for index, (cell, name) in enumerate(zip(header.cells, header.names, strict=True)):
-        found = _aliased(cell, name, columns)
-        # A column under its own name wins.
+        found = _resolve_alias(cell, name, columns)
+        # An alias is ignored if the table also has the column under its own name.
         if found and (found[0] == name or found[0] not in exact):
             names[index], units[found[0]] = found
     return Header(header.delimiter, header.line, header.cells, names, units)
 
 
-# Every format asks about the same text in turn.
+# This is cached because each format's `detect` looks at the same text in turn.
 @lru_cache(maxsize=2)
 def _first_rows(head: str, is_sheet: bool) -> list[Header]:
     if is_sheet:
@@ -154,7 +163,9 @@ def _first_rows(head: str, is_sheet: bool) -> list[Header]:
     return [
         Header(delimiter, line, cells, list(map(column_name, cells)))
         for delimiter in ("\t,;|" if is_sheet else _DELIMITERS)
-        for line, cells, _ in islice(records("", head, delimiter, strict=False), _MAX_TITLE_ROWS)
+        for line, cells, _ in islice(
+            read_records("", head, delimiter, strict=False), _MAX_TITLE_ROWS
+        )
     ]
 
 
@@ -162,7 +173,7 @@ def possible_headers(text: str, columns: Columns) -> Iterator[Header]:
     """Yields each row near the start of the text, once for every delimiter."""
     head = text[: _HEAD_CHARS + 1]
     if len(head) > _HEAD_CHARS:
-        # Part of a header would lose its last columns without a word.
+        # A header that was cut here would silently lose its last columns.
         head = head[: max(map(head.rfind, "\r\n")) + 1]
     rows = _first_rows(head, isinstance(text, Sheet))
     return (_with_aliases(row, columns) for row in rows)
@@ -174,16 +185,17 @@ def find_header(name: str, text: str, columns: Columns) -> Header:
     for header in possible_headers(text, columns):
         found = [column for column in columns.required if column in header.names]
         if len(found) == len(columns.required):
-            _check(place_of(name, text, header.line), header, columns)
+            _check_header(place_of(name, text, header.line), header, columns)
             return header
         nearest = max(nearest, found, key=len)
     if not text or text.isspace():
         raise TableError(f"{name}: the file is empty")
-    lacking = ", ".join(column for column in columns.required if column not in nearest)
-    raise TableError(f"{name}: found no header row with the columns: {lacking}")
+    missing = ", ".join(column for column in columns.required if column not in nearest)
+    raise TableError(f"{name}: found no header row with the columns: {missing}")
 
 
-def _check(place: str, header: Header, columns: Columns) -> None:
+def _check_header(place: str, header: Header, columns: Columns) -> None:
+    """Raises TableError if a column appears twice, or has a unit that it can't take."""
     for column in sorted({*columns.required, *columns.optional}):
         if header.names.count(column) > 1:
             cells = [

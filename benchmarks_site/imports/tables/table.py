@@ -1,4 +1,4 @@
-"""Finds the table in a file, and hands out its rows with errors that name the line."""
+"""Finds the table in a file, and yields rows whose errors name the line and the column."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from benchmarks_site.imports.tables.cells import (
     could_be_thousands,
     find_day_first,
     find_decimal_marks,
-    parse_moment,
+    parse_datetime,
     parse_number,
 )
 from benchmarks_site.imports.tables.files import open_texts
@@ -24,7 +24,7 @@ from benchmarks_site.imports.tables.layout import (
     find_header,
     place_of,
     possible_headers,
-    records,
+    read_records,
 )
 from benchmarks_site.imports.tables.text import (
     NOT_CALCULATED,
@@ -42,6 +42,8 @@ _ROWS_AT_ONCE = 1000
 
 @dataclass(slots=True)
 class Row:
+    """One row of a table. Its methods parse a cell, and raise TableError for a bad one."""
+
     place: str
     cells: dict[str, str]
     columns: Columns
@@ -58,6 +60,7 @@ class Row:
         return TableError(f"{self.place}{f', column {column}' if column else ''}: {problem}")
 
     def text(self, column: str) -> str:
+        """Returns a cell's text, which is empty if an optional column has none."""
         value = self.cells.get(column)
         if not value:
             if column in self.columns.required:
@@ -81,7 +84,7 @@ class Row:
     def name(self, column: str) -> str:
         """Returns the text on one line, since a wrapped cell still names the same thing."""
         text = self.text(column)
-        # Rows share the text of a cell, so it is kept where it can be.
+        # Rows share equal strings to save memory, so the original is returned if it is unchanged.
         return text if (joined := " ".join(text.split())) == text else joined
 
     def _value(self, column: str) -> str | None:
@@ -110,11 +113,12 @@ class Row:
     def moment(self, column: str) -> datetime | None:
         value = self._value(column)
         try:
-            return None if value is None else parse_moment(value, self.day_first)
+            return None if value is None else parse_datetime(value, self.day_first)
         except ValueError as error:
             raise self.error(error, column) from None
 
     def choice(self, column: str, choices: Sequence[str]) -> str | None:
+        """Returns the choice that a cell holds, in any letter case, or None if it is blank."""
         value = self._value(column)
         if value is not None and value.lower() not in choices:
             raise self.error(f"{value!r} is not one of: {', '.join(choices)}", column)
@@ -122,7 +126,9 @@ class Row:
 
 
 @dataclass
-class Table:
+class ParsedTable:
+    """The rows of a table, and the notices from reading it."""
+
     rows: list[Row] = field(default_factory=list)
     # What the reader assumed or passed over.
     notices: list[str] = field(default_factory=list)
@@ -134,9 +140,9 @@ def has_columns(text: str, *names: str) -> bool:
     return any(all(name in header.names for name in names) for header in headers)
 
 
-def read_table(path: Path, columns: Columns) -> Table:
+def read_table(path: Path, columns: Columns) -> ParsedTable:
     """Returns the rows of a file, or of every sheet or zip member that has these columns."""
-    table, refusals = Table(), []
+    table, errors = ParsedTable(), []
     for text in open_texts(path, str(path), table.notices):
         try:
             part = parse_table(text.name, text.text, columns)
@@ -144,35 +150,39 @@ def read_table(path: Path, columns: Columns) -> Table:
             is_broken = not isinstance(error, NotOursError)
             if not text.is_one_of_many or (is_broken and has_columns(text.text, *columns.required)):
                 raise
-            refusals.append(str(error))
+            errors.append(str(error))
             continue
         table.rows += part.rows
         table.notices += part.notices
     if not table.rows:
-        raise TableError("; ".join(refusals[:5]) or f"{path}: it holds no table")
-    table.notices += [f"Passed over {refusal}" for refusal in refusals]
+        raise TableError("; ".join(errors[:5]) or f"{path}: it holds no table")
+    table.notices += [f"Passed over {message}" for message in errors]
     return table
 
 
-def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Row]:
+def _data_rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Row]:
+    """Yields the rows under the header, without comments, rules and repeated headers."""
     names, width = header.names, len(header.names)
     typed_names = cache(lambda bits: frozenset(n for i, n in enumerate(names) if bits >> i & 1))
-    spelled = list(map(column_name, header.cells))
-    first = next((index for index, name in enumerate(spelled) if name), 0)
-    # In a sheet, a remark beside the table can't have pushed other cells along.
+    header_names = list(map(column_name, header.cells))
+    first_column = next((index for index, name in enumerate(header_names) if name), 0)
+    # In a sheet, extra cells are remarks beside the table. They can't have shifted other cells.
     has_own_cells = isinstance(text, Sheet) and header.delimiter == "\t"
-    # Most cells repeat one above, and then share its memory.
+    # Most cells repeat an earlier one, so equal strings share their memory.
     shared: dict[str, str] = {}
     full_rows, short_rows, cells, place = 0, 0, names, path
-    for line, cells, typed in records(path, text, header.delimiter, strict=True):
+    for line, cells, typed in read_records(path, text, header.delimiter, strict=True):
         is_comment = cells[0].startswith("#") and not any(cells[1:])
         if line <= header.line or is_comment:
             continue
-        lead = cells[first] if first < len(cells) else ""
+        first_cell = cells[first_column] if first_column < len(cells) else ""
         # Files that were joined repeat their header, and Markdown draws a rule under it.
-        if lead.lower() == header.cells[first].lower() and list(map(column_name, cells)) == spelled:
+        if (
+            first_cell.lower() == header.cells[first_column].lower()
+            and list(map(column_name, cells)) == header_names
+        ):
             continue
-        if "--" in lead and not "".join(cells).strip("-:"):
+        if "--" in first_cell and not "".join(cells).strip("-:"):
             continue
         place = place_of(path, text, line)
         if len(cells) > width and any(cells[width:]) and not has_own_cells:
@@ -183,7 +193,10 @@ def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Ro
         if len(shared) > _MAX_TEXTS_SHARED:
             shared.clear()
         by_name = dict(zip(names, map(shared.setdefault, cells, cells), strict=False))
-        full_rows, short_rows = full_rows + (len(cells) >= width), short_rows + (len(cells) < width)
+        if len(cells) >= width:
+            full_rows += 1
+        else:
+            short_rows += 1
         yield Row(
             place, by_name, columns, typed=typed_names(typed), header_units=header.units, line=line
         )
@@ -193,23 +206,23 @@ def _rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Ro
         raise TableError(f"{place}: the file is cut short, after {len(cells)} of {width} cells")
 
 
-def _conventions(
+def _infer_conventions(
     path: str, rows: Iterable[Row], header: Header, columns: Columns, notices: list[str]
 ) -> tuple[str | None, bool | None]:
     """Returns the decimal mark and whether days come first, where any cell proves them."""
     numeric = [name for name in header.names if name in columns.numbers]
-    marks, unsettled, dates, remaining = set[str](), set[str](), set[str](), iter(rows)
-    while some := list(islice(remaining, _ROWS_AT_ONCE)):
-        numbers = {row.cells.get(c, "") for row in some for c in numeric if c not in row.typed}
+    marks, ambiguous, dates, remaining = set[str](), set[str](), set[str](), iter(rows)
+    while batch := list(islice(remaining, _ROWS_AT_ONCE)):
+        numbers = {row.cells.get(c, "") for row in batch for c in numeric if c not in row.typed}
         marks |= find_decimal_marks(numbers)
-        unsettled.update(() if marks else filter(could_be_thousands, numbers))
-        dates.update(row.cells.get(c, "")[:10] for row in some for c in columns.dates)
+        ambiguous.update(() if marks else filter(could_be_thousands, numbers))
+        dates.update(row.cells.get(c, "")[:10] for row in batch for c in columns.dates)
     # Where no number settles it, commas between cells mean that decimals have a point. So does
     # a dollar sign in front, except with the semicolons that go with decimal commas.
-    are_dollars = header.delimiter != ";" and all(cell.startswith("$") for cell in unsettled)
+    are_dollars = header.delimiter != ";" and all(cell.startswith("$") for cell in ambiguous)
     if not marks and (header.delimiter == "," or are_dollars):
         marks = {"."}
-        if example := min((cell for cell in unsettled if "," in cell), default=None):
+        if example := min((cell for cell in ambiguous if "," in cell), default=None):
             notices.append(f"{path}: the comma in {example!r} is taken to mark thousands")
     return marks.pop() if len(marks) == 1 else None, find_day_first(dates)
 
@@ -240,21 +253,23 @@ def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> I
     """Yields a table's rows. It reads the text twice, so that they need not all be in memory."""
     header = find_header(path, text, columns)
     notices += _header_notices(path, header, columns)
-    settled = _conventions(path, _rows(path, text, header, columns), header, columns, notices)
+    conventions = _infer_conventions(
+        path, _data_rows(path, text, header, columns), header, columns, notices
+    )
     has_data = False
-    for row in _rows(path, text, header, columns):
+    for row in _data_rows(path, text, header, columns):
         if label := _summary_label(row):
             notices.append(f"{row.place}: passed over the row {label!r}, as a summary of others")
             continue
-        row.decimal_mark, row.day_first = settled
+        row.decimal_mark, row.day_first = conventions
         has_data = True
         yield row
     if not has_data:
         raise NotOursError(f"{path}: there are only summary rows under the header")
 
 
-def parse_table(path: str, text: str, columns: Columns) -> Table:
+def parse_table(path: str, text: str, columns: Columns) -> ParsedTable:
     """Returns the table in a text. Each row's cells are keyed by `column_name`."""
-    table = Table()
+    table = ParsedTable()
     table.rows += stream_rows(path, text, columns, table.notices)
     return table

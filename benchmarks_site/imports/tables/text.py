@@ -1,4 +1,4 @@
-"""Turns a file's bytes into the text that the readers of logs and tables take."""
+"""Decodes a file's bytes into clean text, and defines the errors that reading a file raises."""
 
 import re
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ class TableError(Exception):
 
 
 class NotOursError(TableError):
-    """A file holds nothing to import. Among a folder's files, it is passed over with a notice."""
+    """A file holds nothing to import. If it is one of many, it is skipped with a notice."""
 
 
 class Sheet(str):
@@ -62,12 +62,12 @@ class Sheet(str):
     merged: dict[int, list[tuple[int, int]]]
 
 
-def past_limit() -> str:
+def too_large_phrase() -> str:
     """Returns the phrase that messages use for a file that is too large."""
     return f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB"
 
 
-def _without_clutter(text: str, name: str) -> str:
+def _strip_clutter(text: str, name: str) -> str:
     """Removes terminal codes and the like. Lines keep their numbers, since messages give them."""
     for start, pattern in _CLUTTER.items():
         if start in text:
@@ -77,8 +77,8 @@ def _without_clutter(text: str, name: str) -> str:
     return text
 
 
-def _unfenced(text: str) -> str:
-    """Returns only the JSON of a forum post that has some in a code block, on the same lines."""
+def _extract_fenced_json(text: str) -> str:
+    """Returns only the JSON from a post that has it in a code block, keeping line numbers."""
     if text.count("```") != 2:
         return text
     before, block, after = text.split("```")
@@ -90,7 +90,7 @@ def _unfenced(text: str) -> str:
 
 
 def decode(data: bytes, name: str, notices: list[str]) -> str:
-    """Returns a file's text without its clutter. Raises NotOursError for a binary file."""
+    """Returns a file's text without terminal codes. A binary file raises NotOursError."""
     for signature, description in _BINARY_FORMATS.items():
         if data.startswith(signature):
             raise NotOursError(f"{name}: this is {description}.")
@@ -99,16 +99,16 @@ def decode(data: bytes, name: str, notices: list[str]) -> str:
         raise NotOursError(f"{name}: this is not text that can be read. Save it in UTF-8.")
     if decoded.encoding == WINDOWS_1252:
         notices.append(f"{name}: not UTF-8, so read as Windows-1252. Check accented names.")
-    return _without_clutter(_unfenced(str(decoded)), name)
+    return _strip_clutter(_extract_fenced_json(str(decoded)), name)
 
 
 @contextmanager
 def open_file(path: Path, name: str) -> Iterator[BufferedReader]:
-    """Opens a file that is within the size limit, and turns the system's errors into ours."""
+    """Opens a file that is within the size limit, and turns an OSError into a TableError."""
     try:
         with path.open("rb") as file:
             if path.stat().st_size > MAX_FILE_BYTES:
-                raise NotOursError(f"{name}: {past_limit()}")
+                raise NotOursError(f"{name}: {too_large_phrase()}")
             yield file
     except OSError as error:
         raise TableError(f"{name}: {error.strerror}") from None
@@ -118,7 +118,7 @@ def read_bytes(file: BufferedReader, name: str) -> bytes:
     """Reads a whole file. The limit is checked again, because a pipe has no size beforehand."""
     data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise NotOursError(f"{name}: {past_limit()}")
+        raise NotOursError(f"{name}: {too_large_phrase()}")
     return data
 
 

@@ -112,7 +112,7 @@ def _check_xml(chunks: Iterator[bytes], record_tag: str | None) -> None:
 
 
 class _CheckedParts:
-    """Stands in for openpyxl's ZipFile, and checks each part's XML before openpyxl gets it."""
+    """A replacement for openpyxl's ZipFile that checks each part's XML before it is read."""
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
@@ -134,7 +134,7 @@ class _CheckedParts:
 
 
 class _SheetParser(WorkSheetParser):
-    """Reads the saved values of a sheet, and marks the formulas that have none."""
+    """A parser that reads a sheet's saved values, and marks the formulas that have none."""
 
     # Some libraries save 0 for every formula, and ask whoever opens the file to calculate.
     zeros_are_placeholders = False
@@ -165,6 +165,7 @@ def _format_date(epoch: datetime, days: float) -> str:
 
 
 def _literal_text(code: str) -> str:
+    """Returns the fixed text in part of a number format, such as a unit or a currency."""
     return "".join("".join(groups) for groups in _FORMAT_LITERAL.findall(code)).strip(" ()+-")
 
 
@@ -194,7 +195,7 @@ def _number_formatter(code: str, epoch: datetime) -> NumberFormatter:
 
 
 def _formatters_by_style(styles: Element, epoch: datetime) -> dict[int, NumberFormatter]:
-    # openpyxl's Stylesheet would refuse a whole workbook over a font or colour that it dislikes.
+    # openpyxl's Stylesheet would reject a whole workbook over one invalid font or colour.
     codes = _FORMATS | {
         int(entry.attrib["numFmtId"]): entry.attrib["formatCode"]
         for entry in styles.iterfind("{*}numFmts/{*}numFmt")
@@ -207,6 +208,7 @@ def _formatters_by_style(styles: Element, epoch: datetime) -> dict[int, NumberFo
 
 
 def _on_one_line(text: str) -> str:
+    """Returns a cell's text with line breaks and other control characters replaced."""
     if "_x00" in text:
         text = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), text)
     if text.isprintable():
@@ -304,9 +306,9 @@ class _Workbook:
         return _on_one_line(str(value))
 
     def _count_text(self, size_bytes: int) -> None:
-        self._archive.expansion.sheet_text_bytes += size_bytes
-        if self._archive.expansion.sheet_text_bytes > decoding.MAX_FILE_BYTES:
-            raise TableError(f"{self._archive.name}: as text, it is {decoding.past_limit()}")
+        self._archive.unpacked.sheet_text_bytes += size_bytes
+        if self._archive.unpacked.sheet_text_bytes > decoding.MAX_FILE_BYTES:
+            raise TableError(f"{self._archive.name}: as text, it is {decoding.too_large_phrase()}")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks_site.imports.reader import complete_all, files_at, read_files
+from benchmarks_site.imports.reader import complete_drafts, files_at, read_files
 from tests.support.processes import ROOT
 
 # A folder for each format. The figures in them are made up, or from a tool run on a tiny model.
@@ -18,8 +18,8 @@ needs_real_files = pytest.mark.skipif(not REAL.is_dir(), reason="../shared/data 
 
 def read(*paths, **answers):
     """The items, and the notices."""
-    reading = read_files(list(files_at(paths)), answers)
-    return complete_all(reading, answers), reading.notices
+    contents = read_files(list(files_at(paths)), answers)
+    return complete_drafts(contents, answers), contents.notices
 
 
 def documents(*paths, **answers):

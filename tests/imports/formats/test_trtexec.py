@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from benchmarks_site.imports.drafts import UnansweredError
+from benchmarks_site.imports.drafts import MissingAnswerError
 from benchmarks_site.imports.tables.text import TableError
 from tests.imports.formats.reading import (
     NAMES,
@@ -114,7 +114,7 @@ def test_a_loaded_engine_takes_its_model_and_precision_from_the_run_that_built_i
 
 def test_a_jetson_s_chip_does_not_name_its_board():
     path = SAMPLES / "trtexec-log/8-jetson.log"
-    with pytest.raises(UnansweredError, match="does not name the hardware"):
+    with pytest.raises(MissingAnswerError, match="does not name the hardware"):
         documents(path)
     (result,) = documents(path, hardware="Jetson Xavier NX")
     assert (result.hardware.name, result.environment["device"]) == ("Jetson Xavier NX", "Xavier")

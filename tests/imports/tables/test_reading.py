@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchmarks_site.core.csv_writer import csv_chunks, unguard
 from benchmarks_site.core.encodings import UNICODE_ENCODINGS, WINDOWS_1252, decode_bytes
 from benchmarks_site.imports.tables import text as decoding
-from benchmarks_site.imports.tables.cells import parse_moment, parse_number
+from benchmarks_site.imports.tables.cells import parse_datetime, parse_number
 from benchmarks_site.imports.tables.table import Columns, read_table
 from benchmarks_site.imports.tables.text import TableError
 
@@ -134,7 +134,7 @@ def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     ],
 )
 def test_a_date_may_be_spelled_in_any_unambiguous_way(text):
-    assert parse_moment(text).date() == date(2024, 3, 21)
+    assert parse_datetime(text).date() == date(2024, 3, 21)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_date_may_be_spelled_in_any_unambiguous_way(text):
 )
 def test_a_date_is_never_guessed(text):
     with pytest.raises(ValueError, match="Write it like"):
-        parse_moment(text)
+        parse_datetime(text)
 
 
 @pytest.mark.parametrize(("proof", "month"), [("21/03/2024", 2), ("03/21/2024", 1)])
@@ -161,7 +161,7 @@ def test_garbled_cells_give_a_value_or_a_value_error(text):
     with suppress(ValueError):
         assert isinstance(parse_number(text, None, UNITS), float)
     with suppress(ValueError):
-        assert parse_moment(text).tzinfo is not None
+        assert parse_datetime(text).tzinfo is not None
 
 
 @given(st.text("=+-@'\t\r\n a,\"", max_size=6))

@@ -1,0 +1,1 @@
+"""Reads MLPerf® Inference's LoadGen summaries, system descriptions and tables of results."""

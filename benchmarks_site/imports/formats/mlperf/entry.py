@@ -1,8 +1,7 @@
-"""The fields that MLPerf® Inference's logs, system files and tables all lead to.
+"""What the MLPerf® importers share: a result's citation, its system, and its submission's path.
 
-What a file's place in an MLPerf® submission says of it.
-
-A result is at DIVISION/SUBMITTER/results/SYSTEM/MODEL/SCENARIO/performance/run_N/.
+In a submission, a result is at
+DIVISION/SUBMITTER/results/SYSTEM/MODEL/SCENARIO/performance/run_N/.
 """
 
 import re
@@ -16,7 +15,7 @@ from benchmarks_site.catalog.shipped import DATA, read_shipped
 from benchmarks_site.imports.formats.base import Draft
 from benchmarks_site.results.mlperf import entry_of, scenario_named
 
-_NOTHING = {"", "-", "n/a", "na", "none", "null", "unset"}
+_BLANKS = {"", "-", "n/a", "na", "none", "null", "unset"}
 _RUNTIME = re.compile(
     r"\b(TensorRT-LLM|TensorRT|ONNX ?Runtime|OpenVINO|TFLite|ArmNN|vLLM|SGLang|PyTorch|TensorFlow"
     r"|NCNN|TVM)\b(?:[ -]v?(\d[\w.+]*))?",
@@ -24,15 +23,19 @@ _RUNTIME = re.compile(
 )
 _SPELLINGS = {"tflite": "TFLite", "armnn": "ArmNN", "vllm": "vLLM", "sglang": "SGLang"}
 _MAX_CHARS = 200
+_DIVISIONS = ("closed", "open", "network")
+_NOT_RESULTS = ("compliance", "audit", "documentation", "measurements", "code")
+_ROUND = re.compile(r"(?:inference_results_|submissions_inference_)?(v\d{1,2}\.\d)(?:-\w+)?")
 
 
-def said(value: object) -> str:
-    """On one line, and empty for each way that submitters write "nothing"."""
+def clean_text(value: object) -> str:
+    """Returns a value on one line, or "" for each way that submitters write "nothing"."""
     text = " ".join(str(value).split())[:_MAX_CHARS].strip()
-    return "" if text.lower() in _NOTHING else text
+    return "" if text.lower() in _BLANKS else text
 
 
 def model_fields(name: str, division: str) -> dict[str, str]:
+    """Returns a document's `model`, with the reference variant and shape for ResNet-50."""
     if name_key(name) not in ("resnet", "resnet50"):
         return {"name": name}
     # Only the Closed division has to run the reference model.
@@ -40,8 +43,8 @@ def model_fields(name: str, division: str) -> dict[str, str]:
     return {"name": "resnet50", **reference}
 
 
-def label(draft: Draft, system_name: str = "", **options: str) -> None:
-    """Adds to the options, and cites the result by them."""
+def add_options(draft: Draft, system_name: str = "", **options: str) -> None:
+    """Adds to the draft's options, and writes its citation from them."""
     fields = draft.fields
     # Stored ids and series were made with commas here, so importing again must use them too.
     stated = {name: value.replace(";", ",") for name, value in options.items() if value}
@@ -59,6 +62,7 @@ def label(draft: Draft, system_name: str = "", **options: str) -> None:
 
 @cache
 def _boards() -> dict[str, str]:
+    """Returns the name of each shipped board, by the key of each of its spellings."""
     rows = [row for row in read_shipped(DATA / "hardware.csv") if row["kind"] == "board"]
     return {
         name_key(spelling): row["name"]
@@ -67,15 +71,15 @@ def _boards() -> dict[str, str]:
     }
 
 
-def _count(text: str, what: str) -> int:
+def _parse_count(text: str, what: str) -> int:
     if text and not re.fullmatch(r"[0-9]{1,7}(?:\.0)?", text):
         raise ValueError(f"{what} is {text[:40]!r}, which is not a count")
     return int(float(text or 0))
 
 
 @dataclass(frozen=True)
-class System:
-    """By the names in a system file. Each value has been through `said`."""
+class SystemDescription:
+    """A submission's system, with a system file's field names and values from `clean_text`."""
 
     system_name: str
     system_type: str
@@ -87,20 +91,20 @@ class System:
     framework: str
 
     def _hardware(self, draft: Draft) -> dict[str, Any]:
-        name, counted = self.accelerator_model_name, "accelerators_per_node"
+        name, count_field = self.accelerator_model_name, "accelerators_per_node"
         if not name:
-            # A board is what one pays for, and its processor's name says little.
+            # A board is what has a price, and its processor's name says little.
             if board := _boards().get(name_key(self.system_name.partition("(")[0])):
                 return {"name": board}
-            name, counted = self.host_processor_model_name, "host_processors_per_node"
+            name, count_field = self.host_processor_model_name, "host_processors_per_node"
             draft.notes.append("No accelerator is named, so the hardware is the host's processor.")
         elif "mig" not in name.lower() and re.search(r"(?<![A-Z])MIG(?![A-Z])", self.system_name):
-            # A slice must not take the whole card's name and price.
+            # A MIG slice must not take the whole card's name and price.
             name += " (MIG)"
-        chips = _count(getattr(self, counted), counted)
+        chips = _parse_count(getattr(self, count_field), count_field)
         if not chips:
             draft.notes.append("No count of chips is stated, so one to a node is assumed.")
-        nodes = _count(self.number_of_nodes, "number_of_nodes") or 1
+        nodes = _parse_count(self.number_of_nodes, "number_of_nodes") or 1
         return {"name": name, "units": (chips or 1) * nodes} if name else {}
 
     def _runtime(self) -> dict[str, Any]:
@@ -111,61 +115,63 @@ class System:
             name, version = name.partition(",")[0], re.split(r"[\s,]", version)[0]
         return {key: value for key, value in (("name", name), ("version", version)) if value}
 
-    def describe(self, draft: Draft) -> None:
-        """Raises ValueError."""
+    def add_to(self, draft: Draft) -> None:
+        """Adds the hardware and the runtime to a draft. Raises ValueError for a bad count."""
         stated = {name: value for name, value in vars(self).items() if value}
         draft.fields |= {"hardware": self._hardware(draft), "runtime": self._runtime()}
         draft.fields["environment"] = draft.fields.get("environment", {}) | stated
 
 
-_DIVISIONS = ("closed", "open", "network")
-_NOT_RESULTS = ("compliance", "audit", "documentation", "measurements", "code")
-_ROUND = re.compile(r"(?:inference_results_|submissions_inference_)?(v\d{1,2}\.\d)(?:-\w+)?")
-
-
 @dataclass
-class Place:
+class SubmissionPath:
+    """What a file's path in a submission says about it."""
+
     # The submitter's folder, which holds systems/.
     root: PurePosixPath | None = None
     model: str = ""
     scenario: str | None = None
     options: dict[str, str] = field(default_factory=dict)
-    # What kind of log it is, if it is not a result.
-    aside: str = ""
+    # The kind of log, such as compliance, if it is not a result.
+    non_result_kind: str = ""
 
 
-def _submission(above: tuple[str, ...]) -> dict[str, str]:
-    """From the folders down to the submitter's."""
-    if len(above) < 2 or above[-2].lower() not in _DIVISIONS:
+def _submission_options(folders: tuple[str, ...]) -> dict[str, str]:
+    """Returns the round, division and submitter, from the folders down to the submitter's."""
+    if len(folders) < 2 or folders[-2].lower() not in _DIVISIONS:
         return {}
-    rounds = [match[1] for part in above[-4:-2] if (match := _ROUND.fullmatch(part.lower()))]
+    rounds = [match[1] for part in folders[-4:-2] if (match := _ROUND.fullmatch(part.lower()))]
     return {
         "round": rounds[-1] if rounds else "",
-        "division": above[-2].lower(),
-        "submitter": said(above[-1]),
+        "division": folders[-2].lower(),
+        "submitter": clean_text(folders[-1]),
     }
 
 
-def place_of(path: PurePosixPath) -> Place:
+def parse_path(path: PurePosixPath) -> SubmissionPath:
+    """Returns what a path says, which is nothing if it is not in a submission."""
     parts = path.parent.parts
     lower = [part.lower() for part in parts]
-    for at in reversed(range(len(parts))):
-        section, below = lower[at], lower[at + 4 :]
+    for index in reversed(range(len(parts))):
+        section, below = lower[index], lower[index + 4 :]
         if section != "results" and section not in _NOT_RESULTS:
             continue
-        options = _submission(parts[:at])
-        scenario = scenario_named(parts[at + 3]) if at + 3 < len(parts) else None
+        options = _submission_options(parts[:index])
+        scenario = scenario_named(parts[index + 3]) if index + 3 < len(parts) else None
         # Anyone may have a folder named code or results.
         if scenario and (options or below):
-            place = Place(PurePosixPath(*parts[:at]), said(parts[at + 2]), scenario, options)
-            options["system"] = said(parts[at + 1])
+            location = SubmissionPath(
+                PurePosixPath(*parts[:index]), clean_text(parts[index + 2]), scenario, options
+            )
+            options["system"] = clean_text(parts[index + 1])
             if section != "results":
-                place.aside = section
+                location.non_result_kind = section
             elif below[:1] != ["performance"] or "ranging" in below:
-                place.aside = "ranging" if "ranging" in below else (below or ["documentation"])[0]
+                location.non_result_kind = (
+                    "ranging" if "ranging" in below else (below or ["documentation"])[0]
+                )
             elif below[1:] and below[1] != "run_1":
-                options["run"] = said(below[1].removeprefix("run_"))
-            return place
+                options["run"] = clean_text(below[1].removeprefix("run_"))
+            return location
         if options and section != "results":
-            return Place(options=options, aside=section)
-    return Place()
+            return SubmissionPath(options=options, non_result_kind=section)
+    return SubmissionPath()

@@ -1,4 +1,4 @@
-"""LoadGen's mlperf_log_summary.txt, alone or in an MLPerf® Inference submission."""
+"""Reads LoadGen's mlperf_log_summary.txt, alone or in an MLPerf® Inference submission."""
 
 import re
 from collections.abc import Iterator
@@ -6,8 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks_site.imports.answers import parse_answer
-from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, tidy
-from benchmarks_site.imports.formats.mlperf.entry import Place, label, model_fields, place_of
+from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, trim_float
+from benchmarks_site.imports.formats.mlperf.entry import (
+    SubmissionPath,
+    add_options,
+    model_fields,
+    parse_path,
+)
 from benchmarks_site.imports.tables.text import NotOursError, TableError
 from benchmarks_site.results import mlperf
 
@@ -35,21 +40,24 @@ _STATISTICS = ("mean", "p50", "p90", "p99")
 
 
 @dataclass
-class _Summary:
+class _LoadGenSummary:
+    """The values in one summary."""
+
     source: Source
     line: int
-    # The first of each, with its line. Old MultiStream logs go on to each sample's latency.
+    # Only the first value of each is kept, with its line, because old MultiStream logs go on to
+    # list each sample's latency.
     facts: dict[str, tuple[str, int]] = field(default_factory=dict)
     times_ms: dict[str, float] = field(default_factory=dict)
     unmet: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
-    is_advising: bool = False
+    in_recommendations: bool = False
     has_parameters: bool = False
 
-    def take(self, number: int, line: str) -> None:
+    def read_line(self, number: int, line: str) -> None:
         lower = line.lower()
-        advice = line.partition("* ")[2] if self.is_advising else ""
-        self.is_advising = bool(advice) or lower.endswith("recommendations:")
+        advice = line.partition("* ")[2] if self.in_recommendations else ""
+        self.in_recommendations = bool(advice) or lower.endswith("recommendations:")
         self.has_parameters |= "test parameters used" in lower
         if advice:
             self.advice.append(advice)
@@ -65,43 +73,47 @@ class _Summary:
             self.facts.setdefault(match[1], (match[2], number))
 
     def text(self, name: str) -> tuple[str, int]:
+        """Returns a value and its line number, or raises TableError if it is missing."""
         if name not in self.facts:
             raise self.source.error(f"this summary is cut short: it has no {name!r}", self.line)
         return self.facts[name]
 
     def number(self, *names: str) -> float:
-        """The first of these that it has."""
+        """Returns the number under the first of these names that the summary has."""
         return self.source.number(*self.text(next((n for n in names if n in self.facts), names[0])))
 
-    def count(self, name: str) -> int:
+    def integer(self, name: str) -> int:
         if not (value := self.number(name)).is_integer():
             raise self.source.error(f"{name} is not a whole number", self.text(name)[1])
         return int(value)
 
 
-def _whole_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """A whole log ends in words, so a number at the very end may have lost digits."""
-    held = None
+def _complete_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """Yields the lines, except for a last one that may have lost digits.
+
+    A complete log ends in words, so a number at its very end may have been cut.
+    """
+    previous = None
     for number, line in source.lines():
-        if held:
-            yield held
-        held = number, " ".join(line.split())
-    if held and (source.text[-1].isspace() or not _ENDS_IN_NUMBER.search(held[1])):
-        yield held
+        if previous:
+            yield previous
+        previous = number, " ".join(line.split())
+    if previous and (source.text[-1].isspace() or not _ENDS_IN_NUMBER.search(previous[1])):
+        yield previous
 
 
-def _summaries(source: Source) -> Iterator[_Summary]:
-    summary = _Summary(source, next(source.lines(), (1, ""))[0])
-    for number, line in _whole_lines(source):
+def _summaries(source: Source) -> Iterator[_LoadGenSummary]:
+    summary = _LoadGenSummary(source, next(source.lines(), (1, ""))[0])
+    for number, line in _complete_lines(source):
         if _HEADING in line.lower():
             if "result is" in summary.facts or summary.times_ms:
                 yield summary
-            summary = _Summary(source, number)
-        summary.take(number, line)
+            summary = _LoadGenSummary(source, number)
+        summary.read_line(number, line)
     yield summary
 
 
-def _scenario(summary: _Summary, place: Place) -> str:
+def _scenario(summary: _LoadGenSummary, location: SubmissionPath) -> str:
     text, line = summary.text("scenario")
     # LoadGen also had a "Multi Stream Free", which no round scored.
     name = mlperf.scenario_named(text)
@@ -110,10 +122,10 @@ def _scenario(summary: _Summary, place: Place) -> str:
     if name == "MultiStream" and "samples per query" in summary.facts:
         return "MultiStreamLegacy"
     # To LoadGen, Interactive is Server with tighter limits.
-    return "Interactive" if (name, place.scenario) == ("Server", "Interactive") else name
+    return "Interactive" if (name, location.scenario) == ("Server", "Interactive") else name
 
 
-def _figures(summary: _Summary, name: str) -> dict[str, Any]:
+def _figures(summary: _LoadGenSummary, name: str) -> dict[str, Any]:
     scenario, times_ms = mlperf.SCENARIOS[name], summary.times_ms
     if scenario.latency is None:
         return {"throughput_per_s": summary.number("samples per second")}
@@ -125,12 +137,12 @@ def _figures(summary: _Summary, name: str) -> dict[str, Any]:
     elif name == "MultiStreamLegacy":
         # Its only mean is of samples, not of queries.
         figures.pop("latency_mean_ms", None)
-        figures["batch"] = streams = summary.count("samples per query")
+        figures["batch"] = streams = summary.integer("samples per query")
         # A valid run keeps up with a query at each interval.
         if "target_qps" in summary.facts and summary.text("result is")[0] == "valid":
-            figures["throughput_per_s"] = tidy(streams * summary.number("target_qps"))
+            figures["throughput_per_s"] = trim_float(streams * summary.number("target_qps"))
     elif name == "MultiStream":
-        figures["batch"] = summary.count("samples_per_query")
+        figures["batch"] = summary.integer("samples_per_query")
     else:
         figures["batch"] = 1
         if "qps w/ loadgen overhead" in summary.facts:
@@ -138,7 +150,8 @@ def _figures(summary: _Summary, name: str) -> dict[str, Any]:
     return figures
 
 
-def _verdict(summary: _Summary) -> dict[str, str]:
+def _validity_fields(summary: _LoadGenSummary) -> dict[str, str]:
+    """Returns the status and the reason for a run that LoadGen judged invalid."""
     verdict, line = summary.text("result is")
     if verdict not in ("valid", "invalid"):
         raise summary.source.error(f"{verdict[:40]!r} is neither VALID nor INVALID", line)
@@ -149,7 +162,7 @@ def _verdict(summary: _Summary) -> dict[str, str]:
     return {"status": "invalid", "reason": reason}
 
 
-def _notes(summary: _Summary, name: str) -> Iterator[str]:
+def _notes(summary: _LoadGenSummary, name: str) -> Iterator[str]:
     statistic = mlperf.SCENARIOS[name].latency
     if statistic is None:
         yield "Offline sends every sample at once, so its latencies are queueing and are left out."
@@ -160,8 +173,8 @@ def _notes(summary: _Summary, name: str) -> Iterator[str]:
     yield from (mlperf.NOT_VERIFIED, mlperf.LEGEND)
 
 
-def _draft(summary: _Summary, place: Place) -> Draft:
-    name, verdict = _scenario(summary, place), _verdict(summary)
+def _draft(summary: _LoadGenSummary, location: SubmissionPath) -> Draft:
+    name, verdict = _scenario(summary, location), _validity_fields(summary)
     loadgen = {
         "validity": summary.text("result is")[0].upper(),
         **{
@@ -176,46 +189,49 @@ def _draft(summary: _Summary, place: Place) -> Draft:
         **_figures(summary, name),
         **verdict,
     }
-    if place.model:
-        fields["model"] = model_fields(place.model, place.options.get("division", ""))
+    if location.model:
+        fields["model"] = model_fields(location.model, location.options.get("division", ""))
     draft = Draft(summary.source.place(summary.line), fields, notes=list(_notes(summary, name)))
     if not summary.has_parameters:
         draft.warnings.append("The summary is cut short, so some of its figures may be missing.")
-    label(draft, **place.options, scenario=name)
+    add_options(draft, **location.options, scenario=name)
     return draft
 
 
 @dataclass
-class _Aside(Supplement):
-    """A log that is no result. Beside results it is passed over, and alone it is kept invalid."""
+class _NonResultLog(Supplement):
+    """A log such as a compliance test's. It is skipped beside results, and invalid alone."""
 
     source: Source
     kind: str
-    found: list[Draft]
+    log_drafts: list[Draft]
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
         why = f"It is among a submission's {self.kind} logs, so it is not a result."
         if any(d.format == _FORMAT and "log" not in d.fields["options"] for d in drafts):
             self.source.notices.append(f"Passed over {self.source.name}: {why}")
             return
-        for draft in self.found:
+        for draft in self.log_drafts:
             draft.format, draft.sources = _FORMAT, [self.source]
             reason = f"{draft.fields.get('reason', '')} {why}".strip()
             draft.fields |= {"status": "invalid", "reason": reason}
-            label(draft, log=self.kind)
-        drafts += self.found
+            add_options(draft, log=self.kind)
+        drafts += self.log_drafts
 
 
 @dataclass
-class _Round(Supplement):
-    """A submission's own folders don't name its round: only the repository above them does."""
+class _RoundAnswer(Supplement):
+    """Adds the round that the user gave, for logs whose path does not name it.
+
+    A submission's own folders don't name the round. Only the repository above them does.
+    """
 
     source: Source
-    found: list[Draft]
+    log_drafts: list[Draft]
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
-        for draft in self.found if "round" in answers else []:
-            label(draft, round=str(parse_answer("round", answers["round"])))
+        for draft in self.log_drafts if "round" in answers else []:
+            add_options(draft, round=str(parse_answer("round", answers["round"])))
 
 
 def detect(source: Source) -> bool:
@@ -229,17 +245,17 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Iterator[Draft | Supplement]:
     if not source.has("scenario") and not source.has(_HEADING):
         raise source.no_timings("LoadGen writes none in accuracy mode, or if the run is stopped.")
-    place = place_of(source.path)
+    location = parse_path(source.path)
     drafts = []
     try:
         for summary in _summaries(source):
-            drafts.append(_draft(summary, place))
-            if not place.aside:
+            drafts.append(_draft(summary, location))
+            if not location.non_result_kind:
                 yield drafts[-1]
     except TableError as error:
-        # A scrap of a log in a README must not stop its submission's import.
-        raise NotOursError(error) if place.aside else error from None
-    if place.aside:
-        yield _Aside(source, place.aside, drafts)
-    if not place.options.get("round"):
-        yield _Round(source, drafts)
+        # A fragment of a log in a README must not stop its submission's import.
+        raise NotOursError(error) if location.non_result_kind else error from None
+    if location.non_result_kind:
+        yield _NonResultLog(source, location.non_result_kind, drafts)
+    if not location.options.get("round"):
+        yield _RoundAnswer(source, drafts)

@@ -1,24 +1,32 @@
-"""The system file of an MLPerf® submission, which names the hardware for LoadGen's summaries."""
+"""Reads an MLPerf® submission's system file, which names the hardware for LoadGen's summaries."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement
-from benchmarks_site.imports.formats.mlperf.entry import System, label, model_fields, place_of, said
+from benchmarks_site.imports.formats.mlperf.entry import (
+    SystemDescription,
+    add_options,
+    clean_text,
+    model_fields,
+    parse_path,
+)
 
 TITLE = "MLPerf® system description"
 
 
 @dataclass
-class _Description(Supplement):
+class _SystemFile(Supplement):
+    """A system file, which adds its hardware and runtime to the summaries that ran on it."""
+
     source: Source
     stated: dict[str, str]
 
-    def _logs(self, drafts: list[Draft]) -> Iterator[Draft]:
-        """Those filed under its name, and those with no such folder that lie beside it."""
+    def _matching_logs(self, drafts: list[Draft]) -> Iterator[Draft]:
+        """Yields the logs filed under this system's name, and unfiled logs in its folder."""
         path = self.source.path
-        name = said(path.stem).replace(";", ",")
+        name = clean_text(path.stem).replace(";", ",")
         for draft in drafts:
             if draft.format == "mlperf-summary":
                 system = draft.fields["options"].get("system")
@@ -26,15 +34,17 @@ class _Description(Supplement):
                     continue
                 log = draft.sources[0].path
                 if (
-                    place_of(log).root == path.parent.parent
+                    parse_path(log).root == path.parent.parent
                     if system
                     else log.parent == path.parent
                 ):
                     yield draft
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
-        stated, logs = self.stated, list(self._logs(drafts))
-        system = System(**{f.name: stated.get(f.name, "") for f in fields(System)})
+        stated, logs = self.stated, list(self._matching_logs(drafts))
+        system = SystemDescription(
+            **{f.name: stated.get(f.name, "") for f in fields(SystemDescription)}
+        )
         if not logs:
             self.source.notices.append(
                 f"{self.source.name}: this describes a system, and holds no timings. Import it "
@@ -47,14 +57,14 @@ class _Description(Supplement):
                     f"{draft.sources[0].name}. Import only one of them with it"
                 )
             try:
-                system.describe(draft)
+                system.add_to(draft)
             except ValueError as error:
                 raise self.source.error(error) from None
             options = draft.fields["options"]
             division = options.get("division") or stated.get("division", "").lower()
             if model := draft.fields.get("model"):
                 draft.fields["model"] = model_fields(model["name"], division)
-            label(
+            add_options(
                 draft,
                 system.system_name,
                 division=division,
@@ -74,4 +84,4 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Supplement]:
     stated = source.json(dict[str, Any])
-    yield _Description(source, {name.lower(): said(value) for name, value in stated.items()})
+    yield _SystemFile(source, {name.lower(): clean_text(value) for name, value in stated.items()})

@@ -1,4 +1,4 @@
-"""MLPerf® Inference's result tables: a round's summary_results.json, and cm4mlperf's."""
+"""Reads MLPerf® Inference's result tables: a round's summary_results.json, and cm4mlperf's."""
 
 import re
 from collections.abc import Iterator
@@ -6,13 +6,18 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from benchmarks_site.catalog.names import name_key
-from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source, tidy
-from benchmarks_site.imports.formats.mlperf.entry import System, label, model_fields, said
+from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source, trim_float
+from benchmarks_site.imports.formats.mlperf.entry import (
+    SystemDescription,
+    add_options,
+    clean_text,
+    model_fields,
+)
 from benchmarks_site.imports.tables.text import TableError
 from benchmarks_site.results import mlperf
 
 TITLE = "MLPerf® Inference results table"
-# A round's own columns, by the names that cm4mlperf has for them.
+# This maps the columns of a round's table to the names that cm4mlperf uses.
 _RENAMED = {
     "submitter": "organization",
     "category": "division",
@@ -42,7 +47,9 @@ _OFFICIAL = "https://github.com/mlcommons/"
 
 
 @dataclass
-class _Row:
+class _MlperfRow:
+    """One row of a table, with cm4mlperf's column names."""
+
     source: Source
     number: int
     cells: dict[str, Any]
@@ -55,7 +62,7 @@ class _Row:
         return TableError(f"{self.place}, column {column}: {problem}")
 
     def text(self, column: str) -> str:
-        return said(self.cells.get(column))
+        return clean_text(self.cells.get(column))
 
     def figure(self, column: str) -> float | None:
         try:
@@ -71,32 +78,33 @@ class _Row:
         return (self.text("result_units") or self.text("units")).lower()
 
     @property
-    def run(self) -> tuple[str, ...]:
+    def run_key(self) -> tuple[str, ...]:
+        """Returns the cells that identify a run, which its power row shares."""
         names = ("version", "division", "organization", "platform", "model", "scenario")
         return tuple(map(self.text, names))
 
 
-def _row(source: Source, number: int, stated: dict[str, Any]) -> _Row:
+def _parse_row(source: Source, number: int, stated: dict[str, Any]) -> _MlperfRow:
     cells = {_RENAMED.get(name.lower(), name.lower()): value for name, value in stated.items()}
     if "usedmodel" in cells:
         cells |= {"model": cells["usedmodel"], "mlperfmodel": cells.get("model")}
-    return _Row(source, number, cells)
+    return _MlperfRow(source, number, cells)
 
 
-def _figures(row: _Row, name: str, draft: Draft) -> None:
+def _add_figures(row: _MlperfRow, name: str, draft: Draft) -> None:
     scenario, value, unit = mlperf.SCENARIOS[name], row.figure("result"), row.unit
     if value is None:
         raise row.error("result", "there is no figure")
     draft.fields["scenario"] = scenario.ours
     latency = _LATENCY.fullmatch(unit)
     if scenario.batch and latency and latency[1] in MS_PER_UNIT:
-        latency_ms = tidy(value * MS_PER_UNIT[latency[1]])
+        latency_ms = trim_float(value * MS_PER_UNIT[latency[1]])
         draft.fields |= {f"latency_{scenario.latency}_ms": latency_ms, "batch": scenario.batch}
     elif not scenario.batch and unit == "tokens/s":
-        # A load is a rate of requests, which the table does not give.
+        # Our `load` scenario needs a rate of requests, which the table does not give.
         draft.fields |= {"scenario": "async", "throughput_per_s": value}
         draft.notes.append("The throughput counts tokens, not requests.")
-        label(draft, items="tokens")
+        add_options(draft, items="tokens")
     elif not scenario.batch and unit in ("samples/s", "queries/s"):
         draft.fields["throughput_per_s"] = value
         if scenario.ours == "load":
@@ -107,7 +115,7 @@ def _figures(row: _Row, name: str, draft: Draft) -> None:
         raise row.error("result_units", f"{unit[:40]!r} is not a unit of the {name} scenario")
 
 
-def _power(row: _Row, draft: Draft) -> None:
+def _add_power(row: _MlperfRow, draft: Draft) -> None:
     value = row.figure("result_power") or (row.figure("result") if row.unit in _POWER_UNITS else 0)
     if not value:
         return
@@ -118,10 +126,10 @@ def _power(row: _Row, draft: Draft) -> None:
     if unit == "watts":
         draft.fields["power_w"] = value
     # Energy gives no watts, as the table has no mean latency to divide it by.
-    label(draft, power="measured", mj_per_query=repr(value) if unit == "millijoules" else "")
+    add_options(draft, power="measured", mj_per_query=repr(value) if unit == "millijoules" else "")
 
 
-def _model(row: _Row, draft: Draft) -> None:
+def _add_model(row: _MlperfRow, draft: Draft) -> None:
     division = row.text("division").lower()
     used, benchmark = row.text("model"), row.text("mlperfmodel")
     # Folders spell llama3.1 as llama3_1.
@@ -129,16 +137,17 @@ def _model(row: _Row, draft: Draft) -> None:
         used = benchmark
     draft.fields["model"] = model = model_fields(used, division)
     benchmark = model_fields(benchmark, division)["name"]
-    label(draft, benchmark=benchmark if benchmark != model["name"] else "")
+    add_options(draft, benchmark=benchmark if benchmark != model["name"] else "")
     if benchmark == "resnet50" and (top1 := _TOP1.fullmatch(row.text("accuracy"))):
-        draft.fields["accuracy"] = {"top1": tidy(float(top1[1]) / 100)}
+        draft.fields["accuracy"] = {"top1": trim_float(float(top1[1]) / 100)}
     if types := set(_NUMBER_TYPE.findall(row.text("weight_data_types").lower())):
         precision = "mixed" if len(types) > 1 else _PRECISIONS.get(min(types), "unknown")
         draft.fields["precision"] = precision
         draft.notes.append(f"The table gives the weights' type: {', '.join(sorted(types))}.")
 
 
-def _checks(row: _Row, draft: Draft) -> None:
+def _add_checks(row: _MlperfRow, draft: Draft) -> None:
+    """Records what the submission checker found, and whether the result was inferred."""
     if row.is_set("errors"):
         reason = f"The submission checker found errors in it ({row.text('errors')})."
         draft.fields |= {"status": "invalid", "reason": reason}
@@ -146,10 +155,10 @@ def _checks(row: _Row, draft: Draft) -> None:
         draft.warnings.append("The table does not mark its compliance tests as passed.")
     if row.is_set("inferred"):
         draft.notes.append("This was not run: the submitter inferred it from another scenario.")
-        label(draft, inferred="on")
+        add_options(draft, inferred="on")
 
 
-def _draft(row: _Row, power: _Row) -> Draft:
+def _draft(row: _MlperfRow, power: _MlperfRow) -> Draft:
     name = mlperf.scenario_named(row.text("scenario"))
     if name is None:
         raise row.error("scenario", f"{row.text('scenario')[:40]!r} is not one of Inference's")
@@ -162,16 +171,16 @@ def _draft(row: _Row, power: _Row) -> Draft:
     # Anyone can run the submission checker, and make such a table of their own results.
     if url.startswith(_OFFICIAL) and (row.text("id") or row.text("uid")):
         draft.origin, draft.owner_name = "published", "MLCommons"
-    _figures(row, name, draft)
-    _checks(row, draft)
-    _power(power, draft)
-    _model(row, draft)
-    system = System(**{f.name: row.text(f.name) for f in fields(System)})
+    _add_figures(row, name, draft)
+    _add_checks(row, draft)
+    _add_power(power, draft)
+    _add_model(row, draft)
+    system = SystemDescription(**{f.name: row.text(f.name) for f in fields(SystemDescription)})
     try:
-        system.describe(draft)
+        system.add_to(draft)
     except ValueError as error:
         raise TableError(f"{row.place}: {error}") from None
-    label(
+    add_options(
         draft,
         system.system_name,
         scenario=name,
@@ -183,7 +192,9 @@ def _draft(row: _Row, power: _Row) -> Draft:
         entry=row.text("id"),
         power="measured" * row.is_set("has_power"),
     )
-    draft.notes += [*[mlperf.NOT_VERIFIED] * (draft.origin != "published"), mlperf.LEGEND]
+    if draft.origin != "published":
+        draft.notes.append(mlperf.NOT_VERIFIED)
+    draft.notes.append(mlperf.LEGEND)
     return draft
 
 
@@ -195,18 +206,20 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Draft]:
     stated = source.json(list[dict[str, Any]])
-    rows = [_row(source, number, cells) for number, cells in enumerate(stated, 1)]
+    rows = [_parse_row(source, number, cells) for number, cells in enumerate(stated, 1)]
     # In v4.0 and v4.1, a run's power is a row of its own.
-    powers = {row.run: row for row in rows if row.unit in _POWER_UNITS}
+    powers = {row.run_key: row for row in rows if row.unit in _POWER_UNITS}
     timed = [row for row in rows if row.unit not in (*_POWER_UNITS, "streams")]
-    passed_over = {
-        "power, for a run that is not in the table": len(powers.keys() - {r.run for r in timed}),
+    skipped = {
+        "power, for a run that is not in the table": len(
+            powers.keys() - {r.run_key for r in timed}
+        ),
         "a count of streams, with no time or rate": sum(row.unit == "streams" for row in rows),
     }
     source.notices += [
         f"{source.name}: passed over {count} of its rows, which give only {what}"
-        for what, count in passed_over.items()
+        for what, count in skipped.items()
         if count
     ]
     for row in timed:
-        yield _draft(row, powers.get(row.run, row))
+        yield _draft(row, powers.get(row.run_key, row))

@@ -1,4 +1,4 @@
-"""What onnxruntime_perf_test prints. Its mean is in ms, and its percentiles are in seconds."""
+"""Reads what onnxruntime_perf_test prints. Its mean is in ms, and its percentiles in seconds."""
 
 import re
 from collections.abc import Iterator
@@ -11,14 +11,14 @@ from benchmarks_site.imports.formats.base import (
     Source,
     Supplement,
     calls_in_flight,
-    ends_file,
+    is_at_end,
     model_hint,
-    tail_notes,
-    time_ms,
+    parse_time_ms,
+    percentile_notes,
 )
 
 TITLE = "onnxruntime_perf_test output"
-# In the order that they are printed. Each has had several labels.
+# These are in the order that they are printed. The labels differ between releases.
 _LABELS = {
     "threads": r"setting intra_op_num_threads to",
     "load_ms": r"session creation time cost ?:",
@@ -37,84 +37,93 @@ _FUSION = {"0": "off", "1": "basic", "2": "extended"}
 
 
 @dataclass
-class _Run:
+class _PerfTestRun:
+    """The command line and the figures of one run."""
+
     line: int
-    words: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)
 
     def flag(self, name: str) -> str:
-        pairs = zip(self.words, self.words[1:], strict=False)
+        """Returns the word after this flag in the command, or "" if the flag is absent."""
+        pairs = zip(self.arguments, self.arguments[1:], strict=False)
         return next((value for word, value in pairs if word == name), "")
 
-    def count(self, name: str) -> int | None:
+    def int_flag(self, name: str) -> int | None:
         return int(self.flag(name)) if re.fullmatch("[0-9]{1,6}", self.flag(name)) else None
 
 
 def detect(source: Source) -> bool:
-    signs = ("inference time cost", "session creation time cost", "p999 latency")
+    phrases = ("inference time cost", "session creation time cost", "p999 latency")
     is_oldest = source.has("average time cost", "total iterations")
-    return not source.is_json and (is_oldest or any(map(source.has, signs)))
+    return not source.is_json and (is_oldest or any(map(source.has, phrases)))
 
 
-def _figure(source: Source, run: _Run, match: re.Match[str], line: int) -> float | None:
+def _parse_figure(
+    source: Source, run: _PerfTestRun, match: re.Match[str], line: int
+) -> float | None:
+    """Returns the figure after a label, or None if the file may end in the middle of it."""
     text, label = match.string[match.end() :], match[0].strip(" :")
     if str(match.lastgroup).endswith("_ms"):
-        return time_ms(source, text, line, label)
+        return parse_time_ms(source, text, line, label)
     # With no unit after it, a file's last number may be cut. The totals give the rate as well.
-    can_spare = "wall_ms" in run.figures or not source.text.endswith(("\n", "\r"))
-    is_last = match.lastgroup == "calls_per_s" and can_spare and ends_file(source, text)
-    return None if is_last or not text else source.number(text.strip(), line, label)
+    can_skip = "wall_ms" in run.figures or not source.text.endswith(("\n", "\r"))
+    may_be_cut = match.lastgroup == "calls_per_s" and can_skip and is_at_end(source, text)
+    return None if may_be_cut or not text else source.number(text.strip(), line, label)
 
 
-def _split_runs(source: Source) -> Iterator[_Run]:
-    run, order, is_continued = _Run(1), list(_LABELS), False
-    for number, spaced in source.lines():
-        line = " ".join(spaced.split())
+def _split_runs(source: Source) -> Iterator[_PerfTestRun]:
+    """Yields the runs. A new one starts at a command, or where the labels start over."""
+    run, order, is_continued = _PerfTestRun(1), list(_LABELS), False
+    for number, raw_line in source.lines():
+        line = " ".join(raw_line.split())
         command, match = _COMMAND.search(line), _LINE.search(line)
         if command:
             yield run
-            run = _Run(number)
+            run = _PerfTestRun(number)
         if command or (is_continued and not match):
-            run.words += [word.strip("\"'") for word in (command[1] if command else line).split()]
+            run.arguments += [
+                word.strip("\"'") for word in (command[1] if command else line).split()
+            ]
             is_continued = line.endswith(("\\", "`", "^"))
         elif match and (name := match.lastgroup):
             if any(order.index(seen) >= order.index(name) for seen in run.figures):
                 yield run
-                run = _Run(number)
-            value = _figure(source, run, match, number)
+                run = _PerfTestRun(number)
+            value = _parse_figure(source, run, match, number)
             run.figures |= {} if value is None else {name: value}
             is_continued = False
     yield run
 
 
-def _options(run: _Run) -> dict[str, Any]:
+def _options(run: _PerfTestRun) -> dict[str, Any]:
     provider = run.flag("-e").lower()
     options = {
-        "threads": int(run.figures.get("threads", 0)) or run.count("-x"),
+        "threads": int(run.figures.get("threads", 0)) or run.int_flag("-x"),
         "provider": provider if provider != "cpu" and provider.isalnum() else None,
         "fusion": _FUSION.get(run.flag("-o")),
-        "profiled": "-p" in run.words,
+        "profiled": "-p" in run.arguments,
     }
     return {name: value for name, value in options.items() if value}
 
 
-def _hints(run: _Run) -> dict[str, str]:
-    files = [word for word in run.words if word.lower().endswith((".onnx", ".ort"))]
+def _hints(run: _PerfTestRun) -> dict[str, str]:
+    files = [word for word in run.arguments if word.lower().endswith((".onnx", ".ort"))]
     # -u names the file that the optimised model is written to.
     hints = model_hint(next((file for file in files if file != run.flag("-u")), "")[-200:])
     # -f gives a size to a dimension, by its name.
-    sizes = [re.fullmatch(r"(?:batch(?:_?size)?|n):([1-9]\d{0,5})", w, re.I) for w in run.words]
+    sizes = [re.fullmatch(r"(?:batch(?:_?size)?|n):([1-9]\d{0,5})", w, re.I) for w in run.arguments]
     size = next(filter(None, sizes), None)
     return hints | ({"batch": size[1]} if size else {})
 
 
-def _draft(source: Source, run: _Run) -> Draft:
+def _draft(source: Source, run: _PerfTestRun) -> Draft:
     figures = run.figures
     fields: dict[str, Any] = {
         "runtime": {"name": "onnxruntime"},
         "timed_by": "runtime",
         # -g keeps the inputs and outputs on the GPU.
-        "timing_scope": "device" if "-g" in run.words else "host",
+        "timing_scope": "device" if "-g" in run.arguments else "host",
         "options": _options(run),
         **{name: value for name, value in figures.items() if name.startswith("latency")},
         "environment": {n: figures[n] for n in ("load_ms", "first_call_ms") if n in figures},
@@ -123,13 +132,13 @@ def _draft(source: Source, run: _Run) -> Draft:
     draft = Draft(source.place(run.line), fields, _hints(run), figures.get("calls_per_s"))
     if calls and wall_ms and not draft.calls_per_s:
         draft.calls_per_s = float(f"{calls / wall_ms * 1000:.6g}")
-    draft.notes += tail_notes(fields, calls)
-    concurrency = run.count("-c")
+    draft.notes += percentile_notes(fields, calls)
+    concurrency = run.int_flag("-c")
     if not concurrency:
         concurrency = calls_in_flight(figures.get("latency_mean_ms", 0), draft.calls_per_s or 0)
         if concurrency > 1:
             draft.notes.append("The calls overlap, and the concurrency follows from their times.")
-        elif not draft.calls_per_s and not run.words:
+        elif not draft.calls_per_s and not run.arguments:
             draft.notes.append("Nothing shows whether calls overlapped. One at a time is assumed.")
     if concurrency > 1:
         fields |= {"scenario": "async", "concurrency": concurrency}
@@ -148,4 +157,4 @@ def read(source: Source) -> Iterator[Draft | Supplement]:
         raise source.no_timings("It ends before its average inference time")
     if untimed:
         source.notices.append(f"{source.name}: {untimed} of its {runs} runs have no timings")
-    yield from tegrastats.mixed_in(source)
+    yield from tegrastats.read_embedded(source)

@@ -1,6 +1,6 @@
-"""Makes layers of benchmark_app's performance counters, which it lists for each request.
+"""Reads benchmark_app's layer counters, from its CSV and JSON reports or the table of -pc.
 
-benchmark_app's layer counters: its CSV and JSON reports, or the table that -pc prints.
+The tool lists the counters for each request, and a layer's time is their mean.
 """
 
 import re
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from benchmarks_site.imports.formats.base import Answers, Draft, Source, tidy
-from benchmarks_site.imports.formats.merge import LayerTable, beside
-from benchmarks_site.imports.formats.openvino.run import cell_ms, cells_by_line
+from benchmarks_site.imports.formats.base import Answers, Draft, Source, trim_float
+from benchmarks_site.imports.formats.merge import LayerTable, nearest_runs
+from benchmarks_site.imports.formats.openvino.run import cells_by_line, parse_cell_ms
 from runners.tool_output.kernels import overall_precision
 from runners.tool_output.openvino import precision_of
 
@@ -21,11 +21,17 @@ _TIME = re.compile(r"realtime(?: ?\((\w{1,9})\))?: ?(\S+) (?=cpu)", re.I)
 _KERNEL = re.compile(r"exectype: ?(?!realtime)(\S+)", re.I)
 _TOTAL = re.compile(r"total time: ?(\S{1,40}) (milli|micro)seconds", re.I)
 # Some releases print Python's timedelta, whatever unit follows it.
-_CLOCK = re.compile(r"(\d{1,2}):(\d\d):(\d\d(?:\.\d{1,9})?)")
-_PRODUCT = re.compile(r"convolution|fully_?connected|matmul|gemm", re.I)
+_TIMEDELTA = re.compile(r"(\d{1,2}):(\d\d):(\d\d(?:\.\d{1,9})?)")
+_CONV_OR_MATMUL = re.compile(r"convolution|fully_?connected|matmul|gemm", re.I)
+TITLE = "OpenVINO layer counters"
+_HEADER = re.compile(r'(?:layername|execstatus)"? ?([;,\t])', re.I)
+_TIME_COLUMN = re.compile(r"realtime ?\((\w{1,9})\)")
+_PRINTED_TOTAL = re.compile(r"total time: ?(\S{1,40}) milliseconds", re.I)
 
 
-class Count(NamedTuple):
+class LayerCounter(NamedTuple):
+    """One layer's time in one request."""
+
     name: str
     op: str
     kernel: str
@@ -33,18 +39,18 @@ class Count(NamedTuple):
 
 
 @dataclass
-class Request:
-    """One request's table. Without its total, it was cut short."""
+class RequestCounters:
+    """The counters of one request. If it has no total, it was cut short."""
 
     line: int | None = None
-    counts: list[Count] = field(default_factory=list)
+    counters: list[LayerCounter] = field(default_factory=list)
     total_ms: float | None = None
 
 
 def _time_ms(source: Source, text: str, unit: str, number: int) -> float:
-    if clock := _CLOCK.fullmatch(text):
+    if clock := _TIMEDELTA.fullmatch(text):
         hours, minutes, seconds = map(float, clock.groups())
-        return tidy(((hours * 60 + minutes) * 60 + seconds) * 1000)
+        return trim_float(((hours * 60 + minutes) * 60 + seconds) * 1000)
     return source.time_ms(text, unit, number, "realTime")
 
 
@@ -53,65 +59,69 @@ class PrintedCounters:
     """Collects what -pc and -pcsort print."""
 
     source: Source
-    requests: list[Request] = field(default_factory=list)
+    requests: list[RequestCounters] = field(default_factory=list)
     is_sorted: bool = False
 
-    def take(self, number: int, line: str) -> bool:
-        """Whether the line, with single spaces, was part of a table."""
+    def read_line(self, number: int, line: str) -> bool:
+        """Reads a line with single spaces, and returns whether it was part of a table."""
         is_open = bool(self.requests) and self.requests[-1].total_ms is None
         if (status := _STATUS.search(line)) and (time := _TIME.search(line, status.end())):
             if not is_open:
-                self.requests.append(Request(number))
+                self.requests.append(RequestCounters(number))
             kernel = _KERNEL.search(line, status.end())
             op = line[status.end() : min(time.start(), (kernel or time).start())].strip()
             # The releases that name no unit print microseconds.
             time_ms = _time_ms(self.source, time[2], time[1] or "us", number)
             name = line[: status.start()].strip()
-            self.requests[-1].counts.append(Count(name, op, kernel[1] if kernel else "", time_ms))
+            self.requests[-1].counters.append(
+                LayerCounter(name, op, kernel[1] if kernel else "", time_ms)
+            )
             self.is_sorted |= "proportion:" in line.lower()
             return True
         if is_open and (total := _TOTAL.search(line)):
             request, unit = self.requests[-1], "ms" if total[2].lower() == "milli" else "us"
             request.total_ms = _time_ms(self.source, total[1], unit, number)
-            # What stands before the total, such as a timestamp, stands before each name too.
+            # Any prefix before the total, such as a timestamp, is before each name too.
             prefix_words = len(line[: total.start()].split())
-            request.counts = [
-                count._replace(name=count.name.split(" ", prefix_words)[-1])
-                for count in request.counts
+            request.counters = [
+                counter._replace(name=counter.name.split(" ", prefix_words)[-1])
+                for counter in request.counters
             ]
             return True
         return False
 
 
-def _check(source: Source, request: Request) -> None:
+def _check_total(source: Source, request: RequestCounters) -> None:
     if request.total_ms is None:
         raise source.error("these counters have no total, so they were cut short", request.line)
-    sum_ms = sum(count.time_ms for count in request.counts)
+    sum_ms = sum(counter.time_ms for counter in request.counters)
     # Rows are rounded to 0.001 ms, and one kind of total to 0.01 ms.
-    if abs(sum_ms - request.total_ms) > 0.0051 + 0.0005 * len(request.counts) + 1e-4 * sum_ms:
+    if abs(sum_ms - request.total_ms) > 0.0051 + 0.0005 * len(request.counters) + 1e-4 * sum_ms:
         problem = f"these counters add up to {sum_ms:g} ms, not to their total of "
         raise source.error(f"{problem}{request.total_ms:g} ms, so rows are missing", request.line)
 
 
-def layer_fields(source: Source, requests: list[Request], is_sorted: bool) -> dict[str, Any]:
-    """A document's layers and profile, and its precision where the kernels' names show it."""
+def layer_fields(
+    source: Source, requests: list[RequestCounters], is_sorted: bool
+) -> dict[str, Any]:
+    """Returns a document's layers and profile, and its precision if kernels' names show it."""
     for request in requests:
-        _check(source, request)
-    used = [request for request in requests if any(count.time_ms for count in request.counts)]
+        _check_total(source, request)
+    used = [request for request in requests if any(counter.time_ms for counter in request.counters)]
     if not used:
         raise source.no_timings("Every counter is zero")
     totals_ms = defaultdict[tuple[str, str, str, int], float](float)
     for request in used:
         # A log shortens names, so several layers can share one.
         seen = Counter[tuple[str, str, str]]()
-        for name, op, kernel, time_ms in request.counts:
+        for name, op, kernel, time_ms in request.counters:
             seen[name, op, kernel] += 1
             totals_ms[name, op, kernel, seen[name, op, kernel]] += time_ms
     layers: list[dict[str, Any]] = [
         {
             "name": name,
             "op": op or None,
-            "time_ms": tidy(round(total_ms / len(used), 9)),
+            "time_ms": trim_float(round(total_ms / len(used), 9)),
             "implementation": kernel or None,
             "precision": precision_of({"primitiveType": kernel}),
         }
@@ -124,18 +134,13 @@ def layer_fields(source: Source, requests: list[Request], is_sorted: bool) -> di
     if is_sorted:
         notes.append("The layers may be in the order of their times, not the order they ran in.")
     fields: dict[str, Any] = {"layers": layers, "profile": {"clock": "device", "notes": notes}}
-    precisions = [layer["precision"] for layer in layers if _PRODUCT.search(layer["op"] or "")]
+    precisions = [
+        layer["precision"] for layer in layers if _CONV_OR_MATMUL.search(layer["op"] or "")
+    ]
     if precisions and all(precisions):
         fields["precision"], shares = overall_precision(precisions)
         notes += ["The precision is read from the kernels' names.", *shares]
     return fields
-
-
-TITLE = "OpenVINO layer counters"
-
-_HEADER = re.compile(r'(?:layername|execstatus)"? ?([;,\t])', re.I)
-_TIME_COLUMN = re.compile(r"realtime ?\((\w{1,9})\)")
-_PRINTED_TOTAL = re.compile(r"total time: ?(\S{1,40}) milliseconds", re.I)
 
 
 class _Node(msgspec.Struct):
@@ -150,7 +155,7 @@ class _Nodes(msgspec.Struct):
     total_real_time: float | str
 
 
-class _Json(msgspec.Struct):
+class _CountersJson(msgspec.Struct):
     report_type: str = "sorted"
     detailed_performance: list[_Nodes] = []
     avg_performance: _Nodes | None = None
@@ -158,10 +163,10 @@ class _Json(msgspec.Struct):
 
 @dataclass
 class _SortedTable(LayerTable):
-    """-pcsort writes this as well as the counters in their own order, which say more."""
+    """The table of -pcsort, used only if its run lacks the unsorted counters, which say more."""
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
-        runs = beside(self.source, [d for d in drafts if d.format.startswith(self.tool)])
+        runs = nearest_runs(self.source, [d for d in drafts if d.format.startswith(self.tool)])
         if len(runs) == 1 and runs[0].fields.get("layers"):
             runs[0].sources.append(self.source)
         else:
@@ -174,8 +179,9 @@ def detect(source: Source) -> bool:
     return source.has("layertype", "realtime", "exectype")
 
 
-def _from_json(source: Source) -> tuple[list[Request], bool]:
-    report = source.json(_Json)
+def _from_json(source: Source) -> tuple[list[RequestCounters], bool]:
+    """Returns the requests' counters, and whether they are sorted by time."""
+    report = source.json(_CountersJson)
     average = report.avg_performance
     if average and len(average.nodes) == 1 and report.report_type == "average":
         raise source.no_timings(
@@ -183,9 +189,9 @@ def _from_json(source: Source) -> tuple[list[Request], bool]:
             "Use -report_type detailed_counters"
         )
     requests = [
-        Request(
+        RequestCounters(
             None,
-            [Count(n.name, n.node_type, n.exec_type, n.real_time) for n in table.nodes],
+            [LayerCounter(n.name, n.node_type, n.exec_type, n.real_time) for n in table.nodes],
             source.number(str(table.total_real_time), column="total_real_time"),
         )
         for table in ([average] if average else report.detailed_performance)
@@ -193,8 +199,9 @@ def _from_json(source: Source) -> tuple[list[Request], bool]:
     return requests, report.report_type == "sorted"
 
 
-def _from_csv(source: Source, delimiter: str) -> tuple[list[Request], bool]:
-    requests: list[Request] = []
+def _from_csv(source: Source, delimiter: str) -> tuple[list[RequestCounters], bool]:
+    """Returns the requests' counters, and whether they are sorted by time."""
+    requests: list[RequestCounters] = []
     names: list[str] = []
     unit = ""
     for number, cells in cells_by_line(source, delimiter):
@@ -203,7 +210,7 @@ def _from_csv(source: Source, delimiter: str) -> tuple[list[Request], bool]:
             if not (stated := next(filter(None, units), None)):
                 raise source.error("there is no column like realTime (ms)", number)
             unit, names = stated[1], [cell.lower().partition("(")[0].strip() for cell in cells]
-            requests.append(Request(number))
+            requests.append(RequestCounters(number))
             continue
         if not requests or requests[-1].total_ms is not None:
             continue
@@ -212,19 +219,19 @@ def _from_csv(source: Source, delimiter: str) -> tuple[list[Request], bool]:
             requests[-1].total_ms = source.number(total[1], number)
         # The next cell shows that the time was not cut.
         elif row.get("cputime") and "realtime" in row:
-            time_ms = cell_ms(source, row["realtime"], unit, number, "realTime")
+            time_ms = parse_cell_ms(source, row["realtime"], unit, number, "realTime")
             if row.get("execstatus"):
                 name, op, kernel = (row.get(n, "") for n in ("layername", "layertype", "exectype"))
-                requests[-1].counts.append(Count(name, op, kernel, time_ms))
+                requests[-1].counters.append(LayerCounter(name, op, kernel, time_ms))
             else:
                 requests[-1].total_ms = time_ms
     return requests, any("%" in name or name == "proportion" for name in names)
 
 
-def _from_console(source: Source) -> tuple[list[Request], bool]:
+def _from_console(source: Source) -> tuple[list[RequestCounters], bool]:
     printed = PrintedCounters(source)
     for number, line in source.lines():
-        printed.take(number, " ".join(line.split()))
+        printed.read_line(number, " ".join(line.split()))
     return printed.requests, printed.is_sorted
 
 

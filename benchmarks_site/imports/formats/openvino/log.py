@@ -1,17 +1,17 @@
-"""The console output of OpenVINO's benchmark_app, in Python or C++, from 2019 on."""
+"""Reads the console output of benchmark_app, in Python or C++, from 2019 on."""
 
 import re
 from collections.abc import Iterator
 
 from benchmarks_site.imports.formats.base import Draft, Source, UntimedRuns
 from benchmarks_site.imports.formats.openvino.counters import PrintedCounters, layer_fields
-from benchmarks_site.imports.formats.openvino.run import Run, to_draft
+from benchmarks_site.imports.formats.openvino.run import BenchmarkAppRun, to_draft
 from benchmarks_site.imports.tables.text import TableError
 
 TITLE = "OpenVINO benchmark_app log"
 
 _STEPS = ("validating input arg", "measuring performance", "dumping statistics", "to the device")
-# A unit may start with any sign that is not ASCII, so that a garbled µ is refused and not skipped.
+# A unit may start with any non-ASCII character, so that a garbled µ is rejected and not skipped.
 _TIME = r" ?(?P<time>[-\d][^\sa-zµμ]{0,30}) ?(?P<unit>[^\x00-\x7f]{0,3}[a-zµμ]{1,9})\b"
 _PATTERNS = {
     "command": r"benchmark_app(?:\.py|\.exe)?\"? (?=-)",
@@ -42,8 +42,8 @@ _PATTERNS = {
     "error": r"\[ ?error ?\] ?(?P<error>.{1,200})",
 }
 _COMPILED = {name: re.compile(pattern, re.I) for name, pattern in _PATTERNS.items()}
-# Most lines hold none of these, which is far quicker to find out.
-_TELLING = re.compile(
+# Most lines hold none of these, and this check is far quicker than trying every pattern.
+_KEYWORDS = re.compile(
     r"benchmark|step|\.\.\.|defined|took|error|:|pu|gna|myriad|hddl|multi|hetero|auto"
 )
 _FLAG = re.compile(r"(?<!\S)(--?[a-z_]{1,40})[ =](\"[^\"]{0,4000}\"|[^\s-]\S*)", re.I)
@@ -57,16 +57,21 @@ def detect(source: Source) -> bool:
     return source.has("count:", " iterations", "duration:", "throughput:", " fps")
 
 
-class _Section:
-    """The lines of one run."""
+class _RunParser:
+    """Collects what the lines of one run say."""
 
     def __init__(self, source: Source, line: int) -> None:
-        self.source, self.run, self.counters = source, Run(line), PrintedCounters(source)
+        self.source, self.run, self.counters = (
+            source,
+            BenchmarkAppRun(line),
+            PrintedCounters(source),
+        )
         self.step, self.error = 0, ""
         self._inputs: dict[str, list[str]] = {}
         self._lists_inputs = self._lists_groups = False
 
     def ends_before(self, kind: str, found: re.Match[str]) -> bool:
+        """Returns whether this line starts the next run."""
         if self.run.throughput_per_s is not None:
             return kind in ("command", "step", "start", "count")
         if kind == "step":
@@ -75,13 +80,14 @@ class _Section:
             return self.run.iterations is not None
         return kind == "command" and self.step > 1
 
-    def take(self, kind: str, found: re.Match[str], number: int) -> None:
+    def read_match(self, kind: str, found: re.Match[str], number: int) -> None:
+        """Records what a line says, given the name of the pattern that it matched."""
         if self.run.throughput_per_s is None:
-            self._take_set_up(kind, found)
-            self._take_method(kind, found)
-            self._take_figure(kind, found, number)
+            self._read_setup(kind, found)
+            self._read_method(kind, found)
+            self._read_figure(kind, found, number)
 
-    def _take_set_up(self, kind: str, found: re.Match[str]) -> None:
+    def _read_setup(self, kind: str, found: re.Match[str]) -> None:
         run = self.run
         match kind:
             case "command":
@@ -106,7 +112,7 @@ class _Section:
             case "input" | "old_input" if self._lists_inputs or kind == "old_input":
                 self._inputs[found["name"]] = found["dims"].replace(",", " ").split()
 
-    def _take_method(self, kind: str, found: re.Match[str]) -> None:
+    def _read_method(self, kind: str, found: re.Match[str]) -> None:
         run = self.run
         match kind:
             case "setting" if found["name"].lower() == "perf_count":
@@ -128,7 +134,7 @@ class _Section:
             case "error":
                 self.error = self.error or found["error"]
 
-    def _take_figure(self, kind: str, found: re.Match[str], number: int) -> None:
+    def _read_figure(self, kind: str, found: re.Match[str], number: int) -> None:
         run, source = self.run, self.source
         match kind:
             case "compile":
@@ -158,7 +164,7 @@ class _Section:
             shape = ";".join(map("=".join, shapes)) if len(shapes) > 1 else shapes[0][1]
             draft.fields["model"] = {"shape": shape}
 
-    def draft(self) -> Draft:
+    def to_draft(self) -> Draft:
         requests = self.counters.requests
         self.run.is_profiled |= bool(requests)
         draft = to_draft(self.source, self.run)
@@ -172,29 +178,31 @@ class _Section:
         return draft
 
 
-def _sections(source: Source) -> Iterator[_Section]:
-    section = None
-    for number, spaced in source.lines():
-        line = " ".join(spaced.split())
-        if not _TELLING.search(line.lower()) or (section and section.counters.take(number, line)):
+def _split_runs(source: Source) -> Iterator[_RunParser]:
+    parser = None
+    for number, raw_line in source.lines():
+        line = " ".join(raw_line.split())
+        if not _KEYWORDS.search(line.lower()) or (
+            parser and parser.counters.read_line(number, line)
+        ):
             continue
         for kind, pattern in _COMPILED.items():
             if found := pattern.search(line):
-                if section is None or section.ends_before(kind, found):
-                    yield from filter(None, [section])
-                    section = _Section(source, number)
-                section.take(kind, found, number)
-    yield from filter(None, [section])
+                if parser is None or parser.ends_before(kind, found):
+                    yield from filter(None, [parser])
+                    parser = _RunParser(source, number)
+                parser.read_match(kind, found, number)
+    yield from filter(None, [parser])
 
 
 def read(source: Source) -> Iterator[Draft]:
-    cut = "It ends before the Throughput line"
-    untimed, is_timed = UntimedRuns(source, cut), False
-    for section in _sections(source):
-        if section.run.throughput_per_s is not None:
+    cut_short = "It ends before the Throughput line"
+    untimed, is_timed = UntimedRuns(source, cut_short), False
+    for parser in _split_runs(source):
+        if parser.run.throughput_per_s is not None:
             is_timed = True
-            yield section.draft()
-        elif section.step or section.run.iterations:
-            why = f"benchmark_app failed: {section.error}" if section.error else cut
-            untimed.add(section.run.line, why)
+            yield parser.to_draft()
+        elif parser.step or parser.run.iterations:
+            why = f"benchmark_app failed: {parser.error}" if parser.error else cut_short
+            untimed.add(parser.run.line, why)
     untimed.report(is_timed)

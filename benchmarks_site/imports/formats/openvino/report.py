@@ -1,4 +1,4 @@
-"""benchmark_app's benchmark_report.csv and .json. Python's and C++'s name things differently."""
+"""Reads benchmark_app's benchmark_report.csv and .json, from its Python and C++ versions."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from benchmarks_site.imports.formats.base import Draft, Source
-from benchmarks_site.imports.formats.openvino.run import Run, cell_ms, cells_by_line, to_draft
+from benchmarks_site.imports.formats.openvino.run import (
+    BenchmarkAppRun,
+    cells_by_line,
+    parse_cell_ms,
+    to_draft,
+)
 
 TITLE = "OpenVINO benchmark_app report"
 
@@ -17,7 +22,7 @@ _SECTIONS = {
     "execution results": "execution_results",
     "group latencies": "groups",
 }
-# Each spelling, in lower case and without its unit.
+# The two versions name things differently. The keys are in lower case, and without units.
 _SYNONYMS = {
     "number of parallel infer requests": "nireq",
     "total number of iterations": "iterations num",
@@ -35,17 +40,19 @@ _UNIT = re.compile(r" ?\((\w{1,2}|[^\x00-\x7f]{2,3}s)\)$")
 _PERCENTILE = re.compile(r"latency \((\d{1,3}) percentile\)")
 
 
-class _Json(msgspec.Struct):
+class _ReportJson(msgspec.Struct):
     cmd_options: dict[str, object] = {}
     configuration_setup: dict[str, object] = {}
     execution_results: dict[str, object] = {}
 
 
 @dataclass
-class _Report:
+class _BenchmarkReport:
+    """The values of one report, under the same names whichever version wrote it."""
+
     source: Source
-    run: Run
-    # By section and name: the value, its unit and its line.
+    run: BenchmarkAppRun
+    # Each value has its unit and its line, and is keyed by section and name.
     cells: dict[tuple[str, str], tuple[str, str, int | None]] = field(default_factory=dict)
 
     def add(self, section: str, label: str, text: str, line: int | None = None) -> None:
@@ -59,28 +66,28 @@ class _Report:
             self.add(section, "percentile boundary", percentile[1], line)
             name = "latency"
         self.run.has_several_shapes |= section == "groups" or name in ("group", "group latencies")
-        # The first of a name is the whole run's. Those of each input shape follow it.
+        # The first value of a name is for the whole run. Those for each input shape follow it.
         cell = text, unit[1] if unit else "ms", line
         self.cells.setdefault((section, _SYNONYMS.get(name, name)), cell)
 
     def text(self, name: str, section: str = "configuration_setup") -> str:
         return self.cells.get((section, name), ("",))[0]
 
-    def count(self, name: str, section: str = "configuration_setup") -> int | None:
+    def integer(self, name: str, section: str = "configuration_setup") -> int | None:
         text = self.text(name, section)
         # A dynamic batch is a question mark or a range.
         if not text or "?" in text or ".." in text:
             return None
-        if not (whole := re.fullmatch(r"([0-9]{1,12})(?:[.,]0+)?", text)):
+        if not (match := re.fullmatch(r"([0-9]{1,12})(?:[.,]0+)?", text)):
             line = self.cells[section, name][2]
             raise self.source.error(f"{text[:40]!r} is not a whole number", line, name)
-        return int(whole[1])
+        return int(match[1])
 
     def time_ms(self, name: str) -> float | None:
         cell = self.cells.get(("execution_results", name))
-        return cell_ms(self.source, *cell, name) if cell else None
+        return parse_cell_ms(self.source, *cell, name) if cell else None
 
-    def draft(self) -> Draft:
+    def to_draft(self) -> Draft:
         run, results = self.run, "execution_results"
         if (results, "throughput") not in self.cells:
             error = self.text("error", results)[:200]
@@ -91,7 +98,7 @@ class _Report:
         run.throughput_per_s = self.source.number(text, line, "throughput")
         run.device = self.text("target device").upper()
         run.is_async = {"sync": False, "async": True}.get(self.text("api").lower())
-        run.requests, run.batch = self.count("nireq"), self.count("batch size")
+        run.requests, run.batch = self.integer("nireq"), self.integer("batch size")
         if run.is_async is not None:
             # Releases before 2022 state no mode: they always fill the inputs once.
             mode = self.text("benchmark mode") or self.text("inference only")
@@ -100,12 +107,17 @@ class _Report:
         run.is_profiled = kind.endswith(("average_counters", "detailed_counters")) or any(
             run.flags.get(flag, "false").lower() != "false" for flag in ("pc", "pcsort")
         )
-        run.iterations = self.count("iterations num", results)
+        run.iterations = self.integer("iterations num", results)
         run.duration_ms = self.time_ms("execution time")
         run.compile_ms = self.time_ms("compile model time")
-        percent = str(self.count("percentile boundary", results) or 50)
-        for ours, name in ((percent, "median"), ("mean", "avg"), ("min", "min"), ("max", "max")):
-            run.latencies_ms[ours] = self.time_ms(f"latency {name}") or 0
+        percent = str(self.integer("percentile boundary", results) or 50)
+        for statistic, name in (
+            (percent, "median"),
+            ("mean", "avg"),
+            ("min", "min"),
+            ("max", "max"),
+        ):
+            run.latencies_ms[statistic] = self.time_ms(f"latency {name}") or 0
         return to_draft(self.source, run)
 
 
@@ -117,20 +129,24 @@ def detect(source: Source) -> bool:
     )
 
 
-def _from_json(source: Source) -> _Report:
-    report = _Report(source, Run())
-    for section, values in msgspec.structs.asdict(source.json(_Json)).items():
+def _from_json(source: Source) -> _BenchmarkReport:
+    report = _BenchmarkReport(source, BenchmarkAppRun())
+    for section, values in msgspec.structs.asdict(source.json(_ReportJson)).items():
         for name, value in values.items():
             # Python writes each input shape's figures over those of the whole run.
-            is_lost = "group" in values and name in ("avg latency", "min latency", "max latency")
-            if value is not None and not is_lost:
+            is_overwritten = "group" in values and name in (
+                "avg latency",
+                "min latency",
+                "max latency",
+            )
+            if value is not None and not is_overwritten:
                 report.add(section, name, str(value))
     return report
 
 
-def _from_csv(source: Source) -> Iterator[_Report]:
-    mark = re.search(r'(?:target device|throughput)"? ?([;,\t])', source.text, re.I)
-    delimiter = mark[1] if mark else ";"
+def _from_csv(source: Source) -> Iterator[_BenchmarkReport]:
+    match = re.search(r'(?:target device|throughput)"? ?([;,\t])', source.text, re.I)
+    delimiter = match[1] if match else ";"
     report, section, cells, number = None, "", [""], 0
     for number, cells in cells_by_line(source, delimiter):
         if heading := _SECTIONS.get(" ".join(cells[0].lower().split())):
@@ -138,15 +154,15 @@ def _from_csv(source: Source) -> Iterator[_Report]:
                 section in ("execution_results", "groups") and heading != "groups"
             ):
                 yield from filter(None, [report])
-                report = _Report(source, Run(number))
+                report = _BenchmarkReport(source, BenchmarkAppRun(number))
             section = heading
         elif report and cells[0] and len(cells) > 1:
             if section == "execution_results" and cells[0].lower() != "error" and any(cells[2:]):
                 raise source.error("there is more than one value", number, cells[0][:40])
             report.add(section, cells[0], cells[1], number)
     # The tool ends each line, and prints at least two decimals.
-    is_open = cells[0].lower() == "throughput" and not source.text.endswith(("\n", "\r"))
-    if is_open and not re.search(r"[.,]\d\d", "".join(cells[1:])):
+    may_be_cut = cells[0].lower() == "throughput" and not source.text.endswith(("\n", "\r"))
+    if may_be_cut and not re.search(r"[.,]\d\d", "".join(cells[1:])):
         raise source.error("the file is cut short within this figure", number, "throughput")
     yield from filter(None, [report])
 
@@ -155,4 +171,4 @@ def read(source: Source) -> list[Draft]:
     reports = [_from_json(source)] if source.is_json else list(_from_csv(source))
     if not reports:
         raise source.no_timings("It has no section called Execution results")
-    return [report.draft() for report in reports]
+    return [report.to_draft() for report in reports]

@@ -1,0 +1,1 @@
+"""Reads the JSON files of Hugging Face's optimum-benchmark."""

@@ -1,4 +1,4 @@
-"""optimum-benchmark's benchmark.json: a run's configuration, with its report."""
+"""Reads optimum-benchmark's benchmark.json, which has a run's configuration and its report."""
 
 import re
 from collections.abc import Iterator
@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from benchmarks_site.imports.formats.base import Draft, Source, model_hint
-from benchmarks_site.imports.formats.optimum.report import checked, nested_json, report_draft
+from benchmarks_site.imports.formats.optimum.report import convert_json, nested_json, report_draft
 
 TITLE = "optimum-benchmark run"
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/[\w.-]+)?")
 _NOT_TEXT = re.compile(r"image|object|segment|depth|audio|speech|video")
-# The rest of a configuration holds the paths and ports of someone's machine.
-_FACTS = ("cpu", "cpu_count", "system", "machine", "gpu_count")
+# Only these are kept, because the rest holds the paths and ports of someone's machine.
+_ENVIRONMENT_KEYS = ("cpu", "cpu_count", "system", "machine", "gpu_count")
 
 
 class _Backend(msgspec.Struct):
@@ -47,7 +47,7 @@ class _Backend(msgspec.Struct):
 
     @property
     def precision(self) -> str:
-        # The type of what is left in floats doesn't say what the rest was quantised to.
+        # The dtype covers only what is left in floats, and not what was quantised.
         if self.quantised_by:
             return "unknown"
         if self.amp_autocast or self.autocast_enabled:
@@ -69,25 +69,25 @@ class _Config(msgspec.Struct):
     environment: dict[str, Any] = {}
 
 
-def _known(fields: dict[str, Any]) -> dict[str, Any]:
+def _drop_empty(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
 def _hardware(config: _Config, device: str) -> dict[str, Any]:
-    """The environment lists the machine's GPUs, whether or not they were used."""
+    """Returns the hardware that ran it. The environment lists all GPUs, used or not."""
     if device == "cpu":
-        return _known({"name": " ".join(str(config.environment.get("cpu") or "").split())})
+        return _drop_empty({"name": " ".join(str(config.environment.get("cpu") or "").split())})
     listed = config.environment.get("gpu")
     names = [str(name) for name in (listed if isinstance(listed, list) else [listed]) if name]
     if not device.startswith("cuda") or not names:
         return {}
     ids = {int(number) for number in re.findall(r"\d{1,4}", str(config.backend.device_ids))}
-    used = {name for at, name in enumerate(names) if at in ids} or set(names)
-    return _known({"name": min(used) if len(used) == 1 else None, "units": len(ids) or 1})
+    used = {name for index, name in enumerate(names) if index in ids} or set(names)
+    return _drop_empty({"name": min(used) if len(used) == 1 else None, "units": len(ids) or 1})
 
 
 def _shape(config: _Config) -> str | None:
-    """Old versions list a sequence length for every task."""
+    """Returns the input's shape. Old versions list a sequence length even for non-text tasks."""
     shapes = config.scenario.input_shapes
     if all(image := [shapes.get(name) for name in ("num_channels", "height", "width")]):
         return "x".join(map(str, image))
@@ -98,7 +98,7 @@ def _shape(config: _Config) -> str | None:
 
 def _options(config: _Config) -> dict[str, Any]:
     backend, scenario = config.backend, config.scenario
-    return _known(
+    return _drop_empty(
         {
             "threads": backend.intra_op_num_threads,
             "provider": backend.provider,
@@ -112,7 +112,7 @@ def _options(config: _Config) -> dict[str, Any]:
     )
 
 
-def _describe(draft: Draft, config: _Config) -> None:
+def _add_config(draft: Draft, config: _Config) -> None:
     backend, device = config.backend, (config.backend.device or "").lower()
     name = backend.model or ""
     if not _HUB_NAME.fullmatch(name):
@@ -121,27 +121,27 @@ def _describe(draft: Draft, config: _Config) -> None:
     draft.fields["environment"] |= {
         key: value.strip() if isinstance(value, str) else value
         for key, value in config.environment.items()
-        if value and (key in _FACTS or key.endswith("_version"))
+        if value and (key in _ENVIRONMENT_KEYS or key.endswith("_version"))
     }
     # With PyTorch, the inputs are put on the GPU beforehand and CUDA events do the timing.
-    on_gpu = "device" if backend.name == "pytorch" and device.startswith("cuda") else "unknown"
-    draft.fields |= _known(
+    gpu_scope = "device" if backend.name == "pytorch" and device.startswith("cuda") else "unknown"
+    draft.fields |= _drop_empty(
         {
-            "model": _known(
+            "model": _drop_empty(
                 {"name": name, "shape": _shape(config), "random_weights": backend.no_weights}
             ),
             "hardware": _hardware(config, device),
-            "runtime": _known(
+            "runtime": _drop_empty(
                 {
                     "name": backend.name,
                     "version": backend.version,
-                    "settings": _known({"device": device, "task": backend.task}),
+                    "settings": _drop_empty({"device": device, "task": backend.task}),
                 }
             ),
             "precision": backend.precision,
             "batch": config.scenario.input_shapes.get("batch_size"),
             "options": _options(config),
-            "timing_scope": "host" if device == "cpu" else on_gpu,
+            "timing_scope": "host" if device == "cpu" else gpu_scope,
         }
     )
 
@@ -154,6 +154,6 @@ def read(source: Source) -> Iterator[Draft]:
     stated = nested_json(source)
     if "report" not in stated:
         raise source.no_timings("This is a run's configuration: import its benchmark.json.")
-    draft = report_draft(source, checked(source, stated["report"], dict[str, Any], "report"))
-    _describe(draft, checked(source, stated.get("config"), _Config, "config"))
+    draft = report_draft(source, convert_json(source, stated["report"], dict[str, Any], "report"))
+    _add_config(draft, convert_json(source, stated.get("config"), _Config, "config"))
     yield draft

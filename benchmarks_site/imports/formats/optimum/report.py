@@ -1,4 +1,4 @@
-"""optimum-benchmark's benchmark_report.json, which names neither model nor hardware."""
+"""Reads optimum-benchmark's benchmark_report.json, which names neither model nor hardware."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source, tidy
+from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source, trim_float
 
 TITLE = "optimum-benchmark report"
 ValueT = TypeVar("ValueT")
-# What one call is named, for a plain model, a diffusion pipeline and text generation.
+# These are the names of one call, for a plain model, a diffusion pipeline and text generation.
 _CALLS = ("forward", "call", "generate")
 _PHASES = ("prefill", "decode", "per_token", "per_step")
 _PERCENTILES = ("p50", "p90", "p95", "p99")
@@ -37,7 +37,7 @@ class _Target(msgspec.Struct):
 
 
 def nested_json(source: Source) -> dict[str, Any]:
-    """The tool can also save its files flat, with keys such as forward.latency.mean."""
+    """Returns the JSON as nested objects, even if it has flat keys like forward.latency.mean."""
     nested: dict[str, Any] = {}
     for path, value in source.json(dict[str, Any]).items():
         *parents, name = path.split(".", 8)
@@ -49,48 +49,51 @@ def nested_json(source: Source) -> dict[str, Any]:
     return nested
 
 
-def checked(source: Source, value: object, kind: type[ValueT], where: str) -> ValueT:
+def convert_json(source: Source, value: object, kind: type[ValueT], where: str) -> ValueT:
+    """Converts decoded JSON to a type, or raises TableError that names `where`."""
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         raise source.error(f"{where}: {error}") from None
 
 
-class _Report:
+class _OptimumReport:
+    """A report, with the measurements of each target, such as forward or prefill."""
+
     def __init__(self, source: Source, stated: dict[str, Any]) -> None:
         self.source, self.stated = source, stated
 
     def target(self, name: str) -> _Target:
-        return checked(self.source, self.stated.get(name) or {}, _Target, name)
+        return convert_json(self.source, self.stated.get(name) or {}, _Target, name)
 
     def times_ms(self, name: str) -> tuple[dict[str, float], list[float]]:
-        """Its statistics and its samples. Both are empty if it was not timed."""
+        """Returns a target's statistics and its samples. Both are empty if it was not timed."""
         if (latency := self.target(name).latency) is None:
             return {}, []
         if (scale := MS_PER_UNIT.get(latency.unit.lower())) is None:
             raise self.source.error(f"{name}: {latency.unit[:20]!r} is not one of ns, us, ms and s")
         stated = {key: getattr(latency, key) for key in ("mean", *_PERCENTILES)}
-        statistics = {key: tidy(value * scale) for key, value in stated.items() if value}
+        statistics = {key: trim_float(value * scale) for key, value in stated.items() if value}
         if not all(0 <= value <= 1e18 for value in (*statistics.values(), *latency.values)):
             raise self.source.error(f"{name}: a latency is negative, or not a finite number")
-        samples_ms = [tidy(value * scale) for value in latency.values]
+        samples_ms = [trim_float(value * scale) for value in latency.values]
         return ({"mean": fmean(samples_ms)} if samples_ms else {}) | statistics, samples_ms
 
     def mean_ms(self, name: str) -> float | None:
         return self.times_ms(name)[0].get("mean")
 
 
-def _whole_call(report: _Report, name: str, draft: Draft) -> None:
+def _add_call_figures(report: _OptimumReport, name: str, draft: Draft) -> None:
     statistics, samples_ms = report.times_ms(name)
     if samples_ms:
         load_ms = report.mean_ms("load_model") or report.mean_ms("load")
         run = {
             "samples_ms": samples_ms,
-            "load_s": load_ms and tidy(load_ms / 1e3),
+            "load_s": load_ms and trim_float(load_ms / 1e3),
             "first_call_ms": report.mean_ms(f"first_{name}"),
         }
         draft.fields["runs"] = [{key: value for key, value in run.items() if value}]
-        # The tool interpolates, however few the samples, so the site works out its own.
+        # The tool interpolates percentiles however few the samples, so the site computes its own.
         stated = {f"stated_{key}_ms": statistics[key] for key in _PERCENTILES if key in statistics}
         draft.fields["environment"] |= stated
     else:
@@ -106,14 +109,15 @@ def _whole_call(report: _Report, name: str, draft: Draft) -> None:
 
 
 def report_draft(source: Source, stated: dict[str, Any]) -> Draft:
-    report = _Report(source, stated)
+    """Returns a draft with the figures in a report."""
+    report = _OptimumReport(source, stated)
     phases_ms = {name: ms for name in _PHASES if (ms := report.mean_ms(name))}
     environment = {f"{name}_mean_ms": ms for name, ms in phases_ms.items()}
     draft = Draft(source.place(), {"environment": environment})
     if name := next((name for name in _CALLS if report.mean_ms(name)), None):
-        _whole_call(report, name, draft)
+        _add_call_figures(report, name, draft)
     elif "prefill" in phases_ms and "decode" in phases_ms:
-        draft.fields["latency_mean_ms"] = tidy(phases_ms["prefill"] + phases_ms["decode"])
+        draft.fields["latency_mean_ms"] = trim_float(phases_ms["prefill"] + phases_ms["decode"])
     else:
         raise source.no_timings(
             "It needs the latency of forward, call or generate, or of both prefill and decode, "

@@ -1,4 +1,4 @@
-"""The CSV that timm's benchmark.py writes. Only a file's name says where and how it ran."""
+"""Reads the CSV that timm's benchmark.py writes. Only the file's name says where and how it ran."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,10 +17,10 @@ _NUMBERS: dict[str, Mapping[str, float]] = {
     "infer_batch_size": {},
     "infer_img_size": {},
 }
-# Counts that are rounded to two decimals, and so not worth keeping.
+# These counts are rounded to two decimals, so they are not kept.
 _SIZES = ("param_count", "infer_gmacs", "infer_macts")
 _COLUMNS = Columns(("model",), (*_NUMBERS, *_SIZES, "error"), _NUMBERS, dates=())
-_NAME = re.compile(
+_PUBLISHED_FILE_NAME = re.compile(
     r"benchmark-infer-(?P<precision>\w+)-(?:nchw|nhwc)-pt\d+-(?:cu\d+|cpu)-(?P<hardware>\w+)"
     r"(?:-dynamo)?(?=(?: ?\(\d+\))?\.\w+$)"
 )
@@ -42,47 +42,50 @@ _USUAL_PIXELS = 224
 
 
 @dataclass
-class _Setting:
-    """What a file's name says."""
+class _FileNameFacts:
+    """What a file's name says about the hardware and the settings."""
 
     hints: dict[str, str] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)
     citation: str | None = None
 
 
-def _version(digits: str) -> str:
-    """pt113 is 1.13 and pt291 is 2.9.1: from 2.0 on, the names have the patch number too."""
+def _pytorch_version(digits: str) -> str:
+    """Expands the digits in a file's name, where pt113 is 1.13 and pt291 is 2.9.1.
+
+    From 2.0 on, the names include the patch number.
+    """
     if digits[0] == "1" or len(digits) < 3:
         return f"{digits[0]}.{digits[1:]}"
     return f"{digits[0]}.{digits[1:-1]}.{digits[-1]}"
 
 
-def _setting(source: Source) -> _Setting:
+def _parse_file_name(source: Source) -> _FileNameFacts:
     # For a sheet, this includes the sheet's own name, whose words count too.
     file_name = source.path.name.lower()
-    setting, words = _Setting(), re.split(r"[-_. ]", file_name)
-    # The input is made on the device, once.
-    setting.fields["timing_scope"] = "host" if "cpu" in words else "device"
+    facts, words = _FileNameFacts(), re.split(r"[-_. ]", file_name)
+    # timm makes the input once, on the device.
+    facts.fields["timing_scope"] = "host" if "cpu" in words else "device"
     if precision := next((_PRECISIONS[word] for word in words if word in _PRECISIONS), None):
-        setting.hints["precision"] = precision
+        facts.hints["precision"] = precision
     if digits := next((word[2:] for word in words if re.fullmatch(r"pt[0-9]{2,4}", word)), None):
-        setting.hints["runtime_version"] = _version(digits)
+        facts.hints["runtime_version"] = _pytorch_version(digits)
     saved_as = source.text.workbook if isinstance(source.text, Sheet) else source.name
-    named = _NAME.match(re.split(r"[/\\]", saved_as)[-1].lower())
-    options = {"compile": "dynamo" in words} if named or "dynamo" in words else {}
+    match = _PUBLISHED_FILE_NAME.match(re.split(r"[/\\]", saved_as)[-1].lower())
+    options = {"compile": "dynamo" in words} if match or "dynamo" in words else {}
     options |= {"channels_last": True} if "nhwc" in words else {}
     options |= {"amp_bf16": True} if "amp_bf16" in file_name else {}
-    setting.fields["options"] = options
-    if named:
-        setting.hints["hardware"] = _HARDWARE.get(named["hardware"], named["hardware"])
-        if named["hardware"] in _HARDWARE:
-            setting.citation = f"timm, {named[0]}, huggingface/pytorch-image-models"
-            url = f"{_RESULTS_URL}/{named[0]}.csv"
-            setting.fields |= {"source": setting.citation, "source_url": url}
-    return setting
+    facts.fields["options"] = options
+    if match:
+        facts.hints["hardware"] = _HARDWARE.get(match["hardware"], match["hardware"])
+        if match["hardware"] in _HARDWARE:
+            facts.citation = f"timm, {match[0]}, huggingface/pytorch-image-models"
+            url = f"{_RESULTS_URL}/{match[0]}.csv"
+            facts.fields |= {"source": facts.citation, "source_url": url}
+    return facts
 
 
-def _draft(row: Row, setting: _Setting) -> Draft:
+def _draft(row: Row, facts: _FileNameFacts) -> Draft:
     name, _, weights = row.name("model").partition(".")
     pixels = row.integer("infer_img_size")
     model = {
@@ -97,13 +100,16 @@ def _draft(row: Row, setting: _Setting) -> Draft:
         "latency_mean_ms": row.number("infer_step_time"),
         "throughput_per_s": row.number("infer_samples_per_sec"),
     }
-    fields = setting.fields | {key: value for key, value in stated.items() if value is not None}
-    origin: Origin = "published" if setting.citation else "reported"
-    return Draft(row.place, fields, setting.hints, origin=origin, owner_name=setting.citation)
+    fields = facts.fields | {key: value for key, value in stated.items() if value is not None}
+    origin: Origin = "published" if facts.citation else "reported"
+    return Draft(row.place, fields, facts.hints, origin=origin, owner_name=facts.citation)
 
 
-def _unusualness(row: Row) -> tuple[bool, int]:
-    """A new model's first shape becomes its usual one, and timm lists the smallest first."""
+def _usual_size_first(row: Row) -> tuple[bool, int]:
+    """Returns a sort key that puts 224 pixels first, then larger sizes, then smaller ones.
+
+    A new model's first shape becomes its usual one, and timm lists the smallest first.
+    """
     pixels = row.integer("infer_img_size") or _USUAL_PIXELS
     return pixels < _USUAL_PIXELS, abs(pixels - _USUAL_PIXELS)
 
@@ -136,6 +142,6 @@ def read(source: Source) -> Iterator[Draft]:
             f"{source.name}: passed over {len(untimed)} of its rows, which have no timing. "
             f"The first is {first.name('model')[:200]}{why}"
         )
-    setting = _setting(source)
-    for row in sorted(timed, key=_unusualness):
-        yield _draft(row, setting)
+    facts = _parse_file_name(source)
+    for row in sorted(timed, key=_usual_size_first):
+        yield _draft(row, facts)

@@ -1,0 +1,1 @@
+"""Reads the log of TensorRT's trtexec, and the times and profiles that it exports."""

@@ -1,4 +1,4 @@
-"""What trtexec prints, from release 7 to 11: any number of runs, or an excerpt of one."""
+"""Reads what trtexec prints, from release 7 to 11: any number of runs, or an excerpt of one."""
 
 import re
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ from benchmarks_site.imports.formats.base import (
     Supplement,
     UntimedRuns,
     calls_in_flight,
-    tail_notes,
-    tidy,
+    percentile_notes,
+    trim_float,
 )
-from benchmarks_site.imports.formats.merge import stand_alone
+from benchmarks_site.imports.formats.merge import use_profile_total
 from benchmarks_site.imports.formats.trtexec import setup
-from benchmarks_site.imports.formats.trtexec.profile import LoggedRun, layer_fields
-from benchmarks_site.imports.formats.trtexec.runs import Run, split_runs
+from benchmarks_site.imports.formats.trtexec.profile import LogDraft, layer_fields
+from benchmarks_site.imports.formats.trtexec.runs import TrtexecRun, split_runs
 
 TITLE = "trtexec log"
-_SIGNS = (
+_PHRASES = (
     ("tensorrt.trtexec",),
     ("=== model options ===",),
     ("gpu compute", "mean"),
@@ -29,25 +29,25 @@ _SIGNS = (
     ("avg. time (", "time %"),
     ("avg.(", "time(%)"),
 )
-_FIELDS = {"mean": "mean", "median": "p50", "p90": "p90", "p99": "p99"}
-_OVERLAP = (
+_STATISTICS = {"mean": "mean", "median": "p50", "p90": "p90", "p99": "p99"}
+_OVERLAP_NOTE = (
     "trtexec overlaps each call's copies with its neighbours' kernels, so its throughput can be "
     "above batch ÷ latency. --exposeDMA prevents that."
 )
 
 
 def detect(source: Source) -> bool:
-    return not source.is_json and any(source.has(*phrases) for phrases in _SIGNS)
+    return not source.is_json and any(source.has(*phrases) for phrases in _PHRASES)
 
 
-def _metric(run: Run) -> str | None:
-    """The one that gives the result's latency."""
+def _latency_metric(run: TrtexecRun) -> str | None:
+    """Returns the metric that gives the result's latency, or None if the run has neither."""
     metrics = ("latency", "gpu_compute")
     return next((metric for metric in metrics if f"{metric}_mean" in run.times_ms), None)
 
 
-def _calls_per_s(run: Run) -> float | None:
-    """From the totals, which count calls in every release."""
+def _calls_per_s(run: TrtexecRun) -> float | None:
+    """Returns the calls per second from the totals, which count calls in every release."""
     total_ms, mean_ms, wall_ms = map(
         run.times_ms.get, ("total_gpu_compute", "gpu_compute_mean", "wall")
     )
@@ -56,7 +56,8 @@ def _calls_per_s(run: Run) -> float | None:
     return float(f"{total_ms / mean_ms / wall_ms * 1000:.6g}") or None
 
 
-def _queries_per_call(run: Run) -> int | None:
+def _queries_per_call(run: TrtexecRun) -> int | None:
+    """Returns how many queries trtexec counted for each call, if the log shows it."""
     if "batch" in run.facts or run.flag("batch"):
         return setup.batch_flag(run)
     calls_per_s = _calls_per_s(run)
@@ -64,30 +65,31 @@ def _queries_per_call(run: Run) -> int | None:
     return round(ratio) if 1.5 < ratio < 1e9 else None
 
 
-def _timing_scope(run: Run) -> str:
-    copies_ms = [run.times_ms.get(f"{way}_mean") for way in ("h2d", "d2h")]
-    has_copies = setup.switch(run, "data_transfers")
-    if _metric(run) != "latency" or copies_ms == [0, 0] or has_copies is False:
+def _timing_scope(run: TrtexecRun) -> str:
+    copies_ms = [run.times_ms.get(f"{direction}_mean") for direction in ("h2d", "d2h")]
+    has_copies = setup.is_enabled(run, "data_transfers")
+    if _latency_metric(run) != "latency" or copies_ms == [0, 0] or has_copies is False:
         return "device"
     return "host" if has_copies or any(copies_ms) or run.has_headings else "unknown"
 
 
-def _add_throughput(draft: Draft, run: Run, counted: int | None) -> None:
+def _add_throughput(draft: Draft, run: TrtexecRun, queries_per_call: int | None) -> None:
     if not run.queries_per_s:
         # Release 7 prints 0 for an engine with an explicit batch.
         draft.calls_per_s = _calls_per_s(run)
-    elif counted and draft.fields.get("batch") != counted:
-        draft.calls_per_s = tidy(run.queries_per_s / counted)
-    elif counted or (run.has_headings and not ("batch" in run.facts or _calls_per_s(run))):
+    elif queries_per_call and draft.fields.get("batch") != queries_per_call:
+        draft.calls_per_s = trim_float(run.queries_per_s / queries_per_call)
+    elif queries_per_call or (run.has_headings and not ("batch" in run.facts or _calls_per_s(run))):
         # With an implicit batch it counts images.
         draft.fields["throughput_per_s"] = run.queries_per_s
     else:
         draft.calls_per_s = run.queries_per_s
 
 
-def _streams(run: Run, draft: Draft) -> int:
+def _stream_count(run: TrtexecRun, draft: Draft) -> int:
+    """Returns the number of streams, and infers it if the log does not state it."""
     stated = run.facts.get("inference streams") or run.facts.get("streams")
-    streams = setup.whole(stated or run.flag("infStreams") or run.flag("streams"))
+    streams = setup.leading_int(stated or run.flag("infStreams") or run.flag("streams"))
     if streams or run.command:
         return streams or 1
     streams = calls_in_flight(run.times_ms.get("gpu_compute_mean", 0), _calls_per_s(run) or 0)
@@ -96,22 +98,24 @@ def _streams(run: Run, draft: Draft) -> int:
     return streams
 
 
-def _add_timings(draft: LoggedRun, run: Run, metric: str, counted: int | None) -> None:
+def _add_timings(
+    draft: LogDraft, run: TrtexecRun, metric: str, queries_per_call: int | None
+) -> None:
     fields = draft.fields
-    for statistic, name in _FIELDS.items():
+    for statistic, name in _STATISTICS.items():
         if value_ms := run.times_ms.get(f"{metric}_{statistic}"):
             fields[f"latency_{name}_ms"] = value_ms
     fields["timing_scope"] = _timing_scope(run)
-    _add_throughput(draft, run, counted)
-    if (streams := _streams(run, draft)) > 1:
+    _add_throughput(draft, run, queries_per_call)
+    if (streams := _stream_count(run, draft)) > 1:
         fields |= {"scenario": "async", "concurrency": streams}
     is_exposed = run.facts.get("exposedma", "").lower() == "enabled"
     if metric != "latency":
         draft.notes.append("The log has only the GPU's compute time, which leaves out the copies.")
     elif fields["timing_scope"] == "host" and not is_exposed and run.flag("exposeDMA") is None:
-        draft.notes.append(_OVERLAP)
-    calls = run.queries // (counted or 1) if run.queries else None
-    draft.percentile_notes = tail_notes(fields, calls)
+        draft.notes.append(_OVERLAP_NOTE)
+    calls = run.queries // (queries_per_call or 1) if run.queries else None
+    draft.percentile_notes = percentile_notes(fields, calls)
     draft.notes += draft.percentile_notes
     fields["environment"] |= {"timed_calls": calls, "queries_per_s": run.queries_per_s} | {
         f"{name}_ms": value_ms
@@ -120,7 +124,7 @@ def _add_timings(draft: LoggedRun, run: Run, metric: str, counted: int | None) -
     }
 
 
-def _add_layers(draft: Draft, run: Run) -> None:
+def _add_layers(draft: Draft, run: TrtexecRun) -> None:
     table = run.table
     if not table or not table.rows:
         return
@@ -131,27 +135,28 @@ def _add_layers(draft: Draft, run: Run) -> None:
     draft.fields["profile"].pop("call_ms", None)
     if table.total and (call_ms := table.total["averageMs"]):
         draft.fields["profile"]["call_ms"] = call_ms
-    if table.lacks_rows:
+    if table.is_incomplete:
         problem = "The table of layers is cut short or lacks rows, so their shares are too high."
         draft.fields["profile"].setdefault("notes", []).append(problem)
         draft.warnings.append(problem)
 
 
-def _draft(source: Source, run: Run, build: Run) -> Draft:
+def _draft(source: Source, run: TrtexecRun, build: TrtexecRun) -> Draft:
+    """Returns a run's draft. `build` is the run that built its engine, which may be the same."""
     fields: dict[str, Any] = {"timed_by": "runtime", "options": {}, "environment": {}}
-    draft = LoggedRun(source.place(run.line), fields, span=(run.started, run.ended))
+    draft = LogDraft(source.place(run.line), fields, span=(run.started, run.ended))
     exported = run.facts.get("export profile to json file") or run.flag("exportProfile") or ""
     draft.profile_file = re.split(r"[/\\]", exported)[-1]
     draft.has_side_streams = run.has_side_streams
-    metric, counted = _metric(run), _queries_per_call(run)
-    setup.describe(draft, run, build, counted)
+    metric, queries_per_call = _latency_metric(run), _queries_per_call(run)
+    setup.add_setup(draft, run, build, queries_per_call)
     _add_layers(draft, run)
     if metric:
-        _add_timings(draft, run, metric, counted)
+        _add_timings(draft, run, metric, queries_per_call)
     else:
-        stand_alone(draft)
-    if moment := run.ended or run.started:
-        fields["measured_at"] = f"{moment.isoformat()}Z"
+        use_profile_total(draft)
+    if timestamp := run.ended or run.started:
+        fields["measured_at"] = f"{timestamp.isoformat()}Z"
         draft.notes.append("The log's clock has no time zone, so UTC is assumed.")
     if run.verdict == "FAILED":
         fields |= {"status": "invalid", "reason": "trtexec ended with FAILED after these timings."}
@@ -159,7 +164,7 @@ def _draft(source: Source, run: Run, build: Run) -> Draft:
     return draft
 
 
-def _why_untimed(run: Run) -> str:
+def _why_untimed(run: TrtexecRun) -> str:
     if run.verdict == "FAILED" or run.first_error:
         return f"trtexec failed: {run.first_error or 'the log has no cause'}"
     if any(run.flag(name) is not None for name in ("skipInference", "buildOnly")):
@@ -176,15 +181,15 @@ def _why_untimed(run: Run) -> str:
 
 
 def read(source: Source) -> Iterator[Draft | Supplement]:
-    builds: dict[str | None, Run] = {}
-    untimed, is_timed = UntimedRuns(source, _why_untimed(Run(1))), False
+    builds: dict[str | None, TrtexecRun] = {}
+    untimed, is_timed = UntimedRuns(source, _why_untimed(TrtexecRun(1))), False
     for run in split_runs(source):
         if (saved := setup.engine_saved(run)) and not run.first_error:
             builds[saved] = run
-        if _metric(run) or (run.table and run.table.rows and run.table.total):
+        if _latency_metric(run) or (run.table and run.table.rows and run.table.total):
             is_timed = True
             yield _draft(source, run, builds.get(setup.engine_loaded(run), run))
         elif "format" in run.facts or run.verdict or run.first_error or run.has_figures:
             untimed.add(run.line, _why_untimed(run))
     untimed.report(is_timed)
-    yield from tegrastats.mixed_in(source)
+    yield from tegrastats.read_embedded(source)

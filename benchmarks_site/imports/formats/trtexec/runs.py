@@ -1,4 +1,4 @@
-"""Divides a trtexec log into runs, and collects what each one prints."""
+"""Splits a trtexec log into runs, and collects what each one prints."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from datetime import datetime
 
 from benchmarks_site.imports.formats import base
 from benchmarks_site.imports.formats.base import Source
-from benchmarks_site.imports.formats.trtexec.profile import Table, start_table
+from benchmarks_site.imports.formats.trtexec.profile import ProfileTable, start_table
 from runners.tool_output.trtexec import banner_version
 
 _LEVEL = re.compile(r"\[([IWEVF])\]", re.I)
-_STAMP = re.compile(r"\[(\d\d)/(\d\d)/(\d{4})-(\d\d):(\d\d):(\d\d)\]")
+_TIMESTAMP = re.compile(r"\[(\d\d)/(\d\d)/(\d{4})-(\d\d):(\d\d):(\d\d)\]")
 _BANNER = re.compile(r"&&&& ?(RUNNING|PASSED|FAILED)", re.I)
 _COMMAND = re.compile(r"trtexec(?:\.exe)?[\"']? (--.*)", re.I)
 _BINDING = re.compile(r"(?:created )?input binding for (.+) with dimensions (\S*)", re.I)
@@ -41,7 +41,9 @@ _PERCENT = re.compile(r"(\d{1,3}(?:[.,]\d{1,6})?) ?%")
 
 
 @dataclass
-class Run:
+class TrtexecRun:
+    """What the log says about one run of trtexec."""
+
     line: int
     # What follows the program's name, if the log has it.
     command: str | None = None
@@ -51,20 +53,20 @@ class Run:
     # The settings and the device, by their labels in lower case.
     facts: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
-    # Such as latency_mean, gpu_compute_p99, wall and build.
+    # The keys are such as latency_mean, gpu_compute_p99, wall and build.
     times_ms: dict[str, float] = field(default_factory=dict)
     queries: int | None = None
     queries_per_s: float | None = None
-    # Release 7's layout.
+    # Whether the summary has release 7's layout, with a heading for each metric.
     has_headings: bool = False
     has_side_streams: bool = False
-    table: Table | None = None
-    # By the machine's own clock, in whole seconds.
+    table: ProfileTable | None = None
+    # These are by the machine's own clock, in whole seconds.
     started: datetime | None = None
     ended: datetime | None = None
 
     def flag(self, name: str) -> str | None:
-        """Its value, which is empty for a switch. None if the command lacks it."""
+        """Returns a flag's value, which is empty for a switch, or None if it is absent."""
         pattern = rf"""--{name}(?:=("[^"]*"|'[^']*'|\S*)|(?!\S))"""
         match = re.search(pattern, self.command or "", re.I)
         return (match[1] or "").strip("\"'") if match else None
@@ -74,131 +76,137 @@ class Run:
         return bool(self.times_ms.keys() - {"build"} or self.table or self.queries_per_s)
 
 
-def _moment(line: str) -> datetime | None:
-    if stamp := _STAMP.search(line):
-        month, day, year, *time = stamp.groups()
+def _parse_timestamp(line: str) -> datetime | None:
+    if match := _TIMESTAMP.search(line):
+        month, day, year, *time = match.groups()
         with suppress(ValueError):
             return datetime.fromisoformat(f"{year}-{month}-{day}T{':'.join(time)}")
     return None
 
 
-class _Reader:
+class _LogParser:
+    """Reads a log line by line, and puts each completed run in `finished`."""
+
     def __init__(self, source: Source) -> None:
-        self.source, self.number = source, 1
-        self.run, self.heading = Run(1), ""
-        self.finished: list[Run] = []
-        # A person's "Batch: 4" above a pasted log does not mean what trtexec's does.
-        self.is_logged = self.has_levels = False
+        self.source, self.line_number = source, 1
+        self.run, self.heading = TrtexecRun(1), ""
+        self.finished: list[TrtexecRun] = []
+        # A user's own "Batch: 4" above a pasted log does not mean what trtexec's does.
+        self.is_trtexec_line = self.has_levels = False
 
-    def _start(self) -> None:
+    def _start_run(self) -> None:
         self.finished.append(self.run)
-        self.run, self.heading = Run(self.number), ""
+        self.run, self.heading = TrtexecRun(self.line_number), ""
 
-    def _start_if(self, is_another_run: object) -> None:
+    def _start_run_if(self, is_another_run: object) -> None:
+        """Starts a new run if this line belongs to one, or if the current run has ended."""
         if is_another_run or self.run.verdict:
-            self._start()
+            self._start_run()
 
-    def _time(self, name: str, text: str) -> None:
+    def _read_time(self, name: str, text: str) -> None:
         column = name.replace("_", " ")
-        value_ms = base.time_ms(self.source, text, self.number, column)
+        value_ms = base.parse_time_ms(self.source, text, self.line_number, column)
         if value_ms is not None:
             self.run.times_ms[name] = value_ms
 
-    def _statistic(self, metric: str, label: str, text: str) -> None:
+    def _read_statistic(self, metric: str, label: str, text: str) -> None:
         if label.startswith("percentile"):
             if percent := _PERCENT.search(f"{label} {text}"):
-                self._time(f"{metric}_p{percent[1].replace(',', '.')}", text)
+                self._read_time(f"{metric}_p{percent[1].replace(',', '.')}", text)
         elif label in _STATISTICS:
-            self._time(f"{metric}_{label}", text)
+            self._read_time(f"{metric}_{label}", text)
 
-    def _metric(self, metric: str, text: str) -> None:
+    def _read_metric(self, metric: str, text: str) -> None:
         is_repeated = any(f"{metric}_{name}" in self.run.times_ms for name in _STATISTICS)
-        self._start_if(is_repeated or self.run.table)
+        self._start_run_if(is_repeated or self.run.table)
         self.heading = "" if text else metric
         for part in re.split(r",(?!\d)", text):
             label, sign, figure = part.partition("=")
             if sign:
-                self._statistic(metric, label.strip().lower(), figure)
+                self._read_statistic(metric, label.strip().lower(), figure)
 
-    def _labelled(self, label: str, text: str) -> None:
+    def _read_labelled(self, label: str, text: str) -> None:
+        """Reads a line of the form "label: text"."""
         if label in _METRICS:
-            self._metric(_METRICS[label], text)
+            self._read_metric(_METRICS[label], text)
         elif label in _STATISTICS and self.heading:
             self.run.has_headings = True
-            self._statistic(self.heading, label, text)
+            self._read_statistic(self.heading, label, text)
         elif label in _TOTALS:
-            self._time(_TOTALS[label], text)
+            self._read_time(_TOTALS[label], text)
         elif label == "throughput" and text.lower().endswith("qps"):
             # It comes first in a summary, but after the latency in release 7.
-            is_late = not self.heading and self.run.has_figures
-            self._start_if(is_late or self.run.queries_per_s is not None)
-            self.run.queries_per_s = self.source.number(text[:-3].strip(), self.number, label)
-        elif label in _FACTS and self.is_logged:
-            self._start_if(self.run.has_figures)
+            is_after_figures = not self.heading and self.run.has_figures
+            self._start_run_if(is_after_figures or self.run.queries_per_s is not None)
+            self.run.queries_per_s = self.source.number(text[:-3].strip(), self.line_number, label)
+        elif label in _FACTS and self.is_trtexec_line:
+            self._start_run_if(self.run.has_figures)
             self.run.facts.setdefault(label, text)
         elif label == "input inference shape" and (shape := _SHAPE.fullmatch(text)):
             self.run.inputs[shape[1]] = shape[2]
 
-    def _progress(self, line: str, body: str) -> None:
+    def _read_progress(self, line: str, body: str) -> None:
+        """Reads a line that marks a stage of the run, such as the end of the warm-up."""
         lower = body.lower()
         if lower.startswith("=== model options"):
-            self._start_if(self.run.facts or self.run.has_figures)
+            self._start_run_if(self.run.facts or self.run.has_figures)
         elif lower.startswith("starting inference"):
-            self._start_if(self.run.has_figures)
-            self.run.started = self.run.started or _moment(line)
+            self._start_run_if(self.run.has_figures)
+            self.run.started = self.run.started or _parse_timestamp(line)
         elif lower.startswith(("warmup completed", "the e2e network timing")):
-            self._start_if(self.run.has_figures)
-            self.run.ended = _moment(line)
+            self._start_run_if(self.run.has_figures)
+            self.run.ended = _parse_timestamp(line)
         elif trace := _TRACE.match(body):
-            self._start_if(self.run.has_figures)
+            self._start_run_if(self.run.has_figures)
             self.run.queries = int(trace[1])
         elif lower.startswith("engine built in "):
-            self._start_if(self.run.has_figures)
-            self._time("build", body[len("engine built in ") :])
+            self._start_run_if(self.run.has_figures)
+            self._read_time("build", body[len("engine built in ") :])
         elif binding := _BINDING.match(body):
-            self._start_if(self.run.has_figures)
+            self._start_run_if(self.run.has_figures)
             self.run.inputs[binding[1]] = binding[2]
         elif "auxiliary streams" in lower:
             self.run.has_side_streams = True
 
-    def _command(self, body: str) -> None:
+    def _read_command(self, body: str) -> None:
+        """Reads a command line, or a banner that says RUNNING, PASSED or FAILED."""
         banner, command = _BANNER.search(body), _COMMAND.search(body)
         verdict = banner[1].upper() if banner else "RUNNING"
-        self._start_if(verdict == "RUNNING")
+        self._start_run_if(verdict == "RUNNING")
         self.run.verdict = None if verdict == "RUNNING" else verdict
         self.run.command = self.run.command or (command[1] if command else None)
         self.run.version = self.run.version or banner_version(body)
 
-    def take(self, number: int, line: str) -> None:
-        self.number, level = number, _LEVEL.search(line, 0, 200)
-        text = line[level.end() :] if level else _STAMP.sub("", line).lstrip("> \t")
+    def read_line(self, line_number: int, line: str) -> None:
+        self.line_number, level = line_number, _LEVEL.search(line, 0, 200)
+        text = line[level.end() :] if level else _TIMESTAMP.sub("", line).lstrip("> \t")
         body, table = " ".join(text.split()), self.run.table
         self.has_levels |= bool(level)
-        self.is_logged = bool(level) or (
-            not self.has_levels and (self.is_logged or body.startswith("==="))
+        self.is_trtexec_line = bool(level) or (
+            not self.has_levels and (self.is_trtexec_line or body.startswith("==="))
         )
         if level and level[1] in "Vv":
             return
         if level and level[1] in "EeFf":
             self.run.first_error = self.run.first_error or body[:300]
         elif not level and (_BANNER.search(body) or _COMMAND.search(body)):
-            self._command(body)
-        elif table and table.take(self.source, number, body):
+            self._read_command(body)
+        elif table and table.read_line(self.source, line_number, body):
             pass
-        elif table := start_table(self.source, number, body):
-            self._start_if(self.run.table)
-            self.run.table, self.run.ended = table, self.run.ended or _moment(line)
+        elif table := start_table(self.source, line_number, body):
+            self._start_run_if(self.run.table)
+            self.run.table, self.run.ended = table, self.run.ended or _parse_timestamp(line)
         else:
             label, _, value = body.partition(":")
-            self._labelled(label.strip().lower(), value.strip())
-            self._progress(line, body)
+            self._read_labelled(label.strip().lower(), value.strip())
+            self._read_progress(line, body)
 
 
-def split_runs(source: Source) -> Iterator[Run]:
-    """With no &&&& lines, a run starts wherever something is printed for a second time."""
-    reader = _Reader(source)
-    for number, line in source.lines():
-        reader.take(number, line)
-        while reader.finished:
-            yield reader.finished.pop(0)
-    yield reader.run
+def split_runs(source: Source) -> Iterator[TrtexecRun]:
+    """Yields a log's runs. Without &&&& banners, a run starts where something is printed again."""
+    parser = _LogParser(source)
+    for line_number, line in source.lines():
+        parser.read_line(line_number, line)
+        while parser.finished:
+            yield parser.finished.pop(0)
+    yield parser.run

@@ -1,4 +1,4 @@
-"""The JSON of trtexec --exportTimes: each call's own time."""
+"""Reads the JSON of trtexec --exportTimes, which has the time of each call."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Annotated, Any, Required, TypedDict
 import msgspec
 
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, calls_in_flight
-from benchmarks_site.imports.formats.trtexec.profile import LoggedRun
+from benchmarks_site.imports.formats.trtexec.profile import LogDraft
 from runners.protocol.result import LATENCY_FIELDS, MAX_FIGURE
 from runners.tool_output.trtexec import Call, call_of
 
@@ -18,7 +18,7 @@ _DEFAULT_WARMUP_MS = 200
 _Ms = Annotated[float, msgspec.Meta(ge=-MAX_FIGURE, le=MAX_FIGURE)]
 
 
-class _Row(TypedDict, total=False):
+class _CallRow(TypedDict, total=False):
     startComputeMs: Required[_Ms]
     endComputeMs: Required[_Ms]
     latencyMs: Required[_Ms]
@@ -32,24 +32,26 @@ def detect(source: Source) -> bool:
     return source.is_json and any(source.has(f'"start{k}Ms"') for k in ("Enq", "In", "Compute"))
 
 
-def _runs(calls: list[Call], all_calls: list[Call]) -> list[dict[str, Any]]:
+def _runs_field(calls: list[Call], all_calls: list[Call]) -> list[dict[str, Any]]:
     warmups = {"warmup_calls": len(all_calls) - len(calls)} if len(all_calls) > len(calls) else {}
     return [{"samples_ms": [call.latency_ms for call in calls], **warmups}]
 
 
 @dataclass
-class _Times(Supplement):
-    """They join the run that has their count and their mean, and are otherwise a result."""
+class _CallTimes(Supplement):
+    """Calls' times, which join the run with the same count and mean, or else become a result."""
 
     source: Source
     calls: list[Call]
-    # Up to release 8.4, the file holds the warm-up too, and does not say how long that was.
-    warm: list[Call]
+    # These are the calls after the default warm-up. Up to release 8.4, the file holds the warm-up
+    # too, and does not say how long that was.
+    warm_calls: list[Call]
 
-    def _timed_in(self, draft: Draft) -> list[Call]:
+    def _matching_calls(self, draft: Draft) -> list[Call]:
+        """Returns the calls that a logged run timed, or none if their count or mean differs."""
         mean_ms = draft.fields.get("latency_mean_ms")
         count = draft.fields["environment"].get("timed_calls")
-        calls = self.calls[-count:] if count else self.warm
+        calls = self.calls[-count:] if count else self.warm_calls
         if not mean_ms or len(calls) != (count or len(calls)):
             return []
         # trtexec adds up in single precision, which costs a long run some digits.
@@ -57,14 +59,14 @@ class _Times(Supplement):
         is_same = math.isclose(fmean(c.latency_ms for c in calls), mean_ms, rel_tol=tolerance)
         return calls if is_same else []
 
-    def _alone(self) -> Draft:
-        calls = self.warm
+    def _standalone_draft(self) -> Draft:
+        calls = self.warm_calls
         has_copies = any(call.copies_ms for call in calls)
         fields: dict[str, Any] = {
             "runtime": {"name": "tensorrt"},
             "timed_by": "runtime",
             "timing_scope": "host" if has_copies else "device",
-            "runs": _runs(calls, self.calls),
+            "runs": _runs_field(calls, self.calls),
         }
         draft = Draft(self.source.name, fields, format="trtexec-times", sources=[self.source])
         wall_ms = max(call.end_ms for call in calls) - calls[0].start_ms + calls[-1].copies_ms
@@ -85,12 +87,12 @@ class _Times(Supplement):
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
         folder = self.source.path.parent
-        logged = [draft for draft in drafts if isinstance(draft, LoggedRun)]
+        logged = [draft for draft in drafts if isinstance(draft, LogDraft)]
         logged = [draft for draft in logged if draft.sources[0].path.parent == folder]
         for draft in logged:
-            if calls := self._timed_in(draft):
+            if calls := self._matching_calls(draft):
                 kept = {k: v for k, v in draft.fields.items() if k not in LATENCY_FIELDS}
-                draft.fields = kept | {"runs": _runs(calls, self.calls)}
+                draft.fields = kept | {"runs": _runs_field(calls, self.calls)}
                 draft.notes = [note for note in draft.notes if note not in draft.percentile_notes]
                 draft.sources.append(self.source)
                 return
@@ -99,12 +101,12 @@ class _Times(Supplement):
                 f"{self.source.name}: no run in the logs beside it has these times, so they are "
                 "a result of their own"
             )
-        drafts.append(self._alone())
+        drafts.append(self._standalone_draft())
 
 
 def read(source: Source) -> Iterator[Supplement]:
-    calls = list(map(call_of, source.json(list[_Row])))
+    calls = list(map(call_of, source.json(list[_CallRow])))
     if not calls:
         raise source.no_timings("trtexec timed no calls")
-    warm = [call for call in calls if call.start_ms >= _DEFAULT_WARMUP_MS]
-    yield _Times(source, calls, warm or calls)
+    warm_calls = [call for call in calls if call.start_ms >= _DEFAULT_WARMUP_MS]
+    yield _CallTimes(source, calls, warm_calls or calls)

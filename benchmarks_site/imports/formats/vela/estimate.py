@@ -1,25 +1,27 @@
-"""Turns what Vela's files say of one compilation into a draft of its result."""
+"""Turns what Vela's files say about one compilation into the draft of an estimated result."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from benchmarks_site.imports.formats.base import Draft, Source, model_hint, tidy
+from benchmarks_site.imports.formats.base import Draft, Source, model_hint, trim_float
 from runners.tool_output import vela
 from runners.tool_output.vela import ACCELERATORS, VELA, Row
 
-ACCESS_COLUMNS = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
-COUNT_COLUMNS = ("op_cycles", "npu", *ACCESS_COLUMNS, "mac_count")
+_ACCESS_COLUMNS = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
+COUNT_COLUMNS = ("op_cycles", "npu", *_ACCESS_COLUMNS, "mac_count")
 
 
 @dataclass(frozen=True)
 class Compilation:
+    """The network and the settings that identify one compilation."""
+
     network: str
     accelerator: str
     system_config: str
     memory_mode: str
 
-    def draft(
+    def to_draft(
         self, source: Source, line: int, clock_hz: float, cycles: float, batch: int | None
     ) -> Draft:
         accelerator = self.accelerator.lower().replace("_", "-")
@@ -31,7 +33,7 @@ class Compilation:
         options = {"system_config": self.system_config, "memory_mode": self.memory_mode}
         stated = {name: value for name, value in options.items() if value}
         fields = vela.system_fields(accelerator, stated, {"core_clock": round(clock_hz)})
-        fields |= vela.latency_fields(tidy(cycles * 1000 / clock_hz))
+        fields |= vela.latency_fields(trim_float(cycles * 1000 / clock_hz))
         fields["environment"] = {"network": self.network, "total_cycles": round(cycles)}
         if batch:
             fields["batch"] = batch
@@ -41,7 +43,7 @@ class Compilation:
         return Draft(source.place(line), fields, hints, notes=notes, origin="estimated")
 
     @classmethod
-    def of(cls, draft: Draft) -> "Compilation":
+    def from_draft(cls, draft: Draft) -> "Compilation":
         options = draft.fields["options"]
         return cls(
             draft.fields["environment"]["network"],
@@ -52,10 +54,11 @@ class Compilation:
 
     @property
     def key(self) -> tuple[str, ...]:
+        """Returns the fields in a form that is the same in a log and in a summary."""
         return tuple(text.lower().replace("_", "-") for text in vars(self).values())
 
 
-def estimates_among(drafts: list[Draft]) -> list[Draft]:
+def vela_drafts(drafts: list[Draft]) -> list[Draft]:
     return [draft for draft in drafts if draft.format.startswith(f"{VELA}-")]
 
 
@@ -63,20 +66,23 @@ def total_cycles(rows: Sequence[Row]) -> int:
     return sum(int(row["op_cycles"]) for row in rows)
 
 
-def adds_up(draft: Draft, cycles: int, row_count: int) -> bool:
-    """Older releases count fractions of a cycle, which each row loses."""
+def matches_cycles(draft: Draft, cycles: int, row_count: int) -> bool:
+    """Returns whether the draft's total is this many cycles, to within one for each row.
+
+    Older releases count fractions of a cycle, which each row loses.
+    """
     return math.isclose(draft.fields["environment"]["total_cycles"], cycles, abs_tol=row_count)
 
 
 def add_placement(draft: Draft, counts: Mapping[str, int]) -> None:
-    """Records how many operators are on the NPU and on the CPU, unless the draft already has."""
+    """Records how many operators are on the NPU and on the CPU, unless the draft says already."""
     if "placement" not in draft.fields:
         draft.fields |= vela.placement_fields(counts)
     draft.warnings += vela.fallback_warnings(counts)
 
 
 def add_layers(draft: Draft, rows: Sequence[Row]) -> None:
-    """`rows` have `original`, `operator`, `name` and the COUNT_COLUMNS."""
+    """Adds layers to the draft, from rows with `original`, `operator`, `name` and COUNT_COLUMNS."""
     tables: dict[str, list[Row]] = {"perf": [], "source": [], "group": [], "perf_debug": []}
     for position, row in enumerate(rows):
         key = {"id": str(position)}

@@ -1,4 +1,4 @@
-"""What Vela prints: its network summary, and the layers' table of --verbose-performance."""
+"""Reads what Vela prints: its network summary, and the layer table of --verbose-performance."""
 
 import math
 import re
@@ -12,15 +12,15 @@ from benchmarks_site.imports.formats.vela.estimate import (
     Compilation,
     add_layers,
     add_placement,
-    adds_up,
-    estimates_among,
+    matches_cycles,
     total_cycles,
+    vela_drafts,
 )
 from runners.tool_output.vela import CPU, NPU
 
 TITLE = "Vela output"
 
-# A figure's unit, or the bracket after it, shows that it is whole.
+# A figure's unit, or the bracket after it, shows that the figure was not cut.
 _FACT = re.compile(
     r"network summary for (?P<network>.{1,200})"
     r"|accelerator configuration (?P<accelerator>\S{1,60})"
@@ -42,20 +42,21 @@ _ROW = re.compile(
     re.I,
 )
 _HERTZ = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
-# They wait for their summaries, so the cap on an import's results can't count them.
+# Compilations become drafts only after all files are read, so the limit on an import's results
+# can't stop them in time.
 _MAX_COMPILATIONS = 10_000
-_NO_TIMES = (
+_NO_TIMINGS_ADVICE = (
     "Import the summary CSV that Vela wrote, or compile with --verbose-cycle-estimate or "
     "--verbose-performance"
 )
 
 
 @dataclass
-class _Printed:
-    """One compilation's lines. The layers come before the summary."""
+class _LoggedCompilation:
+    """What Vela printed for one compilation. The layers come before the summary."""
 
     line: int
-    # Each with its line.
+    # Each value comes with its line number.
     facts: dict[str, tuple[str, int]] = field(default_factory=dict)
     rows: list[dict[str, str]] = field(default_factory=list)
     percent: float = 0
@@ -79,19 +80,21 @@ class _Printed:
             return source.time_ms(text, self.text("time_unit"), line) * clock_hz / 1000 or None
         return None
 
-    def draft(self, source: Source) -> Draft | None:
+    def to_draft(self, source: Source) -> Draft | None:
+        """Returns a draft, or None if the log gives no clock or no cycles."""
         if "clock" not in self.facts:
             return None
         clock_hz = source.number(*self.facts["clock"]) * _HERTZ[self.text("clock_unit").lower()]
         cycles, batch = self._cycles(source, clock_hz), int(self.text("batch") or 0)
         if cycles is None:
             return None
-        return self.compilation.draft(source, self.line, clock_hz, cycles, batch)
+        return self.compilation.to_draft(source, self.line, clock_hz, cycles, batch)
 
     def add_to(self, draft: Draft, source: Source) -> None:
+        """Adds this compilation's placement and layers to a draft."""
         counts = {NPU: int(self.text("on_npu") or 0), CPU: int(self.text("on_cpu") or 0)}
         add_placement(draft, counts)
-        if self.rows and adds_up(draft, total_cycles(self.rows), len(self.rows)):
+        if self.rows and matches_cycles(draft, total_cycles(self.rows), len(self.rows)):
             add_layers(draft, self.rows)
         elif self.rows:
             source.notices.append(
@@ -101,31 +104,33 @@ class _Printed:
 
 
 @dataclass
-class _Log(Supplement):
-    """By default Vela prints no time at all, so its output joins any summary CSV of its own."""
+class _VelaLog(Supplement):
+    """A log's compilations. Each joins its summary CSV, as by default Vela prints no time."""
 
     source: Source
-    compilations: list[tuple[_Printed, Draft | None]]
+    compilations: list[tuple[_LoggedCompilation, Draft | None]]
 
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
         summaries = {
-            Compilation.of(draft).key: draft
-            for draft in estimates_among(drafts)
+            Compilation.from_draft(draft).key: draft
+            for draft in vela_drafts(drafts)
             if draft.format == "vela-summary"
             and draft.sources[0].path.parent.is_relative_to(self.source.path.parent)
         }
-        for printed, own in self.compilations:
+        for printed, log_draft in self.compilations:
             summary = summaries.get(printed.compilation.key)
-            cycles = own.fields["environment"]["total_cycles"] if own else None
-            if summary and (cycles is None or adds_up(summary, cycles, 1 + len(printed.rows))):
+            cycles = log_draft.fields["environment"]["total_cycles"] if log_draft else None
+            if summary and (
+                cycles is None or matches_cycles(summary, cycles, 1 + len(printed.rows))
+            ):
                 printed.add_to(summary, self.source)
-            elif own:
-                own.format = "vela-log"
-                printed.add_to(own, self.source)
-                drafts.append(own)
+            elif log_draft:
+                log_draft.format = "vela-log"
+                printed.add_to(log_draft, self.source)
+                drafts.append(log_draft)
             else:
                 place = self.source.place(printed.line)
-                self.source.notices.append(f"{place}: it holds no timings. {_NO_TIMES}.")
+                self.source.notices.append(f"{place}: it holds no timings. {_NO_TIMINGS_ADVICE}.")
 
 
 def detect(source: Source) -> bool:
@@ -134,10 +139,10 @@ def detect(source: Source) -> bool:
     )
 
 
-def _compilations(source: Source) -> Iterator[_Printed]:
-    printed, prefix_words = _Printed(0), None
-    for number, spaced in source.lines():
-        line = " ".join(spaced.split())
+def _compilations(source: Source) -> Iterator[_LoggedCompilation]:
+    printed, prefix_words = _LoggedCompilation(0), None
+    for number, raw_line in source.lines():
+        line = " ".join(raw_line.split())
         header = _HEADER.search(line)
         row = None if prefix_words is None else _ROW.fullmatch(line.split(" ", prefix_words)[-1])
         if row:
@@ -152,7 +157,7 @@ def _compilations(source: Source) -> Iterator[_Printed]:
         }
         if (header or {"network", "accelerator"} & set(facts)) and "accelerator" in printed.facts:
             yield printed
-            printed = _Printed(0)
+            printed = _LoggedCompilation(0)
         if header or facts:
             printed.line = printed.line or number
             printed.facts = facts | printed.facts
@@ -161,10 +166,10 @@ def _compilations(source: Source) -> Iterator[_Printed]:
 
 
 def read(source: Source) -> list[Supplement]:
-    whole = (printed for printed in _compilations(source) if "accelerator" in printed.facts)
-    found = list(islice(whole, _MAX_COMPILATIONS + 1))
+    complete = (printed for printed in _compilations(source) if "accelerator" in printed.facts)
+    found = list(islice(complete, _MAX_COMPILATIONS + 1))
     if len(found) > _MAX_COMPILATIONS:
         raise source.error(f"it has more than the limit of {_MAX_COMPILATIONS:,} compilations")
     if not found:
         raise source.no_timings("It ends before the network summary, which has the clock")
-    return [_Log(source, [(printed, printed.draft(source)) for printed in found])]
+    return [_VelaLog(source, [(printed, printed.to_draft(source)) for printed in found])]

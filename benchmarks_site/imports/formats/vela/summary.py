@@ -1,4 +1,4 @@
-"""Vela's NETWORK_summary_SYSTEM.csv."""
+"""Reads Vela's NETWORK_summary_SYSTEM.csv."""
 
 import math
 
@@ -36,7 +36,7 @@ def _draft(source: Source, row: Row) -> Draft:
     if counted and math.isclose(counted, cycles, rel_tol=0.5):
         cycles = counted
     compilation = Compilation(*map(row.name, _NAMES))
-    return compilation.draft(source, row.line, clock_hz, cycles, row.integer("batch_size"))
+    return compilation.to_draft(source, row.line, clock_hz, cycles, row.integer("batch_size"))
 
 
 def read(source: Source) -> list[Draft]:

@@ -1,9 +1,11 @@
+"""The command that imports a table of prices."""
+
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from benchmarks_site.imports.answers import Asked
+from benchmarks_site.imports.answers import ImportOptions
 from benchmarks_site.imports.management.base import run_import
 
 
@@ -18,4 +20,4 @@ class Command(BaseCommand):
         parser.add_argument("file", type=Path, help="the table of prices")
 
     def handle(self, *args: Any, file: Path, **options: Any) -> None:
-        run_import(self, [file], Asked("prices"), dry_run=False)
+        run_import(self, [file], ImportOptions("prices"), dry_run=False)

@@ -1,15 +1,17 @@
+"""The command that imports logs, tables and folders of them."""
+
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from benchmarks_site.imports.answers import QUESTIONS, AnswerError, Asked, check_answers
+from benchmarks_site.imports.answers import QUESTIONS, AnswerError, ImportOptions, check_answers
 from benchmarks_site.imports.formats.registry import FORMAT_NAMES, parse_format
 from benchmarks_site.imports.management.base import flag, run_import
 
 
 class Command(BaseCommand):
-    help = "Adds results and prices from logs, tables and folders of them, unless any has a fault."
+    help = "Imports results and prices from logs, tables and folders. One bad file stops them all."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -31,19 +33,19 @@ class Command(BaseCommand):
             action="store_true",
             help="publish the model names that are new to the site (default: they are private)",
         )
-        answers = parser.add_argument_group("for what the files don't state")
+        answers = parser.add_argument_group("answers, for what the files don't state")
         for name, question in QUESTIONS.items():
             detail = question.help or ", ".join(question.choices)
             answers.add_argument(flag(name), help=f"{question.label}. {detail}".strip())
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            wanted = parse_format(options["format"] or "")
+            format_name = parse_format(options["format"] or "")
         except ValueError as error:
             raise CommandError(f"--format: {error}.") from None
         try:
             answers = check_answers({name: options[name] for name in QUESTIONS})
         except AnswerError as error:
             raise CommandError(f"{flag(error.question)}: {error.problem.rstrip('.')}.") from None
-        asked = Asked(wanted, answers, public=options["public"])
-        run_import(self, options["paths"], asked, options["dry_run"])
+        import_options = ImportOptions(format_name, answers, public=options["public"])
+        run_import(self, options["paths"], import_options, options["dry_run"])
