@@ -1,1 +1,1 @@
-"""Model files, sweeps, and the jobs that agents lease."""
+"""Stores model files, turns sweeps into jobs, and leases the jobs to agents."""

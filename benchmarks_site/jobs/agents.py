@@ -1,6 +1,6 @@
-"""Records what agents announce, and lists their machines for the API and the pages.
+"""Records what agents report about their machines: devices, software and a full disk.
 
-When a device comes back with other software, its watched sweeps are run again.
+When a device comes back with different software, its watched sweeps are run again.
 """
 
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ from benchmarks_site.jobs.models import (
     Sweep,
 )
 from benchmarks_site.jobs.outlines import graph_of_file
-from benchmarks_site.jobs.planning import plan, start_preparing
+from benchmarks_site.jobs.planning import plan_jobs, start_preparing
 from runners.protocol.job import (
     NEWEST_JOB_VERSION,
     AnnouncedDevice,
@@ -30,7 +30,8 @@ from runners.protocol.job import (
 )
 
 
-def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+def _version_changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    """Describes each version that differs, as in `cuda 12.1 → 12.4`, keyed by the name."""
     return {
         name: f"{name} {before.get(name, 'none')} → {version}"
         for name, version in after.items()
@@ -38,23 +39,27 @@ def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, s
     }
 
 
-def _rerun_watched(station: Station, before: Station) -> None:
-    new_runtimes = _changes(before.runtimes, station.runtimes)
-    # What was not reported before is a newer agent's doing, and no change to the device.
-    known = {name: value for name, value in station.software.items() if name in before.software}
-    new_software = _changes(before.software, known)
-    if not (new_runtimes or new_software):
+def _rerun_watched_sweeps(station: Station, before: Station) -> None:
+    """Queues the device's watched sweeps again on each runtime whose software has changed."""
+    runtime_changes = _version_changes(before.runtimes, station.runtimes)
+    # A newer agent may report more software than before, but that is no change to the device.
+    comparable = {
+        name: value for name, value in station.software.items() if name in before.software
+    }
+    software_changes = _version_changes(before.software, comparable)
+    if not (runtime_changes or software_changes):
         return
     device = station.device
-    covered = Q(pk__in=device.jobs.values("sweep")) | Q(pk__in=device.skips.values("sweep"))
-    for sweep in Sweep.objects.filter(covered, is_watched=True, awaits_devices=False):
+    includes_device = Q(pk__in=device.jobs.values("sweep")) | Q(pk__in=device.skips.values("sweep"))
+    for sweep in Sweep.objects.filter(includes_device, is_watched=True, awaits_devices=False):
         for runtime in station.runtimes:
-            causes = list(filter(None, [new_runtimes.get(runtime), *new_software.values()]))
+            causes = list(filter(None, [runtime_changes.get(runtime), *software_changes.values()]))
             if causes:
-                plan(sweep, station, [runtime], ", ".join(causes))
+                plan_jobs(sweep, station, [runtime], ", ".join(causes))
 
 
-def _record(machine: Machine, announced: AnnouncedDevice) -> Station:
+def _record_device(machine: Machine, announced: AnnouncedDevice) -> Station:
+    """Saves an announced device, and reruns its watched sweeps if its software has changed."""
     hardware = find_or_add(Hardware, announced.hardware_name, private=True)
     device, _ = Device.objects.get_or_create(
         owner=machine.owner, hardware=hardware, fingerprint=announced.fingerprint
@@ -75,20 +80,24 @@ def _record(machine: Machine, announced: AnnouncedDevice) -> Station:
     station.save()
     Device.objects.filter(pk=device.pk, name="").update(name=station.as_device().label)
     if before:
-        _rerun_watched(station, before)
+        _rerun_watched_sweeps(station, before)
     return station
 
 
-def _outline_waiting_sweeps() -> None:
-    """Planning can then tell what fits, without the wait inside its transaction."""
+def _store_graphs_of_waiting_sweeps() -> None:
+    """Stores the graphs of the sweeps that wait for a device.
+
+    Planning needs them to check what fits, and building one is too slow for its transaction.
+    """
     for sweep in Sweep.objects.filter(awaits_devices=True):
         with suppress(Refusal):
             graph_of_file(sweep.model_file, sweep.shapes)
 
 
-def announce(token: Token, announcement: Announcement) -> None:
+def record_announcement(token: Token, announcement: Announcement) -> None:
+    """Records a machine and its devices, and gives them the sweeps that wait for a device."""
     if any(device.kind != "cpu" for device in announcement.devices):
-        _outline_waiting_sweeps()
+        _store_graphs_of_waiting_sweeps()
     with exclusive_transaction():
         machine, _ = Machine.objects.update_or_create(
             owner=token.owner,
@@ -101,19 +110,24 @@ def announce(token: Token, announcement: Announcement) -> None:
             },
         )
         machine.stations.update(is_present=False)
-        stations = [_record(machine, announced) for announced in announcement.devices]
+        stations = [_record_device(machine, announced) for announced in announcement.devices]
         for sweep in Sweep.objects.filter(awaits_devices=True):
-            if sum(plan(sweep, station, sweep.runtimes) for station in stations):
+            if sum(plan_jobs(sweep, station, sweep.runtimes) for station in stations):
                 sweep.awaits_devices = False
                 sweep.save(update_fields=["awaits_devices"])
         start_preparing()
 
 
-def report_full_disk(token: Token, report: FullDisk) -> None:
-    """The machine may be new, because an agent needs some room even to find its devices."""
-    about = {"runner_version": report.runner_version, "seen_at": timezone.now(), "token": token}
+def record_full_disk(token: Token, report: FullDisk) -> None:
+    """Records that a machine has too little disk space to take jobs.
+
+    The machine may be new to the site, because an agent needs some space even to find its devices.
+    """
+    fields = {"runner_version": report.runner_version, "seen_at": timezone.now(), "token": token}
     machine, _ = Machine.objects.get_or_create(
-        owner=token.owner, key=report.machine, defaults={**about, "job_version": NEWEST_JOB_VERSION}
+        owner=token.owner,
+        key=report.machine,
+        defaults={**fields, "job_version": NEWEST_JOB_VERSION},
     )
     mark_seen(machine, token)
     record_disk(machine, report.free_bytes, report.needed_bytes)

@@ -1,4 +1,7 @@
-"""The lab's forms. They only read what was typed: jobs/ decides whether it can be done."""
+"""Defines the forms that start a sweep, upload a model and add a runner.
+
+The first two only parse what was typed. sweeps.py and uploads.py decide whether it can be done.
+"""
 
 import re
 import shlex
@@ -17,7 +20,7 @@ from benchmarks_site.jobs.model_choice import store_samples
 from benchmarks_site.jobs.packer.client import FIELD_NAMES
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest
-from benchmarks_site.jobs.uploads import model_files_for, size_limit
+from benchmarks_site.jobs.uploads import size_limit_text, visible_uploads
 from runners.benchmark.configurations import PRECISIONS
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.options import (
@@ -36,16 +39,21 @@ from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
 _USUAL_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 
 
-def _ticks(choices: Any, **options: Any) -> forms.MultipleChoiceField:
+def _checkboxes(choices: Any, **options: Any) -> forms.MultipleChoiceField:
     return forms.MultipleChoiceField(
         choices=choices, widget=forms.CheckboxSelectMultiple, **options
     )
 
 
 def _model_choices() -> list[Any]:
-    files = model_files_for(Role.MEMBER).filter(state=Chore.State.READY).order_by("-uploaded_at")
-    uploads = [(f.pk, f"{f} ({f.filename}, {f.uploaded_at:%Y-%m-%d %H:%M})") for f in files]
-    groups = [("Uploaded", uploads), ("The zoo, with random weights", [(n, n) for n in zoo.NAMES])]
+    files = visible_uploads(Role.MEMBER).filter(state=Chore.State.READY).order_by("-uploaded_at")
+    uploads = [
+        (file.pk, f"{file} ({file.filename}, {file.uploaded_at:%Y-%m-%d %H:%M})") for file in files
+    ]
+    groups = [
+        ("Uploaded", uploads),
+        ("The zoo, with random weights", [(name, name) for name in zoo.NAMES]),
+    ]
     return [group for group in groups if group[1]]
 
 
@@ -62,12 +70,12 @@ def _device_choices() -> list[tuple[int, str]]:
     ]
 
 
-def _words(text: str) -> list[str]:
+def _split_list(text: str) -> list[str]:
     return re.findall(r"[^\s,;]+", text)
 
 
-def _without_flags(text: str, flag: str, separator: str) -> str:
-    """Reads flags pasted from a command, such as `--value a=1 --value b=2`, as a field's text."""
+def _strip_flags(text: str, flag: str, separator: str) -> str:
+    """Turns flags pasted from a command, such as `--value a=1 --value b=2`, into field text."""
     if not text.startswith("--"):
         return text
     try:
@@ -86,11 +94,11 @@ def _without_flags(text: str, flag: str, separator: str) -> str:
 
 
 def form_field_for(request_field: str) -> str:
-    """Returns the field of a SweepForm in which a field of a SweepRequest is filled in."""
+    """Returns the name of the SweepForm field that fills in a field of a SweepRequest."""
     return "samples" if request_field == "inputs" else request_field
 
 
-def _sentence(help_text: str) -> str:
+def _as_sentence(help_text: str) -> str:
     return f"{help_text[0].upper()}{help_text[1:]}."
 
 
@@ -100,7 +108,7 @@ def _option_fields() -> dict[str, forms.Field]:
             required=False,
             max_length=MAX_TEXT_CHARS,
             label=option.label,
-            help_text=f"Such as {option.example}. {_sentence(option.help)}",
+            help_text=f"Such as {option.example}. {_as_sentence(option.help)}",
         )
         for name, option in OPTIONS.items()
     }
@@ -109,7 +117,7 @@ def _option_fields() -> dict[str, forms.Field]:
         max_length=MAX_TEXT_CHARS,
         label="Runtime settings",
         help_text="Such as cuda_graph=off,on, with a space before the next. "
-        + _sentence(f"each is {RUNTIME_OPTIONS_HELP}"),
+        + _as_sentence(f"each is {RUNTIME_OPTIONS_HELP}"),
     )
     return fields
 
@@ -145,35 +153,37 @@ class SweepForm(forms.Form):
         help_text="An .npz file with an array for each input. A detector needs one, since it finds "
         "nothing in noise. The samples set the shapes, and calibrate int8.",
     )
-    # The hash of samples that the site has already, so that an error elsewhere does not lose them.
+    # This holds the hash of samples already uploaded, so an error elsewhere does not lose them.
     inputs = forms.CharField(required=False)
-    runtimes = _ticks(
+    runtimes = _checkboxes(
         _runtime_choices,
         initial=[DEFAULT_RUNTIME],
         error_messages={"required": "Tick one or more."},
     )
-    precisions = _ticks(
+    precisions = _checkboxes(
         [(name, name) for name in PRECISIONS],
         required=False,
-        help_text="With none ticked, the file’s own.",
+        help_text="If none is ticked, the file’s own precision is used.",
     )
-    batches = _ticks(
+    batches = _checkboxes(
         [(size, str(size)) for size in _USUAL_BATCHES],
         required=False,
         label="Batch sizes",
-        help_text="With none ticked, the model’s own.",
+        help_text="If none is ticked, the model’s own batch size is used.",
     )
     other_batches = forms.CharField(
         required=False, label="Other batch sizes", help_text="Such as 3, 128."
     )
-    devices = _ticks(
-        _device_choices, required=False, help_text="With none ticked, all that can run it."
+    devices = _checkboxes(
+        _device_choices,
+        required=False,
+        help_text="If none is ticked, every device that can run the model is used.",
     )
     rate = forms.FloatField(
         required=False,
         label="Requests a second",
-        help_text="Each device gets single requests at random, and their waits are timed too. "
-        "With none, calls run back to back.",
+        help_text="Each device gets single requests at random times, and their time in the queue "
+        "is measured too. Leave this empty to run calls back to back.",
     )
     effort = forms.ChoiceField(
         choices=[(e.name, f"{e.name}: {e.processes} processes") for e in EFFORTS.values()],
@@ -182,7 +192,7 @@ class SweepForm(forms.Form):
     profile = forms.BooleanField(
         required=False,
         label="Profile each layer",
-        help_text="In a separate pass, after the timing.",
+        help_text="The profile is taken in a separate pass, after the timing.",
     )
     watched = forms.BooleanField(
         required=False,
@@ -192,33 +202,37 @@ class SweepForm(forms.Form):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        before = list(takewhile(lambda name: name != "devices", self.fields))
+        # The options' fields go just above the devices.
+        leading = list(takewhile(lambda name: name != "devices", self.fields))
         self.fields.update(_option_fields())
-        self.order_fields([*before, *CHOICE_NAMES])
+        self.order_fields([*leading, *CHOICE_NAMES])
 
     def kept_samples(self) -> str:
-        """Returns the hash of the samples to offer again, unless they are what was refused."""
+        """Returns the hash of the uploaded samples to offer again, unless they were refused."""
         if not self.is_bound:
             return str(self.initial.get("inputs", ""))
         return "" if "samples" in self.errors else str(self.cleaned_data["inputs"])
 
     def add_refusal(self, refusal: Refusal) -> None:
+        """Shows an error from `create_sweep` beside the field that caused it."""
         self.add_error(form_field_for(refusal.field), refusal.message)
 
-    def _keep_samples(self) -> None:
-        upload, kept = self.cleaned_data.get("samples"), self.cleaned_data.get("inputs", "")
+    def _store_samples(self) -> None:
+        upload, sha256 = self.cleaned_data.get("samples"), self.cleaned_data.get("inputs", "")
         try:
-            kept = store_samples(upload).sha256 if upload else kept
+            sha256 = store_samples(upload).sha256 if upload else sha256
         except Refusal as refusal:
             self.add_refusal(refusal)
-        self.cleaned_data["inputs"] = kept
+        self.cleaned_data["inputs"] = sha256
 
     def clean(self) -> None:
-        self._keep_samples()
+        self._store_samples()
         for name in CHOICE_NAMES:
             text = self.cleaned_data.get(name, "")
             # A runtime's setting has commas between its own values.
-            words = re.sub(r",\s+", ",", text).split() if name == RUNTIME_OPTIONS else _words(text)
+            words = (
+                re.sub(r",\s+", ",", text).split() if name == RUNTIME_OPTIONS else _split_list(text)
+            )
             try:
                 with use_field_names(FIELD_NAMES):
                     self.cleaned_data[name] = parse_choices({name: words}).get(name, [])
@@ -226,38 +240,39 @@ class SweepForm(forms.Form):
                 self.add_error(name, f"{error}.")
 
     def clean_shapes(self) -> str:
-        return _without_flags(self.cleaned_data["shapes"], "--shape", ",")
+        return _strip_flags(self.cleaned_data["shapes"], "--shape", ",")
 
     def clean_values(self) -> str:
-        return _without_flags(self.cleaned_data["values"], "--value", ";")
+        return _strip_flags(self.cleaned_data["values"], "--value", ";")
 
     def clean_options(self) -> str:
-        return _without_flags(self.cleaned_data[RUNTIME_OPTIONS], "--option", " ")
+        return _strip_flags(self.cleaned_data[RUNTIME_OPTIONS], "--option", " ")
 
     def clean_other_batches(self) -> list[str]:
-        words = _words(self.cleaned_data["other_batches"])
+        words = _split_list(self.cleaned_data["other_batches"])
         for word in words:
             if not word.isdecimal() or len(word) > 18:
                 raise forms.ValidationError(f"{word[:40]!r} is not a batch size.")
         return words
 
-    def request(self) -> SweepRequest:
-        given = self.cleaned_data
+    def to_request(self) -> SweepRequest:
+        """Returns the request that a valid form describes."""
+        data = self.cleaned_data
         return SweepRequest(
-            model=int(given["model"]) if given["model"].isdecimal() else given["model"],
-            runtimes=given["runtimes"],
-            precisions=given["precisions"],
-            batches=sorted(map(int, given["batches"] + given["other_batches"])),
-            effort=given["effort"],
-            shapes=given["shapes"],
-            devices=list(map(int, given["devices"])),
-            rate=given["rate"],
-            profile=given["profile"],
-            watched=given["watched"],
-            from_zoo=given["model"] in zoo.NAMES,
-            values=given["values"],
-            inputs=given["inputs"],
-            **{name: given[name] for name in CHOICE_NAMES},
+            model=int(data["model"]) if data["model"].isdecimal() else data["model"],
+            runtimes=data["runtimes"],
+            precisions=data["precisions"],
+            batches=sorted(map(int, data["batches"] + data["other_batches"])),
+            effort=data["effort"],
+            shapes=data["shapes"],
+            devices=list(map(int, data["devices"])),
+            rate=data["rate"],
+            profile=data["profile"],
+            watched=data["watched"],
+            from_zoo=data["model"] in zoo.NAMES,
+            values=data["values"],
+            inputs=data["inputs"],
+            **{name: data[name] for name in CHOICE_NAMES},
         )
 
 
@@ -265,11 +280,12 @@ class UploadForm(forms.Form):
     file = forms.FileField(
         max_length=255,
         widget=forms.FileInput({"accept": ".onnx,.zip"}),
-        help_text=f"An ONNX file, or a zip of one with its external weights. Up to {size_limit()}.",
+        help_text=f"An ONNX file, or a zip of one with its external weights. Up to {size_limit_text()}.",
     )
     name = forms.CharField(
         max_length=MAX_NAME_CHARS,
-        help_text="Its name on the charts. A known name gets this as its newest file.",
+        help_text="The model’s name on the charts. If the name exists already, this "
+        "becomes that model’s newest file.",
     )
     public = forms.BooleanField(
         required=False,
@@ -294,16 +310,16 @@ class RunnerForm(forms.Form):
     )
 
     def clean(self) -> None:
-        given = self.cleaned_data
-        if "name" not in given:
+        data = self.cleaned_data
+        if "name" not in data:
             return
         try:
-            check_name("The name", given["name"])
-            check_new_token(given["name"], is_staff=False, needs_approval=given["contributor"])
+            check_name("The name", data["name"])
+            check_new_token(data["name"], is_staff=False, needs_approval=data["contributor"])
         except ValueError as error:
             raise forms.ValidationError({"name": str(error)}) from None
-        known = Owner.objects.filter(kind=Owner.Kind.RUNNER, name=given["name"])
-        if known.exists() and not given["again"]:
+        same_name = Owner.objects.filter(kind=Owner.Kind.RUNNER, name=data["name"])
+        if same_name.exists() and not data["again"]:
             raise forms.ValidationError(
                 {"name": "A runner has this name. Choose another, or tick the last box."}
             )

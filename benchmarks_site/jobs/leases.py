@@ -1,6 +1,6 @@
 """Leases jobs to agents, and ends each lease with a result, a release or an expiry.
 
-Every time here is by the site's clock.
+Every time here is by the site's clock, so an agent's clock may be wrong without harm.
 """
 
 from collections.abc import Sequence
@@ -25,10 +25,10 @@ from benchmarks_site.results.models import Result
 from runners.protocol.job import Claim, Heartbeat, JobDocument, JobWorkload, Offer, Orders, Release
 from runners.worker.runtimes import RUNTIMES
 
-MAX_LOST_ATTEMPTS = 3
+_MAX_LOST_ATTEMPTS = 3
 
 
-def workload_of(job: Job) -> JobWorkload:
+def _workload_of(job: Job) -> JobWorkload:
     """Returns the job's prepared workload, with only the files that its runtime needs."""
     workload = msgspec.convert(job.workload.document, JobWorkload)
     if workload.variant and workload.variant not in RUNTIMES[job.runtime].variants_needing_source:
@@ -37,9 +37,10 @@ def workload_of(job: Job) -> JobWorkload:
     return workload
 
 
-def job_document(attempt: Attempt) -> JobDocument:
+def _job_document(attempt: Attempt) -> JobDocument:
+    """Returns the description of a job that is sent to the agent."""
     job = attempt.job
-    workload = workload_of(job)
+    workload = _workload_of(job)
     workload.model.name = str(job.workload.model_file)
     return JobDocument(
         schema_version=job.version,
@@ -61,26 +62,32 @@ def _lease_end() -> datetime:
     return timezone.now() + timedelta(seconds=settings.LEASE_S)
 
 
-def locked(jobs: QuerySet[Job], *, skip_locked: bool = False) -> list[Job]:
-    """In one order, so that no two writers deadlock. On SQLite the transaction is the lock."""
+def lock_jobs(jobs: QuerySet[Job], *, skip_locked: bool = False) -> list[Job]:
+    """Locks the jobs' rows until the transaction ends, and returns the jobs.
+
+    Rows are always locked in the same order, so that no two writers deadlock. SQLite has no row
+    locks, so there the transaction itself is the lock.
+    """
     rows = jobs.select_for_update(of=["self"], no_key=True, skip_locked=skip_locked)
     return list(rows if jobs.query.is_sliced else rows.order_by("pk"))
 
 
-def lock_job_of(attempt: Attempt) -> Job:
-    (job,) = locked(Job.objects.filter(pk=attempt.job_id))
+def _lock_job_of(attempt: Attempt) -> Job:
+    """Locks and returns an attempt's job, and reloads the attempt, which may have changed."""
+    (job,) = lock_jobs(Job.objects.filter(pk=attempt.job_id))
     attempt.refresh_from_db()
     return job
 
 
 def mark_seen(machine: Machine, token: Token) -> None:
+    """Records that a machine is online."""
     # Most requests are idle agents asking for work, and those should not each be a write.
     if timezone.now() - machine.seen_at > timedelta(seconds=settings.LEASE_S / 6):
         Machine.objects.filter(pk=machine.pk).update(seen_at=timezone.now(), token=token)
 
 
 def record_disk(machine: Machine, free_bytes: int | None, needed_bytes: int | None) -> None:
-    """Records how short of room a machine is. Both sizes are None when it has enough."""
+    """Records how short of disk space a machine is. Both sizes are None when it has enough."""
     if (machine.disk_free_bytes, machine.disk_needed_bytes) != (free_bytes, needed_bytes):
         machine.disk_free_bytes, machine.disk_needed_bytes = free_bytes, needed_bytes
         machine.save(update_fields=["disk_free_bytes", "disk_needed_bytes"])
@@ -94,89 +101,108 @@ def end_attempt(job: Job, outcome: Attempt.Outcome, state: Job.State, detail: st
     job.save()
 
 
-def _lose(job: Job, attempt: Attempt, outcome: Attempt.Outcome, detail: str = "") -> None:
+def _record_lost_attempt(
+    job: Job, attempt: Attempt, outcome: Attempt.Outcome, detail: str = ""
+) -> None:
+    """Ends an attempt that gave no result, and queues its job again or gives up on it."""
     attempt.outcome, attempt.detail = outcome, detail
     attempt.save(update_fields=["outcome", "detail"])
     job.lost_attempts += 1
     job.state, job.reason = Job.State.QUEUED, attempt.describe_ending()
-    if job.lost_attempts >= MAX_LOST_ATTEMPTS:
+    if job.lost_attempts >= _MAX_LOST_ATTEMPTS:
         job.state = Job.State.FAILED
-        job.reason = f"Given up after {MAX_LOST_ATTEMPTS} attempts. {job.reason}"
+        job.reason = f"Given up after {_MAX_LOST_ATTEMPTS} attempts. {job.reason}"
     job.save()
 
 
-def _running() -> QuerySet[Job]:
+def _running_jobs() -> QuerySet[Job]:
     return Job.objects.filter(state=Job.State.RUNNING)
 
 
-def expire() -> None:
-    """Claims call this too, so leases lapse even while Celery is down."""
+def expire_leases() -> None:
+    """Ends the attempts whose leases have run out.
+
+    Each claim calls this too, so leases expire even while Celery is down.
+    """
     for attempt in Attempt.objects.filter(
-        pk__in=_running().values("attempt"), expires_at__lt=timezone.now()
+        pk__in=_running_jobs().values("attempt"), expires_at__lt=timezone.now()
     ):
         with transaction.atomic():
-            job = lock_job_of(attempt)
+            job = _lock_job_of(attempt)
             if not attempt.outcome and attempt.expires_at < timezone.now():
-                _lose(job, attempt, Attempt.Outcome.EXPIRED)
+                _record_lost_attempt(job, attempt, Attempt.Outcome.EXPIRED)
 
 
-def _queued(machine: Machine) -> QuerySet[Job]:
-    here = machine.stations.filter(is_present=True, obstacle="").values("device")
+def _queued_jobs(machine: Machine) -> QuerySet[Job]:
+    """Returns the queued jobs that this machine's usable devices and its agent can run."""
+    devices = machine.stations.filter(is_present=True, obstacle="").values("device")
     return Job.objects.filter(
-        state=Job.State.QUEUED, device__in=here, version__lte=machine.job_version
+        state=Job.State.QUEUED, device__in=devices, version__lte=machine.job_version
     )
 
 
 def _jobs_that_fit(machine: Machine, room_bytes: int | None) -> tuple[QuerySet[Job], int | None]:
-    """Returns ready jobs that fit in the room. If none does, it also returns the smallest size."""
-    ready = _queued(machine).filter(workload__state=Chore.State.READY).order_by("pk")
+    """Returns the prepared jobs whose files fit in the agent's free disk space.
+
+    If none fits, the second value is the size of the smallest. Otherwise it is None.
+    """
+    ready = _queued_jobs(machine).filter(workload__state=Chore.State.READY).order_by("pk")
     if room_bytes is None:
         return ready, None
     sizes_bytes: dict[tuple[int, str], int] = {}
     for workload_id, runtime in ready.values_list("workload", "runtime"):
         if (workload_id, runtime) in sizes_bytes:
             continue
-        files = workload_of(Job(workload_id=workload_id, runtime=runtime)).files
+        files = _workload_of(Job(workload_id=workload_id, runtime=runtime)).files
         size_bytes = sizes_bytes[workload_id, runtime] = sum(file.size_bytes for file in files)
         if size_bytes <= room_bytes:
             return ready.filter(workload=workload_id, runtime=runtime), None
     return ready.none(), min(sizes_bytes.values(), default=None)
 
 
-def offer_job(machine: Machine, asked: Claim, attempt_id: UUID) -> Offer:
+def offer_job(machine: Machine, claim: Claim, attempt_id: UUID) -> Offer:
     """Answers an agent's claim, and records whether its disk has room for any of its jobs."""
-    expire()
-    ready, needed_bytes = _jobs_that_fit(machine, asked.room_bytes)
-    if attempt := _lease(machine, asked.agent, attempt_id, ready):
+    expire_leases()
+    ready, needed_bytes = _jobs_that_fit(machine, claim.room_bytes)
+    if attempt := _lease_job(machine, claim.agent, attempt_id, ready):
         record_disk(machine, None, None)
-        return Offer(job_document(attempt))
-    record_disk(machine, asked.room_bytes if needed_bytes else None, needed_bytes)
-    # Ready ones count too, as one may have become so just now, unless they are known not to fit.
-    coming = _queued(machine)
+        return Offer(_job_document(attempt))
+    record_disk(machine, claim.room_bytes if needed_bytes else None, needed_bytes)
+    # A job may have become ready just now, so ready jobs count too, unless they don't fit.
+    upcoming = _queued_jobs(machine)
     if needed_bytes:
-        coming = coming.filter(workload__state=Chore.State.PENDING)
-    return Offer(preparing=coming.count(), needed_bytes=needed_bytes)
+        upcoming = upcoming.filter(workload__state=Chore.State.PENDING)
+    return Offer(preparing=upcoming.count(), needed_bytes=needed_bytes)
 
 
-def _lease(machine: Machine, agent: str, attempt_id: UUID, ready: QuerySet[Job]) -> Attempt | None:
-    held = Attempt.objects.filter(pk__in=_running().values("attempt"), machine=machine, agent=agent)
+def _lease_job(
+    machine: Machine, agent: str, attempt_id: UUID, ready: QuerySet[Job]
+) -> Attempt | None:
+    """Leases the oldest ready job to an agent, or returns None if there is none for it.
+
+    A repeated claim gets the same attempt again. A new claim from an agent that still holds a lease
+    means that the agent was restarted, so that lease is ended.
+    """
+    held = Attempt.objects.filter(
+        pk__in=_running_jobs().values("attempt"), machine=machine, agent=agent
+    )
     if not (held.exists() or ready.exists()):
         return None
     with transaction.atomic():
-        # A claim that is sent again may overtake the first.
+        # A repeated claim may arrive while the first is being handled, so they take turns.
         Machine.objects.select_for_update(no_key=True).get(pk=machine.pk)
         for attempt in held.all():
             if attempt.uuid == attempt_id:
                 return attempt
-            job = lock_job_of(attempt)
+            job = _lock_job_of(attempt)
             if not attempt.outcome:
-                _lose(job, attempt, Attempt.Outcome.ABANDONED)
+                _record_lost_attempt(job, attempt, Attempt.Outcome.ABANDONED)
         earlier = Attempt.objects.filter(uuid=attempt_id).first()
         if earlier and earlier.machine_id != machine.pk:
             raise Refusal("attempt", "This id has been used. Make a new one for each claim.")
         if earlier:
-            return earlier if _resume(lock_job_of(earlier), earlier) else None
-        for job in locked(ready[:1], skip_locked=True):
+            return earlier if _extend_lease(_lock_job_of(earlier), earlier) else None
+        for job in lock_jobs(ready[:1], skip_locked=True):
             job.attempt = Attempt.objects.create(
                 uuid=attempt_id,
                 job=job,
@@ -191,12 +217,16 @@ def _lease(machine: Machine, agent: str, attempt_id: UUID, ready: QuerySet[Job])
     return None
 
 
-def _resume(job: Job, attempt: Attempt) -> bool:
-    """An agent that was only cut off, as by a restart of the site, keeps a job nobody took."""
-    lapsed = attempt.outcome == Attempt.Outcome.EXPIRED and not attempt.is_withdrawn
-    if job.attempt_id != attempt.pk or (attempt.outcome and not lapsed):
+def _extend_lease(job: Job, attempt: Attempt) -> bool:
+    """Extends an attempt's lease, and returns whether the attempt still holds its job.
+
+    An expired attempt is revived if nobody has taken the job since, because its agent may only have
+    been cut off, for example by a restart of the site.
+    """
+    has_expired = attempt.outcome == Attempt.Outcome.EXPIRED and not attempt.is_withdrawn
+    if job.attempt_id != attempt.pk or (attempt.outcome and not has_expired):
         return False
-    if lapsed:
+    if has_expired:
         job.state, job.reason = Job.State.RUNNING, ""
         job.lost_attempts = max(0, job.lost_attempts - 1)
         job.save()
@@ -206,9 +236,10 @@ def _resume(job: Job, attempt: Attempt) -> bool:
 
 
 @transaction.atomic
-def renew(attempt: Attempt, heartbeat: Heartbeat) -> Orders:
-    job = lock_job_of(attempt)
-    if _resume(job, attempt):
+def renew_lease(attempt: Attempt, heartbeat: Heartbeat) -> Orders:
+    """Records a heartbeat, and tells the agent whether to continue."""
+    job = _lock_job_of(attempt)
+    if _extend_lease(job, attempt):
         Attempt.objects.filter(pk=attempt.pk).update(
             stage=heartbeat.stage, done=heartbeat.done, total=heartbeat.total
         )
@@ -221,28 +252,32 @@ def renew(attempt: Attempt, heartbeat: Heartbeat) -> Orders:
 
 
 @transaction.atomic
-def release(attempt: Attempt, given: Release) -> None:
-    job, outcome = lock_job_of(attempt), Attempt.Outcome(given.outcome)
-    if not _resume(job, attempt):
+def release_job(attempt: Attempt, message: Release) -> None:
+    """Ends an attempt whose agent gives the job back without a result."""
+    job, outcome = _lock_job_of(attempt), Attempt.Outcome(message.outcome)
+    if not _extend_lease(job, attempt):
         return
     if outcome == Attempt.Outcome.OBSTRUCTED:
-        _lose(job, attempt, outcome, given.reason)
+        _record_lost_attempt(job, attempt, outcome, message.reason)
     else:
         state = Job.State.FAILED if outcome == Attempt.Outcome.FAILED else Job.State.QUEUED
-        end_attempt(job, outcome, state, given.reason)
+        end_attempt(job, outcome, state, message.reason)
 
 
 class UnwantedResultError(ConflictError):
-    """The job that a result answers takes no result from that attempt."""
+    """A job no longer accepts a result from the attempt that sent one."""
 
-    def __init__(self, result_id: str, attempt: Attempt, why: str) -> None:
+    def __init__(self, result_id: str, attempt: Attempt, reason: str) -> None:
         super().__init__(result_id)
-        self.args = (f"Result {result_id} was not stored, because job {attempt.job_id} {why}.",)
+        self.args = (f"Result {result_id} was not stored, because job {attempt.job_id} {reason}.",)
         self.attempt_id = attempt.pk
 
 
 def _attempt_of(result: NewResult) -> Attempt | None:
-    """A result that names another runner's attempt is just a result."""
+    """Returns the attempt that a result comes from, if it names one of its sender's.
+
+    A result that names another runner's attempt is stored like any result without a job.
+    """
     if result.claimed_attempt is None:
         return None
     try:
@@ -252,8 +287,11 @@ def _attempt_of(result: NewResult) -> Attempt | None:
     return Attempt.objects.filter(uuid=attempt_id, machine__owner=result.owner_id).first()
 
 
-def _why_unwanted(job: Job, attempt: Attempt, result: Result) -> str | None:
-    """The first valid result finishes a job, whichever of its attempts it comes from."""
+def _reason_to_refuse(job: Job, attempt: Attempt, result: Result) -> str | None:
+    """Says why a job does not accept this result, or returns None if it does.
+
+    The first valid result finishes a job, whichever of its attempts it comes from.
+    """
     if attempt.is_withdrawn:
         return "was cancelled or moved to another device"
     if job.state == Job.State.DONE or attempt.result_id:
@@ -263,7 +301,7 @@ def _why_unwanted(job: Job, attempt: Attempt, result: Result) -> str | None:
     return None
 
 
-def _answer(job: Job, attempt: Attempt, result: Result) -> None:
+def _finish_job(job: Job, attempt: Attempt, result: Result) -> None:
     attempt.result, attempt.outcome = result, Attempt.Outcome.ANSWERED
     attempt.save()
     job.attempts.filter(outcome="").update(outcome=Attempt.Outcome.SUPERSEDED)
@@ -272,30 +310,38 @@ def _answer(job: Job, attempt: Attempt, result: Result) -> None:
     job.save()
 
 
-def _store(pairs: Sequence[tuple[Attempt | None, NewResult]]) -> list[Receipt]:
-    """Call in an exclusive transaction, which is undone if any result is not wanted."""
-    locked(Job.objects.filter(pk__in={attempt.job_id for attempt, _ in pairs if attempt}))
-    receipts = ingest(
-        [msgspec.structs.replace(r, not_before=a.started_at) if a else r for a, r in pairs]
-    )
+def _store_and_finish_jobs(pairs: Sequence[tuple[Attempt | None, NewResult]]) -> list[Receipt]:
+    """Stores results, and finishes their jobs.
+
+    Call it in an exclusive transaction, so that nothing is stored if a job refuses its result.
+    """
+    lock_jobs(Job.objects.filter(pk__in={attempt.job_id for attempt, _ in pairs if attempt}))
+    dated = [
+        msgspec.structs.replace(new, not_before=attempt.started_at) if attempt else new
+        for attempt, new in pairs
+    ]
+    receipts = ingest(dated)
     for (attempt, _), receipt in zip(pairs, receipts, strict=True):
         # A result that is sent again changes nothing.
         if attempt and receipt.created:
-            job, result = lock_job_of(attempt), Result.objects.get(uuid=receipt.id)
-            if why := _why_unwanted(job, attempt, result):
-                raise UnwantedResultError(receipt.id, attempt, why)
-            _answer(job, attempt, result)
+            job, result = _lock_job_of(attempt), Result.objects.get(uuid=receipt.id)
+            if reason := _reason_to_refuse(job, attempt, result):
+                raise UnwantedResultError(receipt.id, attempt, reason)
+            _finish_job(job, attempt, result)
     return receipts
 
 
 def accept(results: Sequence[NewResult]) -> list[Receipt]:
-    """Stores all of the results or none. Raises UnwantedResultError if a job refuses one."""
+    """Stores all of the results or none, and finishes the jobs that they come from.
+
+    Raises UnwantedResultError if a job refuses its result.
+    """
     attempts = list(map(_attempt_of, results))
     if not any(attempts):
         return ingest(results)
     try:
         with exclusive_transaction():
-            return _store(list(zip(attempts, results, strict=True)))
+            return _store_and_finish_jobs(list(zip(attempts, results, strict=True)))
     except UnwantedResultError as error:
         Attempt.objects.filter(pk=error.attempt_id).update(result_was_refused=True)
         raise

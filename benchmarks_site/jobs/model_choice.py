@@ -26,22 +26,24 @@ from runners.setting_names import use_field_names
 
 
 def has_file(model: Model) -> bool:
+    """Returns whether a model can be timed, because it is in the zoo or has a usable upload."""
     return bool(zoo.find_name(model.name)) or model.files.filter(state=Chore.State.READY).exists()
 
 
 def _zoo_file(zoo_name: str) -> ModelFile:
-    if known := ModelFile.objects.filter(zoo_name=zoo_name).first():
-        return known
+    """Returns the row that stands for a model of the zoo, and creates it on first use."""
+    if existing := ModelFile.objects.filter(zoo_name=zoo_name).first():
+        return existing
     with exclusive_transaction():
-        about = {
+        fields = {
             "model": find_or_add(Model, zoo_name),
             "name": zoo_name,
             "state": Chore.State.READY,
         }
-        return ModelFile.objects.get_or_create(zoo_name=zoo_name, defaults=about)[0]
+        return ModelFile.objects.get_or_create(zoo_name=zoo_name, defaults=fields)[0]
 
 
-def _file_by_name(name: str, from_zoo: bool) -> ModelFile:
+def _find_file_by_name(name: str, from_zoo: bool) -> ModelFile:
     try:
         check_name("The name", name)
     except ValueError as error:
@@ -65,18 +67,21 @@ def _file_by_name(name: str, from_zoo: bool) -> ModelFile:
 
 
 def choose_file(model: str | int, from_zoo: bool = False) -> ModelFile:
-    """By its id, or else the name's newest upload, or else the zoo's."""
+    """Returns the model file with this id, or the one to use for this name.
+
+    A name means its newest upload, or else the zoo's model. Raises if the file is not ready.
+    """
     if isinstance(model, str):
-        found: ModelFile | None = _file_by_name(model.strip(), from_zoo)
+        model_file: ModelFile | None = _find_file_by_name(model.strip(), from_zoo)
     else:
-        found = ModelFile.objects.filter(pk=model).first()
-    if found is None:
+        model_file = ModelFile.objects.filter(pk=model).first()
+    if model_file is None:
         raise Refusal("model", f"No model file has the id {model}.")
-    if found.state == Chore.State.PENDING:
-        raise NotYet("model", f"{found.filename} is still being inspected. Try again shortly.")
-    if found.state == Chore.State.FAILED:
-        raise Refusal("model", found.reason)
-    return found
+    if model_file.state == Chore.State.PENDING:
+        raise NotYet("model", f"{model_file.filename} is still being inspected. Try again shortly.")
+    if model_file.state == Chore.State.FAILED:
+        raise Refusal("model", model_file.reason)
+    return model_file
 
 
 def _inputs_of(model_file: ModelFile) -> list[Input]:
@@ -84,29 +89,31 @@ def _inputs_of(model_file: ModelFile) -> list[Input]:
     import numpy as np
 
     return [
-        Input(i.name, np.dtype(i.dtype), None if i.dims is None else tuple(i.dims))
-        for i in inspection_of(model_file).inputs
+        Input(item.name, np.dtype(item.dtype), None if item.dims is None else tuple(item.dims))
+        for item in inspection_of(model_file).inputs
     ]
 
 
-def with_batch(model_file: ModelFile, stated: str, batch: int) -> str:
-    """Turns an upload's shapes as a result states them, without the batch, into a sweep's."""
+def with_batch(model_file: ModelFile, result_shapes: str, batch: int) -> str:
+    """Adds the batch to an upload's shapes as a result states them, for use in a sweep."""
     inputs = _inputs_of(model_file)
-    axes, whole = find_batching(inputs).axes, []
-    sizes_by_name = dict(part.rpartition("=")[::2] for part in stated.split(";"))
+    axes, full_shapes = find_batching(inputs).axes, []
+    sizes_by_name = dict(part.rpartition("=")[::2] for part in result_shapes.split(";"))
     for item in inputs:
         text = sizes_by_name.get(item.name if len(inputs) > 1 else "", "")
         sizes = [] if text in ("", "scalar") else text.split("x")
         # An input with no batch axis is stated in full.
-        if item.name in axes if item.dims is None else len(sizes) < len(item.dims):
+        lacks_batch = item.name in axes if item.dims is None else len(sizes) < len(item.dims)
+        if lacks_batch:
             sizes.insert(axes.get(item.name, 0), str(batch))
         if text and sizes:
-            whole.append(f"{item.name}={'x'.join(sizes)}")
-    return ",".join(whole)
+            full_shapes.append(f"{item.name}={'x'.join(sizes)}")
+    return ",".join(full_shapes)
 
 
 @use_field_names(client.FIELD_NAMES)
 def check_shapes(model_file: ModelFile, text: str) -> None:
+    """Raises unless these shapes can be read, and give every input of an upload a size."""
     try:
         check_name("It", text or None, MAX_TEXT_CHARS)
         shapes = parse_shapes([text] if text else [])
@@ -117,7 +124,8 @@ def check_shapes(model_file: ModelFile, text: str) -> None:
         raise Refusal("shapes", str(error)) from None
 
 
-def read_text(field: str, text: str) -> str:
+def clean_text(field: str, text: str) -> str:
+    """Returns a field's text without surrounding spaces. Raises if it can't be stored."""
     try:
         check_name("It", text.strip() or None, MAX_TEXT_CHARS)
     except ValueError as error:
@@ -126,9 +134,9 @@ def read_text(field: str, text: str) -> str:
 
 
 @use_field_names(client.FIELD_NAMES)
-def read_values(text: str) -> str:
+def clean_values(text: str) -> str:
     """Returns input values in their standard spelling, so that equal ones share a workload."""
-    text = read_text("values", text)
+    text = clean_text("values", text)
     try:
         return format_values(parse_values([text] if text else []))
     except RunnerError as error:
@@ -136,7 +144,11 @@ def read_values(text: str) -> str:
 
 
 def store_samples(upload: File[bytes]) -> StoredFile:
-    """Keeps an .npz file for a few hours, or for as long as the model file that a sweep uses."""
+    """Stores an .npz file of input samples.
+
+    It is deleted after a few hours, unless a sweep uses it. Then it lasts as long as the model
+    file.
+    """
     if (upload.size or 0) > settings.MAX_UPLOAD_BYTES:
         limit_mib = settings.MAX_UPLOAD_BYTES // 2**20
         raise Refusal("inputs", f"It is larger than the limit of {limit_mib} MiB.")
@@ -153,21 +165,22 @@ def find_samples(sha256: str) -> StoredFile:
     return stored
 
 
-def known_need(model_file: ModelFile) -> client.InputVerdict | None:
-    """Returns what the model asks for when it is given nothing, if its inspection found out."""
+def required_inputs(model_file: ModelFile) -> client.InputVerdict | None:
+    """Returns what a sweep must supply for this model, or None if that is not known."""
     if model_file.zoo_name:
         return client.InputVerdict()
     return inspection_of(model_file).needs if model_file.inspection else None
 
 
-def _ask_packer(sweep: Sweep) -> client.InputVerdict:
+def _check_in_packer(sweep: Sweep) -> client.InputVerdict:
+    """Checks a sweep's shapes, values and samples against the model's graph, in the packer."""
     model_file = sweep.model_file
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as name:
         folder = Path(name).resolve()
         skeleton_path = copy_skeleton(model_file, folder)
         if sweep.samples_sha256:
             storage.copy_out(sweep.samples_sha256, folder / client.SAMPLES_PATH)
-        request = client.CheckInputs(
+        request = client.CheckInputsRequest(
             skeleton_path, sweep.shapes, sweep.input_values, bool(sweep.samples_sha256)
         )
         reply = call_packer(request, folder)
@@ -178,8 +191,11 @@ def _ask_packer(sweep: Sweep) -> client.InputVerdict:
 
 
 def check_inputs(sweep: Sweep) -> None:
-    """Raises a Refusal for the field to fill in. It can take a second, so hold no transaction."""
-    has_answers = sweep.shapes or sweep.input_values or sweep.samples_sha256
-    verdict = (None if has_answers else known_need(sweep.model_file)) or _ask_packer(sweep)
+    """Raises an error that names the field if a sweep's inputs are missing or wrong.
+
+    This can take a second, so call it outside any transaction.
+    """
+    has_inputs = sweep.shapes or sweep.input_values or sweep.samples_sha256
+    verdict = (None if has_inputs else required_inputs(sweep.model_file)) or _check_in_packer(sweep)
     if verdict.field:
         raise Refusal(verdict.field, verdict.problem)

@@ -1,4 +1,4 @@
-"""The tables of model files, machines, sweeps, jobs and attempts."""
+"""Defines the tables of stored files, model files, machines, sweeps, jobs and attempts."""
 
 from datetime import timedelta
 
@@ -16,7 +16,7 @@ from runners.protocol.result import MAX_NAME_CHARS
 
 
 class StoredFile(models.Model):
-    """Bytes in Django's storage. The row is written last, so a file that has one is whole."""
+    """Records a file in Django's storage. The row is written last, so its file is complete."""
 
     sha256 = models.CharField(max_length=64, unique=True)
     size_bytes = models.BigIntegerField()
@@ -28,9 +28,9 @@ class StoredFile(models.Model):
 
 
 class ModelFile(Chore):
-    """An upload, or a model of the zoo. Its chore is to be inspected."""
+    """Records an uploaded model or a model of the zoo. A background task inspects uploads."""
 
-    # An upload joins the catalogue only once it has passed, so a refused one leaves no name there.
+    # This is set once an upload passes inspection, so a refused one adds no name to the catalogue.
     model = models.ForeignKey(Model, models.PROTECT, null=True, related_name="files")
     name = models.CharField(max_length=MAX_NAME_CHARS)
     asked_private = models.BooleanField(default=False)
@@ -40,7 +40,7 @@ class ModelFile(Chore):
     size_bytes = models.BigIntegerField(null=True)
     uploaded_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
     uploaded_at = models.DateTimeField(default=timezone.now)
-    # A packer.client.Inspection.
+    # This holds a packer.client.Inspection.
     inspection = models.JSONField(null=True)
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class ModelFile(Chore):
 
 
 class StoredGraph(models.Model):
-    """A model file's estimates.fit.Graph at some shapes. It can always be worked out again."""
+    """Caches a model file's estimates.fit.Graph at some shapes. It can always be rebuilt."""
 
     model_file = models.ForeignKey(ModelFile, models.CASCADE, related_name="graphs")
     shapes = models.TextField(blank=True)
@@ -67,18 +67,21 @@ class StoredGraph(models.Model):
 
 
 class Workload(Chore):
-    """A file at one batch, converted or not, with inputs and reference outputs. Jobs share it."""
+    """Records a model prepared at one batch size, with its inputs and reference outputs.
+
+    `variant` names its conversion to another precision, if any. Many jobs can share a workload.
+    """
 
     model_file = models.ForeignKey(ModelFile, models.PROTECT, related_name="workloads")
-    # Null is the model's own.
+    # Null means the model's own batch size.
     batch = models.PositiveIntegerField(null=True)
     shapes = models.TextField(blank=True)
     input_values = models.TextField(blank=True)
     samples_sha256 = models.CharField(max_length=64, blank=True)
     variant = models.CharField(max_length=20, blank=True)
-    # Its jobs are of at least this version.
+    # A job that uses this workload needs at least this version of the job document.
     job_version = models.PositiveSmallIntegerField(default=JOB_SCHEMA_VERSION)
-    # A runners.protocol.job.JobWorkload.
+    # This holds a runners.protocol.job.JobWorkload.
     document = models.JSONField(null=True)
 
     def __str__(self) -> str:
@@ -86,17 +89,17 @@ class Workload(Chore):
 
 
 class Machine(models.Model):
-    """Where an agent runs. A runner's token is usually on one, but may be on several."""
+    """Records a computer that an agent runs on. One runner's token may be used on several."""
 
     owner = models.ForeignKey(Owner, models.PROTECT, related_name="machines")
     key = models.CharField(max_length=MAX_NAME_CHARS)
     runner_version = models.CharField(max_length=MAX_NAME_CHARS)
-    # The newest version of a job that its agent reads.
+    # This is the newest version of the job document that its agent can read.
     job_version = models.PositiveSmallIntegerField(default=DEFAULT_JOB_VERSION)
     seen_at = models.DateTimeField()
-    # The token that its agent last used, if that is known.
+    # This is the token that its agent last used, if that is known.
     token = models.ForeignKey(Token, models.SET_NULL, null=True, related_name="+")
-    # These are set only while its disk is too full for its jobs. The need may be unknown.
+    # These are set only while its disk is too full for its jobs. The second may be unknown.
     disk_free_bytes = models.BigIntegerField(null=True)
     disk_needed_bytes = models.BigIntegerField(null=True)
 
@@ -117,7 +120,10 @@ class Machine(models.Model):
 
 
 class Station(models.Model):
-    """A device as its agent last announced it. The fields are AnnouncedDevice's."""
+    """Records a device as its agent last announced it.
+
+    The fields are those of runners.protocol.job.AnnouncedDevice.
+    """
 
     device = models.OneToOneField(Device, models.CASCADE, related_name="station")
     machine = models.ForeignKey(Machine, models.CASCADE, related_name="stations")
@@ -137,28 +143,32 @@ class Station(models.Model):
         return f"{self.device.owner}: {self.as_device().label} ({self.device.hardware})"
 
     def as_device(self) -> base.Device:
+        """Returns this device in the form that the runner's code takes."""
         return base.Device(
             self.kind, self.index, self.device.hardware.name, self.device.fingerprint
         )
 
 
 class Sweep(models.Model):
-    """What someone asked to have timed. An empty list stands for the model's own."""
+    """Records a request to time one model in several configurations.
+
+    An empty list of precisions or batches means the model's own.
+    """
 
     model_file = models.ForeignKey(ModelFile, models.PROTECT, related_name="sweeps")
     runtimes = models.JSONField()
     precisions = models.JSONField()
     batches = models.JSONField()
     shapes = models.TextField(blank=True)
-    # As runners.formats.input_values.format_values writes them.
+    # These are written by runners.formats.input_values.format_values.
     input_values = models.TextField(blank=True)
-    # Of an .npz file, which is among the model file's `files`.
+    # This is the hash of an .npz file, which is among the model file's `files`.
     samples_sha256 = models.CharField(max_length=64, blank=True)
-    # Threads, fusion, tuning and the runtimes' own settings: a runners.benchmark.options.Choices.
+    # This is a runners.benchmark.options.Choices: threads, fusion, tuning and runtime settings.
     choices = models.JSONField(default=dict)
     effort = models.CharField(max_length=20)
     profile = models.BooleanField(default=False)
-    # For each device. With none, calls run back to back.
+    # Each device gets requests at this rate. If it is null, calls run back to back.
     rate_per_s = models.FloatField(null=True)
     is_watched = models.BooleanField(default=False)
     # No device could run any of it, so it goes to the first machine that can.
@@ -171,7 +181,7 @@ class Sweep(models.Model):
 
 
 class Skip(models.Model):
-    """Part of a sweep that a device can't run. With no precision, it is every one."""
+    """Records a part of a sweep that a device can't run. An empty precision means all of them."""
 
     sweep = models.ForeignKey(Sweep, models.CASCADE, related_name="skips")
     device = models.ForeignKey(Device, models.CASCADE, related_name="skips")
@@ -187,7 +197,7 @@ class Skip(models.Model):
 
 
 class Job(models.Model):
-    """One configuration for one device. Change its state only with its row locked."""
+    """Records one configuration to time on one device. Lock its row to change its state."""
 
     class State(models.TextChoices):
         QUEUED = "queued"
@@ -205,16 +215,16 @@ class Job(models.Model):
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="jobs")
     runtime = models.CharField(max_length=MAX_NAME_CHARS)
     precision = models.CharField(max_length=10, blank=True)
-    # One combination of the sweep's choices, such as {"fusion": "off", "threads": "2"}.
+    # This is one combination of the sweep's choices, such as {"fusion": "off", "threads": "2"}.
     options = models.JSONField(default=dict)
-    # The oldest version of the job document that can say all of it.
+    # This is the oldest version of the job document that can describe the job.
     version = models.PositiveSmallIntegerField(default=JOB_SCHEMA_VERSION)
-    # For a watched sweep's rerun: the software that changed.
+    # If the job is a rerun of a watched sweep, this names the software that changed.
     cause = models.TextField(blank=True)
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     reason = models.TextField(blank=True)
-    # The one whose result finished the job, or else the latest. No other can hold the lease.
+    # This is the attempt that finished the job, or else the latest. No other can hold the lease.
     attempt = models.ForeignKey("Attempt", models.PROTECT, null=True, related_name="+")
     lost_attempts = models.PositiveIntegerField(default=0)
     result = models.ForeignKey(Result, models.PROTECT, null=True, related_name="+")
@@ -228,7 +238,7 @@ class Job(models.Model):
 
 
 class Attempt(models.Model):
-    """One agent's lease on a job."""
+    """Records one agent's lease on a job, and how it ended."""
 
     class Outcome(models.TextChoices):
         ANSWERED = "answered"
@@ -237,7 +247,7 @@ class Attempt(models.Model):
         CANCELLED = "cancelled"
         # An earlier attempt's result arrived while this one was running.
         SUPERSEDED = "superseded"
-        # These three are the agent's own words: see runners.protocol.job.Release.
+        # The agent reports these three itself: see runners.protocol.job.Release.
         STOPPED = "stopped"
         OBSTRUCTED = "obstructed"
         FAILED = "failed"
@@ -251,9 +261,9 @@ class Attempt(models.Model):
     stage = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
     done = models.BigIntegerField(default=0)
     total = models.BigIntegerField(default=0)
-    # Empty while it lasts.
+    # This is empty while the attempt is running.
     outcome = models.CharField(max_length=10, choices=Outcome, blank=True)
-    # What the agent said when it gave the job back.
+    # This is the reason that the agent gave when it released the job.
     detail = models.TextField(blank=True)
     # The job was cancelled or moved after this attempt began, so its result is not wanted.
     is_withdrawn = models.BooleanField(default=False)

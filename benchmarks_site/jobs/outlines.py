@@ -1,4 +1,4 @@
-"""A model file's graph as plain data, worked out once for each set of shapes."""
+"""Builds a model file's graph as plain data, and caches it for each set of input shapes."""
 
 import tempfile
 from pathlib import Path
@@ -18,44 +18,52 @@ from benchmarks_site.jobs.packer.client import call_packer
 from benchmarks_site.jobs.preparation import copy_skeleton
 from runners.protocol.outline import Outline
 
-# Visitors can set this work off, so a web process does one at a time.
-_ONE_AT_A_TIME = Lock()
+# Anonymous visitors can trigger this work, so a web process builds one graph at a time.
+_BUILD_LOCK = Lock()
 
 
 def stored_graph(model_file: ModelFile, shapes: str) -> Graph | None:
+    """Returns the cached graph, or None if it has not been built yet."""
     stored = model_file.graphs.filter(shapes=shapes).first()
     return msgspec.convert(stored.document, Graph) if stored else None
 
 
-def _work_out(model_file: ModelFile, shapes: str) -> Graph:
+def _build_graph(model_file: ModelFile, shapes: str) -> Graph:
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as name:
         folder = Path(name).resolve()
         skeleton_path = copy_skeleton(model_file, folder)
-        reply = call_packer(client.Describe(model_file.zoo_name, skeleton_path, shapes), folder)
+        reply = call_packer(client.GraphRequest(model_file.zoo_name, skeleton_path, shapes), folder)
     if isinstance(reply, client.Refused):
         raise Refusal("shapes" if shapes else "model", reply.reason)
-    assert isinstance(reply, client.Described)
+    assert isinstance(reply, client.GraphReply)
     return reply.graph
 
 
 def graph_of_file(model_file: ModelFile, shapes: str) -> Graph:
-    """The first time takes a second or two, so call it outside any transaction."""
+    """Returns a model file's graph at these shapes, and builds it if it is not cached.
+
+    Building takes a second or two, so call this outside any transaction.
+    """
     if graph := stored_graph(model_file, shapes):
         return graph
-    with _ONE_AT_A_TIME:
+    with _BUILD_LOCK:
         graph = stored_graph(model_file, shapes)
         if graph is None:
-            graph = _work_out(model_file, shapes)
+            graph = _build_graph(model_file, shapes)
             document = msgspec.to_builtins(graph)
             StoredGraph.objects.create(model_file=model_file, shapes=shapes, document=document)
     return graph
 
 
 def graph_of_model(model: Model, role: Role, shapes: str = "") -> Graph:
-    """With no shapes, a model that needs some has those of its latest sweep."""
+    """Returns the graph of a model's current file.
+
+    If the model needs shapes and none are given, those of its latest sweep are used. Anonymous
+    visitors may only ask for shapes that have been used before.
+    """
     model_file, shapes = choose_file(model.name), shapes.strip()
     try:
-        # A sweep's shapes have passed a closer check, which looks at the graph too.
+        # A sweep's shapes have already passed a stricter check, which looks at the graph too.
         if not model_file.sweeps.filter(shapes=shapes, samples_sha256="").exists():
             check_shapes(model_file, shapes)
     except Refusal:
@@ -63,8 +71,8 @@ def graph_of_model(model: Model, role: Role, shapes: str = "") -> Graph:
         if shapes or latest is None:
             raise
         shapes = latest.shapes
-    is_usual = not shapes or model_file.sweeps.filter(shapes=shapes).exists()
-    if not (is_usual or role >= Role.RUNNER or model_file.graphs.filter(shapes=shapes).exists()):
+    is_known = not shapes or model_file.sweeps.filter(shapes=shapes).exists()
+    if not (is_known or role >= Role.RUNNER or model_file.graphs.filter(shapes=shapes).exists()):
         raise Refusal("shapes", "Sign in to try shapes that nobody has used yet.")
     return graph_of_file(model_file, shapes)
 

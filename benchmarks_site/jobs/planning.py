@@ -1,4 +1,7 @@
-"""Turns a sweep into jobs for one device. Call it within an exclusive transaction."""
+"""Turns a sweep into jobs for one device, and records what the device has to skip.
+
+Call the functions that write within an exclusive transaction.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -25,31 +28,36 @@ from runners.worker.runtimes import RUNTIMES
 
 
 def _lab_tokens() -> QuerySet[Token]:
+    """Returns the tokens that can take jobs. An outside contributor's can't."""
     return active_tokens().filter(needs_approval=False)
 
 
 def lab_owners() -> QuerySet[Owner]:
-    """Those with a token that can take jobs."""
+    """Returns the owners that have a token which can take jobs."""
     return Owner.objects.filter(pk__in=_lab_tokens().values("owner"))
 
 
 def usable_stations() -> QuerySet[Station]:
-    """Returns the devices whose agents' tokens still work. Jobs wait for those that are offline."""
-    works = Q(machine__token=None) | Q(machine__token__in=_lab_tokens())
-    stations = Station.objects.filter(works, machine__owner__in=lab_owners())
+    """Returns the devices whose agents' tokens still work, including those that are offline."""
+    token_works = Q(machine__token=None) | Q(machine__token__in=_lab_tokens())
+    stations = Station.objects.filter(token_works, machine__owner__in=lab_owners())
     return stations.select_related("machine", "device__owner", "device__hardware")
 
 
-def _lacks_something(workload: Workload) -> bool:
+def _is_incomplete(workload: Workload) -> bool:
+    """Returns whether a prepared workload lacks its reference outputs or any of its files."""
     has_no_reference = bool(workload.document and workload.document.get("excuse"))
     return has_no_reference or not all(map(storage.exists, workload.files.all()))
 
 
-def prepare_again_if_lacking(workload: Workload) -> None:
-    """The cause may have passed, as a full disk does, or a site's lack of ONNX Runtime."""
+def prepare_again_if_needed(workload: Workload) -> None:
+    """Marks a workload to be prepared again if it failed or is incomplete.
+
+    The cause may be gone by now: the disk may have been full, or ONNX Runtime not yet installed.
+    """
     states = [Chore.State.FAILED]
-    # Jobs that have it already keep it as it is.
-    if not workload.jobs.filter(state__in=Job.OPEN).exists() and _lacks_something(workload):
+    # A workload must not change under the open jobs that use it.
+    if not workload.jobs.filter(state__in=Job.OPEN).exists() and _is_incomplete(workload):
         states.append(Chore.State.READY)
     Workload.objects.filter(pk=workload.pk, state__in=states).update(
         state=Chore.State.PENDING, reason="", tries=0, sent_at=None, taken_until=None
@@ -57,10 +65,11 @@ def prepare_again_if_lacking(workload: Workload) -> None:
 
 
 def start_preparing() -> None:
-    transaction.on_commit(tasks.send_chores)
+    """Sends the pending workloads to the Celery workers once the transaction commits."""
+    transaction.on_commit(tasks.send_pending_tasks)
 
 
-def _obstacle(station: Station, runtime: str) -> str | None:
+def _device_problem(station: Station, runtime: str) -> str | None:
     kinds = RUNTIMES[runtime].device_kinds
     if station.kind not in kinds:
         return f"{runtime} runs on {', '.join(kinds)}, and not on {station.kind}."
@@ -73,59 +82,65 @@ def _obstacle(station: Station, runtime: str) -> str | None:
     return None
 
 
-def _load_obstacle(sweep: Sweep, runtime: str) -> str | None:
+def _load_test_problem(sweep: Sweep, runtime: str) -> str | None:
     if sweep.rate_per_s is not None and RUNTIMES[runtime].times_itself:
         return combinations.times_itself(runtime)
     return None
 
 
-def _too_few_arrivals(sweep: Sweep, batch: int | None) -> str | None:
+def _rate_problem(sweep: Sweep, batch: int | None) -> str | None:
     if sweep.rate_per_s is None:
         return None
     return rate_obstacle(sweep.rate_per_s, batch or 1, EFFORTS[sweep.effort])
 
 
-def limits_of(station: Station) -> Target | None:
+def fit_limits(station: Station) -> Target | None:
+    """Returns the limits that a model must fit on this device, or None if none are known."""
     target = target_of(station.device.hardware)
     if station.memory_bytes:
         return replace(target, memory_bytes=station.memory_bytes)
     return target if target.memory_bytes or target.rules == "ncs" else None
 
 
-def misfit(
-    graph: Graph | None, limits: Target | None, asked: combinations.Configuration
+def fit_problem(
+    graph: Graph | None, limits: Target | None, configuration: combinations.Configuration
 ) -> str | None:
-    if graph is None or limits is None or (graph.batch is None and asked.batch not in (None, 1)):
+    """Says why a configuration can't fit the device. Returns None if it may fit."""
+    if (
+        graph is None
+        or limits is None
+        or (graph.batch is None and configuration.batch not in (None, 1))
+    ):
         return None
-    fit = check_fit(graph, limits, limits.precision or asked.precision, asked.batch)
+    fit = check_fit(graph, limits, limits.precision or configuration.precision, configuration.batch)
     failed = [limit.detail for limit in fit.limits if limit.verdict == "fail"]
     return f"At batch {fit.batch} it can't fit. {failed[0]}" if failed else None
 
 
 def _job_version(sweep: Sweep, options: dict[str, str]) -> int:
-    """Returns the oldest version that will do, so that an older agent gets all that it can run."""
+    """Returns the oldest version that can describe a job, so that older agents can run it."""
     if options or sweep.input_values or sweep.samples_sha256:
         return OPTIONS_JOB_VERSION
     return JOB_SCHEMA_VERSION
 
 
-def runtime_obstacle(sweep: Sweep, station: Station, runtime: str) -> str | None:
-    """Says why the device can run nothing of the sweep on this runtime, if that is so."""
-    return _obstacle(station, runtime) or _load_obstacle(sweep, runtime)
+def runtime_problem(sweep: Sweep, station: Station, runtime: str) -> str | None:
+    """Says why the device can't run the sweep on this runtime, or returns None if it can."""
+    return _device_problem(station, runtime) or _load_test_problem(sweep, runtime)
 
 
-def configuration_obstacle(
+def configuration_problem(
     sweep: Sweep, station: Station, configuration: combinations.Configuration
 ) -> str | None:
-    """Says why the device can't run a configuration. It does not check that the model fits."""
+    """Says why the device can't run a configuration, if so. It does not check memory limits."""
     return (
         configuration.obstacle(sweep.model_file.precision)
         or configuration.version_obstacle(lambda: station.runtimes[configuration.runtime])
-        or _too_few_arrivals(sweep, configuration.batch)
+        or _rate_problem(sweep, configuration.batch)
     )
 
 
-def workload_for(
+def find_or_add_workload(
     sweep: Sweep, station: Station, configuration: combinations.Configuration
 ) -> tuple[Workload, int]:
     """Returns the workload that the device needs, and the version of a job that uses it."""
@@ -140,47 +155,56 @@ def workload_for(
         samples_sha256=sweep.samples_sha256,
         variant=configuration.conversion(variant) if variant else "",
     )
-    prepare_again_if_lacking(workload)
+    prepare_again_if_needed(workload)
     version = _job_version(sweep, spell_options(configuration.asked()))
     return workload, max(version, workload.job_version)
 
 
 def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> int:
-    target: dict[str, Any] = {"sweep": sweep, "device": station.device, "runtime": runtime}
-    Skip.objects.filter(**target).delete()
-    if reason := runtime_obstacle(sweep, station, runtime):
-        Skip.objects.create(**target, reason=reason)
+    """Creates the jobs and skips for one runtime, and returns how many jobs are now queued."""
+    scope: dict[str, Any] = {"sweep": sweep, "device": station.device, "runtime": runtime}
+    Skip.objects.filter(**scope).delete()
+    if reason := runtime_problem(sweep, station, runtime):
+        Skip.objects.create(**scope, reason=reason)
         return 0
-    count, limits = 0, limits_of(station)
+    count, limits = 0, fit_limits(station)
     graph = stored_graph(sweep.model_file, sweep.shapes) if limits else None
-    asked = make_sweep(
+    runner_sweep = make_sweep(
         [(runtime, station.as_device())],
         sweep.choices,
         precisions=sweep.precisions or [None],
         batches=sweep.batches or [None],
     )
-    for configuration in asked.configurations():
+    for configuration in runner_sweep.configurations():
         precision = configuration.precision or ""
-        reason = configuration_obstacle(sweep, station, configuration)
-        if reason := reason or misfit(graph, limits, configuration):
-            Skip.objects.get_or_create(**target, precision=precision, reason=reason)
+        reason = configuration_problem(sweep, station, configuration)
+        if reason := reason or fit_problem(graph, limits, configuration):
+            Skip.objects.get_or_create(**scope, precision=precision, reason=reason)
             continue
-        workload, version = workload_for(sweep, station, configuration)
-        job, options = {**target, "precision": precision}, spell_options(configuration.asked())
-        queued = Job.objects.filter(**job, workload__batch=workload.batch, state=Job.State.QUEUED)
+        workload, version = find_or_add_workload(sweep, station, configuration)
+        job_fields, options = (
+            {**scope, "precision": precision},
+            spell_options(configuration.asked()),
+        )
+        queued = Job.objects.filter(
+            **job_fields, workload__batch=workload.batch, state=Job.State.QUEUED
+        )
         # SQLite compares JSON as text, which differs after a restore from PostgreSQL.
-        same = [pk for pk, stored in queued.values_list("pk", "options") if stored == options]
-        waiting = queued.filter(pk__in=same)
-        # One that is still queued will run with the new software anyway.
+        same_ids = [pk for pk, stored in queued.values_list("pk", "options") if stored == options]
+        waiting = queued.filter(pk__in=same_ids)
+        # A job that is still queued will run with the new software anyway, so it is reused.
         if not waiting.update(workload=workload, version=version):
             Job.objects.create(
-                **job, options=options, workload=workload, version=version, cause=cause
+                **job_fields, options=options, workload=workload, version=version, cause=cause
             )
         count += 1
     return count
 
 
-def plan(sweep: Sweep, station: Station, runtimes: Collection[str], cause: str = "") -> int:
-    """Returns how many jobs now wait."""
-    wanted = [runtime for runtime in sweep.runtimes if runtime in runtimes]
-    return sum(_plan_runtime(sweep, station, runtime, cause) for runtime in wanted)
+def plan_jobs(sweep: Sweep, station: Station, runtimes: Collection[str], cause: str = "") -> int:
+    """Queues a sweep's jobs for these runtimes on one device, and returns how many are queued.
+
+    For a rerun of a watched sweep, `cause` names the software that changed.
+    """
+    selected = [runtime for runtime in sweep.runtimes if runtime in runtimes]
+    return sum(_plan_runtime(sweep, station, runtime, cause) for runtime in selected)

@@ -1,4 +1,8 @@
-"""The two chores: inspecting an upload, and preparing a workload."""
+"""Does the background work for jobs: inspecting an upload, and preparing a workload.
+
+Both run the packer and then return a function that records the outcome. core/task_leases.py calls
+that function inside the transaction that marks the work as done.
+"""
 
 from datetime import timedelta
 from functools import partial
@@ -19,32 +23,37 @@ from benchmarks_site.jobs.packer import client
 from benchmarks_site.jobs.packer.client import call_packer
 from runners.protocol.result import MAX_TEXT_CHARS
 
-_IDLE = timedelta(days=30)
+_MAX_IDLE_TIME = timedelta(days=30)
 
 
-def _fail(chore: ModelFile | Workload, reason: str) -> None:
-    chore.state, chore.reason = Chore.State.FAILED, reason.replace("\0", "")[:MAX_TEXT_CHARS]
-    chore.save(update_fields=["state", "reason"])
-    chore.files.clear()
+def _mark_failed(row: ModelFile | Workload, reason: str) -> None:
+    row.state, row.reason = Chore.State.FAILED, reason.replace("\0", "")[:MAX_TEXT_CHARS]
+    row.save(update_fields=["state", "reason"])
+    row.files.clear()
 
 
 def refuse_file(model_file: ModelFile, reason: str) -> None:
-    _fail(model_file, reason)
+    """Marks a model file as unusable, and lets its stored files be deleted."""
+    _mark_failed(model_file, reason)
 
 
 def fail_workload(workload: Workload, reason: str) -> None:
-    _fail(workload, reason)
+    """Marks a workload and its queued jobs as failed, and lets its stored files be deleted."""
+    _mark_failed(workload, reason)
     queued = workload.jobs.filter(state=Job.State.QUEUED)
     queued.update(state=Job.State.FAILED, reason=workload.reason)
 
 
 def drop_idle_workloads() -> None:
-    """Frees their files. A sweep that needs one again has it prepared again."""
-    wanted = Q(state__in=Job.OPEN) | Q(created_at__gt=timezone.now() - _IDLE)
+    """Frees the files of workloads that no job has used for a month.
+
+    They are marked as failed, so a sweep that needs one has it prepared again.
+    """
+    in_use = Q(state__in=Job.OPEN) | Q(created_at__gt=timezone.now() - _MAX_IDLE_TIME)
     ready = Workload.objects.filter(state=Chore.State.READY)
     with exclusive_transaction():
-        for workload in ready.exclude(pk__in=Job.objects.filter(wanted).values("workload")):
-            _fail(workload, "It was not used for a month.")
+        for workload in ready.exclude(pk__in=Job.objects.filter(in_use).values("workload")):
+            _mark_failed(workload, "It was not used for a month.")
 
 
 def inspection_of(model_file: ModelFile) -> client.Inspection:
@@ -52,7 +61,10 @@ def inspection_of(model_file: ModelFile) -> client.Inspection:
 
 
 def copy_skeleton(model_file: ModelFile, folder: Path) -> str:
-    """Puts an upload's skeleton in the packer's folder, and returns its path. The zoo has none."""
+    """Copies an upload's skeleton into the packer's folder, and returns its path there.
+
+    A skeleton is a model without its weights' values. A zoo model has none, so its path is empty.
+    """
     if model_file.zoo_name:
         return ""
     skeleton = inspection_of(model_file).skeleton
@@ -61,6 +73,7 @@ def copy_skeleton(model_file: ModelFile, folder: Path) -> str:
 
 
 def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
+    """Inspects an upload. If it passes, its name is added to the catalogue."""
     storage.copy_out(model_file.upload_sha256, folder / client.UPLOAD_PATH)
     reply = call_packer(client.Inspect(model_file.filename, settings.MAX_MODEL_BYTES), folder)
     if isinstance(reply, client.Refused):
@@ -82,6 +95,7 @@ def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
 
 
 def prepare_workload(workload: Workload, folder: Path) -> Finish:
+    """Prepares and stores the files that a workload's jobs download."""
     model = workload.model_file.zoo_name
     if not model:
         files = inspection_of(workload.model_file).files
@@ -101,7 +115,7 @@ def prepare_workload(workload: Workload, folder: Path) -> Finish:
     reply = call_packer(request, folder)
     if isinstance(reply, client.Refused):
         return partial(fail_workload, workload, reply.reason)
-    assert isinstance(reply, client.Prepared)
+    assert isinstance(reply, client.PrepareReply)
     stored = storage.store_from(folder, reply.workload.files)
 
     def finish() -> None:

@@ -1,4 +1,4 @@
-"""Works out the sweep that would time a result's configuration again."""
+"""Builds the request for a sweep that would time a result's configuration again."""
 
 from typing import Any
 
@@ -22,22 +22,27 @@ from runners.worker.runtimes import RUNTIMES
 
 
 def _file_and_shapes(result: Result, detail: ResultDetail) -> tuple[str | int, str]:
-    """Finds the very file that was timed: a newer upload under its name may be another network."""
-    model, about = result.series.model, detail.model_details
-    if about.source == "zoo":
+    """Returns the model file that was timed, as a SweepRequest names it, and its shapes.
+
+    An upload is found by its hash, because a newer one with the same name may be another network.
+    """
+    model, details = result.series.model, detail.model_details
+    if details.source == "zoo":
         return model.name, ""
     for upload in model.files.filter(zoo_name="", state=Chore.State.READY):
-        if about.file_sha256 and about.file_sha256 == (upload.inspection or {}).get("file_sha256"):
-            if about.batch_axes is not None:
+        if details.file_sha256 and details.file_sha256 == (upload.inspection or {}).get(
+            "file_sha256"
+        ):
+            if details.batch_axes is not None:
                 return upload.pk, ",".join(shapes_to_ask(detail, model.usual_shape))
             return upload.pk, with_batch(upload, detail.shape or "", detail.batch)
     raise Refusal("model", "The site does not have the model file that was timed.")
 
 
-def _samples(result: Result, hash_start: str) -> str:
-    """Returns the whole hash of the samples, of which a result records only the start."""
+def _full_samples_hash(result: Result, hash_prefix: str) -> str:
+    """Returns the samples' whole hash, of which a result records only a prefix."""
     sweeps = Sweep.objects.filter(
-        model_file__model=result.series.model, samples_sha256__startswith=hash_start
+        model_file__model=result.series.model, samples_sha256__startswith=hash_prefix
     )
     if sweep := sweeps.first():
         return sweep.samples_sha256
@@ -45,7 +50,10 @@ def _samples(result: Result, hash_start: str) -> str:
 
 
 def request_to_repeat(result: Result, detail: ResultDetail) -> SweepRequest:
-    """Raises a Refusal if no job could repeat the configuration on the same device."""
+    """Returns the request for a sweep that repeats a result on the same device.
+
+    Raises an error that says why if no job could do that.
+    """
     device_id = result.series.device_id
     if detail.origin == Result.Origin.PUBLISHED:
         raise Refusal(
@@ -64,16 +72,17 @@ def request_to_repeat(result: Result, detail: ResultDetail) -> SweepRequest:
     if sweep := Sweep.objects.filter(jobs__result=result).first():
         model, shapes, values = sweep.model_file_id, sweep.shapes, sweep.input_values
     else:
-        (model, shapes), values = _file_and_shapes(result, detail), ";".join(values_to_ask(detail))
-    hash_start = samples_hash(detail)
+        model, shapes = _file_and_shapes(result, detail)
+        values = ";".join(values_to_ask(detail))
+    hash_prefix = samples_hash(detail)
     return SweepRequest(
         model=model,
         from_zoo=isinstance(model, str),
         runtimes=[detail.runtime],
         precisions=[precision] if precision else [],
         batches=[detail.batch],
-        shapes="" if hash_start else shapes,
-        inputs=_samples(result, hash_start) if hash_start else "",
+        shapes="" if hash_prefix else shapes,
+        inputs=_full_samples_hash(result, hash_prefix) if hash_prefix else "",
         values=values,
         devices=[device_id],
         **choices,

@@ -1,7 +1,4 @@
-"""A job's attempts as the API and the pages show them.
-
-Sweeps and jobs as the API and the pages show them.
-"""
+"""Describes sweeps, jobs and attempts in the form that the API and the pages show."""
 
 from collections import Counter
 from datetime import datetime
@@ -14,18 +11,20 @@ from django.utils import timezone
 from benchmarks_site.core.models import Chore
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.jobs import stranded as moving
+from benchmarks_site.jobs import stranded
 from benchmarks_site.jobs.models import Attempt, Job, Skip, Sweep, Workload
 from benchmarks_site.jobs.planning import usable_stations
+from benchmarks_site.jobs.stranded import StrandedCode
 from benchmarks_site.results.options import format_options
 from runners.benchmark.options import CHOICE_NAMES
 
 
 class AttemptRow(msgspec.Struct):
-    """`outcome` is a code, and is null while the attempt runs. `reason` says it in words.
+    """Describes one agent's attempt at a job.
 
-    `stage` is the last one that the agent reported. `result_refused` means that the agent sent a
-    result which the job no longer wanted.
+    `outcome` is a code, and is null while the attempt runs. `reason` says it in words. `stage` is
+    the last one that the agent reported. `result_refused` means that the agent sent a result which
+    the job no longer accepted.
     """
 
     runner: str
@@ -37,7 +36,8 @@ class AttemptRow(msgspec.Struct):
     result_refused: bool
 
 
-def attempts_for_rows() -> QuerySet[Attempt]:
+def _annotated_attempts() -> QuerySet[Attempt]:
+    """Returns all attempts, annotated with what `_attempt_row` needs."""
     return Attempt.objects.order_by("pk").annotate(
         runner=F("machine__owner__name"),
         result_uuid=F("result__uuid"),
@@ -45,20 +45,20 @@ def attempts_for_rows() -> QuerySet[Attempt]:
     )
 
 
-def attempt_row(attempt: Attempt) -> AttemptRow:
-    """Takes an attempt from `attempts_for_rows`."""
-    added = vars(attempt)
+def _attempt_row(attempt: Attempt) -> AttemptRow:
+    """Describes an attempt, which must come from `_annotated_attempts`."""
+    annotations = vars(attempt)
     if attempt.result_id:
-        reason = added["result_reason"] or None
+        reason = annotations["result_reason"] or None
     else:
         reason = attempt.describe_ending() if attempt.outcome else None
     return AttemptRow(
-        runner=added["runner"],
+        runner=annotations["runner"],
         started_at=attempt.started_at,
         stage=attempt.stage or None,
         outcome=attempt.outcome or None,
         reason=reason,
-        result=str(added["result_uuid"]) if attempt.result_id else None,
+        result=str(annotations["result_uuid"]) if attempt.result_id else None,
         result_refused=attempt.result_was_refused,
     )
 
@@ -71,11 +71,12 @@ class DeviceName(msgspec.Struct):
 
 
 class JobRow(msgspec.Struct):
-    """`stage` says what an open job is doing or waiting for; `progress` is that stage's share.
+    """Describes one job.
 
-    `options` are written as a result's are. A job that `needs_upgrade` is waiting for a newer
-    agent than its device has. `stranded` says why no agent will take an unfinished job on its
-    device. `history` lists its attempts, oldest first.
+    `stage` says what a queued or running job is doing or waiting for, and `progress` is the
+    fraction of that stage that is done. `options` are written as a result's are. A job that
+    `needs_upgrade` is waiting for a newer agent than its device has. `stranded` says why no agent
+    will take an unfinished job on its device. `history` lists its attempts, oldest first.
     """
 
     id: int
@@ -95,11 +96,13 @@ class JobRow(msgspec.Struct):
     cause: str | None
     attempts: int
     result: str | None
-    stranded: moving.StrandedCode | None
+    stranded: StrandedCode | None
     history: list[AttemptRow]
 
 
 class SkipRow(msgspec.Struct):
+    """Describes a part of a sweep that a device can't run. A null `precision` means all."""
+
     device: DeviceName
     runtime: str
     precision: str | None
@@ -107,8 +110,10 @@ class SkipRow(msgspec.Struct):
 
 
 class SweepRow(msgspec.Struct):
-    """`counts` has the number of jobs in each state. `stranded` is how many of the queued ones
-    no agent will take.
+    """Describes a sweep.
+
+    `counts` has the number of jobs in each state. `stranded` is the number of queued jobs that no
+    agent will take.
     """
 
     id: int
@@ -135,26 +140,33 @@ class SweepRow(msgspec.Struct):
 
 
 class SweepDetail(SweepRow):
-    """`other_devices` could take some of its stranded jobs. Visitors are not given them."""
+    """Describes a sweep with its jobs and what it skipped.
+
+    `other_devices` could take some of its stranded jobs. It is empty for anonymous visitors.
+    """
 
     jobs: list[JobRow]
     skipped: list[SkipRow]
     other_devices: list[DeviceName]
 
 
-def sweeps_for(role: Role) -> QuerySet[Sweep]:
+def visible_sweeps(role: Role) -> QuerySet[Sweep]:
+    """Returns the sweeps that this role may see."""
     sweeps = Sweep.objects.select_related("model_file__model")
     return sweeps if role.sees_private else sweeps.filter(model_file__model__is_private=False)
 
 
 def visible_jobs(role: Role) -> QuerySet[Job]:
-    # Joined, the sweeps could lead a planner to sort every job.
-    hidden = Sweep.objects.exclude(pk__in=sweeps_for(role))
+    # A join with the sweeps could make the database sort every job, so this uses a subquery.
+    hidden = Sweep.objects.exclude(pk__in=visible_sweeps(role))
     return Job.objects.all() if role.sees_private else Job.objects.exclude(sweep__in=hidden)
 
 
-def jobs_for(role: Role) -> QuerySet[Job]:
-    """Many jobs share a sweep, a workload and a device, so each of those is read only once."""
+def jobs_with_details(role: Role) -> QuerySet[Job]:
+    """Returns the jobs that this role may see, with everything that `job_row` needs.
+
+    Many jobs share a sweep, a workload and a device, so those are prefetched and not joined.
+    """
     has_agent = Exists(usable_stations().filter(device=OuterRef("pk")))
     devices = Device.objects.select_related("owner", "hardware", "station__machine")
     return (
@@ -164,7 +176,7 @@ def jobs_for(role: Role) -> QuerySet[Job]:
             "sweep",
             Prefetch("workload", Workload.objects.select_related("model_file__model")),
             Prefetch("device", devices.annotate(has_agent=has_agent)),
-            Prefetch("attempts", attempts_for_rows()),
+            Prefetch("attempts", _annotated_attempts()),
         )
         .annotate(result_uuid=F("result__uuid"))
     )
@@ -182,21 +194,22 @@ def _needs_upgrade(job: Job) -> bool:
 
 def runners_to_upgrade(sweep: Sweep) -> list[str]:
     """Returns the names of the runners whose agents are too old for some of its queued jobs."""
-    held_up = sweep.jobs.filter(
+    blocked = sweep.jobs.filter(
         device__in=usable_stations().values("device"),
         state=Job.State.QUEUED,
         version__gt=F("device__station__machine__job_version"),
     )
-    return sorted(held_up.values_list("device__owner__name", flat=True).distinct())
+    return sorted(blocked.values_list("device__owner__name", flat=True).distinct())
 
 
-def _stranded(job: Job) -> moving.StrandedCode | None:
+def _stranded_code(job: Job) -> StrandedCode | None:
     if job.state not in Job.MOVABLE or vars(job.device)["has_agent"]:
         return None
-    return moving.stranded_code(job.device)
+    return stranded.stranded_code(job.device)
 
 
-def _stage(job: Job) -> str | None:
+def _describe_stage(job: Job) -> str | None:
+    """Says what a queued or running job is doing or waiting for."""
     if job.state == Job.State.RUNNING and job.attempt:
         # The job is queued again only once a claim or the periodic task notices.
         if job.attempt.expires_at < timezone.now():
@@ -204,8 +217,8 @@ def _stage(job: Job) -> str | None:
         return job.attempt.stage or "starting"
     if job.state != Job.State.QUEUED:
         return None
-    if code := _stranded(job):
-        return f"waiting for another device, as {moving.STRANDED_BECAUSE[code]}"
+    if code := _stranded_code(job):
+        return f"waiting for another device, as {stranded.STRANDED_REASONS[code]}"
     if _needs_upgrade(job):
         return "waiting for its agent to be upgraded, as it is too old to run this configuration"
     if job.workload.state == Chore.State.PENDING:
@@ -221,8 +234,8 @@ def _stage(job: Job) -> str | None:
 
 
 def job_row(job: Job) -> JobRow:
-    """Takes one from `jobs_for`."""
-    history = list(map(attempt_row, job.attempts.all()))
+    """Describes a job, which must come from `jobs_with_details`."""
+    history = list(map(_attempt_row, job.attempts.all()))
     workload, attempt = job.workload, job.attempt if job.state == Job.State.RUNNING else None
     return JobRow(
         id=job.pk,
@@ -236,13 +249,13 @@ def job_row(job: Job) -> JobRow:
         rate=job.sweep.rate_per_s,
         options=format_options(job.options) or None,
         needs_upgrade=_needs_upgrade(job),
-        stage=_stage(job),
+        stage=_describe_stage(job),
         progress=attempt.done / attempt.total if attempt and attempt.total else None,
         reason=job.reason or None,
         cause=job.cause or None,
         attempts=len(history),
         result=str(vars(job)["result_uuid"]) if job.result_id else None,
-        stranded=_stranded(job),
+        stranded=_stranded_code(job),
         history=history,
     )
 
@@ -250,8 +263,10 @@ def job_row(job: Job) -> JobRow:
 def sweep_rows(sweeps: list[Sweep]) -> list[SweepRow]:
     groups = Job.objects.filter(sweep__in=sweeps).values_list("sweep", "state")
     counts = Counter({(sweep, state): n for sweep, state, n in groups.annotate(n=Count("pk"))})
-    stuck = moving.stranded(Job.objects.filter(sweep__in=sweeps, state=Job.State.QUEUED))
-    stranded_counts = dict(stuck.values_list("sweep").annotate(n=Count("pk")))
+    stranded_jobs = stranded.stranded_jobs(
+        Job.objects.filter(sweep__in=sweeps, state=Job.State.QUEUED)
+    )
+    stranded_counts = dict(stranded_jobs.values_list("sweep").annotate(n=Count("pk")))
     return [
         SweepRow(
             id=sweep.pk,
@@ -281,13 +296,15 @@ def _skip_row(skip: Skip) -> SkipRow:
     return SkipRow(_device_name(skip.device), skip.runtime, skip.precision or None, skip.reason)
 
 
-def sweep_detail(sweep: Sweep, role: Role, part: slice = slice(None)) -> SweepDetail:
-    """`part` picks among its jobs, oldest first."""
+def sweep_detail(sweep: Sweep, role: Role, job_slice: slice = slice(None)) -> SweepDetail:
+    """Describes a sweep in full. `job_slice` selects among its jobs, which are oldest first."""
     skips = sweep.skips.select_related("device__owner", "device__hardware")
-    other_devices = moving.other_devices(sweep) if role >= Role.MEMBER else []
+    other_devices = stranded.other_devices(sweep) if role >= Role.MEMBER else []
     return SweepDetail(
         **msgspec.structs.asdict(sweep_rows([sweep])[0]),
-        jobs=list(map(job_row, jobs_for(role).filter(sweep=sweep).order_by("pk")[part])),
+        jobs=list(
+            map(job_row, jobs_with_details(role).filter(sweep=sweep).order_by("pk")[job_slice])
+        ),
         skipped=list(map(_skip_row, skips)),
         other_devices=list(map(_device_name, other_devices)),
     )

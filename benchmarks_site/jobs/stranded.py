@@ -1,4 +1,4 @@
-"""Finds the jobs that no agent will ever take, and the other devices that could run them."""
+"""Finds stranded jobs, which no agent will ever take, and the devices that could run them."""
 
 from functools import cached_property
 from typing import Literal
@@ -15,7 +15,7 @@ from runners.benchmark.configurations import Configuration
 from runners.benchmark.options import OptionError, choices_of, make_sweep
 
 StrandedCode = Literal["no_token", "forgotten"]
-STRANDED_BECAUSE: dict[StrandedCode, str] = {
+STRANDED_REASONS: dict[StrandedCode, str] = {
     "no_token": "its runner's token was revoked or has expired",
     "forgotten": "its machine was forgotten",
 }
@@ -26,7 +26,7 @@ def without_agent(jobs: QuerySet[Job]) -> QuerySet[Job]:
     return jobs.exclude(device__in=planning.usable_stations().values("device"))
 
 
-def stranded(jobs: QuerySet[Job]) -> QuerySet[Job]:
+def stranded_jobs(jobs: QuerySet[Job]) -> QuerySet[Job]:
     """Returns the unfinished jobs among these that no agent will take."""
     return without_agent(jobs.filter(state__in=Job.MOVABLE))
 
@@ -40,33 +40,34 @@ def _configuration_key(job: Job) -> tuple[object, ...]:
     return job.runtime, job.precision, frozenset(job.options.items()), job.workload.batch
 
 
-class Destination:
-    """A device to which some of a sweep's jobs might be moved."""
+class MoveTarget:
+    """Checks and assigns the jobs of a sweep that are to be moved to one device."""
 
     def __init__(self, sweep: Sweep, station: Station) -> None:
         self._sweep, self._station = sweep, station
         own_jobs = sweep.jobs.filter(device=station.device_id).select_related("workload")
-        self._has = set(map(_configuration_key, own_jobs.defer("workload__document")))
+        self._existing_keys = set(map(_configuration_key, own_jobs.defer("workload__document")))
 
     @cached_property
     def _graph_and_limits(self) -> tuple[Graph | None, Target | None]:
-        limits = planning.limits_of(self._station)
-        return stored_graph(self._sweep.model_file, self._sweep.shapes) if limits else None, limits
+        limits = planning.fit_limits(self._station)
+        graph = stored_graph(self._sweep.model_file, self._sweep.shapes) if limits else None
+        return graph, limits
 
     def _configuration(self, job: Job) -> Configuration:
-        asked = make_sweep(
+        runner_sweep = make_sweep(
             [(job.runtime, self._station.as_device())],
             choices_of(job.runtime, job.options),
             precisions=[job.precision or None],
             batches=[job.workload.batch],
         )
-        return next(asked.configurations())
+        return next(runner_sweep.configurations())
 
-    def obstacle(self, job: Job) -> str | None:
-        """Says why the job can't run here. The slow check that it fits is left to `take`."""
-        if _configuration_key(job) in self._has:
+    def problem_with(self, job: Job) -> str | None:
+        """Says why the job can't run here, if so. The slow fit check is left to `assign`."""
+        if _configuration_key(job) in self._existing_keys:
             return "The sweep has the same job on that device already."
-        if reason := planning.runtime_obstacle(self._sweep, self._station, job.runtime):
+        if reason := planning.runtime_problem(self._sweep, self._station, job.runtime):
             return reason
         try:
             configuration = self._configuration(job)
@@ -74,29 +75,34 @@ class Destination:
             return f"The runner can't set this job's options: {error}."
         if spell_options(configuration.asked()) != job.options:
             return f"That device can't be given the options {format_options(job.options)}."
-        return planning.configuration_obstacle(self._sweep, self._station, configuration)
+        return planning.configuration_problem(self._sweep, self._station, configuration)
 
-    def take(self, job: Job) -> str | None:
+    def assign(self, job: Job) -> str | None:
         """Points the job at this device without saving it, or returns why that can't be done."""
-        if reason := self.obstacle(job):
+        if reason := self.problem_with(job):
             return reason
         configuration = self._configuration(job)
-        if reason := planning.misfit(*self._graph_and_limits, configuration):
+        if reason := planning.fit_problem(*self._graph_and_limits, configuration):
             return reason
         job.device = self._station.device
-        job.workload, job.version = planning.workload_for(self._sweep, self._station, configuration)
-        self._has.add(_configuration_key(job))
+        job.workload, job.version = planning.find_or_add_workload(
+            self._sweep, self._station, configuration
+        )
+        self._existing_keys.add(_configuration_key(job))
         return None
 
 
 def other_devices(sweep: Sweep) -> list[Device]:
     """Returns the devices that could take at least one of the sweep's stranded jobs."""
-    found = stranded(sweep.jobs.all()).select_related("workload").defer("workload__document")
-    jobs = list({_configuration_key(job): job for job in found}.values())
+    all_jobs = (
+        stranded_jobs(sweep.jobs.all()).select_related("workload").defer("workload__document")
+    )
+    # One job of each configuration is enough to check.
+    jobs = list({_configuration_key(job): job for job in all_jobs}.values())
     if not jobs:
         return []
     return [
         station.device
         for station in planning.usable_stations()
-        if not all(map(Destination(sweep, station).obstacle, jobs))
+        if not all(map(MoveTarget(sweep, station).problem_with, jobs))
     ]

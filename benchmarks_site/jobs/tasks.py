@@ -1,4 +1,4 @@
-"""The Celery tasks that prepare files for jobs and clean up after them."""
+"""Defines the Celery tasks that prepare files for jobs and clean up after them."""
 
 from benchmarks_site.core import task_leases
 from benchmarks_site.core.celery_app import periodic, slow
@@ -13,25 +13,27 @@ def inspect_file(pk: int) -> None:
 
 @slow
 def prepare_workload(pk: int) -> None:
-    # Someone is waiting for an upload's verdict, and its own message may be behind a whole sweep's.
+    # Uploads go first: a user is waiting, and their task may be queued behind a whole sweep's.
     for file_id in task_leases.waiting_ids(ModelFile):
         inspect_file(file_id)
     task_leases.do(Workload, pk, preparation.prepare_workload, preparation.fail_workload)
 
 
 @periodic(every_s=3)
-def send_chores() -> None:
+def send_pending_tasks() -> None:
+    """Sends a task for each upload and workload that no worker has taken."""
     task_leases.send_waiting(ModelFile, inspect_file)
     task_leases.send_waiting(Workload, prepare_workload)
 
 
 @periodic(every_s=3)
 def expire_leases() -> None:
-    leases.expire()
+    leases.expire_leases()
 
 
 @periodic(every_s=600)
 def delete_leftovers() -> None:
+    """Deletes the files of idle workloads, unused stored files and abandoned work folders."""
     preparation.drop_idle_workloads()
     storage.delete_unused()
     task_leases.delete_abandoned_folders()

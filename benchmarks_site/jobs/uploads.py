@@ -1,7 +1,4 @@
-"""Model files as the API and the pages show them.
-
-Takes in model files, and lets them go.
-"""
+"""Registers, describes and removes uploaded model files."""
 
 import time
 from datetime import datetime
@@ -28,11 +25,15 @@ from benchmarks_site.jobs.preparation import fail_workload, inspection_of, refus
 from benchmarks_site.jobs.storage import store_upload
 from runners.protocol.result import check_name
 
+# The API waits this long for an upload's inspection before it replies.
+INSPECTION_WAIT_S = 30
+
 
 class ModelFileRow(msgspec.Struct):
-    """`state` is pending, ready or failed. What the inspection finds is null until it is ready.
+    """Describes an uploaded model file.
 
-    `needs` says what a sweep of it must give, if it can't be timed as it is.
+    `state` is pending, ready or failed. What the inspection finds is null until it is ready.
+    `needs` says what a sweep must supply, if the model can't be timed as it is.
     """
 
     id: int
@@ -50,8 +51,8 @@ class ModelFileRow(msgspec.Struct):
     needs: str | None = None
 
 
-def model_files_for(role: Role) -> QuerySet[ModelFile]:
-    """Uploads, not the zoo's."""
+def visible_uploads(role: Role) -> QuerySet[ModelFile]:
+    """Returns the uploads that this role may see. The zoo's models are not included."""
     files = ModelFile.objects.filter(zoo_name="").select_related("model")
     return files if role.sees_private else files.filter(model__is_private=False)
 
@@ -68,37 +69,36 @@ def model_file_row(model_file: ModelFile) -> ModelFileRow:
         uploaded_at=model_file.uploaded_at,
     )
     if model_file.inspection:
-        found = inspection_of(model_file)
-        row.file_sha256, row.parameters = found.file_sha256, found.parameters
-        row.precision, row.inputs = found.precision, found.inputs
-        row.needs = (found.needs and found.needs.problem) or None
+        inspection = inspection_of(model_file)
+        row.file_sha256, row.parameters = inspection.file_sha256, inspection.parameters
+        row.precision, row.inputs = inspection.precision, inspection.inputs
+        row.needs = (inspection.needs and inspection.needs.problem) or None
     return row
 
 
-VERDICT_WAIT_S = 30
-
-
-def size_limit() -> str:
+def size_limit_text() -> str:
+    """Returns the largest allowed size of a model, as text for a message."""
     return f"{settings.MAX_MODEL_BYTES / 2**30:g} GiB"
 
 
-def _check(name: str, upload: File[bytes], private: bool | None) -> None:
+def _check_upload(name: str, upload: File[bytes], private: bool | None) -> None:
     try:
         check_name("The name", name)
         check_claim(name, private=bool(private))
     except ValueError as error:
         raise Refusal("name", str(error)) from None
     if (upload.size or 0) > settings.MAX_MODEL_BYTES:
-        raise Refusal("file", f"It is larger than the limit of {size_limit()}.")
+        raise Refusal("file", f"It is larger than the limit of {size_limit_text()}.")
 
 
 def register_upload(name: str, upload: File[bytes], *, private: bool | None, by: str) -> ModelFile:
-    """The same upload again is the same model file, which becomes the model's newest.
+    """Stores an upload, and returns its model file, which still has to be inspected.
 
-    A new name is private unless `private` is False. If it is True, a public name is refused.
+    Uploading the same file again returns the same model file, which becomes the model's newest. A
+    new name is private unless `private` is False. If it is True, a public name is refused.
     """
     name = name.strip()
-    _check(name, upload, private)
+    _check_upload(name, upload, private)
     if private is None:
         private = not names_public_model(name)
     try:
@@ -118,17 +118,20 @@ def register_upload(name: str, upload: File[bytes], *, private: bool | None, by:
 
 
 def start_inspection(model_file: ModelFile, wait_s: float) -> None:
-    """Most verdicts take a second or two, and are best given with the reply to the upload."""
+    """Queues an upload's inspection, and waits up to `wait_s` for it to finish.
+
+    Most inspections take a second or two, so the reply to the upload can give the outcome.
+    """
     if model_file.state != Chore.State.PENDING or not send(tasks.inspect_file, model_file.pk):
         return
-    give_up_s = time.monotonic() + wait_s
-    while model_file.state == Chore.State.PENDING and time.monotonic() < give_up_s:
+    deadline_s = time.monotonic() + wait_s
+    while model_file.state == Chore.State.PENDING and time.monotonic() < deadline_s:
         time.sleep(0.1)
         model_file.refresh_from_db()
 
 
 def remove_file(model_file: ModelFile) -> None:
-    """Frees its space, and that of all that was made from it. Its results stay."""
+    """Cancels a model file's jobs, and frees its files and workloads. Its results stay."""
     reason = "The model's file was removed from the site."
     with exclusive_transaction():
         for sweep in model_file.sweeps.all():

@@ -1,3 +1,5 @@
+"""Routes the pages and the API of model files, sweeps, jobs and runners."""
+
 from django.urls import path
 
 from benchmarks_site.jobs import views
@@ -6,24 +8,24 @@ from benchmarks_site.jobs.api import files as files_api
 from benchmarks_site.jobs.api import sweeps as sweeps_api
 
 urlpatterns = [
-    path("runner.pyz", views.runner, name="runner"),
+    path("runner.pyz", views.download_runner, name="runner"),
     path("sweeps/", views.sweep_list, name="sweep-list"),
     path("sweeps/new/", views.new_sweep, name="sweep-new"),
     path("sweeps/<int:sweep_id>/", views.sweep_page, name="sweep"),
-    path("sweeps/<int:sweep_id>/steer/", views.steer, name="sweep-steer"),
+    path("sweeps/<int:sweep_id>/steer/", views.sweep_action, name="sweep-steer"),
     path("model-files/", views.file_list, name="sweep-files"),
-    path("model-files/new/", views.upload, name="sweep-upload"),
+    path("model-files/new/", views.upload_file, name="sweep-upload"),
     path("model-files/<int:file_id>/", views.file_page, name="sweep-file"),
-    path("model-files/<int:file_id>/remove/", views.remove, name="sweep-file-remove"),
+    path("model-files/<int:file_id>/remove/", views.remove_file, name="sweep-file-remove"),
     path("runners/", views.runner_list, name="runner-list"),
     path("runners/new/", views.new_runner, name="runner-new"),
-    path("runners/<int:machine_id>/forget/", views.forget, name="runner-forget"),
+    path("runners/<int:machine_id>/forget/", views.forget_machine, name="runner-forget"),
 ]
 
 api_urlpatterns = [
     path("models/", files_api.ModelFileList.as_view(), name="model-files"),
     path("models/<int:id>/", files_api.OneModelFile.as_view(), name="model-file"),
-    path("files/<slug:sha256>/", files_api.Download.as_view(), name="file"),
+    path("files/<slug:sha256>/", files_api.DownloadStoredFile.as_view(), name="file"),
     path("inputs/", files_api.SamplesUpload.as_view(), name="inputs"),
     path("sweeps/", sweeps_api.SweepList.as_view(), name="sweeps"),
     path("sweeps/<int:id>/", sweeps_api.OneSweep.as_view(), name="sweep"),
@@ -31,7 +33,7 @@ api_urlpatterns = [
     path("sweeps/<int:id>/retry/", sweeps_api.RetrySweep.as_view(), name="sweep-retry"),
     path("sweeps/<int:id>/move/", sweeps_api.MoveSweep.as_view(), name="sweep-move"),
     path("jobs/", sweeps_api.JobList.as_view(), name="jobs"),
-    path("jobs/claim/", agents_api.Claim.as_view(), name="claim"),
+    path("jobs/claim/", agents_api.ClaimJob.as_view(), name="claim"),
     path("jobs/<int:id>/", sweeps_api.OneJob.as_view(), name="job"),
     path("jobs/<int:id>/cancel/", sweeps_api.CancelJob.as_view(), name="job-cancel"),
     path("jobs/<int:id>/retry/", sweeps_api.RetryJob.as_view(), name="job-retry"),
@@ -39,6 +41,6 @@ api_urlpatterns = [
     path("runners/", agents_api.RunnerList.as_view(), name="runners"),
     path("runners/announce/", agents_api.Announce.as_view(), name="announce"),
     path("runners/full-disk/", agents_api.ReportFullDisk.as_view(), name="full-disk"),
-    path("attempts/<uuid:id>/heartbeat/", agents_api.Heartbeat.as_view(), name="heartbeat"),
-    path("attempts/<uuid:id>/release/", agents_api.Release.as_view(), name="release"),
+    path("attempts/<uuid:id>/heartbeat/", agents_api.SendHeartbeat.as_view(), name="heartbeat"),
+    path("attempts/<uuid:id>/release/", agents_api.ReleaseJob.as_view(), name="release"),
 ]

@@ -1,9 +1,4 @@
-"""Starting a sweep, and following it.
-
-Uploading a model, and what its inspection found.
-
-The runners, and adding or forgetting one.
-"""
+"""Serves the pages of sweeps, model files and runners."""
 
 import re
 from typing import Any
@@ -32,9 +27,7 @@ from benchmarks_site.core.pagination import newest_first
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.fleet.roles import Role, account_of, needs, role_of
 from benchmarks_site.fleet.tokens import issue_token
-from benchmarks_site.jobs import actions, rows, uploads
-from benchmarks_site.jobs import stranded as moving
-from benchmarks_site.jobs.actions import forget_machine
+from benchmarks_site.jobs import actions, rows, stranded, uploads
 from benchmarks_site.jobs.forms import (
     RunnerForm,
     SweepForm,
@@ -42,13 +35,13 @@ from benchmarks_site.jobs.forms import (
     form_field_for,
     form_values,
 )
-from benchmarks_site.jobs.model_choice import known_need
+from benchmarks_site.jobs.model_choice import required_inputs
 from benchmarks_site.jobs.models import Job, Machine, Sweep
 from benchmarks_site.jobs.packer.client import InputVerdict
 from benchmarks_site.jobs.reruns import request_to_repeat
 from benchmarks_site.jobs.runner_rows import runner_rows
 from benchmarks_site.jobs.sweeps import create_sweep
-from benchmarks_site.jobs.uploads import model_file_row, model_files_for
+from benchmarks_site.jobs.uploads import model_file_row, visible_uploads
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import rows_with, to_detail
 from benchmarks_site.results.visibility import visible_results
@@ -60,13 +53,14 @@ _JOBS_PER_PAGE = 100
 
 
 def sweep_list(request: HttpRequest) -> HttpResponse:
-    page = newest_first(rows.sweeps_for(role_of(request)), request)
+    page = newest_first(rows.visible_sweeps(role_of(request)), request)
     return render(
         request, "jobs/sweeps.html", {"page": page, "sweeps": rows.sweep_rows(list(page))}
     )
 
 
-def _choice_for(name: str) -> int | str | None:
+def _model_choice_for(name: str) -> int | str | None:
+    """Returns the form's choice for a model's name: its newest upload's id, or its zoo name."""
     model = find(Model, name) if name.isprintable() else None
     if model is None:
         return None
@@ -74,12 +68,12 @@ def _choice_for(name: str) -> int | str | None:
     return uploads.values_list("pk", flat=True).last() or zoo.find_name(model.name)
 
 
-def _need_of(choice: int | str | None) -> InputVerdict | None:
-    """Returns what the chosen model will ask for."""
+def _required_inputs_of(choice: int | str | None) -> InputVerdict | None:
+    """Returns what a sweep must supply for the chosen model, if that is known."""
     if not re.fullmatch("[0-9]{1,18}", str(choice)):
         return None
-    model_file = model_files_for(Role.MEMBER).filter(pk=str(choice)).first()
-    return known_need(model_file) if model_file else None
+    model_file = visible_uploads(Role.MEMBER).filter(pk=str(choice)).first()
+    return required_inputs(model_file) if model_file else None
 
 
 class _RepeatQuery(forms.Form):
@@ -96,43 +90,50 @@ def _result_to_repeat(request: HttpRequest) -> Result | None:
 
 @needs(Role.MEMBER)
 def new_sweep(request: HttpRequest) -> HttpResponse:
+    """Shows the form for a sweep, which may be filled in from a model or a result."""
     name = request.GET.get("model", "")
-    choice = request.GET.get("file") or _choice_for(name)
+    choice = request.GET.get("file") or _model_choice_for(name)
     initial: dict[str, Any] = {"model": choice}
-    not_repeated = None
+    repeat_problem = None
     if result := _result_to_repeat(request):
         try:
             initial = form_values(request_to_repeat(result, to_detail(result)))
         except Refusal as refusal:
-            not_repeated = refusal.message
+            repeat_problem = refusal.message
     initial["profile"] = "profile" in request.GET
     is_post = request.method == "POST"
     form = SweepForm(request.POST, request.FILES) if is_post else SweepForm(initial=initial)
     if form.is_valid():
         try:
-            sweep = create_sweep(form.request(), by=request.user.get_username())
+            sweep = create_sweep(form.to_request(), by=request.user.get_username())
         except Refusal as refusal:
             form.add_refusal(refusal)
         else:
             return redirect("sweep", sweep.pk)
-    need = None if result else _need_of(request.POST.get("model") if is_post else choice)
+    required = (
+        None if result else _required_inputs_of(request.POST.get("model") if is_post else choice)
+    )
     context = {
         "form": form,
-        "lacks_file": None if choice else name,
-        "not_repeated": not_repeated,
-        "needed_field": need and form_field_for(need.field),
+        "model_without_file": None if choice else name,
+        "repeat_problem": repeat_problem,
+        "required_field": required and form_field_for(required.field),
         # Once the form has been sent, the field's own error says what is still missing.
-        "need": need.problem if need and not is_post else None,
+        "required_message": required.problem if required and not is_post else None,
     }
     return render(request, "jobs/sweep_new.html", context, status=400 if form.errors else 200)
 
 
-def _points(sweep: Sweep) -> dict[str, Any]:
-    """Of a watched sweep's runs, the plot shows each configuration's latest."""
+def _plot_context(sweep: Sweep) -> dict[str, Any]:
+    """Returns the context for a sweep's results and its plot.
+
+    A watched sweep may have run several times, so the plot shows each configuration's latest
+    result.
+    """
     results = Result.objects.filter(pk__in=sweep.jobs.values("result")).order_by("pk")
-    found = rows_with(results, "series")
-    by_id = {row.id: row for row, _ in found}
-    latest = {series: row for row, series in found if row.status == Result.Status.OK}
+    rows_and_series = rows_with(results, "series")
+    by_id = {row.id: row for row, _ in rows_and_series}
+    latest = {series: row for row, series in rows_and_series if row.status == Result.Status.OK}
     shape = next((row.shape or "" for row in latest.values()), "")
     curves = comparable_sweeps(list(latest.values()), shape)
     figures = scaling_figures(curves, software)
@@ -147,33 +148,33 @@ def _points(sweep: Sweep) -> dict[str, Any]:
 
 def sweep_page(request: HttpRequest, sweep_id: int) -> HttpResponse:
     role = role_of(request)
-    sweep = get_object_or_404(rows.sweeps_for(role), pk=sweep_id)
+    sweep = get_object_or_404(rows.visible_sweeps(role), pk=sweep_id)
     page = Paginator(sweep.jobs.order_by("pk"), _JOBS_PER_PAGE).get_page(request.GET.get("page"))
     start = (page.number - 1) * _JOBS_PER_PAGE
     detail = rows.sweep_detail(sweep, role, slice(start, start + _JOBS_PER_PAGE))
-    points = _points(sweep)
+    plot_context = _plot_context(sweep)
     open_count = sum(detail.counts[state] for state in Job.OPEN)
-    retriable = actions.retriable(sweep.jobs.all())
+    retriable = actions.retriable_jobs(sweep.jobs.all())
     retriable_ids = set(retriable.values_list("pk", flat=True))
-    retriable_ids -= set(moving.without_agent(retriable).values_list("pk", flat=True))
+    retriable_ids -= set(stranded.without_agent(retriable).values_list("pk", flat=True))
     context = {
-        **points,
+        **plot_context,
         "sweep": detail,
         "model": sweep.model_file.model,
         "created_by": sweep.created_by,
-        "jobs": [(job, points["results"].get(job.result)) for job in detail.jobs],
+        "jobs": [(job, plot_context["results"].get(job.result)) for job in detail.jobs],
         "needs_upgrade": rows.runners_to_upgrade(sweep),
         "open_count": open_count,
         "closed_count": page.paginator.count - open_count,
         "page": page,
         "retriable_ids": retriable_ids,
-        "disturbed_count": actions.disturbed(sweep.jobs.all()).count(),
-        "stranded_count": moving.stranded(sweep.jobs.all()).count(),
+        "disturbed_count": actions.disturbed_jobs(sweep.jobs.all()).count(),
+        "stranded_count": stranded.stranded_jobs(sweep.jobs.all()).count(),
     }
     return render(request, "jobs/sweep.html", context)
 
 
-class _SteeringForm(forms.Form):
+class _SweepActionForm(forms.Form):
     action = forms.ChoiceField(
         choices=[(action, action) for action in ("cancel", "retry", "move", "watch", "unwatch")]
     )
@@ -181,37 +182,43 @@ class _SteeringForm(forms.Form):
     device = forms.IntegerField(required=False, min_value=1, max_value=2**62)
 
 
-def _say_queued(queued: actions.Queued, where: str) -> str:
-    text = f"Queued {queued.count_queued} job{pluralize(queued.count_queued)} {where}."
-    return f"{text} Left {queued.count_left} out. {queued.why_left}" if queued.count_left else text
+def _describe_queued(outcome: actions.QueueOutcome, where: str) -> str:
+    text = f"Queued {outcome.count_queued} job{pluralize(outcome.count_queued)} {where}."
+    if outcome.count_skipped:
+        text += f" Left {outcome.count_skipped} out. {outcome.first_skip_reason}"
+    return text
 
 
-def _steer(sweep: Sweep, action: str, job: int | None, device: int | None) -> str:
+def _apply_action(sweep: Sweep, action: str, job: int | None, device: int | None) -> str:
+    """Applies an action to a sweep or to one of its jobs, and returns a message for the user."""
     jobs = sweep.jobs.all() if job is None else sweep.jobs.filter(pk=job)
     if action == "cancel":
         was_watched = sweep.is_watched
-        count = actions.cancel_sweep(sweep) if job is None else actions.cancel(jobs)
-        also = " The sweep is no longer watched." if was_watched != sweep.is_watched else ""
-        return f"Cancelled {count} job{pluralize(count)}.{also}"
+        count = actions.cancel_sweep(sweep) if job is None else actions.cancel_jobs(jobs)
+        watch_note = " The sweep is no longer watched." if was_watched != sweep.is_watched else ""
+        return f"Cancelled {count} job{pluralize(count)}.{watch_note}"
     if action == "retry":
-        return _say_queued(actions.retry(jobs), "again")
+        return _describe_queued(actions.retry_jobs(jobs), "again")
     if action == "move":
         if device is None:
             raise Refusal("device", "Choose the device to move the jobs to.")
-        return _say_queued(actions.move(sweep, moving.stranded(jobs), device), "on that device")
+        return _describe_queued(
+            actions.move_jobs(sweep, stranded.stranded_jobs(jobs), device), "on that device"
+        )
     actions.set_watched(sweep, action == "watch")
     return "The sweep is watched." if sweep.is_watched else "The sweep is no longer watched."
 
 
 @require_POST
 @needs(Role.MEMBER)
-def steer(request: HttpRequest, sweep_id: int) -> HttpResponse:
-    sweep = get_object_or_404(rows.sweeps_for(role_of(request)), pk=sweep_id)
-    form = _SteeringForm(request.GET)
+def sweep_action(request: HttpRequest, sweep_id: int) -> HttpResponse:
+    """Handles the buttons of a sweep's page: cancel, retry, move, watch and unwatch."""
+    sweep = get_object_or_404(rows.visible_sweeps(role_of(request)), pk=sweep_id)
+    form = _SweepActionForm(request.GET)
     if not form.is_valid():
         raise BadRequest("The action is unknown.")
     try:
-        messages.info(request, _steer(sweep, **form.cleaned_data))
+        messages.info(request, _apply_action(sweep, **form.cleaned_data))
     except Refusal as refusal:
         messages.error(request, refusal.message)
     return redirect(reverse("sweep", args=[sweep.pk], query=only(request.GET, ["page"])))
@@ -219,18 +226,18 @@ def steer(request: HttpRequest, sweep_id: int) -> HttpResponse:
 
 @needs(Role.MEMBER)
 def file_list(request: HttpRequest) -> HttpResponse:
-    page = newest_first(model_files_for(role_of(request)), request)
+    page = newest_first(visible_uploads(role_of(request)), request)
     return render(request, "jobs/files.html", {"page": page})
 
 
 @needs(Role.MEMBER)
-def upload(request: HttpRequest) -> HttpResponse:
+def upload_file(request: HttpRequest) -> HttpResponse:
     form = UploadForm(initial={"name": request.GET.get("name")})
     if request.method == "POST" and (form := UploadForm(request.POST, request.FILES)).is_valid():
-        given, by = form.cleaned_data, request.user.get_username()
+        data, by = form.cleaned_data, request.user.get_username()
         try:
             model_file = uploads.register_upload(
-                given["name"], given["file"], private=False if given["public"] else None, by=by
+                data["name"], data["file"], private=False if data["public"] else None, by=by
             )
         except Refusal as refusal:
             form.add_error(refusal.field, refusal.message)
@@ -243,15 +250,15 @@ def upload(request: HttpRequest) -> HttpResponse:
 
 @needs(Role.MEMBER)
 def file_page(request: HttpRequest, file_id: int) -> HttpResponse:
-    model_file = get_object_or_404(model_files_for(role_of(request)), pk=file_id)
+    model_file = get_object_or_404(visible_uploads(role_of(request)), pk=file_id)
     context = {"file": model_file_row(model_file), "uploaded_by": model_file.uploaded_by}
     return render(request, "jobs/file.html", context)
 
 
 @require_POST
 @needs(Role.STAFF)
-def remove(request: HttpRequest, file_id: int) -> HttpResponse:
-    uploads.remove_file(get_object_or_404(model_files_for(role_of(request)), pk=file_id))
+def remove_file(request: HttpRequest, file_id: int) -> HttpResponse:
+    uploads.remove_file(get_object_or_404(visible_uploads(role_of(request)), pk=file_id))
     messages.info(request, "The file is removed. Its results stay.")
     return redirect("sweep-files")
 
@@ -263,20 +270,21 @@ def runner_list(request: HttpRequest) -> HttpResponse:
 @never_cache
 @needs(Role.STAFF)
 def new_runner(request: HttpRequest) -> HttpResponse:
+    """Shows the form that adds a runner, and then its new token with the commands to paste."""
     form = RunnerForm(posted(request))
     if not form.is_valid():
         status = 400 if form.errors else 200
         return render(request, "jobs/runner_new.html", {"form": form}, status=status)
-    given = form.cleaned_data
+    data = form.cleaned_data
     url = site_url(request)
     _, secret = issue_token(
-        given["name"],
-        needs_approval=given["contributor"],
+        data["name"],
+        needs_approval=data["contributor"],
         by=account_of(request),
         made_with=Token.MadeWith.PAGE,
     )
     context = {
-        **given,
+        **data,
         "secret": secret,
         "url": url,
         "is_local": is_local(url),
@@ -286,12 +294,13 @@ def new_runner(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 @needs(Role.STAFF)
-def forget(request: HttpRequest, machine_id: int) -> HttpResponse:
-    count = forget_machine(get_object_or_404(Machine, pk=machine_id))
+def forget_machine(request: HttpRequest, machine_id: int) -> HttpResponse:
+    count = actions.forget_machine(get_object_or_404(Machine, pk=machine_id))
     messages.info(request, f"Forgot the machine, and cancelled {count} job{pluralize(count)}.")
     return redirect("runner-list")
 
 
-def runner(request: HttpRequest) -> HttpResponse:
+def download_runner(request: HttpRequest) -> HttpResponse:
+    """Serves the runner as a single file, runner.pyz."""
     headers = {"Content-Disposition": 'attachment; filename="runner.pyz"'}
     return HttpResponse(runner_pyz(), "application/octet-stream", headers=headers)

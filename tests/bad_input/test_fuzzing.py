@@ -111,7 +111,7 @@ def api(db, monkeypatch, settings, tmp_path):
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     settings.MEDIA_ROOT, settings.WRITES_PER_MINUTE = tmp_path, 0
     # No worker runs, so an upload would wait for its inspection in vain.
-    monkeypatch.setattr(uploads, "VERDICT_WAIT_S", 0)
+    monkeypatch.setattr(uploads, "INSPECTION_WAIT_S", 0)
     skip_drawing(monkeypatch)
     load_reference()
     fill_site()

@@ -1,4 +1,4 @@
-"""The routes that agents call."""
+"""Serves the API routes that agents call, and the list of runners."""
 
 from uuid import UUID
 
@@ -16,10 +16,10 @@ from benchmarks_site.core.errors import NotYet, Refusal
 from benchmarks_site.fleet.authentication import sender, sender_token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import leases
-from benchmarks_site.jobs.agents import announce, report_full_disk
+from benchmarks_site.jobs.agents import record_announcement, record_full_disk
 from benchmarks_site.jobs.models import Attempt, Machine
 from benchmarks_site.jobs.runner_rows import RunnerRow, runner_rows
-from runners.protocol import job as wire
+from runners.protocol import job as protocol
 
 _MAX_POLL_S = 2
 
@@ -28,11 +28,13 @@ class Runners(msgspec.Struct):
     results: list[RunnerRow]
 
 
-def _welcome(request: Request) -> Response:
-    return Response(wire.Welcome(sender(request).name, min(_MAX_POLL_S, settings.LEASE_S / 4)))
+def _welcome_reply(request: Request) -> Response:
+    return Response(protocol.Welcome(sender(request).name, min(_MAX_POLL_S, settings.LEASE_S / 4)))
 
 
 class AgentView(View):
+    """Serves a route that needs a runner's token."""
+
     writer_role = Role.RUNNER
 
 
@@ -46,45 +48,48 @@ class RunnerList(View):
 class Announce(AgentView):
     @extend_schema(
         operation_id="announce",
-        request=takes(wire.Announcement),
-        responses=schema.reply(wire.Welcome, "The devices can be given jobs."),
+        request=takes(protocol.Announcement),
+        responses=schema.reply(protocol.Welcome, "The devices can be given jobs."),
     )
     def post(self, request: Request) -> Response:
-        """Says what devices and software this machine has."""
-        announcement = read_body(request, wire.Announcement)
-        if announcement.schema_version != wire.JOB_SCHEMA_VERSION:
+        """Reports which devices and software this machine has."""
+        announcement = read_body(request, protocol.Announcement)
+        if announcement.schema_version != protocol.JOB_SCHEMA_VERSION:
             raise Refusal(
                 "schema_version",
-                f"This site speaks version {wire.JOB_SCHEMA_VERSION}. Use its own /runner.pyz.",
+                f"This site uses version {protocol.JOB_SCHEMA_VERSION}. "
+                "Download its /runner.pyz, and run that.",
             )
-        announce(sender_token(request), announcement)
-        return _welcome(request)
+        record_announcement(sender_token(request), announcement)
+        return _welcome_reply(request)
 
 
 class ReportFullDisk(AgentView):
     @extend_schema(
         operation_id="report_full_disk",
-        request=takes(wire.FullDisk),
-        responses=schema.reply(wire.Welcome, "The machine is shown as online, with a full disk."),
+        request=takes(protocol.FullDisk),
+        responses=schema.reply(
+            protocol.Welcome, "The machine is shown as online, with a full disk."
+        ),
     )
     def post(self, request: Request) -> Response:
-        """Says that this machine claims no jobs until its disk has room."""
-        report_full_disk(sender_token(request), read_body(request, wire.FullDisk))
-        return _welcome(request)
+        """Reports that this machine claims no jobs until its disk has room."""
+        record_full_disk(sender_token(request), read_body(request, protocol.FullDisk))
+        return _welcome_reply(request)
 
 
-class Claim(AgentView):
+class ClaimJob(AgentView):
     @extend_schema(
         operation_id="claim_job",
-        request=takes(wire.Claim),
+        request=takes(protocol.Claim),
         responses={
-            200: schema.reply(wire.Offer, "A job, if one is ready."),
+            200: schema.reply(protocol.Offer, "A job, if one is ready."),
             409: schema.error("The machine must announce itself first."),
         },
     )
     def post(self, request: Request) -> Response:
         """Leases the oldest job that waits for one of this machine's devices."""
-        claim = read_body(request, wire.Claim)
+        claim = read_body(request, protocol.Claim)
         try:
             attempt_id = UUID(claim.attempt)
         except ValueError:
@@ -100,33 +105,38 @@ class Claim(AgentView):
         return Response(offer)
 
 
-def _own_attempt(request: Request, attempt_id: UUID) -> Attempt:
-    own = Attempt.objects.filter(machine__owner=sender(request)).select_related("machine")
-    attempt = own.filter(uuid=attempt_id).first()
+def _find_own_attempt(request: Request, attempt_id: UUID) -> Attempt:
+    """Returns one of the calling runner's attempts, and notes that its machine is online."""
+    attempts = Attempt.objects.filter(machine__owner=sender(request)).select_related("machine")
+    attempt = attempts.filter(uuid=attempt_id).first()
     if attempt is None:
         raise NotFound("This runner has no attempt with this id.")
     leases.mark_seen(attempt.machine, sender_token(request))
     return attempt
 
 
-class Heartbeat(AgentView):
+class SendHeartbeat(AgentView):
     @extend_schema(
         operation_id="send_heartbeat",
-        request=takes(wire.Heartbeat),
-        responses=schema.reply(wire.Orders, "Whether to go on."),
+        request=takes(protocol.Heartbeat),
+        responses=schema.reply(protocol.Orders, "Whether the agent should continue."),
     )
     def post(self, request: Request, id: UUID) -> Response:
-        """Renews the lease, and says how far the job has come."""
-        return Response(leases.renew(_own_attempt(request, id), read_body(request, wire.Heartbeat)))
+        """Renews the lease, and reports the job's progress."""
+        return Response(
+            leases.renew_lease(
+                _find_own_attempt(request, id), read_body(request, protocol.Heartbeat)
+            )
+        )
 
 
-class Release(AgentView):
+class ReleaseJob(AgentView):
     @extend_schema(
         operation_id="release_job",
-        request=takes(wire.Release),
-        responses=schema.reply(wire.Orders, "The attempt is over."),
+        request=takes(protocol.Release),
+        responses=schema.reply(protocol.Orders, "The attempt is over."),
     )
     def post(self, request: Request, id: UUID) -> Response:
         """Gives a job back with no result."""
-        leases.release(_own_attempt(request, id), read_body(request, wire.Release))
-        return Response(wire.Orders(proceed=False, reason="The attempt is over."))
+        leases.release_job(_find_own_attempt(request, id), read_body(request, protocol.Release))
+        return Response(protocol.Orders(proceed=False, reason="The attempt is over."))

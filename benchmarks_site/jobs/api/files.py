@@ -1,4 +1,4 @@
-"""Model files going in, and stored files coming out."""
+"""Serves the API routes that upload models and samples, and that download stored files."""
 
 import re
 
@@ -31,7 +31,7 @@ from benchmarks_site.fleet.authentication import sender
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import storage, uploads
 from benchmarks_site.jobs.model_choice import store_samples
-from benchmarks_site.jobs.uploads import ModelFileRow, model_file_row, model_files_for
+from benchmarks_site.jobs.uploads import ModelFileRow, model_file_row, visible_uploads
 from benchmarks_site.snapshots.visibility import is_withdrawn_bundle
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-")
@@ -69,8 +69,8 @@ class _UploadForm(forms.Form):
     private = forms.CharField(required=False)
 
     def clean_private(self) -> bool | None:
-        word = self.cleaned_data["private"]
-        return parse_boolean("private", word) if word else None
+        text = self.cleaned_data["private"]
+        return parse_boolean("private", text) if text else None
 
 
 class ModelFileList(View):
@@ -85,8 +85,8 @@ class ModelFileList(View):
     def get(self, request: Request) -> Response:
         """Lists uploaded model files, newest first."""
         check_list_query(request)
-        found, next_url = page_of(model_files_for(role_of(request)), request)
-        return Response(ModelFilePage(list(map(model_file_row, found)), next_url))
+        model_files, next_url = page_of(visible_uploads(role_of(request)), request)
+        return Response(ModelFilePage(list(map(model_file_row, model_files)), next_url))
 
     @extend_schema(
         operation_id="upload_model",
@@ -105,12 +105,14 @@ class ModelFileList(View):
             raise ParseError(f"{name[:100]}: no such field. There are: {', '.join(form.fields)}.")
         name, upload, private = checked(form).values()
         if upload.size > settings.MAX_MODEL_BYTES:
-            raise TooLarge(f"file: It is larger than the limit of {uploads.size_limit()}.")
-        found = uploads.register_upload(name, upload, private=private, by=sender(request).name)
-        uploads.start_inspection(found, uploads.VERDICT_WAIT_S)
-        if found.state == Chore.State.FAILED:
-            raise Refusal("file", found.reason)
-        return Response(model_file_row(found), 201 if found.state == Chore.State.READY else 202)
+            raise TooLarge(f"file: It is larger than the limit of {uploads.size_limit_text()}.")
+        model_file = uploads.register_upload(name, upload, private=private, by=sender(request).name)
+        uploads.start_inspection(model_file, uploads.INSPECTION_WAIT_S)
+        if model_file.state == Chore.State.FAILED:
+            raise Refusal("file", model_file.reason)
+        return Response(
+            model_file_row(model_file), 201 if model_file.state == Chore.State.READY else 202
+        )
 
 
 class OneModelFile(View):
@@ -118,15 +120,15 @@ class OneModelFile(View):
 
     @extend_schema(operation_id="get_model_file", responses=schema.reply(ModelFileRow, "The file."))
     def get(self, request: Request, id: int) -> Response:
-        """Gives a model file's state, and what its inspection found."""
+        """Returns a model file's state, and what its inspection found."""
         return Response(
-            model_file_row(find_by_id(model_files_for(role_of(request)), id, "model file"))
+            model_file_row(find_by_id(visible_uploads(role_of(request)), id, "model file"))
         )
 
     @extend_schema(operation_id="remove_model_file", responses={204: None})
     def delete(self, request: Request, id: int) -> Response:
         """Removes the file and cancels its jobs. Its results stay."""
-        uploads.remove_file(find_by_id(model_files_for(role_of(request)), id, "model file"))
+        uploads.remove_file(find_by_id(visible_uploads(role_of(request)), id, "model file"))
         return Response(status=204)
 
 
@@ -151,12 +153,15 @@ class SamplesUpload(View):
         },
     )
     def post(self, request: Request) -> Response:
-        """Stores samples for a sweep, which checks them. Unused ones go after six hours."""
+        """Stores input samples for a sweep, which checks them.
+
+        Samples that no sweep uses are deleted after six hours.
+        """
         upload = checked(_SamplesForm(request.POST, request.FILES))["file"]
         return Response(StoredSamples(store_samples(upload).sha256), 201)
 
 
-class Download(View):
+class DownloadStoredFile(View):
     @extend_schema(
         operation_id="get_file",
         parameters=[OpenApiParameter("sha256", str, "path", pattern="^[0-9a-f]{64}$")],
@@ -167,22 +172,25 @@ class Download(View):
         },
     )
     def get(self, request: Request, sha256: str) -> HttpResponseBase:
-        """Gives a model's or a job's file by its hash. Even a public model's are for the lab."""
+        """Returns a file of a model or a job by its hash.
+
+        This needs a token or a sign-in even if the model is public.
+        """
         if role_of(request) < Role.RUNNER:
             raise NotAuthenticated("Files need a runner's token.")
         stored = storage.find_for_agents(sha256)
         if stored is None or is_withdrawn_bundle(stored) or not storage.exists(stored):
             raise NotFound("No file of a model or a job has this hash.")
-        # Other forms of range may be ignored, and agents send no other.
-        wanted = _RANGE.fullmatch(request.headers.get("Range", ""))
-        start, size = int(wanted[1]) if wanted else 0, stored.size_bytes
-        if wanted and start >= size:
+        # HTTP lets a server ignore other forms of range, and agents send only this one.
+        byte_range = _RANGE.fullmatch(request.headers.get("Range", ""))
+        start, size = int(byte_range[1]) if byte_range else 0, stored.size_bytes
+        if byte_range and start >= size:
             return HttpResponse(status=416, headers={"Content-Range": f"bytes */{size}"})
         file = default_storage.open(stored.storage_name)
         file.seek(start)
         response = FileResponse(file, content_type="application/octet-stream", headers=UNCOMPRESSED)
         response["Accept-Ranges"], response["Cache-Control"] = "bytes", "private"
-        if wanted:
+        if byte_range:
             response.status_code = 206
             response["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
         return response

@@ -1,4 +1,4 @@
-"""Sweeps and their jobs."""
+"""Serves the API routes that create, list, cancel, retry and move sweeps and their jobs."""
 
 from typing import Annotated
 
@@ -19,8 +19,8 @@ from benchmarks_site.jobs import actions, rows, stranded
 from benchmarks_site.jobs.models import Job, Sweep
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
 
-_SWEEP = schema.reply(rows.SweepDetail, "The sweep, with its jobs and what was skipped.")
-_JOB = schema.reply(rows.JobRow, "The job.")
+_SWEEP_REPLY = schema.reply(rows.SweepDetail, "The sweep, with its jobs and what was skipped.")
+_JOB_REPLY = schema.reply(rows.JobRow, "The job.")
 _NOT_QUEUED = schema.error("Nothing could be queued. The reply says why.")
 
 
@@ -39,7 +39,7 @@ class SweepChange(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Move(msgspec.Struct, forbid_unknown_fields=True):
-    """`device` is an id from the sweep's `other_devices`, or from `runners/`."""
+    """Names the device to move jobs to, by an id from `other_devices` or from `runners/`."""
 
     device: Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 
@@ -49,12 +49,12 @@ class _JobFilter(forms.Form):
     state = OneValue(one_of(Job.State.values), "")
 
 
-def _sweep(request: Request, pk: int) -> Sweep:
-    return find_by_id(rows.sweeps_for(role_of(request)), pk, "sweep")
+def _find_sweep(request: Request, pk: int) -> Sweep:
+    return find_by_id(rows.visible_sweeps(role_of(request)), pk, "sweep")
 
 
 def _job_reply(request: Request, pk: int) -> Response:
-    return Response(rows.job_row(find_by_id(rows.jobs_for(role_of(request)), pk, "job")))
+    return Response(rows.job_row(find_by_id(rows.jobs_with_details(role_of(request)), pk, "job")))
 
 
 def _sweep_reply(request: Request, sweep: Sweep, status: int = 200) -> Response:
@@ -70,14 +70,14 @@ class SweepList(View):
     def get(self, request: Request) -> Response:
         """Lists sweeps, newest first."""
         check_list_query(request)
-        found, next_url = page_of(rows.sweeps_for(role_of(request)), request)
-        return Response(SweepPage(rows.sweep_rows(found), next_url))
+        sweeps, next_url = page_of(rows.visible_sweeps(role_of(request)), request)
+        return Response(SweepPage(rows.sweep_rows(sweeps), next_url))
 
     @extend_schema(
         operation_id="create_sweep",
         request=takes(SweepRequest),
         responses={
-            201: _SWEEP,
+            201: _SWEEP_REPLY,
             400: schema.error("A field is wrong."),
             409: schema.error("The model's file is still being inspected."),
         },
@@ -91,15 +91,15 @@ class SweepList(View):
 class OneSweep(View):
     writer_role = Role.MEMBER
 
-    @extend_schema(operation_id="get_sweep", responses=_SWEEP)
+    @extend_schema(operation_id="get_sweep", responses=_SWEEP_REPLY)
     def get(self, request: Request, id: int) -> Response:
-        """Gives a sweep's progress."""
-        return _sweep_reply(request, _sweep(request, id))
+        """Returns a sweep's progress."""
+        return _sweep_reply(request, _find_sweep(request, id))
 
-    @extend_schema(operation_id="watch_sweep", request=takes(SweepChange), responses=_SWEEP)
+    @extend_schema(operation_id="watch_sweep", request=takes(SweepChange), responses=_SWEEP_REPLY)
     def patch(self, request: Request, id: int) -> Response:
-        """A watched sweep runs again on a device whose driver or runtime has changed."""
-        sweep = _sweep(request, id)
+        """Sets whether the sweep runs again on a device whose driver or runtime has changed."""
+        sweep = _find_sweep(request, id)
         actions.set_watched(sweep, read_body(request, SweepChange).watched)
         return _sweep_reply(request, sweep)
 
@@ -107,10 +107,11 @@ class OneSweep(View):
 class CancelSweep(View):
     writer_role = Role.MEMBER
 
-    @extend_schema(operation_id="cancel_sweep", request=None, responses=_SWEEP)
+    @extend_schema(operation_id="cancel_sweep", request=None, responses=_SWEEP_REPLY)
     def post(self, request: Request, id: int) -> Response:
-        """Cancels its queued and running jobs, and stops watching it."""
-        actions.cancel_sweep(sweep := _sweep(request, id))
+        """Cancels the sweep's queued and running jobs, and stops watching it."""
+        sweep = _find_sweep(request, id)
+        actions.cancel_sweep(sweep)
         return _sweep_reply(request, sweep)
 
 
@@ -118,11 +119,15 @@ class RetrySweep(View):
     writer_role = Role.MEMBER
 
     @extend_schema(
-        operation_id="retry_sweep", request=None, responses={200: _SWEEP, 400: _NOT_QUEUED}
+        operation_id="retry_sweep", request=None, responses={200: _SWEEP_REPLY, 400: _NOT_QUEUED}
     )
     def post(self, request: Request, id: int) -> Response:
-        """Queues its failed, cancelled and disturbed jobs again, except those that are stranded."""
-        actions.retry((sweep := _sweep(request, id)).jobs.all())
+        """Queues the sweep's failed, cancelled and disturbed jobs again.
+
+        Stranded jobs, whose device no longer has an agent, are left as they are.
+        """
+        sweep = _find_sweep(request, id)
+        actions.retry_jobs(sweep.jobs.all())
         return _sweep_reply(request, sweep)
 
 
@@ -130,12 +135,19 @@ class MoveSweep(View):
     writer_role = Role.MEMBER
 
     @extend_schema(
-        operation_id="move_sweep", request=takes(Move), responses={200: _SWEEP, 400: _NOT_QUEUED}
+        operation_id="move_sweep",
+        request=takes(Move),
+        responses={200: _SWEEP_REPLY, 400: _NOT_QUEUED},
     )
     def post(self, request: Request, id: int) -> Response:
-        """Queues on another device those of its stranded jobs that the device can run."""
-        sweep = _sweep(request, id)
-        actions.move(sweep, stranded.stranded(sweep.jobs.all()), read_body(request, Move).device)
+        """Moves the sweep's stranded jobs to another device, if it can run them.
+
+        A job is stranded when its own device no longer has an agent.
+        """
+        sweep = _find_sweep(request, id)
+        actions.move_jobs(
+            sweep, stranded.stranded_jobs(sweep.jobs.all()), read_body(request, Move).device
+        )
         return _sweep_reply(request, sweep)
 
 
@@ -154,34 +166,36 @@ class JobList(View):
         filters = check_list_query(request, _JobFilter(request.query_params))
         role = role_of(request)
         page, next_url = page_of(rows.visible_jobs(role).filter(**filters).only("pk"), request)
-        found = with_ids(rows.jobs_for(role), (job.pk for job in page)).order_by("-pk")
-        return Response(JobPage(list(map(rows.job_row, found)), next_url))
+        jobs = with_ids(rows.jobs_with_details(role), (job.pk for job in page)).order_by("-pk")
+        return Response(JobPage(list(map(rows.job_row, jobs)), next_url))
 
 
 class OneJob(View):
-    @extend_schema(operation_id="get_job", responses=_JOB)
+    @extend_schema(operation_id="get_job", responses=_JOB_REPLY)
     def get(self, request: Request, id: int) -> Response:
-        """Gives one job."""
+        """Returns one job."""
         return _job_reply(request, id)
 
 
 class CancelJob(View):
     writer_role = Role.MEMBER
 
-    @extend_schema(operation_id="cancel_job", request=None, responses=_JOB)
+    @extend_schema(operation_id="cancel_job", request=None, responses=_JOB_REPLY)
     def post(self, request: Request, id: int) -> Response:
         """Cancels the job, if it is queued or running."""
-        actions.cancel(Job.objects.filter(pk=id))
+        actions.cancel_jobs(Job.objects.filter(pk=id))
         return _job_reply(request, id)
 
 
 class RetryJob(View):
     writer_role = Role.MEMBER
 
-    @extend_schema(operation_id="retry_job", request=None, responses={200: _JOB, 400: _NOT_QUEUED})
+    @extend_schema(
+        operation_id="retry_job", request=None, responses={200: _JOB_REPLY, 400: _NOT_QUEUED}
+    )
     def post(self, request: Request, id: int) -> Response:
         """Queues the job again, if it failed, was cancelled or was disturbed."""
-        actions.retry(Job.objects.filter(pk=id))
+        actions.retry_jobs(Job.objects.filter(pk=id))
         return _job_reply(request, id)
 
 
@@ -189,10 +203,10 @@ class MoveJob(View):
     writer_role = Role.MEMBER
 
     @extend_schema(
-        operation_id="move_job", request=takes(Move), responses={200: _JOB, 400: _NOT_QUEUED}
+        operation_id="move_job", request=takes(Move), responses={200: _JOB_REPLY, 400: _NOT_QUEUED}
     )
     def post(self, request: Request, id: int) -> Response:
         """Queues the job on another device, unless it is running or done."""
         sweep = find_by_id(rows.visible_jobs(role_of(request)), id, "job").sweep
-        actions.move(sweep, sweep.jobs.filter(pk=id), read_body(request, Move).device)
+        actions.move_jobs(sweep, sweep.jobs.filter(pk=id), read_body(request, Move).device)
         return _job_reply(request, id)

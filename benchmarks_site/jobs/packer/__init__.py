@@ -1,1 +1,1 @@
-"""Opens users' models in a child process, where a crash costs the site nothing."""
+"""Opens users' models in a child process, the packer, so that a crash can't harm the site."""

@@ -1,4 +1,4 @@
-"""Answers request.json in the working folder with reply.json."""
+"""Runs as the packer: reads request.json in the working folder, and writes reply.json."""
 
 import os
 import signal
@@ -15,43 +15,45 @@ from runners.formats.workload import PreparationError
 from runners.lock import machine_to_ourselves
 from runners.setting_names import use_field_names
 
-_DEADLINE_S = 3600
+_TIME_LIMIT_S = 3600
 
 
-def _end_with_parent() -> None:
-    # Our input closes when the parent ends, however it ends.
+def _exit_with_parent() -> None:
+    # Standard input closes when the parent process ends, however it ends.
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
 
-def _answer(request: client.Request, folder: Path) -> client.Reply:
-    # An agent may be timing on this machine. But only preparing can wait for it.
+def _handle_request(request: client.Request, folder: Path) -> client.Reply:
+    # An agent may be timing on this machine, so preparing waits for the machine's lock.
+    # The other requests don't, because a user is waiting for them.
     is_urgent = not isinstance(request, client.Prepare)
     with nullcontext() if is_urgent else machine_to_ourselves(lambda: None):
-        signal.alarm(_DEADLINE_S)
+        signal.alarm(_TIME_LIMIT_S)
         try:
             if isinstance(request, client.Inspect):
                 return tasks.inspect(request, folder)
-            if isinstance(request, client.Describe):
-                return tasks.describe(request, folder)
-            if isinstance(request, client.CheckInputs):
-                return tasks.check(request, folder)
+            if isinstance(request, client.GraphRequest):
+                return tasks.build_graph(request, folder)
+            if isinstance(request, client.CheckInputsRequest):
+                return tasks.check_inputs(request, folder)
             return tasks.prepare(request, folder)
         except (RunnerError, PreparationError, ValueError) as error:
             reason = str(error)
         except OSError as error:
             reason = f"The site could not write the model's files: {error.strerror}."
-    for place in (folder / client.MODEL_FOLDER, folder):
-        reason = reason.replace(f"{place}/", "")
+    # The site's temporary paths mean nothing to the user.
+    for prefix in (folder / client.MODEL_FOLDER, folder):
+        reason = reason.replace(f"{prefix}/", "")
     return client.Refused(reason)
 
 
 def main() -> None:
-    Thread(target=_end_with_parent, daemon=True).start()
+    Thread(target=_exit_with_parent, daemon=True).start()
     folder = Path.cwd()
     request = msgspec.json.decode((folder / "request.json").read_bytes(), type=client.Request)
     with use_field_names(client.FIELD_NAMES):
-        reply = _answer(request, folder)
+        reply = _handle_request(request, folder)
     (folder / "reply.json").write_bytes(msgspec.json.encode(reply))
 
 

@@ -1,4 +1,4 @@
-"""Takes a model and its external weights out of a zip. Nothing else in it is unpacked."""
+"""Extracts a model and its external weights from a zip. Nothing else in it is unpacked."""
 
 import lzma
 import shutil
@@ -15,7 +15,7 @@ from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.formats.loading import model_class
 
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError)
+_DAMAGE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeError)
 
 
 def is_zip(path: Path) -> bool:
@@ -23,42 +23,47 @@ def is_zip(path: Path) -> bool:
         return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
 
 
-def _plain_path(name: str) -> PurePosixPath:
+def _normalise_path(name: str) -> PurePosixPath:
     # PowerShell writes backslashes, and macOS splits accents from their letters.
     return PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/")))
 
 
-def _path_of(member: zipfile.ZipInfo) -> PurePosixPath:
+def _member_path(member: zipfile.ZipInfo) -> PurePosixPath:
     name = member.filename
     if not member.flag_bits & _UTF8_FLAG:
         # Most archivers write UTF-8 without saying so, and zipfile then reads it as cp437. A name
         # that cp437 can't hold came from the zip's extra field for Unicode, and is right already.
         with suppress(UnicodeEncodeError):
             name = str(decode_bytes(name.encode("cp437"), ["utf_8", "cp437"]))
-    return _plain_path(name)
+    return _normalise_path(name)
 
 
 class _Archive:
+    """Extracts members of a zip, up to a limit on their total size."""
+
     def __init__(self, archive: zipfile.ZipFile, limit_bytes: int) -> None:
-        self._archive, self._limit_bytes, self._taken_bytes = archive, limit_bytes, 0
-        self.members = {_path_of(m): m for m in archive.infolist() if not m.is_dir()}
+        self._archive, self._limit_bytes, self._extracted_bytes = archive, limit_bytes, 0
+        self.members = {_member_path(m): m for m in archive.infolist() if not m.is_dir()}
 
     def model_path(self) -> PurePosixPath:
+        """Returns the path of the zip's model, and raises unless there is exactly one."""
         suffixes = [entry.suffix for entry in FORMATS.values() if entry.model_class]
-        wanted = " or ".join(suffixes)
-        # macOS adds a hidden twin, ._NAME, for every file.
-        found = [p for p in self.members if p.suffix.lower() in suffixes and p.name[0] != "."]
-        if not found:
+        expected = " or ".join(suffixes)
+        # macOS adds a hidden file, ._NAME, beside every file.
+        models = [
+            path for path in self.members if path.suffix.lower() in suffixes and path.name[0] != "."
+        ]
+        if not models:
             raise RunnerError(
-                f"The zip holds no {wanted} file. If it is a PyTorch or Keras checkpoint, export "
+                f"The zip holds no {expected} file. If it is a PyTorch or Keras checkpoint, export "
                 f"it to {FORMATS[DEFAULT_FORMAT].title} first."
             )
-        if len(found) > 1:
-            names = ", ".join(repr(str(path)) for path in sorted(found)[:5])
+        if len(models) > 1:
+            names = ", ".join(repr(str(path)) for path in sorted(models)[:5])
             raise RunnerError(
-                f"The zip holds {len(found)} {wanted} files ({names}). Leave only one."
+                f"The zip holds {len(models)} {expected} files ({names}). Leave only one."
             )
-        return found[0]
+        return models[0]
 
     def extract(self, path: PurePosixPath, target: Path) -> None:
         member = self.members[path]
@@ -67,8 +72,8 @@ class _Archive:
         if stat.S_ISLNK(member.external_attr >> 16):
             raise RunnerError(f"{str(path)!r} is a link. Put the file itself in the zip.")
         # zipfile reads no further than the stated size, so that can be trusted.
-        self._taken_bytes += member.file_size
-        if self._taken_bytes > self._limit_bytes:
+        self._extracted_bytes += member.file_size
+        if self._extracted_bytes > self._limit_bytes:
             limit = f"{self._limit_bytes / 2**30:g} GiB"
             raise RunnerError(f"Unpacked, the model is larger than the limit of {limit}.")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -76,27 +81,28 @@ class _Archive:
             shutil.copyfileobj(source, file, 2**20)
 
 
-def _unzip(archive: _Archive, folder: Path) -> Path:
-    inside = archive.model_path()
-    path = folder / inside.name
-    archive.extract(inside, path)
+def _extract_model(archive: _Archive, folder: Path) -> Path:
+    model_member = archive.model_path()
+    path = folder / model_member.name
+    archive.extract(model_member, path)
     # find_weight_files refuses any location outside the model's folder.
     for location in model_class(path).find_weight_files(path):
-        wanted = inside.parent / _plain_path(location)
-        if wanted not in archive.members:
+        weights_member = model_member.parent / _normalise_path(location)
+        if weights_member not in archive.members:
             raise RunnerError(
-                f"The weight file {location!r} is not in the zip. Put it beside {inside.name}."
+                f"The weight file {location!r} is not in the zip. "
+                f"Put it beside {model_member.name}."
             )
-        archive.extract(wanted, folder / location)
+        archive.extract(weights_member, folder / location)
     return path
 
 
 def unzip_model(path: Path, folder: Path, limit_bytes: int) -> Path:
-    """Returns the model's path in `folder`."""
+    """Extracts the model and its weights into `folder`, and returns the model's path."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return _unzip(_Archive(archive, limit_bytes), folder)
-    except _DAMAGE as error:
+            return _extract_model(_Archive(archive, limit_bytes), folder)
+    except _DAMAGE_ERRORS as error:
         raise RunnerError(f"The zip is damaged or cut short ({error}). Make it again.") from None
     except NotImplementedError:
         raise RunnerError(

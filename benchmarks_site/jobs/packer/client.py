@@ -1,4 +1,7 @@
-"""Starts the packer, and defines its requests and replies. Paths are relative to its folder."""
+"""Starts the packer process, and defines its requests and replies.
+
+All paths in them are relative to the packer's working folder.
+"""
 
 import logging
 import os
@@ -17,7 +20,7 @@ UPLOAD_PATH = "upload"
 SAMPLES_PATH = "samples.npz"
 MODEL_FOLDER = "model"
 
-# What the site's messages call the settings that the runner's messages name by their flags.
+# The site's users fill in fields, so the runner's messages use these names in place of flags.
 FIELD_NAMES = {
     "--shape": "shapes",
     "--value": "values",
@@ -31,22 +34,26 @@ FIELD_NAMES = {
 }
 
 log = logging.getLogger(__name__)
-_SECRETS = ("PARETOBOARD_", "DATABASE_URL", "PG", "CELERY_", "EMAIL_URL")
-_ENDINGS: dict[int, str] = {
+# The packer opens untrusted files, so it does not get variables that may hold secrets.
+_SECRET_PREFIXES = ("PARETOBOARD_", "DATABASE_URL", "PG", "CELERY_", "EMAIL_URL")
+_EXIT_CAUSES: dict[int, str] = {
     -signal.SIGKILL: "was killed, most likely for running out of memory",
     -signal.SIGALRM: "took more than an hour, and was stopped",
 }
 
 
 class Inspect(msgspec.Struct, tag=True):
-    """The upload is at UPLOAD_PATH."""
+    """Asks the packer to check the upload at UPLOAD_PATH, and to describe it."""
 
     filename: str
     limit_bytes: int
 
 
 class Prepare(msgspec.Struct, tag=True):
-    """`model` is a path, or a name in the zoo. Any samples are at SAMPLES_PATH."""
+    """Asks the packer to prepare a workload.
+
+    `model` is a path, or a name in the zoo. Any samples are at SAMPLES_PATH.
+    """
 
     model: str
     batch: int | None
@@ -56,8 +63,11 @@ class Prepare(msgspec.Struct, tag=True):
     variant: str
 
 
-class CheckInputs(msgspec.Struct, tag=True):
-    """`skeleton_path` is empty for a model of the zoo. Any samples are at SAMPLES_PATH."""
+class CheckInputsRequest(msgspec.Struct, tag=True):
+    """Asks the packer whether these shapes, values and samples are what the model needs.
+
+    `skeleton_path` is empty for a model of the zoo. Any samples are at SAMPLES_PATH.
+    """
 
     skeleton_path: str
     shapes: str
@@ -66,14 +76,17 @@ class CheckInputs(msgspec.Struct, tag=True):
 
 
 class InputVerdict(msgspec.Struct, tag=True):
-    """`field` is the sweep's field that is missing or wrong. It is empty if all is well."""
+    """Names the sweep's field that is missing or wrong. `field` is empty if all is well."""
 
     field: str = ""
     problem: str = ""
 
 
-class Describe(msgspec.Struct, tag=True):
-    """Either `zoo_name` names the model, or `skeleton_path` has it without its weights' values."""
+class GraphRequest(msgspec.Struct, tag=True):
+    """Asks the packer for a model's graph at these shapes.
+
+    Either `zoo_name` names the model, or `skeleton_path` holds it without its weights' values.
+    """
 
     zoo_name: str
     skeleton_path: str
@@ -81,7 +94,11 @@ class Describe(msgspec.Struct, tag=True):
 
 
 class ModelInput(msgspec.Struct):
-    """A dynamic dimension is its name, or empty. `dims` is null if even the rank is unknown."""
+    """Describes one of a model's inputs.
+
+    A dynamic dimension is given as its name, which may be empty. `dims` is null if even the rank is
+    unknown.
+    """
 
     name: str
     dtype: str
@@ -89,7 +106,11 @@ class ModelInput(msgspec.Struct):
 
 
 class Inspection(msgspec.Struct, tag=True):
-    """The first of `files` is the model, and the rest are its weights."""
+    """Describes an upload that passed its inspection. It is stored in ModelFile.inspection.
+
+    The first of `files` is the model, and the rest are its weights. `skeleton` is the model without
+    its weights' values.
+    """
 
     files: list[JobFile]
     skeleton: JobFile
@@ -98,33 +119,40 @@ class Inspection(msgspec.Struct, tag=True):
     parameters: int
     precision: str
     inputs: list[ModelInput]
-    # The verdict on a sweep that gives no shapes, values or samples.
+    # This is the verdict on a sweep that gives no shapes, values or samples.
     needs: InputVerdict | None = None
 
 
-class Prepared(msgspec.Struct, tag=True):
-    """`job_version` is the oldest whose agents would describe this workload rightly."""
+class PrepareReply(msgspec.Struct, tag=True):
+    """Holds a prepared workload, and the oldest job version whose agents report it correctly."""
 
     workload: JobWorkload
     job_version: int
 
 
-class Described(msgspec.Struct, tag=True):
+class GraphReply(msgspec.Struct, tag=True):
     graph: Graph
 
 
 class Refused(msgspec.Struct, tag=True):
+    """Says why the packer could not do what was requested."""
+
     reason: str
 
 
-Request = Inspect | Prepare | Describe | CheckInputs
-Reply = Inspection | Prepared | Described | InputVerdict | Refused
+Request = Inspect | Prepare | GraphRequest | CheckInputsRequest
+Reply = Inspection | PrepareReply | GraphReply | InputVerdict | Refused
 
 
 def call_packer(request: Request, folder: Path) -> Reply:
-    """Runs the packer in a folder, and turns any way that it can end into a reply."""
+    """Runs the packer in a folder and returns its reply. A crash becomes a `Refused` reply.
+
+    Raises InterruptedError if the packer was stopped along with the site.
+    """
     (folder / "request.json").write_bytes(msgspec.json.encode(request))
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(_SECRETS)}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(_SECRET_PREFIXES)
+    }
     with (
         (folder / "packer.log").open("wb") as output,
         subprocess.Popen(
@@ -134,7 +162,7 @@ def call_packer(request: Request, folder: Path) -> Reply:
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            # Ctrl-C is for the site. A packer that heard it would pass for a broken model.
+            # Ctrl-C must reach only the site. If it killed the packer, the model would be blamed.
             start_new_session=True,
         ) as packer,
     ):
@@ -146,5 +174,7 @@ def call_packer(request: Request, folder: Path) -> Reply:
         # systemd and Docker stop every process of a service at once.
         raise InterruptedError
     log.error("The packer failed: %s", (folder / "packer.log").read_text(errors="replace")[-4000:])
-    ending = _ENDINGS.get(exit_code, "crashed. The model may be corrupt; the site's log has more")
-    return Refused(f"The process that opened the model {ending}.")
+    cause = _EXIT_CAUSES.get(
+        exit_code, "crashed. The model may be corrupt; the site's log has more"
+    )
+    return Refused(f"The process that opened the model {cause}.")

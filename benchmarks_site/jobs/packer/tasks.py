@@ -1,4 +1,7 @@
-"""The packer's tasks. They call the runner's own code, so that a job times what `run` would."""
+"""Carries out the packer's requests.
+
+It calls the runner's own code, so that a job times exactly what the `run` command would.
+"""
 
 from pathlib import Path
 
@@ -11,15 +14,15 @@ from benchmarks_site.jobs.packer.client import (
     MODEL_FOLDER,
     SAMPLES_PATH,
     UPLOAD_PATH,
-    CheckInputs,
-    Describe,
-    Described,
+    CheckInputsRequest,
+    GraphReply,
+    GraphRequest,
     InputVerdict,
     Inspect,
     Inspection,
     ModelInput,
     Prepare,
-    Prepared,
+    PrepareReply,
 )
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
@@ -43,16 +46,17 @@ from runners.protocol.job import JOB_SCHEMA_VERSION, OPTIONS_JOB_VERSION, JobFil
 
 
 def graph_of(graph: ModelGraph, shapes: str) -> Graph:
-    """Outlines a model at the shapes asked for."""
-    batching, given = graph.batching, parse_shapes([shapes] if shapes else [])
-    # A fixed batch is in the graph's Reshapes too, so only that one can be outlined.
-    batch, resolved = resolve_shapes(graph.inputs, batching, batching.fixed_size, given)
+    """Returns a model's graph at these shapes, in the form that the fit check takes."""
+    batching, parsed = graph.batching, parse_shapes([shapes] if shapes else [])
+    # A fixed batch size is also in the graph's Reshape nodes, so only that size can be outlined.
+    batch, resolved = resolve_shapes(graph.inputs, batching, batching.fixed_size, parsed)
     return Graph(
         graph.outline(resolved), batch if batching.axes else None, graph.precision(resolved)
     )
 
 
-def _listed(folder: Path, *paths: Path) -> list[JobFile]:
+def _job_files(folder: Path, *paths: Path) -> list[JobFile]:
+    """Returns each file's path within the folder, with its hash and size."""
     return [
         JobFile(path.relative_to(folder).as_posix(), sha256_of_file(path), path.stat().st_size)
         for path in paths
@@ -64,8 +68,8 @@ def _with_weights(path: Path) -> list[Path]:
     return [path, *(path.parent / location for location in locations)]
 
 
-def _lone_model(upload: Path, filename: str, folder: Path) -> Path:
-    """Moves an upload that is no zip into the folder, under a name of our own."""
+def _move_single_file(upload: Path, filename: str, folder: Path) -> Path:
+    """Moves an upload that is not a zip into the folder, under a name of the site's choosing."""
     name = format_by_signature(upload) or format_by_suffix(filename) or DEFAULT_FORMAT
     path = upload.rename(folder / f"model{FORMATS[name].suffix}")
     try:
@@ -83,7 +87,7 @@ def _read_skeleton(path: Path) -> ModelGraph:
     return model_class(path).read_graph(path)
 
 
-def _verdict(
+def _input_verdict(
     graph: ModelGraph, shapes: str = "", values: str = "", samples: Path | None = None
 ) -> InputVerdict:
     try:
@@ -94,19 +98,20 @@ def _verdict(
     return InputVerdict()
 
 
-def check(request: CheckInputs, folder: Path) -> InputVerdict:
+def check_inputs(request: CheckInputsRequest, folder: Path) -> InputVerdict:
     graph = _read_skeleton(folder / request.skeleton_path) if request.skeleton_path else zoo_graph()
     samples = folder / SAMPLES_PATH if request.has_samples else None
-    return _verdict(graph, request.shapes, request.values, samples)
+    return _input_verdict(graph, request.shapes, request.values, samples)
 
 
 def inspect(request: Inspect, folder: Path) -> Inspection:
+    """Unpacks and loads an upload, writes its skeleton, and returns what was found."""
     upload, target = folder / UPLOAD_PATH, folder / MODEL_FOLDER
     target.mkdir()
     if is_zip(upload):
         path = unzip_model(upload, target, request.limit_bytes)
     else:
-        path = _lone_model(upload, request.filename, target)
+        path = _move_single_file(upload, request.filename, target)
     model = load_model(str(path), folder)
     if model.graph_sha256 is None or model.parameters is None:
         raise RunnerError(f"{model.origin.format.title} models can't be uploaded.")
@@ -114,29 +119,29 @@ def inspect(request: Inspect, folder: Path) -> Inspection:
     skeleton_path = folder / f"skeleton{model.origin.format.suffix}"
     skeleton_path.write_bytes(model.graph.to_bytes())
     return Inspection(
-        skeleton=_listed(folder, skeleton_path)[0],
-        files=_listed(folder, path, *(target / location for location in model.weight_files)),
+        skeleton=_job_files(folder, skeleton_path)[0],
+        files=_job_files(folder, path, *(target / location for location in model.weight_files)),
         file_sha256=model.file_sha256,
         graph_sha256=model.graph_sha256,
         parameters=model.parameters,
         precision=model.graph.precision({}),
         inputs=[
-            ModelInput(i.name, i.dtype.name, None if i.dims is None else list(i.dims))
-            for i in model.graph.inputs
+            ModelInput(item.name, item.dtype.name, None if item.dims is None else list(item.dims))
+            for item in model.graph.inputs
         ],
-        needs=_verdict(model.graph),
+        needs=_input_verdict(model.graph),
     )
 
 
-def describe(request: Describe, folder: Path) -> Described:
+def build_graph(request: GraphRequest, folder: Path) -> GraphReply:
     if request.zoo_name:
         graph = load_model(request.zoo_name, folder).graph
     else:
         graph = _read_skeleton(folder / request.skeleton_path)
-    return Described(graph_of(graph, request.shapes))
+    return GraphReply(graph_of(graph, request.shapes))
 
 
-def _gather(paths: list[Path], folder: Path) -> list[Path]:
+def _move_model(paths: list[Path], folder: Path) -> list[Path]:
     """Moves a model and its weights into a folder of their own."""
     targets = [folder / path.relative_to(paths[0].parent) for path in paths]
     for path, target in zip(paths, targets, strict=True):
@@ -145,8 +150,13 @@ def _gather(paths: list[Path], folder: Path) -> list[Path]:
     return targets
 
 
-def prepare(request: Prepare, folder: Path) -> Prepared:
-    (scratch := folder / "scratch").mkdir()
+def prepare(request: Prepare, folder: Path) -> PrepareReply:
+    """Writes all the files that a job needs, and returns the workload that lists them.
+
+    Those are the model, any converted variant, its outline, its inputs and the reference outputs.
+    """
+    scratch = folder / "scratch"
+    scratch.mkdir()
     setup = load_setup(
         request.model,
         name="unnamed",
@@ -157,35 +167,39 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
         interpreters=Interpreters(),
         folder=scratch,
     )
-    model = Preparation(setup)
-    workload = model.workload(request.batch)
-    reference = model.reference(workload)
-    # No agent could make a valid result of it, and an older one would not notice.
-    if faults := [check.detail for check in reference.checks if check.verdict == "fail"]:
-        raise RunnerError(" ".join(faults))
-    notes, runs, variant_files = list(workload.notes), workload.model_path, []
+    preparation = Preparation(setup)
+    workload = preparation.workload(request.batch)
+    reference = preparation.reference(workload)
+    # No agent could get a valid result from such a workload, and an older one would not notice.
+    if failures := [check.detail for check in reference.checks if check.verdict == "fail"]:
+        raise RunnerError(" ".join(failures))
+    notes, timed_path, variant_files = list(workload.notes), workload.model_path, []
     if request.variant:
-        runs, variant_notes = model.variant(workload, request.variant)
-        variant_files = _with_weights(runs)
+        timed_path, variant_notes = preparation.variant(workload, request.variant)
+        variant_files = _with_weights(timed_path)
         notes += variant_notes
     outline_path = folder / "outline.json"
-    outline_path.write_bytes(msgspec.json.encode(model.outline(workload, runs).to_json()))
-    (outline,) = _listed(folder, outline_path)
-    # An older agent would report a dynamic conversion as a calibrated one, in that one's series.
-    operators = (node.op for node in model.outline(workload, runs).nodes)
+    outline_path.write_bytes(
+        msgspec.json.encode(preparation.outline(workload, timed_path).to_json())
+    )
+    (outline,) = _job_files(folder, outline_path)
+    # An older agent would report dynamic quantization as calibrated, and so in the wrong series.
+    operators = (node.op for node in preparation.outline(workload, timed_path).nodes)
     is_dynamic = bool(request.variant) and quantization_method(operators) == "dynamic"
-    converted = _listed(folder, *_gather(variant_files, folder / "variant"))
-    original = _listed(folder, *_gather(_with_weights(workload.model_path), folder / MODEL_FOLDER))
-    arrays = _listed(folder, workload.inputs_path.replace(folder / "inputs.npz"))
+    converted = _job_files(folder, *_move_model(variant_files, folder / "variant"))
+    original = _job_files(
+        folder, *_move_model(_with_weights(workload.model_path), folder / MODEL_FOLDER)
+    )
+    arrays = _job_files(folder, workload.inputs_path.replace(folder / "inputs.npz"))
     if reference.outputs is not None:
         np.savez(folder / "reference.npz", *reference.outputs)
-        arrays += _listed(folder, folder / "reference.npz")
+        arrays += _job_files(folder, folder / "reference.npz")
     if reference.rankings:
         write_rankings(folder / RANKINGS_FILE, reference.rankings)
-        arrays += _listed(folder, folder / RANKINGS_FILE)
-    return Prepared(
+        arrays += _job_files(folder, folder / RANKINGS_FILE)
+    return PrepareReply(
         JobWorkload(
-            model=model.describe(workload),
+            model=preparation.describe(workload),
             batch=workload.batch,
             precision=workload.precision,
             input_names=list(workload.input_names),
@@ -201,7 +215,7 @@ def prepare(request: Prepare, folder: Path) -> Prepared:
             excuse=reference.missing_reason,
             checks=list(reference.checks),
             notes=notes,
-            input_options=model.input_options(),
+            input_options=preparation.input_options(),
         ),
         job_version=OPTIONS_JOB_VERSION if is_dynamic else JOB_SCHEMA_VERSION,
     )
