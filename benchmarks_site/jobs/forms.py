@@ -280,7 +280,8 @@ class UploadForm(forms.Form):
     file = forms.FileField(
         max_length=255,
         widget=forms.FileInput({"accept": ".onnx,.zip"}),
-        help_text=f"An ONNX file, or a zip of one with its external weights. Up to {size_limit_text()}.",
+        help_text=f"An ONNX file, or a zip of one with its external weights. "
+        f"Up to {size_limit_text()}.",
     )
     name = forms.CharField(
         max_length=MAX_NAME_CHARS,

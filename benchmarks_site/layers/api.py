@@ -1,3 +1,5 @@
+"""Serves a result's layer report, and the comparison of two results, through the API."""
+
 from uuid import UUID
 
 from django import forms
@@ -34,11 +36,11 @@ class ResultLayers(View):
         responses=schema.json_or_csv(LayerReport) | _NO_SUCH_ID,
     )
     def get(self, request: Request, id: UUID) -> HttpResponseBase:
-        """Gives a result's layers in execution order, and findings by the time they could save."""
-        wanted = check_query(request, forms.Form(request.query_params))
+        """Returns a result's layers in execution order, and findings by their possible saving."""
+        output_format = check_query(request, forms.Form(request.query_params))
         result = find_result(request, id)
         report = build_report(to_detail(result), result.series)
-        if wanted == "csv":
+        if output_format == "csv":
             return csv_response(LayerRow, report.layers, f"layers-{id}.csv")
         return Response(report)
 
@@ -52,14 +54,14 @@ class CompareResults(View):
     def get(self, request: Request) -> HttpResponseBase:
         """Pairs the layers of results `a` and `b`, and says where the difference in time is."""
         form = CompareForm(request.query_params)
-        wanted = check_query(request, form, formats=TABLE_FORMATS)
-        for name, id in form.cleaned_data.items():
-            if id is None:
+        output_format = check_query(request, form, formats=TABLE_FORMATS)
+        for name, result_id in form.cleaned_data.items():
+            if result_id is None:
                 raise ParseError(f"{name}: give a result's id.")
         a, b = form.cleaned_data["a"], form.cleaned_data["b"]
         comparison = compare(find_result(request, a), find_result(request, b))
-        if wanted == "csv":
+        if output_format == "csv":
             return csv_response(CreditedPair, credited_pairs(comparison), f"compare-{a}-{b}.csv")
-        if wanted != "json":
-            return table_response(comparison_table(comparison), wanted, f"compare-{a}-{b}")
+        if output_format != "json":
+            return table_response(comparison_table(comparison), output_format, f"compare-{a}-{b}")
         return Response(with_footnotes(comparison))

@@ -1,4 +1,8 @@
-"""Examines a profile: where its time goes, what limits its layers, and what can't be told."""
+"""Runs the rules that turn a profile into findings, and summarises its slowest layer.
+
+The rules that find avoidable time are in faults.py. Those here say which hardware limit the
+remaining layers are at, or that the profile can't tell.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -6,22 +10,25 @@ from statistics import median
 
 from benchmarks_site.core.formatting import count, figure
 from benchmarks_site.layers import faults
-from benchmarks_site.layers.faults import operators_of
-from benchmarks_site.layers.findings import Case, Finding, Kind
-from benchmarks_site.layers.phrases import label, ms, percent, subject
+from benchmarks_site.layers.faults import list_operators
+from benchmarks_site.layers.findings import Finding, FindingKind, ProfileAnalysis
+from benchmarks_site.layers.phrases import format_ms, format_share, layer_label, subject_and_verb
 from benchmarks_site.layers.roofline import has_cycles
-from benchmarks_site.layers.rows import LayerRow, known_sum, ratio, slowest_first, time_of
+from benchmarks_site.layers.rows import LayerRow, known_sum, ratio, slowest_first, total_time_ms
 
-# These say where time goes, so they count by their time and not by their saving.
-_LEAST_SHARE = 0.02
-_LEAST_UNEXPLAINED_SHARE = 0.1
-# The whole gap to a roof would put savings that no one can have above real ones.
-_WITHIN_REACH = 0.8
+# The findings here say where time goes, so their threshold is on their time, not their saving.
+_MIN_SHARE = 0.02
+_MIN_UNEXPLAINED_SHARE = 0.1
+# Savings assume this share of a roof. Assuming all of it would rank impossible savings first.
+_REACHABLE_ROOF_SHARE = 0.8
 # Starting a kernel costs some microseconds, on a CPU's thread pool or on a GPU.
-_SHORT_MS = 0.02
-_KINDS: dict[str, Kind] = {"compute": "compute_bound", "memory": "memory_bound"}
-ROOMY = 0.6
-_ROOM_LEFT = "There is room for better kernels, so compare with another runtime or setting. "
+_SHORT_KERNEL_MS = 0.02
+_KIND_BY_BOUND: dict[str, FindingKind] = {"compute": "compute_bound", "memory": "memory_bound"}
+# Below this share of its roof, a layer could still gain from a better kernel.
+_LOW_ROOF_SHARE = 0.6
+_BETTER_KERNEL_ADVICE = (
+    "There is room for better kernels, so compare with another runtime or setting. "
+)
 _NEXT_STEPS = {
     "compute": "Faster memory would not help. For a large gain, do less arithmetic, with fewer "
     "channels or a smaller input, or use a precision or a device with a higher peak.",
@@ -29,118 +36,149 @@ _NEXT_STEPS = {
     "them with their neighbours, or use a larger batch where the bytes are weights.",
 }
 
+_LIMIT_SUBJECTS = {"compute_bound": "Its size", "memory_bound": "The data that it moves"}
+_CAUSE_SENTENCES = {
+    "untuned": " It is untuned.",
+    "cpu_fallback": " It fell back to the CPU.",
+    "slower_than_similar": " Similar layers are far faster.",
+}
 
-def _matters(case: Case, rows: Sequence[LayerRow], least_share: float = _LEAST_SHARE) -> bool:
-    return bool(rows) and (case.share_of(time_of(rows)) or 0) >= least_share
+
+def _is_significant(
+    analysis: ProfileAnalysis, rows: Sequence[LayerRow], least_share: float = _MIN_SHARE
+) -> bool:
+    """Returns whether these layers take enough of the time to be worth reporting."""
+    return bool(rows) and (analysis.share_of(total_time_ms(rows)) or 0) >= least_share
 
 
 def _waiting_ms(row: LayerRow) -> float | None:
+    """Returns the time that a transfer-bound layer spends waiting for memory."""
     if row.bound != "memory" or row.time_ms is None or not row.transfer_cycles:
         return None
     return row.time_ms * (1 - (row.compute_cycles or 0) / row.transfer_cycles)
 
 
-def by_cycles(case: Case) -> None:
-    for bound, kind in _KINDS.items():
-        rows = [row for row in case.open_rows(has_cycles) if row.bound == bound]
+def _report_bounds_from_cycles(analysis: ProfileAnalysis) -> None:
+    """Reports layers as compute-bound or transfer-bound from their estimated cycle counts."""
+    for bound, kind in _KIND_BY_BOUND.items():
+        rows = [row for row in analysis.unexplained_rows(has_cycles) if row.bound == bound]
         if not rows:
             continue
-        computing = sum(row.compute_cycles or 0 for row in rows)
-        moving = sum(row.transfer_cycles or 0 for row in rows)
-        waits = bound == "memory"
-        case.report(
+        compute_cycles = sum(row.compute_cycles or 0 for row in rows)
+        transfer_cycles = sum(row.transfer_cycles or 0 for row in rows)
+        is_transfer_bound = bound == "memory"
+        limit = "transfer" if is_transfer_bound else "compute"
+        analysis.add_finding(
             kind,
             rows,
             _waiting_ms,
-            title=f"{subject(rows, 'is', 'are')} {'transfer' if waits else 'compute'}-bound",
+            title=f"{subject_and_verb(rows, 'is', 'are')} {limit}-bound",
             evidence=[
-                f"The estimate is {computing:,.0f} cycles of computing and {moving:,.0f} of "
-                "transfers.",
+                f"The estimate is {compute_cycles:,.0f} cycles of computing and "
+                f"{transfer_cycles:,.0f} of transfers.",
                 "The saving is if transfers took no longer than computing."
-                if waits
+                if is_transfer_bound
                 else "Faster memory would save little, if anything.",
             ],
             next_step="Keep their weights and tensors in faster memory, allow longer bursts, or "
             "leave room to buffer weights while computing."
-            if waits
+            if is_transfer_bound
             else "Give them less arithmetic, or use an NPU with more multipliers.",
         )
 
 
 def _gap_to_roof_ms(row: LayerRow) -> float:
-    return (row.time_ms or 0) * max(1 - (row.roof_share or 1) / _WITHIN_REACH, 0)
+    return (row.time_ms or 0) * max(1 - (row.roof_share or 1) / _REACHABLE_ROOF_SHARE, 0)
 
 
-def by_roofs(case: Case) -> None:
-    for bound, kind in _KINDS.items():
-        rows = slowest_first(row for row in case.open_rows() if row.bound == bound and row.time_ms)
-        roof = case.roofs.of(bound)
-        if roof is None or not _matters(case, rows):
+def _report_bounds_from_roofs(analysis: ProfileAnalysis) -> None:
+    """Reports the layers that are near the arithmetic roof, and those near the memory roof."""
+    for bound, kind in _KIND_BY_BOUND.items():
+        rows = slowest_first(
+            row for row in analysis.unexplained_rows() if row.bound == bound and row.time_ms
+        )
+        roof = analysis.roofs.for_bound(bound)
+        if roof is None or not _is_significant(analysis, rows):
             continue
         has_gap = any(map(_gap_to_roof_ms, rows))
-        # That the best layer here is as fast as itself says nothing of what it could gain.
+        # An observed roof is only the best layer's rate, so being at it does not rule out a gain.
         has_saving = has_gap or roof.is_peak
         hedge = "" if roof.is_peak else "probably "
         unit = "GFLOP/s" if bound == "compute" else "GB/s"
-        reached = sum((r.roof_share or 0) * (r.time_ms or 0) for r in rows) / (time_of(rows) or 1)
-        above = sum((row.roof_share or 0) > 1.05 for row in rows)
+        weighted_ms = sum((row.roof_share or 0) * (row.time_ms or 0) for row in rows)
+        roof_share = weighted_ms / (total_time_ms(rows) or 1)
+        count_above = sum((row.roof_share or 0) > 1.05 for row in rows)
         why_above = (
             "a method such as Winograd's does less arithmetic than is counted, or the roof is low"
             if bound == "compute"
             else "caches serve that data, not main memory"
         )
-        case.report(
+        if has_gap:
+            saving_note = (
+                f"The saving is if each reached {format_share(_REACHABLE_ROOF_SHARE)} of the roof."
+            )
+        elif has_saving:
+            saving_note = "A better kernel has little to gain."
+        else:
+            saving_note = "With no peak, nothing says what a better kernel would gain."
+        analysis.add_finding(
             kind,
             rows,
             _gap_to_roof_ms if has_saving else lambda row: None,
-            title=f"{subject(rows, 'is', 'are')} {hedge}{bound}-bound",
+            title=f"{subject_and_verb(rows, 'is', 'are')} {hedge}{bound}-bound",
             evidence=[
-                f"At {figure(reached * roof.value)} {unit}, that is {percent(reached)} of "
-                f"{figure(roof.value)} {unit}: {roof.description}.",
-                operators_of(rows),
-                f"Above the roof: {count(above, 'layer')}, where {why_above}." if above else "",
-                f"The saving is if each reached {percent(_WITHIN_REACH)} of the roof."
-                if has_gap
-                else "A better kernel has little to gain."
-                if has_saving
-                else "With no peak, nothing says what a better kernel would gain.",
+                f"At {figure(roof_share * roof.value)} {unit}, "
+                f"that is {format_share(roof_share)} of {figure(roof.value)} {unit}: "
+                f"{roof.description}.",
+                list_operators(rows),
+                f"Above the roof: {count(count_above, 'layer')}, where {why_above}."
+                if count_above
+                else "",
+                saving_note,
             ],
-            next_step=(_ROOM_LEFT if reached < ROOMY else "") + _NEXT_STEPS[bound],
+            next_step=(_BETTER_KERNEL_ADVICE if roof_share < _LOW_ROOF_SHARE else "")
+            + _NEXT_STEPS[bound],
             is_certain=roof.is_peak,
         )
 
 
-def _smallness(case: Case, rows: Sequence[LayerRow]) -> str:
-    ours = [row.mflops for row in rows if row.mflops]
-    fast = [row.mflops for row in case.rows if row.mflops and row.bound == "compute"]
-    if not ours or not fast or 2 * median(ours) > median(fast):
+def _small_layers_note(analysis: ProfileAnalysis, rows: Sequence[LayerRow]) -> str:
+    """Says that these layers are much smaller than the compute-bound ones, if they are."""
+    own_mflops = [row.mflops for row in rows if row.mflops]
+    bound_mflops = [row.mflops for row in analysis.rows if row.mflops and row.bound == "compute"]
+    if not own_mflops or not bound_mflops or 2 * median(own_mflops) > median(bound_mflops):
         return ""
     return (
-        f"They are small: typically {figure(median(ours))} MFLOPs, against "
-        f"{figure(median(fast))} for the compute-bound layers."
+        f"They are small: typically {figure(median(own_mflops))} MFLOPs, against "
+        f"{figure(median(bound_mflops))} for the compute-bound layers."
     )
 
 
-def _doubts(case: Case, rows: Sequence[LayerRow]) -> tuple[list[str], str]:
+def _inconclusive_advice(
+    analysis: ProfileAnalysis, rows: Sequence[LayerRow]
+) -> tuple[list[str], str]:
+    """Returns the evidence and the next step for layers whose limit is unclear."""
     unknown = [row for row in rows if row.mflops is None and row.moved_mb is None]
-    placed = [row for row in rows if row.roof_share]
-    brief = [row for row in rows if (row.time_ms or 0) < _SHORT_MS]
-    roofs = {"arithmetic": case.roofs.gflop_per_s, "memory": case.roofs.gb_per_s}
-    missing = [name for name, roof in roofs.items() if not (roof and roof.is_peak)]
+    with_roof = [row for row in rows if row.roof_share]
+    short_kernels = [row for row in rows if (row.time_ms or 0) < _SHORT_KERNEL_MS]
+    roofs = {"arithmetic": analysis.roofs.gflop_per_s, "memory": analysis.roofs.gb_per_s}
+    missing_peaks = [name for name, roof in roofs.items() if not (roof and roof.is_peak)]
     evidence = [
         f"The work of {count(len(unknown), 'layer')} is unknown." if unknown else "",
-        f"{label(placed[0])} takes {ms(placed[0].time_ms or 0)}, and reaches "
-        f"{percent(placed[0].roof_share or 0)} of the nearer roof."
-        if placed
+        f"{layer_label(with_roof[0])} takes {format_ms(with_roof[0].time_ms or 0)}, and reaches "
+        f"{format_share(with_roof[0].roof_share or 0)} of the nearer roof."
+        if with_roof
         else "",
-        _smallness(case, rows),
-        f"No peak is known for this hardware's {' or '.join(missing)}." if missing else "",
-        operators_of(rows),
+        _small_layers_note(analysis, rows),
+        f"No peak is known for this hardware's {' or '.join(missing_peaks)}."
+        if missing_peaks
+        else "",
+        list_operators(rows),
     ]
-    if 2 * (time_of(brief) or 0) > (time_of(rows) or 0):
+    if 2 * (total_time_ms(short_kernels) or 0) > (total_time_ms(rows) or 0):
         evidence.append(
-            f"Most of this time is in kernels that take under {ms(_SHORT_MS)}, so starting them "
-            "may be much of it."
+            f"Most of this time is in kernels that take under {format_ms(_SHORT_KERNEL_MS)}, "
+            "so starting them may be much of it."
         )
         return (
             evidence,
@@ -152,32 +190,38 @@ def _doubts(case: Case, rows: Sequence[LayerRow]) -> tuple[list[str], str]:
     )
 
 
-def unexplained(case: Case) -> None:
-    if not case.total_ms:
-        if case.rows:
-            by_host = case.clock == "host"
-            case.report(
-                "inconclusive",
-                [],
-                lambda row: None,
-                title="This profile can't tell where the time goes",
-                evidence=[
-                    "Its times are how long the host took to launch each kernel. The accelerator "
-                    "runs them later, and may take far more or less."
-                    if by_host
-                    else "None of its layers has a time above zero."
-                ],
-                next_step="Profile with a runtime that times kernels on the device."
-                if by_host
-                else "Send each layer's time_ms.",
-                is_certain=False,
-            )
+def _report_lack_of_times(analysis: ProfileAnalysis) -> None:
+    if analysis.clock == "host":
+        evidence = (
+            "Its times are how long the host took to launch each kernel. The accelerator "
+            "runs them later, and may take far more or less."
+        )
+        next_step = "Profile with a runtime that times kernels on the device."
+    else:
+        evidence = "None of its layers has a time above zero."
+        next_step = "Send each layer's time_ms."
+    analysis.add_finding(
+        "inconclusive",
+        [],
+        lambda row: None,
+        title="This profile can't tell where the time goes",
+        evidence=[evidence],
+        next_step=next_step,
+        is_certain=False,
+    )
+
+
+def _report_unexplained(analysis: ProfileAnalysis) -> None:
+    """Reports the time that no other rule has explained."""
+    if not analysis.total_ms:
+        if analysis.rows:
+            _report_lack_of_times(analysis)
         return
-    rows = slowest_first(case.open_rows(lambda row: row.time_ms and not row.bound))
-    if _matters(case, rows, _LEAST_UNEXPLAINED_SHARE):
-        evidence, next_step = _doubts(case, rows)
-        which = label(rows[0]) if len(rows) == 1 else count(len(rows), "layer")
-        case.report(
+    rows = slowest_first(analysis.unexplained_rows(lambda row: row.time_ms and not row.bound))
+    if _is_significant(analysis, rows, _MIN_UNEXPLAINED_SHARE):
+        evidence, next_step = _inconclusive_advice(analysis, rows)
+        which = layer_label(rows[0]) if len(rows) == 1 else count(len(rows), "layer")
+        analysis.add_finding(
             "inconclusive",
             rows,
             lambda row: None,
@@ -188,62 +232,66 @@ def unexplained(case: Case) -> None:
         )
 
 
-# A layer goes to the first that explains it, so the more specific causes come first.
+# A layer goes to the first rule that explains it, so the more specific causes come first.
 _RULES = (
-    faults.fallbacks,
-    faults.untuned,
-    faults.conversions,
-    faults.missed_fusion,
-    faults.slower_than_similar,
-    by_cycles,
-    by_roofs,
-    unexplained,
+    faults.report_fallbacks,
+    faults.report_untuned,
+    faults.report_conversions,
+    faults.report_missed_fusion,
+    faults.report_slower_than_similar,
+    _report_bounds_from_cycles,
+    _report_bounds_from_roofs,
+    _report_unexplained,
 )
-_LIMITS = {"compute_bound": "Its size", "memory_bound": "The data that it moves"}
-_VERDICTS = {
-    "untuned": " It is untuned.",
-    "cpu_fallback": " It fell back to the CPU.",
-    "slower_than_similar": " Similar layers are far faster.",
-}
 
 
-def diagnose(case: Case) -> list[Finding]:
-    """The largest saving first, and unknown savings last."""
+def diagnose(analysis: ProfileAnalysis) -> list[Finding]:
+    """Returns a profile's findings, with the largest saving first and unknown savings last."""
     for rule in _RULES:
-        rule(case)
+        rule(analysis)
     return sorted(
-        case.findings, key=lambda found: (found.saving_ms is None, -(found.saving_ms or 0))
+        analysis.findings,
+        key=lambda finding: (finding.saving_ms is None, -(finding.saving_ms or 0)),
     )
 
 
-def _verdict(row: LayerRow, finding: Finding) -> str:
-    if finding.kind not in _LIMITS:
-        return _VERDICTS.get(finding.kind, "")
+def _cause_sentence(row: LayerRow, finding: Finding) -> str:
+    """Returns a sentence, with a space before it, on why a layer is slow. It may be empty."""
+    if finding.kind not in _LIMIT_SUBJECTS:
+        return _CAUSE_SENTENCES.get(finding.kind, "")
     if not finding.is_certain:
-        return f" {_LIMITS[finding.kind]} may explain its time, but the peak is unknown."
-    has_room = not has_cycles(row) and (row.roof_share or 0) < ROOMY
-    return f" {_LIMITS[finding.kind]} explains {'only part of ' if has_room else ''}its time."
+        return f" {_LIMIT_SUBJECTS[finding.kind]} may explain its time, but the peak is unknown."
+    has_room = not has_cycles(row) and (row.roof_share or 0) < _LOW_ROOF_SHARE
+    return (
+        f" {_LIMIT_SUBJECTS[finding.kind]} explains {'only part of ' if has_room else ''}its time."
+    )
 
 
-def bottleneck(rows: Sequence[LayerRow], findings: Sequence[Finding]) -> str | None:
+def describe_bottleneck(rows: Sequence[LayerRow], findings: Sequence[Finding]) -> str | None:
     """Names the slowest layer, and says why it is slow if that is known."""
     ordered = slowest_first(row for row in rows if row.share)
     if not ordered:
         return None
-    top = ordered[0]
-    text = f"The slowest layer is {label(top)}: {ms(top.time_ms or 0)}"
+    slowest = ordered[0]
+    text = f"The slowest layer is {layer_label(slowest)}: {format_ms(slowest.time_ms or 0)}"
     if len(ordered) == 1:
         return f"{text}."
-    text += f", or {percent(top.share or 0)} of the layers' time."
-    work_share = ratio(top.mflops, known_sum(row.mflops for row in ordered))
-    if work_share and top.gflop_per_s:
+    text += f", or {format_share(slowest.share or 0)} of the layers' time."
+    work_share = ratio(slowest.mflops, known_sum(row.mflops for row in ordered))
+    if work_share and slowest.gflop_per_s:
         text += (
-            f" It does {percent(work_share)} of the counted arithmetic, at "
-            f"{figure(top.gflop_per_s)} GFLOP/s."
+            f" It does {format_share(work_share)} of the counted arithmetic, at "
+            f"{figure(slowest.gflop_per_s)} GFLOP/s."
         )
-    text += "".join(_verdict(top, found) for found in findings if top.position in found.positions)
+    text += "".join(
+        _cause_sentence(slowest, finding)
+        for finding in findings
+        if slowest.position in finding.positions
+    )
     shares = accumulate(row.share or 0 for row in ordered)
-    half = next(number for number, share in enumerate(shares, 1) if share >= 0.5)
-    if half > 1:
-        text += f" The slowest {half:,} of {count(len(rows), 'layer')} take half the time."
+    count_for_half = next(number for number, share in enumerate(shares, 1) if share >= 0.5)
+    if count_for_half > 1:
+        text += (
+            f" The slowest {count_for_half:,} of {count(len(rows), 'layer')} take half the time."
+        )
     return text

@@ -1,4 +1,4 @@
-"""A comparison of two results' layers, as it is downloaded."""
+"""Turns a comparison of two results into CSV rows, or into a table for Markdown and LaTeX."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ _COLUMNS = (
     Column("pace_ms", "From pace", "ms"),
     Column("notes", "Notes"),
 )
-_KEY = (
+_READING_NOTE = (
     "Times are for a whole batch. A layer's time is from one profile, and has no interval. "
     "“From work” is what B's work would add at A's pace, and “from pace” is the rest of the "
     "difference. A dash is unknown."
@@ -30,6 +30,8 @@ _KEY = (
 
 
 class CreditedPair(Pair):
+    """Extends a pair with where both results came from, so that each CSV row credits them."""
+
     a_origin: str
     a_source: str
     b_origin: str
@@ -51,39 +53,42 @@ def credited_pairs(comparison: Comparison) -> Iterator[CreditedPair]:
 
 
 def with_footnotes(comparison: Comparison) -> Comparison:
+    """Returns the comparison with MLPerf's footnotes, if any apply, among its caveats."""
     notes = footnotes([comparison.a, comparison.b])
     return msgspec.structs.replace(comparison, caveats=[*comparison.caveats, *notes])
 
 
-def _differences(times_ms: list[float | None], *differences_ms: float | None) -> list[Cell]:
-    """A difference has no more decimals than the times that it is between."""
-    spelt = [Number(time_ms).spell()[0] for time_ms in times_ms if time_ms]
-    decimals = min((len(text.partition(".")[2]) for text in spelt), default=0)
+def _difference_cells(times_ms: list[float | None], *differences_ms: float | None) -> list[Cell]:
+    """Returns cells for differences, with no more decimals than the times they come from."""
+    formatted = [Number(time_ms).spell()[0] for time_ms in times_ms if time_ms]
+    decimals = min((len(text.partition(".")[2]) for text in formatted), default=0)
     return [None if ms is None else Number(ms, decimals=decimals) for ms in differences_ms]
 
 
-def _name(name: str | None, layers: list[str]) -> str:
+def _group_name(name: str | None, layers: list[str]) -> str:
     return f"{name} and {len(layers) - 1} more" if len(layers) > 1 else name or "(none)"
 
 
 def _cells(pair: Pair) -> list[Cell]:
     times_ms = [pair.a_ms, pair.b_ms]
-    loose = [f"paired by {pair.paired_by}"] * (pair.paired_by in ("position", "shape"))
+    is_guess = pair.paired_by in ("position", "shape")
+    pairing_notes = [f"paired by {pair.paired_by}"] if is_guess else []
     return [
-        _name(pair.a_name, pair.a_layers),
-        _name(pair.b_name, pair.b_layers),
+        _group_name(pair.a_name, pair.a_layers),
+        _group_name(pair.b_name, pair.b_layers),
         # A layer that is absent has no time, which is not the same as an unknown one.
         pair.a_ms if pair.a_layers else "",
         pair.b_ms if pair.b_layers else "",
-        *_differences(times_ms, pair.difference_ms),
-        *(_differences(times_ms, pair.work_ms, pair.pace_ms) if pair.paired_by else ["", ""]),
-        "; ".join([*loose, *pair.notes]),
+        *_difference_cells(times_ms, pair.difference_ms),
+        *(_difference_cells(times_ms, pair.work_ms, pair.pace_ms) if pair.paired_by else ["", ""]),
+        "; ".join([*pairing_notes, *pair.notes]),
     ]
 
 
-def _side(name: str, row: ResultRow) -> str:
-    about = [f"{row.model} on {hardware_label(row)}", software(row), f"batch {row.batch}"]
-    return f"{name}: {', '.join([*about, *caveats(row)])}. Result {row.id}. {credits.source(row)}"
+def _result_note(name: str, row: ResultRow) -> str:
+    """Returns the note that says which result A or B is."""
+    facts = [f"{row.model} on {hardware_label(row)}", software(row), f"batch {row.batch}"]
+    return f"{name}: {', '.join([*facts, *caveats(row)])}. Result {row.id}. {credits.source(row)}"
 
 
 def comparison_table(comparison: Comparison) -> Table:
@@ -94,7 +99,7 @@ def comparison_table(comparison: Comparison) -> Table:
         totals_ms = [comparison.a_ms, comparison.b_ms]
         total = {"layers": "All layers"}.get(comparison.statistic)
         total = total or f"{comparison.statistic.capitalize()} latency"
-        difference = _differences(totals_ms, comparison.difference_ms)
+        difference = _difference_cells(totals_ms, comparison.difference_ms)
         rows.append(Row([total, total, *totals_ms, *difference, "", "", ""]))
     return Table(
         caption=f"{a.model} (A) against {b.model} (B), layer by layer. {comparison.headline}",
@@ -102,10 +107,10 @@ def comparison_table(comparison: Comparison) -> Table:
         rows=rows,
         notes=[
             *(f"{side} has no profile, so no layers are listed." for side in comparison.unprofiled),
-            _side("A", a),
-            _side("B", b),
+            _result_note("A", a),
+            _result_note("B", b),
             *comparison.caveats,
-            *[_KEY] * bool(comparison.pairs),
+            *([_READING_NOTE] if comparison.pairs else []),
             credits.origins([a, b]),
             *footnotes([a, b]),
         ],

@@ -1,4 +1,4 @@
-"""Finds time that need not be spent, such as in unusually slow layers or ones left unfused."""
+"""Finds avoidable time in a profile, such as in untuned, unfused or unusually slow layers."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -8,80 +8,29 @@ from statistics import median
 
 from benchmarks_site.core.formatting import count, figure
 from benchmarks_site.layers import operators
-from benchmarks_site.layers.findings import Case, Kind
-from benchmarks_site.layers.operators import fusable_into, has_wiring
-from benchmarks_site.layers.phrases import label, ms, short, subject, times
+from benchmarks_site.layers.findings import FindingKind, ProfileAnalysis
+from benchmarks_site.layers.operators import find_fusable, has_edges
+from benchmarks_site.layers.phrases import (
+    format_ms,
+    format_ratio,
+    layer_label,
+    shorten,
+    subject_and_verb,
+)
 from benchmarks_site.layers.roofline import has_cycles
-from benchmarks_site.layers.rows import LayerRow, known_sum, slowest_first, time_of
+from benchmarks_site.layers.rows import LayerRow, known_sum, slowest_first, total_time_ms
 
-# Similar layers are within this factor in work and in intensity.
-_ALIKE = 4
-_NEIGHBOURS = 8
-
-
-@dataclass(frozen=True)
-class Pace:
-    expected_ms: float
-    peer_count: int
-
-
-def counts_flops(row: LayerRow) -> bool:
-    """The work of any other layer is the bytes that it moves."""
-    return row.op is None or operators.is_product(row.op) or not row.moved_mb
-
-
-def _work(row: LayerRow) -> float:
-    return (row.mflops if counts_flops(row) else row.moved_mb) or 0
-
-
-def _kind(row: LayerRow) -> tuple[object, ...]:
-    shape = operators.read_shape(row.shape)
-    window = shape.window if shape else ""
-    return operators.family(row.op), window, row.place, row.precision, counts_flops(row)
-
-
-def _within(one: float | None, other: float | None) -> bool:
-    return not one or not other or 1 / _ALIKE <= one / other <= _ALIKE
-
-
-def _ms_per_work(rows: Iterable[LayerRow]) -> float:
-    return median((row.time_ms or 0) / _work(row) for row in rows)
-
-
-class Peers:
-    def __init__(self, rows: Iterable[LayerRow]) -> None:
-        self._by_kind: dict[tuple[object, ...], list[LayerRow]] = defaultdict(list)
-        by_family: dict[tuple[object, ...], list[LayerRow]] = defaultdict(list)
-        for row in sorted((r for r in rows if r.time_ms and _work(r)), key=_work):
-            self._by_kind[_kind(row)].append(row)
-            by_family[operators.family(row.op), counts_flops(row)].append(row)
-        self._families = {key: (_ms_per_work(r), len(r)) for key, r in by_family.items()}
-
-    def alike(self, row: LayerRow) -> Pace | None:
-        """By those of its operator and window, with about as much work and intensity."""
-        kin, work = self._by_kind.get(_kind(row), []), _work(row)
-        middle = bisect_left(kin, work, key=_work)
-        peers = [
-            other
-            for other in kin[max(middle - _NEIGHBOURS, 0) : middle + _NEIGHBOURS]
-            if other is not row
-            and _within(_work(other), work)
-            and _within(other.intensity_flop_per_byte, row.intensity_flop_per_byte)
-        ]
-        return Pace(work * _ms_per_work(peers), len(peers)) if peers and work else None
-
-    def related(self, row: LayerRow) -> Pace | None:
-        """Failing that, by all of its operator."""
-        found = self._families.get((operators.family(row.op), counts_flops(row)))
-        return self.alike(row) or (
-            Pace(_work(row) * found[0], found[1]) if found and _work(row) else None
-        )
-
+# Similar layers are within this factor of each other in work and in arithmetic intensity.
+_SIMILARITY_FACTOR = 4
+# A layer is compared with at most this many on each side of it, in order of work.
+_MAX_NEIGHBOURS = 8
 
 # A smaller saving is within a profile's noise.
-LEAST_SHARE = 0.01
-FAR_SLOWER = 3
-_CONVERSIONS: dict[str, tuple[Kind, str, str]] = {
+_MIN_SAVING_SHARE = 0.01
+# A layer is reported if it takes this many times as long as similar layers would.
+_FAR_SLOWER_FACTOR = 3
+# Each role that computes nothing has a kind of finding, what it changes, and a next step.
+_CONVERSIONS: dict[str, tuple[FindingKind, str, str]] = {
     "layout": (
         "layout_conversion",
         "a tensor's layout",
@@ -101,60 +50,142 @@ _CONVERSIONS: dict[str, tuple[Kind, str, str]] = {
 }
 
 
+@dataclass(frozen=True)
+class _PeerPrediction:
+    """Holds the time that a layer would take at the pace of its peers, and their number."""
+
+    expected_ms: float
+    peer_count: int
+
+
+def _counts_flops(row: LayerRow) -> bool:
+    """Returns whether a layer's work is measured in FLOPs, and not in the bytes it moves."""
+    return row.op is None or operators.is_product(row.op) or not row.moved_mb
+
+
+def _work(row: LayerRow) -> float:
+    return (row.mflops if _counts_flops(row) else row.moved_mb) or 0
+
+
+def _peer_key(row: LayerRow) -> tuple[object, ...]:
+    """Returns what two layers must have in common to be compared."""
+    shape = operators.parse_shape(row.shape)
+    window = shape.window if shape else ""
+    return operators.family(row.op), window, row.place, row.precision, _counts_flops(row)
+
+
+def _are_similar(one: float | None, other: float | None) -> bool:
+    return not one or not other or 1 / _SIMILARITY_FACTOR <= one / other <= _SIMILARITY_FACTOR
+
+
+def _ms_per_work(rows: Iterable[LayerRow]) -> float:
+    return median((row.time_ms or 0) / _work(row) for row in rows)
+
+
+class _PeerGroups:
+    """Predicts a layer's time from the time per unit of work of other layers."""
+
+    def __init__(self, rows: Iterable[LayerRow]) -> None:
+        self._by_kind: dict[tuple[object, ...], list[LayerRow]] = defaultdict(list)
+        by_family: dict[tuple[object, ...], list[LayerRow]] = defaultdict(list)
+        for row in sorted((row for row in rows if row.time_ms and _work(row)), key=_work):
+            self._by_kind[_peer_key(row)].append(row)
+            by_family[operators.family(row.op), _counts_flops(row)].append(row)
+        self._families = {
+            key: (_ms_per_work(group), len(group)) for key, group in by_family.items()
+        }
+
+    def predict_from_similar(self, row: LayerRow) -> _PeerPrediction | None:
+        """Predicts from layers of the same kind that have similar work and intensity."""
+        same_kind, work = self._by_kind.get(_peer_key(row), []), _work(row)
+        middle = bisect_left(same_kind, work, key=_work)
+        peers = [
+            other
+            for other in same_kind[max(middle - _MAX_NEIGHBOURS, 0) : middle + _MAX_NEIGHBOURS]
+            if other is not row
+            and _are_similar(_work(other), work)
+            and _are_similar(other.intensity_flop_per_byte, row.intensity_flop_per_byte)
+        ]
+        return _PeerPrediction(work * _ms_per_work(peers), len(peers)) if peers and work else None
+
+    def predict_from_family(self, row: LayerRow) -> _PeerPrediction | None:
+        """Predicts from similar layers if there are any, or else from all with its operator."""
+        if similar := self.predict_from_similar(row):
+            return similar
+        family = self._families.get((operators.family(row.op), _counts_flops(row)))
+        if family is None or not _work(row):
+            return None
+        ms_per_work, peer_count = family
+        return _PeerPrediction(_work(row) * ms_per_work, peer_count)
+
+
 def _whole_time(row: LayerRow) -> float | None:
     return row.time_ms
 
 
-def _matters(case: Case, saving_ms: float | None) -> bool:
-    share = case.share_of(saving_ms)
-    return share is None or share >= LEAST_SHARE
+def _is_significant(analysis: ProfileAnalysis, saving_ms: float | None) -> bool:
+    """Returns whether a saving is worth reporting. An unknown one always is."""
+    share = analysis.share_of(saving_ms)
+    return share is None or share >= _MIN_SAVING_SHARE
 
 
-def operators_of(rows: Iterable[LayerRow]) -> str:
-    ops = Counter(short(row.op) for row in rows if row.op)
+def list_operators(rows: Iterable[LayerRow]) -> str:
+    """Returns a sentence that lists these layers' most common operators."""
+    ops = Counter(shorten(row.op) for row in rows if row.op)
     listed = [op if n == 1 else f"{op} ({n:,})" for op, n in ops.most_common(5)]
     return f"Operators: {', '.join(listed)}{' and others' if len(ops) > 5 else ''}." if ops else ""
 
 
-def _against_peers(row: LayerRow, pace: Pace, peers: str) -> str:
+def _compare_with_peers(row: LayerRow, prediction: _PeerPrediction, peer_noun: str) -> str:
     assert row.time_ms
     work = (
         f"{figure(row.mflops or 0)} MFLOPs"
-        if counts_flops(row)
+        if _counts_flops(row)
         else f"{figure(row.moved_mb or 0)} MB"
     )
     return (
-        f"{label(row)} takes {ms(row.time_ms)} for {work}. At the pace of "
-        f"{count(pace.peer_count, peers)} it would take {ms(pace.expected_ms)}: "
-        f"it is taking {times(row.time_ms / pace.expected_ms)} as long."
+        f"{layer_label(row)} takes {format_ms(row.time_ms)} for {work}. At the pace of "
+        f"{count(prediction.peer_count, peer_noun)} "
+        f"it would take {format_ms(prediction.expected_ms)}: "
+        f"it is taking {format_ratio(row.time_ms / prediction.expected_ms)} as long."
     )
 
 
-def elsewhere(rows: Sequence[LayerRow], target: str | None) -> list[LayerRow]:
-    """With no target stated, a CPU is the wrong place only if there is another."""
+def off_target_rows(rows: Sequence[LayerRow], target: str | None) -> list[LayerRow]:
+    """Returns the layers, other than copies, that did not run where they were meant to.
+
+    If no target is stated, the CPU counts as the wrong place only if some layer ran on another.
+    """
     places = {row.place.lower() for row in rows if row.place}
-    wrong = places - {target.lower()} if target else places & {"cpu"} if len(places) > 1 else ()
+    if target:
+        wrong = places - {target.lower()}
+    elif len(places) > 1:
+        wrong = places & {"cpu"}
+    else:
+        return []
     return [row for row in rows if (row.place or "").lower() in wrong and row.role != "copy"]
 
 
-def fallbacks(case: Case) -> None:
+def report_fallbacks(analysis: ProfileAnalysis) -> None:
+    """Reports the layers that fell back to the CPU, or to some other device."""
     by_place = defaultdict(list)
-    for row in elsewhere(case.rows, case.target):
+    for row in off_target_rows(analysis.rows, analysis.target):
         is_cpu = (row.place or "").lower() == "cpu"
         by_place[is_cpu].append(row)
-    target = short(case.target or "the accelerator")
+    target = shorten(analysis.target or "the accelerator")
     for is_cpu, rows in by_place.items():
-        place = "the CPU" if is_cpu else short(" and ".join(sorted({str(r.place) for r in rows})))
-        case.report(
+        places = sorted({str(row.place) for row in rows})
+        place = "the CPU" if is_cpu else shorten(" and ".join(places))
+        analysis.add_finding(
             "cpu_fallback" if is_cpu else "fallback",
             rows,
             _whole_time,
-            title=f"{subject(rows, 'runs', 'run')} on {place}, not on {target}",
+            title=f"{subject_and_verb(rows, 'runs', 'run')} on {place}, not on {target}",
             evidence=[
-                operators_of(rows),
+                list_operators(rows),
                 "Each hand-over can also cost a copy and a wait.",
                 "The profile has no time for them, so it can't tell what this costs."
-                if time_of(rows) is None
+                if total_time_ms(rows) is None
                 else f"The saving is at most their whole time: {target} would need some of it.",
             ],
             next_step=f"Replace these operators with ones that {target} supports, or try a newer "
@@ -162,69 +193,76 @@ def fallbacks(case: Case) -> None:
         )
 
 
-def untuned(case: Case) -> None:
-    rows = case.open_rows(lambda row: row.tuned is False)
-    tuned = Peers(row for row in case.rows if row.tuned)
-    paces = {row.position: tuned.related(row) for row in rows}
+def report_untuned(analysis: ProfileAnalysis) -> None:
+    """Reports the kernels for which the compiler had no tuning record."""
+    rows = analysis.unexplained_rows(lambda row: row.tuned is False)
+    tuned = _PeerGroups(row for row in analysis.rows if row.tuned)
+    predictions = {row.position: tuned.predict_from_family(row) for row in rows}
 
     def saving_ms(row: LayerRow) -> float | None:
-        pace = paces[row.position]
-        least_ms = pace.expected_ms if pace else case.roofs.least_ms(row) or 0
-        return None if row.time_ms is None else max(row.time_ms - least_ms, 0)
+        prediction = predictions[row.position]
+        best_ms = prediction.expected_ms if prediction else analysis.roofs.best_time_ms(row) or 0
+        return None if row.time_ms is None else max(row.time_ms - best_ms, 0)
 
-    def basis(row: LayerRow) -> str:
-        pace, least_ms = paces[row.position], case.roofs.least_ms(row)
+    def explain_saving(row: LayerRow) -> str:
+        prediction, best_ms = predictions[row.position], analysis.roofs.best_time_ms(row)
         if not row.time_ms:
             return "The profile has no time on the device, so it can't tell what this costs."
-        if pace:
-            return _against_peers(row, pace, "similar tuned layer")
-        if least_ms:
+        if prediction:
+            return _compare_with_peers(row, prediction, "similar tuned layer")
+        if best_ms:
             return (
-                f"{label(row)} takes {ms(row.time_ms)}, where the hardware's peaks allow "
-                f"{ms(least_ms)}. With no tuned layer to go by, the saving is up to the peaks."
+                f"{layer_label(row)} takes {format_ms(row.time_ms)}, "
+                f"where the hardware's peaks allow {format_ms(best_ms)}. "
+                "With no tuned layer to go by, the saving is up to the peaks."
             )
         return "Nothing says how fast tuning would make it: the saving is at most the whole time."
 
     rows.sort(key=lambda row: -(saving_ms(row) or 0))
-    any_tuned = any(row.tuned for row in case.rows)
-    trials = case.options.get("tune", "")
-    how = f"more trials than --tune {short(trials)}" if trials else "--tune auto"
+    any_tuned = any(row.tuned for row in analysis.rows)
+    trials = analysis.options.get("tune", "")
+    tuning_advice = f"more trials than --tune {shorten(trials)}" if trials else "--tune auto"
     if trials == "auto":
-        how = "more trials, such as --tune 32"
-    if trials and case.options.get("search") == "off":
-        how = f"--tune {short(trials)}, but without search=off"
+        tuning_advice = "more trials, such as --tune 32"
+    if trials and analysis.options.get("search") == "off":
+        tuning_advice = f"--tune {shorten(trials)}, but without search=off"
     # One kernel that tuning missed should not hide among many that hardly need it.
     stands_out = (
-        any_tuned and rows and 2 * (saving_ms(rows[0]) or 0) > sum(saving_ms(r) or 0 for r in rows)
+        any_tuned
+        and rows
+        and 2 * (saving_ms(rows[0]) or 0) > sum(saving_ms(row) or 0 for row in rows)
     )
-    for group in [rows[:1], rows[1:]] if stands_out else [rows]:
-        if group and _matters(case, known_sum(map(saving_ms, group))):
-            case.report(
+    groups = [rows[:1], rows[1:]] if stands_out else [rows]
+    for group in groups:
+        if group and _is_significant(analysis, known_sum(map(saving_ms, group))):
+            analysis.add_finding(
                 "untuned",
                 group,
                 saving_ms,
-                title=f"{subject(group, 'is', 'are')} untuned",
+                title=f"{subject_and_verb(group, 'is', 'are')} untuned",
                 evidence=[
                     "The compiler had no tuning record for "
                     f"{'it' if len(group) == 1 else 'them'}, and used a default schedule.",
-                    basis(group[0]),
+                    explain_saving(group[0]),
                 ],
-                next_step=f"Run again with {how}. Stored trials are not repeated. A kernel that "
-                "calls a library, or whose shapes depend on the data, can't be tuned.",
+                next_step=f"Run again with {tuning_advice}. Stored trials are not repeated. "
+                "A kernel that calls a library, or whose shapes depend on the data, "
+                "can't be tuned.",
             )
 
 
-def conversions(case: Case) -> None:
+def report_conversions(analysis: ProfileAnalysis) -> None:
+    """Reports the kernels that only change a tensor's layout, precision or location."""
     for role, (kind, what, next_step) in _CONVERSIONS.items():
-        rows = slowest_first(row for row in case.open_rows() if row.role == role)
-        if rows and _matters(case, time_of(rows)):
-            case.report(
+        rows = slowest_first(row for row in analysis.unexplained_rows() if row.role == role)
+        if rows and _is_significant(analysis, total_time_ms(rows)):
+            analysis.add_finding(
                 kind,
                 rows,
                 _whole_time,
-                title=subject(rows, "only changes", "only change", "kernel") + f" {what}",
+                title=subject_and_verb(rows, "only changes", "only change", "kernel") + f" {what}",
                 evidence=[
-                    operators_of(rows),
+                    list_operators(rows),
                     "They compute nothing, so the saving is their whole time. It is an upper "
                     "limit: a conversion often lets the layers after it run faster.",
                 ],
@@ -232,62 +270,82 @@ def conversions(case: Case) -> None:
             )
 
 
-def missed_fusion(case: Case) -> None:
-    hosts = fusable_into(case.layers)
-    rows = slowest_first(case.open_rows(lambda r: r.position - 1 in hosts and not has_cycles(r)))
-    if not rows or not _matters(case, time_of(rows)):
+def report_missed_fusion(analysis: ProfileAnalysis) -> None:
+    """Reports the element-wise layers that could have been fused into the layer before."""
+    targets = find_fusable(analysis.layers)
+    rows = slowest_first(
+        analysis.unexplained_rows(lambda row: row.position - 1 in targets and not has_cycles(row))
+    )
+    if not rows or not _is_significant(analysis, total_time_ms(rows)):
         return
-    host, moved_mb = case.rows[hosts[rows[0].position - 1]], known_sum(r.moved_mb for r in rows)
-    is_wired, level = has_wiring(case.layers), case.options.get("fusion", "on")
-    case.report(
+    producer = analysis.rows[targets[rows[0].position - 1]]
+    moved_mb = known_sum(row.moved_mb for row in rows)
+    edges_known, level = has_edges(analysis.layers), analysis.options.get("fusion", "on")
+    analysis.add_finding(
         "missed_fusion",
         rows,
         _whole_time,
-        title=subject(rows, "was", "were", "element-wise layer") + " not fused",
+        title=subject_and_verb(rows, "was", "were", "element-wise layer") + " not fused",
         evidence=[
-            operators_of(rows),
-            f"{label(rows[0])} is the only reader of {label(host)}: one kernel could do both."
-            if is_wired
-            else f"{label(rows[0])} follows {label(host)}. The profile does not say what reads "
-            "what, so it can't tell whether another layer needs the tensor between them.",
+            list_operators(rows),
+            f"{layer_label(rows[0])} is the only reader of {layer_label(producer)}: "
+            "one kernel could do both."
+            if edges_known
+            else f"{layer_label(rows[0])} follows {layer_label(producer)}. "
+            "The profile does not say what reads what, so it can't tell whether another layer "
+            "needs the tensor between them.",
             f"They move {figure(moved_mb)} MB, most of which fusing would spare."
             if moved_mb
             else "",
         ],
-        next_step=f"Fusion was set to {short(level)}. Run with --fusion on,{short(level)} and "
+        next_step=f"Fusion was set to {shorten(level)}. Run with --fusion on,{shorten(level)} and "
         "compare the two."
         if level != "on"
         else "Fold batch norms and constant scales into the weights when exporting, use an "
         "activation that this runtime fuses, or compare with another runtime.",
-        is_certain=is_wired,
+        is_certain=edges_known,
     )
 
 
-def slower_than_similar(case: Case) -> None:
-    # A layer at a roof has its explanation, and so has one whose cycles were counted.
-    usual = case.open_rows(lambda row: row.role == "compute" and not operators.is_view(row.op))
-    peers, paces = Peers(usual), {}
-    for row in usual:
-        at_roof = has_cycles(row) or (row.bound and (row.roof_share or 0) > 0.5)
-        pace = None if at_roof else peers.alike(row)
-        if pace and pace.peer_count > 1 and (row.time_ms or 0) >= FAR_SLOWER * pace.expected_ms:
-            paces[row.position] = pace
+def report_slower_than_similar(analysis: ProfileAnalysis) -> None:
+    """Reports the layers that take far longer than similar layers for their work."""
+    candidates = analysis.unexplained_rows(
+        lambda row: row.role == "compute" and not operators.is_view(row.op)
+    )
+    peers, predictions = _PeerGroups(candidates), {}
+    for row in candidates:
+        # Later rules explain a layer that is near a roof, or whose cycles were counted.
+        is_explained = has_cycles(row) or (row.bound and (row.roof_share or 0) > 0.5)
+        prediction = None if is_explained else peers.predict_from_similar(row)
+        if (
+            prediction
+            and prediction.peer_count > 1
+            and (row.time_ms or 0) >= _FAR_SLOWER_FACTOR * prediction.expected_ms
+        ):
+            predictions[row.position] = prediction
 
     def saving_ms(row: LayerRow) -> float:
-        return (row.time_ms or 0) - paces[row.position].expected_ms
+        return (row.time_ms or 0) - predictions[row.position].expected_ms
 
-    rows = sorted((row for row in usual if row.position in paces), key=saving_ms, reverse=True)
-    if not rows or not _matters(case, sum(map(saving_ms, rows))):
+    rows = sorted(
+        (row for row in candidates if row.position in predictions), key=saving_ms, reverse=True
+    )
+    if not rows or not _is_significant(analysis, sum(map(saving_ms, rows))):
         return
     worst = rows[0]
-    case.report(
+    analysis.add_finding(
         "slower_than_similar",
         rows,
         saving_ms,
-        title=f"{subject(rows, 'is', 'are')} far slower than similar layers",
+        title=f"{subject_and_verb(rows, 'is', 'are')} far slower than similar layers",
         evidence=[
-            *(_against_peers(row, paces[row.position], "similar layer") for row in rows[:3]),
-            f"{label(worst)} ran as {short(worst.implementation)}." if worst.implementation else "",
+            *(
+                _compare_with_peers(row, predictions[row.position], "similar layer")
+                for row in rows[:3]
+            ),
+            f"{layer_label(worst)} ran as {shorten(worst.implementation)}."
+            if worst.implementation
+            else "",
             "The profile can't tell why."
             if worst.op
             else "The profile names no operators, so similar means only about as much work.",

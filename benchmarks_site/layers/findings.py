@@ -1,4 +1,4 @@
-"""What a finding is, and the books that keep one layer from being in two."""
+"""Defines a finding, and collects a profile's findings so that no layer is in two of them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,10 @@ from typing import Literal
 import msgspec
 
 from benchmarks_site.layers.roofline import Roofs
-from benchmarks_site.layers.rows import LayerRow, known_sum, ratio, time_of
+from benchmarks_site.layers.rows import LayerRow, known_sum, ratio, total_time_ms
 from runners.protocol.result import Layer
 
-Kind = Literal[
+FindingKind = Literal[
     "untuned",
     "cpu_fallback",
     "fallback",
@@ -26,13 +26,15 @@ Kind = Literal[
 
 
 class Finding(msgspec.Struct):
-    """`layers` has names, the one with most to gain first, and `positions` has their rows.
+    """Explains the time of some layers, and suggests what to do about it.
 
-    `saving_ms` is the most that the next step could save, or null if nothing says. No layer is in
-    two findings, so savings add up. `share` is `time_ms` over all the layers' time.
+    `layers` has their names, with the largest possible saving first, and `positions` has their
+    rows. `saving_ms` is the most that the next step could save, or null if that is unknown. No
+    layer is in two findings, so savings add up. `share` is `time_ms` divided by the time of all the
+    layers.
     """
 
-    kind: Kind
+    kind: FindingKind
     title: str
     layers: list[str]
     positions: list[int]
@@ -46,8 +48,11 @@ class Finding(msgspec.Struct):
 
 
 @dataclass
-class Case:
-    """A profile under examination. `target` is the place that it was meant to run in."""
+class ProfileAnalysis:
+    """Holds a profile and the findings made so far.
+
+    `target` is the place, such as a GPU, where its layers were meant to run.
+    """
 
     layers: Sequence[Layer]
     rows: Sequence[LayerRow]
@@ -59,17 +64,20 @@ class Case:
     _explained: set[int] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
-        self.total_ms = time_of(self.rows)
+        self.total_ms = total_time_ms(self.rows)
 
-    def open_rows(self, test: Callable[[LayerRow], object] = lambda row: True) -> list[LayerRow]:
+    def unexplained_rows(
+        self, test: Callable[[LayerRow], object] = lambda row: True
+    ) -> list[LayerRow]:
+        """Returns the layers that pass a test and are not yet in any finding."""
         return [row for row in self.rows if row.position not in self._explained and test(row)]
 
     def share_of(self, time_ms: float | None) -> float | None:
         return ratio(time_ms, self.total_ms)
 
-    def report(
+    def add_finding(
         self,
-        kind: Kind,
+        kind: FindingKind,
         rows: Sequence[LayerRow],
         saving_ms: Callable[[LayerRow], float | None],
         *,
@@ -78,6 +86,7 @@ class Case:
         next_step: str,
         is_certain: bool = True,
     ) -> None:
+        """Adds a finding about these layers. Empty strings in `evidence` are left out."""
         ordered = sorted(rows, key=lambda row: (-(saving_ms(row) or 0), -(row.time_ms or 0)))
         self._explained.update(row.position for row in rows)
         self.findings.append(
@@ -86,9 +95,11 @@ class Case:
                 title=title,
                 layers=[row.name for row in ordered],
                 positions=[row.position for row in ordered],
-                source_nodes=list(dict.fromkeys(n for row in ordered for n in row.source_nodes)),
-                time_ms=time_of(rows),
-                share=self.share_of(time_of(rows)),
+                source_nodes=list(
+                    dict.fromkeys(node for row in ordered for node in row.source_nodes)
+                ),
+                time_ms=total_time_ms(rows),
+                share=self.share_of(total_time_ms(rows)),
                 saving_ms=known_sum(map(saving_ms, rows)),
                 is_certain=is_certain,
                 evidence=list(filter(None, evidence)),

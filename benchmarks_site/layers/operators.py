@@ -1,4 +1,4 @@
-"""What a layer's operator and shape say about it. Other tools' spellings count too."""
+"""Classifies layers by their operator and shape, however each runtime spells those."""
 
 import re
 from collections import Counter
@@ -42,15 +42,18 @@ _LEADING_DIMENSION = re.compile(r"(?<![\dx])\d+(?=x)")
 
 
 def family(op: str | None) -> str | None:
-    plain = (op or "").lower().replace("_", "")
-    return _SYNONYMS.get(plain, plain) or None
+    """Returns one standard name for all the spellings and variants of an operator."""
+    name = (op or "").lower().replace("_", "")
+    return _SYNONYMS.get(name, name) or None
 
 
 def is_product(op: str | None) -> bool:
+    """Returns whether an operator is a convolution or a matrix product."""
     return family(op) in _PRODUCTS
 
 
 def is_view(op: str | None) -> bool:
+    """Returns whether an operator usually reshapes a tensor without copying it."""
     return family(op) in _VIEWS
 
 
@@ -60,11 +63,12 @@ def is_elementwise(layer: Layer) -> bool:
 
 
 def role(layer: Layer) -> str:
+    """Returns what a layer is for: `compute`, `layout`, `cast` or `copy`."""
     return layer.role or _ROLES.get(family(layer.op) or "", "compute")
 
 
-class Shape(NamedTuple):
-    """The parts of `1x3x224x224 * 64x3x7x7 /2 -> 1x64x112x112`, without the batch."""
+class LayerShape(NamedTuple):
+    """Holds the parts of `1x3x224x224 * 64x3x7x7 /2 -> 1x64x112x112`, without the batch."""
 
     reads: str
     weights: str
@@ -72,45 +76,47 @@ class Shape(NamedTuple):
 
     @property
     def window(self) -> str:
-        """A convolution's kernel size, and whether it is grouped."""
+        """Returns a convolution's kernel size, with a `g` after it if it is grouped."""
         sizes = re.match(r"\d+x\d+x([\dx]+)", self.weights)
         return (sizes[1] if sizes else "") + ("g" if "g" in self.weights else "")
 
 
-def read_shape(text: str | None) -> Shape | None:
+def parse_shape(text: str | None) -> LayerShape | None:
     if not text:
         return None
     inputs, _, writes = text.partition("->")
     reads, _, weights = inputs.partition("*")
     reads, writes = (_LEADING_DIMENSION.sub("N", part.strip()) for part in (reads, writes))
-    return Shape(reads, weights.strip(), writes)
+    return LayerShape(reads, weights.strip(), writes)
 
 
-def has_wiring(layers: Sequence[Layer]) -> bool:
+def has_edges(layers: Sequence[Layer]) -> bool:
+    """Returns whether the profile says which layers read which others' outputs."""
     return any(layer.after for layer in layers)
 
 
-def fusable_into(layers: Sequence[Layer]) -> dict[int, int]:
-    """For each such layer's index, that of the product or element-wise layer that only it reads.
+def find_fusable(layers: Sequence[Layer]) -> dict[int, int]:
+    """Maps the index of each layer that could be fused to that of the layer it could join.
 
-    In a profile that does not say what reads what, each is taken to read the one before.
+    An element-wise layer can join a product or another element-wise layer whose output only it
+    reads. If the profile does not say what reads what, each layer is taken to read the one before.
     """
-    wired = has_wiring(layers)
+    edges_known = has_edges(layers)
     sources = [
-        {i for i in (layer.after if wired else [index - 1]) if 0 <= i < index}
+        {i for i in (layer.after if edges_known else [index - 1]) if 0 <= i < index}
         for index, layer in enumerate(layers)
     ]
-    readers = Counter(source for found in sources for source in found)
+    reader_counts = Counter(source for indices in sources for source in indices)
     elementwise = list(map(is_elementwise, layers))
-    hosts = {}
+    targets = {}
     for index, layer in enumerate(layers):
-        fitting = [
+        candidates = [
             source
             for source in (sources[index] if elementwise[index] else ())
-            if readers[source] == 1
+            if reader_counts[source] == 1
             and layers[source].place == layer.place
             and (elementwise[source] or is_product(layers[source].op))
         ]
-        if fitting:
-            hosts[index] = max(fitting)
-    return hosts
+        if candidates:
+            targets[index] = max(candidates)
+    return targets

@@ -1,11 +1,15 @@
-"""Finds which layers of two profiles do the same job, by lining them up in order."""
+"""Finds which layers of two profiles do the same job.
+
+Layers are first matched by the names of their graph nodes. The rest are aligned in execution order,
+by how similar their operators, shapes and work are.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,85 +18,103 @@ from benchmarks_site.layers import operators
 from benchmarks_site.layers.rows import LayerRow
 from runners.protocol.result import Layer
 
-# How alike one item of the first is to a stretch of the second. Zero means never pair them.
-Likeness = Callable[[int, slice], NDArray[np.int32]]
+# This scores one of A's items against each in a slice of B's. A score of zero forbids the pair.
+_Similarity = Callable[[int, slice], NDArray[np.int32]]
 
-# A cell takes two bytes. Longer sequences are lined up a stretch at a time.
+# A cell of the alignment's table takes two bytes. Longer sequences are aligned in chunks.
 _MAX_CELLS = 36_000_000
 
+PairingBasis = Literal["source_nodes", "shape", "position"]
+# Either the graphs' hashes are equal, or only the models' names are, or the graphs differ.
+GraphRelation = Literal["same_graph", "same_name", "different"]
+LayerGroup = list[LayerRow]
+# These are the scores for sharing an operator, input shape, weights, output shape and work.
+_TRAIT_SCORES = (1, 3, 2, 2, 2)
 
-def _best_path(likeness: Likeness, ours: range, theirs: range) -> Iterator[tuple[int, int]]:
-    """Needleman and Wunsch's method, with free gaps. Of equal partners, the earliest wins."""
-    best = np.zeros(len(theirs) + 1, np.int32)
-    skips_ours, skips_theirs = np.empty((2, len(ours), len(theirs)), np.bool_)
-    for row, index in enumerate(ours):
-        paired = best[:-1] + likeness(index, slice(theirs.start, theirs.stop))
+
+def _best_path(
+    similarity: _Similarity, a_indices: range, b_indices: range
+) -> Iterator[tuple[int, int]]:
+    """Yields the index pairs of the best alignment, last pair first.
+
+    This is the Needleman-Wunsch algorithm with no penalty for gaps. Among equally good partners,
+    the earliest wins.
+    """
+    best = np.zeros(len(b_indices) + 1, np.int32)
+    skips_a, skips_b = np.empty((2, len(a_indices), len(b_indices)), np.bool_)
+    for row, index in enumerate(a_indices):
+        paired = best[:-1] + similarity(index, slice(b_indices.start, b_indices.stop))
         reached = np.maximum.accumulate(np.maximum(paired, best[1:]))
-        skips_ours[row] = reached == best[1:]
+        skips_a[row] = reached == best[1:]
         best[1:] = reached
-        skips_theirs[row] = reached == best[:-1]
-    row, column = len(ours) - 1, len(theirs) - 1
+        skips_b[row] = reached == best[:-1]
+    row, column = len(a_indices) - 1, len(b_indices) - 1
     while row >= 0 and column >= 0:
-        if skips_ours[row, column]:
+        if skips_a[row, column]:
             row -= 1
-        elif skips_theirs[row, column]:
+        elif skips_b[row, column]:
             column -= 1
         else:
-            yield ours[row], theirs[column]
+            yield a_indices[row], b_indices[column]
             row, column = row - 1, column - 1
 
 
-def align(our_count: int, their_count: int, likeness: Likeness) -> list[tuple[int, int]]:
-    stretches = ceil(our_count * their_count / _MAX_CELLS)
+def _align(a_count: int, b_count: int, similarity: _Similarity) -> list[tuple[int, int]]:
+    """Returns the index pairs, in order, that best align two sequences."""
+    chunk_count = ceil(a_count * b_count / _MAX_CELLS)
 
-    def stretch(total: int, number: int) -> range:
-        return range(total * number // stretches, total * (number + 1) // stretches)
+    def chunk(total: int, number: int) -> range:
+        return range(total * number // chunk_count, total * (number + 1) // chunk_count)
 
     return sorted(
         pair
-        for number in range(stretches)
-        for pair in _best_path(likeness, stretch(our_count, number), stretch(their_count, number))
+        for number in range(chunk_count)
+        for pair in _best_path(similarity, chunk(a_count, number), chunk(b_count, number))
     )
 
 
-Basis = Literal["source_nodes", "shape", "position"]
-# The graphs' hashes are equal; or only the models' names are; or they are different graphs.
-Kinship = Literal["same_graph", "same_name", "different"]
-Group = list[LayerRow]
-
-# What it is worth to share an operator, an input, weights, an output, and an amount of work.
-_WORTH = (1, 3, 2, 2, 2)
-
-
 @dataclass(frozen=True)
-class Side:
+class ProfileSide:
+    """Holds one of the two profiles that are compared."""
+
     layers: Sequence[Layer]
     rows: Sequence[LayerRow]
     batch: int
 
     @cached_property
     def fusable_into(self) -> dict[int, int]:
-        return operators.fusable_into(self.layers)
+        """Maps the index of each layer that could be fused to that of the layer it could join."""
+        return operators.find_fusable(self.layers)
 
 
 @dataclass(frozen=True)
-class Match:
-    """One side is empty for layers that have no partner."""
+class LayerMatch:
+    """Holds layers of A and of B that do the same job. Unpaired layers leave one side empty."""
 
-    a: Group
-    b: Group
-    basis: Basis | None = None
+    a: LayerGroup
+    b: LayerGroup
+    basis: PairingBasis | None = None
 
 
-def lead(group: Group) -> LayerRow:
-    """The layer that a group is known by: its product, or else its first that computes."""
+class _Traits(NamedTuple):
+    """Holds what layers are compared by, in the order of `_TRAIT_SCORES`."""
+
+    family: str | None
+    reads: str | None
+    weights: str | None
+    writes: str | None
+    mflops_per_item: str | None
+
+
+def main_layer(group: LayerGroup) -> LayerRow:
+    """Returns the layer that represents a group: its product, or else its first that computes."""
     return max(group, key=lambda row: (operators.is_product(row.op), row.role == "compute"))
 
 
-def _as_if_fused(side: Side, rows: Iterable[LayerRow]) -> list[Group]:
-    """Element-wise layers join the one that feeds them, however each runtime fused them."""
-    groups: list[Group] = []
-    group_of: dict[int, Group] = {}
+def _group_as_if_fused(side: ProfileSide, rows: Iterable[LayerRow]) -> list[LayerGroup]:
+    """Groups each element-wise layer with the one that feeds it, as if they were fused."""
+    groups: list[LayerGroup] = []
+    group_of: dict[int, LayerGroup] = {}
     for row in rows:
         group = group_of.get(side.fusable_into.get(row.position - 1, -1))
         if group is None:
@@ -102,8 +124,11 @@ def _as_if_fused(side: Side, rows: Iterable[LayerRow]) -> list[Group]:
     return groups
 
 
-def _names(groups: Iterable[Group]) -> Iterator[list[Hashable]]:
-    """A layer with no source nodes goes by its own name, and which use of that name it is."""
+def _node_names(groups: Iterable[LayerGroup]) -> Iterator[list[Hashable]]:
+    """Yields the names of each group's graph nodes.
+
+    A layer with no source nodes goes by its own name, numbered in case that name is repeated.
+    """
     uses: Counter[str] = Counter()
     for group in groups:
         names: list[Hashable] = []
@@ -113,9 +138,14 @@ def _names(groups: Iterable[Group]) -> Iterator[list[Hashable]]:
         yield names
 
 
-def _sharing_names(ours: list[Group], theirs: list[Group]) -> Iterator[tuple[Group, Group]]:
-    """The connected sets, since one kernel may hold the nodes of several on the other side."""
-    groups, parents = [*ours, *theirs], list(range(len(ours) + len(theirs)))
+def _connected_by_names(
+    a_groups: list[LayerGroup], b_groups: list[LayerGroup]
+) -> Iterator[tuple[LayerGroup, LayerGroup]]:
+    """Yields the layers of A and of B that are connected by shared names.
+
+    This is a union-find, because one kernel may hold the nodes of several on the other side.
+    """
+    groups, parents = [*a_groups, *b_groups], list(range(len(a_groups) + len(b_groups)))
 
     def root(index: int) -> int:
         while parents[index] != index:
@@ -124,80 +154,107 @@ def _sharing_names(ours: list[Group], theirs: list[Group]) -> Iterator[tuple[Gro
         return index
 
     first_with: dict[Hashable, int] = {}
-    for index, names in enumerate([*_names(ours), *_names(theirs)]):
+    for index, names in enumerate([*_node_names(a_groups), *_node_names(b_groups)]):
         for name in names:
             parents[root(index)] = root(first_with.setdefault(name, index))
-    sets: dict[int, tuple[Group, Group]] = defaultdict(lambda: ([], []))
+    components: dict[int, tuple[LayerGroup, LayerGroup]] = defaultdict(lambda: ([], []))
     for index, group in enumerate(groups):
-        sets[root(index)][index >= len(ours)].extend(group)
-    return (found for found in sets.values() if all(found))
+        side = 0 if index < len(a_groups) else 1
+        components[root(index)][side].extend(group)
+    return (sides for sides in components.values() if all(sides))
 
 
-def _traits(row: LayerRow, batch: int) -> tuple[str | None, ...]:
-    shape = operators.read_shape(row.shape) or (None, None, None)
-    return operators.family(row.op), *shape, f"{row.mflops / batch:.3g}" if row.mflops else None
+def _traits(row: LayerRow, batch: int) -> _Traits:
+    reads, weights, writes = operators.parse_shape(row.shape) or (None, None, None)
+    mflops_per_item = f"{row.mflops / batch:.3g}" if row.mflops else None
+    return _Traits(operators.family(row.op), reads, weights, writes, mflops_per_item)
 
 
-def _agree(ours: Sequence[str | None], theirs: Sequence[str | None], benefit: bool) -> bool:
-    """By shape, or else by work. `benefit` is the answer where there are no shapes to go by."""
-    if ours[1] and theirs[1]:
-        return ours[:4] == theirs[:4]
-    return benefit or (ours[4] is not None and ours[4] == theirs[4])
+def _traits_agree(a: _Traits, b: _Traits, assume_same: bool) -> bool:
+    """Returns whether two layers have the same operator and shapes, or else the same work.
+
+    With `assume_same`, layers that have no shapes to compare are taken to agree.
+    """
+    if a.reads and b.reads:
+        return a._replace(mflops_per_item=None) == b._replace(mflops_per_item=None)
+    same_work = a.mflops_per_item is not None and a.mflops_per_item == b.mflops_per_item
+    return assume_same or same_work
 
 
-def _by_names(a: Side, b: Side, kinship: Kinship) -> Iterator[Match]:
-    # In different graphs, two activations of one name and shape may follow unlike convolutions.
-    ours, theirs = (
-        _as_if_fused(side, side.rows) if kinship == "different" else [[row] for row in side.rows]
+def _match_by_names(
+    a: ProfileSide, b: ProfileSide, relation: GraphRelation
+) -> Iterator[LayerMatch]:
+    """Yields the matches between layers that share the names of graph nodes."""
+    # In different graphs, two activations of one name and shape may follow different layers.
+    a_groups, b_groups = (
+        _group_as_if_fused(side, side.rows)
+        if relation == "different"
+        else [[row] for row in side.rows]
         for side in (a, b)
     )
-    for our, their in _sharing_names(ours, theirs):
-        if kinship == "same_graph" or _agree(
-            _traits(lead(our), a.batch), _traits(lead(their), b.batch), kinship == "same_name"
+    for a_group, b_group in _connected_by_names(a_groups, b_groups):
+        if relation == "same_graph" or _traits_agree(
+            _traits(main_layer(a_group), a.batch),
+            _traits(main_layer(b_group), b.batch),
+            assume_same=relation == "same_name",
         ):
-            yield Match(our, their, "source_nodes")
+            yield LayerMatch(a_group, b_group, "source_nodes")
 
 
-def _by_likeness(a: Side, ours: list[Group], b: Side, theirs: list[Group]) -> Iterator[Match]:
-    our_traits = [_traits(lead(group), a.batch) for group in ours]
-    their_traits = [_traits(lead(group), b.batch) for group in theirs]
+def _match_by_similarity(
+    a: ProfileSide, a_groups: list[LayerGroup], b: ProfileSide, b_groups: list[LayerGroup]
+) -> Iterator[LayerMatch]:
+    """Yields the matches from aligning the groups in order, by their traits."""
+    a_traits = [_traits(main_layer(group), a.batch) for group in a_groups]
+    b_traits = [_traits(main_layer(group), b.batch) for group in b_groups]
     codes: dict[str, int] = {}
 
-    def coded(traits: Sequence[Sequence[str | None]], unknown: int) -> NDArray[np.int32]:
-        numbers = [[codes.setdefault(t, len(codes)) if t else unknown for t in r] for r in traits]
-        return np.array(numbers, np.int32).reshape(-1, len(_WORTH))
+    def encode(traits: Sequence[Sequence[str | None]], unknown: int) -> NDArray[np.int32]:
+        numbers = [
+            [codes.setdefault(trait, len(codes)) if trait else unknown for trait in row]
+            for row in traits
+        ]
+        return np.array(numbers, np.int32).reshape(-1, len(_TRAIT_SCORES))
 
     # Unknowns get a different code on each side, so that they are never equal.
-    our_codes, their_codes = coded(our_traits, -1), coded(their_traits, -2).T.copy()
-    worth = np.array(_WORTH, np.int8)[:, None]
+    a_codes, b_codes = encode(a_traits, -1), encode(b_traits, -2).T.copy()
+    trait_scores = np.array(_TRAIT_SCORES, np.int8)[:, None]
 
-    def likeness(index: int, stretch: slice) -> NDArray[np.int32]:
-        own, others = our_codes[index], their_codes[:, stretch]
+    def similarity(index: int, chunk: slice) -> NDArray[np.int32]:
+        own, others = a_codes[index], b_codes[:, chunk]
         same = others == own[:, None]
         either_unknown = (others[0] < 0) | (own[0] < 0)
-        alike: NDArray[np.int32] = (same * worth).sum(axis=0, dtype=np.int8) + either_unknown
-        alike *= same[0] | either_unknown
-        return alike
+        shared = (same * trait_scores).sum(axis=0, dtype=np.int8)
+        scores: NDArray[np.int32] = shared + either_unknown
+        # Layers whose operators are known to differ are never paired.
+        scores *= same[0] | either_unknown
+        return scores
 
-    for our, their in align(len(ours), len(theirs), likeness):
-        same_shape = our_traits[our][1] and _agree(our_traits[our], their_traits[their], False)
-        yield Match(ours[our], theirs[their], "shape" if same_shape else "position")
+    for a_index, b_index in _align(len(a_groups), len(b_groups), similarity):
+        in_a, in_b = a_traits[a_index], b_traits[b_index]
+        same_shape = in_a.reads and _traits_agree(in_a, in_b, assume_same=False)
+        yield LayerMatch(
+            a_groups[a_index], b_groups[b_index], "shape" if same_shape else "position"
+        )
 
 
-def _left_over(side: Side, taken: Iterable[Group]) -> list[Group]:
+def _unmatched_groups(side: ProfileSide, taken: Iterable[LayerGroup]) -> list[LayerGroup]:
     positions = {row.position for group in taken for row in group}
-    return _as_if_fused(side, (row for row in side.rows if row.position not in positions))
+    return _group_as_if_fused(side, (row for row in side.rows if row.position not in positions))
 
 
-def pair(a: Side, b: Side, kinship: Kinship) -> list[Match]:
-    """Every layer is in one match. They come in A's order, and then what only B has."""
-    matches = list(_by_names(a, b, kinship))
+def pair_layers(a: ProfileSide, b: ProfileSide, relation: GraphRelation) -> list[LayerMatch]:
+    """Puts every layer in exactly one match. Matches are in A's order, then those only in B."""
+    matches = list(_match_by_names(a, b, relation))
 
-    def left_over() -> tuple[list[Group], list[Group]]:
-        return _left_over(a, (m.a for m in matches)), _left_over(b, (m.b for m in matches))
+    def unmatched() -> tuple[list[LayerGroup], list[LayerGroup]]:
+        in_a = _unmatched_groups(a, (match.a for match in matches))
+        in_b = _unmatched_groups(b, (match.b for match in matches))
+        return in_a, in_b
 
-    ours, theirs = left_over()
-    matches += _by_likeness(a, ours, b, theirs)
-    ours, theirs = left_over()
-    matches += [Match(group, []) for group in ours] + [Match([], group) for group in theirs]
+    a_groups, b_groups = unmatched()
+    matches += _match_by_similarity(a, a_groups, b, b_groups)
+    a_groups, b_groups = unmatched()
+    matches += [LayerMatch(group, []) for group in a_groups]
+    matches += [LayerMatch([], group) for group in b_groups]
     return sorted(matches, key=lambda match: (not match.a, (match.a or match.b)[0].position))

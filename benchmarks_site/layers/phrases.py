@@ -1,38 +1,49 @@
-"""The pieces that findings and headlines are written from."""
+"""Formats layers' names, times, shares and ratios for the sentences of findings and comparisons."""
 
 from collections.abc import Sequence
 
 from benchmarks_site.core.formatting import count, figure
 from benchmarks_site.layers.rows import LayerRow
 
-_NAME_CHARS = 60
+_MAX_NAME_CHARS = 60
 
 
-def short(text: str) -> str:
-    """The end of a long name tells it from its neighbours."""
-    return text if len(text) <= _NAME_CHARS else f"{text[:20]}…{text[21 - _NAME_CHARS :]}"
+def shorten(text: str) -> str:
+    """Shortens a long name in the middle, because its end is what tells it from its neighbours."""
+    return text if len(text) <= _MAX_NAME_CHARS else f"{text[:20]}…{text[21 - _MAX_NAME_CHARS :]}"
 
 
-def label(row: LayerRow) -> str:
-    """A kernel's own name may be made up, or be that of the last node fused into it."""
-    name = short(row.name.strip()) or f"layer {row.position}"
+def layer_label(row: LayerRow) -> str:
+    """Returns the name to show for a layer, with its main graph node if that is not in the name.
+
+    A kernel's own name may have been invented by the runtime, or be that of the last node that was
+    fused into it.
+    """
+    name = shorten(row.name.strip()) or f"layer {row.position}"
     if row.main_node and row.main_node not in row.name:
-        return f"{name} ({short(row.main_node)})"
+        return f"{name} ({shorten(row.main_node)})"
     return name
 
 
-def subject(rows: Sequence[LayerRow], one: str, many: str, noun: str = "layer") -> str:
-    """Such as `conv1 is` or `3 layers are`."""
-    return f"{label(rows[0])} {one}" if len(rows) == 1 else f"{count(len(rows), noun)} {many}"
+def subject_and_verb(
+    rows: Sequence[LayerRow], singular_verb: str, plural_verb: str, noun: str = "layer"
+) -> str:
+    """Returns the start of a sentence about some layers, such as `conv1 is` or `3 layers are`."""
+    return (
+        f"{layer_label(rows[0])} {singular_verb}"
+        if len(rows) == 1
+        else f"{count(len(rows), noun)} {plural_verb}"
+    )
 
 
-def ms(value: float) -> str:
+def format_ms(value: float) -> str:
     return f"{figure(value)} ms"
 
 
-def percent(share: float) -> str:
+def format_share(share: float) -> str:
     return "under 1%" if 0 < share < 0.005 else f"{share:,.0%}"
 
 
-def times(factor: float) -> str:
+def format_ratio(factor: float) -> str:
+    """Formats a ratio, such as `2.5×`."""
     return f"{figure(factor, 2 if factor >= 2 else 3)}×"

@@ -1,4 +1,7 @@
-"""The columns of the two tables. They are sorted and cut into pages here, as they can be long."""
+"""Defines the columns of the layer table and of the comparison's table.
+
+The server sorts these tables and splits them into pages, because they can be very long.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +11,8 @@ from django.http import QueryDict
 
 from benchmarks_site.charts.controls import Heading
 
-PAGE_SIZE = 200
-LAYER_COLUMNS = {
+_PAGE_SIZE = 200
+_LAYER_COLUMNS = {
     "position": "#",
     "name": "Layer",
     "time_ms": "Time, ms",
@@ -35,30 +38,42 @@ PAIR_COLUMNS = {
     "work_ratio": "Work, B ÷ A",
     "pace_ratio": "Time per work, B ÷ A",
 }
-_TEXTS = {"name", "op", "bound"}
-_NAMES = {"a_position", "b_position"}
-_RISING_FIRST = {"position", *_TEXTS, *_NAMES}
+_TEXT_FIELDS = {"name", "op", "bound"}
+_SHOWN_AS_NAMES = {"a_position", "b_position"}
+_ASCENDING_FIRST = {"position", *_TEXT_FIELDS, *_SHOWN_AS_NAMES}
 
 
-def layer_columns(rows: Sequence[Any], by_host: bool) -> dict[str, str]:
+def layer_columns(rows: Sequence[Any], host_clock: bool) -> dict[str, str]:
+    """Returns the titles of the columns that this profile can fill, keyed by their fields.
+
+    With `host_clock`, the profile has only the time that the host took to launch each kernel.
+    """
     hidden = {"host_ms"}
-    if by_host:
+    if host_clock:
         hidden = {"time_ms", "share", "gflop_per_s", "mb_per_s", "bound"}
     for field in ("compute_cycles", "transfer_cycles"):
         if all(getattr(row, field) is None for row in rows):
             hidden.add(field)
-    return {field: title for field, title in LAYER_COLUMNS.items() if field not in hidden}
+    return {field: title for field, title in _LAYER_COLUMNS.items() if field not in hidden}
 
 
 def _heading(field: str, title: str, sort: str) -> Heading:
-    first, second = (field, f"-{field}") if field in _RISING_FIRST else (f"-{field}", field)
+    first_click, second_click = (
+        (field, f"-{field}") if field in _ASCENDING_FIRST else (f"-{field}", field)
+    )
     direction = {field: "ascending", f"-{field}": "descending"}.get(sort)
-    is_number = field not in _TEXTS | _NAMES
-    return Heading(field, title, is_number, direction, second if sort == first else first)
+    is_number = field not in _TEXT_FIELDS | _SHOWN_AS_NAMES
+    return Heading(
+        field, title, is_number, direction, second_click if sort == first_click else first_click
+    )
 
 
-def table(rows: Sequence[Any], columns: dict[str, str], query: QueryDict) -> dict[str, Any]:
-    """Rows keep their order unless `sort` names a column. Unknown values go last either way."""
+def table_context(rows: Sequence[Any], columns: dict[str, str], query: QueryDict) -> dict[str, Any]:
+    """Returns the template context for one page of a table.
+
+    Rows keep their order unless the query's `sort` names a column. Unknown values go last,
+    whichever way the column is sorted.
+    """
     sort = query.get("sort", "")
     field = sort.removeprefix("-")
     if field in columns:
@@ -68,11 +83,12 @@ def table(rows: Sequence[Any], columns: dict[str, str], query: QueryDict) -> dic
     return {
         "columns": columns,
         "headings": [_heading(*column, sort) for column in columns.items()],
-        "page": Paginator(rows, PAGE_SIZE).get_page(query.get("page")),
+        "page": Paginator(rows, _PAGE_SIZE).get_page(query.get("page")),
     }
 
 
 def row_link(position: int) -> str:
-    """Where a layer's row is in the unsorted table, after the page's own address."""
-    page = (position - 1) // PAGE_SIZE + 1
-    return f"{f'?page={page}' if page > 1 else ''}#layer-{position}"
+    """Returns the query and fragment that lead to a layer's row in the unsorted table."""
+    page = (position - 1) // _PAGE_SIZE + 1
+    query = f"?page={page}" if page > 1 else ""
+    return f"{query}#layer-{position}"

@@ -1,3 +1,5 @@
+"""Routes the pages and the API of layer reports and comparisons."""
+
 from django.urls import path
 
 from benchmarks_site.layers import api, views

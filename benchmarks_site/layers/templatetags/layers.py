@@ -1,4 +1,4 @@
-"""Filters for tables of layers, where an unknown figure is spelt out."""
+"""Defines the filters for tables of layers, which show a missing figure as "unknown"."""
 
 from django import template
 from django.utils.safestring import mark_safe
@@ -16,7 +16,7 @@ def or_unknown(value: float | None) -> str:
 
 @register.filter
 def mflops(value: float | None) -> str:
-    """To three decimals, as vendors' profilers print them."""
+    """Formats MFLOPs to three decimals, as vendors' profilers print them."""
     return f"{value:,.3f}" if value and value >= 0.1 else or_unknown(value)
 
 
