@@ -76,9 +76,8 @@ def _finish_queueing(jobs: list[Job], skip_reasons: list[str]) -> QueueOutcome:
     if skip_reasons and len(skip_reasons) == len(jobs):
         raise Refusal("device", skip_reasons[0])
     start_preparing()
-    return QueueOutcome(
-        len(jobs) - len(skip_reasons), len(skip_reasons), skip_reasons[0] if skip_reasons else ""
-    )
+    first_reason = skip_reasons[0] if skip_reasons else ""
+    return QueueOutcome(len(jobs) - len(skip_reasons), len(skip_reasons), first_reason)
 
 
 def disturbed_jobs(jobs: QuerySet[Job]) -> QuerySet[Job]:

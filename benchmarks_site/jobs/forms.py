@@ -229,10 +229,11 @@ class SweepForm(forms.Form):
         self._store_samples()
         for name in CHOICE_NAMES:
             text = self.cleaned_data.get(name, "")
-            # A runtime's setting has commas between its own values.
-            words = (
-                re.sub(r",\s+", ",", text).split() if name == RUNTIME_OPTIONS else _split_list(text)
-            )
+            if name == RUNTIME_OPTIONS:
+                # A runtime's setting has commas between its own values.
+                words = re.sub(r",\s+", ",", text).split()
+            else:
+                words = _split_list(text)
             try:
                 with use_field_names(FIELD_NAMES):
                     self.cleaned_data[name] = parse_choices({name: words}).get(name, [])
@@ -280,7 +281,7 @@ class UploadForm(forms.Form):
     file = forms.FileField(
         max_length=255,
         widget=forms.FileInput({"accept": ".onnx,.zip"}),
-        help_text=f"An ONNX file, or a zip of one with its external weights. "
+        help_text="An ONNX file, or a zip of one with its external weights. "
         f"Up to {size_limit_text()}.",
     )
     name = forms.CharField(

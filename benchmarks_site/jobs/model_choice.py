@@ -94,7 +94,7 @@ def _inputs_of(model_file: ModelFile) -> list[Input]:
     ]
 
 
-def with_batch(model_file: ModelFile, result_shapes: str, batch: int) -> str:
+def add_batch_to_shapes(model_file: ModelFile, result_shapes: str, batch: int) -> str:
     """Adds the batch to an upload's shapes as a result states them, for use in a sweep."""
     inputs = _inputs_of(model_file)
     axes, full_shapes = find_batching(inputs).axes, []
@@ -184,7 +184,7 @@ def _check_in_packer(sweep: Sweep) -> client.InputVerdict:
             skeleton_path, sweep.shapes, sweep.input_values, bool(sweep.samples_sha256)
         )
         reply = call_packer(request, folder)
-    if isinstance(reply, client.Refused):
+    if isinstance(reply, client.ErrorReply):
         raise Refusal("model", reply.reason)
     assert isinstance(reply, client.InputVerdict)
     return reply

@@ -33,7 +33,7 @@ def _build_graph(model_file: ModelFile, shapes: str) -> Graph:
         folder = Path(name).resolve()
         skeleton_path = copy_skeleton(model_file, folder)
         reply = call_packer(client.GraphRequest(model_file.zoo_name, skeleton_path, shapes), folder)
-    if isinstance(reply, client.Refused):
+    if isinstance(reply, client.ErrorReply):
         raise Refusal("shapes" if shapes else "model", reply.reason)
     assert isinstance(reply, client.GraphReply)
     return reply.graph

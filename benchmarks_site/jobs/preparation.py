@@ -75,8 +75,10 @@ def copy_skeleton(model_file: ModelFile, folder: Path) -> str:
 def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
     """Inspects an upload. If it passes, its name is added to the catalogue."""
     storage.copy_out(model_file.upload_sha256, folder / client.UPLOAD_PATH)
-    reply = call_packer(client.Inspect(model_file.filename, settings.MAX_MODEL_BYTES), folder)
-    if isinstance(reply, client.Refused):
+    reply = call_packer(
+        client.InspectRequest(model_file.filename, settings.MAX_MODEL_BYTES), folder
+    )
+    if isinstance(reply, client.ErrorReply):
         return partial(refuse_file, model_file, reply.reason)
     assert isinstance(reply, client.Inspection)
     stored = storage.store_from(folder, [*reply.files, reply.skeleton])
@@ -113,7 +115,7 @@ def prepare_workload(workload: Workload, folder: Path) -> Finish:
         workload.variant,
     )
     reply = call_packer(request, folder)
-    if isinstance(reply, client.Refused):
+    if isinstance(reply, client.ErrorReply):
         return partial(fail_workload, workload, reply.reason)
     assert isinstance(reply, client.PrepareReply)
     stored = storage.store_from(folder, reply.workload.files)

@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks_site.core.errors import Refusal
 from benchmarks_site.core.models import Chore
-from benchmarks_site.jobs.model_choice import with_batch
+from benchmarks_site.jobs.model_choice import add_batch_to_shapes
 from benchmarks_site.jobs.models import Sweep
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest
@@ -35,7 +35,7 @@ def _file_and_shapes(result: Result, detail: ResultDetail) -> tuple[str | int, s
         ):
             if details.batch_axes is not None:
                 return upload.pk, ",".join(shapes_to_ask(detail, model.usual_shape))
-            return upload.pk, with_batch(upload, detail.shape or "", detail.batch)
+            return upload.pk, add_batch_to_shapes(upload, detail.shape or "", detail.batch)
     raise Refusal("model", "The site does not have the model file that was timed.")
 
 

@@ -76,7 +76,7 @@ def _report_bounds_from_cycles(analysis: ProfileAnalysis) -> None:
             evidence=[
                 f"The estimate is {compute_cycles:,.0f} cycles of computing and "
                 f"{transfer_cycles:,.0f} of transfers.",
-                "The saving is if transfers took no longer than computing."
+                "The saving assumes that transfers take no longer than computing."
                 if is_transfer_bound
                 else "Faster memory would save little, if anything.",
             ],
@@ -115,12 +115,13 @@ def _report_bounds_from_roofs(analysis: ProfileAnalysis) -> None:
         )
         if has_gap:
             saving_note = (
-                f"The saving is if each reached {format_share(_REACHABLE_ROOF_SHARE)} of the roof."
+                f"The saving assumes that each reaches {format_share(_REACHABLE_ROOF_SHARE)} "
+                "of the roof."
             )
         elif has_saving:
             saving_note = "A better kernel has little to gain."
         else:
-            saving_note = "With no peak, nothing says what a better kernel would gain."
+            saving_note = "The peak is unknown, and so is what a better kernel would gain."
         analysis.add_finding(
             kind,
             rows,
@@ -199,7 +200,7 @@ def _report_lack_of_times(analysis: ProfileAnalysis) -> None:
         next_step = "Profile with a runtime that times kernels on the device."
     else:
         evidence = "None of its layers has a time above zero."
-        next_step = "Send each layer's time_ms."
+        next_step = "Post the result again with a time_ms for each layer."
     analysis.add_finding(
         "inconclusive",
         [],

@@ -183,7 +183,7 @@ def report_fallbacks(analysis: ProfileAnalysis) -> None:
             title=f"{subject_and_verb(rows, 'runs', 'run')} on {place}, not on {target}",
             evidence=[
                 list_operators(rows),
-                "Each hand-over can also cost a copy and a wait.",
+                "Each switch between devices can also cost a copy and a wait.",
                 "The profile has no time for them, so it can't tell what this costs."
                 if total_time_ms(rows) is None
                 else f"The saving is at most their whole time: {target} would need some of it.",
@@ -214,9 +214,9 @@ def report_untuned(analysis: ProfileAnalysis) -> None:
             return (
                 f"{layer_label(row)} takes {format_ms(row.time_ms)}, "
                 f"where the hardware's peaks allow {format_ms(best_ms)}. "
-                "With no tuned layer to go by, the saving is up to the peaks."
+                "There is no tuned layer to compare with, so the saving assumes the peaks."
             )
-        return "Nothing says how fast tuning would make it: the saving is at most the whole time."
+        return "The gain from tuning is unknown, so the saving is at most the whole time."
 
     rows.sort(key=lambda row: -(saving_ms(row) or 0))
     any_tuned = any(row.tuned for row in analysis.rows)
@@ -294,7 +294,7 @@ def report_missed_fusion(analysis: ProfileAnalysis) -> None:
             else f"{layer_label(rows[0])} follows {layer_label(producer)}. "
             "The profile does not say what reads what, so it can't tell whether another layer "
             "needs the tensor between them.",
-            f"They move {figure(moved_mb)} MB, most of which fusing would spare."
+            f"They move {figure(moved_mb)} MB, most of which fusing would avoid."
             if moved_mb
             else "",
         ],
@@ -351,6 +351,6 @@ def report_slower_than_similar(analysis: ProfileAnalysis) -> None:
             else "The profile names no operators, so similar means only about as much work.",
         ],
         next_step="Profile again, to rule out noise. Then look for what sets it apart: an odd "
-        "channel count, a stride, or another implementation. Another runtime may not mind it.",
+        "channel count, a stride, or another implementation. Another runtime may do better.",
         is_certain=worst.op is not None,
     )

@@ -4,7 +4,7 @@ import zipfile
 import onnx
 import pytest
 
-from benchmarks_site.jobs.packer.client import UPLOAD_PATH, Inspect
+from benchmarks_site.jobs.packer.client import UPLOAD_PATH, InspectRequest
 from benchmarks_site.jobs.packer.tasks import inspect
 from runners.errors import RunnerError
 from tests.formats import graphs
@@ -22,7 +22,7 @@ def inspected(tmp_path):
     def call(content, limit_bytes=2**20):
         (folder := tmp_path / "work").mkdir()
         (folder / UPLOAD_PATH).write_bytes(content)
-        return inspect(Inspect("mine.zip", limit_bytes), folder)
+        return inspect(InspectRequest("mine.zip", limit_bytes), folder)
 
     return call
 

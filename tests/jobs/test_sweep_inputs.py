@@ -4,7 +4,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from benchmarks_site.jobs.forms import SweepForm
-from benchmarks_site.jobs.model_choice import with_batch
+from benchmarks_site.jobs.model_choice import add_batch_to_shapes
 from benchmarks_site.jobs.models import ModelFile, Sweep
 from benchmarks_site.jobs.packer.client import FIELD_NAMES
 from runners.errors import RunnerError
@@ -126,7 +126,7 @@ def test_a_repeated_result_gets_its_batch_on_the_right_axis(dims, stated, expect
     inspection = {"files": [file], "skeleton": file, "file_sha256": "", "graph_sha256": ""}
     inspection |= {"parameters": 0, "precision": "fp32"}
     inspection["inputs"] = [{"name": n, "dtype": "float32", "dims": d} for n, d in dims.items()]
-    assert with_batch(ModelFile(inspection=inspection), stated, 4) == expected
+    assert add_batch_to_shapes(ModelFile(inspection=inspection), stated, 4) == expected
 
 
 def test_a_message_names_a_flag_or_a_field_and_quotes_what_was_typed_unchanged():

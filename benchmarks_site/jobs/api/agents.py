@@ -123,11 +123,8 @@ class SendHeartbeat(AgentView):
     )
     def post(self, request: Request, id: UUID) -> Response:
         """Renews the lease, and reports the job's progress."""
-        return Response(
-            leases.renew_lease(
-                _find_own_attempt(request, id), read_body(request, protocol.Heartbeat)
-            )
-        )
+        attempt = _find_own_attempt(request, id)
+        return Response(leases.renew_lease(attempt, read_body(request, protocol.Heartbeat)))
 
 
 class ReleaseJob(AgentView):

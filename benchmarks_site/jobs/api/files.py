@@ -110,9 +110,8 @@ class ModelFileList(View):
         uploads.start_inspection(model_file, uploads.INSPECTION_WAIT_S)
         if model_file.state == Chore.State.FAILED:
             raise Refusal("file", model_file.reason)
-        return Response(
-            model_file_row(model_file), 201 if model_file.state == Chore.State.READY else 202
-        )
+        status = 201 if model_file.state == Chore.State.READY else 202
+        return Response(model_file_row(model_file), status)
 
 
 class OneModelFile(View):

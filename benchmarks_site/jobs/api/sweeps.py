@@ -145,9 +145,8 @@ class MoveSweep(View):
         A job is stranded when its own device no longer has an agent.
         """
         sweep = _find_sweep(request, id)
-        actions.move_jobs(
-            sweep, stranded.stranded_jobs(sweep.jobs.all()), read_body(request, Move).device
-        )
+        jobs = stranded.stranded_jobs(sweep.jobs.all())
+        actions.move_jobs(sweep, jobs, read_body(request, Move).device)
         return _sweep_reply(request, sweep)
 
 

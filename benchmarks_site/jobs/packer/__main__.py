@@ -31,7 +31,7 @@ def _handle_request(request: client.Request, folder: Path) -> client.Reply:
     with nullcontext() if is_urgent else machine_to_ourselves(lambda: None):
         signal.alarm(_TIME_LIMIT_S)
         try:
-            if isinstance(request, client.Inspect):
+            if isinstance(request, client.InspectRequest):
                 return tasks.inspect(request, folder)
             if isinstance(request, client.GraphRequest):
                 return tasks.build_graph(request, folder)
@@ -45,7 +45,7 @@ def _handle_request(request: client.Request, folder: Path) -> client.Reply:
     # The site's temporary paths mean nothing to the user.
     for prefix in (folder / client.MODEL_FOLDER, folder):
         reason = reason.replace(f"{prefix}/", "")
-    return client.Refused(reason)
+    return client.ErrorReply(reason)
 
 
 def main() -> None:

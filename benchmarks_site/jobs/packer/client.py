@@ -42,7 +42,7 @@ _EXIT_CAUSES: dict[int, str] = {
 }
 
 
-class Inspect(msgspec.Struct, tag=True):
+class InspectRequest(msgspec.Struct, tag=True):
     """Asks the packer to check the upload at UPLOAD_PATH, and to describe it."""
 
     filename: str
@@ -134,18 +134,18 @@ class GraphReply(msgspec.Struct, tag=True):
     graph: Graph
 
 
-class Refused(msgspec.Struct, tag=True):
+class ErrorReply(msgspec.Struct, tag=True):
     """Says why the packer could not do what was requested."""
 
     reason: str
 
 
-Request = Inspect | Prepare | GraphRequest | CheckInputsRequest
-Reply = Inspection | PrepareReply | GraphReply | InputVerdict | Refused
+Request = InspectRequest | Prepare | GraphRequest | CheckInputsRequest
+Reply = Inspection | PrepareReply | GraphReply | InputVerdict | ErrorReply
 
 
 def call_packer(request: Request, folder: Path) -> Reply:
-    """Runs the packer in a folder and returns its reply. A crash becomes a `Refused` reply.
+    """Runs the packer in a folder and returns its reply. A crash becomes an `ErrorReply`.
 
     Raises InterruptedError if the packer was stopped along with the site.
     """
@@ -177,4 +177,4 @@ def call_packer(request: Request, folder: Path) -> Reply:
     cause = _EXIT_CAUSES.get(
         exit_code, "crashed. The model may be corrupt; the site's log has more"
     )
-    return Refused(f"The process that opened the model {cause}.")
+    return ErrorReply(f"The process that opened the model {cause}.")

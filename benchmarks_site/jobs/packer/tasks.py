@@ -18,8 +18,8 @@ from benchmarks_site.jobs.packer.client import (
     GraphReply,
     GraphRequest,
     InputVerdict,
-    Inspect,
     Inspection,
+    InspectRequest,
     ModelInput,
     Prepare,
     PrepareReply,
@@ -104,7 +104,7 @@ def check_inputs(request: CheckInputsRequest, folder: Path) -> InputVerdict:
     return _input_verdict(graph, request.shapes, request.values, samples)
 
 
-def inspect(request: Inspect, folder: Path) -> Inspection:
+def inspect(request: InspectRequest, folder: Path) -> Inspection:
     """Unpacks and loads an upload, writes its skeleton, and returns what was found."""
     upload, target = folder / UPLOAD_PATH, folder / MODEL_FOLDER
     target.mkdir()
