@@ -1,46 +1,46 @@
 // Updates the home page in place. The URL holds all state, and the server renders it.
 import { drawPlots, highlight, nextPaint, redraw } from "./plots.js";
 
-// These say how to look at a chart, and carry over to another model. Any other could hide its results.
+// These parameters carry over to another model. Any other could hide all of that model's results.
 const KEPT_FOR_ANOTHER_MODEL = ["model", "latency", "cost", "pricing", "compare", "sort"];
-// Links that carry the chart's query, and so are out of date until an update has arrived.
-const QUERY_LINKS = "#live .downloads a, .masthead a";
-// How long a page that was fetched ahead of a click may wait for it.
-const PREFETCH_LIFE_MS = 2000;
+// These links carry the chart's query, so they are out of date until an update has arrived.
+const QUERY_LINKS = "a[data-download], .masthead a";
+// A page that was fetched ahead of a click is used only while it is this fresh.
+const PREFETCH_MAX_AGE_MS = 2000;
 // A pointer or a focus that rests this long on a filter is about to choose it, and not passing by.
-const RESTING_MS = 40;
+const PREFETCH_DELAY_MS = 40;
 let prefetched = null;
-let restingTimer = null;
-let pending = null;
-let updating = null;
-let pointerIsUp = Promise.resolve();
+let prefetchTimer = null;
+let pendingRequest = null;
+let currentUpdate = null;
+let pointerReleased = Promise.resolve();
 let shownQuery = location.search;
 
 const numberBoxes = () => [...document.querySelectorAll("#controls input[type=number]")];
 
-/** With `flipped`, it is the address that the form would have once that checkbox was clicked. */
-function formUrl(form, changedName, flipped = null) {
+/** Returns the form's URL, or the URL that it would have after a click on `toggledCheckbox`. */
+function formUrl(form, changedName, toggledCheckbox = null) {
   const query = new URLSearchParams();
   for (const control of form.elements) {
     const { name, type, checked, dataset } = control;
-    // A box that holds a mistake keeps the value in force, so that the other controls still work.
+    // An invalid number box keeps its last valid value, so that the other controls still work.
     const value = type === "number" && !control.validity.valid ? control.defaultValue : control.value;
-    const isSet = name && value !== "" && value !== dataset.default && (type !== "checkbox" || checked !== (control === flipped));
+    const isSet = name && value !== "" && value !== dataset.default && (type !== "checkbox" || checked !== (control === toggledCheckbox));
     const isKept = changedName !== "model" || KEPT_FOR_ANOTHER_MODEL.includes(name) || control.closest("#menu-assumptions");
     if (isSet && isKept) query.append(name, value);
   }
   return `${location.pathname}?${query}`;
 }
 
-/** Says on the page which boxes hold mistakes. The browser's own bubble can't show in a closed menu. */
-function showMistakes() {
+/** Says on the page which number boxes are invalid. The browser's own bubble can't show in a closed menu. */
+function showInputErrors() {
   const sentences = numberBoxes().flatMap((box) => {
     box.setAttribute("aria-invalid", !box.validity.valid);
     if (box.validity.valid) return [];
     const isPercent = box.max === "1" && box.valueAsNumber > 1 && box.valueAsNumber <= 100;
     const advice = isPercent ? `For ${box.value}%, type ${+(box.valueAsNumber / 100).toPrecision(12)}.` : `Type a number from ${box.min} to ${box.max}.`;
-    const inForce = box.defaultValue ? ` The chart still uses ${box.defaultValue}.` : "";
-    return [`“${box.labels[0].textContent.trim()}” can’t be ${box.value || "that"}. ${advice}${inForce}`];
+    const currentValueNote = box.defaultValue ? ` The chart still uses ${box.defaultValue}.` : "";
+    return [`“${box.labels[0].textContent.trim()}” can’t be ${box.value || "that"}. ${advice}${currentValueNote}`];
   });
   const notice = document.getElementById("control-mistakes");
   notice.textContent = sentences.join(" ");
@@ -49,9 +49,9 @@ function showMistakes() {
 
 /**
  * Returns a function that gives the new content the old one's focus, menus and scrolling.
- * `keepsText` says of a number box whether what is typed in it should outlast the update.
+ * `keepsText(box)` returns whether the text typed in a number box should survive the update.
  */
-function rememberPlace(isTurningPage, keepsText) {
+function saveViewState(isTurningPage, keepsText) {
   const focusId = document.activeElement.id;
   const texts = numberBoxes().filter(keepsText).map(({ id, value }) => [id, value]);
   const openIds = [...document.querySelectorAll("details[id][open]")].map((menu) => menu.id);
@@ -64,15 +64,15 @@ function rememberPlace(isTurningPage, keepsText) {
     focused?.focus({ preventScroll: true });
     const wanted = new Map(texts);
     for (const box of numberBoxes().filter((each) => each === focused || wanted.has(each.id))) {
-      // Setting it anew puts the caret at the end.
+      // Clearing the value first puts the caret at the end.
       box.value = "";
       box.value = wanted.get(box.id) ?? box.defaultValue;
     }
-    showMistakes();
+    showInputErrors();
   };
 }
 
-/** The links at the top of the page take the chart's query with them. */
+/** Updates the links at the top of the page, which carry the chart's query. */
 function copyMastheadLinks(page) {
   const fresh = page.querySelectorAll(".masthead a");
   const links = document.querySelectorAll(".masthead a");
@@ -95,25 +95,26 @@ async function fetchPage(url, signal) {
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
-/** Starts on the chart that this filter would give, while the person is still aiming at it. */
+/** Starts to fetch the chart that this filter would give, before the person clicks it. */
 function prefetch(checkbox) {
   const url = formUrl(checkbox.form, checkbox.name, checkbox);
-  if (prefetched?.isLoading || (prefetched?.url === url && performance.now() - prefetched.startedAtMs < PREFETCH_LIFE_MS / 2)) return;
-  const ahead = (prefetched = { url, page: fetchPage(url), startedAtMs: performance.now(), isLoading: true });
-  // A failure matters only if the page is wanted, and is met then.
-  ahead.page.catch(() => {}).finally(() => (ahead.isLoading = false));
+  if (prefetched?.isLoading || (prefetched?.url === url && performance.now() - prefetched.startedAtMs < PREFETCH_MAX_AGE_MS / 2)) return;
+  const entry = (prefetched = { url, page: fetchPage(url), startedAtMs: performance.now(), isLoading: true });
+  // A failure matters only if the page is used, and `update` handles it then.
+  entry.page.catch(() => {}).finally(() => (entry.isLoading = false));
 }
 
-async function update(url, request, { addToHistory, isTurningPage = false, keepsMistakes = false }) {
+/** Fetches the page at `url` and swaps it in. `request` is the AbortController that can cancel this. */
+async function update(url, request, { addToHistory, isTurningPage = false, keepsInvalidInput = false }) {
   const live = document.getElementById("live");
   const textsAtStart = new Map(numberBoxes().map((box) => [box, box.value]));
   live.setAttribute("aria-busy", "true");
   try {
-    const isAhead = prefetched?.url === url && performance.now() - prefetched.startedAtMs < PREFETCH_LIFE_MS;
-    const arriving = isAhead ? prefetched.page : fetchPage(url, request.signal);
+    const isPrefetched = prefetched?.url === url && performance.now() - prefetched.startedAtMs < PREFETCH_MAX_AGE_MS;
+    const pagePromise = isPrefetched ? prefetched.page : fetchPage(url, request.signal);
     prefetched = null;
-    clearTimeout(restingTimer);
-    const page = await arriving;
+    clearTimeout(prefetchTimer);
+    const page = await pagePromise;
     request.signal.throwIfAborted();
     const [plot, freshPlot] = [document, page].map((each) => each.getElementById("pareto"));
     live.removeAttribute("aria-busy");
@@ -123,17 +124,17 @@ async function update(url, request, { addToHistory, isTurningPage = false, keeps
       await nextPaint();
     }
     // A click is lost if its target is replaced between the press and the release.
-    await pointerIsUp;
+    await pointerReleased;
     request.signal.throwIfAborted();
     // Someone may have tabbed on and begun to type.
-    const restorePlace = rememberPlace(isTurningPage, (box) => box.value !== textsAtStart.get(box) || (keepsMistakes && !box.validity.valid));
+    const restoreViewState = saveViewState(isTurningPage, (box) => box.value !== textsAtStart.get(box) || (keepsInvalidInput && !box.validity.valid));
     copyMastheadLinks(page);
     document.title = page.title;
     if (plot && freshPlot) replaceAround(live, plot, freshPlot);
     else live.replaceWith(page.getElementById("live"));
     if (addToHistory) history.pushState(null, "", url);
     shownQuery = location.search;
-    restorePlace();
+    restoreViewState();
     drawPlots();
     document.getElementById("announcer").textContent = document.getElementById("headline").textContent;
   } catch {
@@ -142,30 +143,32 @@ async function update(url, request, { addToHistory, isTurningPage = false, keeps
   }
 }
 
-function show(url, options) {
-  pending?.abort();
-  const request = (pending = new AbortController());
-  updating = update(url, request, options).finally(() => {
-    if (pending === request) pending = null;
+/** Starts an update to `url`, and cancels the one in progress. */
+function startUpdate(url, options) {
+  pendingRequest?.abort();
+  const request = (pendingRequest = new AbortController());
+  currentUpdate = update(url, request, options).finally(() => {
+    if (pendingRequest === request) pendingRequest = null;
   });
 }
 
-function submit(event) {
+function onControlsChange(event) {
   const form = event.target.closest("#controls");
   if (!form) return;
   event.preventDefault();
-  showMistakes();
+  showInputErrors();
   const control = event.type === "submit" ? document.activeElement : event.target;
   if (control.type === "number" && !control.validity.valid) return;
   // Without a name, it is a part of another control, such as the model picker's search box.
-  if (event.type === "submit" || control.name) show(formUrl(form, event.target.name), { addToHistory: true, keepsMistakes: true });
+  if (event.type === "submit" || control.name) startUpdate(formUrl(form, event.target.name), { addToHistory: true, keepsInvalidInput: true });
 }
 
-/** Follows the link that takes this one's place, once the chart has caught up with the controls. */
+/** Follows a link once the chart has caught up with the controls, so that it has the new query. */
 async function followWhenUpdated(link) {
-  const text = link.textContent;
-  while (pending) await updating;
-  [...document.querySelectorAll(QUERY_LINKS)].find((each) => each.textContent === text)?.click();
+  while (pendingRequest) await currentUpdate;
+  // An update changes the masthead's links in place, but replaces the download links.
+  const current = link.isConnected ? link : document.querySelector(`a[data-download="${link.dataset.download}"]`);
+  current?.click();
 }
 
 function showHighlight(button) {
@@ -173,14 +176,14 @@ function showHighlight(button) {
   highlight(document.getElementById("pareto"), chosen?.dataset.highlight ?? null);
 }
 
-document.addEventListener("change", submit);
-document.addEventListener("submit", submit);
-addEventListener("popstate", () => location.search === shownQuery || show(location.href, { addToHistory: false }));
+document.addEventListener("change", onControlsChange);
+document.addEventListener("submit", onControlsChange);
+addEventListener("popstate", () => location.search === shownQuery || startUpdate(location.href, { addToHistory: false }));
 
 document.addEventListener("pointerdown", ({ target }) => {
   if (!target.closest("a, button, summary, label")) return;
-  pointerIsUp = new Promise((resume) => {
-    // After the click that follows the release.
+  pointerReleased = new Promise((resume) => {
+    // The timeout makes this resolve after the click that follows the release.
     for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, () => setTimeout(resume), { once: true });
   });
 });
@@ -188,12 +191,12 @@ document.addEventListener("pointerdown", ({ target }) => {
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(event.target);
   const link = event.target.closest("a");
-  if (link?.matches(QUERY_LINKS) && pending) {
+  if (link?.matches(QUERY_LINKS) && pendingRequest) {
     event.preventDefault();
     followWhenUpdated(link);
   } else if (link?.matches("[data-live]") && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
-    show(link.href, { addToHistory: true, isTurningPage: !!link.closest(".pages") });
+    startUpdate(link.href, { addToHistory: true, isTurningPage: !!link.closest(".pages") });
   }
   const pressed = event.target.closest("[data-highlight]");
   if (pressed) {
@@ -212,9 +215,9 @@ for (const name of ["pointerover", "pointerout"]) {
 
 for (const name of ["pointerover", "focusin"]) {
   document.addEventListener(name, ({ target }) => {
-    clearTimeout(restingTimer);
+    clearTimeout(prefetchTimer);
     const checkbox = target.closest(".menu label")?.querySelector("[type=checkbox]");
-    if (checkbox) restingTimer = setTimeout(() => checkbox.isConnected && !pending && prefetch(checkbox), RESTING_MS);
+    if (checkbox) prefetchTimer = setTimeout(() => checkbox.isConnected && !pendingRequest && prefetch(checkbox), PREFETCH_DELAY_MS);
   });
 }
 

@@ -1,6 +1,6 @@
-// Draws each cloud of faint points as one shape. Plotly's markers are an element each, and slow.
+// Draws each cloud of faint points as one shape. Plotly makes an element for each marker, which is slow.
 
-/** Corners around the centre, for a radius of 1, with y pointing up. */
+/** Returns a polygon's corners around the origin, for a radius of 1, with y pointing up. */
 const corners = (count, radius, turn = 0) =>
   Array.from({ length: count }, (_, i) => {
     const angle = (2 * Math.PI * (i + turn)) / count;

@@ -1,20 +1,21 @@
-// Keeps the parts marked data-follow up to date. The first one's value is the wait in seconds;
-// with none, nothing more will change.
-const shown = new Map();
+// Polls the page, and replaces each part marked data-follow when it changes. The first part's value
+// is the number of seconds between polls. Polling stops once that value is empty.
+const shownHtmlById = new Map();
 const regionsOf = (page) => [...page.querySelectorAll("[data-follow]")];
-const news = document.createElement("p");
-news.className = "unseen";
-news.setAttribute("role", "status");
+const announcer = document.createElement("p");
+announcer.className = "unseen";
+announcer.setAttribute("role", "status");
 
-function replace(fresh) {
+/** Swaps in a new part, and keeps the old one's focus and scroll positions. */
+function replaceRegion(fresh) {
   const old = document.getElementById(fresh.id);
   const focusId = old.contains(document.activeElement) && document.activeElement.id;
   const scrolls = [...old.querySelectorAll(".scroll[id]")].map((box) => [box.id, box.scrollLeft]);
   old.replaceWith(fresh);
   for (const [id, left] of scrolls) document.getElementById(id)?.scrollTo(left, 0);
   if (focusId) document.getElementById(focusId)?.focus({ preventScroll: true });
-  const words = fresh.querySelector("[data-announce]")?.textContent;
-  if (words && words !== news.textContent) news.textContent = words;
+  const announcement = fresh.querySelector("[data-announce]")?.textContent;
+  if (announcement && announcement !== announcer.textContent) announcer.textContent = announcement;
   if (fresh.querySelector(".plot")) import("./plots.js").then((plots) => plots.drawPlots());
 }
 
@@ -23,21 +24,21 @@ async function refresh() {
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const fresh of regionsOf(page)) {
-    if (shown.get(fresh.id) === fresh.outerHTML) continue;
-    shown.set(fresh.id, fresh.outerHTML);
-    replace(fresh);
+    if (shownHtmlById.get(fresh.id) === fresh.outerHTML) continue;
+    shownHtmlById.set(fresh.id, fresh.outerHTML);
+    replaceRegion(fresh);
   }
 }
 
-async function follow() {
-  const stale = Object.assign(document.createElement("p"), { className: "notice", hidden: true });
-  stale.textContent = "The site does not answer, so this page may be out of date. Still trying.";
-  document.querySelector("main").prepend(stale, news);
-  for (const region of regionsOf(document)) shown.set(region.id, region.outerHTML);
+async function poll() {
+  const offlineNotice = Object.assign(document.createElement("p"), { className: "notice", hidden: true });
+  offlineNotice.textContent = "The site does not answer, so this page may be out of date. Still trying.";
+  document.querySelector("main").prepend(offlineNotice, announcer);
+  for (const region of regionsOf(document)) shownHtmlById.set(region.id, region.outerHTML);
   for (let waitS; (waitS = Number(regionsOf(document)[0]?.dataset.follow)); ) {
     await new Promise((resume) => setTimeout(resume, waitS * 1000));
-    if (!document.hidden) stale.hidden = await refresh().then(() => true, () => false);
+    if (!document.hidden) offlineNotice.hidden = await refresh().then(() => true, () => false);
   }
 }
 
-follow();
+poll();

@@ -2,12 +2,13 @@
 // Listeners are on the document, because the forms may arrive after the page has loaded.
 import { checkSignedIn } from "./signed_in.js";
 
-const chosen = new Map();
+// The chosen files are keyed by their paths.
+const chosenFiles = new Map();
 const byId = (id) => document.getElementById(id);
 const isHidden = (path) => path.includes("/.");
 
-function refuse(words) {
-  Object.assign(byId("refusal"), { textContent: words, hidden: !words });
+function showError(message) {
+  Object.assign(byId("refusal"), { textContent: message, hidden: !message });
 }
 
 function setBusy(isBusy) {
@@ -15,16 +16,16 @@ function setBusy(isBusy) {
   byId("send").disabled = isBusy;
 }
 
-function list() {
-  // A folder is one line.
-  const groups = Map.groupBy(chosen.keys(), (path) => path.replace(/\/.*/s, "/"));
+function renderFileList() {
+  // A whole folder is listed on one line.
+  const groups = Map.groupBy(chosenFiles.keys(), (path) => path.replace(/\/.*/s, "/"));
   const lines = [...groups].map(([name, paths]) => {
     const line = document.createElement("li");
     const remove = Object.assign(document.createElement("button"), { type: "button", className: "button", textContent: "Remove" });
     remove.setAttribute("aria-label", `Remove ${name}`);
     remove.onclick = () => {
-      for (const path of paths) chosen.delete(path);
-      list();
+      for (const path of paths) chosenFiles.delete(path);
+      renderFileList();
       byId("send").focus();
     };
     line.append(name.endsWith("/") ? `${name} (${paths.length} file${paths.length > 1 ? "s" : ""})` : name, remove);
@@ -33,18 +34,20 @@ function list() {
   byId("chosen").replaceChildren(...lines);
 }
 
-function add(pairs) {
+/** Adds [path, file] pairs to the upload, except for hidden files and those that are too large. */
+function addFiles(pairs) {
   const limitBytes = Number(byId("upload").dataset.limitBytes);
   const tooLarge = [];
   for (const [path, file] of pairs.filter(([path]) => !isHidden(path))) {
-    // Logs often lie beside the engine that they timed.
+    // A large file is skipped and the rest are kept, as logs often lie beside the engine that they timed.
     if (file.size > limitBytes) tooLarge.push(path);
-    else chosen.set(path, file);
+    else chosenFiles.set(path, file);
   }
-  refuse(tooLarge.length ? `Left out, as larger than the limit of ${limitBytes / 2 ** 20} MiB: ${tooLarge.join(", ")}.` : "");
-  list();
+  showError(tooLarge.length ? `These files were left out, as they are larger than the limit of ${limitBytes / 2 ** 20} MiB: ${tooLarge.join(", ")}.` : "");
+  renderFileList();
 }
 
+/** Resolves to a [path, file] pair for each file in a dropped file or folder. */
 async function filesIn(entry) {
   if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise((done, fail) => entry.file(done, fail))]];
   const [reader, found] = [entry.createReader(), []];
@@ -55,22 +58,22 @@ async function filesIn(entry) {
   return found;
 }
 
-async function fail(words) {
+async function fail(message) {
   setBusy(false);
-  refuse(words);
+  showError(message);
   await checkSignedIn(byId("upload"), byId("refusal"));
 }
 
 async function send(form) {
   const { limitBytes, limitFiles } = form.dataset;
-  const files = [...chosen];
-  // As a file, text keeps its line endings, and is not held to the limit for a field.
+  const files = [...chosenFiles];
+  // Pasted text is sent as a file, so that it keeps its line endings and escapes a field's size limit.
   if (byId("text").value.trim()) files.unshift(["pasted.txt", new Blob([byId("text").value])]);
-  if (files.length > limitFiles) return refuse(`There are more than ${limitFiles} files. Send them as a zip.`);
+  if (files.length > limitFiles) return showError(`There are more than ${limitFiles} files. Send them as a zip.`);
   if (files.reduce((sum, [, file]) => sum + file.size, 0) > limitBytes) {
-    return refuse(`The files are larger than the limit of ${limitBytes / 2 ** 20} MiB in all.`);
+    return showError(`The files are larger than the limit of ${limitBytes / 2 ** 20} MiB in all.`);
   }
-  refuse("");
+  showError("");
   setBusy(true);
   if (!(await checkSignedIn(form, byId("refusal")))) return setBusy(false);
   const data = new FormData(form);
@@ -86,8 +89,8 @@ async function send(form) {
   request.onerror = () => fail("The files could not be sent: the connection was lost, or one has changed since you added it.");
   request.onload = () => {
     if (request.status === 200) return location.assign(request.responseURL);
-    const said = request.response?.getElementById("refusal")?.textContent;
-    fail(said || `The upload was not accepted: ${request.status} ${request.statusText}.`);
+    const serverMessage = request.response?.getElementById("refusal")?.textContent;
+    fail(serverMessage || `The upload was not accepted: ${request.status} ${request.statusText}.`);
   };
   request.send(data);
 }
@@ -102,13 +105,13 @@ for (const kind of ["dragover", "dragleave", "drop"]) {
       const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
       return entry?.isDirectory ? filesIn(entry) : [[file.name, file]];
     });
-    Promise.all(found).then((groups) => add(groups.flat()), (error) => refuse(`The folder can’t be read: ${error.message}`));
+    Promise.all(found).then((groups) => addFiles(groups.flat()), (error) => showError(`The folder can’t be read: ${error.message}`));
   });
 }
 
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("#upload [type=file]")) return;
-  add([...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
+  addFiles([...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
   target.value = "";
 });
 

@@ -1,16 +1,17 @@
-// Sets each name beside one of its points, where it covers the least. Works in pixels.
+// Places each label beside one of its points, where it covers the least. All lengths are in pixels.
+// A label's rank is its priority, and 0 is the highest.
 
 const DISTANCES_PX = [6, 14, 26, 42, 64, 90];
 const DIRECTIONS = [[1, 0], [-1, 0], [0, -1], [0, 1], [1, -1], [1, 1], [-1, -1], [-1, 1]];
-// How far a name of each rank may stand from its point. Long leaders are what clutters a plot.
-const REACH_PX = [90, 42, 14];
-// How much ink it may cover. A name on the frontier may cover anything but another name.
-const MOST_COST = [1000, 70, 25];
+// A label of each rank may be this far from its point, as long leader lines clutter a plot.
+const MAX_DISTANCE_PX = [90, 42, 14];
+// A label of each rank may cover this much ink. One on the frontier may cover anything but another label.
+const MAX_COST = [1000, 70, 25];
 const MAX_ANCHORS = 24;
 const CELL_PX = 4;
 const WEIGHT = { line: 2, marker: 8, leader: 3, label: 1000 };
 
-/** How much ink lies in each small cell of the plot. */
+/** Records how much ink lies in each small cell of the plot. */
 class InkMap {
   constructor(width, height) {
     this.columns = Math.ceil(width / CELL_PX);
@@ -38,10 +39,10 @@ class InkMap {
   }
 }
 
-const around = ([x, y], radius) => ({ left: x - radius, top: y - radius, right: x + radius, bottom: y + radius });
+const boxAround = ([x, y], radius) => ({ left: x - radius, top: y - radius, right: x + radius, bottom: y + radius });
 
-function* along([x0, y0], [x1, y1]) {
-  // Capped, because zooming in makes lines far longer than the plot.
+function* pointsAlong([x0, y0], [x1, y1]) {
+  // The steps are capped, because zooming in makes lines far longer than the plot.
   const steps = Math.min(400, Math.ceil(Math.hypot(x1 - x0, y1 - y0) / CELL_PX));
   for (let i = 0; i <= steps; i++) yield [x0 + ((x1 - x0) * i) / (steps || 1), y0 + ((y1 - y0) * i) / (steps || 1)];
 }
@@ -53,19 +54,19 @@ function paintTraces(ink, traces, toPixels, inside) {
     points.forEach((point, i) => {
       const next = points[i + 1];
       if (point && trace.marker && inside(point)) {
-        ink.paint(around(point, (trace.marker.size[i] ?? trace.marker.size) / 2 - 1), WEIGHT.marker * (trace.marker.opacity?.[i] ?? trace.marker.opacity ?? 1) ** 2);
+        ink.paint(boxAround(point, (trace.marker.size[i] ?? trace.marker.size) / 2 - 1), WEIGHT.marker * (trace.marker.opacity?.[i] ?? trace.marker.opacity ?? 1) ** 2);
       }
       if (!point || !next || !trace.mode.includes("lines")) return;
       const corner = isStepped ? [next[0], point[1]] : point;
-      for (const spot of [...along(point, corner), ...along(corner, next)].filter(inside)) {
-        ink.paint(around(spot, 0), isStepped ? WEIGHT.leader : WEIGHT.line);
+      for (const spot of [...pointsAlong(point, corner), ...pointsAlong(corner, next)].filter(inside)) {
+        ink.paint(boxAround(spot, 0), isStepped ? WEIGHT.leader : WEIGHT.line);
       }
     });
   }
 }
 
-function* placesFor(anchor, width, height, rank) {
-  for (const distance of DISTANCES_PX.filter((each) => each <= REACH_PX[rank])) {
+function* candidatePlaces(anchor, width, height, rank) {
+  for (const distance of DISTANCES_PX.filter((each) => each <= MAX_DISTANCE_PX[rank])) {
     for (const [dx, dy] of DIRECTIONS) {
       const reach = dx && dy ? distance * 0.75 : distance;
       const edge = [anchor[0] + dx * reach, anchor[1] + dy * reach];
@@ -85,37 +86,37 @@ export function placeLabels(figure, { xRange, yRange, width, height, fontPx, fon
   const inside = ([x, y]) => x >= -1 && x <= width + 1 && y >= -1 && y <= height + 1;
   const ink = new InkMap(width, height);
   paintTraces(ink, figure.data, toPixels, inside);
-  const ruler = document.createElement("canvas").getContext("2d");
+  const measuringContext = document.createElement("canvas").getContext("2d");
 
   const annotations = [];
-  // Within a rank, names with the fewest places to go choose first.
+  // Within a rank, labels with the fewest places to go choose first.
   const queue = [...figure.labels].sort((a, b) => (a.rank ?? 0) - (b.rank ?? 0) || a.x.length - b.x.length);
   for (const label of queue) {
-    ruler.font = `${label.bold ? 700 : 400} ${fontPx}px ${fontFamily}`;
-    const textWidth = ruler.measureText(label.text).width + 4;
+    measuringContext.font = `${label.bold ? 700 : 400} ${fontPx}px ${fontFamily}`;
+    const textWidth = measuringContext.measureText(label.text).width + 4;
     const visible = label.x.map((x, i) => toPixels(x, label.y[i])).filter(inside);
     const stride = Math.ceil(visible.length / MAX_ANCHORS);
     let best = null;
     for (const anchor of visible.filter((_, i) => i % stride === 0)) {
-      for (const place of placesFor(anchor, textWidth, fontPx + 1, label.rank ?? 0)) {
+      for (const place of candidatePlaces(anchor, textWidth, fontPx + 1, label.rank ?? 0)) {
         const { left, top, right, bottom } = place.box;
         if (left < 0 || top < 0 || right > width || bottom > height) continue;
         let cost = place.distance * 0.5 + ink.sum(place.box);
         if (best && cost >= best.cost) continue;
-        for (const spot of along(anchor, place.edge)) cost += Math.min(ink.sum(around(spot, 0)), 40) * 0.4;
+        for (const spot of pointsAlong(anchor, place.edge)) cost += Math.min(ink.sum(boxAround(spot, 0)), 40) * 0.4;
         if (!best || cost < best.cost) best = { ...place, anchor, cost };
       }
     }
-    // With no room left, the key and the hover still name it.
-    if (!best || best.cost >= MOST_COST[label.rank ?? 0]) continue;
-    for (const spot of along(best.anchor, best.edge)) ink.paint(around(spot, 0), WEIGHT.leader);
+    // With no room left, the label is dropped. The legend and the hover text still name the point.
+    if (!best || best.cost >= MAX_COST[label.rank ?? 0]) continue;
+    for (const spot of pointsAlong(best.anchor, best.edge)) ink.paint(boxAround(spot, 0), WEIGHT.leader);
     ink.paint(best.box, WEIGHT.label);
     annotations.push({
       name: label.group,
       text: label.text,
       x: xRange[0] + (Math.min(best.anchor[0], width - 1) / width) * (xRange[1] - xRange[0]),
       y: yRange[1] - (best.anchor[1] / height) * (yRange[1] - yRange[0]),
-      // A name that touches its point needs no leader, and each one costs Plotly a layout.
+      // A label that touches its point needs no leader line, and each one costs Plotly a layout.
       ...(best.distance > DISTANCES_PX[0]
         ? { ax: best.offset[0], ay: best.offset[1] }
         : { showarrow: false, xanchor: "center", yanchor: "middle", xshift: best.offset[0], yshift: -best.offset[1] }),

@@ -4,24 +4,24 @@
 // It is a custom element so that it also starts in content that a script has swapped in.
 const TYPING_PAUSE_MS = 120;
 
-function element(tag, properties, attributes = {}) {
-  const made = Object.assign(document.createElement(tag), properties);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  return made;
+function createElement(tag, properties, attributes = {}) {
+  const created = Object.assign(document.createElement(tag), properties);
+  for (const [name, value] of Object.entries(attributes)) created.setAttribute(name, value);
+  return created;
 }
 
 class ModelPicker extends HTMLElement {
   models = [];
   activeIndex = -1;
-  // The search whose answer is on show, or on its way.
-  latest = null;
+  // This is the search whose answer is being shown or is on its way.
+  latestSearch = null;
 
   connectedCallback() {
     if (this.box) return;
     const box = (this.box = this.querySelector("input"));
-    this.list = element("ul", { id: `${box.id}-matches` }, { role: "listbox", "aria-label": "Models", tabindex: -1 });
-    this.status = element("p", { className: "small soft" }, { role: "status" });
-    this.popup = element("div", { hidden: true });
+    this.list = createElement("ul", { id: `${box.id}-matches` }, { role: "listbox", "aria-label": "Models", tabindex: -1 });
+    this.status = createElement("p", { className: "small soft" }, { role: "status" });
+    this.popup = createElement("div", { hidden: true });
     this.popup.append(this.list, this.status);
     this.querySelector("datalist")?.remove();
     this.append(this.popup);
@@ -29,7 +29,7 @@ class ModelPicker extends HTMLElement {
     for (const [name, value] of Object.entries({ role: "combobox", "aria-autocomplete": "list", "aria-expanded": false, "aria-controls": this.list.id })) {
       box.setAttribute(name, value);
     }
-    if (!("allowsNew" in this.dataset)) this.takeOverField();
+    if (!("allowsNew" in this.dataset)) this.replaceWithHiddenField();
 
     box.addEventListener("input", (event) => event.isTrusted && this.onTyping());
     box.addEventListener("keydown", (event) => this.onKey(event));
@@ -47,9 +47,9 @@ class ModelPicker extends HTMLElement {
     });
   }
 
-  takeOverField() {
+  replaceWithHiddenField() {
     const { box } = this;
-    this.field = element("input", { type: "hidden", name: box.name, value: box.defaultValue });
+    this.field = createElement("input", { type: "hidden", name: box.name, value: box.defaultValue });
     this.append(this.field);
     box.removeAttribute("name");
     box.value = box.defaultValue = this.dataset.label;
@@ -61,18 +61,18 @@ class ModelPicker extends HTMLElement {
     return !this.field || this.box.value !== this.dataset.label;
   }
 
-  /** Resolves to the server's matches for what is typed, or to null if they could not be had. */
+  /** Resolves to the server's matches for what is typed, or to null if the search failed. */
   search() {
     clearTimeout(this.timer);
     const text = this.isEdited ? this.box.value.trim() : "";
-    if (this.latest?.text !== text) {
+    if (this.latestSearch?.text !== text) {
       const url = new URL(this.dataset.url, location);
       url.searchParams.set("format", "json");
       url.searchParams.set("q", text);
-      const answer = fetch(url).then((response) => response.json()).catch(() => (this.latest = null));
-      this.latest = { text, answer };
+      const answer = fetch(url).then((response) => response.json()).catch(() => (this.latestSearch = null));
+      this.latestSearch = { text, answer };
     }
-    return this.latest.answer;
+    return this.latestSearch.answer;
   }
 
   async open() {
@@ -83,7 +83,7 @@ class ModelPicker extends HTMLElement {
     const all = "optional" in this.box.dataset && !isSearch ? [{ name: "", label: "" }] : [];
     this.models = [...all, ...(found?.models ?? [])];
     this.list.replaceChildren(...this.models.map(({ label }, index) =>
-      element("li", { id: `${this.list.id}-${index}`, textContent: label || this.box.placeholder }, { role: "option" })));
+      createElement("li", { id: `${this.list.id}-${index}`, textContent: label || this.box.placeholder }, { role: "option" })));
     this.list.hidden = !this.models.length;
     this.status.textContent = this.describe(found);
     this.setOpen(true);
@@ -140,15 +140,15 @@ class ModelPicker extends HTMLElement {
     const found = await this.search();
     if (typed !== this.box.value) return !this.isEdited;
     const [first] = found?.models ?? [];
-    const isMeant = Boolean(first && (takesFirstMatch || first.is_exact || found.count === 1));
-    if (isMeant) this.choose(first);
+    const isMatch = Boolean(first && (takesFirstMatch || first.is_exact || found.count === 1));
+    if (isMatch) this.choose(first);
     else this.box.setAttribute("aria-invalid", true);
-    return isMeant;
+    return isMatch;
   }
 
   onTyping() {
     clearTimeout(this.timer);
-    // The options on show answer an earlier text, so Enter must not take one of them.
+    // The listed options match an earlier text, so Enter must not take one of them.
     this.activate(-1);
     this.box.removeAttribute("aria-invalid");
     this.timer = setTimeout(() => this.open(), TYPING_PAUSE_MS);

@@ -7,8 +7,8 @@ import { logTicks } from "./ticks.js";
 const NARROW_PX = 560;
 const MIN_WIDTH_PX = 120;
 // One tap reaches us twice: as a touch, and as the click that the browser makes of it.
-const ECHO_MS = 500;
-const DIMMED = 0.1;
+const DUPLICATE_TAP_MS = 500;
+const DIMMED_OPACITY = 0.1;
 const CONFIG = {
   displaylogo: false,
   showSendToCloud: false,
@@ -16,11 +16,11 @@ const CONFIG = {
   modeBarButtonsToRemove: ["select2d", "lasso2d", "autoScale2d"],
   toImageButtonOptions: { format: "svg", filename: "paretoboard" },
 };
-const byTouch = matchMedia("(pointer: coarse)");
+const touchScreen = matchMedia("(pointer: coarse)");
 const plots = new Map();
-const sourceOf = (element) => element.querySelector("script").textContent;
+const figureJson = (element) => element.querySelector("script").textContent;
 
-/** Plotly takes real colours, so the theme's variables are resolved here. */
+/** Returns a function that resolves the theme's CSS variables, because Plotly needs real colours. */
 function colourResolver() {
   const known = new Map();
   return (variable) => {
@@ -34,11 +34,11 @@ function colourResolver() {
   };
 }
 
-/** In place. A reviver would be called for every number, and makes parsing several times slower. */
-function recoloured(node, colour) {
+/** Resolves every `color` in place. A JSON reviver would see every number, and be several times slower. */
+function resolveColours(node, colour) {
   for (const [key, value] of Object.entries(node)) {
     if (key === "color") node.color = colour(value);
-    else if (value && typeof value === "object" && (!Array.isArray(value) || typeof value[0] === "object")) recoloured(value, colour);
+    else if (value && typeof value === "object" && (!Array.isArray(value) || typeof value[0] === "object")) resolveColours(value, colour);
   }
   return node;
 }
@@ -73,12 +73,12 @@ function themedLayout(layout, element, colour) {
     modebar: { bgcolor: "rgba(0,0,0,0)", color: colour("var(--muted)"), activecolor: colour("var(--ink)") },
     hovermode: "closest",
     // A finger on the plot should scroll the page.
-    dragmode: byTouch.matches ? false : "zoom",
+    dragmode: touchScreen.matches ? false : "zoom",
     showlegend: false,
   };
 }
 
-function frameOf({ xaxis, yaxis, width, height, margin: { l, r, t, b }, font }) {
+function plotArea({ xaxis, yaxis, width, height, margin: { l, r, t, b }, font }) {
   return {
     xRange: xaxis.range,
     yRange: yaxis.range,
@@ -89,29 +89,29 @@ function frameOf({ xaxis, yaxis, width, height, margin: { l, r, t, b }, font }) 
   };
 }
 
-/** The parts of a layout that are worked out in pixels, and so again after each zoom. */
+/** Returns the labels and the clouds, which are laid out in pixels and so again after each zoom. */
 function overlays(figure, layout, { hasLabels = true } = {}) {
   if (!figure.labels) return {};
-  const frame = frameOf(layout);
+  const frame = plotArea(layout);
   return { annotations: hasLabels ? placeLabels(figure, frame) : [], shapes: [...(figure.layout.shapes ?? []), ...cloudShapes(figure, frame)] };
 }
 
-/** Ticks for the ranges in `layout`, on each log axis that the server gave none. */
+/** Returns ticks for the ranges in `layout`, on each log axis that the server gave none. */
 function ticks(figure, layout) {
   const room = { xaxis: (layout.width - 70) / 56, yaxis: (layout.height - 60) / 36 };
-  return Object.entries(room).flatMap(([name, most]) => {
+  return Object.entries(room).flatMap(([name, maxTicks]) => {
     const { type, tickvals, tickprefix } = figure.layout[name];
-    return type === "log" && !tickvals ? [[name, logTicks(layout[name].range, Math.max(2, Math.floor(most)), tickprefix)]] : [];
+    return type === "log" && !tickvals ? [[name, logTicks(layout[name].range, Math.max(2, Math.floor(maxTicks)), tickprefix)]] : [];
   });
 }
 
 export const nextPaint = () => new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
 
-/** With `labelsLast`, the points are painted first, as placing the names takes a third of the time. */
+/** Draws a plot. With `labelsLast`, the points are painted first, as the labels take a third of the time. */
 async function draw(element, { labelsLast = false } = {}) {
   const plot = plots.get(element);
   const colour = colourResolver();
-  const figure = recoloured(JSON.parse(plot.source), colour);
+  const figure = resolveColours(JSON.parse(plot.source), colour);
   figure.hovers ??= plot.hovers;
   addHovers(figure, element.clientWidth);
   const layout = themedLayout(figure.layout, element, colour);
@@ -119,17 +119,17 @@ async function draw(element, { labelsLast = false } = {}) {
   for (const [name, marks] of ticks(figure, layout)) Object.assign(layout[name], marks);
   Object.assign(plot, { figure, width: element.clientWidth, opacities: figure.data.map((trace) => trace.opacity ?? 1) });
   // Plotly.react is no quicker here, and a double click would go back to the first figure's axes.
-  await Plotly.newPlot(element, figure.data, layout, { ...CONFIG, displayModeBar: byTouch.matches ? false : "hover" });
-  listen(element);
+  await Plotly.newPlot(element, figure.data, layout, { ...CONFIG, displayModeBar: touchScreen.matches ? false : "hover" });
+  addListeners(element);
   if (labelsLast) {
     await nextPaint();
     if (plots.get(element)?.figure !== figure) return;
-    await Plotly.relayout(element, { annotations: placeLabels(figure, frameOf(element.layout)) });
+    await Plotly.relayout(element, { annotations: placeLabels(figure, plotArea(element.layout)) });
   }
   element.dataset.drawn = "";
 }
 
-function relabel(element) {
+function updateAfterZoom(element) {
   const { figure } = plots.get(element);
   const update = overlays(figure, element.layout);
   for (const [name, { tickvals, ticktext }] of ticks(figure, element.layout)) {
@@ -138,11 +138,12 @@ function relabel(element) {
   Plotly.relayout(element, update);
 }
 
-async function completeHovers(element) {
+/** Fetches a crowded chart's hover texts, the first time that the pointer reaches it. */
+async function loadHovers(element) {
   const plot = plots.get(element);
   const { figure } = plot;
-  if (!figure.hoversUrl || figure.hovers || figure.isAsked) return;
-  figure.isAsked = true;
+  if (!figure.hoversUrl || figure.hovers || figure.hoversRequested) return;
+  figure.hoversRequested = true;
   await fetchHovers(figure, element.clientWidth);
   if (plots.get(element)?.figure !== figure) return;
   plot.hovers = figure.hovers;
@@ -151,28 +152,28 @@ async function completeHovers(element) {
   if (hovered) Plotly.Fx.hover(element, [hovered]);
 }
 
-function listen(element) {
-  element.on("plotly_relayout", (change) => Object.keys(change).some((key) => key.includes("range")) && relabel(element));
+function addListeners(element) {
+  element.on("plotly_relayout", (change) => Object.keys(change).some((key) => key.includes("range")) && updateAfterZoom(element));
   element.on("plotly_click", ({ points: [{ customdata: url }] }) => {
     const plot = plots.get(element);
     // A finger has no hover, so its first tap shows the details and its second opens the result.
-    const again = plot.tapped === url && performance.now() - plot.tappedAtMs > ECHO_MS;
-    if (url && (!byTouch.matches || again)) location.assign(url);
+    const isSecondTap = plot.tapped === url && performance.now() - plot.tappedAtMs > DUPLICATE_TAP_MS;
+    if (url && (!touchScreen.matches || isSecondTap)) location.assign(url);
     Object.assign(plot, { tapped: url, tappedAtMs: performance.now() });
   });
   element.on("plotly_hover", ({ points: [{ curveNumber, pointNumber }] }) => {
     plots.get(element).hovered = { curveNumber, pointNumber };
-    completeHovers(element);
+    loadHovers(element);
   });
   element.on("plotly_unhover", () => (plots.get(element).hovered = null));
-  element.onpointermove = () => completeHovers(element);
+  element.onpointermove = () => loadHovers(element);
 }
 
 /** Shows the figure of `fresh` in a plot that is on the page already. */
 export function redraw(element, fresh) {
   const { source, isFaded } = plots.get(element);
-  if (source === sourceOf(fresh) && !isFaded) return;
-  plots.set(element, { source: sourceOf(fresh) });
+  if (source === figureJson(fresh) && !isFaded) return;
+  plots.set(element, { source: figureJson(fresh) });
   draw(element, { labelsLast: true });
 }
 
@@ -180,8 +181,8 @@ export function redraw(element, fresh) {
 export function highlight(element, group) {
   const { figure, opacities } = plots.get(element);
   plots.get(element).isFaded = group !== null;
-  const shapes = cloudShapes(figure, frameOf(element.layout));
-  const fade = (other) => (group !== null && other && other !== group ? DIMMED : 1);
+  const shapes = cloudShapes(figure, plotArea(element.layout));
+  const fade = (other) => (group !== null && other && other !== group ? DIMMED_OPACITY : 1);
   Plotly.update(
     element,
     { opacity: figure.data.map((trace, i) => opacities[i] * fade(trace.legendgroup)) },
@@ -208,7 +209,7 @@ export function drawPlots() {
   }
   for (const element of document.querySelectorAll(".plot")) {
     if (plots.has(element)) continue;
-    plots.set(element, { source: sourceOf(element) });
+    plots.set(element, { source: figureJson(element) });
     draw(element);
     resizes.observe(element);
   }

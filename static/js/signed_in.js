@@ -1,4 +1,4 @@
-// Lets an upload form outlive its sign-in, so that the chosen files need not be chosen again.
+// Lets someone whose session has expired sign in again without losing the files chosen in an upload form.
 
 // Returns whether the form can be sent. If not, `notice` says how to sign in without leaving it.
 export async function checkSignedIn(form, notice) {

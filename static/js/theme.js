@@ -1,4 +1,4 @@
-// Runs before the first paint, so that a chosen theme never flashes the other.
+// Applies the light or dark theme. It runs before the first paint, so that the other theme never flashes.
 (() => {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)");

@@ -6,10 +6,11 @@ const { file, name } = form.elements;
 const [bar, button] = [form.querySelector("progress"), form.querySelector("button")];
 const problem = document.getElementById("upload-problem");
 
-function show(words) {
-  Object.assign(problem, { textContent: words, hidden: !words });
-  bar.hidden = Boolean(words);
-  button.disabled = !words;
+/** Shows an error. An empty message clears it, and shows the progress bar instead. */
+function showError(message) {
+  Object.assign(problem, { textContent: message, hidden: !message });
+  bar.hidden = Boolean(message);
+  button.disabled = !message;
 }
 
 file.addEventListener("change", () => {
@@ -19,14 +20,14 @@ file.addEventListener("change", () => {
   if (chosen && !name.value) name.value = chosen.name.replace(/\.(onnx|zip)$/i, "");
 });
 
-async function fail(words) {
-  show(words);
+async function fail(message) {
+  showError(message);
   await checkSignedIn(form, problem);
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  show("");
+  showError("");
   if (!(await checkSignedIn(form, problem))) {
     [bar.hidden, button.disabled] = [true, false];
     return;
@@ -39,8 +40,8 @@ form.addEventListener("submit", async (event) => {
   request.onerror = () => fail("The connection was lost before the site had the whole file. Try again.");
   request.onload = () => {
     if (request.status === 200) return location.assign(request.responseURL);
-    const said = [...(request.response?.querySelectorAll(".field .notice.bad, #refusal") ?? [])].map((p) => p.textContent);
-    fail(said.join(" ") || `The upload was not accepted: ${request.status} ${request.statusText}.`);
+    const serverMessages = [...(request.response?.querySelectorAll(".field .notice.bad, #refusal") ?? [])].map((p) => p.textContent);
+    fail(serverMessages.join(" ") || `The upload was not accepted: ${request.status} ${request.statusText}.`);
   };
   request.send(new FormData(form));
 });
