@@ -1,3 +1,5 @@
+"""Serves a chart through the API, as data, a table or a figure."""
+
 from django import forms
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -23,9 +25,11 @@ from benchmarks_site.fleet.roles import role_of
 
 
 class FigureForm(forms.Form):
+    """Validates the query parameters that say how an exported figure looks."""
+
     width = OneValue(one_of(["1", "2"]), "A figure's width in columns: 1, the default, or 2.")
     notes = OneValue(
-        one_of(["on", "off"]), "With `off`, a figure has its sources only in its metadata."
+        one_of(["on", "off"]), "With `off`, a figure's notes and sources are only in its metadata."
     )
 
 
@@ -38,32 +42,33 @@ class ParetoChart(View):
         responses=schema.in_formats(Pareto, CHART_FORMATS),
     )
     def get(self, request: Request) -> HttpResponseBase:
-        """Gives a chart's points, fastest first, and the results that it leaves out.
+        """Returns a chart's points, fastest first, and the results that it leaves out.
 
-        With no points, JSON and CSV are empty, and the other formats give a 400 that says why.
+        If there are no points, JSON and CSV are empty, and the other formats give a 400 that says
+        why.
         """
         form = ChartForm(request.query_params, role=role_of(request))
-        look = FigureForm(request.query_params)
-        wanted = check_query(request, form, look.fields, CHART_FORMATS)
-        check_query(request, look, form.fields, CHART_FORMATS)
+        figure_form = FigureForm(request.query_params)
+        format = check_query(request, form, figure_form.fields, CHART_FORMATS)
+        check_query(request, figure_form, form.fields, CHART_FORMATS)
         query = form.query()
         try:
             content = export_chart(
                 build_chart(query),
-                wanted,
-                width=int(look.cleaned_data["width"] or 1),
-                notes=look.cleaned_data["notes"] != "off",
+                format,
+                width=int(figure_form.cleaned_data["width"] or 1),
+                notes=figure_form.cleaned_data["notes"] != "off",
             )
         except EmptyChartError as error:
             raise ParseError(str(error)) from None
-        if wanted == "json":
+        if format == "json":
             return HttpResponse(content, content_type=MEDIA_TYPES["json"])
         stem = f"pareto-{query.model.slug}"
-        if wanted == "csv":
+        if format == "csv":
             return csv_stream([content], f"{stem}.csv")
-        return file_response(content, wanted, stem)
+        return file_response(content, format, stem)
 
 
 def table_response(table: Table, format: str, stem: str) -> HttpResponse:
-    """For a view that passes `formats=TABLE_FORMATS` to `check_query`."""
+    """Returns the table as a download, for a view that accepts `TABLE_FORMATS`."""
     return file_response(write_table(table, format), format, stem)

@@ -1,4 +1,7 @@
-"""Plots how throughput and latency grow with the batch, for the hardware and model pages."""
+"""Plots how throughput and latency grow with the batch size.
+
+The hardware, model and sweep pages show these figures.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -13,13 +16,24 @@ from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow, batch_sweeps, rows_of
 
+# A batch sweep holds the results of one configuration at several batch sizes.
+_BatchSweep = list[ResultRow]
+# Each plotted field has an axis title and a unit.
+_AXES = {
+    "throughput_per_s": ("Throughput, items/s", "items/s"),
+    "latency_mean_ms": ("Mean latency per batch, ms", "ms"),
+}
+
 
 def latest_valid_rows(series: QuerySet[Series]) -> list[ResultRow]:
     return rows_of(Result.objects.filter(pk__in=series.values("latest_valid")).order_by("pk"))
 
 
-def comparable_sweeps(rows: list[ResultRow], shape: str) -> list[list[ResultRow]]:
-    """Synchronous runs at one shape, in the default suite. Highest throughput first."""
+def comparable_sweeps(rows: list[ResultRow], shape: str) -> list[_BatchSweep]:
+    """Returns the batch sweeps that can share a plot, highest throughput first.
+
+    They are the undisturbed synchronous runs at this input shape, in the default suite.
+    """
     sweeps = batch_sweeps(
         row
         for row in rows
@@ -32,24 +46,19 @@ def comparable_sweeps(rows: list[ResultRow], shape: str) -> list[list[ResultRow]
     return sorted(sweeps, key=lambda sweep: -max(row.throughput_per_s or 0 for row in sweep))
 
 
-def best_of_each_hardware(sweeps: list[list[ResultRow]]) -> list[list[ResultRow]]:
-    """The first sweep of each hardware that has more than one batch, or else simply its first."""
+def best_of_each_hardware(sweeps: list[_BatchSweep]) -> list[_BatchSweep]:
+    """Returns each hardware's first sweep, preferring one with more than one batch size."""
     groups = group_by(sweeps, lambda sweep: sweep[0].hardware).values()
     return [max(group, key=lambda sweep: len(sweep) > 1) for group in groups]
 
 
-Sweep = list[ResultRow]
-_AXES = {
-    "throughput_per_s": ("Throughput, items/s", "items/s"),
-    "latency_mean_ms": ("Mean latency per batch, ms", "ms"),
-}
-
-
-def _figure(sweeps: Sequence[Sweep], name_of: Callable[[ResultRow], str], field: str) -> Figure:
+def _scaling_figure(
+    sweeps: Sequence[_BatchSweep], name_of: Callable[[ResultRow], str], field: str
+) -> Figure:
     title, unit = _AXES[field]
     traces, labels = [], []
     for index, sweep in enumerate(sweeps):
-        ink, name = plot_style.colour(index), name_of(sweep[0])
+        colour, name = plot_style.colour(index), name_of(sweep[0])
         xs, ys = [row.batch for row in sweep], [getattr(row, field) for row in sweep]
         hovers = [
             plot_style.hover(
@@ -61,12 +70,12 @@ def _figure(sweeps: Sequence[Sweep], name_of: Callable[[ResultRow], str], field:
         ]
         size = 13 if sweep[0].origin == "measured" else 7
         traces.append(
-            plot_style.line(xs, ys, {"color": ink, "width": 1.6})
+            plot_style.line(xs, ys, {"color": colour, "width": 1.6})
             | {
                 "mode": "lines+markers",
                 "name": plot_style.text(name),
                 "marker": {
-                    "color": ink,
+                    "color": colour,
                     "size": size,
                     "symbol": plot_style.SYMBOLS[sweep[0].origin],
                 },
@@ -76,10 +85,10 @@ def _figure(sweeps: Sequence[Sweep], name_of: Callable[[ResultRow], str], field:
             }
         )
         # Curves start out close together, so the name goes near the end.
-        labels.append(plot_style.label(name, ink, name, xs[-2:], ys[-2:]))
+        labels.append(plot_style.label(name, colour, name, xs[-2:], ys[-2:]))
 
     batches = sorted({row.batch for sweep in sweeps for row in sweep})
-    x_axis = plot_style.log_axis("Batch", batches, room=0.1)
+    x_axis = plot_style.log_axis("Batch", batches, padding=0.1)
     if len(batches) <= 12:
         x_axis |= {"tickvals": batches}
     y_axis = plot_style.log_axis(title, [getattr(row, field) for sweep in sweeps for row in sweep])
@@ -87,7 +96,10 @@ def _figure(sweeps: Sequence[Sweep], name_of: Callable[[ResultRow], str], field:
 
 
 def scaling_figures(
-    sweeps: Sequence[Sweep], name_of: Callable[[ResultRow], str]
+    sweeps: Sequence[_BatchSweep], name_of: Callable[[ResultRow], str]
 ) -> dict[str, Figure]:
-    """Every row must have both a mean latency and a throughput."""
-    return {field: _figure(sweeps, name_of, field) for field in _AXES} if sweeps else {}
+    """Returns the throughput figure and the latency figure, keyed by the field that each plots.
+
+    Every row must have both a mean latency and a throughput.
+    """
+    return {field: _scaling_figure(sweeps, name_of, field) for field in _AXES} if sweeps else {}

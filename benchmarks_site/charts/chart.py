@@ -1,4 +1,4 @@
-"""Answers a chart's query: its points, its frontiers, and what was left out."""
+"""Builds a chart from its query: the points, the frontiers, and the results that are left out."""
 
 import math
 from collections import Counter, defaultdict
@@ -14,21 +14,26 @@ from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.charts.cost import UnknownCostError
 from benchmarks_site.charts.frontier import on_frontier
 from benchmarks_site.charts.limits import (
+    find_limits,
     handicaps_by_hardware,
-    limits_of,
     software_class,
     tolerated_limits,
 )
 from benchmarks_site.charts.query import FILTERS, ChartQuery
-from benchmarks_site.charts.result_cost import UNIT_COLUMNS, Costing, NoPriceError, Unit
+from benchmarks_site.charts.result_cost import (
+    HARDWARE_FACTS_COLUMNS,
+    CostCalculator,
+    HardwareFacts,
+    NoPriceError,
+)
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow, rows_with
 
 
-class Reason(NamedTuple):
-    """Why a result is left out. A plan's page groups results by the summary."""
+class ExclusionReason(NamedTuple):
+    """Says why a result is left out. The planner's page groups results by the summary."""
 
     summary: str
     detail: str = ""
@@ -37,15 +42,17 @@ class Reason(NamedTuple):
         return f"{self.summary}: {self.detail}" if self.detail else self.summary
 
 
-_DISTURBED = Reason("Other work disturbed it, so the last clean result of its configuration stays")
+_DISTURBED = ExclusionReason(
+    "Other work disturbed it, so the last clean result of its configuration stays"
+)
 
 
 class Point(ResultRow, kw_only=True):
-    """A result on the chart. On the joules axis, no price is involved and `pricing` is null.
+    """A point is a result at one kind of price. On the joules axis, `pricing` is null.
 
-    `limits` lists the reasons not to act on it, and `can_win` says whether it took part in the
+    `limits` lists the reasons not to act on it, and `can_win` says whether it competed for the
     frontier. `software` is `optimized`, `framework`, or null for a runtime that we do not know.
-    `handicaps` says why its hardware has not been seen at its best, if it has not.
+    `handicaps` lists the reasons why its hardware may be faster than its results show.
     `cost_caveats` may hold `rated_power`, `electricity_left_out` and `host_left_out`.
     """
 
@@ -71,110 +78,137 @@ class Point(ResultRow, kw_only=True):
 
 @dataclass(frozen=True)
 class Exclusion:
+    """Holds a result that a chart or a plan leaves out, with the reason."""
+
     row: ResultRow
-    why: Reason
+    cause: ExclusionReason
     lacks_price: bool = False
 
     @property
     def reason(self) -> str:
-        return str(self.why)
+        return str(self.cause)
 
 
 @dataclass
 class Chart:
+    """Holds the answer to a chart's query, which the page, the API and the exports all show."""
+
     query: ChartQuery
-    # Fastest first.
+    # The points are sorted by latency, fastest first.
     points: list[Point] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
     # Results that the query's own filters hide are counted, not listed.
     hidden_count: int = 0
-    # For each filter, how many of the model's results in this suite have each value.
+    # For each filter, this counts the model's results in this suite that have each value.
     filter_values: dict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
+    # This is the hardware that a Paretoboard runner has timed the model on.
     measured_hardware: set[str] = field(default_factory=set)
-    # The price behind each point, by the point's id and pricing.
+    # The price behind each point is keyed by the point's id and pricing.
     quotes: dict[tuple[str, str], Quote] = field(default_factory=dict)
-    # True if only sound points were to win, but there are none, so that all take part.
+    # This is true if every point has a limit, so that points with limits compete after all.
     nothing_qualifies: bool = False
+    # This is false if the costs have no step-by-step working, to keep a crowded chart fast.
     shows_working: bool = True
 
 
-class Current(NamedTuple):
-    """A row, with what charts and plans need beside it."""
+class CurrentResult(NamedTuple):
+    """Holds a series' current result, with the other columns that charts and plans need."""
 
     row: ResultRow
-    unit: Unit
+    hardware: HardwareFacts
     pk: int
     owner_id: int
     sample_count: int | None
-    # True for a disturbed result whose series has a clean one to show in its place.
-    has_clean_twin: bool
+    # This is true for a disturbed result whose series has an undisturbed one to show instead.
+    has_undisturbed_alternative: bool
 
-    def reason_to_exclude(self, query: ChartQuery) -> Reason | None:
-        return _DISTURBED if self.has_clean_twin else reason_to_exclude(self.row, query)
+    def reason_to_exclude(self, query: ChartQuery) -> ExclusionReason | None:
+        return (
+            _DISTURBED if self.has_undisturbed_alternative else reason_to_exclude(self.row, query)
+        )
 
 
-def current_results(model: Model) -> list[Current]:
-    """Each series' latest valid result, and its latest of any kind where that is another."""
+def current_results(model: Model) -> list[CurrentResult]:
+    """Returns each series' latest valid result, and also its latest result if that is another."""
     series = Series.objects.filter(model=model)
     ids = series.values("latest").union(series.values("latest_valid"))
     results = Result.objects.filter(pk__in=ids).order_by("pk")
-    columns = ("pk", "series__owner", "sample_count", "series__latest_valid", *UNIT_COLUMNS)
+    columns = (
+        "pk",
+        "series__owner",
+        "sample_count",
+        "series__latest_valid",
+        *HARDWARE_FACTS_COLUMNS,
+    )
     return [
-        Current(
+        CurrentResult(
             row,
-            Unit(*unit),
+            HardwareFacts(*hardware),
             pk,
             owner_id,
             sample_count,
-            has_clean_twin=row.disturbed and row.status == "ok" and pk != shown_pk,
+            has_undisturbed_alternative=row.disturbed and row.status == "ok" and pk != shown_pk,
         )
-        for row, (pk, owner_id, sample_count, shown_pk, *unit) in rows_with(results, *columns)
+        for row, (pk, owner_id, sample_count, shown_pk, *hardware) in rows_with(results, *columns)
     ]
 
 
-def is_hidden(row: ResultRow, query: ChartQuery) -> bool:
-    return any(getattr(row, name) not in wanted for name, wanted in query.filters.items())
+def is_hidden_by_filters(row: ResultRow, query: ChartQuery) -> bool:
+    """Returns whether one of the query's filters hides the result."""
+    return any(getattr(row, name) not in values for name, values in query.filters.items())
 
 
-def reason_to_exclude(row: ResultRow, query: ChartQuery) -> Reason | None:
+def reason_to_exclude(row: ResultRow, query: ChartQuery) -> ExclusionReason | None:
+    """Returns why the result cannot be on this chart, or None if it can."""
     if row.status != "ok":
-        return Reason(row.status.capitalize(), row.reason or "no reason was given")
+        return ExclusionReason(row.status.capitalize(), row.reason or "no reason was given")
     if row.suite != query.suite:
-        return Reason(f"In another suite ({row.suite})")
+        return ExclusionReason(f"In another suite ({row.suite})")
     if (row.shape or "") != query.shape:
-        return Reason(f"Run at another input shape ({row.shape})")
-    theirs = query.mlperf_scenario and mlperf.entry_of(row.series_options).scenario
-    if theirs and theirs != query.mlperf_scenario:
-        return Reason(
-            f"Run in another scenario ({theirs}), which its rules forbid comparing with this"
+        return ExclusionReason(f"Run at another input shape ({row.shape})")
+    mlperf_scenario = query.mlperf_scenario and mlperf.entry_of(row.series_options).scenario
+    if mlperf_scenario and mlperf_scenario != query.mlperf_scenario:
+        return ExclusionReason(
+            f"Run in another scenario ({mlperf_scenario}), "
+            "which its rules forbid comparing with this"
         )
-    if not theirs and row.scenario != query.scenario:
-        return Reason(f"Run in another scenario ({row.scenario})")
+    if not mlperf_scenario and row.scenario != query.scenario:
+        return ExclusionReason(f"Run in another scenario ({row.scenario})")
     if row.origin == "estimated" and "origin" not in query.filters:
-        return Reason("An estimate, shown only when its origin is asked for")
+        return ExclusionReason("An estimate, shown only when its origin is asked for")
     if query.min_top1 and row.top1_accuracy is None:
-        return Reason("Its accuracy was not measured")
+        return ExclusionReason("Its accuracy was not measured")
     if query.min_top1 and (row.top1_accuracy or 0) < query.min_top1:
-        return Reason(f"Its top-1 accuracy is below {query.min_top1:g}")
+        return ExclusionReason(f"Its top-1 accuracy is below {query.min_top1:g}")
     if getattr(row, query.metric.name) is None:
         if row.throughput_per_s and row.scenario != "sync" and query.latency == "mean":
-            return Reason(
+            return ExclusionReason(
                 "Only a throughput, which gives no latency when several calls are in flight"
             )
-        if theirs and row.throughput_per_s and not row.latency_p99_ms and row.scenario != "sync":
-            return Reason("Only a throughput, so it can be listed but not plotted")
-        return Reason(
+        if (
+            mlperf_scenario
+            and row.throughput_per_s
+            and not row.latency_p99_ms
+            and row.scenario != "sync"
+        ):
+            return ExclusionReason("Only a throughput, so it can be listed but not plotted")
+        return ExclusionReason(
             f"No {query.metric.label.lower()}", "it was not stated, or there are too few samples"
         )
     return None
 
 
 def _add_points(
-    chart: Chart, row: ResultRow, unit: Unit, costing: Costing, handicaps: list[str]
+    chart: Chart,
+    row: ResultRow,
+    hardware: HardwareFacts,
+    calculator: CostCalculator,
+    handicaps: list[str],
 ) -> None:
+    """Adds a point for each kind of price that the result has, or raises UnknownCostError."""
     query = chart.query
-    for quote, cost in costing.of(row, unit):
-        limits = limits_of(row, unit.availability, quote, cost, costing.today)
+    for quote, cost in calculator.costs(row, hardware):
+        limits = find_limits(row, hardware.availability, quote, cost, calculator.today)
         point = Point(
             **msgspec.structs.asdict(row),
             latency_ms=getattr(row, query.metric.name),
@@ -185,7 +219,7 @@ def _add_points(
             usd_per_hour=cost.usd_per_hour,
             cost_working=list(cost.working),
             price_date=quote.date if quote else None,
-            price_is_old=quote.is_old(costing.today) if quote else None,
+            price_is_old=quote.is_old(calculator.today) if quote else None,
             price_is_assumed=quote.assumed if quote else None,
             price_source=quote.source if quote else None,
             price_note=(quote.note or None) if quote else None,
@@ -202,46 +236,55 @@ def _add_points(
 
 
 def _mark_frontiers(chart: Chart) -> None:
-    tolerance = tolerated_limits(chart.query.compare, [point.limits for point in chart.points])
-    chart.nothing_qualifies = tolerance.nothing_qualifies
+    """Sets `can_win` and `on_frontier` on the points. Each kind of price has its own frontier."""
+    tolerated = tolerated_limits(chart.query.compare, [point.limits for point in chart.points])
+    chart.nothing_qualifies = tolerated.nothing_qualifies
     for point in chart.points:
-        point.can_win = tolerance.allows(point.limits)
+        point.can_win = tolerated.allows(point.limits)
     for pricing in {point.pricing for point in chart.points}:
-        rivals = [point for point in chart.points if point.can_win and point.pricing == pricing]
-        flags = on_frontier([(point.latency_ms, point.cost) for point in rivals])
-        for point, flag in zip(rivals, flags, strict=True):
-            point.on_frontier = flag
+        competing = [point for point in chart.points if point.can_win and point.pricing == pricing]
+        flags = on_frontier([(point.latency_ms, point.cost) for point in competing])
+        for point, is_on_frontier in zip(competing, flags, strict=True):
+            point.on_frontier = is_on_frontier
 
 
-def build_chart(query: ChartQuery, *, most_workings: float = math.inf) -> Chart:
-    """Answers the query. With more results to draw than `most_workings`, costs have no working."""
+def build_chart(query: ChartQuery, *, max_results_with_working: float = math.inf) -> Chart:
+    """Returns the chart for a query.
+
+    If more than `max_results_with_working` results pass the filters, the costs have no working.
+    """
     chart = Chart(query)
-    found = [(r.row, r.unit, r.reason_to_exclude(query)) for r in current_results(query.model)]
-    shown = [each for each in found if not is_hidden(each[0], query)] if query.filters else found
-    chart.hidden_count = len(found) - len(shown)
-    book = PriceBook(
-        (unit.hardware_id for _, unit, _ in found), include_private=query.model.is_private
+    results = [
+        (result.row, result.hardware, result.reason_to_exclude(query))
+        for result in current_results(query.model)
+    ]
+    shown = results
+    if query.filters:
+        shown = [result for result in results if not is_hidden_by_filters(result[0], query)]
+    chart.hidden_count = len(results) - len(shown)
+    price_book = PriceBook(
+        (hardware.hardware_id for _, hardware, _ in results), include_private=query.model.is_private
     )
-    chart.shows_working = len(shown) <= most_workings
-    costing = Costing(
-        book, query.cost, query.pricing, query.assumptions, shows_working=chart.shows_working
+    chart.shows_working = len(shown) <= max_results_with_working
+    calculator = CostCalculator(
+        price_book, query.cost, query.pricing, query.assumptions, shows_working=chart.shows_working
     )
-    in_suite = [row for row, _, _ in found if row.suite == query.suite]
+    in_suite = [row for row, _, _ in results if row.suite == query.suite]
     for name in FILTERS:
         if values := [value for value in map(attrgetter(name), in_suite) if value is not None]:
             chart.filter_values[name].update(values)
-    # Before filtering, since hiding a result does not change what is known of its hardware.
-    handicaps = handicaps_by_hardware(row for row, _, reason in found if not reason)
-    chart.measured_hardware = {row.hardware for row, _, _ in found if row.origin == "measured"}
-    for row, unit, reason in shown:
+    # Filters are ignored here: hiding a result does not change what is known of its hardware.
+    handicaps = handicaps_by_hardware(row for row, _, reason in results if not reason)
+    chart.measured_hardware = {row.hardware for row, _, _ in results if row.origin == "measured"}
+    for row, hardware, reason in shown:
         if reason:
             chart.excluded.append(Exclusion(row, reason))
         else:
             try:
-                _add_points(chart, row, unit, costing, handicaps.get(row.hardware, []))
+                _add_points(chart, row, hardware, calculator, handicaps.get(row.hardware, []))
             except UnknownCostError as error:
                 lacks_price = isinstance(error, NoPriceError)
-                chart.excluded.append(Exclusion(row, Reason(str(error)), lacks_price))
+                chart.excluded.append(Exclusion(row, ExclusionReason(str(error)), lacks_price))
     _mark_frontiers(chart)
     chart.points.sort(key=lambda point: (point.latency_ms, point.cost))
     return chart

@@ -1,4 +1,4 @@
-"""Builds the chart's controls, and orders its table by the URL's `sort=cost` or `sort=-cost`."""
+"""Builds the chart's form controls, and sorts its table by a URL's `sort=cost` or `sort=-cost`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -25,87 +25,7 @@ _FILTER_TITLES = {
 }
 _TIMING_SCOPES = {"host": "with copies", "device": "without copies", "unknown": "not stated"}
 
-
-@dataclass(frozen=True)
-class Option:
-    value: str
-    text: str
-    chosen: bool
-
-
-@dataclass(frozen=True)
-class Control:
-    name: str
-    title: str
-    options: list[Option]
-    # A value that the URL can do without.
-    default: str = ""
-
-    @property
-    def chosen_count(self) -> int:
-        return sum(option.chosen for option in self.options)
-
-
-def _select(name: str, title: str, texts: Mapping[Any, str], chosen: str) -> Control:
-    options = [Option(value, text, value == chosen) for value, text in texts.items()]
-    return Control(name, title, options, default=options[0].value)
-
-
-def selects(chart: Chart) -> list[Control]:
-    query = chart.query
-    times = {axis: metric.menu_label or metric.label for axis, metric in TIME_AXES.items()}
-    controls = [
-        _select("latency", "Latency", times, query.latency),
-        _select("cost", "Cost", COST_AXES, query.cost),
-        _select("pricing", "Pricing", PRICINGS, query.pricing),
-        _select("compare", "Who can win", COMPARISONS, query.compare),
-    ]
-    # The rest appear only where the model's results give a choice.
-    left_out = [exclusion.row for exclusion in chart.excluded]
-    if len(shapes := shapes_of(query.model)) > 1:
-        controls.append(_select("shape", "Input shape", {s: s for s in shapes}, query.shape))
-    ours = [row for row in (*chart.points, *left_out) if row.suite == query.suite]
-    if query.mlperf_scenario and any(mlperf.entry_of(row.series_options).scenario for row in ours):
-        names = {name: name for name in mlperf.SCENARIOS}
-        controls.append(_select("mlperf_scenario", "Scenario", names, query.mlperf_scenario))
-    elif {query.scenario, *(row.scenario for row in ours)} != {"sync"}:
-        controls.append(_select("scenario", "Scenario", _SCENARIOS, query.scenario))
-    if {query.suite, *(row.suite for row in left_out)} != {"default"}:
-        controls.append(_select("suite", "Suite", _SUITES, query.suite))
-    return controls
-
-
-def filters(chart: Chart) -> list[Control]:
-    controls = []
-    for name, title in _FILTER_TITLES.items():
-        chosen = chart.query.filters.get(name, set())
-        values = (
-            Result.Origin.values
-            if name == "origin"
-            else sorted({*chart.filter_values[name], *chosen})
-        )
-        texts = _TIMING_SCOPES if name == "timing_scope" else {}
-        options = [
-            Option(str(value), texts.get(value, str(value)), value in chosen) for value in values
-        ]
-        if options:
-            controls.append(Control(name, title, options))
-    return controls
-
-
-def assumptions(assumed: Assumptions) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": field.name,
-            "form_field": ChartForm.base_fields[field.name],
-            "value": f"{getattr(assumed, field.name):.15g}",
-            "default": f"{field.default:.15g}",
-        }
-        for field in fields(assumed)
-    ]
-
-
-# Field: title, and whether it is a number.
+# Each sortable field has a column title, and a flag that says whether it is a number.
 _COLUMNS = {
     "hardware": ("Hardware", False),
     "latency_ms": ("Latency, ms", True),
@@ -122,20 +42,111 @@ DEFAULT_SORT = "-on_frontier"
 
 
 @dataclass(frozen=True)
+class ControlOption:
+    value: str
+    text: str
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class ChartControl:
+    """Describes a drop-down list or a menu of checkboxes."""
+
+    name: str
+    title: str
+    options: list[ControlOption]
+    # The page leaves this value out of the URL.
+    default: str = ""
+
+    @property
+    def chosen_count(self) -> int:
+        return sum(option.chosen for option in self.options)
+
+
+def _select(name: str, title: str, texts: Mapping[Any, str], chosen: str) -> ChartControl:
+    """Returns a drop-down list whose first option is the default."""
+    options = [ControlOption(value, text, value == chosen) for value, text in texts.items()]
+    return ChartControl(name, title, options, default=options[0].value)
+
+
+def select_controls(chart: Chart) -> list[ChartControl]:
+    """Returns the drop-down lists that choose the axes, the pricing and the scenario."""
+    query = chart.query
+    latency_labels = {axis: metric.menu_label or metric.label for axis, metric in TIME_AXES.items()}
+    controls = [
+        _select("latency", "Latency", latency_labels, query.latency),
+        _select("cost", "Cost", COST_AXES, query.cost),
+        _select("pricing", "Pricing", PRICINGS, query.pricing),
+        _select("compare", "Who can win", COMPARISONS, query.compare),
+    ]
+    # The other lists appear only if the model's results leave something to choose.
+    left_out = [exclusion.row for exclusion in chart.excluded]
+    if len(shapes := shapes_of(query.model)) > 1:
+        controls.append(_select("shape", "Input shape", {s: s for s in shapes}, query.shape))
+    in_suite = [row for row in (*chart.points, *left_out) if row.suite == query.suite]
+    if query.mlperf_scenario and any(
+        mlperf.entry_of(row.series_options).scenario for row in in_suite
+    ):
+        names = {name: name for name in mlperf.SCENARIOS}
+        controls.append(_select("mlperf_scenario", "Scenario", names, query.mlperf_scenario))
+    elif {query.scenario, *(row.scenario for row in in_suite)} != {"sync"}:
+        controls.append(_select("scenario", "Scenario", _SCENARIOS, query.scenario))
+    if {query.suite, *(row.suite for row in left_out)} != {"default"}:
+        controls.append(_select("suite", "Suite", _SUITES, query.suite))
+    return controls
+
+
+def filter_controls(chart: Chart) -> list[ChartControl]:
+    """Returns a menu of checkboxes for each filter that has any values."""
+    controls = []
+    for name, title in _FILTER_TITLES.items():
+        chosen = chart.query.filters.get(name, set())
+        values = (
+            Result.Origin.values
+            if name == "origin"
+            else sorted({*chart.filter_values[name], *chosen})
+        )
+        texts = _TIMING_SCOPES if name == "timing_scope" else {}
+        options = [
+            ControlOption(str(value), texts.get(value, str(value)), value in chosen)
+            for value in values
+        ]
+        if options:
+            controls.append(ChartControl(name, title, options))
+    return controls
+
+
+def assumption_controls(values: Assumptions) -> list[dict[str, Any]]:
+    """Returns what the template needs to show a number box for each cost assumption."""
+    return [
+        {
+            "name": field.name,
+            "form_field": ChartForm.base_fields[field.name],
+            "value": f"{getattr(values, field.name):.15g}",
+            "default": f"{field.default:.15g}",
+        }
+        for field in fields(values)
+    ]
+
+
+@dataclass(frozen=True)
 class Heading:
+    """Describes the heading of a column that sorts its table when it is clicked."""
+
     field: str
     title: str
     is_number: bool
-    # As aria-sort spells it, or None for the other columns.
+    # This is the value of aria-sort, or None if the table is sorted by another column.
     direction: str | None
     next_sort: str
 
 
-def read_sort(text: str | None) -> str:
+def parse_sort(text: str | None) -> str:
+    """Returns the sort order that the URL asks for, or the default if it names no column."""
     return text if text and text.removeprefix("-") in _COLUMNS else DEFAULT_SORT
 
 
-def headings(sort: str) -> list[Heading]:
+def table_headings(sort: str) -> list[Heading]:
     return [
         Heading(
             field,
@@ -149,7 +160,7 @@ def headings(sort: str) -> list[Heading]:
 
 
 def sorted_points(points: list[Point], sort: str) -> list[Point]:
-    """Unknown values go last in either direction."""
+    """Sorts the points by a column. Unknown values go last in either direction."""
     field = sort.removeprefix("-")
     known = [point for point in points if getattr(point, field) is not None]
     known.sort(key=lambda point: getattr(point, field), reverse=sort.startswith("-"))

@@ -1,4 +1,8 @@
-"""What a result costs, with the working shown."""
+"""Calculates what a result costs, and writes down each step of the calculation.
+
+The steps are called the cost's working. Pages and exports show them, so that readers can check
+them.
+"""
 
 from dataclasses import dataclass, replace
 from datetime import date
@@ -9,7 +13,7 @@ from benchmarks_site.core.formatting import figure, plain, usd
 
 CostAxis = Literal["usd_per_million", "usd_per_hour", "purchase_usd", "joules"]
 HOURS_PER_YEAR = 8760
-# The tag that each of a cost's caveats is shown as.
+# Pages and tables show each of a cost's caveats as this tag.
 COST_CAVEATS = {
     "rated_power": "rated power",
     "electricity_left_out": "electricity left out",
@@ -19,6 +23,8 @@ COST_CAVEATS = {
 
 @dataclass(frozen=True)
 class Assumptions:
+    """These are the inputs to a cost that the reader chooses."""
+
     years: float = 3
     usd_per_kwh: float = 0.15
     utilization: float = 1
@@ -27,6 +33,7 @@ class Assumptions:
     host_board_usd: float = 0
 
     def host_usd(self, hardware_kind: str) -> float | None:
+        """Returns the price of a host for this kind of hardware, or None for an unknown kind."""
         return {
             "card": self.host_card_usd,
             "chip": self.host_card_usd,
@@ -37,36 +44,38 @@ class Assumptions:
 
 
 @dataclass(frozen=True)
-class Usage:
-    """What a result and its hardware bring to the sum."""
+class CostInputs:
+    """Holds the facts about a result and its hardware that a cost depends on."""
 
     hardware_kind: str = ""
     units: int = 1
     throughput_per_s: float | None = None
     power_w: float | None = None
     power_scope: str | None = None
-    # Of one unit.
+    # This is the rated power of one unit.
     rated_power_w: float | None = None
-    # How many copies of the configuration run, each on `units` of the hardware. With None, there
-    # is work for every unit that a price buys, so one copy pays only its share.
+    # This many copies of the configuration run, each on `units` of the hardware. None means that
+    # there is work for every unit that a price buys, so one copy pays only its share.
     copies: int | None = None
 
 
 @dataclass(frozen=True)
 class Cost:
+    """Holds a cost on one axis, with its working and what it had to assume or leave out."""
+
     value: float
     working: tuple[str, ...]
     usd_per_hour: float | None = None
-    # What an owner would also pay for, but is unknown: "host", "electricity" or both.
+    # An owner would also pay for these, but they are unknown: "host", "electricity" or both.
     left_out: tuple[str, ...] = ()
-    # Whether the electricity is at the rated power, for want of a measured one.
+    # This is true if electricity is charged at the rated power, because none was measured.
     is_power_rated: bool = False
-    # The price in words, which is also the first line of the working.
+    # This describes the price in words, and is also the first line of the working.
     price_text: str | None = None
 
     @property
     def caveats(self) -> list[str]:
-        """The codes of what the cost assumed or left out, as in `COST_CAVEATS`."""
+        """Returns the codes from `COST_CAVEATS` that apply to this cost."""
         applies = {
             "rated_power": self.is_power_rated,
             "electricity_left_out": "electricity" in self.left_out,
@@ -79,7 +88,7 @@ class UnknownCostError(Exception):
     """A figure that the cost needs is missing. The message says which."""
 
 
-def _price_line(quote: Quote, today: date) -> str:
+def _describe_price(quote: Quote, today: date) -> str:
     flags = ["an assumption"] * quote.assumed + ["over a year old"] * quote.is_old(today)
     amount = {
         "rent": f"Rented at {usd(quote.usd)}/h",
@@ -92,14 +101,15 @@ def _price_line(quote: Quote, today: date) -> str:
     return f"{amount} ({', '.join(filter(None, details))})"
 
 
-def _price_usd(quote: Quote, usage: Usage, working: list[str]) -> float:
-    if usage.copies is None:
-        total_usd = quote.usd_per_unit * usage.units
-        if usage.units != quote.units:
-            working.append(f"{usage.units} × {usd(quote.usd_per_unit)} a unit = {usd(total_usd)}")
+def _price_usd(quote: Quote, inputs: CostInputs, working: list[str]) -> float:
+    """Returns the price of all the units that are needed, and adds the steps to `working`."""
+    if inputs.copies is None:
+        total_usd = quote.usd_per_unit * inputs.units
+        if inputs.units != quote.units:
+            working.append(f"{inputs.units} × {usd(quote.usd_per_unit)} a unit = {usd(total_usd)}")
         return total_usd
-    count = instances_needed(quote, usage.copies, usage.units)
-    total_usd, needed = count * quote.usd, usage.copies * usage.units
+    count = instances_needed(quote, inputs.copies, inputs.units)
+    total_usd, needed = count * quote.usd, inputs.copies * inputs.units
     if count * quote.units > needed:
         working.append(
             f"{count:,} × {usd(quote.usd)} = {usd(total_usd)}, which pays for "
@@ -110,8 +120,11 @@ def _price_usd(quote: Quote, usage: Usage, working: list[str]) -> float:
     return total_usd
 
 
-def _outlay_usd(price_usd: float, usage: Usage, assumed: Assumptions, working: list[str]) -> float:
-    host_usd, copies = assumed.host_usd(usage.hardware_kind), usage.copies or 1
+def _upfront_usd(
+    price_usd: float, inputs: CostInputs, assumptions: Assumptions, working: list[str]
+) -> float:
+    """Returns the purchase price with the hosts, and adds the step to `working`."""
+    host_usd, copies = assumptions.host_usd(inputs.hardware_kind), inputs.copies or 1
     if host_usd is None:
         working.append("Host left out: the catalogue does not say whether this needs one")
         return price_usd
@@ -122,88 +135,105 @@ def _outlay_usd(price_usd: float, usage: Usage, assumed: Assumptions, working: l
     return total_usd
 
 
-def _measured_power(power_w: float, scope: str | None) -> str:
+def _describe_measured_power(power_w: float, scope: str | None) -> str:
     return f"{plain(power_w)} W measured ({scope or 'scope not stated'})"
 
 
 def _owning_usd_per_hour(
-    outlay_usd: float, usage: Usage, assumed: Assumptions, working: list[str]
+    upfront_usd: float, inputs: CostInputs, assumptions: Assumptions, working: list[str]
 ) -> float:
-    usd_per_hour = outlay_usd / (assumed.years * HOURS_PER_YEAR)
-    terms = f"{usd(outlay_usd)} ÷ ({plain(assumed.years)} years × 8,760 h)"
-    if usage.power_w is not None:
-        power_w, label = usage.power_w, _measured_power(usage.power_w, usage.power_scope)
-    elif usage.rated_power_w is not None:
-        power_w = usage.rated_power_w * usage.units
+    """Spreads the purchase over its years of use, adds electricity, and extends `working`."""
+    usd_per_hour = upfront_usd / (assumptions.years * HOURS_PER_YEAR)
+    terms = f"{usd(upfront_usd)} ÷ ({plain(assumptions.years)} years × 8,760 h)"
+    if inputs.power_w is not None:
+        power_w, label = (
+            inputs.power_w,
+            _describe_measured_power(inputs.power_w, inputs.power_scope),
+        )
+    elif inputs.rated_power_w is not None:
+        power_w = inputs.rated_power_w * inputs.units
         label = f"{plain(power_w)} W rated"
     else:
         working.append(
             f"{terms} = {usd(usd_per_hour)}/h; electricity left out, as power is unknown"
         )
         return usd_per_hour
-    if (copies := usage.copies or 1) > 1:
+    if (copies := inputs.copies or 1) > 1:
         label = f"{copies:,} × {label}"
-    usd_per_hour += copies * power_w / 1000 * assumed.usd_per_kwh
-    working.append(f"{terms} + {label} × {usd(assumed.usd_per_kwh)}/kWh = {usd(usd_per_hour)}/h")
+    usd_per_hour += copies * power_w / 1000 * assumptions.usd_per_kwh
+    working.append(
+        f"{terms} + {label} × {usd(assumptions.usd_per_kwh)}/kWh = {usd(usd_per_hour)}/h"
+    )
     return usd_per_hour
 
 
-def _known(throughput_per_s: float | None) -> float:
+def _require_throughput(throughput_per_s: float | None) -> float:
     if throughput_per_s is None:
         raise UnknownCostError("No throughput, so no cost per item")
     return throughput_per_s
 
 
 def money_cost(
-    axis: CostAxis, quote: Quote, usage: Usage, assumed: Assumptions, today: date
+    axis: CostAxis, quote: Quote, inputs: CostInputs, assumptions: Assumptions, today: date
 ) -> Cost:
-    """The cost on any axis but joules. Only a purchase price gives a `purchase_usd`."""
-    price_text = _price_line(quote, today)
+    """Returns the cost on any axis but joules, or raises UnknownCostError.
+
+    Only a purchase price gives a cost on the `purchase_usd` axis.
+    """
+    price_text = _describe_price(quote, today)
     working, is_power_rated = [price_text], False
-    price_usd = _price_usd(quote, usage, working)
+    price_usd = _price_usd(quote, inputs, working)
     left_out: tuple[str, ...] = ()
     if quote.kind != "own":
         if axis == "purchase_usd":
             raise UnknownCostError("A rental has no purchase cost")
         usd_per_hour = price_usd
     else:
-        outlay_usd = _outlay_usd(price_usd, usage, assumed, working)
-        if assumed.host_usd(usage.hardware_kind) is None:
+        upfront_usd = _upfront_usd(price_usd, inputs, assumptions, working)
+        if assumptions.host_usd(inputs.hardware_kind) is None:
             left_out += ("host",)
         if axis == "purchase_usd":
-            return Cost(outlay_usd, tuple(working), left_out=left_out, price_text=price_text)
-        if usage.power_w is None and usage.rated_power_w is None:
+            return Cost(upfront_usd, tuple(working), left_out=left_out, price_text=price_text)
+        if inputs.power_w is None and inputs.rated_power_w is None:
             left_out += ("electricity",)
-        is_power_rated = usage.power_w is None and usage.rated_power_w is not None
-        usd_per_hour = _owning_usd_per_hour(outlay_usd, usage, assumed, working)
+        is_power_rated = inputs.power_w is None and inputs.rated_power_w is not None
+        usd_per_hour = _owning_usd_per_hour(upfront_usd, inputs, assumptions, working)
     hourly = Cost(usd_per_hour, tuple(working), usd_per_hour, left_out, is_power_rated, price_text)
+    if axis == "usd_per_hour":
+        return hourly
+    return cost_per_million(hourly, inputs.throughput_per_s, assumptions)
+
+
+def usd_per_million(
+    hourly: Cost, throughput_per_s: float | None, assumptions: Assumptions
+) -> float:
     return (
-        hourly if axis == "usd_per_hour" else per_million(hourly, usage.throughput_per_s, assumed)
+        hourly.value
+        / (_require_throughput(throughput_per_s) * 3600 * assumptions.utilization)
+        * 1e6
     )
 
 
-def usd_per_million(hourly: Cost, throughput_per_s: float | None, assumed: Assumptions) -> float:
-    return hourly.value / (_known(throughput_per_s) * 3600 * assumed.utilization) * 1e6
-
-
-def per_million(
-    hourly: Cost, throughput_per_s: float | None, assumed: Assumptions, under_load: bool = False
+def cost_per_million(
+    hourly: Cost, throughput_per_s: float | None, assumptions: Assumptions, under_load: bool = False
 ) -> Cost:
-    throughput_per_s = _known(throughput_per_s)
-    value = usd_per_million(hourly, throughput_per_s, assumed)
-    # Under load, the throughput has the idle time between requests in it already.
-    doing = "of the time at this load" if under_load else "busy"
+    """Converts an hourly cost to a cost per million items, and adds that step to the working."""
+    throughput_per_s = _require_throughput(throughput_per_s)
+    value = usd_per_million(hourly, throughput_per_s, assumptions)
+    # Under load, the throughput already includes the idle time between requests.
+    activity = "of the time at this load" if under_load else "busy"
     working = (
         f"{usd(hourly.value)}/h ÷ ({figure(throughput_per_s)} items/s × 3,600 s × "
-        f"{plain(assumed.utilization * 100)}% {doing}) = {usd(value)} per million"
+        f"{plain(assumptions.utilization * 100)}% {activity}) = {usd(value)} per million"
     )
     return replace(hourly, value=value, working=(*hourly.working, working))
 
 
-def energy_cost(usage: Usage) -> Cost:
-    if usage.power_w is None:
+def energy_cost(inputs: CostInputs) -> Cost:
+    """Returns the joules per item from the measured power, or raises UnknownCostError."""
+    if inputs.power_w is None:
         raise UnknownCostError("Power was not measured, and rated power is no stand-in for energy")
-    throughput_per_s = _known(usage.throughput_per_s)
-    joules = usage.power_w / throughput_per_s
-    power = _measured_power(usage.power_w, usage.power_scope)
+    throughput_per_s = _require_throughput(inputs.throughput_per_s)
+    joules = inputs.power_w / throughput_per_s
+    power = _describe_measured_power(inputs.power_w, inputs.power_scope)
     return Cost(joules, (f"{power} ÷ {figure(throughput_per_s)} items/s = {figure(joules)} J",))

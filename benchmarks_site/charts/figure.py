@@ -1,4 +1,4 @@
-"""The latency-cost chart."""
+"""Builds the Plotly figure of latency against cost, and its hover texts."""
 
 from collections.abc import Mapping
 from itertools import compress
@@ -10,8 +10,8 @@ from benchmarks_site.charts import plot_style
 from benchmarks_site.charts.chart import Chart, Point
 from benchmarks_site.charts.descriptions import (
     format_cost,
+    group_points_by_label,
     hardware_label,
-    named_groups,
     provenance,
     software,
 )
@@ -24,9 +24,10 @@ from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.notes import NoteCode
 
 # Beyond this many points, a marker, a hover and a row for each would make the page slow.
-CROWDED = 300
-_FAINT_PX, _FAINT_OPACITY, _OUTSIDER_OPACITY = 5, 0.3, 0.5
-_FRONTIERS = {
+MAX_UNCROWDED_POINTS = 300
+_FAINT_PX, _FAINT_OPACITY, _CANNOT_WIN_OPACITY = 5, 0.3, 0.5
+# The frontier of each kind of price has a name and a dash pattern.
+_FRONTIER_STYLES = {
     "rent": ("Rented frontier", "solid"),
     "spot": ("Spot frontier", "solid"),
     "own": ("Owned frontier", "dash"),
@@ -35,47 +36,50 @@ _FRONTIERS = {
 
 
 def _is_crowded(chart: Chart) -> bool:
-    return len(chart.points) > CROWDED
+    return len(chart.points) > MAX_UNCROWDED_POINTS
 
 
-def _hover(point: Point, metric_label: str) -> str:
+def _hover_text(point: Point, metric_label: str) -> str:
     speed = f"{metric_label} {figure(point.latency_ms)} ms at batch {point.batch}"
     if point.throughput_per_s:
         speed += f", {figure(point.throughput_per_s)} items/s"
     if point.top1_accuracy is not None:
         speed += f", top-1 {point.top1_accuracy:.1%}"
-    frontier = f", on the {_FRONTIERS[point.pricing][0].lower()}" if point.on_frontier else ""
-    standing = []
+    frontier = f", on the {_FRONTIER_STYLES[point.pricing][0].lower()}" if point.on_frontier else ""
+    warnings = []
     if point.limits:
-        verdict = "Take care" if point.can_win else "It can’t win"
-        standing.append(f"{verdict}: {explain_limits(point.limits)}.")
+        prefix = "Take care" if point.can_win else "It can’t win"
+        warnings.append(f"{prefix}: {explain_limits(point.limits)}.")
     if point.handicaps:
-        standing.append(f"Not seen at its best: {explain_handicaps(point.handicaps)}.")
+        warnings.append(
+            f"This hardware may do better: it was {explain_handicaps(point.handicaps)}."
+        )
     return plot_style.hover(
         hardware_label(point),
-        [software(point), speed, *standing],
+        [software(point), speed, *warnings],
         [f"Cost: {format_cost(point)}{frontier}", *point.cost_working],
         provenance(point),
     )
 
 
-def hovers(chart: Chart) -> dict[str, dict[str, str]]:
-    """By a trace's `meta`, which is its pricing, and then by a point's address."""
+def hover_texts(chart: Chart) -> dict[str, dict[str, str]]:
+    """Returns the hover texts, keyed by pricing (a trace's `meta`) and then by the result's URL."""
     return {
         pricing: {
-            address: _hover(point, chart.query.metric.label)
-            for address, point in zip(_addresses(points), points, strict=True)
+            url: _hover_text(point, chart.query.metric.label)
+            for url, point in zip(_result_urls(points), points, strict=True)
         }
         for pricing, points in group_by(chart.points, lambda point: point.pricing or "").items()
     }
 
 
-def _addresses(points: list[Point]) -> list[str]:
+def _result_urls(points: list[Point]) -> list[str]:
+    """Returns each point's URL. It reverses the route only once, because that is slow."""
     before, _, after = reverse("result", args=[points[0].id]).partition(str(points[0].id))
     return [f"{before}{point.id}{after}" for point in points]
 
 
-def _trace(points: list[Point], mode: str, marker: Figure) -> Figure:
+def _scatter_trace(points: list[Point], mode: str, marker: Figure) -> Figure:
     return {
         "type": "scatter",
         "mode": mode,
@@ -83,7 +87,7 @@ def _trace(points: list[Point], mode: str, marker: Figure) -> Figure:
         "legendgroup": points[0].hardware,
         "x": [point.latency_ms for point in points],
         "y": [point.cost for point in points],
-        "customdata": _addresses(points),
+        "customdata": _result_urls(points),
         "meta": points[0].pricing or "",
         "hoverinfo": "text",
         "marker": marker,
@@ -94,69 +98,85 @@ def _symbol(point: Point) -> str:
     return plot_style.SYMBOLS[point.origin] + "-open" * (point.pricing == "own")
 
 
-def _clouds(points: list[Point], ink: str) -> list[Figure]:
-    """Faint points that Plotly only hovers over. static/js/clouds.js draws them all at once."""
-    marker = {"color": ink, "size": _FAINT_PX, "opacity": _FAINT_OPACITY}
+def _cloud_traces(points: list[Point], colour: str) -> list[Figure]:
+    """Returns traces of faint points that have hover texts but no Plotly markers.
+
+    static/js/clouds.js draws each of them as one shape, which is much faster.
+    """
+    marker = {"color": colour, "size": _FAINT_PX, "opacity": _FAINT_OPACITY}
     return [
-        _trace(alike, "none", marker | {"symbol": symbol})
-        for symbol, alike in group_by(points, _symbol).items()
+        _scatter_trace(same_symbol, "none", marker | {"symbol": symbol})
+        for symbol, same_symbol in group_by(points, _symbol).items()
     ]
 
 
-def _markers(points: list[Point], is_best: list[bool], ink: str) -> Figure:
-    """A hardware's best points stand out from the rest of its cloud. Measurements always do."""
-    sizes = [
-        17 if p.origin == "measured" else 11 if p.on_frontier else 7 if best else _FAINT_PX
-        for p, best in zip(points, is_best, strict=True)
-    ]
-    best_opacity = 1 if points[0].can_win else _OUTSIDER_OPACITY
+def _marker_size_px(point: Point, is_best: bool) -> int:
+    if point.origin == "measured":
+        return 17
+    if point.on_frontier:
+        return 11
+    return 7 if is_best else _FAINT_PX
+
+
+def _marker_trace(points: list[Point], is_best: list[bool], colour: str) -> Figure:
+    """Returns one group's markers, in which the best points and the measured ones stand out."""
+    sizes = [_marker_size_px(point, best) for point, best in zip(points, is_best, strict=True)]
+    best_opacity = 1 if points[0].can_win else _CANNOT_WIN_OPACITY
     marker = {
-        "color": ink,
+        "color": colour,
         "opacity": [best_opacity if size > _FAINT_PX else _FAINT_OPACITY for size in sizes],
         "symbol": list(map(_symbol, points)),
         "size": sizes,
         "line": {"color": plot_style.SURFACE, "width": 2 if points[0].pricing == "own" else 0.6},
     }
-    return _trace(points, "markers", marker)
+    return _scatter_trace(points, "markers", marker)
 
 
-def _frontier(pricing: str | None, points: list[Point], right: float, top: float) -> Figure:
-    """Steps down from the fastest point to the cheapest, and runs on to the chart's edges."""
+def _frontier_trace(pricing: str | None, points: list[Point], right: float, top: float) -> Figure:
+    """Returns a stepped line from the fastest point to the cheapest, extended to the edges."""
     best = [point for point in points if point.on_frontier]
     xs = [best[0].latency_ms, *(point.latency_ms for point in best), right]
     ys = [top, *(point.cost for point in best), best[-1].cost]
-    name, dash = _FRONTIERS[pricing]
+    name, dash = _FRONTIER_STYLES[pricing]
     line = {"color": plot_style.INK, "width": 1.6, "shape": "hv", "dash": dash}
     return {**plot_style.line(xs, ys, line), "name": name, "opacity": 0.75}
 
 
-def _label(words: str, ink: str, best: list[Point]) -> Figure:
-    """Returns a group's name. The frontier's are placed first, and those that can't win last."""
+def _group_label(text: str, colour: str, best: list[Point]) -> Figure:
+    """Returns the label for a group, given the group's best points.
+
+    Labels on the frontier are placed first, and those of points that can't win are placed last.
+    """
     leaders = [point for point in best if point.on_frontier]
     is_bold = bool(leaders) or any(point.origin == "measured" for point in best)
     anchors = leaders or best
     xs, ys = [point.latency_ms for point in anchors], [point.cost for point in anchors]
-    # An untuned run's name says already that the hardware can do better.
+    # An untuned run needs no dagger, because its label already says that it can do better.
     mark = " †" if best[0].handicaps and NoteCode.UNTUNED not in best[0].note_codes else ""
-    label = plot_style.label(words + mark, ink, best[0].hardware, xs, ys)
+    label = plot_style.label(text + mark, colour, best[0].hardware, xs, ys)
     return label | {"bold": is_bold, "rank": 0 if is_bold else 1 if best[0].can_win else 2}
 
 
 def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
-    """It lacks the hovers, which are most of the work for a crowded chart."""
+    """Returns the figure without its hover texts, which are most of a crowded chart's work.
+
+    `colours` gives each hardware's index in the palette.
+    """
     query, points = chart.query, chart.points
-    per = "request" if query.scenario == "load" else "batch"
+    timed_unit = "request" if query.scenario == "load" else "batch"
     x_axis = plot_style.log_axis(
-        f"{query.metric.label} per {per}, ms", [p.latency_ms for p in points]
+        f"{query.metric.label} per {timed_unit}, ms", [point.latency_ms for point in points]
     )
     y_axis = plot_style.log_axis(
-        COST_AXES[query.cost], [p.cost for p in points], prefix="$" * (query.cost != "joules")
+        COST_AXES[query.cost],
+        [point.cost for point in points],
+        prefix="$" * (query.cost != "joules"),
     )
     right, top = 10 ** x_axis["range"][1], 10 ** y_axis["range"][1]
     frontiers = [
-        _frontier(pricing, rivals, right, top)
-        for pricing, rivals in group_by(points, lambda point: point.pricing).items()
-        if any(point.on_frontier for point in rivals)
+        _frontier_trace(pricing, same_pricing, right, top)
+        for pricing, same_pricing in group_by(points, lambda point: point.pricing).items()
+        if any(point.on_frontier for point in same_pricing)
     ]
     labels = [
         plot_style.label(line["name"], plot_style.INK, "", line["x"][-1:], line["y"][-1:])
@@ -165,25 +185,25 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
     ]
 
     lines, clouds, markers = [], [], []
-    for words, named in named_groups(chart, plot_style.short_name):
-        name = named[0].hardware
-        has_contenders = any(point.can_win for point in named)
-        for can_win, group in group_by(named, lambda point: point.can_win).items():
-            ink = plot_style.colour(colours[name]) if can_win else plot_style.MUTED
+    for label_text, labelled_points in group_points_by_label(chart, plot_style.short_name):
+        name = labelled_points[0].hardware
+        has_contenders = any(point.can_win for point in labelled_points)
+        for can_win, group in group_by(labelled_points, lambda point: point.can_win).items():
+            colour = plot_style.colour(colours[name]) if can_win else plot_style.MUTED
             is_best = on_frontier([(point.latency_ms, point.cost) for point in group])
             best = list(compress(group, is_best))
             if can_win and len(best) > 1:
                 xs, ys = [point.latency_ms for point in best], [point.cost for point in best]
                 lines.append(
-                    plot_style.line(xs, ys, {"color": ink, "width": 0.9}) | {"legendgroup": name}
+                    plot_style.line(xs, ys, {"color": colour, "width": 0.9}) | {"legendgroup": name}
                 )
             if _is_crowded(chart):
-                clouds += _clouds(list(compress(group, map(not_, is_best))), ink)
-                markers.append(_markers(best, [True] * len(best), ink))
+                clouds += _cloud_traces(list(compress(group, map(not_, is_best))), colour)
+                markers.append(_marker_trace(best, [True] * len(best), colour))
             else:
-                markers.append(_markers(group, is_best, ink))
+                markers.append(_marker_trace(group, is_best, colour))
             if can_win or not has_contenders:
-                labels.append(_label(words, ink, best))
+                labels.append(_group_label(label_text, colour, best))
     # The largest markers are drawn last, so that a measurement is never hidden.
     markers.sort(key=lambda trace: max(trace["marker"]["size"]))
     return {

@@ -1,7 +1,10 @@
 """Decides which points may win: be on a frontier, be in a headline or be recommended by a plan.
 
-A point with a limit is still drawn and exported. The limit says why nobody should act on it.
-Optimized software is told from a training framework, so that hardware is not blamed for either.
+A limit is a reason not to act on a point, such as an old price. A point with a limit is still drawn
+and exported, and a point with none is called sound.
+
+A handicap is a reason why hardware may be faster than its results show, such as being timed only in
+a training framework. It is shown so that the hardware is not blamed for its software.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,21 +20,42 @@ from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import ResultRow
 
+COMPARISONS = {"current": "Sound points", "all": "All points"}
+
+_OPTIMIZED, _FRAMEWORK = "optimized", "framework"
+# These are compared with `name_key`, so `Core ML` and `coreml` are the same.
+_OPTIMIZED_RUNTIMES = frozenset(
+    {
+        *("tensorrt", "torchtensorrt", "openvino", "onnxruntime", "tvm", "ncnn", "mnn", "migraphx"),
+        *("litert", "tflite", "tensorflowlite", "executorch", "coreml", "armnn", "mlx"),
+        "torch.compile",
+        *("vela", "hailort", "ncsdk", "rknn", "qnn", "snpe", "edgetpu", "neuron"),
+    }
+)
+_FRAMEWORKS = frozenset({"pytorch", "torch", "torchscript", "tensorflow", "keras", "mxnet"})
+# From here up, a batch is chosen for throughput, and its time says little about one request's.
+_LARGE_BATCH = 64
+# Each meaning completes the sentence "This hardware was ...".
+HANDICAPS = {
+    "framework_only": "timed only in a framework, with no optimizing runtime",
+    "large_batches_only": f"timed only at batches of {_LARGE_BATCH} or more",
+}
+
 
 @dataclass(frozen=True)
 class LimitText:
-    """A limit's short name, for a tag, and its meaning, as the end of a sentence."""
+    """Holds a limit's short name for a tag, and its meaning as the end of a sentence."""
 
     tag: str
     meaning: str
 
 
 @dataclass(frozen=True)
-class Tolerance:
-    """The limits that do not keep a point from winning in one chart or plan."""
+class ToleratedLimits:
+    """Holds the limits that do not keep a point from winning in one chart or plan."""
 
     codes: frozenset[str]
-    # True if no point met the comparison that was asked for, so that more limits are tolerated.
+    # This is true if no point could win as the query asked, so that more limits are tolerated.
     nothing_qualifies: bool
 
     def allows(self, limits: Sequence[str]) -> bool:
@@ -46,10 +70,9 @@ LIMITS = {
     "unknown_precision": LimitText("unknown precision", "its source does not say what ran"),
     "estimated": LimitText("estimated", "it was predicted, not run"),
 }
-COMPARISONS = {"current": "Sound points", "all": "All points"}
 
 
-def limits_of(
+def find_limits(
     row: ResultRow, availability: str, quote: Quote | None, cost: Cost, today: date
 ) -> list[str]:
     """Returns the codes of the limits on one result at one price. Energy needs no price."""
@@ -71,80 +94,53 @@ def limits_of(
     return limits
 
 
-def tolerated_limits(compare: str, rivals: Sequence[Sequence[str]]) -> Tolerance:
-    """Returns the limits that a winner may have, given those of each point that could take part.
+def tolerated_limits(compare: str, limits_by_point: Sequence[Sequence[str]]) -> ToleratedLimits:
+    """Returns the limits that a winner may have, given the limits of each competing point.
 
-    If that would leave nothing, it gives way in steps, and last of all for disturbed timings.
+    If no point could win, it tolerates more limits in steps. Disturbed timings come last of all.
     """
     steps = [frozenset[str](), frozenset(LIMITS) - {"disturbed"}, frozenset(LIMITS)]
-    asked, *wider = steps[1:] if compare == "all" else steps
-    if not rivals or any(map(asked.issuperset, rivals)):
-        return Tolerance(asked, nothing_qualifies=False)
-    codes = next(step for step in wider if any(map(step.issuperset, rivals)))
-    return Tolerance(codes, nothing_qualifies=True)
+    requested, *wider = steps[1:] if compare == "all" else steps
+    if not limits_by_point or any(map(requested.issuperset, limits_by_point)):
+        return ToleratedLimits(requested, nothing_qualifies=False)
+    codes = next(step for step in wider if any(map(step.issuperset, limits_by_point)))
+    return ToleratedLimits(codes, nothing_qualifies=True)
 
 
 def explain_limits(limits: Sequence[str]) -> str:
-    """Returns their meanings as one clause, such as "it was predicted, not run"."""
+    """Returns the limits' meanings as one clause, such as "it was predicted, not run"."""
     return "; ".join(LIMITS[code].meaning for code in limits)
 
 
-OPTIMIZED, FRAMEWORK = "optimized", "framework"
-# By the names' keys, so `Core ML` and `coreml` are the same.
-_OPTIMIZED_RUNTIMES = frozenset(
-    {
-        *("tensorrt", "torchtensorrt", "openvino", "onnxruntime", "tvm", "ncnn", "mnn", "migraphx"),
-        *(
-            "litert",
-            "tflite",
-            "tensorflowlite",
-            "executorch",
-            "coreml",
-            "armnn",
-            "mlx",
-            "torch.compile",
-        ),
-        *("vela", "hailort", "ncsdk", "rknn", "qnn", "snpe", "edgetpu", "neuron"),
-    }
-)
-_FRAMEWORKS = frozenset({"pytorch", "torch", "torchscript", "tensorflow", "keras", "mxnet"})
-# From here up, a batch is chosen for throughput, and its time says little about one request's.
-LARGE_BATCH = 64
-# Why some hardware has not been seen at its best.
-HANDICAPS = {
-    "framework_only": "timed only in a framework, with no optimizing runtime",
-    "large_batches_only": f"timed only at batches of {LARGE_BATCH} or more",
-}
-
-
 @lru_cache(maxsize=4096)
-def _class_of(runtime: str, compile_option: str) -> str | None:
+def _classify_runtime(runtime: str, compile_option: str) -> str | None:
     key = name_key(runtime)
     if key in _FRAMEWORKS:
         is_compiled = compile_option.lower() in ("on", "true", "yes")
-        return OPTIMIZED if is_compiled else FRAMEWORK
-    return OPTIMIZED if key in _OPTIMIZED_RUNTIMES else None
+        return _OPTIMIZED if is_compiled else _FRAMEWORK
+    return _OPTIMIZED if key in _OPTIMIZED_RUNTIMES else None
 
 
 def software_class(row: ResultRow) -> str | None:
     """Returns `optimized` or `framework`, or None for a runtime that we do not know."""
     if NoteCode.UNTUNED in row.note_codes:
-        return FRAMEWORK
-    return _class_of(row.runtime, row.series_options.get("compile", ""))
+        return _FRAMEWORK
+    return _classify_runtime(row.runtime, row.series_options.get("compile", ""))
 
 
 def handicaps_by_hardware(rows: Iterable[ResultRow]) -> dict[str, list[str]]:
     """Returns the hardware that none of these results shows at its best, with the reasons."""
-    found = {}
-    for hardware, own in group_by(rows, lambda row: row.hardware).items():
-        optimized = [row for row in own if software_class(row) != FRAMEWORK]
+    by_hardware = {}
+    for hardware, hardware_rows in group_by(rows, lambda row: row.hardware).items():
+        optimized = [row for row in hardware_rows if software_class(row) != _FRAMEWORK]
         handicaps = [] if optimized else ["framework_only"]
-        if all(row.batch >= LARGE_BATCH for row in optimized or own):
+        if all(row.batch >= _LARGE_BATCH for row in optimized or hardware_rows):
             handicaps.append("large_batches_only")
         if handicaps:
-            found[hardware] = handicaps
-    return found
+            by_hardware[hardware] = handicaps
+    return by_hardware
 
 
 def explain_handicaps(handicaps: Iterable[str]) -> str:
+    """Returns the handicaps' meanings as a clause that can follow "This hardware was"."""
     return ", and ".join(HANDICAPS[code] for code in handicaps)

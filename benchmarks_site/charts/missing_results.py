@@ -14,7 +14,7 @@ from django.http import QueryDict
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts.chart import Chart, Exclusion
 from benchmarks_site.charts.query import ChartQuery
-from benchmarks_site.charts.result_cost import pricings_of
+from benchmarks_site.charts.result_cost import price_kinds
 from benchmarks_site.core.grouping import group_by
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf
@@ -23,24 +23,26 @@ from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.results.visibility import visible_hardware
 
-_MOST_REASONS = 4
-# A parameter's new value, and the words of the link that sets it. None takes the parameter away.
-_Remedy = tuple[str, str | None, str]
+_MAX_REASONS = 4
+# This is a parameter's name, its new value and the link's text. A value of None removes it.
+_QueryChange = tuple[str, str | None, str]
 
 
 @dataclass(frozen=True)
 class EmptyReason:
+    """Holds one reason why a chart is empty, with a link to a chart that shows those results."""
+
     text: str
     result_count: int
     link_text: str | None
     link_query: str | None
 
 
-def _remedy(exclusion: Exclusion, query: ChartQuery) -> _Remedy | None:
+def _query_change_to_show(exclusion: Exclusion, query: ChartQuery) -> _QueryChange | None:
     """Returns the change that overcomes the first thing that keeps this result off the chart."""
     row = exclusion.row
     if row.status != Result.Status.OK or row.suite == mlperf.SUITE:
-        # Each scenario of that suite has links of its own on the page.
+        # The page already has links to each MLPerf® scenario.
         return None
     if row.suite != query.suite:
         return "suite", row.suite, "Show that suite"
@@ -66,10 +68,10 @@ def empty_reasons(chart: Chart, parameters: QueryDict) -> list[EmptyReason]:
     counts = Counter(exclusion.reason for exclusion in chart.excluded)
     examples = {exclusion.reason: exclusion for exclusion in chart.excluded}
     reasons = []
-    for text, count in counts.most_common(_MOST_REASONS):
+    for text, count in counts.most_common(_MAX_REASONS):
         link_text = link_query = None
-        if remedy := _remedy(examples[text], chart.query):
-            name, value, link_text = remedy
+        if change := _query_change_to_show(examples[text], chart.query):
+            name, value, link_text = change
             changed = dict(parameters.lists()) | {name: [value] if value else []}
             link_query = urlencode(changed, doseq=True)
         reasons.append(EmptyReason(text.rstrip("."), count, link_text, link_query))
@@ -79,19 +81,19 @@ def empty_reasons(chart: Chart, parameters: QueryDict) -> list[EmptyReason]:
 def unmeasured_hardware(query: ChartQuery) -> list[Hardware]:
     """Returns the hardware on offer that has no result for this model, most widely offered first.
 
-    A query that names its hardware has asked about no other.
+    The list is empty if the query filters by hardware, because the reader wants no other.
     """
     if "hardware" in query.filters:
         return []
     measured = Series.objects.filter(
         model=query.model, suite=query.suite, latest_valid__isnull=False
     )
-    kinds = pricings_of(query.pricing)
+    kinds = price_kinds(query.pricing)
     offers = Count(
         "prices",
         filter=Q(prices__withdrawn_reason="", prices__kind__in=kinds, prices__is_private=False),
     )
-    # Anyone may be reading a public model's chart.
+    # Anyone can read a public model's chart, so it must not name private hardware.
     reader = Role.MEMBER if query.model.is_private else Role.VISITOR
     on_offer = visible_hardware(reader).exclude(availability=Hardware.Availability.DISCONTINUED)
     missing = on_offer.exclude(pk__in=measured.values("hardware")).annotate(offer_count=offers)
@@ -100,38 +102,43 @@ def unmeasured_hardware(query: ChartQuery) -> list[Hardware]:
 
 @dataclass(frozen=True)
 class ScenarioLinks:
+    """Holds the links to one MLPerf® scenario's list of results and its charts."""
+
     name: str
     count: int
     is_current: bool
-    # Query strings. There is a chart only where results have the figures for one.
+    # These are query strings. A chart's is None if no result has the figures for that chart.
     listing: str
     cost_chart: str | None
     energy_chart: str | None
 
 
-def _links(chart: Chart, name: str, rows: list[ResultRow]) -> ScenarioLinks:
-    asked = {"model": chart.query.model.name, "suite": SUITE, "mlperf_scenario": name}
+def _links_for_scenario(chart: Chart, name: str, rows: list[ResultRow]) -> ScenarioLinks:
+    parameters = {"model": chart.query.model.name, "suite": SUITE, "mlperf_scenario": name}
     latency = SCENARIOS[name].latency
-    timed = [r for r in rows if r.status == "ok" and getattr(r, f"latency_{latency}_ms", None)]
+    timed = [
+        row for row in rows if row.status == "ok" and getattr(row, f"latency_{latency}_ms", None)
+    ]
     # The official tables have no throughput beside a latency, so no cost per item.
     per_item = all(row.throughput_per_s for row in timed)
     has_energy = any(row.power_w or entry_of(row.series_options).mj_per_query for row in timed)
 
-    def chart_of(cost: str) -> str:
-        return urlencode({**asked, "latency": latency, "cost": cost})
+    def chart_query(cost: str) -> str:
+        return urlencode({**parameters, "latency": latency, "cost": cost})
 
     return ScenarioLinks(
         name,
         len(rows),
         name == chart.query.mlperf_scenario,
-        urlencode(asked),
-        chart_of("usd_per_million" if per_item else "usd_per_hour") if timed else None,
-        chart_of("joules") if has_energy else None,
+        urlencode(parameters),
+        chart_query("usd_per_million" if per_item else "usd_per_hour") if timed else None,
+        chart_query("joules") if has_energy else None,
     )
 
 
 def scenario_links(chart: Chart) -> list[ScenarioLinks]:
+    """Returns links for each MLPerf® scenario in which the chart's model has results."""
     rows = [*chart.points, *(exclusion.row for exclusion in chart.excluded)]
-    ours = {row.id: row for row in rows if row.suite == SUITE}.values()
-    groups = group_by(ours, lambda row: entry_of(row.series_options).scenario)
-    return [_links(chart, name, groups[name]) for name in SCENARIOS if name in groups]
+    mlperf_rows = {row.id: row for row in rows if row.suite == SUITE}.values()
+    groups = group_by(mlperf_rows, lambda row: entry_of(row.series_options).scenario)
+    return [_links_for_scenario(chart, name, groups[name]) for name in SCENARIOS if name in groups]

@@ -1,4 +1,7 @@
-"""What the figures share. Colours are CSS variables, which the page resolves for its theme."""
+"""Provides the parts that the site's Plotly figures share.
+
+Colours are CSS variables, which static/js/plots.js resolves for the page's theme.
+"""
 
 import html
 import math
@@ -11,7 +14,7 @@ from benchmarks_site.charts.descriptions import without_maker
 Figure = dict[str, Any]
 
 INK, MUTED, SURFACE = "var(--ink)", "var(--muted)", "var(--surface)"
-# As many as static/css/theme.css defines.
+# static/css/theme.css defines this many series colours.
 COLOUR_COUNT = 10
 SYMBOLS = {
     "measured": "star",
@@ -19,53 +22,62 @@ SYMBOLS = {
     "published": "circle",
     "estimated": "triangle-up",
 }
-_MOST_HOVER_LINE_CHARS = 240
+_MAX_HOVER_LINE_CHARS = 240
 
 
 def colour(index: int) -> str:
+    """Returns the palette's colour at this index. The palette repeats."""
     return f"var(--series-{index % COLOUR_COUNT})"
 
 
 def text(value: str) -> str:
-    """Plotly reads tags in labels, and fills in %{…}, so a name must reach it escaped."""
+    """Escapes text for Plotly, which would otherwise read HTML tags and fill in %{…}."""
     return html.escape(value, quote=False).replace("%{", "%\u200b{")
 
 
 def short_name(hardware: str) -> str:
+    """Shortens the name of some hardware to fit a label."""
     name = without_maker(hardware).replace("Azure Standard_", "Azure ")
     return textwrap.shorten(name, 44, placeholder="…").strip("…") or hardware[:44]
 
 
 def _hover_line(line: str) -> str:
-    too_long = len(line) > _MOST_HOVER_LINE_CHARS
-    return text(" ".join(line[:_MOST_HOVER_LINE_CHARS].split())) + "…" * too_long
+    too_long = len(line) > _MAX_HOVER_LINE_CHARS
+    return text(" ".join(line[:_MAX_HOVER_LINE_CHARS].split())) + "…" * too_long
 
 
 def hover(title: str, *paragraphs: Iterable[str]) -> str:
-    """Returns a title over groups of lines. static/js/hovers.js wraps them to the plot's width.
+    """Returns a hover text: a title over groups of lines, which static/js/hovers.js wraps.
 
-    The stylesheet makes the title bold: <b> would need an inline style, which the policy forbids.
+    The stylesheet makes the title bold, because <b> would need an inline style, which the content
+    security policy forbids.
     """
-    groups = filter(None, ("<br>".join(map(_hover_line, filter(None, p))) for p in paragraphs))
-    return f"{_hover_line(title)}<br>" + "<br> <br>".join(groups)
+    groups = ["<br>".join(_hover_line(line) for line in lines if line) for lines in paragraphs]
+    return f"{_hover_line(title)}<br>" + "<br> <br>".join(filter(None, groups))
 
 
 def log_axis(
-    title: str, values: Sequence[float], *, prefix: str = "", room: float = 0.07
+    title: str, values: Sequence[float], *, prefix: str = "", padding: float = 0.07
 ) -> Figure:
-    """`room` is the share of the range that is left free at each end, for labels."""
+    """Returns a logarithmic axis that covers the values.
+
+    `padding` is the share of the range that is left free at each end, for labels.
+    """
     low, high = math.log10(min(values)), math.log10(max(values))
-    margin = max((high - low) * room, 0.25)
-    limits = [low - margin, high + margin]
-    return {"type": "log", "title": {"text": text(title)}, "range": limits, "tickprefix": prefix}
+    margin = max((high - low) * padding, 0.25)
+    log_range = [low - margin, high + margin]
+    return {"type": "log", "title": {"text": text(title)}, "range": log_range, "tickprefix": prefix}
 
 
-def label(name: str, ink: str, group: str, xs: Sequence[float], ys: Sequence[float]) -> Figure:
-    """A name that the page sets beside whichever of these points has room."""
-    return {"text": text(name), "color": ink, "group": group, "x": list(xs), "y": list(ys)}
+def label(
+    name: str, css_colour: str, group: str, xs: Sequence[float], ys: Sequence[float]
+) -> Figure:
+    """Returns a label, which static/js/labels.js places beside whichever point has room."""
+    return {"text": text(name), "color": css_colour, "group": group, "x": list(xs), "y": list(ys)}
 
 
 def line(xs: Sequence[float | None], ys: Sequence[float | None], stroke: Figure) -> Figure:
+    """Returns a trace that is only a line, with no markers and no hover text."""
     return {
         "type": "scatter",
         "mode": "lines",

@@ -1,4 +1,4 @@
-"""A chart's query, as the API and the home page both read it from a URL."""
+"""Reads a chart's query from a URL, for both the API and the home page."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args
@@ -27,7 +27,7 @@ from benchmarks_site.results.visibility import visible_models
 from runners.protocol import result
 
 DEFAULT_MODEL = "resnet50"
-# The metrics that can be plotted against cost, by the value of `latency` that chooses each.
+# These metrics can be plotted against cost. The keys are the values of the `latency` parameter.
 TIME_AXES = {metric.axis: metric for metric in METRICS if metric.axis}
 COST_AXES: dict[CostAxis, str] = {
     "usd_per_million": "USD per million items",
@@ -41,6 +41,8 @@ FILTERS = ("hardware", "runtime", "precision", "batch", "origin", "variant", "ti
 
 @dataclass(frozen=True)
 class ChartQuery:
+    """Says which results a chart shows, on which axes and under which cost assumptions."""
+
     model: Model
     shape: str
     scenario: str = "sync"
@@ -50,44 +52,52 @@ class ChartQuery:
     pricing: str = "any"
     min_top1: float | None = None
     assumptions: Assumptions = field(default_factory=Assumptions)
-    # Only the filters that are set. Hardware is by its name in the catalogue.
+    # This holds only the filters that are set. Hardware is given by its name in the catalogue.
     filters: dict[str, set[Any]] = field(default_factory=dict)
-    # Only in that suite, whose scenarios are finer than ours.
+    # This is set only in the MLPerf® suite, which has more scenarios than `scenario` tells apart.
     mlperf_scenario: str | None = None
     compare: str = "current"
 
     @property
     def metric(self) -> Metric:
-        """The metric that is plotted against cost."""
+        """Returns the metric that is plotted against cost."""
         return TIME_AXES[self.latency]
 
 
-def _choice(choices: Any, about: str) -> OneValue:
-    return OneValue(one_of(choices), f"{about}: {', '.join(choices)}. The first is the default.")
+def _choice_field(choices: Any, help_text: str) -> OneValue:
+    return OneValue(
+        one_of(choices), f"{help_text}: {', '.join(choices)}. The first is the default."
+    )
 
 
-def _number(label: str, least: float, most: float) -> forms.FloatField:
+def _number_field(label: str, minimum: float, maximum: float) -> forms.FloatField:
     return forms.FloatField(
-        required=False, min_value=least, max_value=most, label=label, help_text=label
+        required=False, min_value=minimum, max_value=maximum, label=label, help_text=label
     )
 
 
 class ChartForm(forms.Form):
+    """Validates a chart's query parameters. Names that `role` may not see count as unknown."""
+
     model = OneValue(parse_model, f"A model's name or alias. The default is {DEFAULT_MODEL}.")
     shape = OneValue(
         str, "The input shape without the batch. The default is the model's usual one."
     )
-    scenario = _choice(get_args(result.Scenario), "How calls arrived")
-    suite = _choice(get_args(result.Suite), "Suites are never compared with each other")
+    scenario = _choice_field(get_args(result.Scenario), "How calls arrived")
+    suite = _choice_field(
+        get_args(result.Suite), "The benchmark suite, as suites never share a chart"
+    )
     mlperf_scenario = OneValue(
         parse_mlperf_scenario,
         f"Only in the suite mlperf, where it decides `scenario`: {', '.join(mlperf.SCENARIOS)}. "
         "The default follows `scenario`: SingleStream, Offline or Server.",
     )
-    latency = _choice(TIME_AXES, "The latency statistic")
-    cost = _choice(COST_AXES, "The cost axis")
-    pricing = _choice(PRICINGS, "Which kinds of price to use; `any` is rent and own")
-    compare = _choice(COMPARISONS, "Whether only points with no `limits` can win, or all can")
+    latency = _choice_field(TIME_AXES, "The latency statistic")
+    cost = _choice_field(COST_AXES, "The cost axis")
+    pricing = _choice_field(PRICINGS, "Which kinds of price to use; `any` is rent and own")
+    compare = _choice_field(
+        COMPARISONS, "Whether only points with no `limits` can win, or all points can"
+    )
 
     hardware = ManyValues(parse_hardware_name, help_text="Names or aliases.")
     runtime = ManyValues(parse_runtime)
@@ -97,14 +107,14 @@ class ChartForm(forms.Form):
     variant = ManyValues(parse_variant)
     timing_scope = ManyValues(one_of(get_args(result.TimingScope)))
 
-    min_top1 = _number("The least top-1 accuracy, from 0 to 1", 0, 1)
+    min_top1 = _number_field("The minimum top-1 accuracy, from 0 to 1", 0, 1)
 
-    years = _number("Years of use", 0.01, 100)
-    usd_per_kwh = _number("Electricity, USD/kWh", 0, 100)
-    utilization = _number("Share of time in use, up to 1", 1e-6, 1)
-    host_card_usd = _number("Host for a card or processor, USD", 0, 1e9)
-    host_stick_usd = _number("Host for a USB stick, USD", 0, 1e9)
-    host_board_usd = _number("Host for a board or machine, USD", 0, 1e9)
+    years = _number_field("Years of use", 0.01, 100)
+    usd_per_kwh = _number_field("Electricity, USD/kWh", 0, 100)
+    utilization = _number_field("Share of time in use, up to 1", 1e-6, 1)
+    host_card_usd = _number_field("Host for a card or processor, USD", 0, 1e9)
+    host_stick_usd = _number_field("Host for a USB stick, USD", 0, 1e9)
+    host_board_usd = _number_field("Host for a board or machine, USD", 0, 1e9)
 
     def __init__(self, *args: Any, role: Role = Role.VISITOR, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -128,16 +138,16 @@ class ChartForm(forms.Form):
         return data
 
     def query(self) -> ChartQuery:
-        """Call once the form is valid."""
-        given = {
+        """Returns the query. Call it only once the form is valid."""
+        values = {
             name: value for name, value in self.cleaned_data.items() if value not in (None, [])
         }
-        assumed = {f.name: given.pop(f.name) for f in fields(Assumptions) if f.name in given}
-        filters = {name: set(given.pop(name)) for name in FILTERS if name in given}
-        given.setdefault("shape", given["model"].usual_shape)
-        name = given.pop("mlperf_scenario", None)
-        if given.get("suite") == mlperf.SUITE:
-            ours = given.get("scenario", "sync")
-            name = name or next(n for n, s in mlperf.SCENARIOS.items() if s.ours == ours)
-            given |= {"mlperf_scenario": name, "scenario": mlperf.SCENARIOS[name].ours}
-        return ChartQuery(**given, assumptions=Assumptions(**assumed), filters=filters)
+        assumptions = {f.name: values.pop(f.name) for f in fields(Assumptions) if f.name in values}
+        filters = {name: set(values.pop(name)) for name in FILTERS if name in values}
+        values.setdefault("shape", values["model"].usual_shape)
+        name = values.pop("mlperf_scenario", None)
+        if values.get("suite") == mlperf.SUITE:
+            scenario = values.get("scenario", "sync")
+            name = name or next(n for n, s in mlperf.SCENARIOS.items() if s.ours == scenario)
+            values |= {"mlperf_scenario": name, "scenario": mlperf.SCENARIOS[name].ours}
+        return ChartQuery(**values, assumptions=Assumptions(**assumptions), filters=filters)

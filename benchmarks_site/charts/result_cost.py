@@ -1,4 +1,4 @@
-"""Joins a stored result to its prices."""
+"""Finds the prices that apply to a stored result, and calculates its costs with them."""
 
 from functools import cache
 from typing import NamedTuple, cast
@@ -10,11 +10,11 @@ from benchmarks_site.charts.cost import (
     Assumptions,
     Cost,
     CostAxis,
+    CostInputs,
     UnknownCostError,
-    Usage,
+    cost_per_million,
     energy_cost,
     money_cost,
-    per_million,
     usd_per_million,
 )
 from benchmarks_site.core.formatting import figure
@@ -31,6 +31,13 @@ PRICE_NAMES = {
     "own": "purchase price",
 }
 
+# These columns of a result fill a `HardwareFacts`, in the order of its fields.
+HARDWARE_FACTS_COLUMNS = [
+    "series__hardware",
+    "series__device",
+    *(f"series__hardware__{name}" for name in ("kind", "rated_power_w", "availability")),
+]
+
 
 class NoPriceError(UnknownCostError):
     """The hardware has no price of the kind that was asked for."""
@@ -39,18 +46,18 @@ class NoPriceError(UnknownCostError):
         super().__init__(f"No {PRICE_NAMES[pricing]} is known for this hardware")
 
 
-def pricing_on_axis(axis: CostAxis, pricing: str) -> str:
-    """Returns what a query's `pricing` comes to. Only a purchase has a cost to buy."""
+def effective_pricing(axis: CostAxis, pricing: str) -> str:
+    """Returns the pricing to use on this axis. Only a purchase price has a cost to buy."""
     return "own" if (axis, pricing) == ("purchase_usd", "any") else pricing
 
 
-def pricings_of(pricing: str) -> tuple[Pricing, ...]:
+def price_kinds(pricing: str) -> tuple[Pricing, ...]:
     """Returns the kinds of price that a query's `pricing` stands for."""
     return PRICINGS if pricing == "any" else (cast(Pricing, pricing),)
 
 
-class Unit(NamedTuple):
-    """What a cost needs to know of the hardware that a result ran on."""
+class HardwareFacts(NamedTuple):
+    """Holds what a cost needs to know about the hardware that a result ran on."""
 
     hardware_id: int
     device_id: int | None
@@ -59,15 +66,8 @@ class Unit(NamedTuple):
     availability: str
 
 
-# The same fields, as columns of a result.
-UNIT_COLUMNS = [
-    "series__hardware",
-    "series__device",
-    *(f"series__hardware__{name}" for name in ("kind", "rated_power_w", "availability")),
-]
-
-
 def _submitted_energy(row: ResultRow) -> Cost | None:
+    """Returns the energy per item that an MLPerf® submission states, if it states a usable one."""
     try:
         query_mj = float(mlperf.entry_of(row.series_options).mj_per_query)
     except ValueError:
@@ -79,91 +79,100 @@ def _submitted_energy(row: ResultRow) -> Cost | None:
     return Cost(joules, (working,))
 
 
-class Costing:
-    """Costs on one axis, by one set of prices and assumptions."""
+class CostCalculator:
+    """Calculates results' costs on one axis, with one set of prices and assumptions."""
 
     def __init__(
         self,
-        book: PriceBook,
+        price_book: PriceBook,
         axis: CostAxis,
         pricing: str,
-        assumed: Assumptions,
+        assumptions: Assumptions,
         *,
         shows_working: bool = True,
     ) -> None:
         self._shows_working = shows_working
-        self._book, self._axis, self._assumed = book, axis, assumed
-        self._pricing = pricing_on_axis(axis, pricing)
-        self._kinds = pricings_of(self._pricing)
+        self._price_book, self._axis, self._assumptions = price_book, axis, assumptions
+        self._pricing = effective_pricing(axis, pricing)
+        self._kinds = price_kinds(self._pricing)
         self.today = timezone.localdate()
-        # Most of a chart's points share all of their working but its last line.
-        self._before_throughput = cache(self._work_out)
+        # Many points share their hardware, and so every step but the division by throughput.
+        self._cached_base_costs = cache(self._base_costs)
 
-    def _work_out(
-        self, unit: Unit, units: int, power_w: float | None, power_scope: str | None, copies: int
+    def _base_costs(
+        self,
+        hardware: HardwareFacts,
+        units: int,
+        power_w: float | None,
+        power_scope: str | None,
+        copies: int,
     ) -> list[tuple[Quote | None, Cost]]:
-        # A cost per item supposes enough work to fill an instance. Any other is what one must pay.
+        """Returns the hourly or the purchase cost at each kind of price that the hardware has."""
+        # A cost per item assumes enough work to fill an instance. Other costs pay for all of it.
         is_per_item = self._axis == "usd_per_million"
         paid_copies = None if is_per_item else copies
-        usage = Usage(unit.kind, units, None, power_w, power_scope, unit.rated_power_w, paid_copies)
+        inputs = CostInputs(
+            hardware.kind, units, None, power_w, power_scope, hardware.rated_power_w, paid_copies
+        )
         axis = "usd_per_hour" if is_per_item else self._axis
         costs: list[tuple[Quote | None, Cost]] = []
         for kind in self._kinds:
-            if offers := self._book.offers(kind, unit.hardware_id, unit.device_id):
+            if offers := self._price_book.offers(kind, hardware.hardware_id, hardware.device_id):
                 quote = offers[0] if is_per_item else cheapest_offer(offers, copies, units)
-                costs.append((quote, money_cost(axis, quote, usage, self._assumed, self.today)))
+                costs.append(
+                    (quote, money_cost(axis, quote, inputs, self._assumptions, self.today))
+                )
         return costs
 
-    def of(self, row: ResultRow, unit: Unit, copies: int = 1) -> list[tuple[Quote | None, Cost]]:
+    def costs(
+        self, row: ResultRow, hardware: HardwareFacts, copies: int = 1
+    ) -> list[tuple[Quote | None, Cost]]:
         """Returns a cost for each kind of price that applies, or raises UnknownCostError."""
         power_w = row.power_w
         if row.suite == mlperf.SUITE:
             if self._axis == "joules" and (cost := _submitted_energy(row)):
                 return [(None, cost)]
-            # Its rules allow no stand-in for the measured power of the whole system.
+            # MLPerf®'s rules allow no substitute for the measured power of the whole system.
             power_w = power_w if row.power_scope == "system" else None
-            unit = unit._replace(rated_power_w=None)
+            hardware = hardware._replace(rated_power_w=None)
         if self._axis == "joules":
-            usage = Usage(unit.kind, row.units, row.throughput_per_s, power_w, row.power_scope)
-            return [(None, energy_cost(usage))]
-        costs = self._before_throughput(unit, row.units, power_w, row.power_scope, copies)
+            inputs = CostInputs(
+                hardware.kind, row.units, row.throughput_per_s, power_w, row.power_scope
+            )
+            return [(None, energy_cost(inputs))]
+        costs = self._cached_base_costs(hardware, row.units, power_w, row.power_scope, copies)
         if not costs:
             raise NoPriceError(self._pricing)
         if self._axis != "usd_per_million":
             return list(costs)
         if not self._shows_working:
             return [
-                (
-                    q,
-                    Cost(
-                        usd_per_million(c, row.throughput_per_s, self._assumed),
-                        (),
-                        c.value,
-                        c.left_out,
-                        c.is_power_rated,
-                        c.price_text,
-                    ),
-                )
-                for q, c in costs
+                (quote, self._per_million_without_working(hourly, row)) for quote, hourly in costs
             ]
         under_load = row.scenario == "load"
         return [
-            (q, per_million(hourly, row.throughput_per_s, self._assumed, under_load))
-            for q, hourly in costs
+            (quote, cost_per_million(hourly, row.throughput_per_s, self._assumptions, under_load))
+            for quote, hourly in costs
         ]
+
+    def _per_million_without_working(self, hourly: Cost, row: ResultRow) -> Cost:
+        value = usd_per_million(hourly, row.throughput_per_s, self._assumptions)
+        return Cost(
+            value, (), hourly.value, hourly.left_out, hourly.is_power_rated, hourly.price_text
+        )
 
 
 def costs_of(
     result: Result,
     row: ResultRow,
-    book: PriceBook,
+    price_book: PriceBook,
     axis: CostAxis,
     pricing: str,
-    assumed: Assumptions,
+    assumptions: Assumptions,
 ) -> list[tuple[Quote | None, Cost]]:
-    """Returns the costs of one result, given its row."""
-    series, hardware = result.series, result.series.hardware
-    unit = Unit(
-        hardware.pk, series.device_id, hardware.kind, hardware.rated_power_w, hardware.availability
+    """Returns one result's cost at each kind of price that applies, or raises UnknownCostError."""
+    series, entry = result.series, result.series.hardware
+    hardware = HardwareFacts(
+        entry.pk, series.device_id, entry.kind, entry.rated_power_w, entry.availability
     )
-    return Costing(book, axis, pricing, assumed).of(row, unit)
+    return CostCalculator(price_book, axis, pricing, assumptions).costs(row, hardware)

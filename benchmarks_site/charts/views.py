@@ -1,4 +1,4 @@
-"""The home page: the chart."""
+"""Serves the home page, which shows the chart."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from django.urls import reverse
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts import controls
 from benchmarks_site.charts.chart import Chart, build_chart
-from benchmarks_site.charts.descriptions import ORIGINS, compares_software, headline
-from benchmarks_site.charts.figure import CROWDED, hovers, pareto_figure
+from benchmarks_site.charts.descriptions import ORIGINS, compares_software, headline_winners
+from benchmarks_site.charts.figure import MAX_UNCROWDED_POINTS, hover_texts, pareto_figure
 from benchmarks_site.charts.limits import LIMITS, explain_handicaps
 from benchmarks_site.charts.missing_results import (
     empty_reasons,
@@ -23,79 +23,84 @@ from benchmarks_site.charts.missing_results import (
 )
 from benchmarks_site.charts.plot_style import COLOUR_COUNT, Figure
 from benchmarks_site.charts.query import COST_AXES, ChartForm
-from benchmarks_site.charts.result_cost import PRICE_NAMES, pricing_on_axis
+from benchmarks_site.charts.result_cost import PRICE_NAMES, effective_pricing
 from benchmarks_site.core.grouping import group_by
 from benchmarks_site.core.http import only
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.rows import ResultRow
 
-_PAGE_ROWS = 50
-# Places in the palette. Those that differ most from the shared one are given out first.
+_ROWS_PER_PAGE = 50
+# These are indexes in the palette. Those that differ most from the shared one are used first.
 _SHARED_COLOUR, _OWN_COLOURS = 8, (1, 4, 9, 5, 7, 3, 6, 0, 2)
 
 
-def _colours(chart: Chart) -> dict[str, int]:
-    """Returns each hardware's place in the palette."""
-    # Before filtering, so that hardware keeps its colour when others are hidden.
+def _assign_colours(chart: Chart) -> dict[str, int]:
+    """Returns each hardware's index in the palette."""
+    # Filters are ignored here, so that hardware keeps its colour when others are hidden.
     names = [name for name, _ in chart.filter_values["hardware"].most_common()]
     if len(names) <= COLOUR_COUNT:
         return {name: index for index, name in enumerate(names)}
     # With too few colours to go round, they go first to what people look for: the frontier and
     # their own machines. The rest share one.
-    leaders = {point.hardware for point in chart.points if point.on_frontier}
+    prominent = {point.hardware for point in chart.points if point.on_frontier}
     contenders = {point.hardware for point in chart.points if point.can_win}
     if len(contenders) < COLOUR_COUNT:
-        leaders = contenders
-    first = [name for name in names if name in leaders or name in chart.measured_hardware]
+        prominent = contenders
+    with_own_colour = [
+        name for name in names if name in prominent or name in chart.measured_hardware
+    ]
     return dict.fromkeys(names, _SHARED_COLOUR) | dict(
-        zip(first, cycle(_OWN_COLOURS), strict=False)
+        zip(with_own_colour, cycle(_OWN_COLOURS), strict=False)
     )
 
 
-def _figure(chart: Chart, colours: dict[str, int], hovers_url: str) -> Figure:
-    """A crowded chart's hovers are fetched when the pointer reaches it."""
-    details = {"hovers": hovers(chart)} if chart.shows_working else {"hoversUrl": hovers_url}
+def _figure_with_hovers(chart: Chart, colours: dict[str, int], hovers_url: str) -> Figure:
+    """Returns the figure with its hover texts or, if it is crowded, the URL to fetch them from."""
+    details = {"hovers": hover_texts(chart)} if chart.shows_working else {"hoversUrl": hovers_url}
     return {**pareto_figure(chart, colours), **details}
 
 
-def _key(chart: Chart, colours: dict[str, int]) -> dict[str, Any]:
-    """Returns what explains the plot."""
+def _legend_context(chart: Chart, colours: dict[str, int]) -> dict[str, Any]:
+    """Returns the template's variables for the legend and for the notes around the plot."""
     origins = {point.origin for point in chart.points}
     # A submission's date is its retrieval's, and its round says how old it is.
     dated = [] if chart.query.mlperf_scenario else chart.points
     years = [point.date.year for point in dated if point.origin == "published"]
-    leaders = {point.hardware for point in chart.points if point.on_frontier}
-    contenders = {point.hardware for point in chart.points if point.can_win}
-    outsiders = {point.hardware for point in chart.points} - contenders
-    handicapped = {point.hardware: tuple(point.handicaps) for point in chart.points}
-    by_handicaps = group_by(sorted(handicapped), handicapped.__getitem__)
+    on_frontier = {point.hardware for point in chart.points if point.on_frontier}
+    can_win = {point.hardware for point in chart.points if point.can_win}
+    cannot_win = {point.hardware for point in chart.points} - can_win
+    handicaps = {point.hardware: tuple(point.handicaps) for point in chart.points}
+    by_handicaps = group_by(sorted(handicaps), handicaps.__getitem__)
     limits = Counter(code for point in chart.points for code in point.limits)
     return {
         "legend": [
-            ("On a frontier", [(name, colours[name]) for name in sorted(leaders)]),
+            ("On a frontier", [(name, colours[name]) for name in sorted(on_frontier)]),
             (
-                "Others in the race",
-                [(name, colours[name]) for name in sorted(contenders - leaders)],
+                "Behind a frontier",
+                [(name, colours[name]) for name in sorted(can_win - on_frontier)],
             ),
-            ("Out of the race", [(name, None) for name in sorted(outsiders)]),
+            ("Can’t win", [(name, None) for name in sorted(cannot_win)]),
         ],
         "compares_software": compares_software(chart),
         "origins": {origin: meaning for origin, meaning in ORIGINS.items() if origin in origins},
         "published_years": sorted({min(years), max(years)}) if years else None,
         "has_device_timings": any(point.timing_scope == "device" for point in chart.points),
         "contender_count": sum(point.can_win for point in chart.points),
-        "limit_counts": ", ".join(f"{LIMITS[c].tag} ({n:,})" for c, n in limits.most_common()),
+        "limit_counts": ", ".join(
+            f"{LIMITS[code].tag} ({count:,})" for code, count in limits.most_common()
+        ),
         "not_at_best": [
             (explain_handicaps(codes), names) for codes, names in by_handicaps.items() if codes
         ],
     }
 
 
-def _price_prompts(chart: Chart, role: Role) -> dict[str, Any]:
-    """Returns the hardware that lacks a price, or part of its cost.
+def _missing_price_context(chart: Chart, role: Role) -> dict[str, Any]:
+    """Returns the template's variables for hardware that lacks a price or a part of its cost.
 
-    Beside a plot it is only the lab's own hardware, and only the lab is told.
+    If the chart has points, published results are skipped and visitors are told nothing, because
+    the notice is meant for the lab about its own hardware.
     """
 
     def hardware_of(rows: Sequence[ResultRow]) -> list[Hardware]:
@@ -104,11 +109,13 @@ def _price_prompts(chart: Chart, role: Role) -> dict[str, Any]:
         return list(Hardware.objects.filter(name__in={row.hardware for row in rows}))
 
     query = chart.query
-    kind = pricing_on_axis(query.cost, query.pricing)
+    kind = effective_pricing(query.cost, query.pricing)
     # The MLPerf® rules allow no rated power, so adding one would complete nothing there.
     can_complete = query.suite != mlperf.SUITE
     return {
-        "unpriced": hardware_of([each.row for each in chart.excluded if each.lacks_price]),
+        "unpriced": hardware_of(
+            [exclusion.row for exclusion in chart.excluded if exclusion.lacks_price]
+        ),
         "incomplete": hardware_of(
             [point for point in chart.points if can_complete and "incomplete_cost" in point.limits]
         ),
@@ -122,28 +129,28 @@ def home(request: HttpRequest) -> HttpResponse:
     form = ChartForm(request.GET, role=role)
     if not form.is_valid():
         return render(request, "bad_query.html", {"errors": form.errors}, status=400)
-    chart = build_chart(form.query(), most_workings=CROWDED)
-    sort = controls.read_sort(request.GET.get("sort"))
+    chart = build_chart(form.query(), max_results_with_working=MAX_UNCROWDED_POINTS)
+    sort = controls.parse_sort(request.GET.get("sort"))
     rows = controls.sorted_points(chart.points, sort)
-    pages = Paginator(rows, _PAGE_ROWS)
-    colours, api_query = _colours(chart), only(request.GET, form.fields)
+    pages = Paginator(rows, _ROWS_PER_PAGE)
+    colours, api_query = _assign_colours(chart), only(request.GET, form.fields)
     hovers_url = f"{reverse('home-hovers')}?{api_query.urlencode()}"
     context = {
-        **_key(chart, colours),
-        **_price_prompts(chart, role),
-        "figure": _figure(chart, colours, hovers_url) if chart.points else None,
+        **_legend_context(chart, colours),
+        **_missing_price_context(chart, role),
+        "figure": _figure_with_hovers(chart, colours, hovers_url) if chart.points else None,
         "chart": chart,
         "query": chart.query,
         "cost_title": COST_AXES[chart.query.cost],
-        "winners": headline(chart),
-        "selects": controls.selects(chart),
-        "filters": controls.filters(chart),
-        "assumptions": controls.assumptions(chart.query.assumptions),
+        "winners": headline_winners(chart),
+        "selects": controls.select_controls(chart),
+        "filters": controls.filter_controls(chart),
+        "assumptions": controls.assumption_controls(chart.query.assumptions),
         "has_accuracy": chart.query.min_top1 is not None
         or any(point.top1_accuracy is not None for point in chart.points),
         "sort": sort,
         "default_sort": controls.DEFAULT_SORT,
-        "headings": controls.headings(sort),
+        "headings": controls.table_headings(sort),
         "rows": rows,
         "page": pages.get_page(request.GET.get("page")),
         "left_out": list(group_by(chart.excluded, lambda exclusion: exclusion.reason).items()),
@@ -156,7 +163,8 @@ def home(request: HttpRequest) -> HttpResponse:
 
 
 def home_hovers(request: HttpRequest) -> HttpResponse:
+    """Returns a crowded chart's hover texts, which the page fetches when the pointer reaches it."""
     form = ChartForm(request.GET, role=role_of(request))
     if not form.is_valid():
         return JsonResponse(form.errors, status=400)
-    return JsonResponse(hovers(build_chart(form.query())))
+    return JsonResponse(hover_texts(build_chart(form.query())))

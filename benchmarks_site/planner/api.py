@@ -1,4 +1,4 @@
-"""A plan as a table to export."""
+"""Serves a plan through the API, as JSON or as a table to export."""
 
 from string import ascii_letters
 
@@ -20,58 +20,67 @@ from benchmarks_site.core.formatting import plain
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.planner.explanations import BASES, FROM_MEAN, FROM_SAMPLES, MEASURED
 from benchmarks_site.planner.plan import (
-    METHOD,
+    METHOD_NOTE,
+    CapacityPlan,
     NearestMiss,
-    Plan,
     PlanOption,
     build_plan,
     comparison_notes,
-    demand,
-    tags_of,
-    why_empty,
+    describe_demand,
+    explain_empty_plan,
+    option_tags,
 )
 from benchmarks_site.planner.query import PlanForm
 from benchmarks_site.results.mlperf_footnote import footnotes
 
-_IN_BRIEF = {FROM_SAMPLES: "samples", FROM_MEAN: "mean", MEASURED: "load"}
+_SHORT_BASIS_NAMES = {FROM_SAMPLES: "samples", FROM_MEAN: "mean", MEASURED: "load"}
 
 
-def _notes(plan: Plan, sources: dict[str, int]) -> list[str]:
-    rows, used = [option.result for option in plan.options], {o.basis for o in plan.options}
+def _table_notes(plan: CapacityPlan, sources: dict[str, int]) -> list[str]:
+    rows, used_bases = (
+        [option.result for option in plan.options],
+        {option.basis for option in plan.options},
+    )
     selection, spares = plan.query.selection, plan.query.spares
     return [
-        *credits.selection(Chart(selection)),
-        METHOD + f" Units include spare copies: {spares}." * bool(spares),
-        credits.owning(selection.assumptions, selection.suite),
+        *credits.describe_filters(Chart(selection)),
+        METHOD_NOTE + f" Units include spare copies: {spares}." * bool(spares),
+        credits.describe_owning(selection.assumptions, selection.suite),
         "Payback is the month in which owning overtakes the cheapest rental that meets the limit.",
         *(
-            f'Basis "{_IN_BRIEF[b]}" is {b}: {meaning}.'
-            for b, meaning in BASES.items()
-            if b in used
+            f'Basis "{_SHORT_BASIS_NAMES[basis]}" is {basis}: {meaning}.'
+            for basis, meaning in BASES.items()
+            if basis in used_bases
         ),
         *comparison_notes(plan),
         credits.origins(rows),
-        *(f"[{key}] {source}" for source, key in sources.items()),
-        *dict.fromkeys(map(credits.price, plan.options)),
+        *(f"[{number}] {source}" for source, number in sources.items()),
+        *dict.fromkeys(map(credits.cite_price, plan.options)),
         *footnotes(rows),
     ]
 
 
-def _tags(option: PlanOption) -> list[str]:
-    """A rate goes with the configuration, as there can be more rates than letters."""
-    return tags_of(option, with_rate=False)
+def _table_tags(option: PlanOption) -> list[str]:
+    """Returns the option's tags without its rate, as there can be more rates than letters.
+
+    The table shows the rate with the configuration instead.
+    """
+    return option_tags(option, with_rate=False)
 
 
-def plan_table(plan: Plan, *, for_print: bool) -> Table:
-    """A page has no room for ids, and has the notes spell out what its cells abbreviate."""
+def _plan_table(plan: CapacityPlan, *, for_print: bool) -> Table:
+    """Returns the plan's options as a table.
+
+    A table for print has no room for ids, and abbreviates some cells, which its notes explain.
+    """
     query, model = plan.query, plan.query.selection.model
     cited = dict.fromkeys(credits.source(option.result) for option in plan.options)
-    sources = {source: key for key, source in enumerate(cited, 1)}
-    tags = dict.fromkeys(tag for option in plan.options for tag in _tags(option))
+    sources = {source: number for number, source in enumerate(cited, 1)}
+    tags = dict.fromkeys(tag for option in plan.options for tag in _table_tags(option))
     letters = dict(zip(tags, ascii_letters, strict=False))
 
     def cells(option: PlanOption) -> list[Cell]:
-        row, own_tags = option.result, _tags(option)
+        row, own_tags = option.result, _table_tags(option)
         return [
             *[option.id] * (not for_print),
             option.hardware,
@@ -79,12 +88,12 @@ def plan_table(plan: Plan, *, for_print: bool) -> Table:
             *(option.pricing, option.units),
             Number(option.total_usd, decimals=0),
             option.usd_per_million,
-            # A simulated tail is good to several percent.
+            # A simulated tail latency is accurate only to several percent.
             Number(option.latency_ms, digits=2),
             option.payback_month or (option.payback if option.payback == "never" else None),
-            _IN_BRIEF[option.basis] if for_print else option.basis,
+            _SHORT_BASIS_NAMES[option.basis] if for_print else option.basis,
             f"{row.origin} [{sources[credits.source(row)]}]",
-            "".join(sorted(letters[t] for t in own_tags)) if for_print else ", ".join(own_tags),
+            "".join(sorted(letters[tag] for tag in own_tags)) if for_print else ", ".join(own_tags),
         ]
 
     columns = [
@@ -101,26 +110,26 @@ def plan_table(plan: Plan, *, for_print: bool) -> Table:
         Column("origin", "Origin"),
         Column("caveats", "Notes"),
     ]
-    key = "Notes: " + "; ".join(f"{letter}, {tag}" for tag, letter in letters.items()) + "."
+    tag_legend = "Notes: " + "; ".join(f"{letter}, {tag}" for tag, letter in letters.items()) + "."
     shape = f" at {query.selection.shape}" if query.selection.shape else ""
     caption = (
-        f"{model.label}{shape}: the cost of serving {demand(query)}, in total over "
+        f"{model.label}{shape}: the cost of serving {describe_demand(query)}, in total over "
         f"{plain(query.years)} years and per million requests."
     )
     # CSV has no caption, and its figures mean nothing without the demand.
-    lead = [key] * bool(tags) if for_print else [caption]
+    first_notes = [tag_legend] * bool(tags) if for_print else [caption]
     return Table(
         caption=caption,
         columns=columns,
         rows=[Row(cells(option)) for option in plan.options],
-        notes=[*lead, *_notes(plan, sources)] if plan.options else [],
-        if_empty=why_empty(plan),
+        notes=[*first_notes, *_table_notes(plan, sources)] if plan.options else [],
+        if_empty=explain_empty_plan(plan),
         label=f"plan-{model.slug}",
     )
 
 
 class PlanReply(msgspec.Struct):
-    """`message` and `nearest_miss` are null unless there is no option."""
+    """This is a plan. `message` and `nearest_miss` are null unless there is no option."""
 
     model: str
     shape: str | None
@@ -136,7 +145,7 @@ class PlanReply(msgspec.Struct):
     nearest_miss: NearestMiss | None
     hidden_count: int
     compare: str
-    # Whether options with limits are listed because there are no others.
+    # This is true if options with limits are listed because there are no others.
     nothing_qualifies: bool
 
 
@@ -147,15 +156,15 @@ class PlanView(View):
         responses=schema.in_formats(PlanReply, TABLE_FORMATS),
     )
     def get(self, request: Request) -> HttpResponseBase:
-        """Gives what would serve a rate of requests within a latency limit, cheapest first."""
+        """Returns the ways to serve a request rate within a latency limit, cheapest first."""
         form = PlanForm(request.query_params, role=role_of(request))
-        wanted = check_query(request, form, formats=TABLE_FORMATS)
+        format = check_query(request, form, formats=TABLE_FORMATS)
         query = form.plan_query()
         plan, selection = build_plan(query), query.selection
-        if wanted != "json":
-            table = plan_table(plan, for_print=wanted != "csv")
-            return table_response(table, wanted, f"plan-{selection.model.slug}")
-        assumed = vars(selection.assumptions)
+        if format != "json":
+            table = _plan_table(plan, for_print=format != "csv")
+            return table_response(table, format, f"plan-{selection.model.slug}")
+        assumptions = vars(selection.assumptions)
         return Response(
             PlanReply(
                 model=selection.model.name,
@@ -164,11 +173,17 @@ class PlanView(View):
                 latency=query.limit.statistic,
                 max_latency_ms=query.limit.ms,
                 spares=query.spares,
-                assumptions={name: assumed[name] for name in assumed if name in form.fields},
-                notes=[METHOD, *comparison_notes(plan), *footnotes(o.result for o in plan.options)],
+                assumptions={
+                    name: assumptions[name] for name in assumptions if name in form.fields
+                },
+                notes=[
+                    METHOD_NOTE,
+                    *comparison_notes(plan),
+                    *footnotes(o.result for o in plan.options),
+                ],
                 options=plan.options,
-                rejected=[Excluded(loser.row.id, loser.reason) for loser in plan.rejected],
-                message=None if plan.options else why_empty(plan),
+                rejected=[Excluded(item.row.id, item.reason) for item in plan.rejected],
+                message=None if plan.options else explain_empty_plan(plan),
                 nearest_miss=plan.nearest_miss,
                 hidden_count=plan.shortlist.hidden_count,
                 compare=selection.compare,

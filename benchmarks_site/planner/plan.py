@@ -1,7 +1,4 @@
-"""Describes one way to meet a demand, with what it costs and when buying pays back.
-
-Answers a plan's query with the options, cheapest first, and why each of the rest lost.
-"""
+"""Builds a plan: the options that meet a demand, cheapest first, and the rejected results."""
 
 import math
 from dataclasses import dataclass
@@ -16,42 +13,58 @@ from benchmarks_site.charts.cost import COST_CAVEATS, HOURS_PER_YEAR
 from benchmarks_site.charts.descriptions import caveats, old_price_tag, software
 from benchmarks_site.charts.limits import LIMITS, software_class
 from benchmarks_site.core.formatting import figure, plain, usd
-from benchmarks_site.planner.candidates import Candidate, Shortlist, gather
-from benchmarks_site.planner.capacity import Fit, fit_all
+from benchmarks_site.planner.candidates import Candidate, Shortlist, build_shortlist
+from benchmarks_site.planner.capacity import Sizing, size_candidates
 from benchmarks_site.planner.explanations import (
     MEASURED,
-    basis_of,
-    caveats_of,
+    explain_rejection,
+    explain_unused_load_test,
     is_unchecked_quantization,
-    why_it_lost,
-    why_unused,
+    latency_basis,
+    option_caveats,
 )
 from benchmarks_site.planner.query import PlanQuery
-from benchmarks_site.planner.sizing import Limit
+from benchmarks_site.planner.sizing import LatencyLimit
 from benchmarks_site.results.rows import ResultRow
+
+PRICING_VERBS = {"rent": "rent", "spot": "rent at a spot price", "own": "buy"}
+
+METHOD_NOTE = (
+    "Requests arrive at random (Poisson), wait for a full batch, and share one queue. Rented "
+    "instances are paid for whole and for every hour, busy or not. Each owned copy has a host of "
+    "its own, and draws its full power for every hour. Spares cost the same as the rest."
+)
+_ONLY_DISTURBED = (
+    "Don't act on this plan: other work disturbed every timing that it rests on, so it may ask for "
+    "far too much. Time the model again on a quiet machine."
+)
+_NOTHING_QUALIFIES = (
+    "No result here is sound enough to act on, so the plan ranks what there is. Each option's "
+    "notes say what is wrong with it."
+)
 
 
 def payback_month(
-    outlay_usd: float, running_usd_per_hour: float, rent_usd_per_hour: float
+    upfront_usd: float, running_usd_per_hour: float, rent_usd_per_hour: float
 ) -> int | None:
-    """The month by whose end it has, counted from 1. None if running it costs the rent or more."""
+    """Returns the month, counted from 1, by whose end buying has cost less than renting.
+
+    It returns None if running the hardware costs as much as the rent, or more.
+    """
     saving_usd_per_month = (rent_usd_per_hour - running_usd_per_hour) * HOURS_PER_YEAR / 12
     if saving_usd_per_month <= 0:
         return None
     # Rounded first, so that an exact number of months doesn't tip into the next.
-    return max(1, math.ceil(round(outlay_usd / saving_usd_per_month, 9)))
-
-
-VERBS = {"rent": "rent", "spot": "rent at a spot price", "own": "buy"}
+    return max(1, math.ceil(round(upfront_usd / saving_usd_per_month, 9)))
 
 
 class PlanOption(msgspec.Struct):
-    """`id` is the result's, and is listed once for each kind of price that it has.
+    """This is one way to meet the demand. `id` is the result's, and recurs for each kind of price.
 
     A worker is one copy of the configuration. `units` counts the hardware that workers and spares
-    need. `instances` of the `offer` are paid for, which may come to more: `paid_units`.
-    `payback_month` is when owning overtakes the cheapest rental. It is null for a rental, with no
-    rental to overtake, and if it never does; `payback` says which.
+    need. `instances` of the `offer` are paid for, which may come to more units: `paid_units`.
+    `payback_month` is when owning becomes cheaper than the cheapest rental. It is null for a
+    rental, if no rental meets the limit, and if owning never pays back; `payback` says which.
     """
 
     id: str
@@ -65,7 +78,7 @@ class PlanOption(msgspec.Struct):
     usd_per_million: float
     latency_ms: float
     basis: str
-    # The share of their time that the workers are busy.
+    # The workers are busy for this share of the time.
     utilization: float | None
     rate_per_worker_per_s: float
     simulated_requests: int | None
@@ -85,27 +98,29 @@ class PlanOption(msgspec.Struct):
     paid_units: int
     limits: list[str]
     software: str | None
-    # The share by which each call was taken to last longer than it was timed to.
+    # The simulation lengthened each call by this share, for what the timings don't show.
     margin: float
     cost_caveats: list[str]
     price_text: str | None
 
 
-def configuration_of(row: ResultRow) -> str:
+def describe_configuration(row: ResultRow) -> str:
+    """Describes the result's software and batch size."""
     return f"{software(row)}, batch {row.batch}"
 
 
-def tags_of(option: PlanOption, *, with_rate: bool = True) -> list[str]:
-    of_price = [old_price_tag(option.pricing)] * option.price_is_old + [
-        "assumed price"
-    ] * option.price_is_assumed
-    of_price += [COST_CAVEATS[code] for code in option.cost_caveats]
-    limits = [LIMITS[code].tag for code in option.limits]
-    of_result = caveats(option.result, with_rate=with_rate)
-    return list(dict.fromkeys([*limits, *option.caveats, *of_result, *of_price]))
+def option_tags(option: PlanOption, *, with_rate: bool = True) -> list[str]:
+    """Returns the short names of all the option's limits and caveats, each once."""
+    price_tags = [old_price_tag(option.pricing)] if option.price_is_old else []
+    if option.price_is_assumed:
+        price_tags.append("assumed price")
+    price_tags += [COST_CAVEATS[code] for code in option.cost_caveats]
+    limit_tags = [LIMITS[code].tag for code in option.limits]
+    result_tags = caveats(option.result, with_rate=with_rate)
+    return list(dict.fromkeys([*limit_tags, *option.caveats, *result_tags, *price_tags]))
 
 
-def total_usd(
+def total_cost_usd(
     candidate: Candidate, pricing: Pricing, workers: int, query: PlanQuery, shortlist: Shortlist
 ) -> float:
     """Returns what so many workers and the spares cost over the plan's years."""
@@ -114,27 +129,35 @@ def total_usd(
 
 
 def _payback(
-    upfront_usd: float, whole_usd: float, rental_usd: float | None, years: float
+    upfront_usd: float, option_usd: float, rental_usd: float | None, years: float
 ) -> tuple[int | None, str]:
+    """Returns the month in which buying pays back, if it does, and the same in words."""
     if rental_usd is None:
         return None, "no rental meets the limit"
     hours = years * HOURS_PER_YEAR
-    month = payback_month(upfront_usd, (whole_usd - upfront_usd) / hours, rental_usd / hours)
+    month = payback_month(upfront_usd, (option_usd - upfront_usd) / hours, rental_usd / hours)
     if month is None:
         return None, "never"
-    return month, f"month {month:,}" + ", after the plan ends" * (whole_usd > rental_usd)
+    return month, f"month {month:,}" + ", after the plan ends" * (option_usd > rental_usd)
 
 
-def to_option(
-    fit: Fit, pricing: Pricing, query: PlanQuery, shortlist: Shortlist, rental_usd: float | None
+def _build_option(
+    sizing: Sizing,
+    pricing: Pricing,
+    query: PlanQuery,
+    shortlist: Shortlist,
+    rental_usd: float | None,
 ) -> PlanOption:
-    """`rental_usd` is the total of the cheapest rental that meets the limit."""
-    candidate, row, workers = fit.candidate, fit.candidate.row, fit.workers or 1
-    if fit.passed and not candidate.service:
-        row = next(load for load in candidate.loads if load.id == fit.passed.id)
+    """Returns the option of running the sized candidate at one kind of price.
+
+    `rental_usd` is the total cost of the cheapest rental that meets the limit.
+    """
+    candidate, row, workers = sizing.candidate, sizing.candidate.row, sizing.workers or 1
+    if sizing.passed_test and not candidate.service:
+        row = next(load for load in candidate.load_rows if load.id == sizing.passed_test.id)
     copies = workers + query.spares
     quote, cost = shortlist.hourly_cost(candidate, pricing, copies)
-    whole_usd = total_usd(candidate, pricing, workers, query, shortlist)
+    option_usd = total_cost_usd(candidate, pricing, workers, query, shortlist)
     instances = instances_needed(quote, copies, row.units)
     units, paid_units = copies * row.units, instances * quote.units
     millions = query.rate_per_s * query.years * HOURS_PER_YEAR * 3600 / 1e6
@@ -142,33 +165,33 @@ def to_option(
     upfront_usd, month, payback = 0.0, None, None
     if quote.kind == "own":
         upfront_usd = shortlist.upfront_usd(candidate, copies)
-        month, payback = _payback(upfront_usd, whole_usd, rental_usd, query.years)
+        month, payback = _payback(upfront_usd, option_usd, rental_usd, query.years)
     return PlanOption(
         id=row.id,
         hardware=row.hardware,
-        configuration=configuration_of(row),
+        configuration=describe_configuration(row),
         pricing=quote.kind,
         units=units,
         workers=workers,
         spares=query.spares,
-        total_usd=whole_usd,
-        usd_per_million=whole_usd / millions,
-        latency_ms=fit.latency_ms,
-        basis=basis_of(fit),
-        utilization=fit.busy_share,
+        total_usd=option_usd,
+        usd_per_million=option_usd / millions,
+        latency_ms=sizing.latency_ms,
+        basis=latency_basis(sizing),
+        utilization=sizing.busy_share,
         rate_per_worker_per_s=query.rate_per_s / workers,
-        simulated_requests=None if fit.passed else fit.simulated_requests,
-        measurement_id=fit.passed.id if fit.passed else None,
-        caveats=caveats_of(fit, quote, units, paid_units, query.limit),
+        simulated_requests=None if sizing.passed_test else sizing.simulated_requests,
+        measurement_id=sizing.passed_test.id if sizing.passed_test else None,
+        caveats=option_caveats(sizing, quote, units, paid_units, query.limit),
         upfront_usd=upfront_usd,
         payback_month=month,
         payback=payback,
         cost_working=[
             *cost.working,
             f"{usd(cost.value)}/h{spares} × {plain(query.years)} years × 8,760 h = "
-            f"{usd(whole_usd)}",
-            f"{usd(whole_usd)} ÷ {figure(millions)} million requests = "
-            f"{usd(whole_usd / millions)} per million",
+            f"{usd(option_usd)}",
+            f"{usd(option_usd)} ÷ {figure(millions)} million requests = "
+            f"{usd(option_usd / millions)} per million",
         ],
         price_date=quote.date,
         price_is_old=quote.is_old(timezone.localdate()),
@@ -180,14 +203,14 @@ def to_option(
         paid_units=paid_units,
         limits=candidate.limits[pricing],
         software=software_class(row),
-        margin=0 if fit.passed else candidate.margin,
+        margin=0 if sizing.passed_test else candidate.margin,
         cost_caveats=cost.caveats,
         price_text=cost.price_text,
     )
 
 
 class NearestMiss(msgspec.Struct):
-    """`latency_ms` is the least that it reaches, with any number of units."""
+    """This is the fastest result that misses the limit. No number of units beats `latency_ms`."""
 
     id: str
     hardware: str
@@ -201,86 +224,80 @@ class NearestMiss(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Plan:
+class CapacityPlan:
+    """Holds the answer to a plan's query, which the page and the API both show."""
+
     query: PlanQuery
     options: list[PlanOption]
     rejected: list[Exclusion]
-    # Only when there is no option.
+    # This is set only if there is no option.
     nearest_miss: NearestMiss | None
     shortlist: Shortlist
-    fits: list[Fit]
+    sizings: list[Sizing]
 
 
-def _rank(option: PlanOption) -> tuple[float, bool, float, str]:
-    """At one cost, an option that risks no accuracy comes before a faster one that does."""
+def _sort_key(option: PlanOption) -> tuple[float, bool, float, str]:
+    """Sorts by cost. At equal cost, an option that risks no accuracy beats a faster one."""
     return option.total_usd, is_unchecked_quantization(option.result), option.latency_ms, option.id
 
 
-def _losers(fit: Fit, limit: Limit) -> list[Exclusion]:
-    candidate = fit.candidate
-    losers = [
-        Exclusion(load, why_unused(load, fit, limit))
-        for load in candidate.loads
-        if not (fit.passed and fit.passed.id == load.id)
+def _rejected_results(sizing: Sizing, limit: LatencyLimit) -> list[Exclusion]:
+    candidate = sizing.candidate
+    rejected = [
+        Exclusion(load, explain_unused_load_test(load, sizing, limit))
+        for load in candidate.load_rows
+        if not (sizing.passed_test and sizing.passed_test.id == load.id)
     ]
-    if candidate.service and not fit.workers:
-        losers.append(Exclusion(candidate.row, why_it_lost(fit, limit)))
-    return losers
+    if candidate.service and not sizing.workers:
+        rejected.append(Exclusion(candidate.row, explain_rejection(sizing, limit)))
+    return rejected
 
 
-def _nearest_miss(fits: list[Fit], limit: Limit) -> NearestMiss | None:
-    slow = [fit for fit in fits if limit.ms < fit.latency_ms < math.inf]
+def _nearest_miss(sizings: list[Sizing], limit: LatencyLimit) -> NearestMiss | None:
+    slow = [sizing for sizing in sizings if limit.ms < sizing.latency_ms < math.inf]
     if not slow:
         return None
-    fit = min(slow, key=lambda fit: fit.latency_ms)
-    row = fit.candidate.row
-    return NearestMiss(row.id, row.hardware, configuration_of(row), fit.latency_ms, basis_of(fit))
+    sizing = min(slow, key=lambda sizing: sizing.latency_ms)
+    row = sizing.candidate.row
+    return NearestMiss(
+        row.id, row.hardware, describe_configuration(row), sizing.latency_ms, latency_basis(sizing)
+    )
 
 
-def build_plan(query: PlanQuery) -> Plan:
-    shortlist = gather(query.selection)
-    fits = fit_all([(each, query.rate_per_s) for each in shortlist.candidates], query.limit)
+def build_plan(query: PlanQuery) -> CapacityPlan:
+    """Sizes and prices every candidate, and returns the plan."""
+    shortlist = build_shortlist(query.selection)
+    sizings = size_candidates(
+        [(candidate, query.rate_per_s) for candidate in shortlist.candidates], query.limit
+    )
     rentals_usd = [
-        total_usd(fit.candidate, "rent", fit.workers, query, shortlist)
-        for fit in fits
-        if fit.workers and "rent" in fit.candidate.limits
+        total_cost_usd(sizing.candidate, "rent", sizing.workers, query, shortlist)
+        for sizing in sizings
+        if sizing.workers and "rent" in sizing.candidate.limits
     ]
     rental_usd = min(rentals_usd, default=None)
-    wanted = [fit for fit in fits if shortlist.is_wanted(fit.candidate)]
+    requested = [sizing for sizing in sizings if shortlist.has_requested_pricing(sizing.candidate)]
     options = [
-        to_option(fit, pricing, query, shortlist, rental_usd)
-        for fit in wanted
+        _build_option(sizing, pricing, query, shortlist, rental_usd)
+        for sizing in requested
         for pricing in shortlist.pricings
-        if fit.workers and pricing in fit.candidate.limits
+        if sizing.workers and pricing in sizing.candidate.limits
     ]
-    options.sort(key=_rank)
-    rejected = [loser for fit in wanted for loser in _losers(fit, query.limit)]
-    miss = None if options else _nearest_miss(wanted, query.limit)
-    return Plan(query, options, rejected + shortlist.excluded, miss, shortlist, wanted)
+    options.sort(key=_sort_key)
+    rejected = [
+        exclusion for sizing in requested for exclusion in _rejected_results(sizing, query.limit)
+    ]
+    miss = None if options else _nearest_miss(requested, query.limit)
+    return CapacityPlan(query, options, rejected + shortlist.excluded, miss, shortlist, requested)
 
 
-METHOD = (
-    "Requests arrive at random (Poisson), wait for a full batch, and share one queue. Rented "
-    "instances are paid for whole and for every hour, busy or not. Each owned copy has a host of "
-    "its own, and draws its full power for every hour. Spares cost the same as the rest."
-)
-_ONLY_DISTURBED = (
-    "Don't act on this plan: other work disturbed every timing that it rests on, so it may ask for "
-    "far too much. Time the model again on a quiet machine."
-)
-_NOTHING_QUALIFIES = (
-    "No result here is sound enough to act on, so the plan ranks what there is. Each option's "
-    "notes say what is wrong with it."
-)
-
-
-def comparison_notes(plan: Plan) -> list[str]:
-    """Returns what a reader should know of which results took part."""
+def comparison_notes(plan: CapacityPlan) -> list[str]:
+    """Returns what a reader should know about which results were compared."""
     if any("disturbed" in option.limits for option in plan.options):
         return [_ONLY_DISTURBED]
     if plan.shortlist.nothing_qualifies:
         return [_NOTHING_QUALIFIES]
-    if count := plan.shortlist.set_aside_count:
+    if count := plan.shortlist.excluded_by_limits_count:
         were = "configuration is" if count == 1 else "configurations are"
         return [
             f"{count:,} {were} set aside at one price or both, for a disturbed timing, "
@@ -292,24 +309,26 @@ def comparison_notes(plan: Plan) -> list[str]:
     return []
 
 
-def demand(query: PlanQuery) -> str:
+def describe_demand(query: PlanQuery) -> str:
+    """Describes the request rate and the latency limit in words."""
     return (
         f"{plain(query.rate_per_s)} requests/s with a {query.limit.statistic} latency within "
         f"{plain(query.limit.ms)} ms"
     )
 
 
-def why_empty(plan: Plan) -> str:
+def explain_empty_plan(plan: CapacityPlan) -> str:
+    """Returns a message that says why the plan has no option."""
     if miss := plan.nearest_miss:
         return (
             f"Nothing meets the limit. The nearest miss is {miss.hardware} "
             f"({miss.configuration}), at {figure(miss.latency_ms)} ms."
         )
     if plan.rejected:
-        floor = plan.query.selection.min_top1
+        min_top1 = plan.query.selection.min_top1
         return (
             "Nothing meets the limit: no result has both a price and a timing that a plan can use"
-            + (f", with a top-1 accuracy of at least {floor:g}." if floor else ".")
+            + (f", with a top-1 accuracy of at least {min_top1:g}." if min_top1 else ".")
         )
     if plan.shortlist.hidden_count:
         return "The filters hide every result."

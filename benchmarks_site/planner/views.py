@@ -1,4 +1,4 @@
-"""The planner's page, and the page that has a device verify an option under load."""
+"""Serves the planner's page, and the page that has a device verify an option under load."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 
 from benchmarks_site.catalog.models import Hardware
-from benchmarks_site.charts.chart import Current
+from benchmarks_site.charts.chart import CurrentResult
 from benchmarks_site.charts.cost import Assumptions
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.limits import COMPARISONS
@@ -27,15 +27,15 @@ from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
 from benchmarks_site.planner.explanations import BASES
 from benchmarks_site.planner.figure import cost_curves, cost_figure
 from benchmarks_site.planner.plan import (
-    METHOD,
-    VERBS,
-    Plan,
+    METHOD_NOTE,
+    PRICING_VERBS,
+    CapacityPlan,
     PlanOption,
     build_plan,
     comparison_notes,
-    demand,
-    tags_of,
-    why_empty,
+    describe_demand,
+    explain_empty_plan,
+    option_tags,
 )
 from benchmarks_site.planner.query import DEFAULT_LATENCY, LATENCIES, MAX_RATE_PER_S, PlanForm
 from benchmarks_site.results.mlperf_footnote import footnotes
@@ -47,83 +47,7 @@ from runners.benchmark.configurations import times_itself
 from runners.benchmark.load import format_rate, least_effort
 from runners.worker.runtimes import RUNTIMES
 
-
-class VerifyForm(forms.Form):
-    result = forms.UUIDField()
-    rate = forms.FloatField(min_value=1e-9, max_value=MAX_RATE_PER_S)
-
-
-def rate_to_verify(rate_per_s: float) -> str:
-    """Rounded up to three digits, because a measurement speaks only for rates up to its own."""
-    step = 10.0 ** (math.floor(math.log10(rate_per_s)) - 2)
-    return format_rate(math.ceil(round(rate_per_s / step, 6)) * step)
-
-
-def results_with_agents(results: Sequence[Current]) -> set[str]:
-    devices = set(usable_stations().values_list("device_id", flat=True))
-    return {result.row.id for result in results if result.unit.device_id in devices}
-
-
-def _effort(rate_per_s: float, batch: int) -> str:
-    effort = least_effort(rate_per_s, batch)
-    return "standard" if effort and effort.name != "paper" else "paper"
-
-
-def _runtime_obstacle(detail: ResultDetail) -> str | None:
-    if detail.runtime not in RUNTIMES:
-        return f"The runner does not drive {detail.runtime}."
-    return times_itself(detail.runtime) if RUNTIMES[detail.runtime].times_itself else None
-
-
-def _request(result: Result, detail: ResultDetail, rate_per_s: float) -> SweepRequest:
-    """Raises a Refusal if no job could repeat the result's configuration under load."""
-    if detail.origin != Result.Origin.PUBLISHED and (reason := _runtime_obstacle(detail)):
-        raise Refusal("runtimes", reason)
-    request = request_to_repeat(result, detail)
-    request.rate, request.effort = rate_per_s, _effort(rate_per_s, detail.batch)
-    return request
-
-
-def _command(result: Result, detail: ResultDetail, rate_per_s: float) -> str | None:
-    if _runtime_obstacle(detail):
-        return None
-    command = run_command(detail, result.series.model.usual_shape) or ""
-    load = f"--rate {format_rate(rate_per_s)} --effort {_effort(rate_per_s, detail.batch)}"
-    return f"{command} {load}"
-
-
-def _verify_page(request: HttpRequest) -> HttpResponse:
-    is_post = request.method == "POST"
-    form = VerifyForm(request.POST if is_post else request.GET)
-    if not form.is_valid():
-        return render(request, "bad_query.html", {"errors": form.errors}, status=400)
-    result = visible_results(role_of(request)).filter(uuid=form.cleaned_data["result"]).first()
-    if result is None:
-        raise Http404
-    detail, rate_per_s, obstacle = to_detail(result), form.cleaned_data["rate"], None
-    try:
-        asked = _request(result, detail, rate_per_s)
-        if is_post:
-            return redirect("sweep", create_sweep(asked, by=request.user.get_username()).pk)
-    except Refusal as refusal:
-        obstacle = refusal.message
-    context = {
-        "row": detail,
-        "rate": format_rate(rate_per_s),
-        "obstacle": obstacle,
-        "runtime_obstacle": _runtime_obstacle(detail),
-        "command": _command(result, detail, rate_per_s),
-        "may_queue": role_of(request) >= Role.MEMBER,
-    }
-    return render(request, "planner/verify.html", context)
-
-
-def verify(request: HttpRequest) -> HttpResponseBase:
-    """Anyone may read how. Members may queue the job."""
-    return (needs(Role.MEMBER)(_verify_page) if request.method == "POST" else _verify_page)(request)
-
-
-_STARTING_VALUES = {
+_DEFAULT_PARAMETERS = {
     "rate": "200",
     "max_latency_ms": "20",
     "latency": DEFAULT_LATENCY,
@@ -133,13 +57,96 @@ _STARTING_VALUES = {
         if name in PlanForm.base_fields
     },
 }
-_LISTED_AT_FIRST = 20
+_MAX_OPTIONS_AT_FIRST = 20
 _ASSUMPTIONS = ("usd_per_kwh", "host_card_usd", "host_stick_usd", "host_board_usd")
 
 
-def _controls(form: PlanForm, asked: QueryDict) -> dict[str, Any]:
+class _VerifyForm(forms.Form):
+    result = forms.UUIDField()
+    rate = forms.FloatField(min_value=1e-9, max_value=MAX_RATE_PER_S)
+
+
+def _rate_to_verify(rate_per_s: float) -> str:
+    """Rounds the rate up to three digits, because a load test covers no rate above its own."""
+    step = 10.0 ** (math.floor(math.log10(rate_per_s)) - 2)
+    return format_rate(math.ceil(round(rate_per_s / step, 6)) * step)
+
+
+def _ids_with_agents(results: Sequence[CurrentResult]) -> set[str]:
+    """Returns the ids of the results whose device has an agent that can take a job."""
+    devices = set(usable_stations().values_list("device_id", flat=True))
+    return {result.row.id for result in results if result.hardware.device_id in devices}
+
+
+def _load_test_effort(rate_per_s: float, batch: int) -> str:
+    effort = least_effort(rate_per_s, batch)
+    return "standard" if effort and effort.name != "paper" else "paper"
+
+
+def _runtime_error(detail: ResultDetail) -> str | None:
+    """Returns why the runner cannot time this runtime under load, or None if it can."""
+    if detail.runtime not in RUNTIMES:
+        return f"The runner does not support {detail.runtime}."
+    return times_itself(detail.runtime) if RUNTIMES[detail.runtime].times_itself else None
+
+
+def _load_test_request(result: Result, detail: ResultDetail, rate_per_s: float) -> SweepRequest:
+    """Returns the request that repeats the result under load, or raises if no job could."""
+    if detail.origin != Result.Origin.PUBLISHED and (reason := _runtime_error(detail)):
+        raise Refusal("runtimes", reason)
+    request = request_to_repeat(result, detail)
+    request.rate, request.effort = rate_per_s, _load_test_effort(rate_per_s, detail.batch)
+    return request
+
+
+def _load_test_command(result: Result, detail: ResultDetail, rate_per_s: float) -> str | None:
+    """Returns the runner's command that repeats the result under load, if there is one."""
+    if _runtime_error(detail):
+        return None
+    command = run_command(detail, result.series.model.usual_shape) or ""
+    load = (
+        f"--rate {format_rate(rate_per_s)} --effort {_load_test_effort(rate_per_s, detail.batch)}"
+    )
+    return f"{command} {load}"
+
+
+def _verify_page(request: HttpRequest) -> HttpResponse:
+    is_post = request.method == "POST"
+    form = _VerifyForm(request.POST if is_post else request.GET)
+    if not form.is_valid():
+        return render(request, "bad_query.html", {"errors": form.errors}, status=400)
+    result = visible_results(role_of(request)).filter(uuid=form.cleaned_data["result"]).first()
+    if result is None:
+        raise Http404
+    detail, rate_per_s, error = to_detail(result), form.cleaned_data["rate"], None
+    try:
+        sweep_request = _load_test_request(result, detail, rate_per_s)
+        if is_post:
+            return redirect("sweep", create_sweep(sweep_request, by=request.user.get_username()).pk)
+    except Refusal as refusal:
+        error = refusal.message
+    is_published = detail.origin == Result.Origin.PUBLISHED
+    context = {
+        "row": detail,
+        "rate": format_rate(rate_per_s),
+        "error": error,
+        # For any other origin, `error` is already the runtime's error if there is one.
+        "runtime_error": _runtime_error(detail) if is_published else None,
+        "command": _load_test_command(result, detail, rate_per_s),
+        "may_queue": role_of(request) >= Role.MEMBER,
+    }
+    return render(request, "planner/verify.html", context)
+
+
+def verify(request: HttpRequest) -> HttpResponseBase:
+    """Shows anyone how to verify an option under load, and lets members queue the job."""
+    view = needs(Role.MEMBER)(_verify_page) if request.method == "POST" else _verify_page
+    return view(request)
+
+
+def _form_context(form: PlanForm, parameters: QueryDict) -> dict[str, Any]:
     names = (*FILTERS, "shape", "suite", "mlperf_scenario")
-    kept = [(name, value) for name in names for value in asked.getlist(name)]
+    filters = [(name, value) for name in names for value in parameters.getlist(name)]
     return {
         "form": form,
         "chosen_model": form.cleaned_data.get("model"),
@@ -147,61 +154,76 @@ def _controls(form: PlanForm, asked: QueryDict) -> dict[str, Any]:
         "pricings": PRICINGS,
         "comparisons": COMPARISONS,
         "assumptions": [form[name] for name in _ASSUMPTIONS],
-        "kept": [(name, value) for name, value in kept if value],
-        "clear_query": only(asked, [name for name in form.fields if name not in dict(kept)]),
-        "api_query": asked,
+        "filters": [(name, value) for name, value in filters if value],
+        "clear_query": only(
+            parameters, [name for name in form.fields if name not in dict(filters)]
+        ),
+        "api_query": parameters,
     }
 
 
 def _best_of_each_hardware(options: list[PlanOption]) -> list[PlanOption]:
     """Shortens a long list, which one hardware's configurations would otherwise fill."""
-    if len(options) <= _LISTED_AT_FIRST:
+    if len(options) <= _MAX_OPTIONS_AT_FIRST:
         return options
     groups = group_by(options, lambda option: (option.hardware, option.pricing))
-    return [group[0] for group in groups.values()][:_LISTED_AT_FIRST]
+    return [group[0] for group in groups.values()][:_MAX_OPTIONS_AT_FIRST]
 
 
-def _answer(plan: Plan, role: Role, *, show_all: bool) -> dict[str, Any]:
+def _plan_context(plan: CapacityPlan, role: Role, *, show_all: bool) -> dict[str, Any]:
     options = plan.options if show_all else _best_of_each_hardware(plan.options)
     best, curves = next(iter(plan.options), None), cost_curves(plan)
-    results = [fit.candidate.result for fit in plan.fits]
-    with_agents = results_with_agents(results) if role >= Role.MEMBER else set()
+    results = [sizing.candidate.result for sizing in plan.sizings]
+    with_agents = _ids_with_agents(results) if role >= Role.MEMBER else set()
     return {
         "plan": plan,
-        "demand": demand(plan.query),
+        "demand": describe_demand(plan.query),
         "best": best,
-        "rival": next((o for o in plan.options if best and o.pricing != best.pricing), None),
+        "best_other_pricing": next(
+            (option for option in plan.options if best and option.pricing != best.pricing), None
+        ),
         "comparison_notes": comparison_notes(plan),
-        "verb": VERBS[best.pricing] if best else None,
+        "verb": PRICING_VERBS[best.pricing] if best else None,
         "not_at_best": sorted(
-            {f.candidate.row.hardware for f in plan.fits if f.candidate.handicaps}
+            {sizing.candidate.row.hardware for sizing in plan.sizings if sizing.candidate.handicaps}
         ),
         "unmeasured": unmeasured_hardware(plan.query.selection) if best else [],
         "best_hardware": Hardware.objects.filter(name=best.hardware).first() if best else None,
         "lacks_prices": any(exclusion.lacks_price for exclusion in plan.rejected),
-        "why_empty": why_empty(plan),
+        "why_empty": explain_empty_plan(plan),
         "rows": [
-            (o, tags_of(o), rate_to_verify(o.rate_per_worker_per_s), o.id in with_agents)
-            for o in options
+            (
+                option,
+                option_tags(option),
+                _rate_to_verify(option.rate_per_worker_per_s),
+                option.id in with_agents,
+            )
+            for option in options
         ],
-        "bases": {b: BASES[b] for b in BASES if any(o.basis == b for o in plan.options)},
+        "bases": {
+            basis: BASES[basis]
+            for basis in BASES
+            if any(option.basis == basis for option in plan.options)
+        },
         "notes": [
-            METHOD,
-            credits.owning(plan.query.selection.assumptions, plan.query.selection.suite),
+            METHOD_NOTE,
+            credits.describe_owning(plan.query.selection.assumptions, plan.query.selection.suite),
             *footnotes(option.result for option in options),
         ],
         "figure": cost_figure(curves, plan.query),
-        "losers": list(group_by(plan.rejected, lambda e: e.why.summary).items()),
+        "rejected": list(
+            group_by(plan.rejected, lambda exclusion: exclusion.cause.summary).items()
+        ),
     }
 
 
 def plan_page(request: HttpRequest) -> HttpResponse:
-    role, asked = role_of(request), only(request.GET, PlanForm.base_fields)
-    for name, value in _STARTING_VALUES.items():
-        asked.setdefault(name, value)
-    form = PlanForm(asked, role=role)
+    role, parameters = role_of(request), only(request.GET, PlanForm.base_fields)
+    for name, value in _DEFAULT_PARAMETERS.items():
+        parameters.setdefault(name, value)
+    form = PlanForm(parameters, role=role)
     if not form.is_valid():
-        return render(request, "planner/page.html", _controls(form, asked), status=400)
-    context = _controls(form, asked)
-    context |= _answer(build_plan(form.plan_query()), role, show_all="all" in request.GET)
+        return render(request, "planner/page.html", _form_context(form, parameters), status=400)
+    context = _form_context(form, parameters)
+    context |= _plan_context(build_plan(form.plan_query()), role, show_all="all" in request.GET)
     return render(request, "planner/page.html", context)

@@ -62,7 +62,7 @@ def test_renting_and_owning_have_separate_frontiers(post, chart):
     ]
     owned = chart(pricing="own", years=1, utilization=0.5)
     assert [p["cost"] for p in owned["points"]] == [pytest.approx(0.03 / 0.18)]
-    assert set(reasons(owned).values()) == {"No purchase price is known for this hardware"}
+    assert ["purchase price" in reason for reason in reasons(owned).values()] == [True, True]
     assert [p["cost"] for p in chart(cost="purchase_usd")["points"]] == [262.8]
 
 

@@ -120,7 +120,7 @@ def test_how_a_model_ran_shows_on_its_page_and_on_the_chart(post, client, text_o
     for words in ("3 on DLA (75%), 1 on GPU (25%)", "17 of them fused", "1.35 times", "76.1%"):
         assert words in page
     chart = text_of("/?model=toy")
-    for words in ("partial fallback", "self-timed", "seeded calibration", "Least top-1"):
+    for words in ("partial fallback", "self-timed", "seeded calibration", "Minimum top-1"):
         assert words in chart
     assert '"text": "T4, untuned"' in client.get("/?model=toy").text
 

@@ -108,7 +108,7 @@ def one_by_one_over_time(samples_ms, rate_per_s, units, pause_cost, count=200_00
         if index % 2000 == 0:
             places = random.integers(len(samples_ms), size=units).tolist()
         free_at, unit = free[0]
-        extra = min(max(arrival - free_at, 0) * pause_cost.ms_per_idle_ms, pause_cost.most_ms)
+        extra = min(max(arrival - free_at, 0) * pause_cost.ms_per_idle_ms, pause_cost.max_ms)
         done = max(arrival, free_at) + samples_ms[(places[unit] + tick) % len(samples_ms)] + extra
         heapq.heapreplace(free, (done, unit))
         latencies.append(done - arrival)

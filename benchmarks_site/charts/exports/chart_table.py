@@ -25,13 +25,24 @@ from benchmarks_site.results.models import EXTRA_METRICS, Payload
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.results.statistics import median_interval_ms
 
-Runs = list[list[float]]
+_Runs = list[list[float]]
 # With one digit, the 143 items/s that follow from 7 ms would be printed as 100.
-FEWEST_DERIVED_DIGITS = 2
+_MIN_DERIVED_DIGITS = 2
+
+_COST_COLUMNS = {
+    "usd_per_million": Column("cost", "Cost", "USD/million"),
+    "usd_per_hour": Column("cost", "Cost", "USD/h"),
+    "purchase_usd": Column("cost", "Cost", "USD"),
+    "joules": Column("cost", "Energy", "J/item"),
+}
+_READING_NOTE = (
+    "Latency is per {}. ± is half a 95% interval over processes; other figures have no "
+    "interval. A dash is unknown."
+)
 
 
-def runs_of(rows: Iterable[ResultRow]) -> dict[str, Runs]:
-    """Each process's samples, by result id, for the results that have any."""
+def _read_runs(rows: Iterable[ResultRow]) -> dict[str, _Runs]:
+    """Returns each process's samples, keyed by result id, for the results that have any."""
     payloads = Payload.objects.filter(
         result__uuid__in={row.id for row in rows}, result__sample_count__gt=0
     ).values_list("result__uuid", "document", "samples")
@@ -47,96 +58,91 @@ def _statistic_ms(samples_ms: Sequence[float], statistic: str) -> float:
     return float(np.percentile(samples_ms, int(statistic[1:]), method="inverted_cdf"))
 
 
-def half_width_ms(runs_ms: Runs, statistic: str) -> float | None:
-    """Half a 95% interval over processes, or None for fewer than two."""
+def _interval_half_width_ms(runs_ms: _Runs, statistic: str) -> float | None:
+    """Returns half of a 95% interval over processes, or None if there are fewer than two."""
     interval = median_interval_ms([[_statistic_ms(run, statistic)] for run in runs_ms if run])
     return (interval[1] - interval[0]) / 2 if interval else None
 
 
-def digits_of(row: ResultRow, field: str) -> int:
-    """For a figure that was stated: no more than it had, or than what it was derived from."""
+def _known_digits(row: ResultRow, field: str) -> int:
+    """Returns how many significant digits to print of a figure that has no samples behind it.
+
+    That is no more than its source stated, or stated for the figure that it was derived from.
+    """
     if field == DERIVED_METRICS.get(row.derived or ""):
         stated = "throughput_per_s" if row.derived == "latency" else "latency_mean_ms"
-        return max(digits_of(row, stated), FEWEST_DERIVED_DIGITS)
+        return max(_known_digits(row, stated), _MIN_DERIVED_DIGITS)
     value = getattr(row, field)
     return min(stated_digits(value), USUAL_DIGITS) if value else USUAL_DIGITS
 
 
-_COST_COLUMNS = {
-    "usd_per_million": Column("cost", "Cost", "USD/million"),
-    "usd_per_hour": Column("cost", "Cost", "USD/h"),
-    "purchase_usd": Column("cost", "Cost", "USD"),
-    "joules": Column("cost", "Energy", "J/item"),
-}
-_DIGITS = (
-    "Latency is per {}. ± is half a 95% interval over processes; other figures have no "
-    "interval. A dash is unknown."
-)
-
-
-def _figures(point: Point, metric: Metric, runs_ms: Runs) -> list[Cell]:
+def _figure_cells(point: Point, metric: Metric, runs_ms: _Runs) -> list[Cell]:
     """Returns the cells of the plotted time, the throughput and the cost."""
     # The samples say nothing of how well any other metric is known.
     if runs_ms and metric not in EXTRA_METRICS:
         statistic = str(metric.axis)
-        half_ms = half_width_ms(runs_ms, statistic)
+        half_ms = _interval_half_width_ms(runs_ms, statistic)
         latency = Number(point.latency_ms, half_ms)
         digits = USUAL_DIGITS
         # Throughput is known no better than the mean latency is.
-        spread_ms = half_ms if statistic == "mean" else half_width_ms(runs_ms, "mean")
+        spread_ms = half_ms if statistic == "mean" else _interval_half_width_ms(runs_ms, "mean")
         if spread_ms and point.throughput_per_s and point.latency_mean_ms:
             spread_per_s = point.throughput_per_s * spread_ms / point.latency_mean_ms
             digits = min(digits, supported_digits(point.throughput_per_s, spread_per_s))
     else:
-        latency = Number(point.latency_ms, digits=digits_of(point, metric.name))
-        digits = digits_of(point, "throughput_per_s")
-    worked_out = max(digits, FEWEST_DERIVED_DIGITS)
+        latency = Number(point.latency_ms, digits=_known_digits(point, metric.name))
+        digits = _known_digits(point, "throughput_per_s")
+    derived_digits = max(digits, _MIN_DERIVED_DIGITS)
     throughput = None
     if point.throughput_per_s:
-        throughput = Number(point.throughput_per_s, digits=worked_out if runs_ms else digits)
+        throughput = Number(point.throughput_per_s, digits=derived_digits if runs_ms else digits)
     cost = {
         "purchase_usd": Number(point.cost, decimals=0),
         "usd_per_hour": Number(point.cost),
-    }.get(point.cost_axis, Number(point.cost, digits=worked_out))
+    }.get(point.cost_axis, Number(point.cost, digits=derived_digits))
     return [latency, throughput, cost]
 
 
-def _rate(point: Point) -> Cell:
-    """It was chosen, so all of its digits are known."""
+def _rate_cell(point: Point) -> Cell:
+    """Returns the request rate with all of its digits, because it was chosen and not measured."""
     rate_per_s = point.rate_per_s
     return Number(rate_per_s, digits=min(stated_digits(rate_per_s), 7)) if rate_per_s else None
 
 
 def _caveats(point: Point) -> list[str]:
-    # The rate has a column.
+    # The rate has a column of its own.
     return [*caveats(point, with_rate=False), *(COST_CAVEATS[c] for c in point.cost_caveats)]
 
 
-def _source(point: Point) -> str:
-    """Versions are here because a column of them would make the table too wide."""
+def _source_note(point: Point) -> str:
+    """Cites the source with the runtime's version, which would make the table too wide."""
     version = f"With {point.runtime} {point.runtime_version}. " if point.runtime_version else ""
     return version + credits.source(point)
 
 
-def _key(keys: dict[str, int], text: str) -> int:
-    return keys.setdefault(text, len(keys) + 1)
+def _footnote_number(numbers: dict[str, int], text: str) -> int:
+    """Returns the footnote's number, and gives it the next one if it is new."""
+    return numbers.setdefault(text, len(numbers) + 1)
 
 
-def _letter(key: int) -> str:
-    return ascii_letters[key - 1]
+def _footnote_letter(number: int) -> str:
+    return ascii_letters[number - 1]
 
 
 def chart_table(chart: Chart) -> Table:
+    """Returns the chart's points as a table, with sources, prices and caveats as footnotes."""
     query, points = chart.query, chart.points
-    runs = runs_of(points)
+    runs = _read_runs(points)
     sources: dict[str, int] = {}
     prices: dict[str, int] = {}
     tags: dict[str, int] = {}
     has_load = any(point.rate_per_s for point in points)
     has_accuracy = any(point.top1_accuracy is not None for point in points)
     has_variants = len({point.variant for point in points}) > 1
-    present = {metric for point in points for metric, _ in point.extra_figures}
-    other_metrics = [m for m in EXTRA_METRICS if m in present and m != query.metric]
+    stated_metrics = {metric for point in points for metric, _ in point.extra_figures}
+    other_metrics = [
+        metric for metric in EXTRA_METRICS if metric in stated_metrics and metric != query.metric
+    ]
 
     def cells(point: Point) -> list[Cell]:
         concurrency = f"{point.concurrency} in flight" if (point.concurrency or 1) > 1 else ""
@@ -147,15 +153,19 @@ def chart_table(chart: Chart) -> Table:
             *[point.variant or ""] * has_variants,
             None if point.precision == "unknown" else point.precision,
             point.batch,
-            *[_rate(point)] * has_load,
+            *[_rate_cell(point)] * has_load,
             *[top1] * has_accuracy,
-            *_figures(point, query.metric, runs.get(point.id, [])),
+            *_figure_cells(point, query.metric, runs.get(point.id, [])),
             *(getattr(point, metric.name) for metric in other_metrics),
-            f"{point.pricing} P{_key(prices, credits.price(point))}"
+            f"{point.pricing} P{_footnote_number(prices, credits.cite_price(point))}"
             if point.pricing
             else point.power_scope,
-            f"{point.origin} [{_key(sources, _source(point))}]",
-            "".join(map(_letter, sorted(_key(tags, tag) for tag in _caveats(point)))),
+            f"{point.origin} [{_footnote_number(sources, _source_note(point))}]",
+            "".join(
+                map(
+                    _footnote_letter, sorted(_footnote_number(tags, tag) for tag in _caveats(point))
+                )
+            ),
         ]
 
     rows = [Row(cells(point), point.on_frontier, not point.can_win) for point in points]
@@ -167,30 +177,38 @@ def chart_table(chart: Chart) -> Table:
         Column("batch", "Batch"),
         *[Column("rate_per_s", "Load", "requests/s")] * has_load,
         *[Column("top1_percent", "Top-1", "%")] * has_accuracy,
-        Column("latency_ms", query.metric.label if query.metric in present else "Latency", "ms"),
+        Column(
+            "latency_ms", query.metric.label if query.metric in stated_metrics else "Latency", "ms"
+        ),
         # With one call at a time, it follows from the batch and the mean latency.
         Column("throughput_per_s", "Throughput", "items/s", is_optional=query.scenario == "sync"),
         _COST_COLUMNS[query.cost],
-        *(Column(m.name, m.label, m.unit, is_optional=True) for m in other_metrics),
+        *(
+            Column(metric.name, metric.label, metric.unit, is_optional=True)
+            for metric in other_metrics
+        ),
         Column("basis", "Power" if query.cost == "joules" else "Price"),
         Column("origin", "Origin"),
         Column("notes", "Notes"),
     ]
-    explained = "; ".join(f"({_letter(key)}) {tag}" for tag, key in tags.items())
-    both = len({point.pricing for point in points}) > 1
+    tag_legend = "; ".join(f"({_footnote_letter(number)}) {tag}" for tag, number in tags.items())
+    has_several_pricings = len({point.pricing for point in points}) > 1
     variant = points[0].variant if points and not has_variants else None
     return Table(
         caption=credits.caption(query) + (f" Variant {variant}." if variant else ""),
         columns=columns,
         rows=rows,
         notes=[
-            _DIGITS.format("request, waits included" if query.scenario == "load" else "batch"),
-            *[f"Notes: {explained}."] * bool(tags),
+            _READING_NOTE.format(
+                "request, waits included" if query.scenario == "load" else "batch"
+            ),
+            *[f"Notes: {tag_legend}."] * bool(tags),
             *credits.notes(chart),
-            *(f"[{key}] {text}" for text, key in sources.items()),
-            *(f"P{key}. {text}" for text, key in prices.items()),
+            *(f"[{number}] {text}" for text, number in sources.items()),
+            *(f"P{number}. {text}" for text, number in prices.items()),
         ],
-        mark_means="On the Pareto frontier." + " Renting and owning each have their own." * both,
-        out_of_race_means="Cannot win, for the reasons in its notes.",
+        mark_means="On the Pareto frontier."
+        + " Renting and owning each have their own." * has_several_pricings,
+        cannot_win_legend="Cannot win, for the reasons in its notes.",
         label=f"pareto-{query.model.slug}-{query.latency}-{query.cost}",
     )

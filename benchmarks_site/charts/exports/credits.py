@@ -1,4 +1,4 @@
-"""What every export says of its origins, sources and cost assumptions."""
+"""Writes the captions and notes in which exports state their sources and cost assumptions."""
 
 import re
 from collections.abc import Sequence
@@ -14,11 +14,12 @@ from benchmarks_site.results import mlperf
 from benchmarks_site.results.mlperf_footnote import footnotes
 from benchmarks_site.results.rows import ResultRow
 
-_COMMIT = re.compile(r", \S+/\S+ @ [0-9a-f]{7,40}$")
-_MOST_NAMES_IN_BRIEF = 6
+_COMMIT_SUFFIX = re.compile(r", \S+/\S+ @ [0-9a-f]{7,40}$")
+_MAX_NAMES_IN_BRIEF = 6
 
 
 def origins(rows: Sequence[ResultRow]) -> str:
+    """Explains the origins that these results have, such as measured or published."""
     present = {row.origin for row in rows}
     meanings = [f"{name} ({meaning})" for name, meaning in ORIGINS.items() if name in present]
     text = f"Origins: {'; '.join(meanings)}."
@@ -28,6 +29,7 @@ def origins(rows: Sequence[ResultRow]) -> str:
 
 
 def source(row: ResultRow) -> str:
+    """Returns the full citation of a result."""
     if row.origin == "published":
         text = f"{row.source} ({row.date.year})"
     else:
@@ -36,17 +38,17 @@ def source(row: ResultRow) -> str:
     return f"{text}, {row.source_url}" if row.source_url else text
 
 
-def source_in_brief(row: ResultRow) -> str:
-    """Without its address, repository or day."""
+def cite_source_briefly(row: ResultRow) -> str:
+    """Returns a short citation, without the URL, the repository or the day."""
     if row.suite == mlperf.SUITE:
         return "as in the footnote"
     if row.origin == "published":
-        return f"{_COMMIT.sub('', row.source or '')[:120]} ({row.date.year})"
+        return f"{_COMMIT_SUFFIX.sub('', row.source or '')[:120]} ({row.date.year})"
     return f"{row.origin} by {row.owner} ({row.date.year})"
 
 
-class Priced(Protocol):
-    """A chart's point or a plan's option."""
+class _Priced(Protocol):
+    """This is a chart's point or a plan's option."""
 
     @property
     def hardware(self) -> str: ...
@@ -56,41 +58,44 @@ class Priced(Protocol):
     def price_source(self) -> str | None: ...
 
 
-def price(point: Priced) -> str:
-    """Only for a point that has one."""
+def cite_price(point: _Priced) -> str:
+    """Cites the price of a point, which must have one."""
     text = f"{point.hardware}: {point.price_text}"
     return f"{text}, {point.price_source}" if point.price_source else text
 
 
-def owning(assumed: Assumptions, suite: str = "default") -> str:
+def describe_owning(assumptions: Assumptions, suite: str = "default") -> str:
+    """Returns a sentence that states the assumptions behind the cost of owning."""
     power = "measured system" if suite == mlperf.SUITE else "measured or else rated"
     return (
-        f"Owning assumes {plain(assumed.years)} years of use, {plain(assumed.usd_per_kwh)} USD/kWh "
-        f"at {power} power, and {_hosts(assumed)}."
+        f"Owning assumes {plain(assumptions.years)} years of use, "
+        f"{plain(assumptions.usd_per_kwh)} USD/kWh at {power} power, "
+        f"and {_describe_hosts(assumptions)}."
     )
 
 
-def _hosts(assumed: Assumptions) -> str:
+def _describe_hosts(assumptions: Assumptions) -> str:
     return (
-        f"a host at {plain(assumed.host_card_usd)} USD for a card or processor, "
-        f"{plain(assumed.host_stick_usd)} for a stick and {plain(assumed.host_board_usd)} "
+        f"a host at {plain(assumptions.host_card_usd)} USD for a card or processor, "
+        f"{plain(assumptions.host_stick_usd)} for a stick and {plain(assumptions.host_board_usd)} "
         "for a board"
     )
 
 
-def assumptions(chart: Chart) -> str:
+def describe_assumptions(chart: Chart) -> str:
+    """Returns the sentences that state the assumptions behind the chart's cost axis."""
     query = chart.query
     if query.cost == "joules":
         scopes = sorted({point.power_scope or "not stated" for point in chart.points})
         stated = "as submitted, or else " * (query.suite == mlperf.SUITE)
         return f"Energy is {stated}measured power ÷ throughput. Power scope: {', '.join(scopes)}."
     if query.cost == "purchase_usd":
-        return f"Cost assumes {_hosts(query.assumptions)}."
+        return f"Cost assumes {_describe_hosts(query.assumptions)}."
     sentences = []
     if query.cost == "usd_per_million":
         busy = plain(query.assumptions.utilization * 100)
-        doing = "serves its stated load" if query.scenario == "load" else "is busy"
-        sentences.append(f"Cost assumes that hardware {doing} {busy}% of the time.")
+        activity = "serves its stated load" if query.scenario == "load" else "is busy"
+        sentences.append(f"Cost assumes that hardware {activity} {busy}% of the time.")
     if query.pricing == "spot":
         sentences.append(
             "Renting is at the instance's hourly spot price, and the provider may interrupt it."
@@ -98,7 +103,7 @@ def assumptions(chart: Chart) -> str:
     elif query.pricing != "own":
         sentences.append("Renting is at the instance's hourly price.")
     if query.pricing in ("any", "own"):
-        sentences.append(owning(query.assumptions, query.suite))
+        sentences.append(describe_owning(query.assumptions, query.suite))
     return " ".join(sentences)
 
 
@@ -113,8 +118,8 @@ def caption(query: ChartQuery) -> str:
     )
 
 
-def selection(chart: Chart) -> list[str]:
-    """Says what is not shown, so that a reader doesn't take a part for the whole."""
+def describe_filters(chart: Chart) -> list[str]:
+    """States the query's filters, so that a reader doesn't take a part for the whole."""
     filters = [
         f"{name.replace('_', ' ')} {', '.join(map(str, sorted(values)))}"
         for name, values in chart.query.filters.items()
@@ -125,7 +130,7 @@ def selection(chart: Chart) -> list[str]:
 
 
 def comparison(chart: Chart) -> str:
-    """Says which points took part in the frontier."""
+    """Says which points competed for the frontier."""
     if chart.nothing_qualifies:
         return "No point is sound, so the frontier is drawn over what there is."
     barred_count = sum(not point.can_win for point in chart.points)
@@ -138,12 +143,12 @@ def comparison(chart: Chart) -> str:
 
 def _hardware_names(points: list[Point], *, in_brief: bool) -> str:
     names = list(dict.fromkeys(without_maker(point.hardware) for point in points))
-    listed = names[:_MOST_NAMES_IN_BRIEF] if in_brief else names
+    listed = names[:_MAX_NAMES_IN_BRIEF] if in_brief else names
     more = f" and {len(names) - len(listed)} more" if len(names) > len(listed) else ""
     return ", ".join(listed) + more
 
 
-def limits(chart: Chart, *, in_brief: bool = False) -> list[str]:
+def describe_limits(chart: Chart, *, in_brief: bool = False) -> list[str]:
     """Returns a sentence for each limit and each handicap, with the hardware that has it."""
     sentences = []
     for code, limit in LIMITS.items():
@@ -158,21 +163,22 @@ def limits(chart: Chart, *, in_brief: bool = False) -> list[str]:
     return sentences
 
 
-def sources(chart: Chart) -> list[str]:
+def cite_sources(chart: Chart) -> list[str]:
     return list(dict.fromkeys(map(source, chart.points)))
 
 
-def prices(chart: Chart) -> list[str]:
-    return list(dict.fromkeys(price(point) for point in chart.points if point.pricing))
+def cite_prices(chart: Chart) -> list[str]:
+    return list(dict.fromkeys(cite_price(point) for point in chart.points if point.pricing))
 
 
 def notes(chart: Chart) -> list[str]:
+    """Returns the paragraphs that go under an exported chart."""
     if not chart.points:
         return []
     return [
-        *selection(chart),
+        *describe_filters(chart),
         origins(chart.points),
-        assumptions(chart),
-        " ".join([comparison(chart), *limits(chart)]),
+        describe_assumptions(chart),
+        " ".join([comparison(chart), *describe_limits(chart)]),
         *footnotes(chart.points),
     ]

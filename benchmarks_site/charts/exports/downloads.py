@@ -1,6 +1,6 @@
-"""A chart as plain data, which drawing.py turns into a figure.
+"""Exports a chart as data, a table or a figure. JSON and CSV have nothing rounded.
 
-Exports a chart in each of its formats. JSON and CSV have nothing rounded.
+A figure is first described as plain data, which drawing.py then draws in a child process.
 """
 
 from collections import Counter
@@ -14,7 +14,11 @@ from django.conf import settings
 
 from benchmarks_site.charts.chart import Chart, Point
 from benchmarks_site.charts.cost import Assumptions
-from benchmarks_site.charts.descriptions import compares_software, hardware_label, named_groups
+from benchmarks_site.charts.descriptions import (
+    compares_software,
+    group_points_by_label,
+    hardware_label,
+)
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.exports.chart_table import chart_table
 from benchmarks_site.charts.exports.drawing_process import DrawingProcess
@@ -23,19 +27,26 @@ from benchmarks_site.charts.frontier import on_frontier
 from benchmarks_site.charts.query import COST_AXES
 from benchmarks_site.core.csv_writer import csv_chunks
 from benchmarks_site.core.formatting import count
-from benchmarks_site.results import mlperf_footnote as footnote
-from benchmarks_site.results.mlperf_footnote import footnotes
+from benchmarks_site.results import mlperf_footnote
 from benchmarks_site.results.rows import JSON_ONLY_FIELDS
 
-_MOST_SOURCES_PRINTED = 16
+_MAX_PRINTED_SOURCES = 16
+# A CSV file has the last two as part of `cost_working`.
+_JSON_ONLY = (*JSON_ONLY_FIELDS, "cost_caveats", "price_text")
+
+_FIGURE_FORMATS = ("pdf", "svg", "png")
+CHART_FORMATS = ("json", "csv", "tex", "md", *_FIGURE_FORMATS)
+# The script needs only Matplotlib, so a copy of it can redraw `figure_data` anywhere.
+DRAWING_SCRIPT = Path(__file__).with_name("drawing.py")
+
 _drawing_process = DrawingProcess(font_cache=settings.HOME / "matplotlib")
 
 
-def _series(name: str, points: list[Point]) -> dict[str, Any]:
+def _figure_series(name: str, points: list[Point]) -> dict[str, Any]:
     # A point that cannot win must not hide the best of those that can.
-    rivals = [point for point in points if point.can_win] or points
-    flags = on_frontier([(point.latency_ms, point.cost) for point in rivals])
-    best_ids = {point.id for point, is_best in zip(rivals, flags, strict=True) if is_best}
+    competing = [point for point in points if point.can_win] or points
+    flags = on_frontier([(point.latency_ms, point.cost) for point in competing])
+    best_ids = {point.id for point, is_best in zip(competing, flags, strict=True) if is_best}
     return {
         "name": name,
         "pricing": points[0].pricing,
@@ -55,16 +66,17 @@ def _series(name: str, points: list[Point]) -> dict[str, Any]:
 
 
 def _printed_notes(chart: Chart) -> list[str]:
+    """Returns the short notes that are printed under a figure."""
     points = chart.points
-    cited = list(dict.fromkeys(map(credits.source_in_brief, points)))
-    if len(cited) > _MOST_SOURCES_PRINTED:
-        rest = len(cited) - _MOST_SOURCES_PRINTED
-        cited[_MOST_SOURCES_PRINTED:] = [f"and {rest} more, in this file's metadata"]
+    cited = list(dict.fromkeys(map(credits.cite_source_briefly, points)))
+    if len(cited) > _MAX_PRINTED_SOURCES:
+        rest = len(cited) - _MAX_PRINTED_SOURCES
+        cited[_MAX_PRINTED_SOURCES:] = [f"and {rest} more, in this file's metadata"]
     years = sorted({point.price_date.year for point in points if point.price_date})
-    dated = " to ".join(map(str, sorted({*years[:1], *years[-1:]})))
+    year_range = " to ".join(map(str, sorted({*years[:1], *years[-1:]})))
     codes = {code for point in points for code in point.cost_caveats}
     applies = {
-        f"Prices are from {dated}.": years,
+        f"Prices are from {year_range}.": years,
         "Some prices are assumed.": any(point.price_is_assumed for point in points),
         "Electricity is left out where power is unknown.": "electricity_left_out" in codes,
         "A host is left out where the kind of hardware is unknown.": "host_left_out" in codes,
@@ -72,36 +84,52 @@ def _printed_notes(chart: Chart) -> list[str]:
             point.timing_scope == "device" for point in points
         ),
     }
-    where = [f"All on {hardware_label(points[0])}."] if compares_software(chart) else []
+    shared_hardware = [f"All on {hardware_label(points[0])}."] if compares_software(chart) else []
     return [
-        " ".join([credits.caption(chart.query), *where, *credits.selection(chart)]),
-        " ".join([credits.assumptions(chart), *(text for text in applies if applies[text])]),
-        " ".join([credits.comparison(chart), *credits.limits(chart, in_brief=True)]),
+        " ".join(
+            [credits.caption(chart.query), *shared_hardware, *credits.describe_filters(chart)]
+        ),
+        " ".join(
+            [credits.describe_assumptions(chart), *(text for text in applies if applies[text])]
+        ),
+        " ".join([credits.comparison(chart), *credits.describe_limits(chart, in_brief=True)]),
         f"{credits.origins(points)} Sources: {'; '.join(cited)}.",
     ]
 
 
 def figure_data(chart: Chart, *, width: int = 1, notes: bool = True) -> dict[str, Any]:
-    """Ready for JSON. `width` is in columns. Without `notes`, only the metadata has them."""
+    """Describes the chart's figure as plain data that can be saved as JSON.
+
+    `width` is in columns of a paper. If `notes` is false, the notes are only in the file's
+    metadata.
+    """
     query = chart.query
-    per = "request" if query.scenario == "load" else "batch"
+    timed_unit = "request" if query.scenario == "load" else "batch"
     return {
         "width": width,
         "title": credits.caption(query),
-        "x_title": f"{query.metric.label} per {per} (ms)",
+        "x_title": f"{query.metric.label} per {timed_unit} (ms)",
         "y_title": COST_AXES[query.cost],
-        "series": [_series(name, points) for name, points in named_groups(chart)],
-        "notes": [*(_printed_notes(chart) if notes else []), *footnotes(chart.points)],
-        "description": [*credits.notes(chart), *credits.sources(chart), *credits.prices(chart)],
+        "series": [_figure_series(name, points) for name, points in group_points_by_label(chart)],
+        "notes": [
+            *(_printed_notes(chart) if notes else []),
+            *mlperf_footnote.footnotes(chart.points),
+        ],
+        "description": [
+            *credits.notes(chart),
+            *credits.cite_sources(chart),
+            *credits.cite_prices(chart),
+        ],
     }
 
 
 def draw_figure(data: dict[str, Any], format: str) -> bytes:
+    """Returns the file of a figure that `figure_data` described."""
     return _drawing_process.draw(data, format)
 
 
 class ExportedPoint(Point, kw_only=True):
-    """A point, with what holds for its whole chart, so that any one row stands alone."""
+    """This is a point with the settings of its whole chart, so that any one row stands alone."""
 
     latency_statistic: str
     assumed_years: float
@@ -120,7 +148,7 @@ def _fields_between(first: str, last: str) -> tuple[str, ...]:
     return fields[fields.index(first) : fields.index(last) + 1]
 
 
-# Scripts may read columns by position, so whatever a point gains goes after these.
+# Scripts may read columns by position, so new fields go after these.
 _FIRST_COLUMNS = (
     *_fields_between("id", "warnings"),
     *_fields_between("latency_ms", "price_note"),
@@ -128,8 +156,6 @@ _FIRST_COLUMNS = (
     *("quantization", "disturbed", "limits", "software", "can_win", "handicaps"),
     *("compare", "nothing_qualifies"),
 )
-# A CSV file has the last two as part of `cost_working`.
-_JSON_ONLY = (*JSON_ONLY_FIELDS, "cost_caveats", "price_text")
 _CSV_COLUMNS = tuple(
     name
     for name in dict.fromkeys((*_FIRST_COLUMNS, *ExportedPoint.__struct_fields__))
@@ -143,10 +169,10 @@ class Excluded(msgspec.Struct):
 
 
 class Pareto(msgspec.Struct):
-    """`hidden_count` is how many results the query's own filters hid.
+    """This is a chart. `hidden_count` is the number of results that the query's filters hid.
 
-    `nothing_qualifies` is true if no point was sound, so that all took part in the frontier.
-    `notes`, `sources` and `prices` are what to print with the points.
+    `nothing_qualifies` is true if every point has limits, so that they competed for the frontier
+    anyway. `notes`, `sources` and `prices` are the texts to print with the points.
     """
 
     model: str
@@ -164,25 +190,25 @@ class Pareto(msgspec.Struct):
     nothing_qualifies: bool
 
 
-def _exported(chart: Chart) -> list[ExportedPoint]:
+def _exported_points(chart: Chart) -> list[ExportedPoint]:
     shared = {
         "latency_statistic": chart.query.latency,
         "compare": chart.query.compare,
         "nothing_qualifies": chart.nothing_qualifies,
         **{f"assumed_{name}": value for name, value in asdict(chart.query.assumptions).items()},
     }
-    terms = footnote.terms(chart.points)
+    terms = mlperf_footnote.terms(chart.points)
     return [
         ExportedPoint(
             **msgspec.structs.asdict(point),
             **shared,
-            footnote=" ".join([*footnote.citations([point]), *terms]) if terms else None,
+            footnote=" ".join([*mlperf_footnote.citations([point]), *terms]) if terms else None,
         )
         for point in chart.points
     ]
 
 
-def chart_json(chart: Chart) -> bytes:
+def _chart_json(chart: Chart) -> bytes:
     query = chart.query
     return msgspec.json.encode(
         Pareto(
@@ -191,27 +217,21 @@ def chart_json(chart: Chart) -> bytes:
             latency=query.latency,
             cost=query.cost,
             assumptions=query.assumptions,
-            points=_exported(chart),
+            points=_exported_points(chart),
             excluded=[Excluded(item.row.id, item.reason) for item in chart.excluded],
             hidden_count=chart.hidden_count,
             notes=credits.notes(chart),
-            sources=credits.sources(chart),
-            prices=credits.prices(chart),
+            sources=credits.cite_sources(chart),
+            prices=credits.cite_prices(chart),
             compare=query.compare,
             nothing_qualifies=chart.nothing_qualifies,
         )
     )
 
 
-def chart_csv(chart: Chart) -> bytes:
-    rows = map(attrgetter(*_CSV_COLUMNS), _exported(chart))
+def _chart_csv(chart: Chart) -> bytes:
+    rows = map(attrgetter(*_CSV_COLUMNS), _exported_points(chart))
     return "".join(csv_chunks(_CSV_COLUMNS, rows)).encode()
-
-
-FIGURE_FORMATS = ("pdf", "svg", "png")
-CHART_FORMATS = ("json", "csv", "tex", "md", *FIGURE_FORMATS)
-# It needs only Matplotlib, so a copy redraws `figure_data` anywhere.
-DRAWING_SCRIPT = Path(__file__).with_name("drawing.py")
 
 
 class EmptyChartError(Exception):
@@ -219,6 +239,7 @@ class EmptyChartError(Exception):
 
 
 def why_empty(chart: Chart) -> str:
+    """Returns a message that says why the chart has no points to export."""
     sentences = [f"Nothing to export: no results of {chart.query.model.label} match this query."]
     if chart.hidden_count:
         sentences.append(f"The filters hide {count(chart.hidden_count, 'result')}.")
@@ -228,13 +249,16 @@ def why_empty(chart: Chart) -> str:
 
 
 def export_chart(chart: Chart, format: str, *, width: int = 1, notes: bool = True) -> bytes:
-    """The options are `figure_data`'s. Only JSON and CSV can be empty: see EmptyChartError."""
+    """Returns the chart's file in one of `CHART_FORMATS`. `figure_data` explains the options.
+
+    Only JSON and CSV can be empty. The other formats raise EmptyChartError if there are no points.
+    """
     if format == "json":
-        return chart_json(chart)
+        return _chart_json(chart)
     if format == "csv":
-        return chart_csv(chart)
+        return _chart_csv(chart)
     if not chart.points:
         raise EmptyChartError(why_empty(chart))
-    if format in FIGURE_FORMATS:
+    if format in _FIGURE_FORMATS:
         return draw_figure(figure_data(chart, width=width, notes=notes), format)
     return write_table(chart_table(chart), format)

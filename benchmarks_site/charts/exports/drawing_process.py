@@ -1,7 +1,7 @@
-"""Draws figures in a child process of low priority, and keeps the latest ones.
+"""Draws figures in a child process of low priority, and caches the latest ones.
 
-Drawing takes a good part of a second of pure Python. In the server's own process, it would keep
-Python's lock from the threads that answer runners.
+Drawing takes a good part of a second of pure Python. In the server's own process, it would hold the
+global interpreter lock and delay the threads that answer runners.
 """
 
 import atexit
@@ -18,35 +18,35 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-# Not the lowest priority, so that figures still come while a benchmark keeps every core busy.
+# This is not the lowest priority, so that figures still come while a benchmark uses every core.
 _NICENESS = 5
 _MAX_DRAWING_S = 300
 _CACHE_BYTES = 32 * 2**20
 
 
 class DrawingProcess:
-    """The child starts with the first figure, and again after it has ended for any reason."""
+    """Starts the child for the first figure, and again whenever it has ended."""
 
     def __init__(self, font_cache: Path, cache_bytes: int = _CACHE_BYTES) -> None:
         self._font_cache, self._cache_bytes = font_cache, cache_bytes
         self._lock = Lock()
-        self._drawn: OrderedDict[bytes, bytes] = OrderedDict()
+        self._cache: OrderedDict[bytes, bytes] = OrderedDict()
         self.child: subprocess.Popen[bytes] | None = None
         atexit.register(self.stop)
 
     def draw(self, data: dict[str, Any], format: str) -> bytes:
         """Returns the figure's file.
 
-        The cache's key is all that is drawn, so a figure is never stale, and it is only ever given
-        to someone who was allowed to read all of its data.
+        The cache's key is a hash of everything that is drawn. So a cached figure is never stale,
+        and is only given to someone who was allowed to read all of its data.
         """
         request = f"{json.dumps([data, format])}\n".encode()
         key = hashlib.sha256(request).digest()
         with self._lock:
-            content = self._drawn.pop(key, None) or self._ask_child(request)
-            self._drawn[key] = content
-            while sum(map(len, self._drawn.values())) > self._cache_bytes:
-                self._drawn.popitem(last=False)
+            content = self._cache.pop(key, None) or self._draw_in_child(request)
+            self._cache[key] = content
+            while sum(map(len, self._cache.values())) > self._cache_bytes:
+                self._cache.popitem(last=False)
         return content
 
     def stop(self) -> None:
@@ -56,7 +56,7 @@ class DrawingProcess:
                 self.child.kill()
             self.child = None
 
-    def _ask_child(self, request: bytes) -> bytes:
+    def _draw_in_child(self, request: bytes) -> bytes:
         if self.child is None or self.child.poll() is not None:
             self.stop()
             self.child = subprocess.Popen(
@@ -65,7 +65,7 @@ class DrawingProcess:
                 env={"MPLCONFIGDIR": str(self._font_cache), **os.environ},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                # Ctrl-C is for the site. The child ends when the site's end of the pipe closes.
+                # Only the site should get Ctrl-C. The child ends when the site closes the pipe.
                 process_group=0,
             )
         assert self.child.stdin

@@ -51,7 +51,7 @@ _COMMANDS = {
     **dict(zip("ßæÆœŒøØłŁı", ("ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L", "i"), strict=True)),
 }
 # LaTeX's default encoding lacks these.
-_IN_T1 = {
+_T1_COMMANDS = {
     '"': "textquotedbl",
     "«": "guillemotleft",
     "»": "guillemotright",
@@ -74,17 +74,17 @@ _MATHS = {
     **{c: "\\" + unicodedata.name(c).split()[-1].lower() for c in "αβγδεζηθικμνξπρστυφχψω"},
     **{c: "\\" + unicodedata.name(c).split()[-1].title() for c in "ΓΔΘΞΠΣΦΨΩ"},
 }
-_SPELLINGS = {
+_ESCAPES = {
     **{char: f"\\{char}" for char in "_%&#${}"},
     # After \\ or \item, these would be read as options.
     **{char: f"{{{char}}}" for char in "[]*"},
     **{char: f"\\{name}{{}}" for char, name in _COMMANDS.items()},
-    **{char: f"\\UseTextSymbol{{T1}}{{\\{name}}}" for char, name in _IN_T1.items()},
+    **{char: f"\\UseTextSymbol{{T1}}{{\\{name}}}" for char, name in _T1_COMMANDS.items()},
     **{char: f"\\ensuremath{{{maths}}}" for char, maths in _MATHS.items()},
 }
 _LIGATURE = re.compile(r"([-',])(?=\1)")
 _LONGEST_UNBROKEN_EM = 10
-# Computer Modern's widths, rounded up. With T1 encoding, an underscore is as wide as a capital.
+# These are Computer Modern's widths, rounded up. In T1, an underscore is as wide as a capital.
 _WIDTHS_EM = {
     "il.,:;!'|[]’‘": 0.29,
     " fj-": 0.35,
@@ -97,13 +97,13 @@ _WIDTHS_EM = {
     "m%#": 0.84,
 }
 _WIDEST_EM = 1.15
-# The width of a character that is shown by its code.
+# A character that is shown by its code point is this wide.
 _CODE_EM = 5.0
 
 
-def _character(char: str) -> str:
-    if char in _SPELLINGS:
-        return _SPELLINGS[char]
+def _escape_character(char: str) -> str:
+    if char in _ESCAPES:
+        return _ESCAPES[char]
     if " " <= char <= "~":
         return char
     letter, *marks = list(unicodedata.normalize("NFD", char))
@@ -119,7 +119,7 @@ def _character(char: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _character_em(char: str) -> float:
-    if _character(char).startswith("{[}U+"):
+    if _escape_character(char).startswith("{[}U+"):
         return _CODE_EM
     letter = unicodedata.normalize("NFD", char)[0]
     return next((em for chars, em in _WIDTHS_EM.items() if letter in chars), _WIDEST_EM)
@@ -144,9 +144,9 @@ def line_count(text: str, room_em: float) -> int:
     return lines
 
 
-def _word(word: str, room_em: float) -> str:
-    """A word that is too wide, such as an address or a layer's name, may break across lines."""
-    parts = list(map(_character, word))
+def _escape_word(word: str, room_em: float) -> str:
+    """Escapes a word, and lets it break across lines if it is too wide, as a URL may be."""
+    parts = list(map(_escape_character, word))
     if width_em(word) > min(room_em, _LONGEST_UNBROKEN_EM):
         run_em = 0.0
         for index, (char, following) in enumerate(pairwise(word)):
@@ -162,8 +162,10 @@ def _word(word: str, room_em: float) -> str:
 
 
 def escape(text: str, room_em: float = math.inf) -> str:
-    """A character that pdflatex has no glyph for is shown by its code, as in [U+4E2D].
+    """Escapes text for LaTeX. With `room_em`, the text can wrap in a column of that width.
 
-    With `room_em`, the text can wrap in a column of that width.
+    A character that pdflatex has no glyph for is shown by its code point, as in [U+4E2D].
     """
-    return " ".join(_word(word, room_em) for word in unicodedata.normalize("NFC", text).split())
+    return " ".join(
+        _escape_word(word, room_em) for word in unicodedata.normalize("NFC", text).split()
+    )
