@@ -21,7 +21,7 @@ _HAS_SUGGESTIONS = ("hardware", "runtime")
 _FORMAT_BY_QUESTION = {"weights": "timm-accuracy", "round": "mlperf-summary"}
 
 
-class ModelNameInput(forms.TextInput):
+class _ModelNameInput(forms.TextInput):
     """A text box that suggests the site's models as one types, and also takes a new name."""
 
     def render(self, *args: Any, **kwargs: Any) -> SafeString:
@@ -45,7 +45,7 @@ def _answer_field(name: str, initial: str | None, help_text: str) -> forms.CharF
         {"autocomplete": "off", "list": f"{name}-names" if name in _HAS_SUGGESTIONS else False}
     )
     if name == "model":
-        widget = ModelNameInput({"autocomplete": "off"})
+        widget = _ModelNameInput({"autocomplete": "off"})
     if question.choices:
         widget = forms.Select(choices=[(text, text) for text in ("", *question.choices)])
     return forms.CharField(
@@ -59,7 +59,7 @@ def _answer_field(name: str, initial: str | None, help_text: str) -> forms.CharF
 
 
 @dataclass
-class FileFields:
+class _FileFields:
     """The form fields for one file, and the names of the answers that it still needs."""
 
     name: str
@@ -120,13 +120,13 @@ class AnswersForm(forms.Form):
         return [self[name] for name in QUESTIONS if name in self.fields and name not in main]
 
     @property
-    def file_fields(self) -> list[FileFields]:
+    def file_fields(self) -> list[_FileFields]:
         groups = []
         for number, file in enumerate(self._listed_files):
             fields = [self[f"{number}-{name}"] for name in QUESTIONS if name in file.unstated]
             is_open = file.name in self._options.by_file or any(field.errors for field in fields)
             groups.append(
-                FileFields(
+                _FileFields(
                     file.name, fields, is_open, missing_answers_for_file(file, self._options)
                 )
             )

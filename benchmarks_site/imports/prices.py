@@ -200,7 +200,7 @@ def store_price_tables(
         new = history.add(prices)
         if shipped:
             _carry_over_withdrawals(new)
-    # By identity, because rows that repeat each other have one id and so are equal.
+    # These are compared by identity, because duplicate rows share an id and so are equal.
     added = set(map(id, new))
     for table, outcome in zip(tables, outcomes, strict=True):
         outcome.added = sum(id(price) in added for price in outcome.prices)

@@ -23,8 +23,8 @@ ProgressCallback = Callable[[str, int, int], None]
 _MAX_SKIPPED_NAMED = 20
 # Format readers keep some data for each line before they yield a result. No real log within the
 # size limit has this many lines.
-MAX_LINES = 4_000_000
-JSON_LIMITS = JsonLimits(values=16_000_000, containers=4_000_000)
+_MAX_LINES = 4_000_000
+_JSON_LIMITS = JsonLimits(values=16_000_000, containers=4_000_000)
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,10 @@ def files_at(paths: Iterable[Path]) -> Iterator[InputFile]:
 def _check_size(source: Source) -> None:
     text = source.text
     if source.is_json:
-        if excess := JSON_LIMITS.excess_in(text):
+        if excess := _JSON_LIMITS.excess_in(text):
             raise source.error(f"it holds {excess}")
-    elif max(text.count("\n"), text.count("\r") - text.count("\r\r\n")) > MAX_LINES:
-        raise source.error(f"it has more than the limit of {MAX_LINES:,} lines")
+    elif max(text.count("\n"), text.count("\r") - text.count("\r\r\n")) > _MAX_LINES:
+        raise source.error(f"it has more than the limit of {_MAX_LINES:,} lines")
 
 
 def _check_count(record: Draft | Supplement, source: Source, contents: FileContents) -> None:

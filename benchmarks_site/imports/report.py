@@ -81,7 +81,7 @@ class Report(msgspec.Struct):
     # Only the first MAX_LISTED results are listed.
     results: list[ListedResult] = []
     new_models: list[str] = []
-    # The models, new or known, whose results only the lab can see.
+    # The models, new or known, whose results visitors can't see.
     private_models: list[str] = []
     new_hardware: list[str] = []
     unpriced_hardware: list[str] = []

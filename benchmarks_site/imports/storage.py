@@ -234,7 +234,8 @@ def plan_import(items: Sequence[ImportedResult], *, shipped: bool = False) -> Im
 
     Raises TableError if two different results have the same id.
     """
-    # An export lists the newest first. Of two results with the same date, the later must stay so.
+    # An export lists the newest first, so it is stored in reverse. Of two results with the same
+    # date, the later one then stays the later.
     order = [index for index in reversed(range(len(items))) if items[index].is_exported]
     order += [index for index in range(len(items)) if not items[index].is_exported]
     with one_moment():

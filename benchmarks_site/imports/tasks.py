@@ -24,7 +24,7 @@ from benchmarks_site.imports.pipeline import Sender, import_files
 from benchmarks_site.imports.report import Problem, Report, progress_writer
 from benchmarks_site.imports.uploads import uploaded_files
 
-LIFETIME = timedelta(days=1)
+_LIFETIME = timedelta(days=1)
 _MAX_NOTICES = 200
 # This marker is an empty file in the import's folder, so that it survives a killed worker.
 _PARTLY_STORED_MARKER = "partly-stored"
@@ -93,7 +93,7 @@ def _work(import_job: Import, scratch: Path) -> Finish:
 
 def delete_old() -> None:
     """Deletes old imports and leftover folders. Their results and original files stay."""
-    old = Import.objects.filter(asked_at__lt=timezone.now() - LIFETIME)
+    old = Import.objects.filter(asked_at__lt=timezone.now() - _LIFETIME)
     old.exclude(state=Chore.State.PENDING).delete()
     in_use = {import_job.folder for import_job in Import.objects.only("uuid")}
     for folder in Path(settings.FILE_UPLOAD_TEMP_DIR or "").glob(f"{FOLDER_PREFIX}*"):

@@ -34,7 +34,7 @@ class UploadError(Exception):
     status = 400
 
 
-class UploadTooLargeError(UploadError):
+class _UploadTooLargeError(UploadError):
     """An upload has too many bytes or too many files."""
 
     status = 413
@@ -66,7 +66,7 @@ class UploadFolder:
     def add_path(self, name: str) -> Path:
         """Registers a file under a unique name, and returns the path to write it to."""
         if len(self._used_names) == MAX_FILES:
-            raise UploadTooLargeError(_TOO_MANY)
+            raise _UploadTooLargeError(_TOO_MANY)
         name = _clean_path(name) or PASTED_NAME
         path = PurePosixPath(name)
         numbered_names = (str(path.with_name(f"{path.stem} ({n}){path.suffix}")) for n in count(2))
@@ -92,10 +92,10 @@ class UploadFolder:
         try:
             fields, _ = _PathKeepingParser(request.META, request, [handler], "utf-8").parse()
         except TooManyFilesSent:
-            raise UploadTooLargeError(_TOO_MANY) from None
+            raise _UploadTooLargeError(_TOO_MANY) from None
         except RequestDataTooBig:
             limit_mib = (settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0) / 2**20
-            raise UploadTooLargeError(
+            raise _UploadTooLargeError(
                 f"Text over {limit_mib:g} MiB must be sent as a file."
             ) from None
         except TooManyFieldsSent:
@@ -111,7 +111,7 @@ class UploadFolder:
         if not self.import_job.names:
             raise UploadError("No file or text was sent.")
         if sum(file.path.stat().st_size for file in uploaded_files(self.import_job)) > MAX_BYTES:
-            raise UploadTooLargeError(TOO_LARGE)
+            raise _UploadTooLargeError(TOO_LARGE)
 
 
 def _content_length(request: HttpRequest) -> int:
@@ -123,7 +123,7 @@ def _content_length(request: HttpRequest) -> int:
 def upload_folder_for(import_job: Import, request: HttpRequest) -> Iterator[UploadFolder]:
     """Creates an import's folder, and deletes it on exit unless the import was saved."""
     if _content_length(request) > MAX_BODY_BYTES:
-        raise UploadTooLargeError(TOO_LARGE)
+        raise _UploadTooLargeError(TOO_LARGE)
     import_job.folder.mkdir()
     try:
         yield UploadFolder(import_job)

@@ -15,7 +15,7 @@ from benchmarks_site.imports.tables.text import (
 )
 
 # It is called with the bytes of a large sheet that have been read, and the total.
-SheetProgress = Callable[[int, int], None]
+_SheetProgress = Callable[[int, int], None]
 _MAX_SKIPPED_NAMED = 20
 
 
@@ -39,7 +39,7 @@ def _is_office_file(archive: Archive) -> bool:
 
 
 def _open_sheets(
-    archive: Archive, notices: list[str], progress: SheetProgress
+    archive: Archive, notices: list[str], progress: _SheetProgress
 ) -> Iterator[FileText]:
     # openpyxl is slow to import, and most commands never open a workbook.
     from benchmarks_site.imports.tables.workbook import read_sheets
@@ -48,7 +48,7 @@ def _open_sheets(
 
 
 def _open_members(
-    archive: Archive, notices: list[str], progress: SheetProgress
+    archive: Archive, notices: list[str], progress: _SheetProgress
 ) -> Iterator[FileText]:
     """Yields the texts in a zip's members, and adds a notice for each that is skipped."""
     skipped = []
@@ -75,7 +75,7 @@ def _open_members(
 
 
 def open_texts(
-    path: Path, name: str, notices: list[str], progress: SheetProgress = lambda done, total: None
+    path: Path, name: str, notices: list[str], progress: _SheetProgress = lambda done, total: None
 ) -> Iterator[FileText]:
     """Yields each text in a file. Messages call the file `name`."""
     with open_file(path, name) as file:

@@ -11,7 +11,7 @@ from benchmarks_site.imports.tables.cells import unit_size
 from benchmarks_site.imports.tables.text import LINE_BREAK, Sheet, TableError
 
 # A row's line number, its cells, and a bit for each cell that a workbook does not store as text.
-Record = tuple[int, list[str], int]
+_Record = tuple[int, list[str], int]
 
 _LINE = re.compile(r"[^\r\n]+(?:\r{0,2}\n|\r)?|\r{0,2}\n|\r")
 _MAX_LINE_CHARS = 2**20
@@ -68,7 +68,7 @@ def _lines(text: str) -> Iterator[str]:
         yield match[0]
 
 
-def _fill_merged_cells(sheet: Sheet, rows: Iterator[Record]) -> Iterator[Record]:
+def _fill_merged_cells(sheet: Sheet, rows: Iterator[_Record]) -> Iterator[_Record]:
     """Repeats the value of a cell that is merged over several rows in each of them."""
     open_merges: list[tuple[int, int, str, int]] = []
     for line, cells, _ in rows:
@@ -86,7 +86,7 @@ def _fill_merged_cells(sheet: Sheet, rows: Iterator[Record]) -> Iterator[Record]
 
 def _split_rows(
     name: str, text: str, delimiter: str, is_raw: bool, strict: bool
-) -> Iterator[Record]:
+) -> Iterator[_Record]:
     reader = csv.reader(
         _lines(text),
         delimiter=delimiter,
@@ -110,7 +110,7 @@ def _split_rows(
             raise TableError(f"{place_of(name, text, line)}: {problem} ({error})") from None
 
 
-def read_records(name: str, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
+def read_records(name: str, text: str, delimiter: str, *, strict: bool) -> Iterator[_Record]:
     """Yields the rows that are not empty. Unless `strict`, it stops silently at a broken one."""
     if isinstance(text, Sheet) and delimiter == "\t":
         return _fill_merged_cells(text, _split_rows(name, text, delimiter, True, strict))

@@ -90,7 +90,10 @@ def _extract_fenced_json(text: str) -> str:
 
 
 def decode(data: bytes, name: str, notices: list[str]) -> str:
-    """Returns a file's text without terminal codes. A binary file raises NotOursError."""
+    """Returns a file's text without terminal codes.
+
+    Raises NotOursError for a binary file.
+    """
     for signature, description in _BINARY_FORMATS.items():
         if data.startswith(signature):
             raise NotOursError(f"{name}: this is {description}.")

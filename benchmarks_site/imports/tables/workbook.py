@@ -35,7 +35,7 @@ from benchmarks_site.imports.tables.text import (
     TableError,
 )
 
-NumberFormatter = Callable[[float], str]
+_NumberFormatter = Callable[[float], str]
 
 # Excel has the same limits.
 _MAX_ROWS, _MAX_COLUMNS = 2**20, 2**14
@@ -169,7 +169,7 @@ def _literal_text(code: str) -> str:
     return "".join("".join(groups) for groups in _FORMAT_LITERAL.findall(code)).strip(" ()+-")
 
 
-def _number_formatter(code: str, epoch: datetime) -> NumberFormatter:
+def _number_formatter(code: str, epoch: datetime) -> _NumberFormatter:
     """Returns a function that writes every stored digit, with the unit that this format shows.
 
     A workbook stores dates, percentages and prices as bare numbers. Only the format says which.
@@ -194,7 +194,7 @@ def _number_formatter(code: str, epoch: datetime) -> NumberFormatter:
     return lambda value: f"{before}{_format_plainly(value)} {after}".strip()
 
 
-def _formatters_by_style(styles: Element, epoch: datetime) -> dict[int, NumberFormatter]:
+def _formatters_by_style(styles: Element, epoch: datetime) -> dict[int, _NumberFormatter]:
     # openpyxl's Stylesheet would reject a whole workbook over one invalid font or colour.
     codes = _FORMATS | {
         int(entry.attrib["numFmtId"]): entry.attrib["formatCode"]
@@ -237,7 +237,7 @@ class _Workbook:
         reader.read_workbook()
         self.sheets = list(reader.parser.find_sheets())
         self._strings = reader.shared_strings
-        self._formatters: dict[int, NumberFormatter] = {}
+        self._formatters: dict[int, _NumberFormatter] = {}
         if archive.find(ARC_STYLE):
             styles = fromstring(self._parts.read(ARC_STYLE))
             self._formatters = _formatters_by_style(styles, reader.wb.epoch)

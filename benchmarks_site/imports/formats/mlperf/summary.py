@@ -135,7 +135,7 @@ def _figures(summary: _LoadGenSummary, name: str) -> dict[str, Any]:
         figures["rate_per_s"] = summary.number(*rates)
         figures["throughput_per_s"] = summary.number(*reversed(rates))
     elif name == "MultiStreamLegacy":
-        # Its only mean is of samples, not of queries.
+        # This log's only mean is for samples, and not for queries.
         figures.pop("latency_mean_ms", None)
         figures["batch"] = streams = summary.integer("samples per query")
         # A valid run keeps up with a query at each interval.

@@ -29,7 +29,7 @@ _TIME_COLUMN = re.compile(r"realtime ?\((\w{1,9})\)")
 _PRINTED_TOTAL = re.compile(r"total time: ?(\S{1,40}) milliseconds", re.I)
 
 
-class LayerCounter(NamedTuple):
+class _LayerCounter(NamedTuple):
     """One layer's time in one request."""
 
     name: str
@@ -43,7 +43,7 @@ class RequestCounters:
     """The counters of one request. If it has no total, it was cut short."""
 
     line: int | None = None
-    counters: list[LayerCounter] = field(default_factory=list)
+    counters: list[_LayerCounter] = field(default_factory=list)
     total_ms: float | None = None
 
 
@@ -74,7 +74,7 @@ class PrintedCounters:
             time_ms = _time_ms(self.source, time[2], time[1] or "us", number)
             name = line[: status.start()].strip()
             self.requests[-1].counters.append(
-                LayerCounter(name, op, kernel[1] if kernel else "", time_ms)
+                _LayerCounter(name, op, kernel[1] if kernel else "", time_ms)
             )
             self.is_sorted |= "proportion:" in line.lower()
             return True
@@ -191,7 +191,7 @@ def _from_json(source: Source) -> tuple[list[RequestCounters], bool]:
     requests = [
         RequestCounters(
             None,
-            [LayerCounter(n.name, n.node_type, n.exec_type, n.real_time) for n in table.nodes],
+            [_LayerCounter(n.name, n.node_type, n.exec_type, n.real_time) for n in table.nodes],
             source.number(str(table.total_real_time), column="total_real_time"),
         )
         for table in ([average] if average else report.detailed_performance)
@@ -222,7 +222,7 @@ def _from_csv(source: Source, delimiter: str) -> tuple[list[RequestCounters], bo
             time_ms = parse_cell_ms(source, row["realtime"], unit, number, "realTime")
             if row.get("execstatus"):
                 name, op, kernel = (row.get(n, "") for n in ("layername", "layertype", "exectype"))
-                requests[-1].counters.append(LayerCounter(name, op, kernel, time_ms))
+                requests[-1].counters.append(_LayerCounter(name, op, kernel, time_ms))
             else:
                 requests[-1].total_ms = time_ms
     return requests, any("%" in name or name == "proportion" for name in names)

@@ -135,7 +135,8 @@ class _LogParser:
         elif label in _TOTALS:
             self._read_time(_TOTALS[label], text)
         elif label == "throughput" and text.lower().endswith("qps"):
-            # It comes first in a summary, but after the latency in release 7.
+            # The throughput comes first in a summary, except in release 7, where it follows the
+            # latency.
             is_after_figures = not self.heading and self.run.has_figures
             self._start_run_if(is_after_figures or self.run.queries_per_s is not None)
             self.run.queries_per_s = self.source.number(text[:-3].strip(), self.line_number, label)

@@ -30,8 +30,8 @@ def _draft(source: Source, row: Row) -> Draft:
         raise row.error("the row ends here, so this figure may be cut short", "inference_time")
     clock_hz = row.number("core_clock") or 0
     cycles = (row.number("inference_time") or 0) * clock_hz
-    # The count has every digit, where a spreadsheet rounds the time. But it comes last in the
-    # row, so it may be cut.
+    # The cycle count has every digit, whereas a spreadsheet rounds the time. But it comes last in
+    # the row and may be cut, so it is checked against the time.
     counted = row.number("cycles_total")
     if counted and math.isclose(counted, cycles, rel_tol=0.5):
         cycles = counted
