@@ -13,6 +13,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -216,7 +217,7 @@ class Simulator:
         self._starts = np.array(starts) / lanes
         self._arrivals: dict[int, tuple[_Float32s, _Float32s | None]] = {}
 
-    def copy_with_empty_cache(self) -> "Simulator":
+    def copy_with_empty_cache(self) -> Self:
         """Returns a copy that shares the random numbers, but not the growing cache of arrivals."""
         simulator = copy.copy(self)
         simulator._arrivals = {}
