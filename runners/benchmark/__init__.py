@@ -1,1 +1,1 @@
-"""Takes each configuration from preparation through measurement to a result document."""
+"""This package takes each configuration from preparation through timing to a result document."""

@@ -1,4 +1,4 @@
-"""Which configurations a command asks for, and which of them can't be run."""
+"""Lists the configurations that a command asks for, and says which of them can't be run."""
 
 from __future__ import annotations
 
@@ -11,13 +11,20 @@ from runners.tool_output.kernels import NARROWEST_FIRST
 from runners.worker.runtimes import AUTO_TUNING, RUNTIMES
 from runners.worker.runtimes.spec import RunSettings, RuntimeSpec, VersionQuery
 
-_DECLARED = {p for spec in RUNTIMES.values() for kind in spec.precisions.values() for p in kind}
-PRECISIONS = tuple(sorted(_DECLARED, key=NARROWEST_FIRST.index, reverse=True))
-FUSION_LEVELS = tuple(dict.fromkeys(x for r in RUNTIMES.values() for x in r.fusion_levels))
+_DECLARED_PRECISIONS = {
+    precision
+    for spec in RUNTIMES.values()
+    for precisions in spec.precisions.values()
+    for precision in precisions
+}
+PRECISIONS = tuple(sorted(_DECLARED_PRECISIONS, key=NARROWEST_FIRST.index, reverse=True))
+FUSION_LEVELS = tuple(
+    dict.fromkeys(level for spec in RUNTIMES.values() for level in spec.fusion_levels)
+)
 
 
 def _default_precision(spec: RuntimeSpec, device_kind: str) -> str | None:
-    """Returns None if the device can run a model in the file's own precision."""
+    """Returns the precision to convert to, or None if the device can run the file as it is."""
     precisions = spec.precisions.get(device_kind, ["fp32"])
     return None if "fp32" in precisions else precisions[0]
 
@@ -34,7 +41,11 @@ def _where_supported(precision: str) -> str:
 
 
 def _applies(spec: RuntimeSpec, name: str, device_kind: str) -> bool:
-    """An option that the table lacks stays in the configuration, to be refused by name."""
+    """Says whether an option applies to this kind of device.
+
+    An unknown option counts as applying, so that it stays in the configuration and is refused by
+    name later.
+    """
     option = spec.find_option(name)
     return option is None or option.applies_to(device_kind)
 
@@ -45,6 +56,7 @@ def _is_default(spec: RuntimeSpec, name: str, value: str) -> bool:
 
 
 def times_itself(runtime: str) -> str:
+    """Returns the message for a runtime that can't be timed under load because it times itself."""
     return (
         f"{runtime} runs in {RUNTIMES[runtime].timing_program}, which times itself "
         "back to back, so it can't be timed under load."
@@ -53,7 +65,10 @@ def times_itself(runtime: str) -> str:
 
 @dataclass(frozen=True)
 class Configuration:
-    """One way to run a model. None leaves a choice to the model, the device or the runtime."""
+    """A configuration is one way to run a model on a device.
+
+    A field that is None leaves the choice to the model, the device or the runtime.
+    """
 
     runtime: str
     device: Device
@@ -64,7 +79,7 @@ class Configuration:
     tune_trials: int | str = 0
     options: Mapping[str, str] = field(default_factory=dict)
     profile: bool = False
-    # Requests a second. With none, calls run back to back.
+    # The rate at which requests arrive. If it is None, calls run back to back.
     rate_per_s: float | None = None
 
     @property
@@ -76,23 +91,23 @@ class Configuration:
         return RunSettings(self.device.kind, self.precision, self.fusion, self.options)
 
     def asked(self) -> dict[str, str | int | float | bool]:
-        """Returns the options that make it a configuration of its own on the site."""
+        """Returns the options that tell this configuration apart from others on the site."""
         chosen = {"threads": self.threads, "fusion": self.fusion, "tune": self.tune_trials}
         return {**{name: value for name, value in chosen.items() if value}, **self.options}
 
     def obstacle(self, file_precision: str) -> str | None:
-        """Says why it can't be run, if that is known without trying."""
-        runtime, kind = self.spec, self.device.kind
-        if kind not in runtime.device_kinds:
-            return f"{self.runtime} runs on {', '.join(runtime.device_kinds)}, and not on {kind}."
-        if self.rate_per_s and runtime.times_itself:
+        """Returns why this configuration can't be run, if that is known without trying it."""
+        spec, kind = self.spec, self.device.kind
+        if kind not in spec.device_kinds:
+            return f"{self.runtime} runs on {', '.join(spec.device_kinds)}, and not on {kind}."
+        if self.rate_per_s and spec.times_itself:
             return times_itself(self.runtime)
-        if self.fusion and self.fusion not in runtime.fusion_levels:
-            levels = ", ".join(runtime.fusion_levels)
+        if self.fusion and self.fusion not in spec.fusion_levels:
+            levels = ", ".join(spec.fusion_levels)
             return f"{self.runtime} has no fusion level {self.fusion}. It has: {levels}."
-        if reason := runtime.unsupported_reason(self.settings):
+        if reason := spec.unsupported_reason(self.settings):
             return reason
-        precisions = runtime.precisions[kind]
+        precisions = spec.precisions[kind]
         if "fp32" not in precisions and self.precision not in precisions:
             return f"A {kind} device computes only in {' or '.join(precisions)}."
         if self.precision is None or self.precision == file_precision:
@@ -104,28 +119,30 @@ class Configuration:
         return None
 
     def version_obstacle(self, version: VersionQuery) -> str | None:
-        """Says why the installed release of the runtime can't run it."""
+        """Returns why the installed release of the runtime can't run it, or None."""
         return self.spec.version_problem(self.settings, version)
 
     def variant_name(self, file_precision: str, version: VersionQuery) -> str | None:
-        """Names the converted file that it needs, if it needs one."""
+        """Returns the name of the converted file that it needs, or None if it needs none."""
         return self.spec.variant(self.settings, file_precision, version)
 
     def conversion(self, variant: str) -> str:
-        """Returns how that variant is to be made for this runtime."""
+        """Returns the name of the conversion that makes this variant for this runtime."""
         takes_dynamic = self.device.kind in self.spec.dynamic_int8_kinds
         return "int8-static" if variant == "int8" and not takes_dynamic else variant
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """This holds the values to try for each setting. `targets` pairs runtimes with devices."""
+
     targets: Sequence[tuple[str, Device]]
     precisions: Sequence[str | None] = (None,)
     batches: Sequence[int | None] = (None,)
     threads: Sequence[int | None] = (None,)
     fusions: Sequence[str | None] = (None,)
     tune_trials: Sequence[int | str] = (AUTO_TUNING,)
-    # By runtime, and then by name.
+    # The values of the runtimes' own options, by runtime and then by the option's name.
     options: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
     profile: bool = False
     rates_per_s: Sequence[float | None] = (None,)
@@ -149,6 +166,10 @@ class Sweep:
                 product(*options.values()),
                 self.rates_per_s,
             ):
-                chosen = dict(pair for pair in zip(options, values) if not _is_default(spec, *pair))
+                chosen = {
+                    name: value
+                    for name, value in zip(options, values)
+                    if not _is_default(spec, name, value)
+                }
                 settings = (precision, batch, threads, fusion, trials, chosen)
                 yield Configuration(runtime, device, *settings, self.profile, rate)

@@ -11,12 +11,12 @@ import time
 from dataclasses import dataclass
 
 from runners.worker.runtimes.base import Progress
-from runners.worker.usage import CpuMeter, CpuUse
+from runners.worker.usage import CpuMeter, CpuUsage
 
 # The share of the time in calls that may be lost to waiting for a CPU, or to the hypervisor.
-MAX_LOST_SHARE = 0.10
+_MAX_LOST_SHARE = 0.10
 # Work on the other CPUs slows a model through the caches, memory and cores that they share.
-MAX_NEIGHBOUR_SHARE = 0.30
+_MAX_NEIGHBOUR_SHARE = 0.30
 # Above this share of the CPUs, `doctor` calls the load high and a retake waits.
 HIGH_LOAD_SHARE = 0.15
 # Without scheduler statistics, each involuntary switch is taken to have cost one time slice.
@@ -30,7 +30,7 @@ _IGNORE_VARIABLE = "PARETOBOARD_TESTS_IGNORE_LOAD"
 
 @dataclass(frozen=True)
 class Interference:
-    """The evidence of other work during one timed process. Shares run from 0 to 1."""
+    """This is the evidence of other work during one timed process. Shares run from 0 to 1."""
 
     waiting_share: float = 0
     stolen_share: float = 0
@@ -41,7 +41,7 @@ class Interference:
     def severity(self) -> float:
         """Returns the strongest evidence as a multiple of its limit."""
         lost_share = self.waiting_share + self.stolen_share
-        by_cpu = max(lost_share / MAX_LOST_SHARE, self.neighbour_share / MAX_NEIGHBOUR_SHARE)
+        by_cpu = max(lost_share / _MAX_LOST_SHARE, self.neighbour_share / _MAX_NEIGHBOUR_SHARE)
         return by_cpu + self.shared_gpu
 
     @property
@@ -52,7 +52,7 @@ class Interference:
         """Returns the main cause of a disturbance, as a clause."""
         if self.shared_gpu:
             return "another process was using the GPU"
-        if self.waiting_share + self.stolen_share < MAX_LOST_SHARE:
+        if self.waiting_share + self.stolen_share < _MAX_LOST_SHARE:
             return f"other processes used {self.neighbour_share:.0%} of the CPUs"
         if self.stolen_share > self.waiting_share:
             return f"other virtual machines took {self.stolen_share:.0%} of the CPU time"
@@ -60,37 +60,41 @@ class Interference:
 
 
 def _share(part_s: float, whole_s: float) -> float:
+    """Returns the part's share of the whole, or 0 if the part is too small to be evidence."""
     return min(1.0, part_s / whole_s) if part_s >= _MIN_EVIDENCE_S else 0.0
 
 
-def weigh_evidence(
-    use: CpuUse | None,
+def assess_interference(
+    usage: CpuUsage | None,
     *,
     idle_s: float = 0,
     threads: int = 1,
     on_cpu: bool,
     shared_gpu: bool = False,
 ) -> Interference:
-    """Weighs one process's counters. `idle_s` is how long it waited for requests to arrive.
+    """Works out from one process's CPU counters how much other work interfered with it.
 
-    `use` is None for a runtime that times itself on the device's own clock.
+    `idle_s` is how long the process waited for requests to arrive. `usage` is None for a runtime
+    that times itself on the device's own clock.
     """
     if os.environ.get(_IGNORE_VARIABLE):
         return Interference()
-    if use is None:
+    if usage is None:
         return Interference(shared_gpu=shared_gpu)
-    calling_s = max(use.span_s - idle_s, _MIN_EVIDENCE_S)
-    waited_s = use.involuntary_switches * _TIME_SLICE_S if use.waited_s is None else use.waited_s
-    stolen_s = use.stolen_s or 0
-    # Steal is summed over every CPU that had work, so it is set against all of that work.
-    wanted_s = max(calling_s, use.own_s + use.others_s + stolen_s)
+    calling_s = max(usage.span_s - idle_s, _MIN_EVIDENCE_S)
+    waited_s = (
+        usage.involuntary_switches * _TIME_SLICE_S if usage.waited_s is None else usage.waited_s
+    )
+    stolen_s = usage.stolen_s or 0
+    # Stolen time is summed over every CPU that had work, so it is compared with all of that work.
+    demanded_s = max(calling_s, usage.own_s + usage.others_s + stolen_s)
     # With more threads than CPUs, they mostly wait for each other, and other work costs them only
     # its share of all the CPUs.
-    most_lost_s = use.others_s / use.cpu_count if threads > use.cpu_count else use.others_s
+    max_lost_s = usage.others_s / usage.cpu_count if threads > usage.cpu_count else usage.others_s
     return Interference(
-        waiting_share=_share(min(waited_s, most_lost_s), calling_s),
-        stolen_share=_share(stolen_s, wanted_s),
-        neighbour_share=_share(use.neighbours_s, use.span_s * use.cpu_count) if on_cpu else 0,
+        waiting_share=_share(min(waited_s, max_lost_s), calling_s),
+        stolen_share=_share(stolen_s, demanded_s),
+        neighbour_share=_share(usage.neighbours_s, usage.span_s * usage.cpu_count) if on_cpu else 0,
         shared_gpu=shared_gpu,
     )
 
@@ -100,12 +104,12 @@ def current_load_share() -> float:
     meter = CpuMeter()
     meter.start()
     time.sleep(_LOAD_SPAN_S)
-    use = meter.read()
-    return _share(use.neighbours_s, use.span_s * use.cpu_count)
+    usage = meter.read()
+    return _share(usage.neighbours_s, usage.span_s * usage.cpu_count)
 
 
 class Patience:
-    """The time that one run may spend, in all, waiting for other work to end."""
+    """This tracks the total time that one run may spend waiting for other work to end."""
 
     def __init__(self, limit_s: float) -> None:
         self.limit_s, self._waited_s = limit_s, 0.0
@@ -115,6 +119,7 @@ class Patience:
         return self._waited_s >= self.limit_s
 
     def wait_for_quiet(self, progress: Progress) -> None:
+        """Waits until the machine's load is low, or until the time for waiting is used up."""
         while not self.has_run_out and current_load_share() > HIGH_LOAD_SHARE:
             self._waited_s += _LOAD_SPAN_S
             progress("waiting for other work to end", int(self._waited_s), int(self.limit_s))

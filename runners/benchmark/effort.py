@@ -1,4 +1,4 @@
-"""How long each level of `--effort` measures for."""
+"""Defines how long each level of `--effort` measures for."""
 
 from __future__ import annotations
 
@@ -9,21 +9,27 @@ from runners.worker.timing import Budget
 
 @dataclass(frozen=True)
 class Effort:
+    """An effort level sets how many processes are timed, and the time budget of each."""
+
     name: str
     processes: int
     budget: Budget
-    # For importing and compiling, on top of the time for calls.
-    patience_s: float = 900
+    # The time allowed for importing and compiling, on top of the time for calls.
+    startup_s: float = 900
     # How long a whole run may wait for other work on the machine to end.
     quiet_wait_s: float = 0
 
     @property
     def deadline_s(self) -> float:
-        return self.patience_s + self.budget.warmup_s + self.budget.max_s + self.budget.paused_s
+        """Returns how long one worker may run before it is stopped."""
+        return self.startup_s + self.budget.warmup_s + self.budget.max_s + self.budget.paused_s
 
     @property
     def profile_budget(self) -> Budget:
-        """A median needs few calls, and profilers keep a record of every kernel in each."""
+        """Returns a smaller budget for profiling.
+
+        A median needs few calls, and profilers keep a record of every kernel in every call.
+        """
         budget = self.budget
         return budget._replace(
             warmup_s=min(budget.warmup_s, 0.3),

@@ -1,4 +1,4 @@
-"""Which Python runs each runtime, and what it has installed."""
+"""Chooses the Python that runs each runtime, and finds out what that Python has installed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Sequence
 
-from runners.benchmark.worker_process import PACKAGE_PARENT, WorkerError, bootstrap, run_worker
+from runners.benchmark.worker_process import PACKAGE_PARENT, WorkerError, bootstrap_code, run_worker
 from runners.errors import RunnerError
 from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.tool_output.vela import VELA
@@ -20,12 +20,14 @@ from runners.worker.messages import ProbeRequest
 from runners.worker.runtimes import RUNTIMES
 
 _PROBE_DEADLINE_S = 120
-_FOR_PREPARING = FORMATS[DEFAULT_FORMAT].packages
-_CAN_IMPORT = "import sys, {}; sys.exit(sys.version_info < (3, 8))"
+_PREPARATION_PACKAGES = FORMATS[DEFAULT_FORMAT].packages
+_IMPORT_CHECK = "import sys, {}; sys.exit(sys.version_info < (3, 8))"
 
 
 @dataclass(frozen=True)
 class Installation:
+    """This is what a worker reported about one runtime's installation."""
+
     version: str | None = None
     device_kinds: Sequence[str] = ()
     # Why the runtime can't be used.
@@ -35,28 +37,32 @@ class Installation:
     cause: str | None = None
 
 
-def _find(name: str) -> str:
-    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for ~nobody)
-    if found is None:
+def _find_program(name: str) -> str:
+    path = shutil.which(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for ~nobody)
+    if path is None:
         raise RunnerError(f"--python: {name} is not a program")
-    # Not resolved: a virtual environment's Python is a link, and works only under its own name.
-    return str(Path(found).absolute())
+    # Links are not resolved, because a virtual environment's Python is a link that works only under
+    # its own name.
+    return str(Path(path).absolute())
 
 
-def can_prepare_models(packages: Sequence[str] = _FOR_PREPARING) -> bool:
+def can_prepare_models(packages: Sequence[str] = _PREPARATION_PACKAGES) -> bool:
+    """Says whether this Python has the packages that preparing a model needs."""
     return all(map(find_spec, packages))
 
 
 class Interpreters:
+    """This maps each runtime to a Python, as chosen with `--python`."""
+
     def __init__(self, choices: Sequence[str] = ()) -> None:
-        """Each choice is `PATH` for every runtime, or `RUNTIME=PATH` for one."""
+        """Reads the choices, each of which is `PATH` for all runtimes or `RUNTIME=PATH` for one."""
         self._chosen: dict[str, str] = {}
         self._installations: dict[str, Installation] = {}
         for choice in choices:
             runtime, _, path = choice.partition("=")
             if runtime not in (*RUNTIMES, VELA):
                 runtime, path = "", choice
-            self._chosen[runtime] = _find(path)
+            self._chosen[runtime] = _find_program(path)
 
     def python(self, runtime: str) -> str:
         return self._chosen.get(runtime) or self._chosen.get("") or sys.executable
@@ -67,6 +73,7 @@ class Interpreters:
         return sys.executable if module and find_spec(module) else self.python(runtime)
 
     def installation(self, runtime: str) -> Installation:
+        """Asks a worker about the runtime's installation, and remembers the answer."""
         if runtime not in self._installations:
             with tempfile.TemporaryDirectory() as folder:
                 try:
@@ -76,25 +83,30 @@ class Interpreters:
                         folder=Path(folder),
                         deadline_s=_PROBE_DEADLINE_S,
                     )
-                    found = Installation(reply["version"], reply["device_kinds"])
+                    installation = Installation(reply["version"], reply["device_kinds"])
                 except WorkerError as error:
                     problem = error.reply.get("error") or str(error)
-                    found = Installation(
+                    installation = Installation(
                         problem=problem,
                         problem_code=error.reply.get("error_code"),
                         cause=error.reply.get("error_cause", problem),
                     )
-            self._installations[runtime] = found
+            self._installations[runtime] = installation
         return self._installations[runtime]
 
-    def hand_over(self, argv: Sequence[str], packages: Sequence[str] = _FOR_PREPARING) -> None:
-        """Becomes the same command on a chosen Python that has these packages, if one has."""
-        test = _CAN_IMPORT.format(", ".join(packages))
+    def hand_over(
+        self, argv: Sequence[str], packages: Sequence[str] = _PREPARATION_PACKAGES
+    ) -> None:
+        """Restarts the command on the first chosen Python that has these packages.
+
+        It returns only if there is no such Python.
+        """
+        import_check = _IMPORT_CHECK.format(", ".join(packages))
         for python in self._chosen.values():
-            if subprocess.run([python, "-c", test], capture_output=True).returncode == 0:
-                code = bootstrap("runners.cli", "sys.argv[2:]")
+            if subprocess.run([python, "-c", import_check], capture_output=True).returncode == 0:
+                code = bootstrap_code("runners.cli", "sys.argv[2:]")
                 command = [python, "-c", code, str(PACKAGE_PARENT)]
                 if PACKAGE_PARENT.is_file():
-                    # Run as it is, runner.pyz keeps the packages that it bundles.
+                    # runner.pyz is run directly, so that the packages that it bundles are found.
                     command = [python, str(PACKAGE_PARENT)]
                 os.execv(python, [*command, *argv])

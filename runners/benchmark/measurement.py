@@ -1,6 +1,8 @@
-"""What has been learnt about one configuration, and which of its timed processes count.
+"""Measures configurations by sending each through a series of worker processes.
 
-Takes configurations through their workers: prepare, build, time, classify and profile.
+The steps are to prepare, time, retake disturbed processes, measure accuracy and profile.
+`Measurement` carries out the steps and `MeasurementRecord` keeps their findings, from which
+documents.py makes the result.
 """
 
 from __future__ import annotations
@@ -12,13 +14,13 @@ from pathlib import Path
 from typing import Any, Callable, Sequence
 
 from runners.benchmark.configurations import Configuration
-from runners.benchmark.disturbance import Interference, Patience, weigh_evidence
-from runners.benchmark.load import Served, format_rate, plan_arrivals, rate_obstacle
+from runners.benchmark.disturbance import Interference, Patience, assess_interference
+from runners.benchmark.load import ServedRequests, format_rate, plan_arrivals, rate_obstacle
 from runners.benchmark.peaks import measure_peaks
 from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.profiles.layers import read_profile
 from runners.benchmark.worker_process import WorkerError
-from runners.devices.base import Watch
+from runners.devices.base import DeviceWatcher
 from runners.formats.quantization import held_out, quantization_method
 from runners.formats.workload import PreparationError, Workload
 from runners.home import runner_home
@@ -27,27 +29,33 @@ from runners.outputs.skipped_work import check_work_done
 from runners.protocol import result
 from runners.worker.messages import (
     ClassifyRequest,
-    Facts,
+    ExecutionFacts,
     MeasureRequest,
     ProfileRequest,
     ReplyFields,
     Request,
 )
 from runners.worker.runtimes.base import Progress
-from runners.worker.usage import CpuUse
+from runners.worker.usage import CpuUsage
 
-# With fewer, the spread between processes can't be told.
-_MIN_CLEAN_PROCESSES = 3
+# With fewer processes than this, the spread between them can't be estimated.
+_MIN_UNDISTURBED_PROCESSES = 3
+
+# A builder may report no progress, and can take an hour on a small board.
+_BUILD_DEADLINE_S = 2 * 3600
+_PROFILE_ATTEMPTS = 3
+
+Step = Callable[["Measurement", Workload, Progress], None]
 
 
 @dataclass(frozen=True)
 class TimedProcess:
-    """One process's samples, with what was watched while it ran."""
+    """This holds one process's samples, with the conditions that were watched while it ran."""
 
     run: result.Run
     interference: Interference
-    # Its account of the requests, if it ran under load.
-    served: Served | None
+    # This is None unless the process ran under load.
+    served: ServedRequests | None
     power_w: float | None
     warnings: list[str]
     device_state: dict[str, Any]
@@ -55,7 +63,7 @@ class TimedProcess:
 
 @dataclass
 class MeasurementRecord:
-    """All that has been learnt about one configuration so far."""
+    """This holds everything that has been measured for one configuration so far."""
 
     failure: str | None = None
     processes: list[TimedProcess] = field(default_factory=list)
@@ -65,7 +73,7 @@ class MeasurementRecord:
     other_checks: list[result.Check] = field(default_factory=list)
     # The workers' replies and their back end's facts, each merged into one.
     reply: ReplyFields = field(default_factory=ReplyFields)
-    facts: Facts = field(default_factory=Facts)
+    facts: ExecutionFacts = field(default_factory=ExecutionFacts)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     power_scope: str | None = None
@@ -78,26 +86,30 @@ class MeasurementRecord:
     profile: result.Profile | None = None
 
     @property
-    def _clean(self) -> list[TimedProcess]:
+    def _undisturbed(self) -> list[TimedProcess]:
         return [each for each in self.processes if not each.interference.is_disturbed]
 
     @property
     def was_overrun(self) -> bool:
-        """Says whether it fell behind the requests with no other work to blame."""
-        return any(each.served and each.served.unserved for each in self._clean)
+        """Says whether an undisturbed process fell behind the arriving requests."""
+        return any(each.served and each.served.unserved for each in self._undisturbed)
 
     @property
     def counted(self) -> list[TimedProcess]:
-        """Returns the clean processes if they are enough to stand alone, and otherwise all."""
-        enough = max(_MIN_CLEAN_PROCESSES, len(self.processes) / 2)
-        return self._clean if len(self._clean) >= enough or self.was_overrun else self.processes
+        """Returns the undisturbed processes if there are enough of them, and otherwise all."""
+        enough = max(_MIN_UNDISTURBED_PROCESSES, len(self.processes) / 2)
+        return (
+            self._undisturbed
+            if len(self._undisturbed) >= enough or self.was_overrun
+            else self.processes
+        )
 
     @property
     def runs(self) -> list[result.Run]:
         return [each.run for each in self.counted]
 
     @property
-    def served(self) -> list[Served]:
+    def served(self) -> list[ServedRequests]:
         return [each.served for each in self.counted if each.served]
 
     @property
@@ -109,43 +121,40 @@ class MeasurementRecord:
         """Returns the position of a disturbed process, unless no retake could change the result."""
         if self.failure or self.was_overrun:
             return None
-        spoiled = (at for at, each in enumerate(self.processes) if each.interference.is_disturbed)
-        return next(spoiled, None)
+        disturbed = (
+            position
+            for position, each in enumerate(self.processes)
+            if each.interference.is_disturbed
+        )
+        return next(disturbed, None)
 
-    def take(self, reply: ReplyFields) -> None:
-        """Adds what a worker found out."""
-        facts = reply.get("facts", Facts()).copy()
+    def add_reply(self, reply: ReplyFields) -> None:
+        """Merges a worker's reply into the record."""
+        facts = reply.get("facts", ExecutionFacts()).copy()
         self.notes += facts.pop("notes", [])
         self.device_state.update(facts.pop("environment", {}))
         self.facts.update(facts)
         self.reply.update(reply)
 
 
-# A builder may report no progress, and can take an hour on a small board.
-BUILD_DEADLINE_S = 2 * 3600
-_PROFILE_ATTEMPTS = 3
-
-Action = Callable[["Measurement", Workload, Progress], None]
-
-
 class Measurement:
-    """Takes one configuration through its steps, and keeps what they find."""
+    """This takes one configuration through its steps, and keeps their findings in `record`."""
 
     def __init__(self, model: PreparedModel, configuration: Configuration) -> None:
         self.model, self.configuration = model, configuration
-        self.found = MeasurementRecord()
+        self.record = self.found = MeasurementRecord()
         self.workload: Workload | None = None
-        # Read now, as a result describes the device as it was when it was asked to run.
+        # These are read now, because a result describes the device as it was when the run began.
         self.device_options = configuration.device.options()
         self._variant_path: Path | None = None
         self.accuracy_samples = model.inputs
         try:
             self.workload = model.workload(configuration.batch)
-            self.found.failure = configuration.obstacle(self.workload.precision)
+            self.record.failure = configuration.obstacle(self.workload.precision)
         except PreparationError as error:
-            self.found.failure = str(error)
-        if configuration.rate_per_s and not self.found.failure:
-            self.found.failure = rate_obstacle(configuration.rate_per_s, self.batch, model.effort)
+            self.record.failure = str(error)
+        if configuration.rate_per_s and not self.record.failure:
+            self.record.failure = rate_obstacle(configuration.rate_per_s, self.batch, model.effort)
 
     @property
     def batch(self) -> int:
@@ -153,45 +162,51 @@ class Measurement:
 
     @property
     def precision(self) -> str:
-        """The precision that was asked for, or else the file's own."""
-        own = self.workload.precision if self.workload else "unknown"
-        return self.configuration.precision or own
+        """Returns the precision that was requested, or else the file's own."""
+        file_precision = self.workload.precision if self.workload else "unknown"
+        return self.configuration.precision or file_precision
 
     @property
     def label(self) -> str:
-        asked = self.configuration
-        options = (f"{name}={value}" for name, value in asked.asked().items())
-        words = [asked.device.label, asked.runtime, self.precision, f"batch {self.batch}", *options]
-        if asked.rate_per_s:
-            words.append(f"at {format_rate(asked.rate_per_s)}/s")
+        configuration = self.configuration
+        options = (f"{name}={value}" for name, value in configuration.asked().items())
+        words = [
+            configuration.device.label,
+            configuration.runtime,
+            self.precision,
+            f"batch {self.batch}",
+            *options,
+        ]
+        if configuration.rate_per_s:
+            words.append(f"at {format_rate(configuration.rate_per_s)}/s")
         return " ".join(words)
 
-    def step(self, action: Action, progress: Progress) -> None:
-        """A step that goes wrong fails this configuration, and no other."""
-        if self.workload is None or self.found.failure:
+    def step(self, action: Step, progress: Progress) -> None:
+        """Runs one step. If it goes wrong, this configuration fails and the others carry on."""
+        if self.workload is None or self.record.failure:
             return
         try:
             action(self, self.workload, progress)
         except PreparationError as error:
-            self.found.failure = str(error)
+            self.record.failure = str(error)
         except WorkerError as error:
-            self.found.take(error.reply)
-            self.found.failure = str(error)
+            self.record.add_reply(error.reply)
+            self.record.failure = str(error)
 
     def _request(self, task: str, workload: Workload) -> Request:
-        """Returns what each of this configuration's workers is told."""
-        asked = self.configuration
+        """Returns the fields that every request for this configuration has."""
+        configuration = self.configuration
         return {
-            **self.model.request(task, workload, asked.runtime),
-            "device": asked.device.for_worker(),
+            **self.model.request(task, workload, configuration.runtime),
+            "device": configuration.device.for_worker(),
             "precision": self.precision,
-            "fusion": asked.fusion,
-            "threads": asked.threads or self.model.default_threads,
-            "tune_trials": asked.tune_trials,
-            "options": dict(asked.options),
+            "fusion": configuration.fusion,
+            "threads": configuration.threads or self.model.default_threads,
+            "tune_trials": configuration.tune_trials,
+            "options": dict(configuration.options),
             "model_path": str(self._model_path(workload).absolute()),
             "artefact_dir": self._artefact_dir,
-            "cache_dir": str(runner_home() / "tuning" / asked.device.fingerprint),
+            "cache_dir": str(runner_home() / "tuning" / configuration.device.fingerprint),
         }
 
     def _model_path(self, workload: Workload) -> Path:
@@ -201,82 +216,89 @@ class Measurement:
     def _artefact_dir(self) -> str:
         return tempfile.mkdtemp(dir=self.model.folder)
 
-    def _work(
+    def _send_to_worker(
         self, request: Request, progress: Progress | None = None, deadline_s: float | None = None
     ) -> ReplyFields:
         python = self.model.interpreters.python(self.configuration.runtime)
         variables = self.configuration.device.variables()
-        reply = self.model.work(request, python, variables, progress, deadline_s)
-        self.found.take(reply)
+        reply = self.model.send_to_worker(request, python, variables, progress, deadline_s)
+        self.record.add_reply(reply)
         return reply
 
     def prepare(self, workload: Workload, progress: Progress) -> None:
-        asked, model = self.configuration, self.model
-        self.found.other_checks += model.reference(workload).checks
-        variant = asked.variant_name(
-            workload.precision, lambda: model.interpreters.installation(asked.runtime).version
+        """Computes the reference outputs, and converts and builds the model if that is needed."""
+        configuration, model = self.configuration, self.model
+        self.record.other_checks += model.reference(workload).checks
+        variant = configuration.variant_name(
+            workload.precision,
+            lambda: model.interpreters.installation(configuration.runtime).version,
         )
         if variant:
-            self._variant_path, notes = model.variant(workload, asked.conversion(variant))
-            self.found.notes += notes
+            self._variant_path, notes = model.variant(workload, configuration.conversion(variant))
+            self.record.notes += notes
         if self.precision == "int8":
             self._record_quantization(workload, was_converted=bool(variant))
-        if asked.spec.builds_once:
-            self._work(self._request("build", workload), progress, BUILD_DEADLINE_S)
+        if configuration.spec.builds_once:
+            self._send_to_worker(self._request("build", workload), progress, _BUILD_DEADLINE_S)
 
     def _record_quantization(self, workload: Workload, was_converted: bool) -> None:
         nodes = self.model.outline(workload, self._model_path(workload)).nodes
-        self.found.quantization = quantization_method(node.op for node in nodes)
-        if was_converted and self.found.quantization != "dynamic":
-            self.found.calibration = "seeded" if self.model.calibration is None else "samples"
+        self.record.quantization = quantization_method(node.op for node in nodes)
+        if was_converted and self.record.quantization != "dynamic":
+            self.record.calibration = "seeded" if self.model.calibration is None else "samples"
 
-    def _arrivals(self, process: int) -> dict[str, Any] | None:
+    def _plan_arrivals(self, process: int) -> dict[str, Any] | None:
         rate_per_s = self.configuration.rate_per_s
         if rate_per_s is None:
             return None
         return plan_arrivals(rate_per_s, self.batch, self.model.effort, process)._asdict()
 
     def time_one_process(self, workload: Workload, progress: Progress) -> None:
-        # Once it has fallen behind the requests, no other process could make it valid.
-        if not self.found.was_overrun:
-            self.found.processes.append(self._time(workload, len(self.found.processes)))
+        # Once it has fallen behind the requests, no further process could make the result valid.
+        if not self.record.was_overrun:
+            self.record.processes.append(self._time_process(workload, len(self.record.processes)))
 
     def retake_disturbed(self, workload: Workload, progress: Progress, patience: Patience) -> None:
         """Times disturbed processes again, at most as many times as there are processes."""
-        found, limit = self.found, len(self.found.processes)
-        while (position := found.next_to_retake()) is not None and found.retakes < limit:
+        record, limit = self.record, len(self.record.processes)
+        while (position := record.next_to_retake()) is not None and record.retakes < limit:
             patience.wait_for_quiet(progress)
-            progress("timing a disturbed part again", found.retakes, limit)
-            found.retakes += 1
-            retaken = self._time(workload, position)
-            if retaken.interference.severity < found.processes[position].interference.severity:
-                found.processes[position] = retaken
+            progress("timing a disturbed part again", record.retakes, limit)
+            record.retakes += 1
+            retaken = self._time_process(workload, position)
+            if retaken.interference.severity < record.processes[position].interference.severity:
+                record.processes[position] = retaken
             if retaken.interference.is_disturbed and patience.has_run_out:
                 return
 
-    def _weigh(self, cpu_use: dict[str, Any] | None, watch: Watch, idle_s: float) -> Interference:
-        return weigh_evidence(
-            CpuUse(**cpu_use) if cpu_use else None,
+    def _interference(
+        self, cpu_use: dict[str, Any] | None, watch: DeviceWatcher, idle_s: float
+    ) -> Interference:
+        return assess_interference(
+            CpuUsage(**cpu_use) if cpu_use else None,
             idle_s=idle_s,
             threads=self.configuration.threads or 1,
             on_cpu=self.configuration.device.kind == "cpu",
             shared_gpu=watch.was_shared(),
         )
 
-    def _time(self, workload: Workload, position: int) -> TimedProcess:
-        found, is_first = self.found, not self.found.processes
-        asked = self.configuration
-        may_build = is_first and asked.spec.builds_while_loading(asked.settings)
-        with Watch(self.configuration.device) as watch:
+    def _time_process(self, workload: Workload, position: int) -> TimedProcess:
+        """Times the model in one new worker process, and checks its outputs."""
+        record, is_first = self.record, not self.record.processes
+        configuration = self.configuration
+        may_build = is_first and configuration.spec.builds_while_loading(configuration.settings)
+        with DeviceWatcher(self.configuration.device) as watch:
             budget = self.model.effort.budget._replace(busy_s=watch.busy_s)
             request: MeasureRequest = {
                 **self._request("measure", workload),
                 "budget": budget._asdict(),
-                "arrivals": self._arrivals(position),
+                "arrivals": self._plan_arrivals(position),
                 "inspect": is_first,
             }
-            reply = self._work(request, deadline_s=BUILD_DEADLINE_S if may_build else None)
-        placement, target = found.facts.get("placement", {}), found.facts.get("target", "")
+            reply = self._send_to_worker(
+                request, deadline_s=_BUILD_DEADLINE_S if may_build else None
+            )
+        placement, target = record.facts.get("placement", {}), record.facts.get("target", "")
         if any(placement.values()) and not placement.get(target):
             elsewhere = " and ".join(place for place, nodes in placement.items() if nodes)
             raise PreparationError(
@@ -285,16 +307,16 @@ class Measurement:
         self._check_last_outputs(workload)
 
         run = dict(reply["run"])
-        window_s, account = run.pop("busy_window_s", None), run.pop("served", None)
+        window_s, served_fields = run.pop("busy_window_s", None), run.pop("served", None)
         run["paused_calls"] = [result.PausedCall(**pair) for pair in run.get("paused_calls", ())]
-        served = Served(**account) if account else None
+        served = ServedRequests(**served_fields) if served_fields else None
         idle_s = served.elapsed_s - served.busy_s if served else 0
         power_w = watch.power_w(window_s) if window_s else None
         if power_w:
-            found.power_scope = watch.power_scope
+            record.power_scope = watch.power_scope
         return TimedProcess(
             run=result.Run(**run),
-            interference=self._weigh(reply.get("cpu_use"), watch, idle_s),
+            interference=self._interference(reply.get("cpu_use"), watch, idle_s),
             served=served,
             power_w=power_w,
             warnings=watch.warnings(),
@@ -302,16 +324,17 @@ class Measurement:
         )
 
     def _check_last_outputs(self, workload: Workload) -> None:
-        found = self.found
+        """Compares the outputs that the last worker saved with the reference outputs."""
+        record = self.record
         reference, outputs = self.model.reference(workload), self.model.last_outputs()
-        found.output_shapes = [list(output.shape) for output in outputs[: result.MAX_OUTPUTS]]
-        if reference.outputs is None and not found.processes:
-            # With a reference, its outputs have had this check already.
+        record.output_shapes = [list(output.shape) for output in outputs[: result.MAX_OUTPUTS]]
+        if reference.outputs is None and not record.processes:
+            # Where there are reference outputs, they have had this check already.
             has_samples = self.model.inputs is not None
-            found.other_checks += check_work_done(outputs, workload.has_filter, has_samples)
-        precisions = (self.precision, found.facts.get("precision", self.precision))
+            record.other_checks += check_work_done(outputs, workload.has_filter, has_samples)
+        precisions = (self.precision, record.facts.get("precision", self.precision))
         check = check_outputs(outputs, reference.outputs, *precisions, rankings=reference.rankings)
-        found.output_checks.append(
+        record.output_checks.append(
             replace(check, detail=f"{check.detail} {reference.missing_reason}".strip())
         )
 
@@ -326,66 +349,69 @@ class Measurement:
             "chunk_items": workload.batch,
         }
         try:
-            classes = self._work(request, progress)["classes"]
+            classes = self._send_to_worker(request, progress)["classes"]
         except WorkerError as error:
-            self.found.warnings.append(f"Accuracy was not measured. {error}")
+            self.record.warnings.append(f"Accuracy was not measured. {error}")
             return
         if classes is not None and samples.labels.max() >= classes:
-            self.found.warnings.append(
+            self.record.warnings.append(
                 f"Accuracy was not measured: a label is {samples.labels.max()}, but the model's "
                 f"classes are 0 to {classes - 1}."
             )
             return
         top1 = float((self.model.last_outputs()[0] == samples.labels).mean())
-        self.found.accuracy = result.Accuracy(top1, len(samples), samples.sha256)
+        self.record.accuracy = result.Accuracy(top1, len(samples), samples.sha256)
 
     def profile(self, workload: Workload, progress: Progress, patience: Patience) -> None:
         """Times each kernel, if that was asked for. The timings stand even if this fails."""
         if not self.configuration.profile:
             return
-        found = self.found
+        record = self.record
         try:
-            timed = self._time_layers(patience, workload, progress)
-            found.layers, found.profile = self._read_profile(timed, workload)
+            raw_profile = self._time_layers(patience, workload, progress)
+            record.layers, record.profile = self._read_profile(raw_profile, workload)
         except (WorkerError, PreparationError) as error:
-            found.warnings.append(f"No profile was taken. {error}")
+            record.warnings.append(f"No profile was taken. {error}")
             return
-        ran = found.facts.get("precision", "unknown")
-        precision = self.precision if ran in ("mixed", "unknown") else ran
+        actual_precision = record.facts.get("precision", "unknown")
+        precision = self.precision if actual_precision in ("mixed", "unknown") else actual_precision
         try:
-            found.profile.peaks = measure_peaks(self.model, workload, self.configuration, precision)
+            record.profile.peaks = measure_peaks(
+                self.model, workload, self.configuration, precision
+            )
         except WorkerError as error:
-            found.warnings.append(f"The device's peaks were not measured. {error}")
+            record.warnings.append(f"The device's peaks were not measured. {error}")
 
     def _time_layers(
         self, patience: Patience, workload: Workload, progress: Progress
     ) -> dict[str, Any]:
+        """Returns a worker's profile, and tries again if other work disturbed it."""
         budget = self.model.effort.profile_budget._asdict()
         request: ProfileRequest = {**self._request("profile", workload), "budget": budget}
         for attempt in range(_PROFILE_ATTEMPTS):
             if attempt:
                 patience.wait_for_quiet(progress)
-            with Watch(self.configuration.device) as watch:
-                reply = self._work(request)
-            interference = self._weigh(reply.get("cpu_use"), watch, idle_s=0)
+            with DeviceWatcher(self.configuration.device) as watch:
+                reply = self._send_to_worker(request)
+            interference = self._interference(reply.get("cpu_use"), watch, idle_s=0)
             # A result that is marked as disturbed may as well keep its disturbed profile.
-            if not interference.is_disturbed or self.found.worst_interference.is_disturbed:
+            if not interference.is_disturbed or self.record.worst_interference.is_disturbed:
                 return dict(reply["profile"])
         raise PreparationError(
             f"Each of {_PROFILE_ATTEMPTS} tries was disturbed: {interference.describe()}."
         )
 
     def _read_profile(
-        self, timed: dict[str, Any], workload: Workload
+        self, raw_profile: dict[str, Any], workload: Workload
     ) -> tuple[list[result.Layer], result.Profile]:
         path = self._model_path(workload)
         try:
             try:
                 outline = self.model.outline(workload, path)
             except PreparationError as error:
-                outline, timed["notes"] = None, [*timed.get("notes", ()), str(error)]
-            return read_profile(timed, outline)
-        except Exception as error:  # No oddity of a graph may cost a sweep its timings.
+                outline, raw_profile["notes"] = None, [*raw_profile.get("notes", ()), str(error)]
+            return read_profile(raw_profile, outline)
+        except Exception as error:  # An unusual graph must not lose the sweep its timings.
             raise PreparationError(str(error)[:500] or type(error).__name__) from error
 
 
@@ -394,30 +420,33 @@ def _hold_out_calibration_samples(measurements: Sequence[Measurement]) -> None:
 
     That way, fp32 and int8 are compared on the same samples.
     """
-    calibrated = [m for m in measurements if m.found.calibration == "samples"]
+    calibrated = [
+        measurement for measurement in measurements if measurement.record.calibration == "samples"
+    ]
     if not calibrated:
         return
     samples, calibration = calibrated[0].model.inputs, calibrated[0].model.calibration
     if samples is None or samples.labels is None or calibration is None:
         return
-    unseen = held_out(samples, calibration)
-    if not len(unseen):
+    unseen_samples = held_out(samples, calibration)
+    if not len(unseen_samples):
         for measurement in calibrated:
             measurement.accuracy_samples = None
-            measurement.found.warnings.append(
+            measurement.record.warnings.append(
                 "Accuracy was not measured, because every labelled sample was used for "
                 "calibration. Give other samples with --calibration."
             )
-    elif len(unseen) < len(samples):
+    elif len(unseen_samples) < len(samples):
         for measurement in measurements:
-            measurement.accuracy_samples = unseen
-            measurement.found.notes.append(
-                f"Accuracy is over the {len(unseen)} of {len(samples)} samples that were not used "
-                "to calibrate int8."
+            measurement.accuracy_samples = unseen_samples
+            measurement.record.notes.append(
+                f"Accuracy is over the {len(unseen_samples)} of {len(samples)} samples that were "
+                "not used to calibrate int8."
             )
 
 
 def count_steps(processes: int, profile: bool = False) -> int:
+    """Returns how many steps `measure` takes for each configuration."""
     return processes + 3 + profile
 
 
@@ -427,12 +456,12 @@ def measure(
     on_step: Callable[[int], object],
     progress: Progress,
 ) -> None:
-    """Takes the configurations in turns, so that slow changes in the machine hit all alike.
+    """Measures the configurations in turns, so that slow changes in the machine affect all alike.
 
-    `on_step` gets a measurement's index after each step, and `progress` news from within one.
+    `on_step` is called with a measurement's index after each step, and `progress` during a step.
     """
     patience = Patience(measurements[0].model.effort.quiet_wait_s if measurements else 0)
-    actions: list[Action] = [
+    actions: list[Step] = [
         Measurement.prepare,
         *[Measurement.time_one_process] * processes,
         partial(Measurement.retake_disturbed, patience=patience),

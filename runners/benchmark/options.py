@@ -25,12 +25,20 @@ from runners.worker.runtimes.spec import RuntimeOption, RuntimeSpec
 T = TypeVar("T")
 _TUNING_RUNTIMES = " or ".join(name for name, spec in RUNTIMES.items() if spec.tunes)
 
+# The values chosen for each option, by its name. An option that is left out has its default.
+# Under RUNTIME_OPTIONS are the runtimes' own settings, each written as `RUNTIME:NAME=VALUES`.
+Choices = Dict[str, List[Any]]
 
-def count_from(least: int, most: int = MAX_COUNT) -> Callable[[str], int]:
+RUNTIME_OPTIONS = "options"
+
+
+def count_from(minimum: int, maximum: int = MAX_COUNT) -> Callable[[str], int]:
+    """Returns an argparse type for a whole number in this range."""
+
     def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) <= most:
+        if not text.isdecimal() or not minimum <= int(text) <= maximum:
             raise argparse.ArgumentTypeError(
-                f"{text!r} is not a whole number from {least} to {most}"
+                f"{text!r} is not a whole number from {minimum} to {maximum}"
             )
         return int(text)
 
@@ -38,6 +46,7 @@ def count_from(least: int, most: int = MAX_COUNT) -> Callable[[str], int]:
 
 
 def one_of(choices: Iterable[str]) -> Callable[[str], str]:
+    """Returns an argparse type for one of these words, in any case."""
     allowed = list(choices)
 
     def parse(text: str) -> str:
@@ -49,10 +58,11 @@ def one_of(choices: Iterable[str]) -> Callable[[str], str]:
 
 
 def list_of(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
+    """Returns an argparse type for values joined by commas, which drops repeats."""
     return lambda text: list(dict.fromkeys(parse(part.strip()) for part in text.split(",")))
 
 
-def runtime_option(text: str) -> tuple[str, str, list[str]]:
+def parse_runtime_option(text: str) -> tuple[str, str, list[str]]:
     """Reads `[RUNTIME:]NAME=VALUES`, and checks it against the runtime's entry in the table."""
     key, _, values = text.partition("=")
     runtime, _, name = key.rpartition(":")
@@ -67,7 +77,7 @@ def runtime_option(text: str) -> tuple[str, str, list[str]]:
         raise argparse.ArgumentTypeError(f"{text!r} is not like {runtime}:NAME=VALUE")
     if name in OPTIONS:
         raise argparse.ArgumentTypeError(
-            f"{name} is no runtime's own setting. Use {setting('--' + name)}"
+            f"{name} is not a runtime's own setting. Use {setting('--' + name)}"
         )
     if option is None:
         known = ", ".join(each.name for each in RUNTIMES[runtime].options) or "none"
@@ -87,11 +97,6 @@ def _describe_runtimes(describe: Callable[[RuntimeSpec], Iterable[str]]) -> str:
     return "; ".join(f"for {name}: {text}" for name, text in described.items() if text)
 
 
-# The values chosen for each option, by its name. An option that is left out has its default.
-# Under RUNTIME_OPTIONS are the runtimes' own settings, each written as `RUNTIME:NAME=VALUES`.
-Choices = Dict[str, List[Any]]
-
-RUNTIME_OPTIONS = "options"
 RUNTIME_OPTIONS_HELP = "a runtime's own setting; " + _describe_runtimes(
     lambda spec: map(_describe_option, spec.options)
 )
@@ -101,15 +106,18 @@ _FUSION_HELP = _describe_runtimes(
 
 
 @dataclass(frozen=True)
-class SweepOption:
-    """`name` is the flag, the API's field and the key in a result's options."""
+class _SweepOption:
+    """This declares an option that a sweep can vary, whichever the runtime.
+
+    `name` is the flag, the API's field and the key in a result's options.
+    """
 
     name: str
     label: str
     help: str
     example: str
     parse: Callable[[str], Any]
-    # The field of a Sweep that holds the values.
+    # The name of the sweep's field that holds the values.
     sweep_field: str
     metavar: str | None = None
 
@@ -121,7 +129,7 @@ def _tuning_trials(text: str) -> int | str:
 OPTIONS = {
     option.name: option
     for option in (
-        SweepOption(
+        _SweepOption(
             "threads",
             "Threads",
             "CPU threads for each call (default: one for each physical core)",
@@ -129,7 +137,7 @@ OPTIONS = {
             count_from(1, 4096),
             "threads",
         ),
-        SweepOption(
+        _SweepOption(
             "fusion",
             "Fusion",
             f"{_FUSION_HELP} (default: the runtime's own way)",
@@ -137,7 +145,7 @@ OPTIONS = {
             one_of(FUSION_LEVELS),
             "fusions",
         ),
-        SweepOption(
+        _SweepOption(
             "tune",
             "Tuning trials for each kernel",
             f"for {_TUNING_RUNTIMES}; 0 is untuned (default: auto, which tunes once for about "
@@ -160,22 +168,26 @@ class OptionError(RunnerError):
         self.name = name
 
 
-def write_runtime_option(runtime: str, name: str, values: Sequence[str]) -> str:
+def format_runtime_option(runtime: str, name: str, values: Sequence[str]) -> str:
+    """Returns the option as `RUNTIME:NAME=VALUES`, which `parse_runtime_option` reads."""
     return f"{runtime}:{name}={','.join(values)}"
 
 
 def _parse(name: str, text: str) -> Any:
     try:
         if name == RUNTIME_OPTIONS:
-            return write_runtime_option(*runtime_option(text))
+            return format_runtime_option(*parse_runtime_option(text))
         return OPTIONS[name].parse(text)
     except argparse.ArgumentTypeError as error:
         raise OptionError(name, str(error)) from None
 
 
-def parse_choices(given: Mapping[str, Iterable[object]]) -> Choices:
+def parse_choices(raw_choices: Mapping[str, Iterable[object]]) -> Choices:
     """Checks each value as its flag would, and leaves out repeats and empty options."""
-    parsed = {name: [_parse(name, str(value).strip()) for value in given[name]] for name in given}
+    parsed = {
+        name: [_parse(name, str(value).strip()) for value in raw_choices[name]]
+        for name in raw_choices
+    }
     return {name: list(dict.fromkeys(values)) for name, values in parsed.items() if values}
 
 
@@ -187,9 +199,13 @@ def with_implied_options(runtime: str, options: Mapping[str, str]) -> dict[str, 
 def choices_of(runtime: str, options: Mapping[str, str]) -> Choices:
     """Returns the choices that give one configuration, from its options as a result has them."""
     options = with_implied_options(runtime, options)
-    own = [write_runtime_option(runtime, n, [v]) for n, v in options.items() if n not in OPTIONS]
+    runtime_specific = [
+        format_runtime_option(runtime, name, [value])
+        for name, value in options.items()
+        if name not in OPTIONS
+    ]
     declared = {name: [value] for name, value in options.items() if name in OPTIONS}
-    return parse_choices({**declared, RUNTIME_OPTIONS: own})
+    return parse_choices({**declared, RUNTIME_OPTIONS: runtime_specific})
 
 
 def _runtime_options(choices: Choices) -> dict[str, dict[str, list[str]]]:
@@ -202,20 +218,20 @@ def _runtime_options(choices: Choices) -> dict[str, dict[str, list[str]]]:
     return by_runtime
 
 
-def check_choices(choices: Choices, kinds: Collection[tuple[str, str]]) -> None:
-    """Refuses an option that means nothing to any of these pairs of a runtime and a device kind."""
+def check_choices(choices: Choices, runtime_kind_pairs: Collection[tuple[str, str]]) -> None:
+    """Raises OptionError for an option that applies to none of these runtimes and device kinds."""
     tunes = any(choices.get("tune", ()))
-    if tunes and not any(RUNTIMES[runtime].tunes for runtime, _ in kinds):
+    if tunes and not any(RUNTIMES[runtime].tunes for runtime, _ in runtime_kind_pairs):
         raise OptionError(
             "tune", f"{setting('--tune')} is for {setting('--runtime')} {_TUNING_RUNTIMES}"
         )
     for runtime, settings in _runtime_options(choices).items():
         for name in settings:
             option = RUNTIMES[runtime].find_option(name) if runtime in RUNTIMES else None
-            used_kinds = [kind for used, kind in kinds if used == runtime]
+            used_kinds = [kind for used, kind in runtime_kind_pairs if used == runtime]
             if option is None or not any(map(option.applies_to, used_kinds)):
-                only = " or ".join(option.device_kinds) if option else ""
-                where = f" with {setting('--device')} {only}" if only else ""
+                allowed_kinds = " or ".join(option.device_kinds) if option else ""
+                where = f" with {setting('--device')} {allowed_kinds}" if allowed_kinds else ""
                 problem = (
                     f"{setting('--option')} {name} is for {setting('--runtime')} {runtime}{where}"
                 )
@@ -229,15 +245,19 @@ def check_choices(choices: Choices, kinds: Collection[tuple[str, str]]) -> None:
 
 
 def count_combinations(choices: Choices) -> int:
-    """Returns at least as many as any one runtime would get, without listing them."""
-    own = [math.prod(map(len, s.values())) for s in _runtime_options(choices).values()]
+    """Returns an upper bound on the combinations that one runtime gets, without listing them."""
+    runtime_specific = [
+        math.prod(map(len, options.values())) for options in _runtime_options(choices).values()
+    ]
     declared = math.prod(len(choices[name]) for name in choices if name in OPTIONS)
-    return declared * max(own, default=1)
+    return declared * max(runtime_specific, default=1)
 
 
-def make_sweep(targets: Sequence[tuple[str, Device]], choices: Choices, **others: Any) -> Sweep:
-    """Returns the sweep over `choices`. `others` are the rest of a Sweep's fields."""
+def make_sweep(
+    targets: Sequence[tuple[str, Device]], choices: Choices, **other_fields: Any
+) -> Sweep:
+    """Returns the sweep over `choices`. `other_fields` are passed on to its constructor."""
     declared: dict[str, Any] = {
         option.sweep_field: choices[name] for name, option in OPTIONS.items() if choices.get(name)
     }
-    return Sweep(targets, options=_runtime_options(choices), **declared, **others)
+    return Sweep(targets, options=_runtime_options(choices), **declared, **other_fields)

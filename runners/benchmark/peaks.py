@@ -15,37 +15,40 @@ from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES
 
 _SPAN_S = 0.3
 # Whichever BLAS NumPy has reads one of these as it loads.
-_BLAS_THREADS = (
+_BLAS_THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_MEASURED: WeakKeyDictionary[PreparedModel, dict[tuple[Any, ...], Peaks | None]] = (
+_PEAKS_BY_MODEL: WeakKeyDictionary[PreparedModel, dict[tuple[Any, ...], Peaks | None]] = (
     WeakKeyDictionary()
 )
 
 
 def measure_peaks(
-    model: PreparedModel, workload: Workload, asked: Configuration, precision: str
+    model: PreparedModel, workload: Workload, configuration: Configuration, precision: str
 ) -> Peaks | None:
-    """Returns None for a device whose peaks can't be had, and raises WorkerError if that fails.
+    """Returns the device's peak arithmetic and memory rates, or None if they can't be measured.
 
-    Like configurations of one run share a measurement.
+    It raises WorkerError if the measurement fails. Configurations of one run that have the same
+    device, threads, precision and runtimes share one measurement.
     """
-    if asked.device.kind not in ("cpu", "cuda"):
+    if configuration.device.kind not in ("cpu", "cuda"):
         return None
-    threads = asked.threads or model.default_threads
+    threads = configuration.threads or model.default_threads
     # Another runtime takes part only if it was timed, since each is slow to start.
-    others = [asked.runtime] if RUNTIMES[asked.runtime].measures_peaks else []
-    runtimes = (REFERENCE_RUNTIME, *others)
-    key = (asked.device.label, threads, precision, runtimes)
-    measured = _MEASURED.setdefault(model, {})
+    other_runtimes = (
+        [configuration.runtime] if RUNTIMES[configuration.runtime].measures_peaks else []
+    )
+    runtimes = (REFERENCE_RUNTIME, *other_runtimes)
+    key = (configuration.device.label, threads, precision, runtimes)
+    measured = _PEAKS_BY_MODEL.setdefault(model, {})
     if measured.get(key) is None:
         with tempfile.TemporaryDirectory(dir=model.folder) as folder:
             request: PeaksRequest = {
-                **model.request("peaks", workload, asked.runtime),
-                "device": asked.device.for_worker(),
+                **model.request("peaks", workload, configuration.runtime),
+                "device": configuration.device.for_worker(),
                 "threads": threads,
                 "precision": precision,
                 "fusion": None,
@@ -53,19 +56,24 @@ def measure_peaks(
                 "artefact_dir": folder,
                 "span_s": min(_SPAN_S, model.effort.budget.min_s),
             }
-            variables = {**asked.device.variables(), **dict.fromkeys(_BLAS_THREADS, str(threads))}
-            reply = model.work(request, model.interpreters.python(asked.runtime), variables)
-        cpu_threads = threads if asked.device.kind == "cpu" else None
-        measured[key] = _peaks(reply["product"], reply["copy"], precision, cpu_threads)
+            variables = {
+                **configuration.device.variables(),
+                **dict.fromkeys(_BLAS_THREAD_VARIABLES, str(threads)),
+            }
+            reply = model.send_to_worker(
+                request, model.interpreters.python(configuration.runtime), variables
+            )
+        cpu_threads = threads if configuration.device.kind == "cpu" else None
+        measured[key] = _make_peaks(reply["product"], reply["copy"], precision, cpu_threads)
     return measured[key]
 
 
-def _peaks(
+def _make_peaks(
     product: dict[str, Any] | None, copy: dict[str, Any] | None, precision: str, threads: int | None
 ) -> Peaks | None:
     if not (product or copy):
         return None
-    methods = " and of ".join(figure["method"] for figure in (product, copy) if figure)
+    methods = " and of ".join(peak["method"] for peak in (product, copy) if peak)
     on_threads = f", on {threads} thread{'s' * (threads > 1)}" if threads else ""
     return Peaks(
         precision=cast(Precision, product["precision"] if product else precision),

@@ -26,8 +26,12 @@ from runners.tool_output.vela import VELA
 from runners.worker.runtimes import RUNTIMES
 
 ALL = "all"
-# With no --device, the first of these that a runtime can drive.
+# Without --device, a runtime gets the first of these kinds that it can drive.
 _PREFERRED_KINDS = ("cuda", "myriad", "cpu")
+
+# Larger samples are read only once the machine is free.
+_MAX_SAMPLES_BYTES = 16 * 2**20
+_FIND_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 
 
 def choose_targets(
@@ -36,7 +40,11 @@ def choose_targets(
     devices: list[Device],
     interpreters: Interpreters,
 ) -> list[tuple[str, Device]]:
-    """What the user named is tried, and may fail. What was left to us must be able to run."""
+    """Pairs each requested runtime with the devices to run it on.
+
+    A pair that the user named is always tried, and may fail. A pair that comes from `all` is kept
+    only if the installed runtime can drive the device.
+    """
 
     def can_drive(runtime: str, device: Device) -> bool:
         # The table is asked first, because asking the installation starts a process.
@@ -46,11 +54,13 @@ def choose_targets(
         )
 
     def best_device(runtime: str) -> Device:
-        ranked = [d for kind in _PREFERRED_KINDS for d in devices if d.kind == kind]
-        best = next(d for d in ranked if d.kind == "cpu" or can_drive(runtime, d))
-        for passed in ranked[: ranked.index(best)]:
-            if passed.kind in RUNTIMES[runtime].device_kinds:
-                say(f"Found {passed!r}, but this {runtime} can't use it. `doctor` says why.")
+        ranked = [device for kind in _PREFERRED_KINDS for device in devices if device.kind == kind]
+        best = next(
+            device for device in ranked if device.kind == "cpu" or can_drive(runtime, device)
+        )
+        for skipped in ranked[: ranked.index(best)]:
+            if skipped.kind in RUNTIMES[runtime].device_kinds:
+                say(f"Found {skipped!r}, but this {runtime} can't use it. `doctor` says why.")
         return best
 
     named = [select_device(label, devices) for label in labels if label != ALL]
@@ -66,33 +76,36 @@ def choose_targets(
     return targets
 
 
-# Larger samples are read only once the machine is free.
-_MAX_SAMPLES_BYTES = 16 * 2**20
-_FIND_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
-
-
-def version_problem(asked: Configuration, interpreters: Interpreters) -> str | None:
-    return asked.version_obstacle(lambda: interpreters.installation(asked.runtime).version)
+def version_problem(configuration: Configuration, interpreters: Interpreters) -> str | None:
+    """Returns why the installed release of the runtime can't run this configuration, or None."""
+    return configuration.version_obstacle(
+        lambda: interpreters.installation(configuration.runtime).version
+    )
 
 
 def check_format(spec: str, runtimes: Sequence[str]) -> list[str]:
     """Returns the runtimes that can time this model, or raises if one that was named can't."""
     name = format_of_spec(spec)
-    able = [runtime for runtime, entry in RUNTIMES.items() if name in entry.formats]
-    unable = [runtime for runtime in runtimes if runtime not in (*able, ALL)]
-    if able and not unable:
-        return able
-    readers = [*able, VELA] if name in VELA_FORMATS else able
-    who = f"only --runtime {' or '.join(readers)}" if readers else "no runtime"
-    message = f"{spec} is in the {FORMATS[name].title} format, which {who} reads."
-    for runtime in unable:
-        titles = " or ".join(FORMATS[taken].title for taken in RUNTIMES[runtime].formats)
+    able_runtimes = [runtime for runtime, entry in RUNTIMES.items() if name in entry.formats]
+    unable_runtimes = [runtime for runtime in runtimes if runtime not in (*able_runtimes, ALL)]
+    if able_runtimes and not unable_runtimes:
+        return able_runtimes
+    readers = [*able_runtimes, VELA] if name in VELA_FORMATS else able_runtimes
+    reader_text = f"only --runtime {' or '.join(readers)}" if readers else "no runtime"
+    message = f"{spec} is in the {FORMATS[name].title} format, which {reader_text} reads."
+    for runtime in unable_runtimes:
+        titles = " or ".join(
+            FORMATS[format_name].title for format_name in RUNTIMES[runtime].formats
+        )
         message += f" {runtime} needs {titles}."
     raise RunnerError(message)
 
 
-def _missing(runtime: str, interpreters: Interpreters) -> str | None:
-    """Asks a worker only if the module is not there, when it has nothing heavy to import."""
+def _installation_problem(runtime: str, interpreters: Interpreters) -> str | None:
+    """Returns why the runtime can't be used, or None if it seems to be installed.
+
+    It starts a worker only if the module is absent, when there is nothing slow to import.
+    """
     if module := RUNTIMES[runtime].module:
         command = [interpreters.python(runtime), "-c", _FIND_MODULE, module]
         if subprocess.run(command, capture_output=True).returncode == 0:
@@ -101,10 +114,12 @@ def _missing(runtime: str, interpreters: Interpreters) -> str | None:
 
 
 def _check_runtimes(sweep: Sweep, interpreters: Interpreters) -> None:
-    missing = {name: _missing(name, interpreters) for name in dict(sweep.targets)}
+    installation_problems = {
+        name: _installation_problem(name, interpreters) for name in dict(sweep.targets)
+    }
     problems = [
-        missing[asked.runtime] or version_problem(asked, interpreters)
-        for asked in sweep.configurations()
+        installation_problems[configuration.runtime] or version_problem(configuration, interpreters)
+        for configuration in sweep.configurations()
     ]
     distinct = dict.fromkeys(filter(None, problems))
     if all(problems):
@@ -128,6 +143,6 @@ def _check_inputs(arguments: argparse.Namespace) -> None:
 def check_before_waiting(
     arguments: argparse.Namespace, sweep: Sweep, interpreters: Interpreters
 ) -> None:
-    """Raises RunnerError if nothing could be timed, and warns if only a part could."""
+    """Raises RunnerError if nothing could be timed, and warns if only a part of the sweep could."""
     _check_runtimes(sweep, interpreters)
     _check_inputs(arguments)

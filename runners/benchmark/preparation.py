@@ -27,8 +27,8 @@ from runners.worker.messages import ConvertRequest, InferRequest, ReplyFields, R
 
 
 @dataclass(frozen=True)
-class Setup:
-    """The model and all that the user gave with it, read and checked."""
+class _ModelSetup:
+    """This holds the model and everything that the user gave with it, already read and checked."""
 
     model: LoadedModel
     name: str
@@ -53,8 +53,8 @@ def load_setup(
     values: Sequence[str] = (),
     inputs_path: Path | None = None,
     calibration_path: Path | None = None,
-) -> Setup:
-    """Reads and checks all that the user gave, before anything is timed."""
+) -> _ModelSetup:
+    """Reads and checks the model, shapes, values and samples, before anything is timed."""
     if shapes and (inputs_path or calibration_path):
         raise RunnerError(f"The samples set the shapes, so leave out {setting('--shape')}")
     parsed_shapes, parsed_values = parse_shapes(shapes), parse_values(values)
@@ -72,7 +72,7 @@ def load_setup(
         # Seeded inputs would lie outside the calibrated range, and fail the output check.
         inputs = replace(calibration, labels=None)
     threads = detect_cpu().default_threads
-    return Setup(
+    return _ModelSetup(
         model,
         name,
         effort,
@@ -87,9 +87,9 @@ def load_setup(
 
 
 class Preparation(PreparedModel):
-    """Does each piece of work once, however many configurations ask for it."""
+    """This prepares a model locally. Configurations share its work, so each step is done once."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: _ModelSetup) -> None:
         super().__init__(setup.effort, setup.interpreters, setup.default_threads, setup.folder)
         self.setup, self.inputs, self.calibration = setup, setup.inputs, setup.calibration
         self._workloads: dict[int | None, Workload] = {}
@@ -161,10 +161,10 @@ class Preparation(PreparedModel):
             raise PreparationError(f"{model_format.title} models have no reference runtime.")
         return self.request(task, workload, runtime)
 
-    def _in_reference_runtime(self, request: Request) -> ReplyFields:
+    def _send_to_reference_runtime(self, request: Request) -> ReplyFields:
         python = self.interpreters.python_for_preparing(request["runtime"])
         try:
-            return self.work(request, python)
+            return self.send_to_worker(request, python)
         except WorkerError as error:
             raise PreparationError(str(error)) from None
 
@@ -176,7 +176,7 @@ class Preparation(PreparedModel):
             "model_path": str(path.absolute()),
             "chunk_items": chunk_items,
         }
-        self._in_reference_runtime(request)
+        self._send_to_reference_runtime(request)
         return self.last_outputs()
 
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
@@ -201,7 +201,7 @@ class Preparation(PreparedModel):
             "chunk_items": workload.batch,
             "given_inputs": list(setup.values),
         }
-        reply = self._in_reference_runtime(request)
+        reply = self._send_to_reference_runtime(request)
         # Fusing keeps the precision, so unlike the other conversions it must keep the outputs.
         if name == "fused" and (expected := self.reference(workload).outputs):
             run = partial(self._run_reference, workload)

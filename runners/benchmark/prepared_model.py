@@ -1,6 +1,6 @@
-"""What a measurement needs of a model, whether it was prepared here or by the site.
+"""Defines what a measurement needs of a model, whether it was prepared here or by the site.
 
-This needs NumPy but not onnx, which an agent does without.
+This module needs NumPy but not onnx, because agents don't have onnx.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from runners.worker.runtimes.base import Progress
 class PreparedModel(ABC):
     """Gives a measurement its workload, reference and converted files, and starts its workers."""
 
-    # The owner's own samples, where they gave any.
+    # These are the user's own samples, if there are any.
     inputs: Samples | None = None
     calibration: Samples | None = None
 
@@ -36,10 +36,12 @@ class PreparedModel(ABC):
         self.default_threads, self.folder = default_threads, folder
 
     @abstractmethod
-    def workload(self, batch: int | None) -> Workload: ...
+    def workload(self, batch: int | None) -> Workload:
+        """Returns the model's file and inputs for a batch size, or for its own if that is None."""
 
     @abstractmethod
-    def reference(self, workload: Workload) -> Reference: ...
+    def reference(self, workload: Workload) -> Reference:
+        """Returns the outputs that the timed runtimes' outputs are checked against."""
 
     @abstractmethod
     def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
@@ -47,11 +49,11 @@ class PreparedModel(ABC):
 
     @abstractmethod
     def outline(self, workload: Workload, path: Path) -> Outline:
-        """Outlines the workload's file or a variant, or raises PreparationError."""
+        """Returns the graph of the workload's file or of a variant, or raises PreparationError."""
 
     @abstractmethod
     def describe(self, workload: Workload | None) -> Model:
-        """Returns the model as a result names it."""
+        """Returns the `model` field of a result."""
 
     @abstractmethod
     def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]: ...
@@ -61,6 +63,7 @@ class PreparedModel(ABC):
         return {}
 
     def samples_path(self, samples: Samples) -> str:
+        """Saves the samples for a worker to read, unless they are saved, and returns the path."""
         path = self.folder / f"samples-{samples.sha256}.npz"
         if not path.exists():
             np.savez(path, *samples.arrays.values())
@@ -88,7 +91,7 @@ class PreparedModel(ABC):
             "outputs_path": str(self.folder / "outputs.npz"),
         }
 
-    def work(
+    def send_to_worker(
         self,
         request: Request,
         python: str,
@@ -108,4 +111,5 @@ class PreparedModel(ABC):
         return cast(ReplyFields, reply)
 
     def last_outputs(self) -> list[Any]:
+        """Returns the outputs that the most recent worker saved."""
         return read_outputs(self.folder / "outputs.npz")

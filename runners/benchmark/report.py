@@ -1,4 +1,4 @@
-"""The table that `run` prints."""
+"""Formats results as the table that `run` prints."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ _TEXT_COLUMNS = ("#", "device", "runtime", "precision", "options", "layer", "ope
 _SLOWEST_LAYERS = 5
 
 
-def _figure(values: Sequence[float | None], scale: float = 1) -> str:
+def _format_median(values: Sequence[float | None], scale: float = 1) -> str:
+    """Formats the median of the known values to about three digits, or returns "" for none."""
     known = [value * scale for value in values if value is not None]
     if not known:
         return ""
-    middle = median(known)
-    return f"{middle:.0f}" if middle >= 100 else f"{middle:.3g}"
+    value_median = median(known)
+    return f"{value_median:.0f}" if value_median >= 100 else f"{value_median:.3g}"
 
 
 def _p99_ms(samples_ms: Sequence[float]) -> float | None:
-    """By nearest rank, as the site has it."""
+    """Returns the p99 by nearest rank, as the site does, or None if there are too few samples."""
     if len(samples_ms) < P99_REQUESTS:
         return None
     return sorted(samples_ms)[math.ceil(len(samples_ms) * 99 / 100) - 1]
@@ -38,37 +39,45 @@ def _status(result: ResultDocument) -> str:
     return "ok"
 
 
-def _cells(number: int, result: ResultDocument) -> dict[str, str]:
-    mean_ms, fusion, asked = mean_latency_ms(result.runs), result.fusion, result.precision_requested
+def _result_cells(number: int, result: ResultDocument) -> dict[str, str]:
+    mean_ms, fusion, requested_precision = (
+        mean_latency_ms(result.runs),
+        result.fusion,
+        result.precision_requested,
+    )
     mean_ms = mean_ms or result.latency_mean_ms
     samples_ms = [sample_ms for run in result.runs for sample_ms in run.samples_ms]
     rate_per_s, throughput_per_s = result.rate_per_s, result.throughput_per_s
     if mean_ms and not rate_per_s:
         throughput_per_s = result.batch * 1000 / mean_ms
-    # The waits of a unit that fell behind say only how long the run was.
+    # If the device fell behind, its latencies show only how long the run was.
     if rate_per_s and result.status != "ok":
         mean_ms, samples_ms = None, []
-    counted = fusion is not None and fusion.fused_kernels is not None
+    has_fusion_counts = fusion is not None and fusion.fused_kernels is not None
     return {
         "#": str(number),
         "device": (result.device and result.device.name) or "",
         "runtime": result.runtime.name,
         "precision": result.precision
-        + (f" (not {asked})" if asked not in (None, result.precision) else ""),
+        + (
+            f" (not {requested_precision})"
+            if requested_precision not in (None, result.precision)
+            else ""
+        ),
         "options": " ".join(f"{name}={value}" for name, value in result.options.items()),
         "batch": str(result.batch),
         "requests/s": format_rate(rate_per_s) if rate_per_s else "",
-        "mean ms": _figure([mean_ms]),
-        "median ms": _figure(samples_ms),
-        "p99 ms": _figure([_p99_ms(samples_ms) if rate_per_s else None]),
-        "items/s": _figure([throughput_per_s]),
-        "fused": f"{fusion.fused_kernels}/{fusion.kernels}" if fusion and counted else "",
+        "mean ms": _format_median([mean_ms]),
+        "median ms": _format_median(samples_ms),
+        "p99 ms": _format_median([_p99_ms(samples_ms) if rate_per_s else None]),
+        "items/s": _format_median([throughput_per_s]),
+        "fused": f"{fusion.fused_kernels}/{fusion.kernels}" if fusion and has_fusion_counts else "",
         "gain": f"{fusion.throughput_gain:.2f}x" if fusion and fusion.throughput_gain else "",
         "top-1": f"{result.accuracy.top1:.1%}" if result.accuracy else "",
-        "W": _figure([result.power_w]),
-        "compile s": _figure([result.compile_s, *(run.compile_s for run in result.runs)]),
-        "first ms": _figure([run.first_call_ms for run in result.runs]),
-        "peak MB": _figure([run.peak_memory_bytes for run in result.runs], 1e-6),
+        "W": _format_median([result.power_w]),
+        "compile s": _format_median([result.compile_s, *(run.compile_s for run in result.runs)]),
+        "first ms": _format_median([run.first_call_ms for run in result.runs]),
+        "peak MB": _format_median([run.peak_memory_bytes for run in result.runs], 1e-6),
         "status": _status(result),
     }
 
@@ -95,7 +104,8 @@ def _remarks(result: ResultDocument) -> Iterator[str]:
         yield "Calibrated on seeded data. For real accuracy, give --inputs or --calibration."
 
 
-def _aligned(rows: Sequence[dict[str, str]]) -> list[str]:
+def _align_columns(rows: Sequence[dict[str, str]]) -> list[str]:
+    """Returns the lines of a table, without the columns that are empty in every row."""
     columns = []
     for title in (title for title in rows[0] if any(row[title] for row in rows)):
         cells = [title, *(row[title] or "-" for row in rows)]
@@ -115,10 +125,10 @@ def _layer_cells(layer: Layer, total_ms: float) -> dict[str, str]:
     return {
         "layer": name if len(name) <= 44 else f"...{name[-41:]}",
         "operators": operators if len(operators) <= 36 else f"{operators[:33]}...",
-        "ms": _figure([time_ms]),
+        "ms": _format_median([time_ms]),
         "share": f"{time_ms / total_ms:.0%}",
-        "MFLOPs": _figure([layer.mflops]),
-        "GFLOP/s": _figure([layer.mflops or None], 1 / time_ms),
+        "MFLOPs": _format_median([layer.mflops]),
+        "GFLOP/s": _format_median([layer.mflops or None], 1 / time_ms),
     }
 
 
@@ -131,22 +141,31 @@ def _slowest_layers(number: int, result: ResultDocument) -> list[str]:
         return ["", f"#{number}: The profile does not show which layers are slow.", *notes]
     total_ms = sum(layer.time_ms or 0 for layer in timed)
     slowest = sorted(timed, key=lambda layer: -(layer.time_ms or 0))[:_SLOWEST_LAYERS]
-    title = (
-        f"#{number}: The slowest of {len(result.layers)} layers ({_figure([total_ms])} ms in all)"
-    )
-    return ["", title, *_aligned([_layer_cells(layer, total_ms) for layer in slowest]), *notes]
+    total = _format_median([total_ms])
+    title = f"#{number}: The slowest of {len(result.layers)} layers ({total} ms in all)"
+    return [
+        "",
+        title,
+        *_align_columns([_layer_cells(layer, total_ms) for layer in slowest]),
+        *notes,
+    ]
 
 
 def format_results(results: Sequence[ResultDocument]) -> str:
+    """Returns the table of results, followed by their remarks and their slowest layers."""
     model = results[0].model
     hardware = " and ".join(dict.fromkeys(result.hardware.name for result in results))
     versions = dict.fromkeys(
-        f"{r.runtime.name} {r.runtime.version}" for r in results if r.runtime.version
+        f"{result.runtime.name} {result.runtime.version}"
+        for result in results
+        if result.runtime.version
     )
     weights = " (seeded random weights)" if model.random_weights else ""
     lines = [", ".join([f"{model.name}{weights} on {hardware}", *versions])]
 
-    lines += _aligned([_cells(number, result) for number, result in enumerate(results, 1)])
+    lines += _align_columns(
+        [_result_cells(number, result) for number, result in enumerate(results, 1)]
+    )
 
     numbers_by_remark: dict[str, list[str]] = {}
     for number, result in enumerate(results, 1):

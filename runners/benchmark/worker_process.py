@@ -1,4 +1,4 @@
-"""Starts a worker under a deadline, and turns any way it can end into a reply or a reason."""
+"""Runs a worker process under a deadline, and returns its reply or explains its failure."""
 
 from __future__ import annotations
 
@@ -20,17 +20,20 @@ _POLL_S = 0.5
 
 
 class WorkerError(Exception):
-    """The worker did not finish. `reply` holds what it had found out by then."""
+    """The worker did not finish. `reply` holds what it had reported by then."""
 
     def __init__(self, reason: str, reply: ReplyFields) -> None:
         super().__init__(reason)
         self.reply = reply
 
 
-def bootstrap(module: str, arguments: str) -> str:
-    """Returns code for `python -c` that calls a module's `main`. Pass it PACKAGE_PARENT first."""
+def bootstrap_code(module: str, arguments: str) -> str:
+    """Returns code for `python -c` that calls a module's `main`.
+
+    The code expects PACKAGE_PARENT as its first command-line argument.
+    """
     # That folder may be a site-packages built for another Python, so it stays on the path only
-    # until the package has been found. The working folder has no business there either.
+    # until the package has been found. The working folder is taken off the path too.
     return (
         "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; import runners; "
         f"del sys.path[0]; from {module} import main; sys.exit(main({arguments}))"
@@ -39,7 +42,7 @@ def bootstrap(module: str, arguments: str) -> str:
 
 @contextlib.contextmanager
 def _process_group(command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """Ends the process and all that it started, even if we ourselves are killed outright."""
+    """Starts a process, and afterwards kills it and its children, even if the runner is killed."""
     process = subprocess.Popen(command, start_new_session=True, **options)
     guard = None
     try:
@@ -68,16 +71,23 @@ def _wait(
     progress: Progress | None,
     checkpoint: Callable[[], object] | None,
 ) -> int | None:
-    """Returns None if the deadline passed. Progress renews it."""
-    seen, end_s = None, time.monotonic() + deadline_s
+    """Returns the exit code, or None if the deadline passed. Any progress renews the deadline."""
+    last_progress, end_s = None, time.monotonic() + deadline_s
     while time.monotonic() < end_s:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(min(_POLL_S, deadline_s) if progress or checkpoint else deadline_s)
         if checkpoint:
             checkpoint()
         reply = json.loads(reply_path.read_text()) if progress else {}
-        if progress and "progress" in reply and (reply["stage"], reply["progress"]) != seen:
-            seen, end_s = (reply["stage"], reply["progress"]), time.monotonic() + deadline_s
+        if (
+            progress
+            and "progress" in reply
+            and (reply["stage"], reply["progress"]) != last_progress
+        ):
+            last_progress, end_s = (
+                (reply["stage"], reply["progress"]),
+                time.monotonic() + deadline_s,
+            )
             progress(reply["stage"], *reply["progress"])
     return None
 
@@ -93,11 +103,16 @@ def run_worker(
     checkpoint: Callable[[], object] | None = None,
     module: str = "runners.worker.main",
 ) -> dict[str, Any]:
-    """Returns a worker's reply. `checkpoint` is called now and then, and may raise to end it."""
-    request_path, reply_path, log_path = (folder / n for n in ("request.json", "reply.json", "log"))
+    """Runs one worker and returns its reply, or raises WorkerError.
+
+    `checkpoint` is called regularly, and may raise an exception to stop the worker.
+    """
+    request_path, reply_path, log_path = (
+        folder / name for name in ("request.json", "reply.json", "log")
+    )
     request_path.write_text(json.dumps(request))
     reply_path.write_text("{}")
-    code = bootstrap(module, "*sys.argv[2:]")
+    code = bootstrap_code(module, "*sys.argv[2:]")
     command = [python, "-c", code, str(PACKAGE_PARENT), str(request_path), str(reply_path)]
     environment = {**os.environ, **(variables or {})}
     environment.pop("PARETOBOARD_TOKEN", None)
@@ -110,15 +125,17 @@ def run_worker(
     reply: ReplyFields = json.loads(reply_path.read_text())
     if exit_code == 0 and reply.get("stage") == DONE:
         return dict(reply)
-    reason = _reason(exit_code, reply, log_path, deadline_s)
-    # Reasons are published with the result, and the user's folders are nobody's business.
-    for private in (Path(request.get("source_path", folder)).parent, folder, Path.home()):
-        if private.name:
-            reason = reason.replace(f"{private}/", "")
+    reason = _failure_reason(exit_code, reply, log_path, deadline_s)
+    # Reasons are published with the result, so they must not reveal the user's folders.
+    for private_folder in (Path(request.get("source_path", folder)).parent, folder, Path.home()):
+        if private_folder.name:
+            reason = reason.replace(f"{private_folder}/", "")
     raise WorkerError(" ".join(reason.replace("\0", " ").split())[:_MAX_REASON_CHARS], reply)
 
 
-def _reason(exit_code: int | None, reply: ReplyFields, log_path: Path, deadline_s: float) -> str:
+def _failure_reason(
+    exit_code: int | None, reply: ReplyFields, log_path: Path, deadline_s: float
+) -> str:
     stage = reply.get("stage", "starting")
     if "error" in reply:
         return f"Failed while {stage}. {reply['error']}"
@@ -126,7 +143,7 @@ def _reason(exit_code: int | None, reply: ReplyFields, log_path: Path, deadline_
         return f"The worker was still {stage} after {deadline_s:g} s, and was stopped."
     if exit_code == -signal.SIGKILL:
         return f"The worker was killed while {stage}, most likely for running out of memory."
-    last_words = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+    last_log_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
     if exit_code < 0:
-        return f"The worker crashed while {stage} ({signal.strsignal(-exit_code)}). {last_words}"
-    return f"The worker exited with code {exit_code} while {stage}. {last_words}"
+        return f"The worker crashed while {stage} ({signal.strsignal(-exit_code)}). {last_log_line}"
+    return f"The worker exited with code {exit_code} while {stage}. {last_log_line}"

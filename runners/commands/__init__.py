@@ -1,1 +1,1 @@
-"""The runner's commands. Each module has `add_arguments` and `execute`."""
+"""This package holds the runner's commands. Each has `add_arguments` and `execute`."""

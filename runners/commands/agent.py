@@ -14,11 +14,11 @@ from runners.home import runner_home
 from runners.terminal import say
 from runners.uploads.client import Client, RefusedError
 
-DEFAULT_CACHE_GIB = 10
+_DEFAULT_CACHE_GIB = 10
 _MAX_CACHE_GIB = 10**6
 
 
-def _gibibytes(text: str) -> float:
+def _parse_size_gib(text: str) -> float:
     try:
         size_gib = float(text)
     except ValueError:
@@ -33,10 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_python_argument(parser)
     parser.add_argument(
         "--cache-gib",
-        type=_gibibytes,
-        default=DEFAULT_CACHE_GIB,
+        type=_parse_size_gib,
+        default=_DEFAULT_CACHE_GIB,
         metavar="N",
-        help=f"how many GiB of downloads to keep between jobs (default: {DEFAULT_CACHE_GIB})",
+        help=f"how many GiB of downloads to keep between jobs (default: {_DEFAULT_CACHE_GIB})",
     )
 
 

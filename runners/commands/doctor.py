@@ -35,77 +35,87 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_python_argument(parser)
 
 
-def _entry(name: str, *lines: str | None) -> str:
+def _format_entry(name: str, *lines: str | None) -> str:
     body = textwrap.indent("\n".join(filter(None, lines)), _INDENT)
     return f"  {name:<12}{body[len(_INDENT) :]}"
 
 
-def _devices(devices: list[Device]) -> Iterator[str]:
+def _device_lines(devices: list[Device]) -> Iterator[str]:
     for device in devices:
         sensor = device.power_sensor()
         power = f"power: measured ({sensor.scope})" if sensor else "power: not measured"
         state = " ".join(f"{name}={value}" for name, value in device.options().items())
-        yield _entry(device.label, f"{device.hardware_name}; {power}", state)
+        yield _format_entry(device.label, f"{device.hardware_name}; {power}", state)
 
 
-def _missing(found: Installation, hint: str | None) -> list[str | None]:
-    """A back end knows nothing of the devices, so the hint for them replaces its command."""
-    # A broken installation comes with its own repair.
-    if hint is None or found.problem_code == BROKEN:
-        return [f"missing: {found.problem}"]
-    return [f"missing: {found.cause}", hint]
+def _missing_runtime_lines(installation: Installation, hint: str | None) -> list[str | None]:
+    """Says what is missing and how to install it.
+
+    A back end knows nothing of this machine's devices, so `hint` replaces its install command.
+    """
+    # The message about a broken installation already says how to repair it.
+    if hint is None or installation.problem_code == BROKEN:
+        return [f"missing: {installation.problem}"]
+    return [f"missing: {installation.cause}", hint]
 
 
-def _runtimes(devices: list[Device], interpreters: Interpreters) -> Iterator[str]:
+def _runtime_lines(devices: list[Device], interpreters: Interpreters) -> Iterator[str]:
     for name, runtime in RUNTIMES.items():
-        suited = [device for device in devices if device.kind in runtime.device_kinds]
-        if not suited:
-            yield _entry(name, f"no device here for it: {why_absent(runtime.device_kinds[0])}")
+        matching = [device for device in devices if device.kind in runtime.device_kinds]
+        if not matching:
+            yield _format_entry(
+                name, f"no device here for it: {why_absent(runtime.device_kinds[0])}"
+            )
             continue
-        found, hint = interpreters.installation(name), install_hint(name, devices)
-        if found.problem:
+        installation, hint = interpreters.installation(name), install_hint(name, devices)
+        if installation.problem:
             consequence = _WITHOUT_REFERENCE if name == REFERENCE_RUNTIME else None
-            yield _entry(name, *_missing(found, hint), consequence)
+            yield _format_entry(name, *_missing_runtime_lines(installation, hint), consequence)
             continue
         usable = (
-            ", ".join(d.label for d in suited if d.kind in found.device_kinds) or "no device here"
+            ", ".join(
+                device.label for device in matching if device.kind in installation.device_kinds
+            )
+            or "no device here"
         )
-        unusable = ", ".join(d.label for d in suited if d.kind not in found.device_kinds)
-        gap = f"this build can't use {unusable}: {hint}" if unusable else None
-        yield _entry(name, f"{found.version}, for {usable}", gap)
+        unusable = ", ".join(
+            device.label for device in matching if device.kind not in installation.device_kinds
+        )
+        unusable_line = f"this build can't use {unusable}: {hint}" if unusable else None
+        yield _format_entry(name, f"{installation.version}, for {usable}", unusable_line)
     # No device needs Vela, so it is never missing.
     with contextlib.suppress(RunnerError):
         version = results.inspect(interpreters.python(VELA))["version"]
-        yield _entry(VELA, f"{version}, for estimates of .tflite files on Ethos-U")
+        yield _format_entry(VELA, f"{version}, for estimates of .tflite files on Ethos-U")
     if not can_prepare_models():
-        yield _entry(
+        yield _format_entry(
             "onnx", "missing: `run` needs it to prepare models", install_hint("onnx", devices)
         )
 
 
-def _site() -> Iterator[str]:
+def _site_lines() -> Iterator[str]:
     spool = Spool(runner_home() / "spool", NO_SITE)
     try:
         if client := Client.from_environment():
             spool = Spool(spool.root, client.url)
-            yield _entry("address", client.check())
+            yield _format_entry("address", client.check())
             reviews = Reviews(spool.root, client)
             news, count = list(reviews.news()), reviews.pending_count()
             if news or count:
-                yield _entry(
+                yield _format_entry(
                     "reviews",
                     f"{count_results(count)} awaiting review, of those sent from here",
                     *news,
                 )
         else:
-            yield _entry("address", "none: set PARETOBOARD_URL to upload")
+            yield _format_entry("address", "none: set PARETOBOARD_URL to upload")
     except RunnerError as error:
-        yield _entry("address", str(error))
+        yield _format_entry("address", str(error))
     waiting = f"{count_results(len(spool.waiting()))} waiting in {spool.folder}"
-    yield _entry("spool", waiting, *describe_other_spools(spool))
+    yield _format_entry("spool", waiting, *describe_other_spools(spool))
 
 
-def _advice(devices: list[Device]) -> Iterator[str]:
+def _advice_lines(devices: list[Device]) -> Iterator[str]:
     if (share := current_load_share()) > HIGH_LOAD_SHARE:
         yield (
             f"The load is high: other work is using {share:.0%} of the CPUs. Stop it, or wait for "
@@ -117,12 +127,12 @@ def _advice(devices: list[Device]) -> Iterator[str]:
 
 def execute(arguments: argparse.Namespace) -> int:
     devices, interpreters = find_devices(), Interpreters(arguments.python)
-    advice = dict.fromkeys(_advice(devices))
+    advice = dict.fromkeys(_advice_lines(devices))
     print(f"Runner {__version__}, on Python {platform.python_version()} ({sys.executable})")
     for title, lines in {
-        "Devices": _devices(devices),
-        "Runtimes": _runtimes(devices, interpreters),
-        "Site": _site(),
+        "Devices": _device_lines(devices),
+        "Runtimes": _runtime_lines(devices, interpreters),
+        "Site": _site_lines(),
         "What would spoil a measurement": [f"  {line}" for line in advice or ["nothing found"]],
     }.items():
         print(f"\n{title}")

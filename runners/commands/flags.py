@@ -1,4 +1,4 @@
-"""Parsers for the values of flags."""
+"""Declares and parses the flags that several commands share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from runners.benchmark.load import check_rate
 from runners.errors import RunnerError
 
 
-def request_rate(text: str) -> float:
+def parse_request_rate(text: str) -> float:
     try:
         rate_per_s = float(text)
     except ValueError:

@@ -17,11 +17,11 @@ from runners.benchmark.options import (
     RUNTIME_OPTIONS_HELP,
     check_choices,
     count_from,
+    format_runtime_option,
     list_of,
     make_sweep,
     one_of,
-    runtime_option,
-    write_runtime_option,
+    parse_runtime_option,
 )
 from runners.benchmark.planning import (
     ALL,
@@ -36,9 +36,9 @@ from runners.commands.flags import (
     add_public_argument,
     add_python_argument,
     check_output_path,
-    request_rate,
+    parse_request_rate,
 )
-from runners.commands.upload import deliver, say_reviews
+from runners.commands.upload import deliver, print_reviews
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
@@ -133,7 +133,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--rate",
-        type=list_of(request_rate),
+        type=list_of(parse_request_rate),
         default=[None],
         metavar="REQUESTS_PER_S",
         help="time single requests that arrive at random, waits included "
@@ -149,7 +149,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     add(
         "--option",
-        type=runtime_option,
+        type=parse_runtime_option,
         action="append",
         default=[],
         metavar="[RUNTIME:]NAME=VALUES",
@@ -159,6 +159,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_rates(arguments: argparse.Namespace) -> None:
+    """Raises RunnerError if `--rate` can't be used with the other flags."""
     if VELA in arguments.runtime:
         raise RunnerError("--rate is not for --runtime vela, which runs nothing.")
     if arguments.profile:
@@ -171,7 +172,8 @@ def _check_rates(arguments: argparse.Namespace) -> None:
         raise RunnerError(f"--rate: {reason}")
 
 
-def _timed_by_us(targets: list[tuple[str, Device]]) -> list[tuple[str, Device]]:
+def _drop_self_timing_runtimes(targets: list[tuple[str, Device]]) -> list[tuple[str, Device]]:
+    """Leaves out the runtimes that can't be timed under load, and tells the user."""
     kept = [target for target in targets if not RUNTIMES[target[0]].times_itself]
     for runtime in dict.fromkeys(target[0] for target in targets if target not in kept):
         if not kept:
@@ -180,7 +182,7 @@ def _timed_by_us(targets: list[tuple[str, Device]]) -> list[tuple[str, Device]]:
     return kept
 
 
-def _plan(
+def _plan_sweep(
     arguments: argparse.Namespace, interpreters: Interpreters, able_runtimes: list[str]
 ) -> Sweep:
     targets = choose_targets(arguments.runtime, arguments.device, find_devices(), interpreters)
@@ -188,9 +190,9 @@ def _plan(
     if not targets:
         raise RunnerError(f"This model needs one of these runtimes: {', '.join(able_runtimes)}.")
     if any(arguments.rate):
-        targets = _timed_by_us(targets)
+        targets = _drop_self_timing_runtimes(targets)
     choices = {name: getattr(arguments, name) for name in OPTIONS}
-    choices[RUNTIME_OPTIONS] = [write_runtime_option(*option) for option in arguments.option]
+    choices[RUNTIME_OPTIONS] = [format_runtime_option(*option) for option in arguments.option]
     check_choices(choices, {(runtime, device.kind) for runtime, device in targets})
     return make_sweep(
         targets,
@@ -202,11 +204,11 @@ def _plan(
     )
 
 
-def _measure(
+def _measure_sweep(
     arguments: argparse.Namespace, interpreters: Interpreters, sweep: Sweep, folder: Path
 ) -> tuple[list[ResultDocument], bool]:
     """Returns the results, and whether the user cut the sweep short."""
-    # These need NumPy, which the other commands do without.
+    # These are imported here because they need NumPy, and the other commands don't.
     from runners.benchmark.documents import assemble
     from runners.benchmark.measurement import Measurement, count_steps, measure
     from runners.benchmark.preparation import Preparation, load_setup
@@ -222,13 +224,15 @@ def _measure(
         interpreters=interpreters,
         folder=folder,
     )
-    shared, processes = Preparation(setup), setup.effort.processes
-    measurements = [Measurement(shared, asked) for asked in sweep.configurations()]
+    model, processes = Preparation(setup), setup.effort.processes
+    measurements = [Measurement(model, configuration) for configuration in sweep.configurations()]
     for measurement in measurements:
-        found, asked = measurement.found, measurement.configuration
-        found.failure = found.failure or version_problem(asked, interpreters)
+        record, configuration = measurement.record, measurement.configuration
+        record.failure = record.failure or version_problem(configuration, interpreters)
     steps = count_steps(processes, sweep.profile)
-    with contextlib.closing(Bars([m.label for m in measurements], steps)) as bars:
+    with contextlib.closing(
+        Bars([measurement.label for measurement in measurements], steps)
+    ) as bars:
         try:
             measure(measurements, processes, bars.step, bars.within_step)
         except KeyboardInterrupt:
@@ -237,7 +241,10 @@ def _measure(
 
 
 def _require_packages(arguments: argparse.Namespace, interpreters: Interpreters) -> None:
-    """Goes on only in a Python that can read the model's format, which may be one of --python."""
+    """Makes sure that this Python can read the model's format.
+
+    If it can't, the command restarts on one of `--python` that can, or raises RunnerError.
+    """
     name = format_of_spec(arguments.model)
     packages = FORMATS[name].packages
     if can_prepare_models(packages):
@@ -248,23 +255,24 @@ def _require_packages(arguments: argparse.Namespace, interpreters: Interpreters)
     raise RunnerError(f"Preparing a model needs {' and '.join(packages)} for this Python: {hint}")
 
 
-def _time(
+def _time_model(
     arguments: argparse.Namespace, interpreters: Interpreters
 ) -> tuple[list[ResultDocument], bool]:
+    """Plans the sweep, waits until no other run is using the machine, and measures it."""
     able_runtimes = check_format(arguments.model, arguments.runtime)
     _require_packages(arguments, interpreters)
-    sweep = _plan(arguments, interpreters, able_runtimes)
+    sweep = _plan_sweep(arguments, interpreters, able_runtimes)
 
     def before_waiting() -> None:
         check_before_waiting(arguments, sweep, interpreters)
         say("Another run has this machine. Waiting for it to end.")
 
     with machine_to_ourselves(before_waiting), work_folder(runner_home()) as folder:
-        return _measure(arguments, interpreters, sweep, folder)
+        return _measure_sweep(arguments, interpreters, sweep, folder)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    # Whatever can be wrong with the set-up should show before the wait, not after it.
+    # Mistakes in the set-up should show before the wait for the machine, not after it.
     client = Client.from_environment()
     spool = Spool(runner_home() / "spool", client.url if client else NO_SITE)
     if arguments.output:
@@ -276,7 +284,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if VELA in arguments.runtime:
         results, interrupted = vela.estimate_all(arguments, interpreters.python(VELA))
     else:
-        results, interrupted = _time(arguments, interpreters)
+        results, interrupted = _time_model(arguments, interpreters)
     for result in results:
         spool.add(result, arguments.public)
     if arguments.output and results:
@@ -286,18 +294,18 @@ def execute(arguments: argparse.Namespace) -> int:
 
     succeeded = all(result.status == "ok" for result in results)
     if client is None or interrupted:
-        how = "run" if client else "set PARETOBOARD_URL and PARETOBOARD_TOKEN, then run"
+        next_step = "run" if client else "set PARETOBOARD_URL and PARETOBOARD_TOKEN, then run"
         say(
             f"{count_results(len(results))} kept in {spool.folder}. "
-            f"To upload, {how}: paretoboard-runner upload"
+            f"To upload, {next_step}: paretoboard-runner upload"
         )
     else:
         delivery = deliver(spool, client)
-        # A site that is down is no failure: the spool is there for that.
+        # It is not a failure if the site is down, because the spool keeps the results.
         if delivery.rejections or not isinstance(delivery.obstacle, (UnavailableError, type(None))):
             succeeded = False
         if not delivery.obstacle:
-            say_reviews(spool, client)
+            print_reviews(spool, client)
         for line in describe_other_spools(spool):
             say(line)
     if interrupted:

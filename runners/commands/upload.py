@@ -20,7 +20,7 @@ from runners.uploads.report import (
 from runners.uploads.spool import NO_SITE, UNKNOWN_SITE, Delivery, Spool
 
 
-def _site(text: str) -> str:
+def _parse_site(text: str) -> str:
     try:
         return text if text in (NO_SITE, UNKNOWN_SITE) else site_address(text)
     except ValueError:
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from",
         dest="from_site",
-        type=_site,
+        type=_parse_site,
         metavar="SITE",
         help="send the results that were spooled for this URL to the site that is set now; "
         f"`{NO_SITE}` for those made with no site, `{UNKNOWN_SITE}` for an earlier runner's",
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def deliver(spool: Spool, client: Client, public: bool = False) -> Delivery:
-    """Empties the spool as far as the site allows, and tells the user how it went."""
+    """Uploads the spool's results until the site stops taking them, and prints what happened."""
     delivery = spool.deliver(client, public)
     receipts = [receipt for reply, _ in delivery.replies for receipt in reply["results"]]
     Reviews(spool.root, client).follow(receipts)
@@ -65,15 +65,16 @@ def deliver(spool: Spool, client: Client, public: bool = False) -> Delivery:
         # A plain `upload` would also send the results that were made with no site.
         is_plain = spool.site == client.address and not Spool(spool.root, NO_SITE).waiting()
         command = "paretoboard-runner upload" if is_plain else upload_command(spool)
+        if public:
+            command += " --public"
         say(
-            f"{count_results(len(spool.waiting()))} kept in {spool.folder}. "
-            f"To try again: {command}{' --public' * public}"
+            f"{count_results(len(spool.waiting()))} kept in {spool.folder}. To try again: {command}"
         )
     return delivery
 
 
-def say_reviews(spool: Spool, client: Client) -> None:
-    """Tells a contributor what staff have decided since the last time, and what still waits."""
+def print_reviews(spool: Spool, client: Client) -> None:
+    """Prints what staff have decided since the last time, and how many results still wait."""
     reviews = Reviews(spool.root, client)
     for line in reviews.news():
         say(line)
@@ -81,11 +82,12 @@ def say_reviews(spool: Spool, client: Client) -> None:
         say(f"{count_results(count)} awaiting review. To ask again: paretoboard-runner doctor")
 
 
-def _upload_spools(own: Spool, client: Client, from_site: str | None, public: bool) -> int:
-    sites = [from_site] if from_site else [own.site, NO_SITE]
-    spools = [spool for site in sites if (spool := Spool(own.root, site)).waiting()]
+def _upload_spools(own_spool: Spool, client: Client, from_site: str | None, public: bool) -> int:
+    """Uploads the spooled results, and returns the exit code."""
+    sites = [from_site] if from_site else [own_spool.site, NO_SITE]
+    spools = [spool for site in sites if (spool := Spool(own_spool.root, site)).waiting()]
     if not spools:
-        say(f"Nothing is waiting in the spool for {from_site or own.site}.")
+        say(f"Nothing is waiting in the spool for {from_site or own_spool.site}.")
     exit_code = 0
     for spool in spools:
         delivery = deliver(spool, client, public)
@@ -93,22 +95,22 @@ def _upload_spools(own: Spool, client: Client, from_site: str | None, public: bo
             return 1
         if delivery.rejections:
             exit_code = 1
-    say_reviews(own, client)
-    for line in describe_other_spools(own):
+    print_reviews(own_spool, client)
+    for line in describe_other_spools(own_spool):
         say(line)
-    # A script must not take it for done when all that waits was left where it is.
-    return 1 if not spools and own.others() else exit_code
+    # If the only waiting results are for other sites, a script must not see success.
+    return 1 if not spools and own_spool.others() else exit_code
 
 
-def _upload_file(path: Path, own: Spool, client: Client, public: bool) -> bool:
-    """Returns whether the site took all of its results."""
+def _upload_file(path: Path, own_spool: Spool, client: Client, public: bool) -> bool:
+    """Uploads one file, and returns whether the site took all of its results."""
     try:
         reply = client.upload(path.read_bytes(), public)
     except (RunnerError, OSError) as error:
         say(f"error: {path}: {getattr(error, 'strerror', error)}")
         return False
     receipts = reply["results"]
-    Reviews(own.root, client).follow(receipts)
+    Reviews(own_spool.root, client).follow(receipts)
     pending = [receipt for receipt in receipts if receipt.get("pending")]
     rejected = [receipt for receipt in receipts if receipt.get("rejected_because")]
     if "pending" in receipts[0]:
@@ -118,8 +120,8 @@ def _upload_file(path: Path, own: Spool, client: Client, public: bool) -> bool:
             f"{accepted_count} accepted, {len(rejected)} rejected"
         )
     else:
-        new = sum(receipt["created"] for receipt in receipts)
-        print(f"{path}: {count_results(new)} added, {len(receipts) - new} stored already")
+        added = sum(receipt["created"] for receipt in receipts)
+        print(f"{path}: {count_results(added)} added, {len(receipts) - added} stored already")
     for receipt in rejected:
         say(describe_receipt(client, receipt))
     for line in describe_visibility(client, [(reply, public)]):
@@ -133,8 +135,10 @@ def execute(arguments: argparse.Namespace) -> int:
         raise RunnerError("No site is set: set PARETOBOARD_URL and PARETOBOARD_TOKEN")
     if arguments.files and arguments.from_site:
         raise RunnerError("--from sends results from the spool, so it takes no files.")
-    own = Spool(runner_home() / "spool", client.url)
+    own_spool = Spool(runner_home() / "spool", client.url)
     if not arguments.files:
-        return _upload_spools(own, client, arguments.from_site, arguments.public)
-    succeeded = [_upload_file(path, own, client, arguments.public) for path in arguments.files]
+        return _upload_spools(own_spool, client, arguments.from_site, arguments.public)
+    succeeded = [
+        _upload_file(path, own_spool, client, arguments.public) for path in arguments.files
+    ]
     return 0 if all(succeeded) else 1

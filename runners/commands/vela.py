@@ -1,4 +1,4 @@
-"""What `run` does for `--runtime vela`."""
+"""Carries out `run --runtime vela`, which estimates a model's latency instead of timing it."""
 
 from __future__ import annotations
 
@@ -26,11 +26,13 @@ _UNUSED_FLAGS = ("shape", "value", "inputs", "calibration", "device", "batch", *
 
 def _check_flags(arguments: argparse.Namespace) -> None:
     if arguments.runtime != [VELA]:
-        raise RunnerError("--runtime vela can't be joined with others, which time the model.")
+        raise RunnerError("--runtime vela can't be joined with other runtimes. Run it on its own.")
     for flag in _UNUSED_FLAGS:
         value = getattr(arguments, flag)
         if any(value) if isinstance(value, list) else value:
-            hint = " Choose the NPU with --option vela:accelerator=NAME." * (flag == "device")
+            hint = (
+                " Choose the NPU with --option vela:accelerator=NAME." if flag == "device" else ""
+            )
             raise RunnerError(f"--{flag} is not for --runtime vela, which runs nothing.{hint}")
     if arguments.precision not in ([None], ["int8"]):
         raise RunnerError("--runtime vela estimates only int8, and converts nothing.")
@@ -48,17 +50,17 @@ def _find_file(spec: str) -> Path:
     path = local_path(spec)
     if not path.is_file():
         raise RunnerError(f"There is no file {spec}.")
-    # If it can't be read, that is the error to give.
+    # This raises the right error if the file can't be read.
     path.open("rb").close()
     if format_by_signature(path) not in VELA_FORMATS:
         raise RunnerError(f"{spec} is corrupt, or not a TensorFlow Lite file.")
     return path
 
 
-def _describe(path: Path, name: str | None, inputs: list[Any]) -> tuple[Model, int]:
-    """Returns the model as a result names it, and its batch."""
-    leading = {dims[0] if len(dims) > 1 else None for _, dims in inputs}
-    batch = leading.pop() if len(leading) == 1 else None
+def _describe_model(path: Path, name: str | None, inputs: list[Any]) -> tuple[Model, int]:
+    """Returns the `model` field of a result, and the model's batch size."""
+    leading_dims = {dims[0] if len(dims) > 1 else None for _, dims in inputs}
+    batch = leading_dims.pop() if len(leading_dims) == 1 else None
     shapes = ["x".join(map(str, dims[1:] if batch else dims)) or "scalar" for _, dims in inputs]
     if len(inputs) > 1:
         names = [re.sub(r"[=;\x00-\x1f\x7f]", "_", label) or "input" for label, _ in inputs]
@@ -75,19 +77,19 @@ def estimate_all(arguments: argparse.Namespace, python: str) -> tuple[list[Resul
     """Returns a result for each combination of options, and whether the user cut them short."""
     _check_flags(arguments)
     path = _find_file(arguments.model)
-    found = compiler.inspect(python, path)
-    if found["is_compiled"]:
+    inspection = compiler.inspect(python, path)
+    if inspection["is_compiled"]:
         raise RunnerError(f"Vela has compiled {path} already. Give the file it was made from.")
-    model, batch = _describe(path, arguments.name, found["inputs"])
+    model, batch = _describe_model(path, arguments.name, inspection["inputs"])
     options = {name: values for _, name, values in arguments.option}
     setups = [
-        make_setup(dict(zip(options, values)), found["sections"])
+        make_setup(dict(zip(options, values)), inspection["sections"])
         for values in itertools.product(*options.values())
     ]
     results: list[ResultDocument] = []
     for setup in setups:
         try:
-            results.append(estimate(path, model, batch, setup, python, found["version"]))
+            results.append(estimate(path, model, batch, setup, python, inspection["version"]))
         except KeyboardInterrupt:
             return results, True
     return results, False

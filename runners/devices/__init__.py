@@ -1,1 +1,1 @@
-"""What a device is, and what state it is in. One module for each kind of device."""
+"""This package finds devices and reads their state, with one module for each kind."""

@@ -1,6 +1,6 @@
-"""What every kind of device gives the runner: its identity, power sensor and monitors.
+"""Defines what every kind of device provides, and watches a device while a worker is timed.
 
-Follows a device's power and health while a worker is timed.
+A device has an identity, and may have a power sensor and health monitors.
 """
 
 from __future__ import annotations
@@ -15,11 +15,18 @@ from runners.worker.messages import DeviceRequest
 # Readings must span this much of a window, or they describe some other stretch of time.
 _MIN_COVERAGE = 0.5
 
+_HEALTH_PERIOD_S = 0.5
+# A failing driver can block a reading for ever, and that must not hang the runner.
+_STOP_DEADLINE_S = 5
+
 
 @dataclass(frozen=True)
 class PowerSensor:
+    """This reads a device's power or energy. `scope` says how much of the machine it covers."""
+
     scope: str
-    # Joules so far if it counts energy, else watts. None when a reading fails.
+    # This returns the joules used so far if the sensor counts energy, and otherwise watts. It
+    # returns None when a reading fails.
     read: Callable[[], float | None]
     counts_energy: bool
     # Readings that span less than this give no figure.
@@ -30,14 +37,17 @@ class PowerSensor:
 
     @property
     def busy_s(self) -> float:
-        """How long the device must stay busy, with room for readings just outside either end."""
+        """Returns how long the device must stay busy, allowing for readings at either end."""
         return self.lag_s + self.min_span_s + 1.0
 
 
 def mean_power_w(
     sensor: PowerSensor, readings: Sequence[tuple[float, float]], window_s: Sequence[float]
 ) -> float | None:
-    """Averages the (time, value) readings inside the window. Outside it, the device may idle."""
+    """Returns the mean power over the (time, value) readings in the window, or None if unknown.
+
+    Readings outside the window are left out, because the device may have been idle then.
+    """
     from_s, until_s = window_s[0] + sensor.lag_s, window_s[1]
     inside = [reading for reading in readings if from_s <= reading[0] <= until_s]
     span_s = inside[-1][0] - inside[0][0] if inside else 0.0
@@ -55,19 +65,21 @@ def mean_power_w(
 
 
 class UnavailableError(Exception):
-    """Why no device of a kind can be used, as a clause: "no NVIDIA driver is loaded"."""
+    """No device of a kind can be used. The message is a clause: "no NVIDIA driver is loaded"."""
 
 
 class Monitor:
-    """Follows a device's health through one run. It is made before the worker starts."""
+    """This follows a device's health through one run. It is created before the worker starts."""
 
-    # False where comparing the start with the end is enough, which spares the run a thread.
+    # This is False if comparing the start with the end is enough, which spares the run a thread.
     needs_sampling = True
 
     def sample(self) -> None:
+        """Takes a reading. It is called regularly during the run."""
         pass
 
     def finish(self) -> None:
+        """Takes a last reading, after the worker has ended."""
         pass
 
     def was_shared(self) -> bool:
@@ -75,15 +87,16 @@ class Monitor:
         return False
 
     def warnings(self) -> list[str]:
-        """Returns warnings that quote no readings, so that the same trouble is one warning."""
+        """Returns warnings. They quote no readings, so that repeats can be merged."""
         return []
 
     def state(self) -> dict[str, Any]:
+        """Returns the readings to record in the result's environment."""
         return {}
 
 
 class HeatAndClockMonitor(Monitor):
-    """Gives every GPU's readings the same names in a result."""
+    """This base class gives every GPU's readings the same names in a result."""
 
     def __init__(self) -> None:
         self._temperatures_c: list[float] = []
@@ -98,13 +111,15 @@ class HeatAndClockMonitor(Monitor):
 
 
 class Device:
-    # Why a device that is present can't be used now, as a sentence with the fix.
+    """This is a processor on this machine that can run a model."""
+
+    # If the device is present but can't be used now, this says why and how to fix it.
     obstacle: str | None = None
 
     def __init__(self, kind: str, index: int, hardware_name: str, fingerprint: str) -> None:
         self.kind = kind
         self.index = index
-        # As typed after --device.
+        # The label is what the user types after --device.
         self.label = kind if kind == "cpu" else f"{kind}:{index}"
         self.hardware_name = hardware_name
         self.fingerprint = fingerprint
@@ -113,7 +128,7 @@ class Device:
         return f"{self.label} ({self.hardware_name})"
 
     def variables(self) -> dict[str, str]:
-        """Returns the variables to add to the worker's environment."""
+        """Returns the environment variables to set for a worker that uses this device."""
         return {}
 
     def for_worker(self) -> DeviceRequest:
@@ -121,7 +136,7 @@ class Device:
         return {"kind": self.kind, "index": self.index, "hardware_name": self.hardware_name}
 
     def options(self) -> dict[str, str]:
-        """Returns state that makes a different configuration, such as a power mode."""
+        """Returns the settings that make a separate configuration, such as a power mode."""
         return {}
 
     def environment(self) -> dict[str, Any]:
@@ -133,20 +148,19 @@ class Device:
         return []
 
     def power_sensor(self) -> PowerSensor | None:
-        """Returns None unless a sensor can be read now."""
+        """Returns the device's power sensor, or None if none can be read now."""
         return None
 
     def monitors(self) -> list[Monitor]:
+        """Returns new monitors for one run."""
         return []
 
 
-_HEALTH_PERIOD_S = 0.5
-# A failing driver can block a reading for good, and must not take the runner with it.
-_STOP_DEADLINE_S = 5
+class DeviceWatcher:
+    """This context manager samples a device's power and health in a background thread.
 
-
-class Watch:
-    """Enter it before the worker starts, and leave it once the worker has ended."""
+    Enter it before the worker starts, and leave it once the worker has ended.
+    """
 
     def __init__(self, device: Device) -> None:
         self._sensor = device.power_sensor()
@@ -158,7 +172,7 @@ class Watch:
         self.busy_s = self._sensor.busy_s if self._sensor else 0.0
         self.power_scope = self._sensor.scope if self._sensor else None
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> DeviceWatcher:
         if self._sensor or any(monitor.needs_sampling for monitor in self._monitors):
             self._thread.start()
         return self

@@ -32,7 +32,8 @@ def _find_cuda(cpu: Cpu, root: Path) -> list[Device]:
     return find_jetson_gpu(board, cpu, root) if board else find_gpus()
 
 
-# Each returns at least one device, or raises UnavailableError.
+# There is one finder for each kind of device. It returns at least one device, or raises
+# UnavailableError.
 FINDERS: dict[str, Callable[[Cpu, Path], list[Device]]] = {
     "cpu": _find_cpu,
     "cuda": _find_cuda,
@@ -44,6 +45,7 @@ FINDERS: dict[str, Callable[[Cpu, Path], list[Device]]] = {
 
 
 def _search(kind: str, cpu: Cpu, root: Path) -> tuple[list[Device], str | None]:
+    """Returns the devices of one kind, and the reason if there are none."""
     try:
         return FINDERS[kind](cpu, root), None
     except UnavailableError as error:
@@ -64,13 +66,14 @@ def why_absent(kind: str, root: Path = ROOT) -> str | None:
     return _search(kind, detect_cpu(root), root)[1]
 
 
-def select_device(text: str, devices: list[Device], root: Path = ROOT) -> Device:
-    here = f"This machine has {', '.join(map(repr, devices))}."
-    typed = re.fullmatch(r"([a-z]+)(?::([0-9]{1,9}))?", text.strip().lower())
-    if typed is None or typed.group(1) not in FINDERS:
+def select_device(label: str, devices: list[Device], root: Path = ROOT) -> Device:
+    """Returns the device that a `--device` value names, or raises RunnerError."""
+    available = f"This machine has {', '.join(map(repr, devices))}."
+    match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,9}))?", label.strip().lower())
+    if match is None or match.group(1) not in FINDERS:
         kinds = ", ".join(FINDERS)
-        raise RunnerError(f"{text!r} is not a device: give one of {kinds}, or cuda:1. {here}")
-    kind, index = typed.group(1), int(typed.group(2) or 0)
+        raise RunnerError(f"{label!r} is not a device: give one of {kinds}, or cuda:1. {available}")
+    kind, index = match.group(1), int(match.group(2) or 0)
     for device in devices:
         if (device.kind, device.index) == (kind, index):
             if device.obstacle:
@@ -79,5 +82,6 @@ def select_device(text: str, devices: list[Device], root: Path = ROOT) -> Device
     reason = why_absent(kind, root)
     # `gpu` is the natural word for someone who has an NVIDIA card.
     if kind == "gpu" and any(device.kind == "cuda" for device in devices):
-        here += " NVIDIA's GPUs are `cuda`."
-    raise RunnerError(f"There is no {kind}:{index}{f': {reason}' if reason else ''}. {here}")
+        available += " NVIDIA's GPUs are `cuda`."
+    explanation = f": {reason}" if reason else ""
+    raise RunnerError(f"There is no {kind}:{index}{explanation}. {available}")

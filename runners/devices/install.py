@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runners.devices.base import Device
 from runners.devices.cpu import CpuDevice
-from runners.devices.jetson.device import Board, JetsonDevice
+from runners.devices.jetson.device import JetsonBoard, JetsonDevice
 from runners.devices.myriad import Stick
 from runners.devices.nvidia import NvidiaGpu
 from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES
@@ -28,16 +28,21 @@ _JETPACKS = {
 }
 
 
-def _jetpack(board: Board) -> JetPack:
+def _jetpack(board: JetsonBoard) -> JetPack:
     """Returns the board's JetPack or, where that is unknown, a likely one for its SoC."""
     likely = {"tegra194": "5", "tegra234": "6", "tegra264": "7"}.get(board.soc, "4")
     return _JETPACKS[(board.jetpack or likely)[0]]
 
 
-def _cards(gpus: list[NvidiaGpu]) -> NvidiaCards:
+def _describe_cards(gpus: list[NvidiaGpu]) -> NvidiaCards:
     capabilities = [gpu.compute_capability or _NEWEST for gpu in gpus]
     # CUDA 12 runs on Maxwell, but the CUDA 12 builds of the runtimes start at Pascal.
-    card_cuda = 11 if min(capabilities) < PASCAL else 12 if min(capabilities) < TURING else 13
+    if min(capabilities) < PASCAL:
+        card_cuda = 11
+    elif min(capabilities) < TURING:
+        card_cuda = 12
+    else:
+        card_cuda = 13
     return NvidiaCards(capabilities, min(card_cuda, (gpus[0].driver_cuda or _NEWEST)[0]))
 
 
@@ -48,12 +53,12 @@ def _describe_machine(devices: list[Device]) -> InstallTarget:
         device_kinds=frozenset(device.kind for device in devices),
         is_arm=any(isinstance(device, CpuDevice) and device.cpu.is_arm for device in devices),
         jetpack=_jetpack(boards[0]) if boards else None,
-        cards=_cards(gpus) if gpus else None,
+        cards=_describe_cards(gpus) if gpus else None,
         stick_chips=frozenset(device.chip for device in devices if isinstance(device, Stick)),
     )
 
 
-def _install_onnx(jetpack: JetPack | None) -> str:
+def _onnx_install_command(jetpack: JetPack | None) -> str:
     if jetpack and jetpack.major == 4:
         # The pip that Ubuntu 18.04 brings can't read today's wheels.
         return (
@@ -71,5 +76,5 @@ def install_hint(name: str, devices: list[Device]) -> str | None:
     """
     machine = _describe_machine(devices)
     if name == "onnx":
-        return _install_onnx(machine.jetpack)
+        return _onnx_install_command(machine.jetpack)
     return RUNTIMES[name].install_hint(machine)

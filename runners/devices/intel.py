@@ -1,4 +1,4 @@
-"""Intel's GPUs and NPUs, found in sysfs."""
+"""Finds Intel's GPUs and NPUs in sysfs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from runners.devices.system import (
     read_text,
 )
 
-_INTEL = "0x8086"
+_INTEL_VENDOR_ID = "0x8086"
 _INTEGRATED_GPU_ADDRESS = "0000:00:02.0"
 # A card's energy counters in hwmon, by driver, with what each covers. The widest is first.
 _CARD_COUNTERS = {
@@ -26,34 +26,36 @@ _CARD_COUNTERS = {
 }
 
 
-def _driver(folder: Path) -> str | None:
+def _driver_name(folder: Path) -> str | None:
     link = folder / "device/driver"
     return link.resolve().name if link.exists() else None
 
 
-def _address(folder: Path) -> str:
+def _pci_address(folder: Path) -> str:
     return (folder / "device").resolve().name
 
 
-class IntelDevice(Device):
+class _IntelDevice(Device):
     def __init__(self, kind: str, index: int, node: Path, folder: Path, cpu: Cpu, root: Path):
         self._node, self._folder, self._cpu, self._root = node, folder, cpu, root
         self._pci_id = f"8086:{read_text(folder / 'device/device')[2:]}"
-        self._is_integrated = kind == "npu" or _address(folder) == _INTEGRATED_GPU_ADDRESS
-        # Not the CPU's own name, or the two would be one point on a chart.
+        self._is_integrated = kind == "npu" or _pci_address(folder) == _INTEGRATED_GPU_ADDRESS
+        # The name must differ from the CPU's, or the two would be one point on a chart.
         if self._is_integrated:
             name = f"{cpu.environment['cpu']} integrated {kind.upper()}"
         else:
             name = f"Intel GPU {self._pci_id}"
-        super().__init__(kind, index, name, fingerprint(machine_id(root), name, _address(folder)))
+        super().__init__(
+            kind, index, name, fingerprint(machine_id(root), name, _pci_address(folder))
+        )
 
     def environment(self) -> dict[str, Any]:
-        return {"pci_id": self._pci_id, "kernel_driver": _driver(self._folder)}
+        return {"pci_id": self._pci_id, "kernel_driver": _driver_name(self._folder)}
 
     def power_sensor(self) -> PowerSensor | None:
         if self._is_integrated:
             return None if self._cpu.is_slice else rapl_sensor(self._root)
-        for name, scope in _CARD_COUNTERS.get(_driver(self._folder) or "", ()):
+        for name, scope in _CARD_COUNTERS.get(_driver_name(self._folder) or "", ()):
             for path in list_paths(self._folder, f"device/hwmon/hwmon*/{name}"):
                 if read_int(path):
                     return _card_sensor(path, scope)
@@ -79,27 +81,33 @@ def _card_sensor(counter: Path, scope: str) -> PowerSensor:
     return PowerSensor(scope, energy_j, counts_energy=True, min_span_s=1.0, period_s=0.2)
 
 
-def _devices(kind: str, folders: list[Path], nodes: str, cpu: Cpu, root: Path) -> list[Device]:
+def _make_devices(
+    kind: str, folders: list[Path], dev_folder: str, cpu: Cpu, root: Path
+) -> list[Device]:
     if not folders:
         raise UnavailableError(f"no Intel {kind.upper()} has a kernel driver loaded")
     # A container sees all of the host's devices in sysfs, but only its own in /dev.
-    ours = [folder for folder in folders if (root / nodes / folder.name).exists()]
-    if not ours:
-        raise UnavailableError(f"/{nodes} is missing (a container needs `--device /{nodes}`)")
+    accessible = [folder for folder in folders if (root / dev_folder / folder.name).exists()]
+    if not accessible:
+        raise UnavailableError(
+            f"/{dev_folder} is missing (a container needs `--device /{dev_folder}`)"
+        )
     return [
-        IntelDevice(kind, index, root / nodes / folder.name, folder, cpu, root)
-        for index, folder in enumerate(ours)
+        _IntelDevice(kind, index, root / dev_folder / folder.name, folder, cpu, root)
+        for index, folder in enumerate(accessible)
     ]
 
 
 def find_intel_gpus(cpu: Cpu, root: Path) -> list[Device]:
     folders = list_paths(root / "sys/class/drm", "renderD*")
-    intel = [folder for folder in folders if read_text(folder / "device/vendor") == _INTEL]
+    intel = [
+        folder for folder in folders if read_text(folder / "device/vendor") == _INTEL_VENDOR_ID
+    ]
     # OpenVINO numbers an integrated GPU 0, and so does this: it has the lowest address.
-    return _devices("gpu", sorted(intel, key=_address), "dev/dri", cpu, root)
+    return _make_devices("gpu", sorted(intel, key=_pci_address), "dev/dri", cpu, root)
 
 
 def find_intel_npus(cpu: Cpu, root: Path) -> list[Device]:
     folders = list_paths(root / "sys/class/accel", "accel*")
-    npus = [folder for folder in folders if _driver(folder) == "intel_vpu"]
-    return _devices("npu", npus, "dev/accel", cpu, root)
+    npus = [folder for folder in folders if _driver_name(folder) == "intel_vpu"]
+    return _make_devices("npu", npus, "dev/accel", cpu, root)

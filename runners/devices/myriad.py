@@ -1,4 +1,4 @@
-"""Intel's Neural Compute Sticks, found by their USB ids. They have no power sensor."""
+"""Finds Intel's Neural Compute Sticks by their USB ids. They have no power sensor."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from runners.devices.system import (
 )
 from runners.worker.messages import DeviceRequest
 
-_MOVIDIUS = "03e7"
+_MOVIDIUS_VENDOR_ID = "03e7"
 _PRODUCTS = {
     "2150": ("Intel Neural Compute Stick", "ma2450"),
     "2485": ("Intel Neural Compute Stick 2", "ma2480"),
-    # Either stick, once a program has loaded its firmware.
+    # Both sticks take this id once a program has loaded their firmware.
     "f63b": ("Intel Movidius stick (in use)", None),
 }
 _USB_3_MBIT_S = 5000
@@ -31,7 +31,7 @@ class Stick(Device):
         name, self.chip = _PRODUCTS[product]
         # Linux's "3-1.2" is OpenVINO's "3.1.2": the bus, then the ports on the way.
         self.usb_port = folder.name.replace("-", ".")
-        # Unbooted sticks have no serial number of their own, so the port has to do.
+        # A stick has no serial number until it is booted, so its port identifies it.
         super().__init__("myriad", index, name, fingerprint(machine_id(root), name, self.usb_port))
         self._folder, self._root = folder, root
         if self.chip is None:
@@ -68,12 +68,14 @@ class Stick(Device):
 
 
 def find_sticks(root: Path) -> list[Device]:
-    found = [
+    usb_devices = [
         (folder, read_text(folder / "idProduct"))
         for folder in list_paths(root / "sys/bus/usb/devices", "*")
-        if read_text(folder / "idVendor") == _MOVIDIUS
+        if read_text(folder / "idVendor") == _MOVIDIUS_VENDOR_ID
     ]
-    sticks = [(folder, product) for folder, product in found if product in _PRODUCTS]
+    sticks = [(folder, product) for folder, product in usb_devices if product in _PRODUCTS]
     if not sticks:
-        raise UnavailableError(f"no Neural Compute Stick (USB vendor {_MOVIDIUS}) is plugged in")
+        raise UnavailableError(
+            f"no Neural Compute Stick (USB vendor {_MOVIDIUS_VENDOR_ID}) is plugged in"
+        )
     return [Stick(index, *stick, root) for index, stick in enumerate(sticks)]

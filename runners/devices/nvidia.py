@@ -16,15 +16,16 @@ from runners.worker.messages import DeviceRequest
 
 _NO_DRIVER = ("NVMLError_LibraryNotFound", "NVMLError_DriverNotLoaded")
 _GPU_SENSOR = 0
-SM_CLOCK, MEMORY_CLOCK = 1, 2
-# The bits of nvmlClocksEventReasons in nvml.h. Idling and clocks that were set are no trouble.
+_SM_CLOCK, _MEMORY_CLOCK = 1, 2
+# These are the bits of nvmlClocksEventReasons in nvml.h. Idling, and clocks that the user set,
+# don't count as slowdowns.
 _IDLE, _POWER_CAP = 0x01, 0x04
 _SLOWDOWNS = {
     _POWER_CAP: "its power limit",
     0x20 | 0x40: "heat",
     0x80: "its power supply",
 }
-# Set along with the last two, and by old cards that can't say which it was.
+# This bit is set along with the last two, and by old cards that can't say which it was.
 _HARDWARE_SLOWDOWN = 0x08
 # A desktop that is only being displayed stays below this share of the GPU's time.
 _MAX_OTHER_USE_PERCENT = 10
@@ -35,7 +36,9 @@ _COUNTER_STEP_S = 0.1
 _AVERAGING_S = 1.0
 
 
-class Nvml:
+class _Nvml:
+    """This wraps NVIDIA's management library, so that a call that fails returns None."""
+
     def __init__(self) -> None:
         try:
             import pynvml
@@ -53,54 +56,57 @@ class Nvml:
             raise UnavailableError(f"the NVIDIA driver did not start ({error})") from None
         self._bindings = pynvml
 
-    def ask(self, names: str, *arguments: Any) -> Any:
-        """Returns the first answer from the space-separated functions, or None."""
+    def call(self, names: str, *arguments: Any) -> Any:
+        """Tries each of the space-separated functions, and returns the first result or None."""
         for name in names.split():
             try:
-                answer = getattr(self._bindings, f"nvml{name}")(*arguments)
-            # Not only NVMLError: old bindings lack functions, and some drivers return bad text.
+                value = getattr(self._bindings, f"nvml{name}")(*arguments)
+            # NVMLError is not enough: old bindings lack functions, and some drivers return bad
+            # text.
             except Exception:
                 continue
-            return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
+            return value.decode(errors="replace") if isinstance(value, bytes) else value
         return None
 
 
-class Handle:
-    """One card, or one MIG instance."""
+class _NvmlHandle:
+    """This is NVML's handle for one card or one MIG instance."""
 
-    def __init__(self, nvml: Nvml, handle: Any) -> None:
+    def __init__(self, nvml: _Nvml, handle: Any) -> None:
         self.nvml = nvml
         self._handle = handle
 
     def get(self, names: str, *arguments: Any) -> Any:
+        """Calls the first of these space-separated `nvmlDeviceGet` functions that works."""
         functions = " ".join(f"DeviceGet{name}" for name in names.split())
-        return self.nvml.ask(functions, self._handle, *arguments)
+        return self.nvml.call(functions, self._handle, *arguments)
 
-    def thousandths(self, name: str) -> float | None:
-        """NVML counts in milliwatts and millijoules."""
+    def get_thousandths(self, name: str) -> float | None:
+        """Returns watts or joules from a function that gives milliwatts or millijoules."""
         value = self.get(name)
         return None if value is None else value / 1000
 
-    def process_ids(self, use: str) -> set[int] | None:
-        """`use` is Compute or Graphics. Old drivers have only the second function."""
-        processes = self.get(f"{use}RunningProcesses {use}RunningProcesses_v2")
+    def process_ids(self, process_type: str) -> set[int] | None:
+        """Returns the ids of the "Compute" or "Graphics" processes, or None if they are unknown."""
+        # Old drivers have only the second function.
+        processes = self.get(f"{process_type}RunningProcesses {process_type}RunningProcesses_v2")
         return None if processes is None else {process.pid for process in processes}
 
 
-def slowdown_bits(card: Handle) -> int:
+def _slowdown_bits(card: _NvmlHandle) -> int:
     bits: int = card.get("CurrentClocksEventReasons CurrentClocksThrottleReasons") or 0
     # A cap on a card that has no work slows nothing.
     return bits & ~_POWER_CAP if bits & _IDLE else bits
 
 
-def slowdown_causes(bits: int) -> list[str]:
+def _slowdown_causes(bits: int) -> list[str]:
     causes = [cause for mask, cause in _SLOWDOWNS.items() if bits & mask]
     if bits & _HARDWARE_SLOWDOWN and not bits & (0x40 | 0x80):
         causes.append("heat or its power supply")
     return causes
 
 
-def _is_ours(pid: int) -> bool:
+def _is_own_descendant(pid: int) -> bool:
     while pid > 1 and pid != os.getpid():
         # The parent follows the state, after a name that may itself hold brackets.
         fields = read_text(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
@@ -108,32 +114,38 @@ def _is_ours(pid: int) -> bool:
     return pid == os.getpid()
 
 
-class GpuMonitor(HeatAndClockMonitor):
-    def __init__(self, card: Handle, instance: Handle) -> None:
+class _GpuMonitor(HeatAndClockMonitor):
+    """This follows a GPU's temperature, clock, slowdowns and other users during a run."""
+
+    def __init__(self, card: _NvmlHandle, instance: _NvmlHandle) -> None:
         super().__init__()
         self._card, self._instance = card, instance
-        self._earlier = instance.process_ids("Compute") or set()
-        self._ours: set[int] = set()
-        self._most_others: int | None = None
+        self._pids_before = instance.process_ids("Compute") or set()
+        self._own_pids: set[int] = set()
+        self._max_other_processes: int | None = None
         self._slowdown_bits = 0
         self._read_until_us = int(time.time() * 1e6)
-        # None until the driver has said how much each process uses, which not every card can.
+        # This is None until the driver reports each process's use, which not every card can do.
         self._others_worked: bool | None = None
 
     def sample(self) -> None:
-        self._slowdown_bits |= slowdown_bits(self._card)
+        self._slowdown_bits |= _slowdown_bits(self._card)
         temperature_c = self._card.get("Temperature TemperatureV", _GPU_SENSOR)
         if temperature_c is not None:
             self._temperatures_c.append(temperature_c)
         pids = self._instance.process_ids("Compute")
         if pids is not None:
-            self._most_others = max(self._most_others or 0, self._count_others(pids))
-        self._sample_use((pids or set()) | (self._instance.process_ids("Graphics") or set()))
+            self._max_other_processes = max(
+                self._max_other_processes or 0, self._count_others(pids)
+            )
+        self._sample_utilization(
+            (pids or set()) | (self._instance.process_ids("Graphics") or set())
+        )
         # With nobody on the card, its clock says nothing about the run.
-        if pids != set() and (clock_mhz := self._card.get("ClockInfo", SM_CLOCK)):
+        if pids != set() and (clock_mhz := self._card.get("ClockInfo", _SM_CLOCK)):
             self._clocks_mhz.append(clock_mhz)
 
-    def _sample_use(self, pids: set[int]) -> None:
+    def _sample_utilization(self, pids: set[int]) -> None:
         readings = self._instance.get("ProcessUtilization", self._read_until_us)
         if not readings:
             return
@@ -143,28 +155,35 @@ class GpuMonitor(HeatAndClockMonitor):
         self._others_worked = self._others_worked or self._count_others(working) > 0
 
     def was_shared(self) -> bool:
-        """A process that is known only to hold memory, as an idle notebook does, is harmless."""
-        return bool(self._most_others) if self._others_worked is None else self._others_worked
+        """Says whether another process used the GPU.
+
+        One that is known only to hold memory, as an idle notebook does, does not count.
+        """
+        return (
+            bool(self._max_other_processes) if self._others_worked is None else self._others_worked
+        )
 
     def _count_others(self, pids: set[int]) -> int:
-        # Remembered, because a worker that is ending leaves /proc before it leaves the card.
-        self._ours |= {pid for pid in pids - self._ours if _is_ours(pid)}
-        others = pids - self._ours
+        # The ids are remembered, because a worker that is ending leaves /proc before the card.
+        self._own_pids |= {pid for pid in pids - self._own_pids if _is_own_descendant(pid)}
+        others = pids - self._own_pids
         # In a container NVML may give the host's numbers, so that the worker can't be recognised.
         # It must then be one of those that arrived after we began to watch.
-        hides_worker = not self._ours and bool(others - self._earlier)
+        hides_worker = not self._own_pids and bool(others - self._pids_before)
         return len(others) - hides_worker
 
     def warnings(self) -> list[str]:
-        causes = slowdown_causes(self._slowdown_bits)
+        causes = _slowdown_causes(self._slowdown_bits)
         return [f"The GPU was slowed by {cause} during the run." for cause in causes]
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), "gpu_other_processes": self._most_others}
+        return {**super().state(), "gpu_other_processes": self._max_other_processes}
 
 
 class NvidiaGpu(Device):
-    def __init__(self, index: int, card: Handle, instance: Handle, order_is_guess: bool) -> None:
+    def __init__(
+        self, index: int, card: _NvmlHandle, instance: _NvmlHandle, order_is_guess: bool
+    ) -> None:
         self._card, self._instance = card, instance
         self._order_is_guess = order_is_guess
         self.is_mig = instance is not card
@@ -172,7 +191,7 @@ class NvidiaGpu(Device):
         capability = card.get("CudaComputeCapability")
         self.compute_capability = (capability[0], capability[1]) if capability else None
         # The newest CUDA that the driver can run: 12040 means 12.4.
-        cuda = card.nvml.ask("SystemGetCudaDriverVersion")
+        cuda = card.nvml.call("SystemGetCudaDriverVersion")
         self.driver_cuda = (cuda // 1000, cuda % 1000 // 10) if cuda else None
         super().__init__("cuda", index, self._name(), fingerprint(self.uuid))
 
@@ -191,7 +210,7 @@ class NvidiaGpu(Device):
         return getattr(self._instance.get("MemoryInfo"), "total", None)
 
     def variables(self) -> dict[str, str]:
-        # By UUID, because CUDA and NVML may number the cards differently.
+        # The card is named by its UUID, because CUDA and NVML may number the cards differently.
         return {"CUDA_VISIBLE_DEVICES": self.uuid}
 
     def for_worker(self) -> DeviceRequest:
@@ -201,9 +220,9 @@ class NvidiaGpu(Device):
         return facts
 
     def options(self) -> dict[str, str]:
-        # The limit that was set: on a laptop, the one enforced changes by the second.
-        limit_w = self._card.thousandths("PowerManagementLimit")
-        default_w = self._card.thousandths("PowerManagementDefaultLimit")
+        # This reads the limit that was set. On a laptop, the enforced limit changes by the second.
+        limit_w = self._card.get_thousandths("PowerManagementLimit")
+        default_w = self._card.get_thousandths("PowerManagementDefaultLimit")
         if limit_w and default_w and limit_w != default_w:
             return {"power_limit_w": f"{limit_w:g}"}
         return {}
@@ -212,14 +231,14 @@ class NvidiaGpu(Device):
         sensor = self.power_sensor()
         return {
             "gpu": self._card.get("Name"),
-            "gpu_driver": self._card.nvml.ask("SystemGetDriverVersion"),
-            "gpu_driver_cuda": _dotted(self.driver_cuda),
-            "compute_capability": _dotted(self.compute_capability),
+            "gpu_driver": self._card.nvml.call("SystemGetDriverVersion"),
+            "gpu_driver_cuda": _format_version(self.driver_cuda),
+            "compute_capability": _format_version(self.compute_capability),
             "gpu_memory_bytes": self._memory_bytes(),
             "gpu_mig": self.is_mig,
-            "gpu_power_limit_w": self._card.thousandths("EnforcedPowerLimit"),
-            "gpu_top_clock_mhz": self._card.get("MaxClockInfo", SM_CLOCK),
-            "gpu_top_memory_clock_mhz": self._card.get("MaxClockInfo", MEMORY_CLOCK),
+            "gpu_power_limit_w": self._card.get_thousandths("EnforcedPowerLimit"),
+            "gpu_top_clock_mhz": self._card.get("MaxClockInfo", _SM_CLOCK),
+            "gpu_top_memory_clock_mhz": self._card.get("MaxClockInfo", _MEMORY_CLOCK),
             "power_method": sensor and ("energy counter" if sensor.counts_energy else "sampled"),
         }
 
@@ -228,16 +247,16 @@ class NvidiaGpu(Device):
             return None
         counter, usage = "TotalEnergyConsumption", "PowerUsage"
         # Before Volta there is no counter.
-        counts_energy = bool(self._card.thousandths(counter))
+        counts_energy = bool(self._card.get_thousandths(counter))
         if counts_energy:
             lag_s = _COUNTER_STEP_S
-        elif self._card.thousandths(usage):
+        elif self._card.get_thousandths(usage):
             lag_s = _AVERAGING_S if (self.compute_capability or (8, 0)) >= (8, 0) else 0.0
         else:
             return None
         return PowerSensor(
             "board",
-            lambda: self._card.thousandths(counter if counts_energy else usage),
+            lambda: self._card.get_thousandths(counter if counts_energy else usage),
             counts_energy=counts_energy,
             min_span_s=_MIN_SPAN_S,
             lag_s=lag_s,
@@ -245,12 +264,12 @@ class NvidiaGpu(Device):
         )
 
     def monitors(self) -> list[Monitor]:
-        return [GpuMonitor(self._card, self._instance)]
+        return [_GpuMonitor(self._card, self._instance)]
 
     def advice(self) -> list[str]:
         advice = [
             f"The GPU is being slowed by {cause}. Let it idle, and check its cooling and cables."
-            for cause in slowdown_causes(slowdown_bits(self._card))
+            for cause in _slowdown_causes(_slowdown_bits(self._card))
         ]
         if pids := self._instance.process_ids("Compute"):
             listed = ", ".join(map(str, sorted(pids)))
@@ -258,7 +277,7 @@ class NvidiaGpu(Device):
         if self._instance.process_ids("Graphics"):
             advice.append("A desktop is drawing on the GPU. Log out of it, or use another card.")
         if limit_w := self.options().get("power_limit_w"):
-            default_w = self._card.thousandths("PowerManagementDefaultLimit")
+            default_w = self._card.get_thousandths("PowerManagementDefaultLimit")
             advice.append(
                 f"The power limit is {limit_w} W, so results are a configuration of their own. "
                 f"`sudo nvidia-smi -i {self._card.get('Index') or 0} -pl {default_w:g}` resets it."
@@ -275,34 +294,41 @@ class NvidiaGpu(Device):
         return advice
 
 
-def _dotted(version: tuple[int, int] | None) -> str | None:
+def _format_version(version: tuple[int, int] | None) -> str | None:
     return f"{version[0]}.{version[1]}" if version else None
 
 
-def _answering(nvml: Nvml, handles: list[Any]) -> list[Handle]:
-    """A card that is lost, or kept from us by a scheduler, is counted but does not answer."""
-    wrapped = [Handle(nvml, handle) for handle in handles if handle is not None]
+def _responsive_handles(nvml: _Nvml, handles: list[Any]) -> list[_NvmlHandle]:
+    """Returns the handles that respond. NVML also counts cards that are lost or off limits."""
+    wrapped = [_NvmlHandle(nvml, handle) for handle in handles if handle is not None]
     return [handle for handle in wrapped if handle.get("UUID")]
 
 
-def _instances(card: Handle) -> list[Handle]:
+def _instances(card: _NvmlHandle) -> list[_NvmlHandle]:
     """Returns what CUDA can run on: the card, unless MIG has divided it."""
     if not (card.get("MigMode") or [0])[0]:
         return [card]
-    slots = range(card.get("MaxMigDeviceCount") or 0)
-    return _answering(card.nvml, [card.get("MigDeviceHandleByIndex", slot) for slot in slots])
+    indices = range(card.get("MaxMigDeviceCount") or 0)
+    return _responsive_handles(
+        card.nvml, [card.get("MigDeviceHandleByIndex", index) for index in indices]
+    )
 
 
-def _visible(cards: list[Handle], setting: str | None) -> list[tuple[Handle, Handle]]:
-    """Follows CUDA: entries are numbers or the starts of UUIDs, and a bad one ends the list."""
-    every = [(card, instance) for card in cards for instance in _instances(card)]
+def _visible_instances(
+    cards: list[_NvmlHandle], setting: str | None
+) -> list[tuple[_NvmlHandle, _NvmlHandle]]:
+    """Returns the (card, instance) pairs that CUDA_VISIBLE_DEVICES selects.
+
+    As in CUDA, each entry is a number or the start of a UUID, and a bad entry ends the list.
+    """
+    all_instances = [(card, instance) for card in cards for instance in _instances(card)]
     if setting is None:
-        return every
-    chosen: list[tuple[Handle, Handle]] = []
+        return all_instances
+    chosen: list[tuple[_NvmlHandle, _NvmlHandle]] = []
     for entry in map(str.strip, setting.split(",")):
         matches = [
             (card, instance)
-            for card, instance in every
+            for card, instance in all_instances
             if entry == str(cards.index(card))
             or (entry.startswith("GPU-") and str(card.get("UUID")).startswith(entry))
             or (entry.startswith("MIG-") and str(instance.get("UUID")).startswith(entry))
@@ -314,13 +340,15 @@ def _visible(cards: list[Handle], setting: str | None) -> list[tuple[Handle, Han
 
 
 def find_gpus() -> list[Device]:
-    nvml = Nvml()
-    slots = range(nvml.ask("DeviceGetCount") or 0)
-    cards = _answering(nvml, [nvml.ask("DeviceGetHandleByIndex", slot) for slot in slots])
+    nvml = _Nvml()
+    indices = range(nvml.call("DeviceGetCount") or 0)
+    cards = _responsive_handles(
+        nvml, [nvml.call("DeviceGetHandleByIndex", index) for index in indices]
+    )
     if not cards:
         raise UnavailableError("the NVIDIA driver finds no GPU that answers")
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
-    visible = _visible(cards, setting)
+    visible = _visible_instances(cards, setting)
     if not visible and setting is not None:
         raise UnavailableError(f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU")
     if not visible:

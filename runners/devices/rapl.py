@@ -1,4 +1,4 @@
-"""The energy counters of Intel and AMD processors."""
+"""Reads the RAPL energy counters of Intel and AMD processors."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from runners.devices.system import list_paths, read_int, read_text
 
 
 def package_zones(root: Path) -> list[Path]:
-    """`core` and `uncore` lie inside a package, and `psys` and `intel-rapl-mmio` overlap it."""
+    """Returns the zone of each CPU package.
+
+    Other zones would be counted twice: `core` and `uncore` lie inside a package, and `psys` and
+    `intel-rapl-mmio` overlap it.
+    """
     zones = list_paths(root / "sys/class/powercap", "intel-rapl:*")
     return [zone for zone in zones if read_text(zone / "name").startswith("package")]
 
 
-class _Counter:
+class _EnergyCounter:
     """Sums the packages into one count that never wraps."""
 
     def __init__(self, zones: list[Path]) -> None:
@@ -34,8 +38,9 @@ class _Counter:
 
 
 def rapl_sensor(root: Path) -> PowerSensor | None:
+    """Returns a sensor for all the CPU packages, or None if the counters can't be read."""
     zones = package_zones(root)
-    counter = _Counter(zones)
+    counter = _EnergyCounter(zones)
     if not zones or counter.energy_j() is None:
         return None
     return PowerSensor("chip", counter.energy_j, counts_energy=True, min_span_s=1.0, period_s=0.2)

@@ -1,4 +1,4 @@
-"""Asks the operating system. A missing file or program is an empty answer, never an error."""
+"""Reads system files and runs system programs. A missing one gives an empty answer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ _PROGRAM_DEADLINE_S = 5
 
 def read_text(path: Path) -> str:
     try:
-        # As bytes: a text stream raises TypeError when a sleeping sensor answers EAGAIN.
+        # It is read as bytes, because a text stream raises TypeError when a sleeping sensor answers
+        # EAGAIN.
         with path.open("rb", buffering=0) as file:
             return (file.read() or b"").decode(errors="replace").strip("\0 \n")
     except OSError:
@@ -37,6 +38,7 @@ def list_paths(folder: Path, pattern: str) -> list[Path]:
 
 
 def program_output(*command: str) -> str:
+    """Returns what a program prints, or "" if it is missing, fails or hangs."""
     # An ordinary user's path may lack the folder of administrators' tools, such as nvpmodel.
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
     try:
@@ -57,8 +59,8 @@ def is_writable(path: Path) -> bool:
 
 
 def memory_bytes(root: Path) -> int | None:
-    found = re.search(r"MemTotal:\s*(\d+)", read_text(root / "proc/meminfo"))
-    return int(found.group(1)) * 1024 if found else None
+    match = re.search(r"MemTotal:\s*(\d+)", read_text(root / "proc/meminfo"))
+    return int(match.group(1)) * 1024 if match else None
 
 
 def machine_id(root: Path) -> str:
@@ -66,5 +68,5 @@ def machine_id(root: Path) -> str:
 
 
 def fingerprint(*identity: str) -> str:
-    """Hashed, because serial numbers and machine-id(5) should stay private."""
+    """Returns a hash of the identity, because serial numbers and machine-id(5) are private."""
     return hashlib.sha256("/".join(["paretoboard", *identity]).encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Readers of what vendors' tools print, shared by the worker and the site's importers.
+"""This package reads vendors' tool output, for both the worker and the site's importers.
 
 There is one module for each tool. They must run on Python 3.6, with only the standard library.
 """

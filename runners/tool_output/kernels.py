@@ -1,9 +1,9 @@
-"""What every tool's reader says about the kernels that ran, and about their precision."""
+"""Defines how every tool's reader describes the kernels that ran, and their precision."""
 
 from collections import Counter
 from typing import Any, Dict, List, Tuple
 
-# One timed kernel. It has `name` and `time_ms`, and any of protocol.Layer's `op`, `place`,
+# A timed kernel has `name` and `time_ms`, and any of protocol.Layer's `op`, `place`,
 # `precision`, `implementation`, `tuned` and `role`. These hints help to find its nodes:
 #   nodes          names of ONNX nodes fused into it. Names that the graph lacks are ignored.
 #   outputs        names of tensors that such nodes produce, which also finds unnamed nodes
@@ -19,9 +19,10 @@ NARROWEST_FIRST = ("int4", "int8", "fp8", "bf16", "fp16", "tf32", "fp32", "unkno
 
 
 def overall_precision(layer_precisions: List[str]) -> Tuple[str, List[str]]:
-    """Names the precision of a compiled model, and returns a note too if its layers differ.
+    """Returns the precision of a compiled model, and a note if its layers differ.
 
-    Compilers keep a few layers wide, so the narrowest type names the model if most use it.
+    Compilers keep a few layers in a wider type, so the model takes the narrowest type's name if
+    most layers use it, and is "mixed" otherwise.
     """
     narrowest = min(layer_precisions, key=NARROWEST_FIRST.index)
     # With TF32 allowed, the GPU chooses it layer by layer, so one such layer is enough.
@@ -30,6 +31,7 @@ def overall_precision(layer_precisions: List[str]) -> Tuple[str, List[str]]:
 
 
 def layer_notes(layer_precisions: List[str]) -> List[str]:
+    """Returns a note that counts the layers in each precision, if there are several."""
     counts = Counter(layer_precisions)
     shares = ", ".join(f"{counts[name]} in {name}" for name in NARROWEST_FIRST if name in counts)
     return [f"Arithmetic layers ran as follows: {shares}."] if len(counts) > 1 else []

@@ -14,7 +14,7 @@ ROLES = {
     **dict.fromkeys(("Cast", "QuantizeLinear", "DequantizeLinear"), "cast"),
     **dict.fromkeys(("MemcpyFromHost", "MemcpyToHost"), "copy"),
 }
-# Their kernels return once they are queued. Other providers' return when they are done.
+# These providers' kernels return once they are queued. The others' return when they are done.
 _GPU_PLACES = ("CUDA", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu", "Js")
 _HOST_NOTE = (
     "These are the times that the host took to launch each kernel, and not the GPU's. ONNX "
@@ -37,45 +37,50 @@ class KernelEvent(NamedTuple):
 
 
 def place_of(provider: str) -> str:
+    """Returns a provider's short name, such as "CUDA"."""
     return provider.replace("ExecutionProvider", "")
 
 
-def _input_type(about: Dict[str, Any]) -> Optional[str]:
-    first_input: Dict[str, Any] = next(iter(about.get("input_type_shape", [])), {})
+def _input_type(args: Dict[str, Any]) -> Optional[str]:
+    first_input: Dict[str, Any] = next(iter(args.get("input_type_shape", [])), {})
     return next(iter(first_input), None)
 
 
-def kernel_precision(about: Dict[str, Any]) -> Optional[str]:
+def _kernel_precision(args: Dict[str, Any]) -> Optional[str]:
     """Returns what a kernel computed in, from the arguments of its event."""
-    if about["op_name"].endswith("Bits"):
+    if args["op_name"].endswith("Bits"):
         return None
-    written = _input_type(about) or ""
-    is_int8 = _QUANTISED.search(about["op_name"]) or written in ("int8", "uint8")
-    return "int8" if is_int8 else _FLOATS.get(written)
+    input_type = _input_type(args) or ""
+    is_int8 = _QUANTISED.search(args["op_name"]) or input_type in ("int8", "uint8")
+    return "int8" if is_int8 else _FLOATS.get(input_type)
 
 
 def kernels_in(events: List[Dict[str, Any]]) -> List[KernelEvent]:
+    """Returns the kernels in a trace, without the copies to and from a GPU."""
     kernels = []
     for event in events:
         if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
-            about = event["args"]
+            args = event["args"]
             kernels.append(
-                KernelEvent(about["op_name"], place_of(about["provider"]), _input_type(about))
+                KernelEvent(args["op_name"], place_of(args["provider"]), _input_type(args))
             )
     # The GPU's provider owns the copies even when all the work stays on the CPU.
     return [kernel for kernel in kernels if not kernel.op.startswith("Memcpy")]
 
 
 def layer_precisions(kernels: List[KernelEvent]) -> List[str]:
-    """Goes by the products. Without a kernel for a type, ONNX Runtime quietly casts to fp32."""
+    """Returns the precision of each product, or of each other kernel if there is no product.
+
+    This may differ from the file's, as ONNX Runtime silently casts to fp32 where it lacks a kernel.
+    """
     products = [kernel for kernel in kernels if _PRODUCT.search(kernel.op)]
     if any(kernel.op.endswith("Bits") for kernel in products):
         return []
-    found = (
+    precisions = (
         "int8" if _QUANTISED.search(kernel.op) else _FLOATS.get(kernel.input_type or "")
         for kernel in products or [kernel for kernel in kernels if kernel.op != "Cast"]
     )
-    return list(filter(None, found))
+    return list(filter(None, precisions))
 
 
 def precision_of(kernels: List[KernelEvent]) -> Optional[str]:
@@ -88,10 +93,10 @@ def split_calls(events: List[Event]) -> List[List[Event]]:
     calls: List[List[Event]] = [[]]
     parent = None
     for event in events:
-        about = event.get("args", {})
+        args = event.get("args", {})
         if event.get("cat") == "Kernel":
             # CUPTI's events follow the node that launched them, and repeat its operator.
-            if parent and about.get("op_name") == parent["args"]["op_name"]:
+            if parent and args.get("op_name") == parent["args"]["op_name"]:
                 parent["launched"].append(event)
             continue
         parent = None
@@ -107,8 +112,9 @@ def split_calls(events: List[Event]) -> List[List[Event]]:
 
 
 def node_key(event: Event) -> Tuple[str, Any]:
-    about = event["args"]
-    return event["name"], about.get("node_index", about.get("graph_index"))
+    """Returns a key that identifies the event's node from one call to the next."""
+    args = event["args"]
+    return event["name"], args.get("node_index", args.get("graph_index"))
 
 
 def _is_on_gpu(event: Event) -> bool:
@@ -116,31 +122,36 @@ def _is_on_gpu(event: Event) -> bool:
 
 
 def _has_gpu_times(call: List[Event]) -> bool:
-    """A Reshape launches nothing, but a product with no GPU event means that some were lost."""
-    products = [e for e in call if re.search("Conv|Gemm|MatMul|TRTKernel", e["args"]["op_name"])]
+    """Says whether the call has all of its GPU events.
+
+    A Reshape launches nothing, but a product with no GPU event means that some events were lost.
+    """
+    products = [
+        event for event in call if re.search("Conv|Gemm|MatMul|TRTKernel", event["args"]["op_name"])
+    ]
     is_whole = all(event["launched"] for event in products if _is_on_gpu(event))
     return is_whole and any(event["launched"] for event in call)
 
 
 def _kernel(event: Event) -> Kernel:
-    about, name = event["args"], event["name"][: -len(KERNEL_SUFFIX)]
-    op = about["op_name"]
-    kernel = {"name": name, "op": op, "place": place_of(about["provider"])}
+    args, name = event["args"], event["name"][: -len(KERNEL_SUFFIX)]
+    op = args["op_name"]
+    kernel = {"name": name, "op": op, "place": place_of(args["provider"])}
     if kernel["place"] != "Tensorrt":  # Only the types at its edges show.
-        kernel["precision"] = kernel_precision(about)
+        kernel["precision"] = _kernel_precision(args)
     if op in ROLES:
         kernel["role"] = ROLES[op]
-        sizes = [about.get(key) for key in ("activation_size", "output_size")]
+        sizes = [args.get(key) for key in ("activation_size", "output_size")]
         kernel["moved_bytes"] = sum(map(int, sizes)) if all(sizes) else None
     if event["launched"]:
-        kernel["implementation"] = max(event["launched"], key=lambda e: e["dur"])["name"]
+        kernel["implementation"] = max(event["launched"], key=lambda event: event["dur"])["name"]
     else:
         kernel["implementation"] = f"{op} (NCHWc)" if "_nchwc" in name else op
     return kernel
 
 
 def profile_of(calls: List[List[Event]]) -> Tuple[Dict[str, Any], List[Event]]:
-    """Returns what the trace alone says of the profile, and the event of each kernel."""
+    """Returns the profile, as far as the trace alone shows it, and each kernel's event."""
     on_gpu = any(map(_is_on_gpu, calls[-1]))
     with_gpu_times = [call for call in calls if _has_gpu_times(call)] if on_gpu else []
     calls = with_gpu_times or calls
@@ -149,7 +160,10 @@ def profile_of(calls: List[List[Event]]) -> Tuple[Dict[str, Any], List[Event]]:
         timed = event["launched"] if with_gpu_times and _is_on_gpu(event) else [event]
         times_us.setdefault(node_key(event), []).append(sum(part["dur"] for part in timed))
 
-    kernels = [{**_kernel(e), "time_ms": median(times_us[node_key(e)]) / 1000} for e in calls[-1]]
+    kernels = [
+        {**_kernel(event), "time_ms": median(times_us[node_key(event)]) / 1000}
+        for event in calls[-1]
+    ]
     is_host = on_gpu and not with_gpu_times
     notes = [_HOST_NOTE] if is_host else []
     if any(kernel["place"] == "Tensorrt" for kernel in kernels):

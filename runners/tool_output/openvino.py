@@ -33,6 +33,8 @@ _ROUNDING_SHARE = 0.05
 
 
 class Counter(NamedTuple):
+    """This is one node's performance counter."""
+
     name: str
     op: str
     implementation: str
@@ -45,8 +47,8 @@ def precision_of(node: Node) -> Optional[str]:
     return _PRECISIONS.get(name.lower())
 
 
-def launched(nodes: List[Node]) -> List[Node]:
-    """Leaves out work on weights alone, which is done once, while compiling."""
+def launched_nodes(nodes: List[Node]) -> List[Node]:
+    """Returns the nodes that launch a kernel. Work on weights alone is done while compiling."""
     constants: Set[str] = set()
     kernels = []
     for node in nodes:
@@ -59,10 +61,11 @@ def launched(nodes: List[Node]) -> List[Node]:
 
 
 def steady_time_us(means_us: Sequence[float], warmups: int) -> float:
-    """Returns a kernel's warm time, from a counter that gave the mean of all calls so far.
+    """Returns a kernel's time after the warm-up, from a counter's readings after each call.
 
-    The difference of two totals is the time of the calls between. But means are cut to whole
-    microseconds, so after n calls a total may be n too low. Short kernels therefore take longer
+    On a CPU or GPU, a counter gives the mean since the first call, so the difference between two
+    totals is the time of the calls between them. But the means are cut to whole microseconds, so
+    after n calls a total may be n too low. Short kernels are therefore measured over longer
     stretches of calls.
     """
     calls, counted = len(means_us), len(means_us) - warmups
@@ -70,11 +73,16 @@ def steady_time_us(means_us: Sequence[float], warmups: int) -> float:
     mean_us = (totals_us[calls] - totals_us[warmups]) / counted
     stretch = min(counted, math.ceil(calls / (_ROUNDING_SHARE * max(mean_us, 1))))
     starts = range(warmups, calls - stretch + 1)
-    return max(0, median((totals_us[at + stretch] - totals_us[at]) / stretch for at in starts))
+    return max(
+        0,
+        median(
+            (totals_us[position + stretch] - totals_us[position]) / stretch for position in starts
+        ),
+    )
 
 
 def _spellings(name: str) -> List[str]:
-    """A step that OpenVINO split from a node has that node's name, and more after a slash."""
+    """Returns the name, and the name without the suffix that OpenVINO gives a part of a node."""
     return [name, re.sub(r"(/(WithoutBiases|Dequantization\w*))+$|@.*", "", name)]
 
 
@@ -88,7 +96,9 @@ class _Graph:
             self._writers[node["id"]] = self.reads(node) if position is None else [position]
 
     def reads(self, node: Node) -> List[int]:
-        return sorted({at for id_ in node["sources"] for at in self._writers.get(id_, ())})
+        return sorted(
+            {position for id_ in node["sources"] for position in self._writers.get(id_, ())}
+        )
 
 
 def _kernel(counter: Counter, node: Optional[Node], graph: _Graph) -> Kernel:
@@ -112,17 +122,23 @@ def _kernel(counter: Counter, node: Optional[Node], graph: _Graph) -> Kernel:
 
 
 def list_kernels(counters: List[Counter], nodes: List[Node]) -> List[Kernel]:
-    """`nodes` is empty for a plugin that keeps its graph to itself."""
+    """Returns the kernels that ran, in order. `nodes` is empty if the plugin shows no graph."""
     by_name = {node["name"]: node for node in nodes}
     # A counter at zero is of a node that was fused away, or of a kernel too short to time.
-    quick = {node["name"] for node in launched(nodes) if node["layerType"].lower() != "reorder"}
-    ran = [counter for counter in counters if counter.time_us or counter.name in quick]
-    orders = {c.name: by_name.get(c.name, {}).get("execOrder", "") for c in ran}
+    launched_names = {
+        node["name"] for node in launched_nodes(nodes) if node["layerType"].lower() != "reorder"
+    }
+    executed = [
+        counter for counter in counters if counter.time_us or counter.name in launched_names
+    ]
+    orders = {
+        counter.name: by_name.get(counter.name, {}).get("execOrder", "") for counter in executed
+    }
     if all(order.isdigit() for order in orders.values()):
-        ran.sort(key=lambda counter: int(orders[counter.name]))
+        executed.sort(key=lambda counter: int(orders[counter.name]))
 
-    graph = _Graph(nodes, {counter.name: position for position, counter in enumerate(ran)})
-    kernels = [_kernel(counter, by_name.get(counter.name), graph) for counter in ran]
+    graph = _Graph(nodes, {counter.name: position for position, counter in enumerate(executed)})
+    kernels = [_kernel(counter, by_name.get(counter.name), graph) for counter in executed]
     for node in nodes:
         output, is_output = re.subn(r"/sink_port_\d+$", "", node["name"])
         if is_output and len(graph.reads(node)) == 1:

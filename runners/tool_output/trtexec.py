@@ -20,8 +20,9 @@ _PRECISIONS = (
 )
 _REFORMAT = re.compile(r"^Reformatting CopyNode|(in|out)put reformatter \d+$")
 _COPY_SUFFIX = re.compile(r" ((to|from) nvm|finish|copy)$")
-# As in "a + b", "a || b", "PWN(PWN(a), b)", "{a,b}" and "{ForeignNode[a...b]}".
-_JOINTS = re.compile(r" \+ | \|\| |,|\.\.\.|PWN\(|ForeignNode\[|[(){}\]]")
+# These separate the nodes in a fused layer's name, as in "a + b", "a || b", "PWN(PWN(a), b)",
+# "{a,b}" and "{ForeignNode[a...b]}".
+_NAME_SEPARATORS = re.compile(r" \+ | \|\| |,|\.\.\.|PWN\(|ForeignNode\[|[(){}\]]")
 _DLA_NOTE = (
     "A DLA works on its own, so trtexec times only the launch of its layers, and charges the wait "
     "to a layer after them."
@@ -29,13 +30,16 @@ _DLA_NOTE = (
 
 
 def banner_version(log: str) -> Optional[str]:
-    """Reads v8201 as 8.2.1, and v101600 as 10.16.0. Release 7 has no number in its banner."""
+    """Returns the version in trtexec's banner, such as 8.2.1 for v8201 or 10.16.0 for v101600.
+
+    Release 7 has no number in its banner, and gives None.
+    """
     banner = re.search(r"\[TensorRT v(?:(\d\d)(\d\d)(\d\d)|(\d)(\d)(\d\d))\]", log)
     return ".".join(str(int(part)) for part in banner.groups() if part) if banner else None
 
 
-def cause_of(log: str) -> str:
-    """Returns the first errors, since later ones only say which step gave up."""
+def error_cause(log: str) -> str:
+    """Returns the first errors in a log, since later ones only say which step gave up."""
     errors = re.findall(r"(?:\[[EF]\] (?:\[TRT\] )?|^(?=ERROR: |Cuda failure))(.*\S)", log, re.M)
     distinct = sorted(set(errors), key=errors.index)[:_MAX_CAUSES]
     lines = [line for line in log.splitlines() if line.strip() and not line.startswith("&&&&")]
@@ -43,6 +47,8 @@ def cause_of(log: str) -> str:
 
 
 class Call(NamedTuple):
+    """This is one call in the trace that trtexec exports with --exportTimes."""
+
     start_ms: float  # of its kernels, since the trace began
     end_ms: float
     latency_ms: float  # the copy in, the kernels and the copy out
@@ -69,10 +75,13 @@ def read_layers(text: str) -> List[EngineLayer]:
 
 
 def precision_of(layer: EngineLayer) -> Optional[str]:
+    """Returns the precision of the layer's first input, or None if it is not shown."""
     tensor = (layer.get("Inputs") or [{}])[0]
-    written = tensor.get("Datatype") or tensor.get("Format/Datatype", "")
-    found = next((name for name, words in _PRECISIONS if re.search(words, written, re.I)), None)
-    return "tf32" if found == "fp32" and "tf32" in layer.get("TacticName", "") else found
+    type_name = tensor.get("Datatype") or tensor.get("Format/Datatype", "")
+    precision = next(
+        (name for name, words in _PRECISIONS if re.search(words, type_name, re.I)), None
+    )
+    return "tf32" if precision == "fp32" and "tf32" in layer.get("TacticName", "") else precision
 
 
 def _role(name: str, layer: EngineLayer) -> Optional[str]:
@@ -80,19 +89,22 @@ def _role(name: str, layer: EngineLayer) -> Optional[str]:
         return "copy"
     if not (_REFORMAT.search(name) or layer.get("LayerType") == "Reformat"):
         return None
-    written = precision_of({"Inputs": layer.get("Outputs")})
+    type_name = precision_of({"Inputs": layer.get("Outputs")})
     return (
-        "cast" if written not in (None, precision_of({"Inputs": layer.get("Inputs")})) else "layout"
+        "cast"
+        if type_name not in (None, precision_of({"Inputs": layer.get("Inputs")}))
+        else "layout"
     )
 
 
 def _hints(name: str, layer: EngineLayer) -> Kernel:
+    """Returns the hints that lead from a layer to its ONNX nodes."""
     if _REFORMAT.search(name) or _COPY_SUFFIX.search(name):
         return {}  # It is named after the layer that it serves.
     listed = re.findall(
         r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\s]*(?:\[|$))", layer.get("Metadata", "")
     )
-    parts = [name, *listed, *(part.strip() for part in _JOINTS.split(name))]
+    parts = [name, *listed, *(part.strip() for part in _NAME_SEPARATORS.split(name))]
     outputs = [part[len("node_of_") :] for part in parts if part.startswith("node_of_")]
     if "(Unnamed Layer" in name:
         outputs += [tensor.get("Name", "") for tensor in layer.get("Outputs", ())]
@@ -120,6 +132,7 @@ def _kernel(row: Mapping[str, Any], layer: EngineLayer, on_dla: bool) -> Kernel:
 def profile_of(
     rows: Sequence[Mapping[str, Any]], layers: List[EngineLayer], log: str, on_dla: bool
 ) -> Dict[str, Any]:
+    """Returns a profile from the rows of --exportProfile and the engine's layers."""
     by_name = {layer["Name"]: layer for layer in layers}
     kernels = [_kernel(row, by_name.get(row["name"], {}), on_dla) for row in rows]
     has_dla = any(kernel["place"] == "DLA" for kernel in kernels)

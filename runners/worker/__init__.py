@@ -1,1 +1,4 @@
-"""The child process that loads a runtime and times it. It must run on Python 3.6."""
+"""This package is the child process that loads a runtime and times it.
+
+It must run on Python 3.6.
+"""

@@ -6,6 +6,7 @@ from runners.worker.runtimes.base import Arrays
 
 
 def read_arrays(path: str, names: Sequence[str]) -> Arrays:
+    """Reads an .npz file whose arrays are in the order of `names`."""
     import numpy as np
 
     with np.load(path) as arrays:
@@ -23,7 +24,10 @@ def take_items(inputs: Arrays, batch_axes: Mapping[str, int], rows: Any) -> Arra
 
 
 def chunks_of(inputs: Arrays, batch_axes: Mapping[str, int], chunk_items: int) -> Iterator[Arrays]:
-    """The last chunk is filled up with the first items, whose outputs the caller drops."""
+    """Yields the inputs in chunks of `chunk_items` items.
+
+    The last chunk is padded with the first items, whose outputs the caller must drop.
+    """
     import numpy as np
 
     items = count_items(inputs, batch_axes)

@@ -1,6 +1,6 @@
-"""What a worker can be asked to do. Each task takes the request, and fills in the reply.
+"""Carries out one request from the runner, and leaves the reply in a file.
 
-Carries out one request, and leaves the reply in a file.
+`main` looks the request's task up in `_TASKS`. Each task takes the request and fills in the reply.
 """
 
 import importlib
@@ -22,10 +22,10 @@ from runners.worker.messages import (
     MeasureRequest,
     ProbeRequest,
     ProfileRequest,
-    Reply,
+    ReplyFile,
     Request,
 )
-from runners.worker.peaks import peaks
+from runners.worker.peaks import report_peaks
 from runners.worker.runtimes import RUNTIMES, backend_class
 from runners.worker.runtimes.base import Backend, BackendError, InstallationError
 from runners.worker.runtimes.spec import pip_install
@@ -39,28 +39,42 @@ from runners.worker.timing import (
 )
 from runners.worker.usage import CpuMeter, peak_memory_bytes
 
+# A runtime sends its first event on import, before any switch in its API can be reached.
+NO_TELEMETRY = {
+    name: value for spec in RUNTIMES.values() for name, value in spec.telemetry_opt_outs.items()
+}
+
 
 def _save_outputs(path: str, outputs: List[Any]) -> None:
     import numpy as np
 
     # Sequences, maps and strings have no error to measure.
-    np.savez(path, *(o for o in outputs if isinstance(o, np.ndarray) and o.dtype.kind in "biuf"))
+    np.savez(
+        path,
+        *(
+            output
+            for output in outputs
+            if isinstance(output, np.ndarray) and output.dtype.kind in "biuf"
+        ),
+    )
 
 
-def _open(request: Request, reply: Reply) -> Backend:
-    kind = backend_class(request["runtime"])
+def _create_backend(request: Request, reply: ReplyFile) -> Backend:
+    backend_type = backend_class(request["runtime"])
     import numpy as np
 
-    reply.update(stage="compiling", version=kind.version(), numpy=np.__version__)
-    return kind(request, read_arrays(request["inputs_path"], request["input_names"]))
+    reply.update(stage="compiling", version=backend_type.version(), numpy=np.__version__)
+    return backend_type(request, read_arrays(request["inputs_path"], request["input_names"]))
 
 
-def probe(request: ProbeRequest, reply: Reply) -> None:
-    kind = backend_class(request["runtime"])
-    reply.update(version=kind.version(), device_kinds=kind.device_kinds())
+def _probe(request: ProbeRequest, reply: ReplyFile) -> None:
+    """Reports the runtime's version, and the kinds of device that it can use."""
+    backend_type = backend_class(request["runtime"])
+    reply.update(version=backend_type.version(), device_kinds=backend_type.device_kinds())
 
 
-def convert(request: ConvertRequest, reply: Reply) -> None:
+def _convert(request: ConvertRequest, reply: ReplyFile) -> None:
+    """Writes a converted copy of the model, such as an fp16 or int8 one."""
     reply.update(stage="converting the model")
     if tuple(sys.version_info) < (3, 8):
         spec = RUNTIMES[request["runtime"]]
@@ -69,8 +83,9 @@ def convert(request: ConvertRequest, reply: Reply) -> None:
     reply.update(notes=importlib.import_module(request["converter"]).write_variant(request))
 
 
-def build(request: Request, reply: Reply) -> None:
-    backend = _open(request, reply)
+def _build(request: Request, reply: ReplyFile) -> None:
+    """Tunes and compiles the model, for the timed processes to load."""
+    backend = _create_backend(request, reply)
     start_s = time.perf_counter()
     facts = backend.build(reply.progress)
     # Tuning that earlier runs did is in `duration_s` too, so the back end says what it spent now.
@@ -78,18 +93,20 @@ def build(request: Request, reply: Reply) -> None:
     reply.update(facts=facts, compile_s=round(time.perf_counter() - start_s - tuning_s, 6))
 
 
-def measure(request: MeasureRequest, reply: Reply) -> None:
+def _measure(request: MeasureRequest, reply: ReplyFile) -> None:
+    """Loads the model, times its calls and saves its outputs."""
     runtime, budget = RUNTIMES[request["runtime"]], Budget(**request["budget"])
-    backend = _open(request, reply)
+    backend = _create_backend(request, reply)
     if runtime.builds_once:
         reply.update(stage="loading")
-    ready_s = round(time_s(backend.load), 6)
+    load_s = round(time_s(backend.load), 6)
     reply.update(stage="running", settings=backend.settings())
     infer = partial(backend.infer, backend.inputs)
     if runtime.times_itself:
         run = backend.time_itself(budget)
     else:
-        # It starts after the first call, which may compile, and the warm-up hides its own cost.
+        # The meter starts after the first call, which may compile. The warm-up then hides the cost
+        # of starting it.
         meter, arrivals = CpuMeter(), request.get("arrivals")
         if arrivals:
             run = time_requests(infer, budget, Arrivals(**arrivals), after_first_call=meter.start)
@@ -98,75 +115,84 @@ def measure(request: MeasureRequest, reply: Reply) -> None:
         reply.update(cpu_use=meter.read()._asdict())
         if not arrivals:
             run["paused_calls"] = time_paused_calls(infer, budget)
-        run["load_s" if runtime.builds_once or backend.was_built_before else "compile_s"] = ready_s
+        run["load_s" if runtime.builds_once or backend.was_built_before else "compile_s"] = load_s
         run["peak_memory_bytes"] = peak_memory_bytes()
     _save_outputs(request["outputs_path"], infer())
     reply.update(stage="being inspected", run=run)
     reply.update(facts=backend.inspect() if request["inspect"] else {})
 
 
-def profile(request: ProfileRequest, reply: Reply) -> None:
-    backend = _open(request, reply)
+def _profile(request: ProfileRequest, reply: ReplyFile) -> None:
+    """Times each of the model's kernels."""
+    backend = _create_backend(request, reply)
     reply.update(stage="profiling")
     meter = CpuMeter()
     meter.start()
     reply.update(profile=backend.profile(Budget(**request["budget"])))
-    # The meter would take the program that such a runtime starts for other work.
+    # Such a runtime starts another program, which the meter would mistake for other work.
     if not RUNTIMES[request["runtime"]].times_itself:
         reply.update(cpu_use=meter.read()._asdict())
 
 
-def infer(request: InferRequest, reply: Reply) -> None:
-    """Makes one untimed call. With `chunk_items`, the model takes only so many items at a time."""
+def _infer(request: InferRequest, reply: ReplyFile) -> None:
+    """Runs the inputs once without timing, in chunks if `chunk_items` is set, and saves outputs."""
     import numpy as np
 
-    backend = _open(request, reply)
+    backend = _create_backend(request, reply)
     backend.load()
     reply.update(stage="running")
-    size = request.get("chunk_items")
-    if not size:
+    chunk_items = request.get("chunk_items")
+    if not chunk_items:
         _save_outputs(request["outputs_path"], backend.infer(backend.inputs))
         return
-    batched = request["batched"]
-    answers = [backend.infer(chunk) for chunk in chunks_of(backend.inputs, batched, size)]
-    joined = [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*answers)]
-    items, padded_items = count_items(backend.inputs, batched), len(answers) * size
-    _save_outputs(request["outputs_path"], [a[: len(a) * items // padded_items] for a in joined])
+    batch_axes = request["batched"]
+    chunk_outputs = [
+        backend.infer(chunk) for chunk in chunks_of(backend.inputs, batch_axes, chunk_items)
+    ]
+    joined = [
+        np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*chunk_outputs)
+    ]
+    items, padded_items = count_items(backend.inputs, batch_axes), len(chunk_outputs) * chunk_items
+    _save_outputs(
+        request["outputs_path"],
+        [output[: len(output) * items // padded_items] for output in joined],
+    )
 
 
-def classify(request: ClassifyRequest, reply: Reply) -> None:
+def _classify(request: ClassifyRequest, reply: ReplyFile) -> None:
     """Saves the class that the first output scores highest, for each of the user's samples."""
     import numpy as np
 
-    backend = _open(request, reply)
+    backend = _create_backend(request, reply)
     backend.load()
     samples = read_arrays(request["samples_path"], request["input_names"])
-    batched, size = request["batched"], request["chunk_items"]
-    items = count_items(samples, batched)
-    picks: List[Any] = []
-    for chunk in chunks_of(samples, batched, size):
-        reply.progress("classifying", len(picks), items)
-        scores = backend.infer(chunk)[0].reshape(size, -1)
+    batch_axes, chunk_items = request["batched"], request["chunk_items"]
+    items = count_items(samples, batch_axes)
+    predictions: List[Any] = []
+    for chunk in chunks_of(samples, batch_axes, chunk_items):
+        reply.progress("classifying", len(predictions), items)
+        scores = backend.infer(chunk)[0].reshape(chunk_items, -1)
         # A model that ends in ArgMax gives the class itself.
         is_class = scores.shape[1] == 1 and scores.dtype.kind in "iu"
-        picks.extend(scores[:, 0] if is_class else scores.argmax(1))
+        predictions.extend(scores[:, 0] if is_class else scores.argmax(1))
     reply.update(classes=None if is_class else scores.shape[1])
-    _save_outputs(request["outputs_path"], [np.array(picks[:items])])
+    _save_outputs(request["outputs_path"], [np.array(predictions[:items])])
 
 
-TASKS: Dict[str, Callable[[Any, Reply], None]] = {
-    task.__name__: task
-    for task in (probe, convert, build, measure, profile, peaks, infer, classify)
+_TASKS: Dict[str, Callable[[Any, ReplyFile], None]] = {
+    "probe": _probe,
+    "convert": _convert,
+    "build": _build,
+    "measure": _measure,
+    "profile": _profile,
+    "peaks": report_peaks,
+    "infer": _infer,
+    "classify": _classify,
 }
 
 
-# A runtime sends its first event on import, before any switch in its API can be reached.
-NO_TELEMETRY = {
-    name: value for spec in RUNTIMES.values() for name, value in spec.telemetry_opt_outs.items()
-}
-
-
-def describe(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
+    """Returns an error as a message for the user."""
     if isinstance(error, BackendError):
         return str(error)
     if isinstance(error, MemoryError):
@@ -175,17 +201,18 @@ def describe(error: Exception) -> str:
 
 
 def main(request_path: str, reply_path: str) -> int:
+    """Runs the task in the request file, and returns the process's exit code."""
     os.environ.update(NO_TELEMETRY)
-    reply = Reply(Path(reply_path))
+    reply = ReplyFile(Path(reply_path))
     reply.update(stage="importing the runtime", python=platform.python_version())
     try:
         request = json.loads(Path(request_path).read_text())
-        TASKS[request["task"]](request, reply)
+        _TASKS[request["task"]](request, reply)
     except InstallationError as error:
         reply.update(error=str(error), error_code=error.code, error_cause=error.cause)
         return 1
     except Exception as error:
-        reply.update(error=describe(error))
+        reply.update(error=describe_error(error))
         return 1
     reply.update(stage=DONE)
     return 0

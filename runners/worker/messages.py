@@ -1,4 +1,4 @@
-"""The requests that a worker takes and the reply that it gives. Both travel as JSON files."""
+"""Defines the requests that a worker takes and the reply that it gives. Both are JSON files."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ DONE = "done"
 
 
 class DeviceRequest(TypedDict, total=False):
-    """The device to run on. Only `kind` is always there."""
+    """This describes the device to run on. Only `kind` is always present."""
 
     kind: str
     # The chosen NVIDIA GPU is the only one visible, so it is number 0.
@@ -36,24 +36,24 @@ class DeviceRequest(TypedDict, total=False):
 class ProbeRequest(TypedDict):
     """Asks which version of a runtime is installed, and which devices it can use."""
 
-    # A key of `main.TASKS`.
+    # A key of `main._TASKS`.
     task: str
     # A key of `RUNTIMES`.
     runtime: str
 
 
 class Request(ProbeRequest):
-    """What every task that opens a model is given, and what a back end reads."""
+    """These fields go to every task that opens a model, and are what a back end reads."""
 
     device: DeviceRequest
-    # The one asked for, or else the file's own: fp32, tf32, fp16, int8, ...
+    # The requested precision, or else the file's own: fp32, tf32, fp16, int8, ...
     precision: str
     # One of the runtime's `fusion_levels`, or None for its default.
     fusion: Optional[str]
     threads: int
     # The user's values for the runtime's own `options`.
     options: Dict[str, str]
-    # For each kernel: a number, 0 for no tuning, or AUTO_TUNING.
+    # The number of trials for each kernel, 0 for no tuning, or AUTO_TUNING.
     tune_trials: Union[int, str]
     # An empty folder that this configuration's processes share.
     artefact_dir: str
@@ -73,11 +73,15 @@ class Request(ProbeRequest):
 
 
 class ProfileRequest(Request):
+    """This asks for the time of each kernel."""
+
     # The fields of a `timing.Budget`.
     budget: Dict[str, Any]
 
 
 class MeasureRequest(ProfileRequest):
+    """This asks for the model's calls to be timed."""
+
     # The fields of a `timing.Arrivals`, or None to run calls back to back.
     arrivals: Optional[Dict[str, Any]]
     # Whether to find out afterwards what really ran.
@@ -85,24 +89,32 @@ class MeasureRequest(ProfileRequest):
 
 
 class InferRequest(Request):
+    """This asks for the model's outputs, without timing."""
+
     # How many items the model takes at a time, or None if it can take them all.
     chunk_items: Optional[int]
 
 
 class ClassifyRequest(Request):
+    """This asks for the predicted class of each of the user's samples."""
+
     # The user's samples, laid out as `inputs_path` is.
     samples_path: str
     chunk_items: int
 
 
 class PeaksRequest(Request):
+    """This asks for the device's peak arithmetic and memory rates."""
+
     # The runtimes that may multiply matrices on a CPU.
     runtimes: Sequence[str]
-    # How long each trial goes on.
+    # How long each peak is measured for.
     span_s: float
 
 
 class ConvertRequest(Request):
+    """This asks for a converted copy of the model."""
+
     # The module whose `write_variant` takes this request, and returns notes.
     converter: str
     # The name of the converted file to make, and where to write it.
@@ -116,10 +128,10 @@ class ConvertRequest(Request):
     given_inputs: List[str]
 
 
-class Facts(TypedDict, total=False):
-    """What a back end found out about how the model ran. It leaves out what is unknown."""
+class ExecutionFacts(TypedDict, total=False):
+    """This is what a back end found out about how the model ran. Unknown facts are left out."""
 
-    # What really ran.
+    # The precision that the model really ran in.
     precision: str
     # How many nodes ran in each place, such as {"CUDA": 120, "CPU": 2}.
     placement: Dict[str, int]
@@ -130,7 +142,7 @@ class Facts(TypedDict, total=False):
     fused_kernels: int
     # The fields of a `protocol.result.Tuning`.
     tuning: Dict[str, Any]
-    # How much of this very call of `build` went on tuning.
+    # The time that this call of `build` spent on tuning, without earlier runs' trials.
     tuning_now_s: float
     # More facts about the device, such as its temperature.
     environment: Dict[str, Any]
@@ -139,7 +151,7 @@ class Facts(TypedDict, total=False):
 
 
 class ReplyFields(TypedDict, total=False):
-    """What a worker has found out so far. Each task fills in its own fields."""
+    """These are the fields that a worker has reported so far. Each task fills in its own."""
 
     # What the worker is doing, or DONE.
     stage: str
@@ -155,18 +167,18 @@ class ReplyFields(TypedDict, total=False):
     version: str
     device_kinds: List[str]
 
-    facts: Facts
+    facts: ExecutionFacts
     compile_s: float
     settings: Dict[str, Any]
     # What `timing.time_calls` or `timing.time_requests` returned.
     run: Dict[str, Any]
-    # The fields of a `usage.CpuUse`.
+    # The fields of a `usage.CpuUsage`.
     cpu_use: Dict[str, Any]
     # What `Backend.profile` returned.
     profile: Dict[str, Any]
     # How many classes the model scores, or None if it gives the class itself.
     classes: Optional[int]
-    # The fields of the fastest `peaks.Figure` of each kind, or None if none was measured.
+    # The fields of the fastest `peaks._Rate` of each kind, or None if none was measured.
     product: Optional[Dict[str, Any]]
     copy: Optional[Dict[str, Any]]
     # Sentences about a converted file.
@@ -175,8 +187,8 @@ class ReplyFields(TypedDict, total=False):
     tables: Dict[str, Any]
 
 
-class Reply:
-    """Rewritten at each stage, so that after a crash or a hang it says how far the work got."""
+class ReplyFile:
+    """This rewrites the reply file at each stage, so that it shows where a crash or hang came."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -184,9 +196,9 @@ class Reply:
 
     def update(self, **fields: "Unpack[ReplyFields]") -> None:
         self.fields.update(fields)
-        draft = self.path.with_suffix(".draft")
-        draft.write_text(json.dumps(self.fields))
-        draft.replace(self.path)
+        temporary_path = self.path.with_suffix(".draft")
+        temporary_path.write_text(json.dumps(self.fields))
+        temporary_path.replace(self.path)
 
     def progress(self, stage: str, done: int, total: int) -> None:
         self.update(stage=stage, progress=[done, total])

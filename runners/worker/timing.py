@@ -1,4 +1,4 @@
-"""The timing loops: calls back to back, after a pause, at a rate, and under a profiler."""
+"""Holds the timing loops: calls back to back, after a pause, at a rate, and under a profiler."""
 
 import gc
 import itertools
@@ -12,14 +12,14 @@ Clock = Callable[[], float]
 Sleep = Callable[[float], object]
 Hook = Optional[Callable[[], object]]
 
-# A sleep ends late, so the last of a wait is spent watching the clock. No call runs meanwhile.
+# A sleep ends late, so the last part of a wait is spent polling the clock. No call runs meanwhile.
 SPIN_S = 0.0005
-# A short and a long pause. The cost of one grows with its length, and then levels off.
-PAUSES_S = (0.1, 0.01)
+# There is a long and a short pause, as a pause's cost grows with its length and then levels off.
+_PAUSES_S = (0.1, 0.01)
 
 
 class Budget(NamedTuple):
-    """Sampling stops once both minimums are met, or either maximum."""
+    """This limits one process's sampling, which stops at both minimums or at either maximum."""
 
     warmup_s: float
     min_s: float
@@ -33,7 +33,7 @@ class Budget(NamedTuple):
 
 
 class Arrivals(NamedTuple):
-    """Single requests at `rate_per_s`, as many as fill `batches` calls."""
+    """This plans single requests that arrive at `rate_per_s`, enough to fill `batches` calls."""
 
     rate_per_s: float
     batch: int
@@ -42,13 +42,14 @@ class Arrivals(NamedTuple):
 
     def times_s(self) -> List[float]:
         """Draws a Poisson process with a fixed count, so that the rate is exactly as stated."""
-        draw, count = random.Random(self.seed), self.batch * self.batches
-        times = list(itertools.accumulate(draw.expovariate(1) for _ in range(count)))
+        generator, count = random.Random(self.seed), self.batch * self.batches
+        times = list(itertools.accumulate(generator.expovariate(1) for _ in range(count)))
         scale_s = count / self.rate_per_s / times[-1]
         return [each * scale_s for each in times]
 
 
 def time_s(action: Callable[[], object], clock: Clock = time.perf_counter) -> float:
+    """Returns how long one call of `action` takes."""
     start_s = clock()
     action()
     return clock() - start_s
@@ -69,6 +70,7 @@ def _in_ms(span_s: float) -> float:
 def _warm_up(
     infer: Callable[[], object], budget: Budget, clock: Clock, after_first_call: Hook
 ) -> Dict[str, Any]:
+    """Times the first call, and then makes at least one more until the warm-up time is over."""
     first_call_s = time_s(infer, clock)
     if after_first_call:
         after_first_call()
@@ -89,7 +91,7 @@ def time_calls(
     `busy_window_s` is when calls ran back to back after the warm-up, by `time.time()`, which
     other processes can read too.
     """
-    warmed = _warm_up(infer, budget, clock, after_first_call)
+    warmup_fields = _warm_up(infer, budget, clock, after_first_call)
 
     samples_s: List[float] = []
     # A collection in the middle of a call would be charged to the model.
@@ -112,7 +114,7 @@ def time_calls(
         gc.enable()
 
     return {
-        **warmed,
+        **warmup_fields,
         "samples_ms": list(map(_in_ms, samples_s)),
         "busy_window_s": [busy_from_s, busy_until_s],
     }
@@ -142,11 +144,11 @@ def time_paused_calls(
     gc.disable()
     try:
         while clock() < end_s:
-            pause_s = PAUSES_S[len(pairs) % len(PAUSES_S)]
+            pause_s = _PAUSES_S[len(pairs) % len(_PAUSES_S)]
             due_s = clock() + pause_s
             _wait_until(due_s, clock, sleep)
             infer()
-            # From when it was due, since waking late is part of what a pause costs.
+            # It is timed from when it was due, since waking late is part of what a pause costs.
             latency_s = clock() - due_s
             pairs.append(
                 {
@@ -176,7 +178,7 @@ def time_requests(
     """
     times_s, batch = arrivals.times_s(), arrivals.batch
     full_times_s = times_s[batch - 1 :: batch]
-    warmed = _warm_up(infer, budget, clock, after_first_call)
+    warmup_fields = _warm_up(infer, budget, clock, after_first_call)
 
     ends_s: List[float] = []
     calls_s: List[float] = []
@@ -201,7 +203,7 @@ def time_requests(
 
     served = len(ends_s) * batch
     return {
-        **warmed,
+        **warmup_fields,
         "samples_ms": [_in_ms(ends_s[n // batch] - times_s[n]) for n in range(served)],
         "served": {
             "requests": served,
@@ -214,6 +216,8 @@ def time_requests(
 
 
 class Calls(NamedTuple):
+    """This sums up the calls that were made under a profiler."""
+
     warmups: int
     counted: int
     median_ms: float
@@ -222,7 +226,11 @@ class Calls(NamedTuple):
 def profile_calls(
     infer: Callable[[], object], budget: Budget, after_each: Callable[[], object] = lambda: None
 ) -> Calls:
-    """The warm-up is limited in calls too, since a profiler keeps a record of every one."""
+    """Warms up and then calls the model under a profiler, and returns the counts and the median.
+
+    The warm-up is limited in calls as well as in time, since a profiler keeps a record of every
+    call.
+    """
     times_s: List[float] = []
 
     def call() -> None:

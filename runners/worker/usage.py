@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Dict, NamedTuple, Optional, Set
 
 
-class CpuUse(NamedTuple):
-    """How the CPUs that this process may use were spent over a span. None means unknown."""
+class CpuUsage(NamedTuple):
+    """This says how the CPUs that this process may use were spent. None means unknown."""
 
     span_s: float
     cpu_count: int
@@ -37,8 +37,8 @@ def usable_cpu_ids() -> Set[int]:
     return set(affinity(0) if affinity else range(os.cpu_count() or 1))
 
 
-def _read(path: Path) -> str:
-    """Returns no text for a process that has just ended, or on a system without the file."""
+def _read_text_or_empty(path: Path) -> str:
+    """Returns a file's text, or "" if its process has just ended or the system lacks it."""
     try:
         return path.read_text(errors="replace")
     except OSError:
@@ -46,8 +46,9 @@ def _read(path: Path) -> str:
 
 
 def _machine_times(cpu_ids: Set[int]) -> Optional[_MachineTimes]:
+    """Returns the busy and stolen time of these CPUs, or None if the system does not count it."""
     wanted = {f"cpu{cpu_id}" for cpu_id in cpu_ids}
-    lines = map(str.split, _read(Path("/proc/stat")).splitlines())
+    lines = map(str.split, _read_text_or_empty(Path("/proc/stat")).splitlines())
     rows = [list(map(int, counters)) for name, *counters in lines if name in wanted]
     # Some sandboxes list the CPUs and count nothing.
     if not any(map(any, rows)):
@@ -62,10 +63,10 @@ def _machine_times(cpu_ids: Set[int]) -> Optional[_MachineTimes]:
 
 
 def _thread_waits_s() -> Dict[int, float]:
-    """Returns nothing where the kernel keeps no scheduler statistics."""
+    """Returns each thread's time spent waiting for a CPU, if the kernel keeps that statistic."""
     waits_s = {}
     for path in Path("/proc/self/task").glob("*/schedstat"):
-        counters = _read(path).split()
+        counters = _read_text_or_empty(path).split()
         if counters and int(counters[0]):
             waits_s[int(path.parent.name)] = int(counters[1]) / 1e9
     return waits_s
@@ -81,13 +82,14 @@ def parse_ps_times_s(listing: str) -> Dict[int, float]:
 
 
 def _process_times_s() -> Dict[int, float]:
+    """Returns the CPU time of every visible process, by its id."""
     if sys.platform == "darwin":
         command = ["/bin/ps", "-A", "-o", "pid=", "-o", "time="]
         return parse_ps_times_s(subprocess.check_output(command).decode())
     times_s, ticks_per_s = {}, os.sysconf("SC_CLK_TCK")
     for folder in Path("/proc").glob("[0-9]*"):
         # The name comes first, and may itself hold spaces and brackets.
-        fields = _read(folder / "stat").rpartition(")")[2].split()
+        fields = _read_text_or_empty(folder / "stat").rpartition(")")[2].split()
         # The children that have ended count too, or a build's short steps would be missed.
         times_s[int(folder.name)] = sum(map(int, fields[11:15])) / ticks_per_s
     return times_s
@@ -98,7 +100,7 @@ def _growth_s(before: Dict[int, float], after: Dict[int, float]) -> float:
 
 
 class CpuMeter:
-    """Measures from its last `start`. It reads counters only then and in `read`."""
+    """This measures CPU usage between `start` and `read`, and does nothing in between."""
 
     def start(self) -> None:
         self._cpu_ids = usable_cpu_ids()
@@ -109,7 +111,7 @@ class CpuMeter:
         self._own_s = time.process_time()
         self._start_s = time.monotonic()
 
-    def read(self) -> CpuUse:
+    def read(self) -> CpuUsage:
         span_s, own_s = time.monotonic() - self._start_s, time.process_time() - self._own_s
         switches = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw - self._switches
         machine, waits_s = _machine_times(self._cpu_ids), _thread_waits_s()
@@ -122,7 +124,7 @@ class CpuMeter:
             # A process may have run on CPUs that are not ours.
             neighbours_s = min(neighbours_s, others_s)
             stolen_s = machine.stolen_s - self._machine.stolen_s
-        return CpuUse(
+        return CpuUsage(
             span_s=span_s,
             cpu_count=len(self._cpu_ids),
             own_s=own_s,
@@ -135,7 +137,7 @@ class CpuMeter:
 
 
 def peak_memory_bytes() -> int:
-    """This process's resident high-water mark."""
+    """Returns the most resident memory that this process has had."""
     # On Linux, getrusage carries the parent's peak across exec, and VmHWM does not.
     status = Path("/proc/self/status")
     if status.exists():

@@ -8,16 +8,16 @@ import pytest
 
 from bench.disturbance import beside
 from runners.benchmark import disturbance, measurement
-from runners.benchmark.disturbance import Interference, weigh_evidence
+from runners.benchmark.disturbance import Interference, assess_interference
 from runners.benchmark.effort import EFFORTS, Effort
 from runners.worker.timing import Budget
-from runners.worker.usage import CpuMeter, CpuUse, parse_ps_times_s, usable_cpu_ids
+from runners.worker.usage import CpuMeter, CpuUsage, parse_ps_times_s, usable_cpu_ids
 from tests.formats import graphs
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
-QUIET = CpuUse(2, 4, 8, 0.01, 20, others_s=0.04, neighbours_s=0.04, stolen_s=0.02)
+QUIET = CpuUsage(2, 4, 8, 0.01, 20, others_s=0.04, neighbours_s=0.04, stolen_s=0.02)
 CLEAN, SPOILED = Interference(), Interference(waiting_share=0.6)
 
 
@@ -46,27 +46,27 @@ def _heed_the_load(monkeypatch):
     ],
 )
 def test_only_other_work_that_can_slow_the_model_is_a_disturbance(changes, cause):
-    found = weigh_evidence(QUIET._replace(**changes), on_cpu=True)
+    found = assess_interference(QUIET._replace(**changes), on_cpu=True)
     assert found.is_disturbed == (cause is not None)
     assert cause is None or cause in found.describe()
 
 
 def test_an_accelerator_minds_its_own_users_and_not_busy_spare_cpus():
     build = QUIET._replace(others_s=4, neighbours_s=4)
-    assert not weigh_evidence(build, on_cpu=False).is_disturbed
-    assert weigh_evidence(None, on_cpu=False, shared_gpu=True).is_disturbed
+    assert not assess_interference(build, on_cpu=False).is_disturbed
+    assert assess_interference(None, on_cpu=False, shared_gpu=True).is_disturbed
 
 
 def test_a_little_other_work_is_not_blamed_for_too_many_threads():
     use = QUIET._replace(waited_s=60, others_s=0.3)
-    assert not weigh_evidence(use, threads=64, on_cpu=True).is_disturbed
-    assert weigh_evidence(use._replace(others_s=2), threads=64, on_cpu=True).is_disturbed
+    assert not assess_interference(use, threads=64, on_cpu=True).is_disturbed
+    assert assess_interference(use._replace(others_s=2), threads=64, on_cpu=True).is_disturbed
 
 
 def test_under_load_waits_are_set_against_the_time_in_calls():
     use = QUIET._replace(span_s=10, waited_s=0.4, others_s=1)
-    assert not weigh_evidence(use, on_cpu=True).is_disturbed
-    assert weigh_evidence(use, idle_s=9, on_cpu=True).waiting_share == pytest.approx(0.4)
+    assert not assess_interference(use, on_cpu=True).is_disturbed
+    assert assess_interference(use, idle_s=9, on_cpu=True).waiting_share == pytest.approx(0.4)
 
 
 def test_a_macs_process_list_is_read():
@@ -109,7 +109,7 @@ def run_through(run, monkeypatch):
         effort = dataclasses.replace(EFFORTS["standard"], processes=processes, quiet_wait_s=2)
         monkeypatch.setitem(EFFORTS, "standard", effort)
         left = list(interferences)
-        monkeypatch.setattr(measurement, "weigh_evidence", lambda *_, **__: left.pop(0))
+        monkeypatch.setattr(measurement, "assess_interference", lambda *_, **__: left.pop(0))
         monkeypatch.setattr(disturbance, "current_load_share", lambda: load_share)
         _, (result,), _ = run(graphs.tiny_cnn(), *arguments)
         assert not left

@@ -9,8 +9,8 @@ from runners.benchmark import measurement
 from runners.benchmark.effort import EFFORTS, Effort
 from runners.benchmark.load import (
     MAX_REQUESTS,
-    Served,
-    check_pace,
+    ServedRequests,
+    check_kept_up,
     least_effort,
     load_warnings,
     plan_arrivals,
@@ -45,7 +45,7 @@ class Machine:
     def serve(self, arrivals, max_s=100):
         budget = Budget(0, 0, 0, max_s, 0)
         run = time_requests(self.infer, budget, arrivals, self.clock, self.sleep)
-        return run["samples_ms"], Served(**run["served"])
+        return run["samples_ms"], ServedRequests(**run["served"])
 
 
 def test_arrivals_are_poisson_at_the_rate_and_differ_only_between_processes():
@@ -62,7 +62,7 @@ def test_waits_match_queueing_theory():
     samples_ms, served = Machine(0.004).serve(Arrivals(125, 1, 10_000, seed=0))
     # Pollaczek and Khinchine: at half load, a fixed call waits half its own time on average.
     assert mean(samples_ms) == pytest.approx(6, rel=0.05)
-    assert "busy 50%" in check_pace(125, [served]).detail
+    assert "busy 50%" in check_kept_up(125, [served]).detail
 
 
 def test_a_stall_is_charged_to_every_request_that_it_held_up():
@@ -74,7 +74,7 @@ def test_a_stall_is_charged_to_every_request_that_it_held_up():
     held_up = [n for n in range(500, 1000) if times_s[n] < stall_end_s]
     assert len(held_up) > 80
     assert all(samples_ms[n] >= (stall_end_s - times_s[n]) * 1000 for n in held_up)
-    assert (len(samples_ms), check_pace(100, [served]).verdict) == (1000, "pass")
+    assert (len(samples_ms), check_kept_up(100, [served]).verdict) == (1000, "pass")
 
 
 def test_a_batch_starts_as_it_fills_and_most_of_the_wait_is_slept():
@@ -90,7 +90,7 @@ def test_an_overrun_unit_is_stopped_in_time_with_the_rate_it_reached():
     machine = Machine(0.05)
     _, served = machine.serve(Arrivals(1000, 2, 5000, seed=0), max_s=10)
     assert machine.now_s < 10.5
-    check = check_pace(1000, [served])
+    check = check_kept_up(1000, [served])
     assert (check.verdict, check.detail) == (
         "fail",
         "It can't keep up with 1000 requests/s: while busy, it reached 40/s. The run was ended "
@@ -100,7 +100,7 @@ def test_an_overrun_unit_is_stopped_in_time_with_the_rate_it_reached():
 
 def test_a_queue_that_would_grow_for_ever_fails_though_a_short_run_drains_it():
     _, served = Machine(0.0104).serve(Arrivals(100, 1, 200, seed=0))
-    assert (served.unserved, check_pace(100, [served]).verdict) == (0, "fail")
+    assert (served.unserved, check_kept_up(100, [served]).verdict) == (0, "fail")
 
 
 def test_a_unit_near_its_limit_and_too_few_requests_are_warned_of():
@@ -141,14 +141,14 @@ def test_run_times_each_rate_and_one_beyond_the_unit_is_invalid(run, warm_worker
 def test_an_overrun_ends_the_run_and_growing_waits_are_not_taken_for_drift(
     run, warm_workers, monkeypatch
 ):
-    real_work = measurement.Measurement._work
+    real_work = measurement.Measurement._send_to_worker
 
     def work(self, request, **options):
         reply = real_work(self, request | {"arrivals": None}, **options)
         samples_ms, served = Machine(0.05).serve(Arrivals(**request["arrivals"]), max_s=5)
         return reply | {"run": {"samples_ms": samples_ms, "served": vars(served)}}
 
-    monkeypatch.setattr(measurement.Measurement, "_work", work)
+    monkeypatch.setattr(measurement.Measurement, "_send_to_worker", work)
     monkeypatch.setitem(EFFORTS, "standard", Effort("standard", 2, Budget(0, 0, 1, 5, 200)))
     _, (result,), _ = run(graphs.tiny_cnn(), "--rate", 100)
     assert (result["status"], len(result["runs"])) == ("invalid", 1)

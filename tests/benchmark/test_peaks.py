@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 from runners.worker import peaks
-from runners.worker.messages import Reply
-from runners.worker.protobuf import Chain
+from runners.worker.messages import ReplyFile
+from runners.worker.protobuf import ChainModel
 
 
 @pytest.fixture
@@ -20,13 +20,13 @@ def measure(tmp_path, monkeypatch):
 
     monkeypatch.setattr(peaks, "time_s", one_ms)
     monkeypatch.setattr(peaks, "cache_bytes", lambda: 0)
-    monkeypatch.setattr(peaks, "_LEAST_CALLS", 1)
+    monkeypatch.setattr(peaks, "_MIN_CALLS", 1)
 
     def call(**fields):
         request = {"device": {"kind": "cpu"}, "threads": 1, "precision": "fp32", "span_s": 0}
         request |= {"runtimes": ["onnxruntime"], "options": {}, "fusion": None}
-        reply = Reply(tmp_path / "reply.json")
-        peaks.peaks(request | {"artefact_dir": str(tmp_path), **fields}, reply)
+        reply = ReplyFile(tmp_path / "reply.json")
+        peaks.report_peaks(request | {"artefact_dir": str(tmp_path), **fields}, reply)
         return reply.fields["product"], reply.fields["copy"]
 
     return call
@@ -35,14 +35,14 @@ def measure(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("step", "op", "dtype", "value"),
     [
-        (Chain.multiply, "MatMul", "float32", 1),
-        (Chain.multiply, "MatMul", "float16", 1),
-        (Chain.multiply_in_int8, "MatMul", "float32", 1),
-        (Chain.negate, "Neg", "float32", -1),
+        (ChainModel.multiply, "MatMul", "float32", 1),
+        (ChainModel.multiply, "MatMul", "float16", 1),
+        (ChainModel.multiply_in_int8, "MatMul", "float32", 1),
+        (ChainModel.negate, "Neg", "float32", -1),
     ],
 )
 def test_a_chain_is_valid_onnx_whose_values_stay_in_range(step, op, dtype, value):
-    chain = Chain(200, 32, dtype)
+    chain = ChainModel(200, 32, dtype)
     step(chain, 3)
     data = chain.finish()
     model = onnx.load_from_string(data)

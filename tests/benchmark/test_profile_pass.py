@@ -36,13 +36,13 @@ def test_it_prints_the_slowest_layers(run):
 
 
 def test_a_failed_profile_leaves_the_timings_standing(run, monkeypatch):
-    work = PreparedModel.work
+    work = PreparedModel.send_to_worker
 
     def losing_the_model(model, request, *arguments):
         lost = {"model_path": "gone"} if request["task"] == "profile" else {}
         return work(model, request | lost, *arguments)
 
-    monkeypatch.setattr(PreparedModel, "work", losing_the_model)
+    monkeypatch.setattr(PreparedModel, "send_to_worker", losing_the_model)
     code, (result,), output = run(graphs.tiny_cnn(), "--profile")
 
     assert (code, result["status"], len(result["runs"]), result["layers"]) == (0, "ok", 2, [])

@@ -11,7 +11,7 @@ from runners.benchmark.configurations import Configuration
 from runners.benchmark.interpreters import Installation, Interpreters
 from runners.commands.selftest import runtimes
 from runners.commands.selftest.report import Redactor
-from runners.commands.selftest.runtimes import judge
+from runners.commands.selftest.runtimes import judge_result
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
 from runners.protocol import result as protocol
@@ -108,7 +108,7 @@ def test_tensorrt_is_not_asked_for_a_precision_that_the_gpu_lacks(
     gpu = Device("cuda", 0, "GPU", "f")
     monkeypatch.setattr(gpu, "for_worker", lambda: {"compute_capability": capability})
     monkeypatch.setattr(Interpreters, "installation", lambda *_: Installation("10.3.0", ["cuda"]))
-    planned, _ = runtimes.plan([gpu], Interpreters())
+    planned, _ = runtimes.plan_configurations([gpu], Interpreters())
     assert [each.precision for each in planned if each.runtime == "tensorrt"] == precisions.split()
 
 
@@ -138,5 +138,5 @@ def test_each_fault_in_a_gpu_result_fails_its_own_test(changes, failures):
         profile=protocol.Profile("device", call_ms=1.2),
     )
     asked = Configuration("tvm", Device("cuda", 0, "GPU", "f"), "fp32", profile=True)
-    outcomes = judge(asked, replace(result, **changes))
+    outcomes = judge_result(asked, replace(result, **changes))
     assert [outcome.test for outcome in outcomes if outcome.verdict != "pass"] == failures

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from runners.devices.base import Watch
+from runners.devices.base import DeviceWatcher
 from runners.devices.discovery import FINDERS, find_devices
 from runners.errors import RunnerError
 from tests.devices import stand_ins
@@ -27,7 +27,7 @@ def test_every_kind_of_device_keeps_the_contract(root, find, nvml, is_jetson):
     for device in devices:
         assert find(device.label).fingerprint == device.fingerprint
         assert device.for_worker().keys() >= {"kind", "index", "hardware_name"}
-        with Watch(device) as watch:
+        with DeviceWatcher(device) as watch:
             pass
         assert (watch.busy_s > 0) == (watch.power_scope is not None)
         assert watch.power_w([0, 1]) is None
@@ -60,9 +60,9 @@ def test_devices_are_found_and_watched_on_a_bare_python_3_8(root):
     stand_ins.jetson(root, "nano", {"POM_5V_IN": 4000})
     code = (
         "import pathlib, sys\n"
-        "from runners.devices import discovery, install, watch\n"
+        "from runners.devices import base, discovery, install\n"
         "devices = discovery.find_devices(pathlib.Path(sys.argv[1]))\n"
-        "with watch.Watch(devices[1]) as seen: install.install_hint('tvm', devices)\n"
+        "with base.DeviceWatcher(devices[1]) as seen: install.install_hint('tvm', devices)\n"
         "print(devices[1].power_sensor().read(), devices[1].environment()['jetpack'])"
     )
     command = [needs.python("3.8"), "-SB", "-c", code, root]

@@ -1,6 +1,6 @@
 import pytest
 
-from runners.devices.base import Watch
+from runners.devices.base import DeviceWatcher
 from tests.devices.stand_ins import computer, rapl_zone, write
 
 
@@ -26,7 +26,7 @@ def test_a_slice_is_not_charged_for_the_whole_package(root, find):
 
 def test_an_unreadable_counter_is_no_sensor_and_says_how_to_open_it(root, find):
     rapl_zone(root, 0, "package-0", "")
-    assert Watch(find("cpu")).busy_s == 0
+    assert DeviceWatcher(find("cpu")).busy_s == 0
     assert "chmod" in find("cpu").advice()[0]
 
 
@@ -52,7 +52,7 @@ def test_a_quota_that_can_never_bind_is_no_trouble(root, find):
 def test_only_throttling_during_the_run_is_a_warning(root, find, after, warnings):
     counter = "sys/devices/system/cpu/cpu0/thermal_throttle/core_throttle_count"
     write(root, {counter: 3})
-    with Watch(find("cpu")) as watch:
+    with DeviceWatcher(find("cpu")) as watch:
         write(root, {counter: after})
     assert len(watch.warnings()) == warnings
 
@@ -75,7 +75,7 @@ def pi(root, find):
 )
 def test_a_pis_throttling_is_compared_before_and_after(pi, program, before, after, said):
     program("vcgencmd", f"throttled={before}")
-    with Watch(pi) as watch:
+    with DeviceWatcher(pi) as watch:
         program("vcgencmd", f"throttled={after}")
     assert [said in warning for warning in watch.warnings()] == ([True] if said else [])
     assert watch.state() == {"throttle_flags": after}

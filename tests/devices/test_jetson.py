@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from runners.devices.base import Watch
+from runners.devices.base import DeviceWatcher
 from runners.devices.discovery import find_devices
 from runners.errors import RunnerError
 from tests.devices.stand_ins import jetson, write
@@ -112,7 +112,7 @@ def test_part_of_the_rails_never_passes_for_the_module(root, find):
 
 def test_a_board_with_no_sensor_says_so(root, find):
     jetson(root, "nano 2gb")
-    assert Watch(find("cuda")).power_scope is None
+    assert DeviceWatcher(find("cuda")).power_scope is None
     assert "no power sensor" in find("cuda").advice()[0]
 
 
@@ -150,12 +150,12 @@ def test_false_temperatures_and_a_running_fan_are_ignored(root, find):
     for number, (name, temperature) in enumerate(zones.items()):
         write(thermal / f"thermal_zone{number}", {"type": name, "temp": temperature})
     write(thermal / "cooling_device0", {"type": "pwm-fan", "cur_state": 3})
-    with Watch(find("cuda")) as watch:
+    with DeviceWatcher(find("cuda")) as watch:
         pass
     assert (watch.state()["temperature_max_c"], watch.warnings()) == (48.5, [])
     shutil.rmtree(thermal / "thermal_zone0")
     shutil.rmtree(thermal / "thermal_zone1")
-    with Watch(find("cuda")) as watch:
+    with DeviceWatcher(find("cuda")) as watch:
         pass
     assert watch.state()["temperature_max_c"] is None
 
@@ -165,7 +165,7 @@ def test_heat_and_supply_alarms_during_a_run_are_warnings(root, find):
     cooler = {"type": "devfreq-17000000.gpu", "cur_state": 2}
     write(root / "sys/devices/virtual/thermal/cooling_device1", cooler)
     write(root, {"sys/class/hwmon/hwmon3/oc3_event_cnt": 7})
-    with Watch(find("cuda")) as watch:
+    with DeviceWatcher(find("cuda")) as watch:
         write(root, {"sys/class/hwmon/hwmon3/oc3_event_cnt": 9})
     heat, supply = watch.warnings()
     assert "heat" in heat and "undervoltage" in supply
@@ -177,6 +177,6 @@ def test_a_gpu_that_is_busy_without_our_worker_is_shared(root, find, before, aft
     jetson(root, "nano")
     gpu = root / "sys/class/devfreq/57000000.gpu"
     write(gpu, {"device/load": before})
-    with Watch(find("cuda")) as watch:
+    with DeviceWatcher(find("cuda")) as watch:
         write(gpu, {"device/load": after})
     assert watch.was_shared() == was_shared

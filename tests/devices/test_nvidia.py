@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from runners.devices.base import Watch
+from runners.devices.base import DeviceWatcher
 from runners.devices.discovery import find_devices
 from runners.errors import RunnerError
 from tests.devices.stand_ins import card, nvml_variables
@@ -80,7 +80,7 @@ def test_missing_bindings_are_named(find, monkeypatch):
 def test_a_card_that_answers_almost_nothing_still_works(find, nvml):
     nvml(cards=[{"uuid": T4["uuid"]}])
     gpu = find("cuda")
-    with Watch(gpu) as watch:
+    with DeviceWatcher(gpu) as watch:
         pass
     assert (watch.busy_s, watch.warnings(), set(watch.state().values())) == (0, [], {None})
     assert gpu.environment()["gpu_memory_bytes"] is None
@@ -132,7 +132,7 @@ def test_a_changed_power_limit_is_a_configuration_of_its_own(find, nvml):
 )
 def test_a_slowdown_is_named_even_on_an_old_driver(find, nvml, bits, causes):
     nvml(reasons=bits, pids=[os.getpid()], unsupported=["CurrentClocksEventReasons"])
-    with Watch(find("cuda")) as watch:
+    with DeviceWatcher(find("cuda")) as watch:
         pass
     assert watch.warnings() == [f"The GPU was slowed by {c} during the run." for c in causes]
     assert (watch.state()["temperature_max_c"], watch.state()["gpu_clock_min_mhz"]) == (61, 1590)
@@ -179,7 +179,7 @@ def test_another_process_disturbs_only_if_it_works(find, nvml, use_percent, was_
     device = find("cuda")
     uses = [*use_percent.items(), (os.getpid(), 30)]
     nvml(pids=[STRANGER, os.getpid()], graphics_pids=[STRANGER + 1], use_percent=uses)
-    with Watch(device) as watch:
+    with DeviceWatcher(device) as watch:
         pass
     assert watch.was_shared() == was_shared
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from runners.devices.base import Watch
+from runners.devices.base import DeviceWatcher
 from runners.devices.discovery import FINDERS, find_devices, why_absent
 
 
@@ -23,7 +23,7 @@ def test_a_real_device_describes_itself(device):
 
 
 def test_a_real_sensor_gives_a_believable_power(device):
-    with Watch(device) as watch:
+    with DeviceWatcher(device) as watch:
         if not watch.busy_s:
             pytest.skip(f"{device.label} has no power sensor that can be read")
         from_s = time.time()

@@ -1,7 +1,7 @@
 import pytest
 
 from runners.commands.selftest import sensors
-from runners.devices.base import Watch
+from runners.devices.base import DeviceWatcher
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ def test_a_gpus_sensors_are_compared_with_nvidia_smi(
     program("nvidia-smi", nvidia_smi)
     # The real window lasts seconds, and test_watch.py covers the mean over it.
     monkeypatch.setattr("runners.devices.base.PowerSensor.busy_s", 0.2)
-    monkeypatch.setattr(Watch, "power_w", lambda *_: 50)
+    monkeypatch.setattr(DeviceWatcher, "power_w", lambda *_: 50)
     outcomes = {outcome.test: outcome.verdict for outcome in sensors.check_sensors(find("cuda"))}
     assert outcomes == {"power": verdict, "temperature": verdict}
 

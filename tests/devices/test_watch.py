@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from runners.devices.base import Device, PowerSensor, Watch, mean_power_w
+from runners.devices.base import Device, DeviceWatcher, PowerSensor, mean_power_w
 
 
 def sensor(*, counts_energy=False, lag_s=0):
@@ -41,7 +41,7 @@ def test_power_that_was_not_measured_is_none_and_never_zero(readings, window_s):
 
 
 def test_a_device_with_nothing_to_sample_costs_no_thread(find):
-    with Watch(find("cpu")) as watch:
+    with DeviceWatcher(find("cpu")) as watch:
         assert "watch" not in [thread.name for thread in threading.enumerate()]
     assert (watch.busy_s, watch.power_scope, watch.power_w([0, 1e12])) == (0, None, None)
     assert (watch.warnings(), watch.state()) == ([], {})
@@ -59,7 +59,7 @@ def test_a_watch_samples_past_a_failed_reading_and_stops_with_its_block(monkeypa
 
     device = Device("npu", 0, "Chip", "f")
     device.power_sensor = lambda: PowerSensor("chip", read, False, min_span_s=2, period_s=0.001)
-    with pytest.raises(KeyboardInterrupt), Watch(device) as watch:  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt), DeviceWatcher(device) as watch:  # noqa: PT012
         done.wait(60)
         raise KeyboardInterrupt
     assert "watch" not in [thread.name for thread in threading.enumerate()]

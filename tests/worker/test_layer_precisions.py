@@ -13,7 +13,7 @@ from runners.worker.runtimes.tensorrt.evidence import engine_facts
 def by_onnxruntime(layers, folder):
     types = {"fp16": "float16", "fp32": "float"}
     kernels = [KernelEvent("Conv", "CPU", types[layer]) for layer in layers]
-    return evidence.facts(kernels, folder / "no-graph", CPU, {"precision": "fp16"})
+    return evidence.execution_facts(kernels, folder / "no-graph", CPU, {"precision": "fp16"})
 
 
 def by_openvino(layers, folder):
@@ -26,9 +26,9 @@ def by_tensorrt(layers, folder):
 
 
 def by_tvm(layers, folder):
-    from runners.worker.runtimes.tvm.graph import Graph  # slow to import
+    from runners.worker.runtimes.tvm.graph import RelaxGraph  # slow to import
 
-    return Graph(None, [], [], {}, set(), layers, []).facts("CPU")
+    return RelaxGraph(None, [], [], {}, set(), layers, []).facts("CPU")
 
 
 @pytest.mark.parametrize("read", [by_onnxruntime, by_openvino, by_tensorrt, by_tvm])

@@ -130,7 +130,7 @@ def test_a_profile_gives_placement_without_the_copies(tmp_path, major, precision
     ]
     (tmp_path / "profile.json").write_text(json.dumps(events))
     kernels = ort_evidence.read_kernels(tmp_path / "profile.json")
-    facts = ort_evidence.facts(
+    facts = ort_evidence.execution_facts(
         kernels, tmp_path / "none", ort_providers.CUDA, request("tf32", major=major)
     )
     assert facts == {

@@ -11,13 +11,13 @@ from runners.benchmark.worker_process import WorkerError
 from runners.devices.base import Device
 from runners.outputs.comparison import check_outputs, read_outputs
 from runners.tool_output.trtexec import Call, banner_version, read_calls, read_layers
-from runners.worker.protobuf import Signature, Tensor, read_signature
+from runners.worker.protobuf import ModelSignature, TensorInfo, read_signature
 from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.tensorrt import backend
 from runners.worker.runtimes.tensorrt.evidence import engine_facts, read_profile
 from runners.worker.runtimes.tensorrt.program import (
-    Log,
-    Program,
+    TrtexecLog,
+    TrtexecProgram,
     budget_flags,
     file_and_precision_flags,
     timed_run,
@@ -144,7 +144,7 @@ def test_the_precision_that_ran_is_read_from_the_engine(tmp_path, version, asked
     ],
 )
 def test_a_precision_that_cannot_run_is_refused(version, precision, device, reason):
-    program = Program("trtexec", version, frozenset({"--fp16", "--int8"}))
+    program = TrtexecProgram("trtexec", version, frozenset({"--fp16", "--int8"}))
     with pytest.raises(BackendError, match=reason):
         file_and_precision_flags(program, {"precision": precision, "device": device})
 
@@ -231,7 +231,9 @@ def test_release_7_on_the_path_is_named_after_its_library(tmp_path):
 
 def test_values_that_are_not_finite_are_read_and_not_hidden():
     text = '[\n  { "name" : "y"\n  , "dimensions" : "1x3"\n  , "values" : [ -nan, inf, 1e-07 ]\n }]'
-    (output,) = backend.read_outputs(text, Signature([], [Tensor("y", "float32", False)], {}))
+    (output,) = backend.read_outputs(
+        text, ModelSignature([], [TensorInfo("y", "float32", False)], {})
+    )
     np.testing.assert_array_equal(output, np.float32([[np.nan, np.inf, 1e-7]]))
 
 
@@ -242,7 +244,7 @@ def test_values_that_are_not_finite_are_read_and_not_hidden():
 def test_an_output_whose_shape_depends_on_the_data_takes_its_final_shape(shape, values, expected):
     remark = f"Final shape is {shape} reported by the output allocator.\n"
     text = f'[{{ "name" : "y"\n, "dimensions" : "2x-1"\n, "values" : [ {remark}{values} ]\n}}]'
-    (output,) = backend.read_outputs(text, Signature([], [Tensor("y", "int64", True)], {}))
+    (output,) = backend.read_outputs(text, ModelSignature([], [TensorInfo("y", "int64", True)], {}))
     assert output.tolist() == expected
 
 
@@ -266,7 +268,9 @@ def steady_calls(count):
 
 
 def log_of(started_s, finished_s):
-    return Log([(started_s, "Starting inference\n"), (finished_s, "Warmup completed 0 queries\n")])
+    return TrtexecLog(
+        [(started_s, "Starting inference\n"), (finished_s, "Warmup completed 0 queries\n")]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Turns the kernels that a runtime timed into a result's layers."""
+"""This package turns the kernels that a runtime timed into a result's layers."""

@@ -1,4 +1,7 @@
-"""Gets estimates for Ethos-U from Arm's Vela compiler. It times nothing, so it is no runtime."""
+"""This package gets estimates for Ethos-U from Arm's Vela compiler.
 
-# The files that it takes, as keys of the table of model formats.
+Vela times nothing, so it is not in the table of runtimes.
+"""
+
+# The model formats that Vela reads, as keys of the table of formats.
 VELA_FORMATS = ("tflite",)

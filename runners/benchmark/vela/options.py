@@ -1,4 +1,8 @@
-"""The system to compile for. Vela ignores keys that it doesn't know, so all are checked here."""
+"""Parses and checks the options that describe the system that Vela compiles for.
+
+Vela silently ignores keys that it doesn't know, so they are refused here, as are the keys of a
+memory that the system does not use.
+"""
 
 from __future__ import annotations
 
@@ -45,43 +49,52 @@ _NUMBERS: dict[str, tuple[type, float, float]] = {
 NAMES = {name.lower(): name for name in (*_CHOICES, *_SECTIONS, *_NUMBERS)}
 
 
-def _spelt(text: str, choices: Iterable[str]) -> str | None:
+def _match_ignoring_case(text: str, choices: Iterable[str]) -> str | None:
     return next((choice for choice in choices if choice.lower() == text.lower()), None)
 
 
-def _value(name: str, text: str) -> str:
+def _parse_value(name: str, text: str) -> str:
     if name in _CHOICES:
-        found, wanted = _spelt(text, _CHOICES[name]), f"one of: {', '.join(_CHOICES[name])}"
+        value, expected = (
+            _match_ignoring_case(text, _CHOICES[name]),
+            f"one of: {', '.join(_CHOICES[name])}",
+        )
     elif name in _SECTIONS:
-        found, wanted = text if re.fullmatch(r"\w{1,60}", text) else None, "a name from vela.ini"
+        value, expected = text if re.fullmatch(r"\w{1,60}", text) else None, "a name from vela.ini"
     else:
-        kind, least, most = _NUMBERS[name]
-        found, wanted = None, f"a {'whole ' * (kind is int)}number from {least} to {most}"
-        if re.fullmatch(r"\d*\.?\d+(e\d)?", text, re.ASCII) and least <= float(text) <= most:
-            found = str(kind(float(text))) if kind(float(text)) == float(text) else None
-    if found is None:
-        raise argparse.ArgumentTypeError(f"{name}: {text!r} is not {wanted}")
-    return found
+        kind, minimum, maximum = _NUMBERS[name]
+        noun = "whole number" if kind is int else "number"
+        value, expected = None, f"a {noun} from {minimum} to {maximum}"
+        if re.fullmatch(r"\d*\.?\d+(e\d)?", text, re.ASCII) and minimum <= float(text) <= maximum:
+            value = str(kind(float(text))) if kind(float(text)) == float(text) else None
+    if value is None:
+        raise argparse.ArgumentTypeError(f"{name}: {text!r} is not {expected}")
+    return value
 
 
 def parse_option(name: str, values: str) -> tuple[str, list[str]]:
     """Returns the name and values as Vela spells them."""
     known = NAMES.get(name.lower())
     if known is None:
-        near = difflib.get_close_matches(name.lower(), NAMES, 1)
+        close_matches = difflib.get_close_matches(name.lower(), NAMES, 1)
         general = ", ".join(n for n in NAMES.values() if not n.startswith(_MEMORIES))
         raise argparse.ArgumentTypeError(
             f"vela has no option {name!r}. "
-            + (f"Did you mean {NAMES[near[0]]}? " if near else "")
+            + (f"Did you mean {NAMES[close_matches[0]]}? " if close_matches else "")
             + f"It has {general}, and MEMORY_KEY, where MEMORY is {', '.join(_MEMORIES)} "
             f"and KEY is {', '.join(_PER_MEMORY)}"
         )
-    return known, list(dict.fromkeys(_value(known, text.strip()) for text in values.split(",")))
+    return known, list(
+        dict.fromkeys(_parse_value(known, text.strip()) for text in values.split(","))
+    )
 
 
 @dataclass(frozen=True)
 class VelaSetup:
-    """`options` tell results apart. `system` and `mode` are every key that Vela is given."""
+    """This is one system to compile for.
+
+    `options` tell results apart. `system` and `mode` hold every key that Vela is given.
+    """
 
     accelerator: str
     options: dict[str, str]
@@ -93,6 +106,7 @@ class VelaSetup:
         return float(self.system["core_clock"])
 
     def ini(self) -> str:
+        """Returns the configuration file for Vela."""
         # The sections keep their names: under another, Vela doubles an Ethos-U55's bandwidth.
         lines = []
         for (name, prefix), keys in zip(_SECTIONS.items(), (self.system, self.mode)):
@@ -109,37 +123,41 @@ class VelaSetup:
         ]
 
 
-def _inherited(sections: Sections, name: str) -> dict[str, str]:
+def _keys_with_inherited(sections: Sections, name: str) -> dict[str, str]:
     keys = dict(sections[name])
-    return {**_inherited(sections, keys.pop("inherit")), **keys} if "inherit" in keys else keys
+    return (
+        {**_keys_with_inherited(sections, keys.pop("inherit")), **keys}
+        if "inherit" in keys
+        else keys
+    )
 
 
-def make_setup(asked: Mapping[str, str], sections: Sections) -> VelaSetup:
-    """`asked` has one value of each option, from `parse_option`."""
-    options = dict(asked)
+def make_setup(chosen_options: Mapping[str, str], sections: Sections) -> VelaSetup:
+    """Returns the setup for one value of each option, as `parse_option` spells them."""
+    options = dict(chosen_options)
     accelerator = options.pop("accelerator", _DEFAULT_ACCELERATOR)
-    chosen = []
+    chosen_sections = []
     for (name, prefix), default in zip(_SECTIONS.items(), _DEFAULTS[accelerator.split("-")[1]]):
         known = [section[len(prefix) :] for section in sections if section.startswith(prefix)]
         text = options.get(name, default)
-        found = _spelt(text, known)
-        if found is None:
+        section_name = _match_ignoring_case(text, known)
+        if section_name is None:
             raise RunnerError(f"--option {name}: {text!r} is not one of: {', '.join(known)}")
-        options[name] = found
-        chosen.append(_inherited(sections, prefix + found))
-    system, mode = chosen
+        options[name] = section_name
+        chosen_sections.append(_keys_with_inherited(sections, prefix + section_name))
+    system, mode = chosen_sections
     memories = {
         area: system[f"{mode[f'{area}_mem_area'].lower()}_port"] for area in ("const", "arena")
     }
-    about = f"{options['system_config']} with {options['memory_mode']}"
+    system_name = f"{options['system_config']} with {options['memory_mode']}"
     if memories["arena"] == "OffChipFlash":
         raise RunnerError(
-            f"--option memory_mode: {about} would write activations to flash. "
+            f"--option memory_mode: {system_name} would write activations to flash. "
             "Choose Shared_Sram or Sram_Only, or a system_config with DRAM."
         )
     for name in filter(_NUMBERS.__contains__, options):
         memory = name.partition("_")[0]
         if memory in _MEMORIES and memory not in ("Sram", *memories.values()):
-            raise RunnerError(f"--option {name} would do nothing: {about} uses no {memory}.")
+            raise RunnerError(f"--option {name} would do nothing: {system_name} uses no {memory}.")
         (mode if name == "arena_cache_size" else system)[name] = options[name]
     return VelaSetup(accelerator, options, system, mode)

@@ -18,9 +18,9 @@ from runners.protocol.result import Layer, ResultDocument
 from runners.tool_output import vela
 
 _INSTALL_HINT = "pip install 'ethos-u-vela>=5.2,<6' (it needs Python 3.10 or newer)"
-_OLDEST = (5, 2)
+_OLDEST_VERSION = (5, 2)
 _DEADLINE_S = 3600
-_NOT_RUN = "Estimated by Vela. Nothing ran, on an Ethos-U or elsewhere."
+_NOT_RUN_DETAIL = "Estimated by Vela. Nothing ran, on an Ethos-U or elsewhere."
 _NESTED_FIELDS = {
     "hardware": protocol.Hardware,
     "device": protocol.Device,
@@ -31,6 +31,7 @@ _NESTED_FIELDS = {
 
 
 def call(python: str, **request: Any) -> dict[str, Any]:
+    """Runs the Vela worker with this request, and returns its reply."""
     with tempfile.TemporaryDirectory() as folder:
         return run_worker(
             request,
@@ -51,12 +52,13 @@ def inspect(python: str, path: Path | None = None) -> dict[str, Any]:
             raise RunnerError(f"{path} is corrupt. Download or convert it again.") from None
         cause = error.reply.get("error", error)
         raise RunnerError(f"Vela can't be imported ({cause}). Run: {_INSTALL_HINT}") from None
-    if tuple(map(int, reply["version"].split(".")[:2])) < _OLDEST:
+    if tuple(map(int, reply["version"].split(".")[:2])) < _OLDEST_VERSION:
         raise RunnerError(f"Vela {reply['version']} is too old. Run: {_INSTALL_HINT}")
     return reply
 
 
 def _read_estimate(path: Path, tables: vela.Tables, clock_hz: float) -> vela.Fields:
+    """Returns a result's fields from Vela's tables, or raises RunnerError for a float model."""
     layers = vela.read_layers(tables, clock_hz)
     timed = [layer for layer in layers if layer.get("time_ms")]
     if not timed and vela.is_float(tables):
@@ -72,10 +74,12 @@ def _read_estimate(path: Path, tables: vela.Tables, clock_hz: float) -> vela.Fie
     fields.update(vela.profile_fields(layers, total_ms), **vela.placement_fields(counts))
     fields["warnings"] = vela.fallback_warnings(counts, layers)
     # Only the debug database has the next two facts, so an imported estimate lacks them.
-    bound = [layer for layer in timed if layer["transfer_cycles"] > layer["compute_cycles"]]
+    transfer_bound = [
+        layer for layer in timed if layer["transfer_cycles"] > layer["compute_cycles"]
+    ]
     fields["notes"] = [
-        f"Transfer-bound: {len(bound)} of {len(timed)} NPU layers, with "
-        f"{sum(layer['time_ms'] for layer in bound) / total_ms:.0%} of the time."
+        f"Transfer-bound: {len(transfer_bound)} of {len(timed)} NPU layers, with "
+        f"{sum(layer['time_ms'] for layer in transfer_bound) / total_ms:.0%} of the time."
     ]
     if any(layer["precision"] is None for layer in timed if layer["weight_bytes"]):
         fields["precision"] = "mixed"
@@ -100,7 +104,9 @@ def estimate(
     else:
         fields["compile_s"] = time.monotonic() - start_s
         fields.update(_read_estimate(path, reply["tables"], setup.clock_hz))
-    fields.update({n: kind(**fields[n]) for n, kind in _NESTED_FIELDS.items() if n in fields})
+    fields.update(
+        {name: kind(**fields[name]) for name, kind in _NESTED_FIELDS.items() if name in fields}
+    )
     fields["layers"] = [Layer(**layer) for layer in fields.get("layers", ())]
     return ResultDocument(
         protocol.SCHEMA_VERSION,
@@ -109,6 +115,6 @@ def estimate(
         batch=batch,
         origin="estimated",
         runner=protocol.Runner(__version__),
-        checks=[protocol.Check(protocol.OUTPUT_CHECK, "unchecked", _NOT_RUN)],
+        checks=[protocol.Check(protocol.OUTPUT_CHECK, "unchecked", _NOT_RUN_DETAIL)],
         **fields,
     )

@@ -1,4 +1,4 @@
-"""The child process that imports Vela. A damaged model can crash its C++ core."""
+"""Runs Vela in a child process, because a damaged model can crash its C++ core."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from runners.worker.main import describe
-from runners.worker.messages import Reply
+from runners.worker.main import describe_error
+from runners.worker.messages import ReplyFile
 
 _TABLES = ("source", "group", "perf", "perf_debug", "perf_debug_main", "perf_debug_conn")
 
@@ -29,7 +29,8 @@ def _schema(name: str) -> Any:
     return getattr(import_module(f"ethosu.vela.tflite.{name}"), name)
 
 
-def read_model(path: Path) -> dict[str, Any]:
+def _read_model(path: Path) -> dict[str, Any]:
+    """Returns the model's inputs, and whether Vela has compiled it already."""
     model = _schema("Model").GetRootAsModel(path.read_bytes(), 0)
     graph = model.Subgraphs(0)
     tensors = [graph.Tensors(i) for i in range(graph.TensorsLength())]
@@ -37,8 +38,11 @@ def read_model(path: Path) -> dict[str, Any]:
     codes = [model.OperatorCodes(i) for i in range(model.OperatorCodesLength())]
     return {
         "inputs": [
-            [(t.Name() or b"").decode(errors="replace"), list(map(t.Shape, range(t.ShapeLength())))]
-            for t in inputs
+            [
+                (tensor.Name() or b"").decode(errors="replace"),
+                list(map(tensor.Shape, range(tensor.ShapeLength()))),
+            ]
+            for tensor in inputs
         ],
         "is_compiled": any(code.CustomCode() == b"ethos-u" for code in codes),
     }
@@ -48,7 +52,7 @@ def compile_model(path: Path, ini: str, flags: list[str], folder: Path) -> dict[
     """Returns the tables of Vela's debug database that describe each layer."""
     tables = {}
 
-    def keep(database: Any, _: str) -> None:
+    def capture_tables(database: Any, _: str) -> None:
         for name, table in database.tables.items():
             if name in _TABLES:
                 tables[name] = [dict(zip(table.header, row)) for row in table.data]
@@ -57,25 +61,25 @@ def compile_model(path: Path, ini: str, flags: list[str], folder: Path) -> dict[
     config.write_text(ini)
     flags = [*flags, "--config", str(config), "--output-dir", str(folder), "--enable-debug-db"]
     # Vela's files don't escape tensors' names, so the tables are taken before they are written.
-    with mock.patch("ethosu.vela.stats_writer.write_regor_db", keep):
+    with mock.patch("ethosu.vela.stats_writer.write_regor_db", capture_tables):
         import_module("ethosu.vela.vela").main([str(path), *flags])
     return tables
 
 
 def main(request_path: str, reply_path: str) -> int:
-    request, reply = json.loads(Path(request_path).read_text()), Reply(Path(reply_path))
+    request, reply = json.loads(Path(request_path).read_text()), ReplyFile(Path(reply_path))
     try:
         reply.update(stage="importing Vela")
         reply.update(**probe())
         if "source_path" in request:
             path = Path(request["source_path"])
             reply.update(stage="reading the model")
-            reply.update(**read_model(path))
+            reply.update(**_read_model(path))
         if "ini" in request:
             reply.update(stage="compiling")
             reply.update(tables=compile_model(path, request["ini"], request["flags"], Path.cwd()))
     except Exception as error:
-        reply.update(error=describe(error))
+        reply.update(error=describe_error(error))
         return 1
     reply.update(stage="done")
     return 0

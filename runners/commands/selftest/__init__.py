@@ -1,1 +1,1 @@
-"""The `selftest` command, which tries the runner on this machine's real devices."""
+"""This package is the `selftest` command, which tries the runner on this machine's devices."""

@@ -8,7 +8,12 @@ from typing import Iterator
 
 from runners.benchmark.interpreters import Interpreters, can_prepare_models
 from runners.commands.flags import add_python_argument, check_output_path
-from runners.commands.selftest.report import Outcome, count_verdicts, describe_error, format_report
+from runners.commands.selftest.report import (
+    SelftestOutcome,
+    count_verdicts,
+    describe_error,
+    format_report,
+)
 from runners.commands.selftest.sensors import check_sensors
 from runners.devices.base import Device
 from runners.devices.discovery import find_devices
@@ -32,23 +37,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _run_tests(
     devices: list[Device], interpreters: Interpreters, folder: Path, versions: dict[str, str]
-) -> Iterator[Outcome]:
+) -> Iterator[SelftestOutcome]:
     """Yields each outcome as it is found, and adds the runtimes that are tried to `versions`."""
-    # This needs NumPy and onnx, which the other commands do without.
-    from runners.commands.selftest.runtimes import check_runtimes, plan
+    # This is imported here because it needs NumPy and onnx, and the other commands don't.
+    from runners.commands.selftest.runtimes import check_runtimes, plan_configurations
 
-    configurations, unusable = plan(devices, interpreters)
-    for asked in configurations:
-        versions[asked.runtime] = str(interpreters.installation(asked.runtime).version)
+    configurations, unusable = plan_configurations(devices, interpreters)
+    for configuration in configurations:
+        versions[configuration.runtime] = str(
+            interpreters.installation(configuration.runtime).version
+        )
     yield from unusable
     if not configurations:
-        yield Outcome("all", None, "runtimes", "fail", "No runtime can run here. See `doctor`.")
+        yield SelftestOutcome(
+            "all", None, "runtimes", "fail", "No runtime can run here. See `doctor`."
+        )
     # The sensors go first, while the devices are still idle.
     for device in devices:
         try:
             yield from check_sensors(device)
         except Exception as error:  # One broken driver must not hide the other tests.
-            yield Outcome(device.label, None, "sensors", "fail", describe_error(error))
+            yield SelftestOutcome(device.label, None, "sensors", "fail", describe_error(error))
     yield from check_runtimes(configurations, interpreters, folder)
 
 
@@ -61,18 +70,22 @@ def execute(arguments: argparse.Namespace) -> int:
         hint = install_hint("onnx", devices)
         raise RunnerError(f"The self-test needs NumPy and onnx for this Python: {hint}")
 
-    outcomes: list[Outcome] = []
+    outcomes: list[SelftestOutcome] = []
     versions: dict[str, str] = {}
     is_complete = False
-    waiting = "Another run has this machine. Waiting for it to end."
+    waiting_message = "Another run has this machine. Waiting for it to end."
     try:
-        with machine_to_ourselves(lambda: say(waiting)), work_folder(runner_home()) as folder:
+        with machine_to_ourselves(lambda: say(waiting_message)), work_folder(
+            runner_home()
+        ) as folder:
             for outcome in _run_tests(devices, interpreters, folder, versions):
                 outcomes.append(outcome)
                 print(outcome, flush=True)
         is_complete = True
     finally:
         output.write_text(format_report(devices, versions, outcomes, not is_complete))
-        counts = ", ".join(f"{n} {verdict}" for verdict, n in count_verdicts(outcomes).items())
+        counts = ", ".join(
+            f"{count} {verdict}" for verdict, count in count_verdicts(outcomes).items()
+        )
         print(f"\n{counts or 'Nothing was tried'}. The report is in {output}.")
     return int(any(outcome.verdict == "fail" for outcome in outcomes))

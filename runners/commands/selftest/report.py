@@ -1,4 +1,4 @@
-"""The self-test's report, which must be safe to share with strangers."""
+"""Writes the self-test's report, with everything removed that could identify its author."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from runners.devices.system import ROOT, machine_id
 from runners.home import runner_home
 
 # `unchecked` means that it ran, but that there was no second source to compare it with.
-Verdict = Literal["pass", "fail", "unchecked", "skip"]
+SelftestVerdict = Literal["pass", "fail", "unchecked", "skip"]
 
-# A list of what may be shared, so that a fact added to the devices later stays out by default.
+# Only these facts are shared, so that a fact added to the devices later stays out by default.
 _SHARED_FACTS = (
     *("os", "cpus_usable", "cpu_cores_usable", "cpu_governor", "virtual_machine", "memory_bytes"),
     *("gpu_driver", "gpu_driver_cuda", "compute_capability", "gpu_memory_bytes", "gpu_mig"),
@@ -35,13 +35,13 @@ _IDENTIFIER = re.compile(r"\S+@\S+|[0-9a-f]{8}(?:-[0-9a-f]{4,12}){4}|[0-9a-f]{12
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """One thing that was tried, such as a precision of a runtime, or a sensor."""
+class SelftestOutcome:
+    """This is the verdict on one test, such as one precision of a runtime or one sensor."""
 
     device: str
     runtime: str | None
     test: str
-    verdict: Verdict
+    verdict: SelftestVerdict
     detail: str
 
     def __str__(self) -> str:
@@ -90,20 +90,26 @@ def _describe_device(device: Device, redact: Redactor) -> dict[str, Any]:
         return {"device": device.label, "error": redact(describe_error(error))}
     facts = {name: environment.get(name) for name in _SHARED_FACTS}
     facts = {"hardware": device.hardware_name, **facts}
-    shared = {name: redact(v) if isinstance(v, str) else v for name, v in facts.items()}
-    return {"device": device.label, **{name: v for name, v in shared.items() if v is not None}}
+    shared = {
+        name: redact(value) if isinstance(value, str) else value for name, value in facts.items()
+    }
+    return {
+        "device": device.label,
+        **{name: value for name, value in shared.items() if value is not None},
+    }
 
 
-def count_verdicts(outcomes: Sequence[Outcome]) -> dict[str, int]:
+def count_verdicts(outcomes: Sequence[SelftestOutcome]) -> dict[str, int]:
     return dict(Counter(outcome.verdict for outcome in outcomes))
 
 
 def format_report(
     devices: Sequence[Device],
     versions: dict[str, str],
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[SelftestOutcome],
     was_interrupted: bool,
 ) -> str:
+    """Returns the report as JSON, with names, paths and identifiers removed."""
     redact = Redactor()
     report = {
         "runner": __version__,

@@ -1,1 +1,1 @@
-"""Jetson boards, through the device tree and sysfs: on most of them NVML says nothing."""
+"""This package reads Jetson boards from the device tree and sysfs, as most lack NVML."""

@@ -1,6 +1,6 @@
 """Finds which Jetson this is, and offers its CPU, GPU and DLA cores as devices.
 
-They are one product, with one power supply.
+The three are one product with one power supply, so they share a name and a power sensor.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _COMPUTE_CAPABILITIES = {
     "tegra234": (8, 7),
     "tegra264": (11, 0),
 }
-# From /sys/devices/soc0, which a container sees even where the device tree is masked.
+# These ids are in /sys/devices/soc0, which a container sees even where the device tree is masked.
 _SOC_IDS = {
     "33": "tegra210",
     "24": "tegra186",
@@ -41,8 +41,9 @@ _SOC_IDS = {
     "38": "tegra264",
 }
 
-# A pattern for the device tree's `compatible`, the module and its DLA cores. The first match wins.
-# `model` is no guide: it names the carrier, so an Orin NX can call itself an Orin Nano.
+# Each row has a pattern for the device tree's `compatible`, the module's name and its number of DLA
+# cores. The first match wins. The tree's `model` can't be used: it names the carrier board, so an
+# Orin NX can call itself an Orin Nano.
 MODULES = (
     (r"p3448-0003|p3541|p3542|jetson-nano-2gb", "Nano 2GB", 0),
     (r"p3448|p3450|jetson-nano", "Nano", 0),
@@ -81,7 +82,9 @@ _JETPACKS = (
 
 
 @dataclass(frozen=True)
-class Board:
+class JetsonBoard:
+    """This identifies a Jetson module. `l4t` is its release of Linux for Tegra."""
+
     hardware_name: str
     soc: str
     is_known_module: bool
@@ -97,16 +100,17 @@ class Board:
         return next((name for first, name in _JETPACKS if (self.l4t or ()) >= first), None)
 
 
-def _l4t(root: Path) -> tuple[int, ...] | None:
+def _l4t_release(root: Path) -> tuple[int, ...] | None:
     release = read_text(root / "etc/nv_tegra_release")
-    found = re.search(r"R(\d+) \(release\), REVISION: (\d+)(?:\.(\d+))?", release) or re.match(
+    match = re.search(r"R(\d+) \(release\), REVISION: (\d+)(?:\.(\d+))?", release) or re.match(
         r"(\d+)\.(\d+)(?:\.(\d+))?",
         program_output("dpkg-query", "--show", "--showformat=${Version}", "nvidia-l4t-core"),
     )
-    return tuple(map(int, found.groups("0"))) if found else None
+    return tuple(map(int, match.groups("0"))) if match else None
 
 
-def detect_board(root: Path) -> Board | None:
+def detect_board(root: Path) -> JetsonBoard | None:
+    """Returns the Jetson that this machine is, or None if it is not one."""
     compatible = read_text(root / "proc/device-tree/compatible")
     soc = next((soc for soc in _COMPUTE_CAPABILITIES if f"nvidia,{soc}" in compatible), None)
     if soc is None and read_text(root / "sys/devices/soc0/family") == "Tegra":
@@ -115,14 +119,16 @@ def detect_board(root: Path) -> Board | None:
         return None
     for pattern, module, dla_cores in MODULES:
         if re.search(pattern, compatible):
-            return Board(f"NVIDIA Jetson {module}", soc, True, dla_cores, _l4t(root))
+            return JetsonBoard(f"NVIDIA Jetson {module}", soc, True, dla_cores, _l4t_release(root))
     # Every Xavier has both cores; which Orins have any depends on the module.
     dla_cores = 2 if soc == "tegra194" else 0
-    return Board(f"NVIDIA Jetson (unknown {soc} module)", soc, False, dla_cores, _l4t(root))
+    return JetsonBoard(
+        f"NVIDIA Jetson (unknown {soc} module)", soc, False, dla_cores, _l4t_release(root)
+    )
 
 
 class JetsonDevice(Device):
-    def __init__(self, kind: str, index: int, board: Board, cpu: Cpu, root: Path) -> None:
+    def __init__(self, kind: str, index: int, board: JetsonBoard, cpu: Cpu, root: Path) -> None:
         # Boards flashed from one image share a machine id.
         serial = read_text(root / "proc/device-tree/serial-number")
         identity = fingerprint(machine_id(root), serial, board.hardware_name, kind, str(index))
@@ -204,7 +210,7 @@ class JetsonDevice(Device):
         ]
 
 
-def find_jetson_gpu(board: Board, cpu: Cpu, root: Path) -> list[Device]:
+def find_jetson_gpu(board: JetsonBoard, cpu: Cpu, root: Path) -> list[Device]:
     setting = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     first = setting.partition(",")[0].strip()
     if first != "0" and not first.startswith("GPU-"):

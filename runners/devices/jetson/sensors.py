@@ -24,8 +24,11 @@ _MAX_OTHER_LOAD_PER_MILLE, _LOAD_READINGS, _LOAD_PERIOD_S = 200, 5, 0.03
 
 @dataclass(frozen=True)
 class Rail:
+    """This is one power rail that a monitor chip measures."""
+
     name: str
-    # Their product is the power: one file of it, or one each of voltage and current.
+    # The power is the product of these files' values: either one for power, or one each for voltage
+    # and current.
     files: tuple[Path, ...]
     watts_per_unit: float
 
@@ -35,7 +38,7 @@ class Rail:
 
 
 def monitor_chips(root: Path) -> list[Path]:
-    """Finds the chips by name, since bus and hwmon numbers change from one release to the next."""
+    """Finds the power monitor chips by name, since bus and hwmon numbers vary by release."""
     chips = list_paths(root / "sys/bus/i2c/devices", "*")
     return [chip for chip in chips if read_text(chip / "name").startswith(("ina3221", "ina238"))]
 
@@ -56,7 +59,10 @@ def _rails(chip: Path) -> list[Rail]:
 
 
 def module_rails(root: Path, soc: str) -> list[Rail]:
-    """Returns a whole set of rails or none, since a part would pass for the module's power."""
+    """Returns the rails that add up to the module's power, or none if any can't be read.
+
+    A partial sum would be mistaken for the whole module's power.
+    """
     found = {rail.name: rail for chip in monitor_chips(root) for rail in _rails(chip)}
     for names in MODULE_RAILS[soc]:
         if all(name in found and found[name].power_w() is not None for name in names):
@@ -65,6 +71,8 @@ def module_rails(root: Path, soc: str) -> list[Rail]:
 
 
 def rail_sensor(rails: list[Rail]) -> PowerSensor | None:
+    """Returns a sensor for the sum of these rails, or None if there are none."""
+
     def total_w() -> float | None:
         powers_w = [power_w for rail in rails if (power_w := rail.power_w()) is not None]
         return sum(powers_w) if len(powers_w) == len(rails) else None
@@ -79,17 +87,19 @@ def rail_sensor(rails: list[Rail]) -> PowerSensor | None:
 
 def power_mode(root: Path) -> tuple[str, int] | None:
     """Returns the mode's name and id, since id 0 is MAXN on one board and 15W on another."""
-    printed = re.search(r"NV Power Mode: *(\S.*?)\s*\n\s*(\d+)", program_output("nvpmodel", "-q"))
-    if printed:
-        return printed.group(1), int(printed.group(2))
+    program_match = re.search(
+        r"NV Power Mode: *(\S.*?)\s*\n\s*(\d+)", program_output("nvpmodel", "-q")
+    )
+    if program_match:
+        return program_match.group(1), int(program_match.group(2))
     # On some releases the program needs root, but these files don't.
-    saved = re.search(r"pmode:(\d+)", read_text(root / "var/lib/nvpmodel/status"))
-    if saved is None:
+    status_match = re.search(r"pmode:(\d+)", read_text(root / "var/lib/nvpmodel/status"))
+    if status_match is None:
         return None
-    mode_id = int(saved.group(1))
+    mode_id = int(status_match.group(1))
     pattern = rf"^\s*< *POWER_MODEL +ID={mode_id} +NAME=([^\s>]+)"
-    named = re.search(pattern, read_text(root / "etc/nvpmodel.conf"), re.MULTILINE)
-    return named.group(1) if named else f"mode {mode_id}", mode_id
+    name_match = re.search(pattern, read_text(root / "etc/nvpmodel.conf"), re.MULTILINE)
+    return name_match.group(1) if name_match else f"mode {mode_id}", mode_id
 
 
 def _gpu_node(root: Path) -> Path | None:
@@ -112,9 +122,10 @@ def clocks_locked(root: Path) -> bool | None:
 
 
 class GpuLoadMonitor(Monitor):
-    """Looks for other users of the GPU just before and after a run.
+    """This looks for other users of the GPU just before and after a run.
 
-    The driver does not say whose the load is, so it means something only while our worker is away.
+    The driver does not say which process causes the load, so a reading means something only while
+    the worker is not running.
     """
 
     needs_sampling = False
@@ -140,6 +151,8 @@ class GpuLoadMonitor(Monitor):
 
 
 class JetsonMonitor(HeatAndClockMonitor):
+    """This follows a Jetson's temperature, GPU clock and power supply alarms."""
+
     def __init__(self, root: Path) -> None:
         super().__init__()
         thermal = root / "sys/devices/virtual/thermal"

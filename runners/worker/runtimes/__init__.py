@@ -1,4 +1,4 @@
-"""The table of runtimes. Importing it loads none of them."""
+"""Holds the table of runtimes. Importing it loads none of them."""
 
 import importlib
 import importlib.util
@@ -42,5 +42,5 @@ def backend_class(runtime: str) -> Type[Backend]:
         )
     if spec.module and not importlib.util.find_spec(spec.module):
         raise spec.not_installed()
-    found: Type[Backend] = importlib.import_module(f"{type(spec).__module__}.backend").BACKEND
-    return found
+    backend: Type[Backend] = importlib.import_module(f"{type(spec).__module__}.backend").BACKEND
+    return backend

@@ -1,13 +1,14 @@
-"""What the worker needs from a runtime."""
+"""Defines the interface that each runtime's back end gives the worker."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Dict, List
 
-from runners.worker.messages import Facts, Request
+from runners.worker.messages import ExecutionFacts, Request
 from runners.worker.timing import Budget
 
 Arrays = Dict[str, Any]
-# Called with what is being done, the steps done and the steps in all. It renews the deadline.
+# This is called with what is being done, the steps done and the steps in all. It renews the
+# worker's deadline.
 Progress = Callable[[str, int, int], None]
 
 # The codes of an InstallationError. The runtime is not there for this Python:
@@ -19,7 +20,7 @@ BROKEN = "broken"
 
 
 class BackendError(Exception):
-    """A failure whose message is ready for the user."""
+    """The back end failed, and the message is ready to show to the user."""
 
 
 class InstallationError(BackendError):
@@ -33,11 +34,12 @@ class InstallationError(BackendError):
 class Backend(ABC):
     """Runs one model on one runtime. A runtime's backend.py sets `BACKEND` to its subclass."""
 
-    # Set by `load` if it found an earlier process's work, and so its time is no compile time.
+    # `load` sets this if it reused an earlier process's work, so that its time is not reported as
+    # compile time.
     was_built_before = False
 
     def __init__(self, request: Request, inputs: Arrays) -> None:
-        """Every later call's inputs have the names, shapes and types of these."""
+        """Keeps the request and the inputs. Later calls' inputs have the same shapes and types."""
         self.request = request
         self.inputs = inputs
 
@@ -51,8 +53,8 @@ class Backend(ABC):
     def device_kinds() -> List[str]:
         """Returns the kinds of device that this installation was built to use."""
 
-    def build(self, progress: Progress) -> Facts:
-        """Tunes and compiles into `artefact_dir`. Only for a runtime that `builds_once`."""
+    def build(self, progress: Progress) -> ExecutionFacts:
+        """Tunes and compiles into `artefact_dir`, for a runtime that `builds_once`."""
         raise NotImplementedError
 
     @abstractmethod
@@ -64,19 +66,19 @@ class Backend(ABC):
         """Runs one batch from host arrays to host arrays, returning once the device is done."""
 
     def time_itself(self, budget: Budget) -> Dict[str, Any]:
-        """Returns what `time_calls` would. Only for a runtime that `times_itself`."""
+        """Returns what `time_calls` would. It is called only if the spec has `times_itself`."""
         raise NotImplementedError
 
     @abstractmethod
     def settings(self) -> Dict[str, Any]:
         """Returns the options in effect, read back from the runtime after loading."""
 
-    def inspect(self) -> Facts:
-        """Finds out what really ran. Called after timing, so it may be slow."""
+    def inspect(self) -> ExecutionFacts:
+        """Finds out how the model really ran. It is called after timing, so it may be slow."""
         return {}
 
     def profile(self, budget: Budget) -> Dict[str, Any]:
-        """Times each kernel, warm-up aside. It has a process to itself, with nothing loaded.
+        """Times each kernel after a warm-up. It runs in a new process, without a call of `load`.
 
         It returns `clock`, `calls`, `call_ms` and `notes`, as protocol.Profile has them, and
         `kernels` in the order that they ran. tool_output/kernels.py says what a kernel holds.

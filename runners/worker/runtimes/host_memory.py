@@ -1,4 +1,4 @@
-"""Pinned host memory for the copies to and from an NVIDIA GPU.
+"""Provides pinned host memory for the copies to and from an NVIDIA GPU.
 
 trtexec keeps its inputs and outputs in pinned (page-locked) memory, which the GPU reads and writes
 directly. A copy from ordinary, pageable memory is much slower, so the other runtimes must use
@@ -17,7 +17,7 @@ from runners.worker.runtimes.base import Arrays, BackendError
 DRIVER_LIBRARY = "libcuda.so.1"
 
 
-class CudaDriver:
+class _CudaDriver:
     """Calls CUDA's driver API in GPU 0's primary context, which the runtimes also use."""
 
     def __init__(self) -> None:
@@ -62,10 +62,10 @@ class CudaDriver:
 
 
 class HostBuffers:
-    """The host's side of the timed calls, which all take the same inputs.
+    """This holds the host arrays for the timed calls, which all take the same inputs.
 
-    Calls with other inputs are never timed. They use ordinary arrays, so that a caller can keep
-    the outputs of one call while it makes the next.
+    Calls with other inputs are never timed. They use ordinary arrays, so that a caller can keep the
+    outputs of one call while it makes the next.
     """
 
     def __init__(self, timed_inputs: Arrays, unsupported_reason: Optional[str] = None) -> None:
@@ -75,7 +75,7 @@ class HostBuffers:
         self.pageable_reason = unsupported_reason
         if unsupported_reason is None:
             try:
-                self.driver = CudaDriver()
+                self.driver = _CudaDriver()
                 self._host_inputs = {
                     name: self.driver.pinned_copy(array) for name, array in timed_inputs.items()
                 }

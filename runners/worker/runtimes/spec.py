@@ -1,4 +1,4 @@
-"""What a runtime declares about itself, so that no other code has to know it by name."""
+"""Defines what a runtime declares about itself, so that no other code has to know it by name."""
 
 import sys
 from typing import Callable, FrozenSet, List, Mapping, NamedTuple, Optional, Tuple
@@ -6,14 +6,15 @@ from typing import Callable, FrozenSet, List, Mapping, NamedTuple, Optional, Tup
 from runners.worker.messages import DeviceRequest
 from runners.worker.runtimes.base import ABSENT, InstallationError
 
-# Gives the installed version. Asking may start a process, so ask only when the answer matters.
+# This returns the installed version. It may start a process, so call it only when the answer
+# matters.
 VersionQuery = Callable[[], Optional[str]]
 # NVIDIA's generations, by the compute capability with which each began.
 MAXWELL_2, PASCAL, VOLTA, TURING, BLACKWELL = (5, 2), (6, 0), (7, 0), (7, 5), (10, 0)
 
 
 class RuntimeOption(NamedTuple):
-    """One of a runtime's own settings, which users give as `--option RUNTIME:NAME=VALUES`."""
+    """This is a runtime's own setting, which users give as `--option RUNTIME:NAME=VALUES`."""
 
     name: str
     # The first is the default. With none listed, the back end checks the value.
@@ -28,7 +29,7 @@ class RuntimeOption(NamedTuple):
 
 
 class RunSettings(NamedTuple):
-    """The part of a configuration that a runtime's rules depend on. None means the default."""
+    """This is the part of a configuration that a runtime's rules use. None means the default."""
 
     device_kind: str
     precision: Optional[str]
@@ -37,6 +38,8 @@ class RunSettings(NamedTuple):
 
 
 class JetPack(NamedTuple):
+    """This is a major release of NVIDIA's software for Jetson boards."""
+
     major: int
     python: Tuple[int, int]
     # The requirement for a NumPy that the wheels for this JetPack run with.
@@ -50,17 +53,18 @@ class NvidiaCards(NamedTuple):
 
 
 class InstallTarget(NamedTuple):
-    """The facts about a machine that decide how a runtime is installed on it."""
+    """These are the facts about a machine that decide how a runtime is installed on it."""
 
     device_kinds: FrozenSet[str]
     is_arm: bool
-    # None unless the machine is a Jetson, whose GPU is not among the `cards`.
+    # This is None unless the machine is a Jetson, whose GPU is not among the `cards`.
     jetpack: Optional[JetPack]
     cards: Optional[NvidiaCards]
     stick_chips: FrozenSet[Optional[str]]
 
 
 def pip_install(*packages: str) -> str:
+    """Returns the shell command that installs these packages."""
     quoted = (f"'{name}'" if set(name) & set("<>[!*") else name for name in packages)
     return f"pip install {' '.join(quoted)}"
 
@@ -74,13 +78,14 @@ def newer_python_advice(oldest_python: Tuple[int, int]) -> str:
 
 
 class RuntimeSpec:
-    """A runtime's package subclasses this in its `__init__.py`. Most members have a default.
+    """This declares a runtime. Its package subclasses this in `__init__.py`.
 
-    Every worker and the site import that file, so it must run on Python 3.6 and import nothing
-    but this project. The rest of the package needs to run only on `oldest_python`.
+    Most members have a default. Every worker and the site import that file, so it must run on
+    Python 3.6 and import nothing but this project. The rest of the package needs to run only on
+    `oldest_python`.
     """
 
-    # As typed after --runtime, and before the path in --python.
+    # The name that users type after --runtime, and before the path in --python.
     name: str
     title: str
     # The kinds of device that it can drive, and the precisions that it can convert a model to on
@@ -105,7 +110,7 @@ class RuntimeSpec:
     timing_program: str = ""
     # The kinds of device on which it has integer kernels for a dynamically quantized graph.
     dynamic_int8_kinds: Tuple[str, ...] = ()
-    # The converted files that it may pass over for the original, so that a job needs both.
+    # The variants for which it may load the original file instead, so that a job needs both files.
     variants_needing_source: Tuple[str, ...] = ()
     # Whether it has CPU kernels that the reference runtime lacks, and so helps to find the peaks.
     measures_peaks: bool = False
@@ -138,11 +143,11 @@ class RuntimeSpec:
         return newer_python_advice(self.oldest_python) + pip_install(*self.packages)
 
     def unsupported_reason(self, settings: RunSettings) -> Optional[str]:
-        """Says why no release can run with settings that are each allowed on their own."""
+        """Returns why no release can run this combination of settings, or None."""
         return None
 
     def version_problem(self, settings: RunSettings, version: VersionQuery) -> Optional[str]:
-        """Says why the installed release can't run with these settings."""
+        """Returns why the installed release can't run with these settings, or None."""
         return None
 
     def lacks_precision(self, precision: str, device: DeviceRequest, version: str) -> bool:

@@ -95,12 +95,12 @@ class OnnxRuntimeSpec(RuntimeSpec):
     def variant(
         self, settings: RunSettings, file_precision: str, version: VersionQuery
     ) -> Optional[str]:
-        usual = super().variant(settings, file_precision, version)
+        default_variant = super().variant(settings, file_precision, version)
         if _uses_tensorrt(settings):
             # TensorRT lowers a model to fp16 itself, and takes no zero points.
-            return "int8-symmetric" if usual == "int8" else None
+            return "int8-symmetric" if default_variant == "int8" else None
         fuses_in_cudnn = (settings.device_kind, settings.fusion) == ("cuda", "on")
-        return usual or ("fused" if fuses_in_cudnn and file_precision == "fp32" else None)
+        return default_variant or ("fused" if fuses_in_cudnn and file_precision == "fp32" else None)
 
     def builds_while_loading(self, settings: RunSettings) -> bool:
         return _uses_tensorrt(settings)

@@ -1,4 +1,4 @@
-"""ONNX Runtime, on its CPU, CUDA and TensorRT providers."""
+"""Runs a model with ONNX Runtime, on its CPU, CUDA or TensorRT provider."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
-from runners.worker.messages import Facts, Request
+from runners.worker.messages import ExecutionFacts, Request
 from runners.worker.runtimes.base import Arrays, Backend, BackendError
 from runners.worker.runtimes.host_memory import HostBuffers
 from runners.worker.runtimes.onnxruntime import OnnxRuntimeSpec, evidence
@@ -18,19 +18,25 @@ os.environ.update(OnnxRuntimeSpec.telemetry_opt_outs)
 
 import onnxruntime
 
-_LEVELS = {"off": "ORT_DISABLE_ALL", "basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED"}
+_OPTIMIZATION_LEVELS = {
+    "off": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+}
 
 
 class BoundCall:
-    """Calls a session through device buffers that stay put, as a CUDA graph needs."""
+    """This calls a session through device buffers at fixed addresses, as a CUDA graph needs."""
 
     def __init__(
         self, session: Any, inputs: Arrays, device: str, is_captured: bool = False
     ) -> None:
         self.session, self.binding = session, session.io_binding()
-        make = onnxruntime.OrtValue.ortvalue_from_numpy
-        # Copied, because on the CPU a value shares its array's memory.
-        self.buffers = {name: make(array.copy(), device, 0) for name, array in inputs.items()}
+        to_ort_value = onnxruntime.OrtValue.ortvalue_from_numpy
+        # The arrays are copied, because on the CPU a value shares its array's memory.
+        self.buffers = {
+            name: to_ort_value(array.copy(), device, 0) for name, array in inputs.items()
+        }
         for name, buffer in self.buffers.items():
             self.binding.bind_ortvalue_input(name, buffer)
         self.device, self.is_captured, self.last_inputs = device, is_captured, inputs
@@ -40,7 +46,7 @@ class BoundCall:
         self.host = HostBuffers(inputs, None if is_numeric else "an output is not a numeric tensor")
 
     def _bind_outputs(self) -> None:
-        """The next call allocates them, and later calls reuse them."""
+        """Binds the outputs, which the next call allocates and later calls reuse."""
         for output in self.session.get_outputs():
             self.binding.bind_output(output.name, self.device, 0)
 
@@ -105,18 +111,21 @@ class OnnxRuntime(Backend):
         has_cuda = ort_providers.CUDA in onnxruntime.get_available_providers()
         return ["cpu", "cuda"] if has_cuda else ["cpu"]
 
-    def _session(self, **attributes: Any) -> Any:
+    def _create_session(self, **attributes: Any) -> Any:
+        """Creates a session, and raises BackendError if it falls back to another provider."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.request["threads"]
         options.log_severity_level = 3
-        level = _LEVELS.get(self.request["fusion"] or "on", "ORT_ENABLE_ALL")
+        level = _OPTIMIZATION_LEVELS.get(self.request["fusion"] or "on", "ORT_ENABLE_ALL")
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         for name, value in attributes.items():
             setattr(options, name, value)
         # TensorRT lowers fp32 weights itself, and does it better than from our fp16 file.
-        lowers = self.provider == ort_providers.TENSORRT and self.request["precision"] == "fp16"
-        path = self.request["source_path" if lowers else "model_path"]
-        requirements = ort_providers.requirements(self.provider, self.version())
+        converts_itself = (
+            self.provider == ort_providers.TENSORRT and self.request["precision"] == "fp16"
+        )
+        path = self.request["source_path" if converts_itself else "model_path"]
+        requirements = ort_providers.startup_advice(self.provider, self.version())
         try:
             session = onnxruntime.InferenceSession(path, options, self.providers, enable_fallback=0)
         except RuntimeError as error:
@@ -136,10 +145,12 @@ class OnnxRuntime(Backend):
     def load(self) -> None:
         if self.provider == ort_providers.TENSORRT:
             self.was_built_before = any(Path(self.request["artefact_dir"]).glob("*.engine"))
-        self.session = self._session()
+        self.session = self._create_session()
         if self.provider == ort_providers.CPU:
-            # Host memory is the device's own here, so binding would only add copies.
-            self.call: Any = partial(self.session.run, [o.name for o in self.session.get_outputs()])
+            # On the CPU this is a plain call, because I/O binding would only add copies.
+            self.call: Any = partial(
+                self.session.run, [output.name for output in self.session.get_outputs()]
+            )
         else:
             is_captured = self.request["options"].get("cuda_graph") == "on"
             self.call = BoundCall(self.session, self.inputs, "cuda", is_captured)
@@ -156,46 +167,53 @@ class OnnxRuntime(Backend):
             "provider": self.session.get_providers()[0],
             "threads": options.intra_op_num_threads,
             "graph_optimization": options.graph_optimization_level.name,
-            **ort_providers.in_effect(self.session.get_provider_options()),
+            **ort_providers.recorded_options(self.session.get_provider_options()),
         }
 
-    def _traced_session(self) -> Tuple[Any, Path]:
-        """Also returns where its optimised graph is, if that could be saved."""
+    def _create_profiling_session(self) -> Tuple[Any, Path]:
+        """Returns a session with profiling on, and the path of its optimised graph, if saved."""
         self.providers = ort_providers.without_cuda_graphs(self.providers)
         folder = Path(self.request["artefact_dir"])
-        wanted = {"enable_profiling": True, "profile_file_prefix": str(folder / "profile")}
+        profiling_options = {
+            "enable_profiling": True,
+            "profile_file_prefix": str(folder / "profile"),
+        }
         graph_path = folder / "optimised.onnx"
         session = None
         if self.provider != ort_providers.TENSORRT:  # Its compiled nodes can't be saved.
             with contextlib.suppress(Exception):  # Nor can a graph over 2 GB.
-                session = self._session(optimized_model_filepath=str(graph_path), **wanted)
-        return session or self._session(**wanted), graph_path
+                session = self._create_session(
+                    optimized_model_filepath=str(graph_path), **profiling_options
+                )
+        return session or self._create_session(**profiling_options), graph_path
 
-    def inspect(self) -> Facts:
+    def inspect(self) -> ExecutionFacts:
         """Profiles one call in a session of its own, since profiling slows every call."""
         notes = self.call.host.notes() if isinstance(self.call, BoundCall) else []
         del self.session, self.call  # A GPU may not have room for two.
-        session, graph_path = self._traced_session()
+        session, graph_path = self._create_profiling_session()
         session.run(None, self.inputs)
         kernels = evidence.read_kernels(Path(session.end_profiling()))
-        facts = evidence.facts(kernels, graph_path, self.provider, self.request)
+        facts = evidence.execution_facts(kernels, graph_path, self.provider, self.request)
         if notes:
             facts["notes"] = [*facts.get("notes", ()), *notes]
         return facts
 
     def profile(self, budget: Budget) -> Dict[str, Any]:
-        session, graph_path = self._traced_session()
+        session, graph_path = self._create_profiling_session()
         on_cpu = self.provider == ort_providers.CPU
         call = partial(session.run, None) if on_cpu else BoundCall(session, self.inputs, "cuda")
         calls = profile_calls(partial(call, self.inputs), budget)
         trace_path = Path(session.end_profiling())
-        found = evidence.read_profile(
+        profile = evidence.read_profile(
             trace_path, graph_path, Path(self.request["model_path"]), calls.warmups
         )
         trace_path.unlink()
         if self.request["options"].get("cuda_graph") == "on":
-            found["notes"].append("Profiled without the CUDA graph, which would hide its kernels.")
-        return {**found, "call_ms": calls.median_ms}
+            profile["notes"].append(
+                "Profiled without the CUDA graph, which would hide its kernels."
+            )
+        return {**profile, "call_ms": calls.median_ms}
 
 
 BACKEND = OnnxRuntime

@@ -23,7 +23,7 @@ class OpenVinoSpec(RuntimeSpec):
         "npu": ("fp16", "int8"),
         "myriad": ("fp16",),
     }
-    # Its other properties would change the method, or name files.
+    # Only these properties are offered. The others would change how it is timed, or name files.
     options = (
         RuntimeOption("AFFINITY"),
         RuntimeOption("CPU_DENORMALS_OPTIMIZATION"),
@@ -44,8 +44,10 @@ class OpenVinoSpec(RuntimeSpec):
     def install_hint(self, machine: InstallTarget) -> Optional[str]:
         if machine.stick_chips:
             # 2020.3 is the last release for the first stick, and it drives the second too.
-            first = "ma2450" in machine.stick_chips
-            release, pythons = ("2020.3", "3.6 or 3.7") if first else ("2022.3.1", "3.7 to 3.10")
+            has_first_stick = "ma2450" in machine.stick_chips
+            release, pythons = (
+                ("2020.3", "3.6 or 3.7") if has_first_stick else ("2022.3.1", "3.7 to 3.10")
+            )
             return (
                 f"Install Intel's archive of OpenVINO {release} (pip's has no MYRIAD plugin), "
                 "`source` its setupvars.sh, and pass `--python openvino=PATH` for a Python "

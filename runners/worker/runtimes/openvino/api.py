@@ -15,16 +15,19 @@ from runners.tool_output.openvino import Counter, Node
 from runners.worker.protobuf import read_signature
 from runners.worker.runtimes.base import Arrays, BackendError
 
-_HINTS = {"fp16": "f16", "bf16": "bf16"}
+_PRECISION_HINTS = {"fp16": "f16", "bf16": "bf16"}
 _NODE_FIELDS = (
     *("layerType", "primitiveType", "runtimePrecision", "originalLayersNames"),
     *("execOrder", "outputLayouts", "outputPrecisions"),
 )
-_OPTIMIZER = "deployment_tools/model_optimizer/mo.py"
+_MODEL_OPTIMIZER_PATH = "deployment_tools/model_optimizer/mo.py"
 
 
-class Api(ABC):
-    """A plugin raises RuntimeError for a property or a graph that it does not offer."""
+class OpenVinoApi(ABC):
+    """This is the interface that the back end uses.
+
+    A plugin raises RuntimeError for a property or a graph that it does not offer.
+    """
 
     name: str
 
@@ -51,7 +54,8 @@ class Api(ABC):
     def infer(self, inputs: Arrays) -> List[Any]: ...
 
     @abstractmethod
-    def compiled_nodes(self) -> List[Node]: ...
+    def compiled_nodes(self) -> List[Node]:
+        """Returns the nodes of the graph that the plugin compiled."""
 
     @abstractmethod
     def counters(self) -> List[Counter]:
@@ -59,7 +63,7 @@ class Api(ABC):
 
 
 def _input_names(ports: List[Any], inputs: Arrays) -> List[str]:
-    """An input that is also an output may be left with only the output's name."""
+    """Returns each port's input name. An input that is also an output may have lost its own."""
     return [
         next((name for name in port.get_names() if name in inputs), by_position)
         for port, by_position in zip(ports, inputs)
@@ -70,7 +74,7 @@ def _text(value: Any) -> str:
     return str(value.astype(str) if hasattr(value, "astype") else value)
 
 
-def _node(op: Any) -> Node:
+def _describe_node(op: Any) -> Node:
     info = op.get_rt_info()
     node: Node = {key: _text(info[key]) for key in _NODE_FIELDS if key in info}
     sources = [value.get_node().get_name() for value in op.input_values()]
@@ -80,8 +84,8 @@ def _node(op: Any) -> Node:
     return {**node, "id": op.get_name(), "name": op.get_friendly_name(), "sources": sources}
 
 
-class CoreApi(Api):
-    """The API of OpenVINO 2022.1 and later."""
+class CoreApi(OpenVinoApi):
+    """This wraps the API of OpenVINO 2022.1 and later."""
 
     name = "Core"
 
@@ -100,8 +104,8 @@ class CoreApi(Api):
 
     def latency_config(self, plugin: str, precision: str, threads: int) -> Dict[str, str]:
         config = {"PERFORMANCE_HINT": "LATENCY"}
-        # Left alone, a CPU that has bf16 uses it for fp32 models, and a GPU uses fp16.
-        hint = _HINTS.get(precision, "f32")
+        # Without the hint, a CPU that has bf16 uses it for fp32 models, and a GPU uses fp16.
+        hint = _PRECISION_HINTS.get(precision, "f32")
         if plugin == "CPU":
             if hint == "f16" and self.build_name().startswith("2022."):
                 hint = "f32"  # Its CPU plugin refuses the hint.
@@ -115,8 +119,8 @@ class CoreApi(Api):
             # The driver keeps its own cache of compiled models.
             config["NPU_BYPASS_UMD_CACHING"] = "YES"
         # These plugins refuse a property that their release or driver lacks.
-        known = self.device_property(plugin, "SUPPORTED_PROPERTIES")
-        return {name: value for name, value in config.items() if name in known}
+        supported = self.device_property(plugin, "SUPPORTED_PROPERTIES")
+        return {name: value for name, value in config.items() if name in supported}
 
     def compile(self, path: str, inputs: Arrays, device: str, config: Dict[str, str]) -> None:
         model = self.core.read_model(path)
@@ -136,18 +140,25 @@ class CoreApi(Api):
         return list(self.call.infer().values())
 
     def compiled_nodes(self) -> List[Node]:
-        return [_node(op) for op in self.compiled.get_runtime_model().get_ordered_ops()]
+        return [_describe_node(op) for op in self.compiled.get_runtime_model().get_ordered_ops()]
 
     def counters(self) -> List[Counter]:
         return [
-            Counter(c.node_name, c.node_type, c.exec_type, round(c.real_time.total_seconds() * 1e6))
-            for c in self.call.profiling_info
+            Counter(
+                counter.node_name,
+                counter.node_type,
+                counter.exec_type,
+                round(counter.real_time.total_seconds() * 1e6),
+            )
+            for counter in self.call.profiling_info
         ]
 
 
-def _convert(path: str, inputs: Arrays, data_type: str, folder: str) -> None:
+def _run_model_optimizer(path: str, inputs: Arrays, data_type: str, folder: str) -> None:
     """Writes model.xml and model.bin, since releases before 2020.4 cannot read ONNX."""
-    optimizer = Path(os.environ.get("INTEL_OPENVINO_DIR", "/opt/intel/openvino"), _OPTIMIZER)
+    optimizer = Path(
+        os.environ.get("INTEL_OPENVINO_DIR", "/opt/intel/openvino"), _MODEL_OPTIMIZER_PATH
+    )
     if not optimizer.is_file():
         raise BackendError(
             "This OpenVINO reads ONNX only through its Model Optimizer, which was not found. "
@@ -157,21 +168,24 @@ def _convert(path: str, inputs: Arrays, data_type: str, folder: str) -> None:
     command = [sys.executable, str(optimizer), "--framework", "onnx", "--input_model", path]
     command += ["--input", ",".join(inputs), "--input_shape", shapes, "--data_type", data_type]
     command += ["--output_dir", folder, "--model_name", "model"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    if done.returncode:
-        lines = done.stdout.decode(errors="replace").strip().splitlines()
+    process = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    if process.returncode:
+        lines = process.stdout.decode(errors="replace").strip().splitlines()
         causes = [line for line in lines if "ERROR" in line][:4] or lines[-1:]
         raise BackendError(f"The Model Optimizer could not convert the model: {' '.join(causes)}")
 
 
 def _input_names_by_port(ports: List[str], inputs: Arrays) -> Dict[str, str]:
-    """An input that is also an output is left with only the output's name."""
+    """Maps ports to input names. An input that is also an output has only the output's name."""
     unclaimed = [name for name in inputs if name not in ports]
     return {port: port if port in inputs else unclaimed.pop(0) for port in ports}
 
 
 def _output_order(path: str, layers: List[str]) -> List[str]:
-    """This API sorts outputs by name, and may name one after its node instead of its tensor."""
+    """Returns the output layers in the model's order.
+
+    This API sorts outputs by name, and may name one after its node instead of its tensor.
+    """
     if len(layers) == 1:
         return layers
     signature, order = read_signature(path), []
@@ -184,8 +198,8 @@ def _output_order(path: str, layers: List[str]) -> List[str]:
     return order
 
 
-class IECoreApi(Api):
-    """The API of OpenVINO 2020.3, the last release that drives the first stick."""
+class IECoreApi(OpenVinoApi):
+    """This wraps the API of OpenVINO 2020.3, the last release that drives the first stick."""
 
     name = "IECore"
 
@@ -218,14 +232,18 @@ class IECoreApi(Api):
             network.reshape({port: inputs[name].shape for port, name in self.input_names.items()})
         else:
             with tempfile.TemporaryDirectory(dir=".") as folder:
-                _convert(path, inputs, "FP16" if device.startswith("MYRIAD") else "FP32", folder)
+                _run_model_optimizer(
+                    path, inputs, "FP16" if device.startswith("MYRIAD") else "FP32", folder
+                )
                 network = self.core.read_network(f"{folder}/model.xml", f"{folder}/model.bin")
             self.input_names = _input_names_by_port(list(network.inputs), inputs)
         self.output_names = _output_order(path, list(network.outputs))
         self.compiled = self.core.load_network(network, device, config, num_requests=1)
 
     def infer(self, inputs: Arrays) -> List[Any]:
-        outputs = self.compiled.infer({port: inputs[n] for port, n in self.input_names.items()})
+        outputs = self.compiled.infer(
+            {port: inputs[name] for port, name in self.input_names.items()}
+        )
         return [outputs[name] for name in self.output_names]
 
     def compiled_nodes(self) -> List[Node]:
@@ -244,7 +262,7 @@ class IECoreApi(Api):
         return list(nodes.values())
 
     def counters(self) -> List[Counter]:
-        found = self.compiled.requests[0].get_perf_counts()
-        names = sorted(found, key=lambda name: found[name].get("execution_index", 0))
+        counts = self.compiled.requests[0].get_perf_counts()
+        names = sorted(counts, key=lambda name: counts[name].get("execution_index", 0))
         fields = ("layer_type", "exec_type", "real_time")
-        return [Counter(name, *(found[name][field] for field in fields)) for name in names]
+        return [Counter(name, *(counts[name][field] for field in fields)) for name in names]

@@ -12,33 +12,33 @@ from runners.tool_output.kernels import overall_precision
 from runners.tool_output.openvino import (
     Counter,
     Node,
-    launched,
+    launched_nodes,
     list_kernels,
     precision_of,
     steady_time_us,
 )
-from runners.worker.messages import DeviceRequest, Facts, Request
+from runners.worker.messages import DeviceRequest, ExecutionFacts, Request
 from runners.worker.runtimes.base import BROKEN, Arrays, Backend, BackendError, InstallationError
 from runners.worker.runtimes.openvino import OpenVinoSpec
-from runners.worker.runtimes.openvino.api import Api, CoreApi, IECoreApi
+from runners.worker.runtimes.openvino.api import CoreApi, IECoreApi, OpenVinoApi
 from runners.worker.timing import Budget, profile_calls
 
-PLUGINS = {"cpu": "CPU", "gpu": "GPU", "npu": "NPU", "myriad": "MYRIAD"}
+_PLUGINS = {"cpu": "CPU", "gpu": "GPU", "npu": "NPU", "myriad": "MYRIAD"}
 
-_NO_PLUGIN = {
+_NO_PLUGIN_ADVICE = {
     "MYRIAD": "pip's wheels have none. Install Intel's archive of 2022.3.1 (or 2020.3 for the "
     "first stick), source its setupvars.sh, and choose its Python with --python.",
     "NPU": "Run: pip install --upgrade openvino",
 }
-_NO_DEVICE = {
+_NO_DEVICE_ADVICE = {
     "GPU": "It needs an Intel GPU, its driver (intel-opencl-icd), and access to /dev/dri.",
     "NPU": "It needs a Core Ultra, Intel's NPU driver, and access to /dev/accel.",
     "MYRIAD": "Plug the stick in, install OpenVINO's udev rules, and close programs that use it.",
 }
 # What each plugin can't compute in. It would quietly use fp16 instead.
-_REFUSED = {"MYRIAD": ("fp32", "bf16", "int8"), "NPU": ("fp32", "bf16")}
+_UNSUPPORTED_PRECISIONS = {"MYRIAD": ("fp32", "bf16", "int8"), "NPU": ("fp32", "bf16")}
 _OPTIONS = [option.name for option in OpenVinoSpec.options]
-_SETTINGS = {
+_SETTING_NAMES = {
     "INFERENCE_NUM_THREADS": "threads",
     "CPU_THREADS_NUM": "threads",
     "NUM_STREAMS": "streams",
@@ -47,20 +47,20 @@ _SETTINGS = {
 _CPU_DEFAULTS = ("ENABLE_CPU_PINNING", "ENABLE_HYPER_THREADING", "AFFINITY")
 _ARITHMETIC = re.compile(r"convolution|fully_?connected|matmul|gemm|rnn|lstm|attention", re.I)
 # Steps that OpenVINO itself split from a node, or added.
-_INVENTED = re.compile(r".*/(WithoutBiases|Dequantization\w*|transpose_[ab])|Multiply_\d{4,}")
+_GENERATED_NAME = re.compile(r".*/(WithoutBiases|Dequantization\w*|transpose_[ab])|Multiply_\d{4,}")
 
 
 def _is_unregistered(error: RuntimeError) -> bool:
     return "is not registered" in str(error)
 
 
-def cause_of(error: Exception) -> str:
+def _cause_of(error: Exception) -> str:
     """Returns the message, without the C++ files that it passed through."""
     lines = [line.strip() for line in str(error).splitlines()]
     return " ".join(line for line in lines if line and not line.startswith("Exception from "))
 
 
-def has_plugin(api: Api, plugin: str) -> bool:
+def _has_plugin(api: OpenVinoApi, plugin: str) -> bool:
     try:
         api.device_property(plugin, "AVAILABLE_DEVICES")
     except RuntimeError as error:
@@ -68,84 +68,91 @@ def has_plugin(api: Api, plugin: str) -> bool:
     return True
 
 
-def _units(api: Api, plugin: str) -> List[str]:
+def _available_devices(api: OpenVinoApi, plugin: str) -> List[str]:
     try:
-        units = list(api.device_property(plugin, "AVAILABLE_DEVICES"))
+        device_ids = list(api.device_property(plugin, "AVAILABLE_DEVICES"))
     except RuntimeError as error:
         if _is_unregistered(error):
-            advice = _NO_PLUGIN.get(plugin, "Run: pip install openvino")
+            advice = _NO_PLUGIN_ADVICE.get(plugin, "Run: pip install openvino")
             raise BackendError(f"This OpenVINO has no {plugin} plugin: {advice}") from error
         raise BackendError(
-            f"OpenVINO cannot start its {plugin} plugin. {_NO_DEVICE[plugin]} {cause_of(error)}"
+            f"OpenVINO cannot start its {plugin} plugin. {_NO_DEVICE_ADVICE[plugin]} "
+            f"{_cause_of(error)}"
         ) from error
-    if not units:
-        raise BackendError(f"OpenVINO finds no {plugin} device. {_NO_DEVICE[plugin]}")
-    return units
+    if not device_ids:
+        raise BackendError(f"OpenVINO finds no {plugin} device. {_NO_DEVICE_ADVICE[plugin]}")
+    return device_ids
 
 
-def _is_stick(unit: str, device: DeviceRequest) -> bool:
-    """A stick is called 3.1-ma2480, and loses the chip's name once it has booted."""
-    port, _, chip = unit.partition("-")
+def _matches_stick(device_id: str, device: DeviceRequest) -> bool:
+    """Says whether OpenVINO's id is that of the requested stick.
+
+    A stick's id is like 3.1-ma2480, and loses the chip's name once the stick has booted.
+    """
+    port, _, chip = device_id.partition("-")
     return device.get("usb_port") in (None, port) and (
         not chip or device.get("chip") in (None, chip)
     )
 
 
-def device_name(api: Api, device: DeviceRequest) -> str:
+def _device_name(api: OpenVinoApi, device: DeviceRequest) -> str:
     """Returns OpenVINO's name for the device. It is never AUTO, HETERO or a substitute."""
-    if device["kind"] not in PLUGINS:
-        raise BackendError(f"OpenVINO runs on {', '.join(PLUGINS)}, not on {device['kind']}.")
-    plugin, index = PLUGINS[device["kind"]], device.get("index") or 0
+    if device["kind"] not in _PLUGINS:
+        raise BackendError(f"OpenVINO runs on {', '.join(_PLUGINS)}, not on {device['kind']}.")
+    plugin, index = _PLUGINS[device["kind"]], device.get("index") or 0
     if plugin == "CPU":
         return plugin
-    units = _units(api, plugin)
+    device_ids = _available_devices(api, plugin)
     if plugin == "MYRIAD" and (device.get("usb_port") or device.get("chip")):
         wanted = "-".join(filter(None, (device.get("usb_port"), device.get("chip"))))
-        matches = [unit for unit in units if _is_stick(unit, device)]
+        matches = [device_id for device_id in device_ids if _matches_stick(device_id, device)]
         # The index counts every stick, so it only settles a tie.
-        chosen = [unit for unit in units[index : index + 1] if unit in matches] or matches
+        chosen = [
+            device_id for device_id in device_ids[index : index + 1] if device_id in matches
+        ] or matches
     else:
-        wanted, chosen = f"number {index}", units[index : index + 1]
+        wanted, chosen = f"number {index}", device_ids[index : index + 1]
     if not chosen:
-        raise BackendError(f"OpenVINO finds no {plugin} {wanted}, only: {', '.join(units)}.")
-    return plugin if len(units) == 1 else f"{plugin}.{chosen[0]}"
+        raise BackendError(f"OpenVINO finds no {plugin} {wanted}, only: {', '.join(device_ids)}.")
+    return plugin if len(device_ids) == 1 else f"{plugin}.{chosen[0]}"
 
 
 @lru_cache(maxsize=None)
-def _api() -> Api:
+def _load_api() -> OpenVinoApi:
     # The first event is sent on import.
     os.environ.update(OpenVinoSpec.telemetry_opt_outs)
     # Intel's GPU driver would answer a second compilation from its own cache.
     os.environ["NEO_CACHE_PERSISTENT"] = "0"
-    broken = ""
+    import_error = ""
     for name in ("openvino", "openvino.runtime", "openvino.inference_engine"):
         try:
             module = importlib.import_module(name)
         except ImportError as error:
             if not (isinstance(error, ModuleNotFoundError) and name.startswith(str(error.name))):
-                broken = broken or str(error)
+                import_error = import_error or str(error)
             continue
         if hasattr(module, "Core"):
             return CoreApi(module)
         if hasattr(module, "IECore"):
             return IECoreApi(module)
-    if broken:
+    if import_error:
         raise InstallationError(
             BROKEN,
-            f"OpenVINO can't be imported: {broken}. If it is Intel's archive, source its "
+            f"OpenVINO can't be imported: {import_error}. If it is Intel's archive, source its "
             "setupvars.sh first. Otherwise run: pip install --force-reinstall openvino",
         )
     raise OpenVinoSpec().not_installed()
 
 
-def _if_offered(read: Callable[..., Any], *arguments: str) -> Any:
+def _read_or_none(read: Callable[..., Any], *arguments: str) -> Any:
+    """Returns what `read` gives, or None if the plugin does not offer it."""
     # The bindings raise TypeError for a value that they can't convert.
     with contextlib.suppress(RuntimeError, TypeError):
         return read(*arguments)
     return None
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if hasattr(value, "get_type_name"):
         return value.get_type_name()
     if isinstance(value, (bool, int, float)):
@@ -156,14 +163,15 @@ def _plain(value: Any) -> Any:
 
 def _is_fused(node: Node) -> bool:
     names = node.get("originalLayersNames", "").split(",")
-    return len({name for name in names if name and not _INVENTED.fullmatch(name)}) > 1
+    return len({name for name in names if name and not _GENERATED_NAME.fullmatch(name)}) > 1
 
 
-def graph_facts(nodes: List[Node]) -> Facts:
-    kernels = launched(nodes)
+def graph_facts(nodes: List[Node]) -> ExecutionFacts:
+    """Returns the kernel counts and the precision that the compiled graph shows."""
+    kernels = launched_nodes(nodes)
     if not kernels:
         return {}
-    facts: Facts = {"kernels": len(kernels), "fused_kernels": sum(map(_is_fused, kernels))}
+    facts: ExecutionFacts = {"kernels": len(kernels), "fused_kernels": sum(map(_is_fused, kernels))}
     # Conversions at the edges are fp32 whatever the model computes in.
     arithmetic = [node for node in kernels if _ARITHMETIC.search(node["layerType"])]
     others = [node for node in kernels if node["layerType"].lower() not in ("reorder", "convert")]
@@ -176,12 +184,12 @@ def graph_facts(nodes: List[Node]) -> Facts:
 class OpenVino(Backend):
     def __init__(self, request: Request, inputs: Arrays) -> None:
         super().__init__(request, inputs)
-        self.api = _api()
-        self.device = device_name(self.api, request["device"])
+        self.api = _load_api()
+        self.device = _device_name(self.api, request["device"])
         self.plugin, precision = self.device.partition(".")[0], request["precision"]
         if precision == "tf32":
             raise BackendError("OpenVINO has no tf32. Use --precision fp32 or bf16.")
-        if precision in _REFUSED.get(self.plugin, ()):
+        if precision in _UNSUPPORTED_PRECISIONS.get(self.plugin, ()):
             raise BackendError(
                 f"OpenVINO's {self.plugin} device can't compute in {precision}. "
                 "Use --precision fp16."
@@ -196,29 +204,30 @@ class OpenVino(Backend):
     @staticmethod
     def version() -> str:
         # 2020.3 calls itself 2.1.2020.3.0-3467-15f2c61a-releases/2020/3.
-        build_name = _api().build_name()
+        build_name = _load_api().build_name()
         release = re.search(r"(?<!\d)20\d\d[./]\d+(\.\d+)?", build_name)
         return release.group().replace("/", ".") if release else build_name
 
     @staticmethod
     def device_kinds() -> List[str]:
-        return [kind for kind, plugin in PLUGINS.items() if has_plugin(_api(), plugin)]
+        return [kind for kind, plugin in _PLUGINS.items() if _has_plugin(_load_api(), plugin)]
 
     def load(self) -> None:
         # A plugin lowers to fp16 itself, and keeps wide the layers that would overflow. Only
         # IECore's GPU plugin goes by the file.
-        lowers = self.request["precision"] == "fp16" and (
+        converts_itself = self.request["precision"] == "fp16" and (
             self.plugin != "GPU" or "INFERENCE_PRECISION_HINT" in self.config
         )
-        path = self.request["source_path" if lowers else "model_path"]
+        path = self.request["source_path" if converts_itself else "model_path"]
         try:
             self.api.compile(path, self.inputs, self.device, self.config)
         except RuntimeError as error:
             raise BackendError(
-                f"OpenVINO {self.version()} can't compile this for {self.device}: {cause_of(error)}"
+                f"OpenVINO {self.version()} can't compile this for {self.device}: "
+                f"{_cause_of(error)}"
             ) from error
         # The oldest releases don't say, but they never substitute a device that was named.
-        places = _if_offered(self.api.model_property, "EXECUTION_DEVICES") or [self.device]
+        places = _read_or_none(self.api.model_property, "EXECUTION_DEVICES") or [self.device]
         places = [places] if isinstance(places, str) else places
         if {place.partition(".")[0] for place in places} != {self.plugin}:
             raise BackendError(f"OpenVINO chose {', '.join(places)} instead of {self.device}.")
@@ -229,24 +238,24 @@ class OpenVino(Backend):
     def settings(self) -> Dict[str, Any]:
         settings = {"api": self.api.name, "device": self.device}
         for name in [*self.config, *(_CPU_DEFAULTS if self.plugin == "CPU" else ())]:
-            value = _if_offered(self.api.model_property, name)
+            value = _read_or_none(self.api.model_property, name)
             if value is not None:
-                settings[_SETTINGS.get(name, name.lower())] = _plain(value)
+                settings[_SETTING_NAMES.get(name, name.lower())] = _to_json_value(value)
         return settings
 
-    def inspect(self) -> Facts:
-        # Before anything slow, while the stick is still warm.
+    def inspect(self) -> ExecutionFacts:
+        # This is read before anything slow, while the stick is still warm.
         environment = self._environment()
-        facts = graph_facts(_if_offered(self.api.compiled_nodes) or [])
-        notes, asked = facts.setdefault("notes", []), self.request["precision"]
-        if self.plugin == "MYRIAD" or (self.plugin, asked) == ("NPU", "fp16"):
-            # Their only floating-point type, whatever the graph shows at its edges.
+        facts = graph_facts(_read_or_none(self.api.compiled_nodes) or [])
+        notes, requested = facts.setdefault("notes", []), self.request["precision"]
+        if self.plugin == "MYRIAD" or (self.plugin, requested) == ("NPU", "fp16"):
+            # fp16 is their only floating-point type, whatever the graph shows at its edges.
             facts.update({"precision": "fp16", "notes": []})
         elif "precision" not in facts:
             notes.append(f"OpenVINO does not show what {self.plugin} computed in.")
-        elif facts["precision"] != asked and asked != "unknown":
-            notes.append(f"Asked for {asked}, OpenVINO computed in {facts['precision']}.")
-        # A graph that the plugin keeps to itself counts as one node.
+        elif facts["precision"] != requested and requested != "unknown":
+            notes.append(f"Asked for {requested}, OpenVINO computed in {facts['precision']}.")
+        # If the plugin does not show its graph, the model counts as one node.
         placement = {self.plugin: facts.get("kernels", 1)}
         return {**facts, "placement": placement, "target": self.plugin, "environment": environment}
 
@@ -265,7 +274,7 @@ class OpenVino(Backend):
             warm_us = times_us[calls.warmups :]
             time_us = steady_time_us(times_us, calls.warmups) if are_means else median(warm_us)
             counters.append(series[-1]._replace(time_us=time_us))
-        kernels = list_kernels(counters, _if_offered(self.api.compiled_nodes) or [])
+        kernels = list_kernels(counters, _read_or_none(self.api.compiled_nodes) or [])
         for kernel in kernels:
             kernel["place"] = self.plugin
             if self.plugin == "MYRIAD":
@@ -279,11 +288,11 @@ class OpenVino(Backend):
 
     def _environment(self) -> Dict[str, Any]:
         environment: Dict[str, Any] = {"openvino_build": self.api.build_name()}
-        name = _if_offered(self.api.device_property, self.device, "FULL_DEVICE_NAME")
+        name = _read_or_none(self.api.device_property, self.device, "FULL_DEVICE_NAME")
         if name:
             environment["openvino_device"] = str(name).strip()
         if self.plugin == "MYRIAD":
-            temperature_c = _if_offered(self.api.device_property, self.device, "DEVICE_THERMAL")
+            temperature_c = _read_or_none(self.api.device_property, self.device, "DEVICE_THERMAL")
             if temperature_c:
                 environment["temperature_c"] = round(float(temperature_c), 1)
         return environment

@@ -70,20 +70,20 @@ class TensorRtSpec(RuntimeSpec):
     def version_problem(self, settings: RunSettings, version: VersionQuery) -> Optional[str]:
         if settings.device_kind != "dla":
             return None
-        text = version() or ""
-        release = tuple(map(int, re.findall(r"[0-9]{1,9}", text)))
+        installed = version() or ""
+        release = tuple(map(int, re.findall(r"[0-9]{1,9}", installed)))
         if not release or release >= _DLA_RESTORED:
             return None
         if release >= _DLA_DROPPED:
             return (
-                f"TensorRT {text} can't use a DLA. That takes TensorRT 10.7 or earlier, "
+                f"TensorRT {installed} can't use a DLA. That takes TensorRT 10.7 or earlier, "
                 "or 11.4.1 or later."
             )
         # github.com/NVIDIA/TensorRT/issues/2222
         if settings.precision == "int8":
             return (
-                f"With TensorRT {text}, a DLA can't run an int8 ONNX file, and every layer would "
-                "fall back to the GPU. Use fp16 on the DLA, or int8 on the GPU."
+                f"With TensorRT {installed}, a DLA can't run an int8 ONNX file, and every layer "
+                "would fall back to the GPU. Use fp16 on the DLA, or int8 on the GPU."
             )
         return None
 
@@ -93,10 +93,14 @@ class TensorRtSpec(RuntimeSpec):
     def variant(
         self, settings: RunSettings, file_precision: str, version: VersionQuery
     ) -> Optional[str]:
-        usual = super().variant(settings, file_precision, version)
-        if usual == "fp16":
+        default_variant = super().variant(settings, file_precision, version)
+        if default_variant == "fp16":
             # Earlier releases lower a model themselves, which spares a small board the tools.
             major = (version() or "").partition(".")[0]
-            return usual if major.isdecimal() and int(major) >= STRONGLY_TYPED_MAJOR else None
+            return (
+                default_variant
+                if major.isdecimal() and int(major) >= STRONGLY_TYPED_MAJOR
+                else None
+            )
         # TensorRT takes no zero points.
-        return "int8-symmetric" if usual == "int8" else None
+        return "int8-symmetric" if default_variant == "int8" else None

@@ -11,13 +11,18 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
-from runners.tool_output.trtexec import Call, EngineLayer, cause_of, read_calls, read_layers
-from runners.worker.messages import Facts, Request
-from runners.worker.protobuf import Signature, read_signature
+from runners.tool_output.trtexec import Call, EngineLayer, error_cause, read_calls, read_layers
+from runners.worker.messages import ExecutionFacts, Request
+from runners.worker.protobuf import ModelSignature, read_signature
 from runners.worker.runtimes.base import Arrays, Backend, BackendError, Progress
 from runners.worker.runtimes.tensorrt import program
 from runners.worker.runtimes.tensorrt.evidence import engine_facts, read_profile
-from runners.worker.runtimes.tensorrt.program import Log, budget_flags, find_program, timed_run
+from runners.worker.runtimes.tensorrt.program import (
+    TrtexecLog,
+    budget_flags,
+    find_trtexec,
+    timed_run,
+)
 from runners.worker.timing import Budget
 
 _FIRST_MAJOR_WITH_INT64 = 9
@@ -30,25 +35,29 @@ _OUTPUT = re.compile(
 _FINAL_SHAPE = re.compile(r"Final shape is (.*?) reported by the output allocator\.")
 
 
-def _pair(name: str, value: str) -> str:
+def _name_value_pair(name: str, value: str) -> str:
     # trtexec splits at the last colon, so names like input:0 are safe.
     if re.search("[,']", name):
         raise BackendError(f"trtexec can't take an input named {name}. Rename it.")
     return f"{name}:{value}"
 
 
-def shape_flags(signature: Signature, inputs: Arrays, *flags: str) -> List[str]:
-    """A dynamic input that is given no shape quietly gets 1s, and a static model refuses any."""
+def _shape_flags(signature: ModelSignature, inputs: Arrays, *flags: str) -> List[str]:
+    """Returns these flags with the shapes of the dynamic inputs, or none for a static model.
+
+    trtexec silently uses 1s for a dynamic input with no shape, and refuses shapes for a static
+    model.
+    """
     shapes = ",".join(
-        _pair(item.name, "x".join(map(str, inputs[item.name].shape)))
+        _name_value_pair(item.name, "x".join(map(str, inputs[item.name].shape)))
         for item in signature.inputs
         if item.dynamic
     )
     return [f"{flag}={shapes}" for flag in flags if shapes]
 
 
-def _as_bound(name: str, array: Any, major: int) -> Any:
-    """trtexec reads the bytes as whatever type the engine has, without checking."""
+def _cast_for_engine(name: str, array: Any, major: int) -> Any:
+    """Casts an input to the engine's type, since trtexec reads raw bytes without checking."""
     if array.dtype == np.float64:
         return array.astype(np.float32)
     if array.dtype == np.int64 and major < _FIRST_MAJOR_WITH_INT64:
@@ -60,15 +69,18 @@ def _as_bound(name: str, array: Any, major: int) -> Any:
 
 
 def write_inputs(inputs: Arrays, major: int, folder: Path) -> str:
-    """Returns the flag. Its paths are relative, since a comma or colon in one would split it."""
+    """Writes the inputs as raw files, and returns the flag that loads them.
+
+    The paths are relative, since a comma or colon in a path would split the flag.
+    """
     pairs = []
     for index, (name, array) in enumerate(inputs.items()):
-        _as_bound(name, array, major).tofile(str(folder / f"input{index}.raw"))
-        pairs.append(_pair(name, f"input{index}.raw"))
+        _cast_for_engine(name, array, major).tofile(str(folder / f"input{index}.raw"))
+        pairs.append(_name_value_pair(name, f"input{index}.raw"))
     return f"--loadInputs={','.join(pairs)}"
 
 
-def read_outputs(text: str, signature: Signature) -> List[Any]:
+def read_outputs(text: str, signature: ModelSignature) -> List[Any]:
     """Returns the outputs in the model's order and types. trtexec lists them in any order."""
     printed = {name: (sizes, values) for name, sizes, values in _OUTPUT.findall(text)}
     outputs = []
@@ -89,17 +101,17 @@ def read_outputs(text: str, signature: Signature) -> List[Any]:
     return outputs
 
 
-def _exported(path: Path, log: Log) -> Path:
+def _require_exported(path: Path, log: TrtexecLog) -> Path:
     # trtexec can report PASSED after an error.
     if not path.exists() or not path.stat().st_size:
-        raise BackendError(f"trtexec wrote no {path.name}: {cause_of(log.text)}")
+        raise BackendError(f"trtexec wrote no {path.name}: {error_cause(log.text)}")
     return path
 
 
 class TensorRt(Backend):
     def __init__(self, request: Request, inputs: Arrays) -> None:
         super().__init__(request, inputs)
-        self.program = find_program()
+        self.program = find_trtexec()
         kind = request["device"]["kind"]
         if kind not in self.device_kinds():
             raise BackendError(f"TensorRT {self.program.version} can't run on {kind}.")
@@ -114,11 +126,11 @@ class TensorRt(Backend):
 
     @staticmethod
     def version() -> str:
-        return find_program().version
+        return find_trtexec().version
 
     @staticmethod
     def device_kinds() -> List[str]:
-        return ["cuda", "dla"] if "--useDLACore" in find_program().flags else ["cuda"]
+        return ["cuda", "dla"] if "--useDLACore" in find_trtexec().flags else ["cuda"]
 
     def _build_flags(self) -> List[str]:
         core = program.core_flags(self.request["device"])
@@ -132,17 +144,17 @@ class TensorRt(Backend):
         path = self.layers_path
         return read_layers(path.read_text("utf-8", "replace")) if path.exists() else []
 
-    def build(self, progress: Progress) -> Facts:
+    def build(self, progress: Progress) -> ExecutionFacts:
         arguments = [
             f"--onnx={Path(self.model_path).absolute()}",
             f"--saveEngine={self.engine_path}",
             *self._build_flags(),
-            *shape_flags(self.signature, self.inputs, "--minShapes", "--optShapes", "--maxShapes"),
+            *_shape_flags(self.signature, self.inputs, "--minShapes", "--optShapes", "--maxShapes"),
         ]
         if "--exportLayerInfo" in self.program.flags:
             arguments += ["--profilingVerbosity=detailed", f"--exportLayerInfo={self.layers_path}"]
         log = self.program.run(arguments, self.folder)
-        _exported(self.engine_path, log)
+        _require_exported(self.engine_path, log)
 
         allowed, on_dla = self.request["precision"], self.request["device"]["kind"] == "dla"
         if allowed == "bf16" and "--bf16" not in self.precision_flags:
@@ -150,7 +162,7 @@ class TensorRt(Backend):
         return engine_facts(self._layers(), log.text, allowed, on_dla)
 
     def load(self) -> None:
-        """Each run of trtexec loads the engine for itself."""
+        """Checks that the engine exists. Each run of trtexec loads it for itself."""
         if not self.engine_path.exists():
             raise BackendError("The TensorRT engine has not been built.")
 
@@ -158,13 +170,15 @@ class TensorRt(Backend):
         return [
             f"--loadEngine={self.engine_path}",
             *program.core_flags(self.request["device"]),
-            *shape_flags(self.signature, inputs, "--shapes"),
+            *_shape_flags(self.signature, inputs, "--shapes"),
             write_inputs(inputs, self.program.major, folder),
             *program.timing_flags(self.program),
         ]
 
-    def _run(self, inputs: Arrays, length_flags: List[str]) -> Tuple[List[Any], List[Call], Log]:
-        # A fresh folder, so that an earlier run's files can't pass for this one's.
+    def _run(
+        self, inputs: Arrays, length_flags: List[str]
+    ) -> Tuple[List[Any], List[Call], TrtexecLog]:
+        # A new folder keeps an earlier run's files from being mistaken for this one's.
         with tempfile.TemporaryDirectory(dir=str(self.folder)) as name:
             folder = Path(name)
             arguments = [
@@ -174,11 +188,13 @@ class TensorRt(Backend):
                 "--exportOutput=outputs.json",
             ]
             log = self.program.run(arguments, folder)
-            calls = read_calls(_exported(folder / "times.json", log).read_text())
-            outputs_text = _exported(folder / "outputs.json", log).read_text("utf-8", "replace")
+            calls = read_calls(_require_exported(folder / "times.json", log).read_text())
+            outputs_text = _require_exported(folder / "outputs.json", log).read_text(
+                "utf-8", "replace"
+            )
         return read_outputs(outputs_text, self.signature), calls, log
 
-    def _run_briefly(self, inputs: Arrays, calls: int) -> Tuple[List[Any], List[Call], Log]:
+    def _run_briefly(self, inputs: Arrays, calls: int) -> Tuple[List[Any], List[Call], TrtexecLog]:
         return self._run(inputs, ["--warmUp=0", "--duration=0", f"--iterations={calls}"])
 
     def infer(self, inputs: Arrays) -> List[Any]:
@@ -202,21 +218,21 @@ class TensorRt(Backend):
         return timed_run(calls, log, budget)
 
     def profile(self, budget: Budget) -> Dict[str, Any]:
-        """Its profiler counts every call, so an unprofiled run goes first, as the warm-up."""
-        warming = self.program.offered("--separateProfileRun")
+        """Times each layer. The profiler counts every call, so an unprofiled run warms up first."""
+        warmup_flags = self.program.offered("--separateProfileRun")
         length_flags = budget_flags(budget._replace(warmup_s=0), self._rough_latency_s())
         with tempfile.TemporaryDirectory(dir=str(self.folder)) as name:
             folder = Path(name)
-            arguments = [*self._call_flags(self.inputs, folder), *length_flags, *warming]
+            arguments = [*self._call_flags(self.inputs, folder), *length_flags, *warmup_flags]
             log = self.program.run([*arguments, "--exportProfile=profile.json"], folder)
-            text = _exported(folder / "profile.json", log).read_text("utf-8", "replace")
+            text = _require_exported(folder / "profile.json", log).read_text("utf-8", "replace")
         on_dla = self.request["device"]["kind"] == "dla"
-        found = read_profile(text, self._layers(), log.text, on_dla)
-        if not warming:
-            found["notes"].append(
+        profile = read_profile(text, self._layers(), log.text, on_dla)
+        if not warmup_flags:
+            profile["notes"].append(
                 "This trtexec has no --separateProfileRun, so its first calls may be counted too."
             )
-        return found
+        return profile
 
     def settings(self) -> Dict[str, Any]:
         return {

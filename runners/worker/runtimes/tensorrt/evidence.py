@@ -6,12 +6,12 @@ from typing import Any, Dict, List, Optional
 
 from runners.tool_output.kernels import overall_precision
 from runners.tool_output.trtexec import EngineLayer, precision_of, profile_of
-from runners.worker.messages import Facts
+from runners.worker.messages import ExecutionFacts
 from runners.worker.runtimes.base import BackendError
 
 _ARITHMETIC = re.compile(r"conv(?!ert)|gemm|fullyconnected|matmul|matrixmul|correlation", re.I)
 _IDLE = ("noop", "constant", "shape_call", "signal", "wait")
-# Whole subgraphs, which show only the types at their edges.
+# These layers are whole subgraphs, which show only the types at their edges.
 _OPAQUE = ("myelin", "dla")
 _COPY = re.compile(r"reformat|(to|from) nvm|finish$", re.I)
 
@@ -21,7 +21,7 @@ def _is_fused(layer: EngineLayer) -> bool:
     return sources > 1 or bool(re.search(r" \+ |^PWN\(.*,|^\{.*\.\.\.", name))
 
 
-def _listed(log: str, place: str) -> Optional[List[str]]:
+def _layers_in_log(log: str, place: str) -> Optional[List[str]]:
     """Returns the layers under the builder's "Layers running on" heading, if it has one."""
     section = re.split(f"Layers running on {place}.*\n", log, flags=re.I)
     if len(section) == 1:
@@ -35,7 +35,8 @@ def _listed(log: str, place: str) -> Optional[List[str]]:
 
 
 def _dla_placement(layers: List[EngineLayer], log: str) -> Dict[str, int]:
-    on_dla, on_gpu = _listed(log, "DLA"), _listed(log, "GPU")
+    """Counts the layers on the DLA, and those that fell back to the GPU."""
+    on_dla, on_gpu = _layers_in_log(log, "DLA"), _layers_in_log(log, "GPU")
     if on_dla is None or on_gpu is None:
         if not layers:
             raise BackendError("trtexec did not say which layers it put on the DLA.")
@@ -47,18 +48,23 @@ def _dla_placement(layers: List[EngineLayer], log: str) -> Dict[str, int]:
     return {"DLA": len(on_dla), "GPU": sum(not _COPY.search(name) for name in on_gpu)}
 
 
-def engine_facts(layers: List[EngineLayer], log: str, allowed: str, on_dla: bool) -> Facts:
+def engine_facts(
+    layers: List[EngineLayer], log: str, allowed_precision: str, on_dla: bool
+) -> ExecutionFacts:
+    """Returns the engine's precision, kernel counts and placement."""
     kernels = [layer for layer in layers if layer["LayerType"].lower() not in _IDLE]
     arithmetic = [layer for layer in kernels if _ARITHMETIC.search(layer["LayerType"])]
     precisions = list(filter(None, map(precision_of, arithmetic)))
     opaque = any(layer["LayerType"].lower() in _OPAQUE for layer in kernels)
-    # What is left outside a subgraph can add to what was allowed, but not speak for the whole.
-    if precisions and not (opaque and allowed not in precisions):
+    # The layers outside an opaque subgraph name the precision only if they include the allowed one.
+    if precisions and not (opaque and allowed_precision not in precisions):
         precision, notes = overall_precision(precisions)
     else:
-        precision = allowed
-        notes = [f"trtexec does not show what each layer computed in; {allowed} was allowed."]
-    facts: Facts = {"precision": precision, "notes": notes}
+        precision = allowed_precision
+        notes = [
+            f"trtexec does not show what each layer computed in; {allowed_precision} was allowed."
+        ]
+    facts: ExecutionFacts = {"precision": precision, "notes": notes}
     if kernels:
         facts.update({"kernels": len(kernels), "fused_kernels": sum(map(_is_fused, kernels))})
     if on_dla:
@@ -66,19 +72,20 @@ def engine_facts(layers: List[EngineLayer], log: str, allowed: str, on_dla: bool
         if all(facts["placement"].values()):
             notes.append("TensorRT may count a whole subgraph on the DLA as one layer.")
     else:
-        # An engine has nowhere else to run. If it keeps its layers to itself, it counts as one.
+        # An engine has nowhere else to run. If it does not show its layers, it counts as one.
         facts.update({"placement": {"GPU": len(kernels) or 1}, "target": "GPU"})
     return facts
 
 
 def read_profile(text: str, layers: List[EngineLayer], log: str, on_dla: bool) -> Dict[str, Any]:
+    """Returns the profile from the text that --exportProfile wrote."""
     try:
         head, *rows = json.loads(text, strict=False)
     except ValueError:
         raise BackendError(
             "trtexec's profile is not JSON: a node's name may hold a quote."
         ) from None
-    found = profile_of(rows, layers, log, on_dla)
+    profile = profile_of(rows, layers, log, on_dla)
     # It lists every reformat that it planned, with no time for those that it found no need for.
-    kernels = [kernel for kernel in found["kernels"] if kernel["time_ms"] or not kernel["role"]]
-    return {**found, "calls": head["count"] or None, "kernels": kernels}
+    kernels = [kernel for kernel in profile["kernels"] if kernel["time_ms"] or not kernel["role"]]
+    return {**profile, "calls": head["count"] or None, "kernels": kernels}

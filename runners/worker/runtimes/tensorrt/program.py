@@ -1,6 +1,7 @@
-"""Finds trtexec, and asks the same of every release, though its flags and defaults change.
+"""Finds and runs trtexec, and reads its timings.
 
-Turns a budget into trtexec's flags, and its trace into what `time_calls` returns.
+Its flags and defaults change between releases, so the flags are chosen to make every release time a
+model in the same way.
 """
 
 import math
@@ -14,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
-from runners.tool_output.trtexec import Call, banner_version, cause_of
+from runners.tool_output.trtexec import Call, banner_version, error_cause
 from runners.worker.messages import DeviceRequest, Request
 from runners.worker.runtimes.base import ABSENT, BackendError, InstallationError
 from runners.worker.runtimes.tensorrt import STRONGLY_TYPED_MAJOR, TensorRtSpec, precision_problem
@@ -23,8 +24,13 @@ from runners.worker.timing import Budget
 _JETSON_PATH = "/usr/src/tensorrt/bin/trtexec"
 _MAX_WORKSPACE_MIB = 2048
 
+# As in the worker's own loop, the warm-up is the first call and at least one more.
+_MIN_WARMUP_CALLS = 2
 
-class Log(NamedTuple):
+
+class TrtexecLog(NamedTuple):
+    """This is what one run of trtexec printed."""
+
     lines: List[Tuple[float, str]]  # each with the `time.time()` at which it arrived
 
     @property
@@ -32,13 +38,16 @@ class Log(NamedTuple):
         return "".join(line for _, line in self.lines)
 
     def time_of_s(self, words: str) -> Optional[float]:
+        """Returns when the first line with these words arrived, or None if there is none."""
         return next((time_s for time_s, line in self.lines if words in line), None)
 
 
-class Program(NamedTuple):
+class TrtexecProgram(NamedTuple):
+    """This is the installed trtexec."""
+
     path: str
     version: str
-    flags: FrozenSet[str]  # Any other is fatal.
+    flags: FrozenSet[str]  # The flags that it knows. Any other is a fatal error.
 
     @property
     def major(self) -> int:
@@ -48,11 +57,11 @@ class Program(NamedTuple):
         """Returns those of these flags, with or without values, that this release knows."""
         return [flag for flag in flags if flag.partition("=")[0] in self.flags]
 
-    def run(self, arguments: List[str], folder: Path) -> Log:
+    def run(self, arguments: List[str], folder: Path) -> TrtexecLog:
         return _run([self.path, *arguments], folder)
 
 
-def _run(command: List[str], folder: Optional[Path]) -> Log:
+def _run(command: List[str], folder: Optional[Path]) -> TrtexecLog:
     try:
         process = subprocess.Popen(
             command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -60,28 +69,30 @@ def _run(command: List[str], folder: Optional[Path]) -> Log:
     except OSError as error:
         raise BackendError(f"trtexec can't be started: {error.strerror}.") from error
     with process:
-        log = Log([(time.time(), line.decode(errors="replace")) for line in process.stdout or ()])
+        log = TrtexecLog(
+            [(time.time(), line.decode(errors="replace")) for line in process.stdout or ()]
+        )
     if process.returncode == -signal.SIGKILL:
         raise BackendError("trtexec was killed, most likely for running out of memory.")
     if process.returncode < 0:
         name = signal.Signals(-process.returncode).name
-        raise BackendError(f"trtexec crashed ({name}): {cause_of(log.text)}")
+        raise BackendError(f"trtexec crashed ({name}): {error_cause(log.text)}")
     if process.returncode or "&&&& FAILED" in log.text:
-        raise BackendError(f"trtexec failed: {cause_of(log.text)}")
+        raise BackendError(f"trtexec failed: {error_cause(log.text)}")
     return log
 
 
 def _linked_version(path: str) -> Optional[str]:
-    """libnvinfer.so.7 is a link to a file with the whole version in its name."""
+    """Returns the version of the libnvinfer that trtexec links to, from that file's name."""
     if not shutil.which("ldd"):
         return None
     listing = subprocess.run(["ldd", path], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
     link = re.search(r"libnvinfer\.so\S* => (/\S+)", listing.decode(errors="replace"))
-    found = re.search(r"\.so\.(\d[\d.]*)$", os.path.realpath(link.group(1))) if link else None
-    return found.group(1) if found else None
+    match = re.search(r"\.so\.(\d[\d.]*)$", os.path.realpath(link.group(1))) if link else None
+    return match.group(1) if match else None
 
 
-def _find() -> str:
+def _find_path() -> str:
     chosen = os.environ.get("PARETOBOARD_TRTEXEC")
     path = shutil.which(chosen) if chosen else shutil.which("trtexec") or shutil.which(_JETSON_PATH)
     if path:
@@ -98,28 +109,31 @@ def _find() -> str:
 
 
 @lru_cache(maxsize=None)
-def find_program() -> Program:
-    path = _find()
-    manual = _run([path, "--help"], None).text
+def find_trtexec() -> TrtexecProgram:
+    """Returns the installed trtexec, with its version and the flags in its help."""
+    path = _find_path()
+    help_text = _run([path, "--help"], None).text
     # Descriptions mention flags too, some of them long gone, but are indented further.
-    flags = frozenset(re.findall(r"^ {0,4}(--\w+)", manual, re.M))
+    flags = frozenset(re.findall(r"^ {0,4}(--\w+)", help_text, re.M))
     if not {"--exposeDMA", "--exportTimes", "--loadInputs"} <= flags:
         raise BackendError("This is not the trtexec of TensorRT 7 or later.")
-    return Program(path, banner_version(manual) or _linked_version(path) or "7", flags)
+    return TrtexecProgram(path, banner_version(help_text) or _linked_version(path) or "7", flags)
 
 
-def timing_flags(program: Program) -> List[str]:
-    """Copies included, no CUDA graph, a spinning wait, and one call at a time."""
+def timing_flags(program: TrtexecProgram) -> List[str]:
+    """Returns flags for one call at a time, with copies, a spinning wait and no CUDA graph."""
     # Without --exposeDMA, each call's copies overlap the neighbouring calls' kernels.
     flags = program.offered("--exposeDMA", "--includeDataTransfers", "--noCudaGraph")
     return flags if "--noSpinWait" in program.flags else [*flags, "--useSpinWait"]
 
 
 def core_flags(device: DeviceRequest) -> List[str]:
+    """Returns the flag that selects a DLA core, or none for a GPU."""
     return [f"--useDLACore={device['index'] or 0}"] if device["kind"] == "dla" else []
 
 
-def file_and_precision_flags(program: Program, request: Request) -> Tuple[str, List[str]]:
+def file_and_precision_flags(program: TrtexecProgram, request: Request) -> Tuple[str, List[str]]:
+    """Returns the model file to build from, and the flags that set the precision."""
     precision, on_dla = request["precision"], request["device"]["kind"] == "dla"
     if on_dla and precision not in ("fp16", "int8"):
         # trtexec would quietly use fp16.
@@ -142,16 +156,16 @@ def file_and_precision_flags(program: Program, request: Request) -> Tuple[str, L
     return path, [*flags, f"--{precision}"]
 
 
-def _number(options: Dict[str, str], name: str) -> int:
+def _whole_number_option(options: Dict[str, str], name: str) -> int:
     if not str(options[name]).isdecimal():
         raise BackendError(f"TensorRT's option {name} must be a whole number.")
     return int(options[name])
 
 
-def workspace_mib(program: Program, options: Dict[str, str]) -> Optional[int]:
-    """None leaves the builder the whole device, as it has by default from 8.4."""
+def workspace_mib(program: TrtexecProgram, options: Dict[str, str]) -> Optional[int]:
+    """Returns the builder's memory limit, or None for the whole device, the default from 8.4."""
     if "workspace_mib" in options:
-        return _number(options, "workspace_mib")
+        return _whole_number_option(options, "workspace_mib")
     if "--memPoolSize" in program.flags:
         return None
     # The old default of 16 MiB rules out the fastest kernels. A Jetson's GPU shares this memory.
@@ -159,7 +173,8 @@ def workspace_mib(program: Program, options: Dict[str, str]) -> Optional[int]:
     return min(_MAX_WORKSPACE_MIB, memory_mib // 4)
 
 
-def builder_flags(program: Program, options: Dict[str, str]) -> List[str]:
+def builder_flags(program: TrtexecProgram, options: Dict[str, str]) -> List[str]:
+    """Returns the flags that build an engine with the user's options, without running it."""
     flags = program.offered("--skipInference") or ["--buildOnly"]
     size_mib = workspace_mib(program, options)
     if size_mib is not None:
@@ -172,12 +187,8 @@ def builder_flags(program: Program, options: Dict[str, str]) -> List[str]:
         if name not in known:
             choices = ", ".join([*known, "workspace_mib"])
             raise BackendError(f"TensorRT {program.version}'s options are {choices}, not {name}.")
-        flags.append(f"--{name}={_number(options, name)}")
+        flags.append(f"--{name}={_whole_number_option(options, name)}")
     return flags
-
-
-# As in our own loop: the first call, and one more.
-MIN_WARMUP_CALLS = 2
 
 
 def _warmup_ms(budget: Budget) -> int:
@@ -185,20 +196,23 @@ def _warmup_ms(budget: Budget) -> int:
 
 
 def budget_flags(budget: Budget, latency_s: float) -> List[str]:
-    """trtexec has only minimums, so keeping to `max_s` takes an estimate of the latency."""
+    """Returns the flags that make trtexec keep to a budget.
+
+    trtexec has only minimums, so keeping to `max_s` needs an estimate of the latency.
+    """
     calls, duration_s = min(budget.min_samples, budget.max_samples), min(budget.min_s, budget.max_s)
     if calls * latency_s > budget.max_s:
         calls, duration_s = 1, budget.max_s
     return [
         f"--warmUp={_warmup_ms(budget)}",
-        f"--iterations={calls + MIN_WARMUP_CALLS}",
+        f"--iterations={calls + _MIN_WARMUP_CALLS}",
         # Old releases drop a fraction.
         f"--duration={math.ceil(max(duration_s, budget.busy_s))}",
     ]
 
 
 def _samples_ms(calls: List[Call], budget: Budget) -> List[float]:
-    """Stops where our own loop would have. Later calls only kept the device busy."""
+    """Returns the latencies up to where the worker's own loop would have stopped sampling."""
     samples_ms = []
     for call in calls[: budget.max_samples]:
         samples_ms.append(call.latency_ms)
@@ -210,7 +224,7 @@ def _samples_ms(calls: List[Call], budget: Budget) -> List[float]:
     return samples_ms
 
 
-def _busy_window_s(calls: List[Call], log: Log) -> List[float]:
+def _busy_window_s(calls: List[Call], log: TrtexecLog) -> List[float]:
     """Returns the stretch in which the device was certainly busy, which may be empty.
 
     The trace has its own clock. It began after one line of the log and ended before another.
@@ -222,18 +236,19 @@ def _busy_window_s(calls: List[Call], log: Log) -> List[float]:
     return [from_s, max(from_s, earliest_zero_s + last_s)]
 
 
-def timed_run(calls: List[Call], log: Log, budget: Budget) -> Dict[str, Any]:
+def timed_run(calls: List[Call], log: TrtexecLog, budget: Budget) -> Dict[str, Any]:
+    """Turns trtexec's trace into what `time_calls` returns."""
     # Up to 8.4 the trace holds the warm-up too. After that, only the log counts it.
     warm = [call for call in calls if call.start_ms >= _warmup_ms(budget)]
     logged = re.search(r"Warmup completed (\d+) queries", log.text)
     warmup_calls = max(len(calls) - len(warm), int(logged.group(1)) if logged else 0)
-    warm = warm[max(0, MIN_WARMUP_CALLS - warmup_calls) :]
+    warm = warm[max(0, _MIN_WARMUP_CALLS - warmup_calls) :]
     if not warm:
         raise BackendError("trtexec timed no calls after its warm-up.")
     if not any(call.copies_ms for call in warm):
         raise BackendError("trtexec left the copies to and from the device out of its timings.")
     return {
-        "warmup_calls": max(warmup_calls, MIN_WARMUP_CALLS),
+        "warmup_calls": max(warmup_calls, _MIN_WARMUP_CALLS),
         "samples_ms": _samples_ms(warm, budget),
         "busy_window_s": _busy_window_s(warm, log),
     }

@@ -41,7 +41,7 @@ class TvmSpec(RuntimeSpec):
     builds_once = True
 
     def install_hint(self, machine: InstallTarget) -> Optional[str]:
-        """TVM's wheel links to CUDA 13, so with an older CUDA it can use only the CPU."""
+        """Says how to install TVM, whose wheel can use a GPU only with CUDA 13."""
         jetpack, cards = machine.jetpack, machine.cards
         for_cpu = super().install_hint(machine)
         # TVM compiles its kernels with NVRTC, through these bindings.
@@ -55,16 +55,16 @@ class TvmSpec(RuntimeSpec):
                 )
             if jetpack.major != 6:
                 return for_cuda
-            lack = "JetPack 6 has CUDA 12"
+            cuda_problem = "JetPack 6 has CUDA 12"
         elif cards:
             if cards.cuda >= 13:
                 advice = newer_python_advice(self.oldest_python)
                 return f"{advice}Install the CUDA 13 toolkit, then: {for_cuda}"
             part = "GPU" if min(cards.compute_capabilities) < TURING else "driver"
-            lack = f"this {part} is too old for it"
+            cuda_problem = f"this {part} is too old for it"
         else:
             return for_cpu
         return (
-            f"TVM needs CUDA 13 for a GPU, and {lack}, so use `--runtime tensorrt` there. "
+            f"TVM needs CUDA 13 for a GPU, and {cuda_problem}, so use `--runtime tensorrt` there. "
             f"For the CPU: {for_cpu}"
         )

@@ -13,7 +13,7 @@ from tvm.relax.backend.cuda import pipeline as cuda_stages
 from tvm.support import cc
 
 from runners.worker.runtimes.base import BackendError
-from runners.worker.runtimes.tvm.seeds import gpu_default
+from runners.worker.runtimes.tvm.seeds import apply_default_gpu_schedule
 from runners.worker.runtimes.tvm.target import is_cuda
 
 # The weights stay out of the library, since passing them through LLVM and a linker is slow.
@@ -21,7 +21,7 @@ _PROGRAM, _LIBRARY, _LLVM_IR = "program.bin", "kernels.so", "kernels.ll"
 
 
 def choose_cuda_compiler() -> None:
-    """TVM's default is NVRTC, whose Python package it does not install."""
+    """Falls back to nvcc if TVM's default, NVRTC, lacks the package that TVM doesn't install."""
     if cc.get_cc() is None:
         raise BackendError("TVM needs a C++ compiler to link CUDA kernels. Install g++.")
     if "TVM_CUDA_COMPILE_MODE" in os.environ:
@@ -37,15 +37,16 @@ def choose_cuda_compiler() -> None:
 
 
 def compile_module(module: Any, target: Any) -> Any:
-    """TVM's default pipelines would fuse again, so this runs only their last stages."""
+    """Compiles the module with only the last stages of TVM's pipelines, which would fuse again."""
     stages = cuda_stages if is_cuda(target) else cpu_stages
     if is_cuda(target):
-        module = gpu_default(module, target)
+        module = apply_default_gpu_schedule(module, target)
     passes = [*stages.dataflow_lower_passes(target), *stages.finalize_passes(target)]
     return relax.build(module, target, relax_pipeline=tvm.transform.Sequential(passes)).mod
 
 
 def save(program: Any, folder: Path) -> None:
+    """Writes the program and its kernels, which are kept as LLVM IR if there is no C compiler."""
     program.write_to_file(str(folder / _PROGRAM))
     for kernels in program.imports:
         if cc.get_cc() is None:

@@ -1,4 +1,7 @@
-"""Apache TVM, through Relax. One process tunes and compiles, and the timed ones load its files."""
+"""Runs a model with Apache TVM, through Relax.
+
+One process tunes and compiles, and the timed processes load its files.
+"""
 
 import contextlib
 import ctypes
@@ -11,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional
 
-from runners.worker.messages import Facts, Request
+from runners.worker.messages import ExecutionFacts, Request
 from runners.worker.runtimes.base import (
     WRONG_PACKAGE,
     Arrays,
@@ -26,14 +29,14 @@ from runners.worker.timing import Budget
 
 _TUNING_PACKAGES = {"cloudpickle": "cloudpickle", "psutil": "psutil", "xgboost": "xgboost-cpu"}
 _MANIFEST, _LAUNCHES = "manifest.json", "launches.json"
-_UNTUNED = {"cpu": "plain loops", "cuda": "dlight"}
+_UNTUNED_IMPLEMENTATIONS = {"cpu": "plain loops", "cuda": "dlight"}
 
 
 def _require_apache_tvm() -> None:
-    found = importlib.util.find_spec("tvm")
-    if found is None or found.origin is None:
+    module_spec = importlib.util.find_spec("tvm")
+    if module_spec is None or module_spec.origin is None:
         raise TvmSpec().not_installed()
-    if not Path(found.origin).with_name("s_tir").is_dir():
+    if not Path(module_spec.origin).with_name("s_tir").is_dir():
         raise InstallationError(
             WRONG_PACKAGE,
             "The `tvm` package here is not a recent Apache TVM; PyPI's `tvm` is unrelated. "
@@ -44,7 +47,7 @@ def _require_apache_tvm() -> None:
 
 @contextlib.contextmanager
 def _without_torch() -> Iterator[None]:
-    """TVM imports PyTorch if it can, whose memory would then be charged to the model."""
+    """Keeps TVM from importing PyTorch, whose memory would be charged to the model."""
     if "torch" in sys.modules:
         yield
         return
@@ -71,7 +74,7 @@ from runners.worker.runtimes.tvm.target import open_device, target_for  # noqa: 
 _COPY_TO_BYTES = tvm.get_global_func("runtime.TVMTensorCopyToBytes")
 
 
-def _require(packages: Dict[str, str], purpose: str) -> None:
+def _require_packages(packages: Dict[str, str], purpose: str) -> None:
     missing = [name for module, name in packages.items() if not importlib.util.find_spec(module)]
     if missing:
         raise BackendError(f"TVM needs more to {purpose}. Run: pip install {' '.join(missing)}")
@@ -80,7 +83,7 @@ def _require(packages: Dict[str, str], purpose: str) -> None:
 class Tvm(Backend):
     def __init__(self, request: Request, inputs: Arrays) -> None:
         super().__init__(request, inputs)
-        # Read when the thread pool starts, here and in the process that runs trials.
+        # TVM reads this when its thread pool starts, here and in the process that runs trials.
         os.environ["TVM_NUM_THREADS"] = str(request["threads"])
         # TVM would pin its threads to the first cores, whichever ones this process was given.
         os.environ.setdefault("TVM_BIND_THREADS", "0")
@@ -99,9 +102,9 @@ class Tvm(Backend):
         # The wheel always holds a CUDA runtime, but it works only with CUDA 13 and its driver.
         return ["cpu", "cuda"] if tvm.cuda(0).exist else ["cpu"]
 
-    def build(self, progress: Progress) -> Facts:
-        _require({"onnx": "onnx"}, "read the model")
-        # Imported here to keep the timed processes small.
+    def build(self, progress: Progress) -> ExecutionFacts:
+        _require_packages({"onnx": "onnx"}, "read the model")
+        # These are imported here to keep the timed processes small.
         from runners.worker.runtimes.tvm.graph import is_tunable, kernels_of, lower, with_schedules
 
         request = self.request
@@ -109,12 +112,12 @@ class Tvm(Backend):
         fusion = request["fusion"] or "on"
         graph = lower(request["model_path"], self.inputs, target, fuse=fusion == "on")
         kernels, notes = kernels_of(graph), []
-        untuned, now_s = list(kernels), 0.0
+        untuned, tuning_now_s = list(kernels), 0.0
         tuning: Dict[str, Any] = {"trials_per_kernel": 0, "duration_s": 0.0}
-        default = {"tuned": False, "implementation": _UNTUNED[self.kind]}
+        default = {"tuned": False, "implementation": _UNTUNED_IMPLEMENTATIONS[self.kind]}
         schedules = {name: default for name, kernel in kernels.items() if is_tunable(kernel)}
         if request["tune_trials"]:
-            _require(_TUNING_PACKAGES, "tune")
+            _require_packages(_TUNING_PACKAGES, "tune")
             from runners.worker.runtimes.tvm.records import database_folder
             from runners.worker.runtimes.tvm.tuning import budget_for, tune
 
@@ -128,7 +131,7 @@ class Tvm(Backend):
                 untuned.remove(name)
                 source = f"schedule from {tuned.record_files[name]}"
                 schedules[name] = {"tuned": True, "implementation": source}
-            now_s, notes = tuned.now_s, tuned.notes
+            tuning_now_s, notes = tuned.now_s, tuned.notes
             tuning = {
                 "trials_per_kernel": budget.trials_per_kernel,
                 "duration_s": round(tuned.duration_s, 6),
@@ -145,7 +148,7 @@ class Tvm(Backend):
         tuning.update(kernels=len(kernels), untuned_kernels=untuned)
         facts = graph.facts(self.kind.upper())
         facts["notes"] += notes
-        return {**facts, "tuning": tuning, "tuning_now_s": round(now_s, 6)}
+        return {**facts, "tuning": tuning, "tuning_now_s": round(tuning_now_s, 6)}
 
     def load(self) -> None:
         self.manifest = json.loads((self.folder / _MANIFEST).read_text())
@@ -176,21 +179,21 @@ class Tvm(Backend):
         memory = {"host_memory": self.host.memory_kind} if self.host else {}
         return {**self.manifest["settings"], "threads": int(tvm.runtime.num_threads()), **memory}
 
-    def inspect(self) -> Facts:
+    def inspect(self) -> ExecutionFacts:
         return {"notes": self.host.notes()} if self.host else {}
 
     def profile(self, budget: Budget) -> Dict[str, Any]:
         self.load()
         infer = partial(self.infer, self.inputs)
         if self.kind == "cpu":
-            found = profile.time_in_place(self.machine, infer, budget)
+            timings = profile.time_in_place(self.machine, infer, budget)
         else:
             library = next(iter(self.program.imports), None)
-            found = profile.time_in_bursts(self.machine, infer, budget, library, self.device)
+            timings = profile.time_in_bursts(self.machine, infer, budget, library, self.device)
         launches = json.loads((self.folder / _LAUNCHES).read_text())
-        timed = profile.with_times(launches, found.pop("times"))
+        timed = profile.with_times(launches, timings.pop("times"))
         kernels = [{**kernel, "place": self.kind.upper()} for kernel in timed]
-        return {**found, "clock": "device", "kernels": kernels}
+        return {**timings, "clock": "device", "kernels": kernels}
 
 
 def _to_host(output: Any) -> Any:

@@ -12,7 +12,7 @@ from tvm.s_tir import Schedule
 from tvm.s_tir.meta_schedule.arg_info import ArgInfo
 
 from runners.tool_output.kernels import Kernel, overall_precision
-from runners.worker.messages import Facts
+from runners.worker.messages import ExecutionFacts
 from runners.worker.runtimes.base import Arrays, BackendError
 from runners.worker.runtimes.tvm.origins import Origins, describe_launches, name_variables, trace
 from runners.worker.runtimes.tvm.packing import packed_operators
@@ -24,12 +24,17 @@ _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8":
 
 
 class _Clip(onnx_frontend.Clip):  # type: ignore[misc]
-    """TVM's own makes finished kernels, so each ReLU6 would force the layout back and forth."""
+    """This imports Clip as a maximum and a minimum.
+
+    TVM's own importer makes finished kernels, so each ReLU6 would force the layout back and forth.
+    """
 
     @classmethod
     def _impl_v1(cls, builder: Any, inputs: Any, attributes: Any, params: Any) -> Any:
         bounds = [attributes.get(name) for name in ("min", "max")]
-        bounds = [None if b is None else relax.const(b, inputs[0].ty.dtype) for b in bounds]
+        bounds = [
+            None if bound is None else relax.const(bound, inputs[0].ty.dtype) for bound in bounds
+        ]
         return cls._impl_v13(builder, [inputs[0], *bounds], {}, params)
 
     @classmethod
@@ -42,7 +47,8 @@ class _Clip(onnx_frontend.Clip):  # type: ignore[misc]
         return result
 
 
-def import_model(model: Any, shapes: Dict[str, List[int]]) -> Tuple[Any, Origins]:
+def _import_model(model: Any, shapes: Dict[str, List[int]]) -> Tuple[Any, Origins]:
+    """Imports an ONNX model into Relax, with each variable named after its ONNX node."""
     tensors: Dict[str, Any] = {}
 
     class Importer(onnx_frontend.ONNXGraphImporter):  # type: ignore[misc]
@@ -52,7 +58,7 @@ def import_model(model: Any, shapes: Dict[str, List[int]]) -> Tuple[Any, Origins
             return module
 
     try:
-        # TVM takes no classes of ours, but looks its own up by name.
+        # TVM accepts no custom classes, but it looks its own up by name.
         with mock.patch.multiple(onnx_frontend, Clip=_Clip, ONNXGraphImporter=Importer):
             module = onnx_frontend.from_onnx(model, shapes)
     except MemoryError:
@@ -63,7 +69,9 @@ def import_model(model: Any, shapes: Dict[str, List[int]]) -> Tuple[Any, Origins
     return module, origins
 
 
-class Graph(NamedTuple):
+class RelaxGraph(NamedTuple):
+    """This is a lowered Relax module, with what is known of its kernels."""
+
     module: Any
     input_names: List[str]  # in the order that `main` takes them
     launches: List[Kernel]  # in the order of one call
@@ -72,8 +80,8 @@ class Graph(NamedTuple):
     precisions: List[str]  # of each convolution and matrix product
     notes: List[str]
 
-    def facts(self, place: str) -> Facts:
-        facts: Facts = {
+    def facts(self, place: str) -> ExecutionFacts:
+        facts: ExecutionFacts = {
             "kernels": len(self.launches),
             "fused_kernels": sum(launch["name"] in self.fused for launch in self.launches),
             # TVM compiles the whole graph for one device, and has no other to fall back on.
@@ -87,22 +95,23 @@ class Graph(NamedTuple):
         return facts
 
 
-def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
+def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> RelaxGraph:
+    """Imports and optimises a model for the target, down to kernels without schedules."""
     model = onnx.load(model_path)
     weights = {tensor.name for tensor in model.graph.initializer}
     input_names = [item.name for item in model.graph.input if item.name not in weights]
     shapes = {name: list(inputs[name].shape) for name in input_names}
-    module, origins = import_model(model, shapes)
+    module, origins = _import_model(model, shapes)
 
     with target:
-        module = _apply(
+        module = _apply_passes(
             module,
             transform.CanonicalizeBindings(),
             transform.FoldConstant(),
             transform.DeadCodeElimination(),
         )
         module["main"] = fold_batch_norms(module["main"])
-        module = _apply(
+        module = _apply_passes(
             module,
             transform.DecomposeOpsForInference(),
             transform.CanonicalizeBindings(),
@@ -117,7 +126,7 @@ def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
                 notes.append("TVM could not put channels last, so its convolutions are slower.")
             own_rules = {**packed_operators(vector_lanes(target)), **vector_operators()}
             module = transform.LegalizeOps(own_rules)(module)
-        module = _apply(
+        module = _apply_passes(
             module,
             relax.backend.DispatchSampling(),
             relax.backend.DispatchSortScan(),
@@ -129,10 +138,11 @@ def lower(model_path: str, inputs: Arrays, target: Any, fuse: bool) -> Graph:
         fused, outputs = _fused_groups(module), trace(unfused, module, origins)
         module = _with_views(transform.FuseTIR()(module))
     launches = describe_launches(module["main"], outputs)
-    return Graph(module, input_names, launches, outputs, fused, precisions, notes)
+    return RelaxGraph(module, input_names, launches, outputs, fused, precisions, notes)
 
 
-def with_schedules(graph: Graph, scheduled: Dict[str, Any]) -> Graph:
+def with_schedules(graph: RelaxGraph, scheduled: Dict[str, Any]) -> RelaxGraph:
+    """Returns the graph with these tuned kernels in place of the untuned ones."""
     for name, kernel in scheduled.items():
         graph.module[name] = kernel
     # With its steps inlined, a kernel may turn out to be a reshape.
@@ -141,11 +151,13 @@ def with_schedules(graph: Graph, scheduled: Dict[str, Any]) -> Graph:
 
 
 def _with_views(module: Any) -> Any:
-    """A reshape becomes a view, so it is no kernel to count or tune."""
-    return _apply(module, transform.RewriteDataflowReshape(), transform.DeadCodeElimination())
+    """Turns reshapes into views, so that they are not counted or tuned as kernels."""
+    return _apply_passes(
+        module, transform.RewriteDataflowReshape(), transform.DeadCodeElimination()
+    )
 
 
-def kernels_of(graph: Graph) -> Dict[str, Any]:
+def kernels_of(graph: RelaxGraph) -> Dict[str, Any]:
     """Returns each kernel once, however often it is launched."""
     return {launch["name"]: graph.module[launch["name"]] for launch in graph.launches}
 
@@ -162,14 +174,14 @@ def is_tunable(kernel: Any) -> bool:
     return True
 
 
-def _apply(module: Any, *passes: Any) -> Any:
+def _apply_passes(module: Any, *passes: Any) -> Any:
     for step in passes:
         module = step(module)
     return module
 
 
 def _channels_last(module: Any) -> Any:
-    return _apply(
+    return _apply_passes(
         module,
         transform.ConvertLayout({"relax.nn.conv2d": ["NHWC", "OIHW"]}),
         # Each user of a tensor has been given its own change of layout.
@@ -179,37 +191,41 @@ def _channels_last(module: Any) -> Any:
     )
 
 
-def _calls(function: Any, *prefixes: str) -> List[Any]:
-    found = []
+def _find_calls(function: Any, *prefixes: str) -> List[Any]:
+    calls = []
 
     def visit(node: Any) -> None:
         is_operator = isinstance(node, relax.Call) and isinstance(node.op, tvm.ir.Op)
         if is_operator and node.op.name.startswith(prefixes):
-            found.append(node)
+            calls.append(node)
 
     relax.analysis.post_order_visit(function, visit)
-    return found
+    return calls
 
 
-def _launches(function: Any) -> List[str]:
-    return [call.args[0].name_hint for call in _calls(function, "relax.call_tir")]
+def _kernel_names(function: Any) -> List[str]:
+    return [call.args[0].name_hint for call in _find_calls(function, "relax.call_tir")]
 
 
 def _fused_groups(module: Any) -> Set[str]:
-    """FuseOps also wraps lone operators, and a reshape is no work, so names prove nothing."""
+    """Returns the names of the functions that do more than one operator's work.
 
-    def works(name: str) -> bool:
+    A name alone proves nothing, because FuseOps also wraps lone operators, and a reshape is no
+    work.
+    """
+
+    def does_work(name: str) -> bool:
         return not relax.analysis.has_reshape_pattern(module[name])
 
     return {
         name.name_hint
         for name, function in module.functions_items()
-        if function.attrs.get("Primitive") and sum(map(works, _launches(function))) > 1
+        if function.attrs.get("Primitive") and sum(map(does_work, _kernel_names(function))) > 1
     }
 
 
 def _precisions(function: Any) -> List[str]:
-    operands = (call.args[0] for call in _calls(function, *_PRODUCTS))
+    operands = (call.args[0] for call in _find_calls(function, *_PRODUCTS))
     # Einsum takes its operands as a tuple.
     types = (each.ty.fields[0] if hasattr(each.ty, "fields") else each.ty for each in operands)
     return [_PRECISIONS.get(str(each.dtype).replace("uint", "int"), "unknown") for each in types]

@@ -22,24 +22,24 @@ _FLOATS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _ONLY_REORDERS = re.compile(r"(?=.*transpose)(fused|_|transpose|reshape|\d)+")
 
 
-def bindings_of(function: Any) -> List[Any]:
+def _bindings_of(function: Any) -> List[Any]:
     return [binding for block in function.body.blocks for binding in block.bindings]
 
 
-def called(value: Any) -> str:
+def _called_kernel(value: Any) -> str:
     """Returns the name of the kernel that this value is a call of, or else nothing."""
     is_operator = isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op)
     is_launch = is_operator and value.op.name.startswith("relax.call_tir")
     return str(value.args[0].name_hint) if is_launch else ""
 
 
-def is_transpose(kernel_name: str) -> bool:
+def _is_transpose(kernel_name: str) -> bool:
     return bool(re.fullmatch(r"transpose\d*", kernel_name))
 
 
-def _spread_back(bindings: List[Any], labels: Dict[Any, int]) -> None:
-    """What has no label is a step towards what reads it, unless it is a change of layout."""
-    steps = {each.var for each in bindings if not is_transpose(called(each.value))}
+def _propagate_labels_back(bindings: List[Any], labels: Dict[Any, int]) -> None:
+    """Gives each unlabelled variable the label of what reads it, unless it is a transpose."""
+    steps = {each.var for each in bindings if not _is_transpose(_called_kernel(each.value))}
     for binding in reversed(bindings):
         if binding.var in labels:
             for read in steps.intersection(relax.analysis.free_vars(binding.value)):
@@ -47,25 +47,31 @@ def _spread_back(bindings: List[Any], labels: Dict[Any, int]) -> None:
 
 
 def name_variables(function: Any, tensors: Dict[str, Any]) -> Tuple[Any, Origins]:
-    """`tensors` has the importer's expression for each ONNX tensor."""
+    """Renames the function's variables after their ONNX tensors, and returns the origins too.
+
+    `tensors` has the importer's expression for each ONNX tensor.
+    """
     names: Dict[Any, List[str]] = {}
     for name, expression in tensors.items():
         if isinstance(expression, (relax.Var, relax.Call, relax.TupleGetItem)):
             names.setdefault(expression, []).append(name)
-    bindings = bindings_of(function)
+    bindings = _bindings_of(function)
     labels: Dict[Any, int] = {}
     origins: Origins = []
     for binding in bindings:
         is_alias = isinstance(binding.value, relax.Var)
-        own = [*([] if is_alias else names.get(binding.value, [])), *names.get(binding.var, [])]
+        tensor_names = [
+            *([] if is_alias else names.get(binding.value, [])),
+            *names.get(binding.var, []),
+        ]
         if is_alias and binding.value in labels:
             # Only one of the two names will survive.
             labels[binding.var] = labels[binding.value]
-            origins[labels[binding.var]] += own
-        elif own:
+            origins[labels[binding.var]] += tensor_names
+        elif tensor_names:
             labels[binding.var] = len(origins)
-            origins.append(own)
-    _spread_back(bindings, labels)
+            origins.append(tensor_names)
+    _propagate_labels_back(bindings, labels)
     return _Namer(labels).visit_expr(function), origins
 
 
@@ -96,12 +102,16 @@ class _Values:
     def steps(self, module: Any) -> Dict[Any, List[Any]]:
         """Returns, for each of main's variables, the values of the calls that compute it."""
         main = module["main"]
-        scope = {param: self._number("input", at) for at, param in enumerate(main.params)}
-        found: Dict[Any, List[Any]] = {}
-        for binding in bindings_of(main):
-            found[binding.var] = []
-            scope[binding.var] = self._value(binding.value, scope, module, found[binding.var])
-        return found
+        scope = {
+            param: self._number("input", position) for position, param in enumerate(main.params)
+        }
+        calls_by_variable: Dict[Any, List[Any]] = {}
+        for binding in _bindings_of(main):
+            calls_by_variable[binding.var] = []
+            scope[binding.var] = self._value(
+                binding.value, scope, module, calls_by_variable[binding.var]
+            )
+        return calls_by_variable
 
     def _value(self, node: Any, scope: Dict[Any, Any], module: Any, calls: List[Any]) -> Any:
         def value(part: Any) -> Any:
@@ -116,16 +126,16 @@ class _Values:
             is_split = isinstance(whole, tuple)
             return whole[node.index] if is_split else self._number("item", whole, node.index)
         if isinstance(node, tvm.ir.GenericConst):
-            # By identity: parallel branches may differ in nothing but their weights.
+            # Constants are told apart by identity, as branches may differ only in their weights.
             return self._number("constant", node.__chandle__())
         if isinstance(node, relax.Call) and isinstance(node.op, tvm.ir.GlobalVar):
             group = module[node.op]
             inner = dict(zip(group.params, map(value, node.args)))
-            for binding in bindings_of(group):
+            for binding in _bindings_of(group):
                 inner[binding.var] = self._value(binding.value, inner, module, calls)
             return self._value(group.body.body, inner, module, calls)
         if isinstance(node, relax.Call):
-            name = called(node)
+            name = _called_kernel(node)
             operands = node.args[1:2] if name else node.args
             calls.append(self._number(name or str(node.op), *map(value, operands)))
             return calls[-1]
@@ -137,10 +147,10 @@ class _Values:
 
 def trace(unfused: Any, fused: Any, origins: Origins) -> Dict[Any, List[str]]:
     """Returns the ONNX tensors made on the way to each variable of the fused module's main."""
-    bindings, values = bindings_of(unfused["main"]), _Values()
+    bindings, values = _bindings_of(unfused["main"]), _Values()
     matches = ((each.var, _NAME_PATTERN.match(each.var.name)) for each in bindings)
     labels = {variable: int(match.group(1)) for variable, match in matches if match}
-    _spread_back(bindings, labels)
+    _propagate_labels_back(bindings, labels)
 
     # A model may compute the same thing twice, and then the two are taken in order.
     waiting: Dict[Any, List[List[str]]] = {}
@@ -150,10 +160,10 @@ def trace(unfused: Any, fused: Any, origins: Origins) -> Dict[Any, List[str]]:
             waiting.setdefault(call, []).append(names)
     traced = {}
     for variable, calls in values.steps(fused).items():
-        made: Set[str] = set()
+        tensor_names: Set[str] = set()
         for call in calls:
-            made.update(waiting[call].pop(0) if waiting.get(call) else ())
-        traced[variable] = sorted(made)
+            tensor_names.update(waiting[call].pop(0) if waiting.get(call) else ())
+        traced[variable] = sorted(tensor_names)
     return traced
 
 
@@ -162,12 +172,15 @@ def describe_launches(function: Any, outputs: Dict[Any, List[str]]) -> List[Kern
     launches: List[Kernel] = []
     # The launches that wrote each variable, looking through views and tuples.
     writers: Dict[Any, Set[int]] = {}
-    for binding in bindings_of(function):
+    for binding in _bindings_of(function):
         read = relax.analysis.free_vars(binding.value)
-        reads, first = {at for each in read for at in writers.get(each, ())}, len(launches)
+        reads, first = (
+            {position for each in read for position in writers.get(each, ())},
+            len(launches),
+        )
         for call in _launches_in(binding.value):
-            made = outputs.get(binding.var, [])
-            launches.append({**_describe(call), "outputs": made, "reads": sorted(reads)})
+            tensor_names = outputs.get(binding.var, [])
+            launches.append({**_describe(call), "outputs": tensor_names, "reads": sorted(reads)})
         writers[binding.var] = set(range(first, len(launches))) or reads
     return launches
 
@@ -177,12 +190,12 @@ def _launches_in(value: Any) -> Iterator[Any]:
         for block in (*value.true_branch.blocks, *value.false_branch.blocks):
             for binding in block.bindings:
                 yield from _launches_in(binding.value)
-    elif called(value):
+    elif _called_kernel(value):
         yield value
 
 
 def _describe(call: Any) -> Kernel:
-    kernel: Kernel = {"name": called(call)}
+    kernel: Kernel = {"name": _called_kernel(call)}
     tensors = [*_tensors(call.args[1].ty), *_tensors(call.ty)]
     floats = {_FLOATS[str(each.dtype)] for each in tensors if str(each.dtype) in _FLOATS}
     # An 8-bit operand may be what it computes in.

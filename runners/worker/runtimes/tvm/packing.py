@@ -1,7 +1,7 @@
-"""CPU convolutions and products whose weights are reordered at compile time.
+"""Builds CPU convolutions and matrix products whose weights are reordered at compile time.
 
-A block of output channels is stored side by side for every tap, so that a kernel reads its
-weights as whole vectors, in the order in which it uses them.
+A block of output channels is stored side by side for every tap, so that a kernel reads its weights
+as whole vectors, in the order in which it uses them.
 """
 
 import math
@@ -64,15 +64,18 @@ def _conv2d(lanes: int, builder: Any, call: Any) -> Any:
     height, width, group_inputs, outputs = filters.shape
     group_outputs, block = outputs // int(attrs.groups), block_channels(outputs, lanes)
     top, left, bottom, right = map(int, attrs.padding)
-    (stride_y, stride_x), (gap_y, gap_x) = map(int, attrs.strides), map(int, attrs.dilation)
-    is_plain = (stride_y, stride_x, gap_y, gap_x, int(attrs.groups)) == (1,) * 5
+    (stride_y, stride_x), (dilation_y, dilation_x) = (
+        map(int, attrs.strides),
+        map(int, attrs.dilation),
+    )
+    is_plain = (stride_y, stride_x, dilation_y, dilation_x, int(attrs.groups)) == (1,) * 5
     if is_plain and winograd.is_worthwhile(filters, list(call.ty.shape)):
         return builder.call_te(
             lambda data, packed: winograd.convolve(data, packed, top, left, list(call.ty.shape)),
             call.args[0],
             _pack(winograd.transform_filters(filters), block),
             primfunc_name_hint="conv2d",
-            # So that the bias and the activation are fused into its last step.
+            # This lets the bias and the activation be fused into its last step.
             primfunc_attrs={"op_pattern": _OUTPUT_IS_FUSABLE},
         )
 
@@ -84,7 +87,7 @@ def _conv2d(lanes: int, builder: Any, call: Any) -> Any:
 
         def element(n: Any, y: Any, x: Any, c: Any) -> Any:
             channel = rc if group_outputs == outputs else c // group_outputs * group_inputs + rc
-            pixel = data[n, y * stride_y + ry * gap_y, x * stride_x + rx * gap_x, channel]
+            pixel = data[n, y * stride_y + ry * dilation_y, x * stride_x + rx * dilation_x, channel]
             return te.sum(pixel * packed[c // block, ry, rx, rc, c % block], axis=[ry, rx, rc])
 
         return te.compute(list(call.ty.shape), element, name="conv2d")

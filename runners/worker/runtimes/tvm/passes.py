@@ -1,4 +1,4 @@
-"""The passes that we add to TVM's own.
+"""Holds the compiler passes that the runner adds to TVM's own.
 
 They turn each BatchNorm into a scale and a shift, and fold the scale into a convolution. On a CPU,
 they also compute exp, erf and their kin on whole vectors, where TVM's stock rules call the C
@@ -15,12 +15,12 @@ from tvm import relax, te, topi
 
 
 def fold_batch_norms(function: Any) -> Any:
-    """Takes a Relax function whose constants have been folded, and leaves dead code in it."""
-    return _Folder(function).visit_expr(function)
+    """Folds BatchNorms in a Relax function whose constants are folded. It leaves dead code."""
+    return _BatchNormFolder(function).visit_expr(function)
 
 
 @relax.expr_functor.mutator
-class _Folder(relax.PyExprMutator):  # type: ignore[misc]
+class _BatchNormFolder(relax.PyExprMutator):  # type: ignore[misc]
     def __init__(self, function: Any) -> None:
         super().__init__()
         self.values = relax.analysis.get_var2val(function)
@@ -29,7 +29,7 @@ class _Folder(relax.PyExprMutator):  # type: ignore[misc]
             if isinstance(block, relax.DataflowBlock):
                 self.users.update(relax.analysis.udchain(block))
 
-    def source(self, variable: Any, op: str) -> Optional[Any]:
+    def sole_use_call(self, variable: Any, op: str) -> Optional[Any]:
         """Returns the value's call, if it is `op` with constant weights and has no other use."""
         if not isinstance(variable, relax.DataflowVar) or len(self.users.get(variable, ())) != 1:
             return None
@@ -39,7 +39,9 @@ class _Folder(relax.PyExprMutator):  # type: ignore[misc]
         return call if all(isinstance(a, tvm.ir.GenericConst) for a in call.args[1:]) else None
 
     def visit_tuple_getitem_(self, item: Any) -> Any:
-        norm = self.source(item.tuple_value, "relax.nn.batch_norm") if item.index == 0 else None
+        norm = (
+            self.sole_use_call(item.tuple_value, "relax.nn.batch_norm") if item.index == 0 else None
+        )
         if norm is None or norm.attrs.training:
             return relax.TupleGetItem(self.visit_expr(item.tuple_value), item.index)
         x, dtype = norm.args[0], norm.args[1].value.numpy().dtype
@@ -48,9 +50,9 @@ class _Folder(relax.PyExprMutator):  # type: ignore[misc]
         scale = gamma / np.sqrt(variance + norm.attrs.epsilon)
         shift = beta - mean * scale
 
-        bias = self.source(x, "relax.add")
+        bias = self.sole_use_call(x, "relax.add")
         convolved = x if bias is None else bias.args[0]
-        conv = self.source(convolved, "relax.nn.conv2d")
+        conv = self.sole_use_call(convolved, "relax.nn.conv2d")
         # An Add could also broadcast one channel to many.
         if conv is None or conv.args[1].value.shape[0] != scale.size:
             scaled = relax.op.multiply(self.visit_expr(x), relax.const(scale.astype(dtype)))

@@ -10,17 +10,17 @@ from runners.worker.runtimes.base import BackendError
 from runners.worker.timing import Budget, time_calls
 
 # Each launch's kernel, and its time in milliseconds.
-Times = List[Tuple[str, float]]
+_Times = List[Tuple[str, float]]
 
-# The machine's own steps, such as allocating and making views.
+# This prefix marks the virtual machine's own steps, such as allocating and making views.
 _BUILTIN = "vm.builtin."
 _BURST_LAUNCHES = 10
-_MOST_BURSTS = 15
+_MAX_BURSTS = 15
 
 
 def time_in_place(machine: Any, infer: Callable[[], object], budget: Budget) -> Dict[str, Any]:
     """Times kernels on the CPU, where a kernel has finished when it returns."""
-    calls: List[Times] = []
+    calls: List[_Times] = []
     start_s = 0.0
 
     def hook(function: Any, name: str, is_before: bool, *rest: Any) -> None:
@@ -56,8 +56,8 @@ def time_in_bursts(
 ) -> Dict[str, Any]:
     """Times kernels by a GPU's own timer, in bursts, since a lone one would include its launch."""
     run = time_calls(infer, budget)
-    bursts = min(len(run["samples_ms"]), _MOST_BURSTS)
-    times: Times = []
+    bursts = min(len(run["samples_ms"]), _MAX_BURSTS)
+    times: _Times = []
 
     def hook(function: Any, name: str, is_before: bool, result: Any, *arguments: Any) -> None:
         # No kernel writes to its inputs, so running it again changes nothing.
@@ -75,8 +75,8 @@ def time_in_bursts(
     return {"calls": bursts, "call_ms": call_ms, "times": times, "notes": [note]}
 
 
-def with_times(launches: List[Kernel], times: Times) -> List[Kernel]:
-    """Launches share kernels, so a kernel's nth time is that of its nth launch."""
+def with_times(launches: List[Kernel], times: _Times) -> List[Kernel]:
+    """Pairs launches with their times. A kernel's nth time is that of its nth launch."""
     planned: Dict[str, List[int]] = {}
     for index, launch in enumerate(launches):
         planned.setdefault(launch["name"], []).append(index)

@@ -1,4 +1,4 @@
-"""Schedules that are known to be sound, which the search measures first and then mutates.
+"""Makes schedules that are known to be good, which the search measures first and then mutates.
 
 Few random schedules keep a tile of sums in registers, so a small budget would rarely find one.
 """
@@ -14,13 +14,15 @@ from runners.worker.runtimes.tvm.packing import AVX2_LANES, block_channels, vect
 from runners.worker.runtimes.tvm.target import is_cuda, vector_lanes
 from runners.worker.runtimes.tvm.winograd import STEP_PREFIX
 
-_MOST_TILES = 8
+_MAX_TILES = 8
 # Measured on AVX2, in loads for each multiplication: what it costs to be a register short, to
 # read the larger operand many times, and to make a padded copy of a depthwise layer's input.
 _SPILL_COST, _REREADING_COST, _PADDING_COST = 0.3, 0.1, 0.2
 
 
-class Tile(NamedTuple):
+class _Tile(NamedTuple):
+    """This is a way to tile a convolution or a matrix product on the CPU."""
+
     lines: int  # along the last axis but two: an image's height
     rows: int  # along the last axis but one: pixels, or a matrix's rows
     blocks: int
@@ -29,7 +31,7 @@ class Tile(NamedTuple):
     pads_as_it_reads: bool  # spares a padded copy of the input, for a test at each read
 
 
-def gpu_default(module: Any, target: Any) -> Any:
+def apply_default_gpu_schedule(module: Any, target: Any) -> Any:
     """Gives TVM's rule-based schedule to each kernel that has none, as a GPU needs one."""
     gpu = dlight.gpu
     rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()]
@@ -39,23 +41,24 @@ def gpu_default(module: Any, target: Any) -> Any:
 
 
 def reduces(module: Any) -> bool:
+    """Says whether the kernel has a reduction."""
     schedule = Schedule(module)
     return any(_is_reduction(schedule, block) for block in _blocks(schedule))
 
 
-def seeds(module: Any, target: Any) -> Iterator[Any]:
+def seed_schedules(module: Any, target: Any) -> Iterator[Any]:
     """Lists schedules, the most promising first. `module` has one function, `main`."""
     if is_cuda(target):
         # The rules' steps cannot be stored, so an empty trace stands for them.
-        yield Schedule(gpu_default(module, target))
+        yield Schedule(apply_default_gpu_schedule(module, target))
         return
 
     lanes, parallel = vector_lanes(target), int(target.attrs["num-cores"]) > 1
     tiled = False
-    for tile in _tiles(module, lanes):
+    for tile in _best_tiles(module, lanes):
         schedule = Schedule(module)
         try:
-            _tiled(schedule, tile, lanes, parallel)
+            _apply_tile(schedule, tile, lanes, parallel)
         except ScheduleError:
             continue
         tiled = True
@@ -63,7 +66,7 @@ def seeds(module: Any, target: Any) -> Iterator[Any]:
     if not tiled:
         # A kernel that even this does not suit is left to the search.
         with contextlib.suppress(ScheduleError):
-            yield _plain(Schedule(module), lanes, parallel)
+            yield _apply_plain_schedule(Schedule(module), lanes, parallel)
 
 
 def _blocks(schedule: Any) -> List[Any]:
@@ -82,15 +85,16 @@ def _extent(schedule: Any, loop: Any) -> int:
     return int(schedule.get(loop).extent)
 
 
-def _divisors(size: int, most: int) -> List[int]:
-    return [each for each in range(1, min(size, most) + 1) if size % each == 0]
+def _divisors(size: int, maximum: int) -> List[int]:
+    return [each for each in range(1, min(size, maximum) + 1) if size % each == 0]
 
 
 def _is_winograd_step(schedule: Any, block: Any) -> bool:
     return bool(schedule.get(block).name_hint.startswith(STEP_PREFIX))
 
 
-def _tiles(module: Any, lanes: int) -> List[Tile]:
+def _best_tiles(module: Any, lanes: int) -> List[_Tile]:
+    """Returns the tiles with the lowest estimated cost, or none if the kernel can't be tiled."""
     schedule = Schedule(module)
     reductions = [block for block in _blocks(schedule) if _is_reduction(schedule, block)]
     if len(reductions) != 1 or _spatial_count(schedule, reductions[0]) < 2:
@@ -110,16 +114,16 @@ def _tiles(module: Any, lanes: int) -> List[Tile]:
     # An image with few pixels is smaller than the weights, which are then better read once.
     weights_are_larger = not is_depthwise and channels > lines * rows / math.prod(extents[count:-1])
 
-    def cost(tile: Tile) -> float:
+    def cost(tile: _Tile) -> float:
         """Returns its loads for each multiplication, with a penalty for each drawback."""
         vectors = tile.blocks * -(-tile.block // lanes)
         pixels = tile.lines * tile.rows
         sums = pixels * vectors
         # Beside the sums are one step's weights, and one input.
-        lacking = max(0, sums + vectors + 1 - registers)
+        spilled_registers = max(0, sums + vectors + 1 - registers)
         return (
             (pixels + vectors) / sums
-            + _SPILL_COST * lacking**2
+            + _SPILL_COST * spilled_registers**2
             + _REREADING_COST * (tile.channels_outermost != weights_are_larger)
             + _PADDING_COST * (is_depthwise and not tile.pads_as_it_reads)
         )
@@ -133,12 +137,12 @@ def _tiles(module: Any, lanes: int) -> List[Tile]:
         areas.append((2, 2))
     paddings = (True, False) if is_depthwise else (False,)
     options = itertools.product(areas, sorted(widths), (True, False), paddings)
-    tiles = [Tile(*area, *width, order, padding) for area, width, order, padding in options]
-    return sorted(tiles, key=cost)[:_MOST_TILES]
+    tiles = [_Tile(*area, *width, order, padding) for area, width, order, padding in options]
+    return sorted(tiles, key=cost)[:_MAX_TILES]
 
 
 def _inline(schedule: Any) -> None:
-    """Leaves the reductions, the outputs, and whatever a reduction reads many times over."""
+    """Inlines all but the reductions, the outputs, and what a reduction reads many times."""
     for block in _blocks(schedule):
         consumers = schedule.get_consumers(block)
         is_reused = any(_is_reduction(schedule, each) for each in [block, *consumers])
@@ -174,7 +178,7 @@ def _sum_in_vectors(
         schedule.parallel(schedule.fuse(*loops[:spatial_count]))
 
 
-def _plain(schedule: Any, lanes: int, parallel: bool) -> Any:
+def _apply_plain_schedule(schedule: Any, lanes: int, parallel: bool) -> Any:
     _inline(schedule)
     for block in _blocks(schedule):
         _vectorise(schedule, block, lanes, parallel)
@@ -190,7 +194,7 @@ def _split(schedule: Any, loop: Any, *inner: int) -> List[Any]:
     return list(schedule.split(loop, sizes))
 
 
-def _tiled(schedule: Any, tile: Tile, lanes: int, parallel: bool) -> None:
+def _apply_tile(schedule: Any, tile: _Tile, lanes: int, parallel: bool) -> None:
     _inline(schedule)
     if tile.pads_as_it_reads:
         schedule.compute_inline(schedule.get_sblock("padded"))

@@ -1,4 +1,4 @@
-"""What TVM compiles for, and the device that runs the code."""
+"""Chooses the target that TVM compiles for, and opens the device that runs the code."""
 
 from typing import Any, Sequence
 
@@ -8,7 +8,7 @@ from runners.worker.messages import DeviceRequest
 from runners.worker.runtimes.base import BackendError
 
 
-def cpu_target(threads: int) -> Any:
+def _cpu_target(threads: int) -> Any:
     codegen = tvm.target.codegen
     return tvm.target.Target(
         {
@@ -53,5 +53,5 @@ def open_device(kind: str) -> Any:
 def target_for(device: DeviceRequest, threads: int) -> Any:
     opened = open_device(device["kind"])
     if device["kind"] == "cpu":
-        return cpu_target(threads)
+        return _cpu_target(threads)
     return cuda_target(device.get("compute_capability") or opened.compute_version.split("."))

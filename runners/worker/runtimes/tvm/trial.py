@@ -14,15 +14,15 @@ import tvm_ffi
 from tvm.s_tir.meta_schedule.arg_info import ArgInfo
 from tvm.support.popen_pool import PopenWorker
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _TURNS = 9
 _MIN_TURN_MS = 2
 # Two turns can rule out a schedule that is this many times slower than the best.
-_HOPELESS = 3
+_EARLY_STOP_RATIO = 3
 # The package may be in a zip file, or in a site-packages built for another Python.
 _FIND_PACKAGE = "import sys; sys.path.insert(0, parent); import runners; del sys.path[0]"
 
-# In the trial process, the best schedule so far of each kernel, which is timed many times over.
+# The trial process keeps each kernel's best schedule compiled, as it is timed many times over.
 _compiled: Dict[int, Any] = {}
 
 
@@ -31,7 +31,7 @@ class TrialError(Exception):
 
 
 class TrialProcess:
-    """Starts on the first trial."""
+    """This is the child process that times schedules. It starts on the first trial."""
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -41,23 +41,23 @@ class TrialProcess:
     def latency_s(self, module: Any) -> float:
         return self._call(_latency_s, module)
 
-    def time_ratio(self, module: Any, rival: Any) -> float:
+    def time_ratio(self, module: Any, best: Any) -> float:
         """Returns one schedule's time divided by another's, from calls that take turns.
 
         A machine's speed wanders by more than good schedules differ, so a time from a minute ago
         is no basis for choosing between them.
         """
-        return self._call(_time_ratio, module, rival)
+        return self._call(_time_ratio, module, best)
 
     def _call(self, function: Callable[..., float], *modules: Any) -> float:
         try:
-            self.worker.send(function, (self.target, *modules), timeout=_PATIENCE_S)
+            self.worker.send(function, (self.target, *modules), timeout=_TIMEOUT_S)
             return float(self.worker.recv())
         except Exception as error:
             # After a fault, a CUDA context fails every later call.
             self.close()
             last_line = str(error).strip().rpartition("\n")[2]
-            raise TrialError(last_line or f"It took more than {_PATIENCE_S} s.") from error
+            raise TrialError(last_line or f"It took more than {_TIMEOUT_S} s.") from error
 
     def close(self) -> None:
         self.worker.kill()
@@ -91,12 +91,12 @@ def _latency_s(target: Any, module: Any) -> float:
     return min(time_s(), time_s(), time_s())
 
 
-def _time_ratio(target: Any, module: Any, rival: Any) -> float:
+def _time_ratio(target: Any, module: Any, best: Any) -> float:
     arguments = _arguments(target, module)
-    time_s, rival_time_s = _timer(target, module, arguments), _timer(target, rival, arguments)
+    time_s, best_time_s = _timer(target, module, arguments), _timer(target, best, arguments)
     ratios: List[float] = []
-    while len(ratios) < _TURNS and not (len(ratios) == 2 and min(ratios) > _HOPELESS):
-        ratios.append(time_s() / rival_time_s())
+    while len(ratios) < _TURNS and not (len(ratios) == 2 and min(ratios) > _EARLY_STOP_RATIO):
+        ratios.append(time_s() / best_time_s())
     ratio = median(ratios)
-    _compiled.pop(tvm_ffi.structural_hash(rival if ratio < 1 else module))
+    _compiled.pop(tvm_ffi.structural_hash(best if ratio < 1 else module))
     return ratio

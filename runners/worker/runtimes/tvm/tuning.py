@@ -20,15 +20,15 @@ from tvm.s_tir import meta_schedule as ms
 from runners.worker.runtimes import AUTO_TUNING
 from runners.worker.runtimes.base import BackendError, Progress
 from runners.worker.runtimes.tvm.graph import is_tunable
-from runners.worker.runtimes.tvm.records import Records, Trial
-from runners.worker.runtimes.tvm.seeds import reduces, seeds
+from runners.worker.runtimes.tvm.records import KernelRecords, TuningTrial
+from runners.worker.runtimes.tvm.seeds import reduces, seed_schedules
 from runners.worker.runtimes.tvm.target import is_cuda
 from runners.worker.runtimes.tvm.trial import TrialError, TrialProcess
 
 _BATCH_TRIALS = 8
 # An eighth of MetaSchedule's default, with which choosing a batch takes longer than measuring it.
 _POPULATION = 64
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _INTRINSICS = "tvm.s_tir.tensor_intrin"
 # A kernel that sums nothing is bound by memory, and its first schedule is as good as any.
 _ELEMENTWISE_TRIALS = 1
@@ -36,9 +36,9 @@ _ELEMENTWISE_TRIALS = 1
 _BROKEN_FFI = ("0.1.15", "0.1.16")
 
 
-def candidates(records: Records, evolve: bool) -> Iterator[Any]:
-    """Goes on from the trials in `records`, to which the caller adds each one that it is given."""
-    known_good = seeds(records.workload.mod, records.target)
+def _candidates(records: KernelRecords, evolve: bool) -> Iterator[Any]:
+    """Yields the schedules to try after those in `records`. The caller must add each to it."""
+    known_good = seed_schedules(records.workload.mod, records.target)
     yield from itertools.islice(known_good, len(records.trials), None)
     if evolve:
         yield from _evolve(records)
@@ -46,7 +46,7 @@ def candidates(records: Records, evolve: bool) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def _without_intrinsics() -> Iterator[None]:
-    """TuneContext imports every vendor's intrinsics, which is slow, and our rules use none."""
+    """Keeps TuneContext from importing every vendor's intrinsics, which is slow and not needed."""
     if _INTRINSICS in sys.modules:
         yield
         return
@@ -57,7 +57,7 @@ def _without_intrinsics() -> Iterator[None]:
         del sys.modules[_INTRINSICS]
 
 
-def _context(records: Records) -> Any:
+def _create_context(records: KernelRecords) -> Any:
     kind = records.target.kind.name
     space = ms.space_generator.PostOrderApply(
         sch_rules=ms.ScheduleRule.create(kind),
@@ -79,19 +79,20 @@ def _context(records: Records) -> Any:
             search_strategy=search,
             # A search that resumes must not draw the same schedules again.
             rand_state=1 + len(records.trials),
-            num_threads=min(os.cpu_count() or 1, _MOST_THREADS),
+            num_threads=min(os.cpu_count() or 1, _MAX_THREADS),
         )
 
 
-def _evolve(records: Records) -> Iterator[Any]:
-    context, parents = _context(records), ms.database.MemoryDatabase()
+def _evolve(records: KernelRecords) -> Iterator[Any]:
+    """Yields new schedules from MetaSchedule's evolutionary search, until it finds no more."""
+    context, parents = _create_context(records), ms.database.MemoryDatabase()
     parents.commit_workload(records.workload.mod)
     model = ms.cost_model.XGBModel(num_warmup_samples=1, num_tuning_cores=1)
     context.pre_tuning(2**30, _BATCH_TRIALS, database=parents, cost_model=model)
     arguments = ms.arg_info.ArgInfo.from_prim_func(records.workload.mod["main"])
     seen, learnt = set(), 0
 
-    def learn(trials: List[Trial]) -> None:
+    def learn(trials: List[TuningTrial]) -> None:
         measured, results = [], []
         for trial in trials:
             schedule = records.replay(trial)
@@ -116,7 +117,7 @@ def _evolve(records: Records) -> Iterator[Any]:
 
 
 class TuningBudget(NamedTuple):
-    """Tuning ends at either limit. Every kernel gets its first trial, however long that takes."""
+    """This limits tuning, which ends at either limit. Every kernel gets its first trial anyway."""
 
     trials_per_kernel: int
     # Stored trials count with the time that they took, so a second run uses the same ones.
@@ -125,14 +126,19 @@ class TuningBudget(NamedTuple):
     evolves: bool = True
 
 
-def budget_for(asked: Union[int, str], target: Any) -> TuningBudget:
-    """On a CPU the known tilings bring nearly all the gain. On a GPU it has to be searched for."""
-    if asked != AUTO_TUNING:
-        return TuningBudget(int(asked))
+def budget_for(tune_trials: Union[int, str], target: Any) -> TuningBudget:
+    """Returns the budget for a `--tune` value.
+
+    On a CPU, the known tilings bring nearly all the gain. On a GPU, it has to be searched for.
+    """
+    if tune_trials != AUTO_TUNING:
+        return TuningBudget(int(tune_trials))
     return TuningBudget(64, limit_s=600) if is_cuda(target) else TuningBudget(8, 120, evolves=False)
 
 
-class Tuning(NamedTuple):
+class _TunedKernels(NamedTuple):
+    """This holds the tuned kernels. `now_s` leaves out the time of trials from earlier runs."""
+
     scheduled: Dict[str, Any]  # by name; a kernel with no working schedule is left out
     record_files: Dict[str, str]  # by name, for the scheduled ones
     duration_s: float
@@ -141,13 +147,13 @@ class Tuning(NamedTuple):
 
 
 class _KernelSearch:
-    """The trials of one kernel, taken one at a time from the database or from the device."""
+    """This takes one kernel's trials one at a time, from the database or from the device."""
 
-    def __init__(self, records: Records, launches: int, budget: TuningBudget) -> None:
+    def __init__(self, records: KernelRecords, launches: int, budget: TuningBudget) -> None:
         self.records, self._launches = records, launches
-        is_worth_more = reduces(records.workload.mod)
-        self.limit = budget.trials_per_kernel if is_worth_more else _ELEMENTWISE_TRIALS
-        self._proposals = candidates(records, budget.evolves)
+        has_reduction = reduces(records.workload.mod)
+        self.limit = budget.trials_per_kernel if has_reduction else _ELEMENTWISE_TRIALS
+        self._proposals = _candidates(records, budget.evolves)
         self.has_ended = False
         self.last_failure: Optional[str] = None
         self.now_s = 0.0
@@ -156,7 +162,7 @@ class _KernelSearch:
     def spent_s(self) -> float:
         return sum(trial.spent_s for trial in self.records.trials)
 
-    def promise(self) -> float:
+    def priority(self) -> float:
         """Ranks kernels by their time in a call, which each further trial is less likely to cut."""
         best = self.records.best()
         if best is None:
@@ -164,9 +170,9 @@ class _KernelSearch:
         return (best.latency_s or 0) * self._launches / len(self.records.trials) ** 2
 
     def advance(self, process: Optional[TrialProcess]) -> None:
-        """Without a process, it takes only a stored trial."""
-        found = self.records.reuse_next() or (process is not None and self._run_trial(process))
-        self.has_ended = not found or len(self.records.trials) >= self.limit
+        """Takes the next stored trial, or else runs a new one if there is a process."""
+        has_trial = self.records.reuse_next() or (process is not None and self._run_trial(process))
+        self.has_ended = not has_trial or len(self.records.trials) >= self.limit
 
     def _run_trial(self, process: TrialProcess) -> bool:
         start_s = time.perf_counter()
@@ -201,8 +207,12 @@ def tune(
     folder: Path,
     progress: Progress,
     search: bool = True,
-) -> Tuning:
-    """`launches` counts each kernel's launches in a call. Without `search`, no trial is run."""
+) -> _TunedKernels:
+    """Tunes the kernels within the budget, and returns the best schedule of each.
+
+    `launches` counts each kernel's launches in a call. Without `search`, only stored trials are
+    used.
+    """
     if tvm_ffi.__version__.startswith(_BROKEN_FFI):
         raise BackendError(
             f"apache-tvm-ffi {tvm_ffi.__version__} crashes while tuning. "
@@ -215,10 +225,10 @@ def tune(
     }
     with _locked(folder), contextlib.closing(TrialProcess(target)) as process:
         searches = {
-            name: _KernelSearch(Records(folder, module, target), launches[name], budget)
+            name: _KernelSearch(KernelRecords(folder, module, target), launches[name], budget)
             for name, module in modules.items()
         }
-        _spend(list(searches.values()), budget, process if search else None, progress)
+        _spend_budget(list(searches.values()), budget, process if search else None, progress)
 
     scheduled, record_files = {}, {}
     notes: List[str] = []
@@ -231,21 +241,21 @@ def tune(
         elif each.last_failure and not notes:
             notes.append(f"No schedule worked for {name}: {each.last_failure[:200]}")
     # With a limit on time, many kernels rightly stop early, and only those with no trial lack any.
-    short = sum(
+    incomplete = sum(
         len(each.records.trials) < (1 if budget.limit_s else each.limit)
         for each in searches.values()
     )
-    if short and not search:
+    if incomplete and not search:
         notes.append(
-            f"{short} of {len(modules)} kernels had fewer trials stored than were asked for. "
+            f"{incomplete} of {len(modules)} kernels had fewer trials stored than were asked for. "
             "To run the missing ones, leave out --option tvm:search=off."
         )
     duration_s = sum(each.spent_s for each in searches.values())
     now_s = sum(each.now_s for each in searches.values())
-    return Tuning(scheduled, record_files, duration_s, now_s, notes)
+    return _TunedKernels(scheduled, record_files, duration_s, now_s, notes)
 
 
-def _spend(
+def _spend_budget(
     searches: List[_KernelSearch],
     budget: TuningBudget,
     process: Optional[TrialProcess],
@@ -256,16 +266,16 @@ def _spend(
         unfinished = [each for each in searches if not each.has_ended]
         if budget.limit_s and sum(each.spent_s for each in searches) >= budget.limit_s:
             unfinished = [each for each in unfinished if not each.records.trials]
-        left = sum(each.limit - len(each.records.trials) for each in unfinished)
-        progress("tuning", total - left, total)
+        remaining = sum(each.limit - len(each.records.trials) for each in unfinished)
+        progress("tuning", total - remaining, total)
         if not unfinished:
             return
-        max(unfinished, key=_KernelSearch.promise).advance(process)
+        max(unfinished, key=_KernelSearch.priority).advance(process)
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Two runs that tuned at once would spoil each other's timings, and repeat trials."""
+    """Locks the database, since two runs tuning at once would spoil timings and repeat trials."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

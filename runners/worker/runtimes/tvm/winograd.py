@@ -48,7 +48,7 @@ def _tiles_along(size: Any) -> int:
 
 
 def is_worthwhile(filters: Any, output_shape: Sequence[Any]) -> bool:
-    """Takes the HWIO filters of a convolution that has no stride, dilation or groups."""
+    """Says whether Winograd pays off for these HWIO filters, with no stride, dilation or groups."""
     if filters.shape[:2] != (3, 3) or filters.dtype != np.float32:
         return False
     if not all(isinstance(size, tirx.IntImm) for size in output_shape):
@@ -79,7 +79,7 @@ def _row_times(matrix: Sequence[Sequence[int]], row: Any, column: Callable[[int]
 
 
 def convolve(data: Any, packed: Any, top: int, left: int, output_shape: Sequence[Any]) -> Any:
-    """Takes NHWC data, and transformed filters as [blocks, 6, 6, inputs, block]."""
+    """Convolves NHWC data with transformed filters of the shape [blocks, 6, 6, inputs, block]."""
     batch, height, width, outputs = map(int, output_shape)
     inputs, block = int(packed.shape[3]), int(packed.shape[4])
     down, across = _tiles_along(height), _tiles_along(width)
