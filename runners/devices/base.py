@@ -132,7 +132,7 @@ class Device:
         return {}
 
     def for_worker(self) -> DeviceRequest:
-        """Describes the device to a back end. Its `index` holds once `variables` are set."""
+        """Describes the device to a back end, numbered as the worker's environment shows it."""
         return {"kind": self.kind, "index": self.index, "hardware_name": self.hardware_name}
 
     def options(self) -> dict[str, str]:
