@@ -12,7 +12,7 @@ from runners.benchmark.configurations import Configuration
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.measurement import Measurement
-from runners.benchmark.preparation import Preparation, load_setup
+from runners.benchmark.preparation import LocalPreparedModel, load_setup
 from runners.devices.discovery import find_devices
 from runners.worker.timing import Budget
 
@@ -43,14 +43,14 @@ def median_ms(*command: str | Path) -> float:
     return float(found[1])
 
 
-def compare(shared: Preparation, runtime: str, *command: str | Path) -> str:
+def compare(shared: LocalPreparedModel, runtime: str, *command: str | Path) -> str:
     measurement = Measurement(shared, Configuration(runtime, find_devices()[0], "fp32", threads=1))
     measurement.step(Measurement.prepare, print)
 
     def ours_ms() -> float:
         measurement.step(Measurement.time_one_process, print)
-        assert not measurement.found.failure, measurement.found.failure
-        return median(measurement.found.processes[-1].run.samples_ms)
+        assert not measurement.record.failure, measurement.record.failure
+        return median(measurement.record.processes[-1].run.samples_ms)
 
     return paired_ratio(ours_ms, lambda: median_ms(*command), PAIRS)
 
@@ -61,7 +61,7 @@ def main() -> None:
         setup = load_setup(
             "resnet18", effort=effort, interpreters=Interpreters(), folder=Path(folder)
         )
-        shared, path = Preparation(setup), setup.model.path
+        shared, path = LocalPreparedModel(setup), setup.model.path
         bare = compare(shared, "onnxruntime", sys.executable, "-c", BARE_LOOP, path)
         print(f"ours ÷ a bare loop, ONNX Runtime: {bare}", flush=True)
         app: list[str | Path] = [Path(sys.executable).with_name("benchmark_app"), "-m", path]

@@ -19,11 +19,11 @@ from statistics import mean
 from tqdm import trange
 
 from runners.benchmark.configurations import Configuration
-from runners.benchmark.disturbance import Patience
+from runners.benchmark.disturbance import WaitBudget
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.measurement import Measurement, TimedProcess
-from runners.benchmark.preparation import Preparation, load_setup
+from runners.benchmark.preparation import LocalPreparedModel, load_setup
 from runners.devices.discovery import find_devices
 from runners.worker.usage import usable_cpu_ids
 
@@ -71,7 +71,7 @@ def _ignore_progress(*_: object) -> None:
     pass
 
 
-def _prepared(model: Preparation, threads: int) -> Measurement:
+def _prepared(model: LocalPreparedModel, threads: int) -> Measurement:
     measurement = Measurement(
         model, Configuration("onnxruntime", find_devices()[0], threads=threads)
     )
@@ -81,15 +81,15 @@ def _prepared(model: Preparation, threads: int) -> Measurement:
 
 def _time(measurement: Measurement) -> TimedProcess:
     measurement.step(Measurement.time_one_process, _ignore_progress)
-    assert not measurement.found.failure, measurement.found.failure
-    return measurement.found.processes[-1]
+    assert not measurement.record.failure, measurement.record.failure
+    return measurement.record.processes[-1]
 
 
 def _mean_ms(process: TimedProcess) -> float:
     return mean(process.run.samples_ms)
 
 
-def _count(model: Preparation) -> Counter[tuple[str, str]]:
+def _count(model: LocalPreparedModel) -> Counter[tuple[str, str]]:
     counts: Counter[tuple[str, str]] = Counter()
     kinds = itertools.cycle(OTHER_WORK)
     for index in trange(QUIET_RUNS, leave=False):
@@ -106,10 +106,10 @@ def _count(model: Preparation) -> Counter[tuple[str, str]]:
             counts[kind, "caught"] += is_slowed and middle.interference.is_disturbed
             counts[kind, "flagged"] += middle.interference.is_disturbed
             before = after
-        patience = Patience(model.effort.quiet_wait_s)
-        quiet.step(partial(Measurement.retake_disturbed, patience=patience), _ignore_progress)
-        counts["quiet", "retaken"] += quiet.found.retakes > 0
-        counts["quiet", "marked"] += quiet.found.worst_interference.is_disturbed
+        wait_budget = WaitBudget(model.effort.quiet_wait_s)
+        quiet.step(partial(Measurement.retake_disturbed, wait_budget=wait_budget), _ignore_progress)
+        counts["quiet", "retaken"] += quiet.record.retakes > 0
+        counts["quiet", "marked"] += quiet.record.worst_interference.is_disturbed
     return counts
 
 
@@ -121,7 +121,7 @@ def main() -> None:
         setup = load_setup(
             "resnet18", effort=effort, interpreters=Interpreters(), folder=Path(folder)
         )
-        counts = _count(Preparation(setup))
+        counts = _count(LocalPreparedModel(setup))
     for kind in OTHER_WORK:
         print(
             f"{kind}: {counts[kind, 'caught']} caught of {counts[kind, 'slowed']} slowed; "

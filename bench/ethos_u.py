@@ -12,7 +12,7 @@ import numpy as np
 from bench.ethos_u_networks import HELD_OUT, TUNING, outline_of
 from bench.tflite import write_tflite
 from benchmarks_site.estimates.ethos_u.cycles import estimate_cycles
-from benchmarks_site.estimates.ethos_u.passes import Geometry, Lowered, lower
+from benchmarks_site.estimates.ethos_u.passes import Geometry, LoweredGraph, lower
 from benchmarks_site.estimates.ethos_u.systems import PRESETS, Memory, Preset
 from runners.benchmark.vela import results
 from runners.benchmark.vela.options import Sections, VelaSetup, make_setup
@@ -67,7 +67,7 @@ def vela_setup(preset: Preset, sections: Sections) -> VelaSetup:
 
 
 def pair_up(
-    lowered: Lowered, preset: Preset, layers: list[Layer], clock_hz: float
+    lowered: LoweredGraph, preset: Preset, layers: list[Layer], clock_hz: float
 ) -> Iterator[Pair]:
     by_name = {layer.name: layer for layer in layers}
     assert len(by_name) == len(layers) == len(lowered.passes), "Vela made other layers than we did"
@@ -80,7 +80,7 @@ def pair_up(
         yield Pair(item.geometry, ours.total, theirs.time_ms * clock_hz / 1000, agrees)
 
 
-def _convolutions(lowered: Lowered) -> set[Geometry | None]:
+def _convolutions(lowered: LoweredGraph) -> set[Geometry | None]:
     return {item.geometry for item in lowered.passes if item.nodes[0].op == "Conv"}
 
 
@@ -110,7 +110,7 @@ def main() -> None:
             for title, preset in CONFIGURATIONS.items():
                 setup = vela_setup(preset, vela["sections"])
                 request = {"source_path": path, "ini": setup.ini(), "flags": setup.flags()}
-                tables = results.call(sys.executable, **request)["tables"]
+                tables = results.run_vela_worker(sys.executable, **request)["tables"]
                 layers = [Layer(**layer) for layer in read_layers(tables, setup.clock_hz)]
                 found = list(pair_up(lowered, preset, layers, setup.clock_hz))
                 firsts = {pair.geometry: pair for pair in reversed(found)}

@@ -10,7 +10,7 @@ from pathlib import Path
 from runners.formats.onnx.outline import make_outline
 from runners.formats.onnx.skeleton import make_skeleton
 from runners.formats.onnx.zoo import architectures
-from runners.formats.onnx.zoo.network import Network, Tensor
+from runners.formats.onnx.zoo.network import FeatureMap, Network
 from runners.protocol.outline import Outline
 
 TUNING = ("resnet18", *(f"seed-{seed}" for seed in range(8)))
@@ -19,9 +19,11 @@ _ZOO = {"resnet18": architectures.resnet18, "mobilenet_v2": architectures.mobile
 
 
 def _block(
-    net: Network, rng: random.Random, name: str, x: Tensor, depth: int, stride: int
-) -> Tensor:
-    def conv(part: str, y: Tensor, channels: int | None, kernel: int, step: int = 1) -> Tensor:
+    net: Network, rng: random.Random, name: str, x: FeatureMap, depth: int, stride: int
+) -> FeatureMap:
+    def conv(
+        part: str, y: FeatureMap, channels: int | None, kernel: int, step: int = 1
+    ) -> FeatureMap:
         groups = 1 if channels else y.channels
         y = net.conv(f"{name}.{part}", y, channels or groups, kernel, stride=step, groups=groups)
         return net.apply("Relu", f"{y.name}.relu", y)
@@ -40,7 +42,7 @@ def _block(
     return net.apply("Add", f"{name}.add", x, y) if (stride, depth) == (1, x.channels) else y
 
 
-def _seeded(seed: int) -> tuple[Network, Tensor, int]:
+def _seeded(seed: int) -> tuple[Network, FeatureMap, int]:
     """A small classifier, of the blocks that networks for microcontrollers are made of."""
     rng, net = random.Random(seed), Network(f"seed-{seed}")
     x = net.conv("stem", net.input, rng.choice((8, 16, 24, 32)), rng.choice((3, 5, 7)), stride=2)

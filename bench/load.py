@@ -19,7 +19,7 @@ from tqdm import trange
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.preparation import load_setup
-from runners.lock import machine_to_ourselves
+from runners.lock import timing_lock
 from runners.worker.timing import Arrivals, Budget, time_calls, time_requests
 
 MODEL, LOADS = "mobilenet_v2", (0.3, 0.6)
@@ -133,7 +133,7 @@ def table_rows(load: float, rate_per_s: float, ours: Rounds, theirs: Rounds) -> 
 
 def main() -> None:
     timed: dict[tuple[float, object], Rounds] = {}
-    with machine_to_ourselves(lambda: print("Waiting for another run to end.")):
+    with timing_lock(lambda: print("Waiting for another run to end.")):
         infer = open_model()
         capacity_per_s = 1000 / mean(back_to_back_ms(infer))
         for index in trange(ROUNDS, leave=False):

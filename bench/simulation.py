@@ -8,9 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bench.load import LOADS, MODEL, Infer, back_to_back_ms, open_model
-from benchmarks_site.planner.queueing import Pool, Service, Simulator, service_with_pauses
-from benchmarks_site.planner.sizing import LONG
-from runners.lock import machine_to_ourselves
+from benchmarks_site.planner.queueing import (
+    QueueSimulator,
+    ServiceTimes,
+    WorkerPool,
+    service_with_pauses,
+)
+from benchmarks_site.planner.sizing import LONG_RUN
+from runners.lock import timing_lock
 from runners.protocol.result import PausedCall
 from runners.worker.timing import Arrivals, Budget, time_calls, time_paused_calls, time_requests
 
@@ -61,15 +66,15 @@ def typical_arrivals(rate_per_s: float, call_s: float) -> Arrivals:
     return sorted(streams, key=p99_s)[SEEDS // 2]
 
 
-def simulated_p99s_ms(services: list[Service], rate_per_s: float) -> list[float]:
-    pools = [Pool(service, rate_per_s) for service in services]
-    return [p99_ms for [p99_ms] in Simulator(*LONG).latencies_ms(pools, ["p99"])]
+def simulated_p99s_ms(services: list[ServiceTimes], rate_per_s: float) -> list[float]:
+    pools = [WorkerPool(service, rate_per_s) for service in services]
+    return [p99_ms for [p99_ms] in QueueSimulator(*LONG_RUN).latencies_ms(pools, ["p99"])]
 
 
 def least_margin(samples_ms: ArrayLike, rate_per_s: float, p99_ms: float) -> float:
     """Returns how much longer these calls must be taken to last, to simulate the measured p99."""
     margins = np.arange(0, 1, 0.01)
-    services = [Service(np.multiply(samples_ms, 1 + margin)) for margin in margins]
+    services = [ServiceTimes(np.multiply(samples_ms, 1 + margin)) for margin in margins]
     return float(margins[np.argmax(np.array(simulated_p99s_ms(services, rate_per_s)) >= p99_ms)])
 
 
@@ -84,7 +89,9 @@ def table_row(infer: Infer, threads: int, load: float) -> str:
     samples_ms = np.array(ordinary.samples_ms)
     modelled = service_with_pauses(samples_ms, ordinary.paused_calls)
     # Sorted, the samples show no streaks.
-    simulated_ms, plain_ms = simulated_p99s_ms([modelled, Service(np.sort(samples_ms))], rate_per_s)
+    simulated_ms, plain_ms = simulated_p99s_ms(
+        [modelled, ServiceTimes(np.sort(samples_ms))], rate_per_s
+    )
     margins = [least_margin(ms, rate_per_s, measured_ms) for ms in (samples_ms, samples_ms.mean())]
     return (
         f"| {threads} | {load:.0%}, {rate_per_s:.0f}/s | {arrivals.batches:,} | {measured_ms:.1f} "
@@ -99,7 +106,7 @@ def main() -> None:
         "| simulated ÷ measured | without pauses or streaks | margin for samples alone "
         "| margin for a mean alone |\n" + "|---" * 8 + "|"
     )
-    with machine_to_ourselves(lambda: print("Waiting for another run to end.")):
+    with timing_lock(lambda: print("Waiting for another run to end.")):
         for threads in sorted({1, os.cpu_count() or 1}):
             infer = open_model(threads)
             for load in LOADS:

@@ -23,7 +23,7 @@ from typing import Any
 
 from bench.site import DATABASES, DIRECT, Site, empty_site
 from bench.synthetic import HARDWARE, RUNTIMES, made_up_result, made_up_samples_ms
-from runners.uploads.client import Client, UnavailableError
+from runners.uploads.client import Client, SiteUnavailableError
 
 AGENTS, READERS = 50, 10
 DURATION_S = float(os.environ.get("SOAK_S", 300))
@@ -63,7 +63,7 @@ class Soak:
             was_down = self.is_down
             try:
                 return request()
-            except (UnavailableError, OSError, HTTPException) as error:
+            except (SiteUnavailableError, OSError, HTTPException) as error:
                 answered = isinstance(error, urllib.error.HTTPError) or " answered " in str(error)
                 if answered or not (was_down or self.is_down):
                     self.faults.append(str(error))

@@ -8,11 +8,11 @@ from statistics import median
 from unittest import mock
 
 from bench.ratios import paired_ratio
-from runners.benchmark.configurations import Sweep
+from runners.benchmark.configurations import SweepSpec
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.measurement import Measurement
-from runners.benchmark.preparation import Preparation, load_setup
+from runners.benchmark.preparation import LocalPreparedModel, load_setup
 from runners.devices.discovery import find_devices
 from runners.worker.timing import Budget
 
@@ -32,15 +32,15 @@ def _ignore_progress(*_: object) -> None:
 
 def _median_ms(measurement: Measurement) -> float:
     measurement.step(Measurement.time_one_process, _ignore_progress)
-    found = measurement.found
+    found = measurement.record
     assert not found.failure, found.failure
     assert found.output_checks[-1].verdict == "pass", found.output_checks[-1].detail
     return median(found.processes[-1].run.samples_ms)
 
 
-def _compare(model: Preparation, threads: int) -> str:
+def _compare(model: LocalPreparedModel, threads: int) -> str:
     cpu = find_devices()[0]
-    sweep = Sweep([("tvm", cpu), ("onnxruntime", cpu)], threads=[threads])
+    sweep = SweepSpec([("tvm", cpu), ("onnxruntime", cpu)], threads=[threads])
     tvm, onnxruntime = (Measurement(model, asked) for asked in sweep.configurations())
     # The tuning database is kept in the runner's home.
     with tempfile.TemporaryDirectory() as home:
@@ -48,7 +48,7 @@ def _compare(model: Preparation, threads: int) -> str:
             tvm.step(Measurement.prepare, _ignore_progress)
         onnxruntime.step(Measurement.prepare, _ignore_progress)
         ratio = paired_ratio(partial(_median_ms, tvm), partial(_median_ms, onnxruntime), PAIRS)
-    tuning = tvm.found.facts["tuning"]
+    tuning = tvm.record.facts["tuning"]
     return (
         f"TVM ÷ ONNX Runtime {ratio}; {tuning['duration_s']:.0f} s of tuning for "
         f"{tuning['kernels']} kernels, {len(tuning['untuned_kernels'])} left untuned"
@@ -61,6 +61,6 @@ def main() -> None:
             setup = load_setup(
                 name, shapes=shapes, effort=EFFORT, interpreters=Interpreters(), folder=Path(folder)
             )
-            model = Preparation(setup)
+            model = LocalPreparedModel(setup)
             for threads in sorted({1, model.default_threads}):
                 print(f"{name}, threads={threads}: {_compare(model, threads)}", flush=True)

@@ -166,7 +166,7 @@ MAX_UPLOAD_RESULTS = 1000
 MAX_MODEL_BYTES = int(env.float("PARETOBOARD_MAX_MODEL_GIB", default=8) * 2**30)
 MAX_IMPORT_FILES = DATA_UPLOAD_MAX_NUMBER_FILES = 5000
 FILE_UPLOAD_HANDLERS = [
-    "benchmarks_site.imports.uploads.FewFiles",
+    "benchmarks_site.imports.uploads.FileCountLimitHandler",
     "django.core.files.uploadhandler.MemoryFileUploadHandler",
     "django.core.files.uploadhandler.TemporaryFileUploadHandler",
 ]

@@ -37,7 +37,7 @@ def _bundled_files() -> Iterator[tuple[str, bytes]]:
 
 
 @lru_cache(maxsize=1)
-def runner_pyz() -> bytes:
+def build_runner_pyz() -> bytes:
     """Returns the runner as a zip application. One installation always gives the same bytes."""
     buffer = io.BytesIO()
     buffer.write(b"#!/usr/bin/env python3\n")

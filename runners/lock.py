@@ -47,7 +47,7 @@ def _wait_for_lock(descriptor: int, checkpoint: Callable[[], object]) -> None:
 
 
 @contextlib.contextmanager
-def machine_to_ourselves(
+def timing_lock(
     on_wait: Callable[[], object], checkpoint: Callable[[], object] | None = None
 ) -> Iterator[None]:
     """Holds the machine's timing lock, so that no other run works at the same time.

@@ -17,7 +17,7 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def count_results(count: int) -> str:
+def format_result_count(count: int) -> str:
     """Returns a phrase such as "1 result" or "3 results"."""
     return f"{count} result{'' if count == 1 else 's'}"
 
@@ -44,7 +44,7 @@ def _make_bar(label: str, total: int, **options: Any) -> Any:
     return tqdm(desc=label, total=total, bar_format=_BAR_FORMAT, **options)
 
 
-class Bars:
+class ProgressBars:
     """Shows a bar for each configuration, and one more while a step has progress of its own."""
 
     def __init__(self, labels: Sequence[str], steps: int) -> None:
@@ -55,7 +55,7 @@ class Bars:
         else:
             self._bars = [_make_bar("Measuring", steps * len(labels))]
 
-    def within_step(self, label: str, done: int, total: int) -> None:
+    def show_step_progress(self, label: str, done: int, total: int) -> None:
         """Shows the progress within the current step, such as the trials of tuning."""
         if self._step_bar is None or self._step_bar.total != total:
             self._close_step_bar()

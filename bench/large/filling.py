@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from bench.large.copying import Copies, later, new_uuid
 from bench.synthetic import made_up_result
-from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.catalog.lookup import register_model
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.history import verdicts
@@ -22,7 +22,7 @@ from benchmarks_site.imports.models import Import
 from benchmarks_site.jobs.models import Attempt, Job, ModelFile, Sweep, Workload
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Contribution, Payload, Result, Series
-from benchmarks_site.results.series import point_at_newest
+from benchmarks_site.results.series import update_latest_results
 from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.snapshots.tasks import build_bundle
 
@@ -135,9 +135,9 @@ def _fill_results(size: Size, runners: list[_Sender]) -> None:
     _copy_results(
         WATCHED, size.long_history - 1, size.rounds, "series_id", "model_id", size.rounds * 600
     )
-    point_at_newest([watched.pk])
+    update_latest_results([watched.pk])
 
-    models = [claim_model(f"net-{n}", private=n % 10 == 3) for n in range(1, size.models)]
+    models = [register_model(f"net-{n}", private=n % 10 == 3) for n in range(1, size.models)]
     for model in models:
         model.usual_shape = watched.shape
         model.save()

@@ -6,7 +6,7 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from benchmarks_site.catalog.lookup import add_aliases, find, names_private_model
+from benchmarks_site.catalog.lookup import add_aliases, find_entry, is_private_model_name
 from benchmarks_site.catalog.models import (
     Graph,
     Hardware,
@@ -24,7 +24,7 @@ class _EntryForm(forms.ModelForm[Any]):
 
     def clean_name(self) -> str:
         name: str = self.cleaned_data["name"]
-        other = find(type(self.instance), name)
+        other = find_entry(type(self.instance), name)
         if other is not None and other != self.instance:
             raise forms.ValidationError(f"This is a spelling of {other}. Choose another name.")
         return name
@@ -40,7 +40,7 @@ class _ModelEntryForm(_EntryForm):
             if model.pk and not model.is_private:
                 names += model.aliases.values_list("name", flat=True)
             # A later release may ship a name that a private model already has.
-            names = [name for name in names if not names_private_model(name)]
+            names = [name for name in names if not is_private_model_name(name)]
             if shipped := next(filter(is_shipped_model, names), None):
                 self.add_error("is_private", f"{shipped} ships with the site, so it stays public.")
         return data

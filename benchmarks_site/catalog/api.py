@@ -14,8 +14,8 @@ from benchmarks_site.catalog.lookup import private_aliases
 from benchmarks_site.catalog.offers import Pricing
 from benchmarks_site.catalog.price_changes import add_price, correct_price, withdraw_price
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import ONLY_JSON, View, check_query, checked
-from benchmarks_site.core.api.bodies import read_body, takes
+from benchmarks_site.core.api.base import ONLY_JSON, BaseApiView, check_query, validate_form
+from benchmarks_site.core.api.bodies import read_body, request_schema
 from benchmarks_site.fleet.prices import (
     ListedPrice,
     PriceList,
@@ -25,7 +25,7 @@ from benchmarks_site.fleet.prices import (
     visible_prices,
 )
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.results.api import REFUSALS, named_hardware
+from benchmarks_site.results.api import STAFF_WRITE_ERRORS, require_hardware
 from benchmarks_site.results.forms import RetractionForm
 
 
@@ -107,7 +107,7 @@ def _changed_price(price: StoredPrice) -> ChangedPrice:
     return ChangedPrice(**msgspec.structs.asdict(row), summary=prices.summarize(price))
 
 
-class PricesView(View):
+class PricesView(BaseApiView):
     writer_role = Role.STAFF
 
     @extend_schema(
@@ -118,7 +118,7 @@ class PricesView(View):
     def get(self, request: Request) -> Response:
         """Lists the prices of some hardware and of its devices, with those in use first."""
         check_query(request, forms.Form({}), ["hardware"], ONLY_JSON)
-        hardware = named_hardware(
+        hardware = require_hardware(
             "hardware", request.query_params.get("hardware", ""), role_of(request)
         )
         rows = [
@@ -129,19 +129,19 @@ class PricesView(View):
 
     @extend_schema(
         operation_id="add_price",
-        request=takes(HardwarePrice),
+        request=request_schema(HardwarePrice),
         responses={
             201: schema.reply(ChangedPrice, "The price was added."),
             200: schema.reply(ChangedPrice, "The offer already has this price on that day."),
-            **REFUSALS,
+            **STAFF_WRITE_ERRORS,
         },
     )
     def post(self, request: Request) -> Response:
         """Adds a price for hardware in the catalogue. It is private if the name used is private."""
         body = read_body(request, HardwarePrice)
-        hardware = named_hardware("hardware", body.hardware, Role.STAFF)
+        hardware = require_hardware("hardware", body.hardware, Role.STAFF)
         form = PriceForm(hardware, msgspec.structs.asdict(body))
-        checked(form)
+        validate_form(form)
         form.is_private = bool(private_aliases([body.hardware]))
         if body.corrects is None:
             price, is_new = add_price(form.price())
@@ -152,22 +152,22 @@ class PricesView(View):
         return Response(_changed_price(price), status=201 if is_new else 200)
 
 
-class WithdrawPriceView(View):
+class WithdrawPriceView(BaseApiView):
     writer_role = Role.STAFF
 
     @extend_schema(
         operation_id="withdraw_price",
-        request=takes(PriceWithdrawal),
+        request=request_schema(PriceWithdrawal),
         responses={
             200: schema.reply(ChangedPrice, "The price is withdrawn."),
             404: schema.error("No price has this id."),
-            **REFUSALS,
+            **STAFF_WRITE_ERRORS,
         },
     )
     def post(self, request: Request, id: str) -> Response:
         """Withdraws a price from use. Withdrawing it again keeps the first reason."""
         body = read_body(request, PriceWithdrawal)
-        reason = checked(RetractionForm({"reason": body.reason}))["reason"]
+        reason = validate_form(RetractionForm({"reason": body.reason}))["reason"]
         if (price := find_price(id)) is None:
             raise NotFound(f"No price has the id {id[:100]}.")
         withdraw_price(price, reason, whole_offer=body.whole_offer)

@@ -15,7 +15,7 @@ from runners.protocol import result
 EntryT = TypeVar("EntryT", Hardware, Model)
 
 
-def find(entry_type: type[EntryT], name: str) -> EntryT | None:
+def find_entry(entry_type: type[EntryT], name: str) -> EntryT | None:
     """Returns the Hardware or Model that has this name in any spelling, or None."""
     entries = entry_type.objects
     return entries.filter(aliases__key=name_key(name)).first() or entries.filter(name=name).first()
@@ -28,9 +28,11 @@ def _starts_private(entry_type: type[EntryT], name: str, private: bool | None) -
     return bool(private)
 
 
-def find_or_add(entry_type: type[EntryT], name: str, *, private: bool | None = None) -> EntryT:
+def find_or_add_entry(
+    entry_type: type[EntryT], name: str, *, private: bool | None = None
+) -> EntryT:
     """Returns the entry of this name. `private` applies only if it has to be added."""
-    entry = find(entry_type, name.strip())
+    entry = find_entry(entry_type, name.strip())
     if entry is None:
         is_private = _starts_private(entry_type, name, private)
         entry = entry_type.objects.create(name=name.strip(), is_private=is_private)
@@ -38,7 +40,7 @@ def find_or_add(entry_type: type[EntryT], name: str, *, private: bool | None = N
     return entry
 
 
-def find_all(entry_type: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
+def find_entries(entry_type: type[EntryT], names: Iterable[str]) -> dict[str, EntryT]:
     """Returns the entries that exist, keyed by the names as they were given.
 
     All spellings of one entry map to the same object.
@@ -62,7 +64,7 @@ def find_all(entry_type: type[EntryT], names: Iterable[str]) -> dict[str, EntryT
     return {name: match for name, match in matches.items() if match}
 
 
-def add_all(
+def add_entries(
     entry_type: type[EntryT], names: Iterable[str], *, private: bool | None = None
 ) -> dict[str, EntryT]:
     """Adds an entry for each new name, and returns the entries keyed by the names as given.
@@ -92,7 +94,7 @@ def add_all(
     return {name: by_key[key] for name, key in key_by_name.items()}
 
 
-def find_or_add_all(
+def find_or_add_entries(
     entry_type: type[EntryT], names: Iterable[str], *, private: bool | None = None
 ) -> dict[str, EntryT]:
     """Returns an entry for each name, and adds those that are new.
@@ -100,9 +102,9 @@ def find_or_add_all(
     Call it in an exclusive transaction. `private` applies only to the entries that are added.
     """
     unique_names = dict.fromkeys(names)
-    existing = find_all(entry_type, unique_names)
+    existing = find_entries(entry_type, unique_names)
     new_names = (name for name in unique_names if name not in existing)
-    return existing | add_all(entry_type, new_names, private=private)
+    return existing | add_entries(entry_type, new_names, private=private)
 
 
 def private_aliases(names: Iterable[str]) -> set[str]:
@@ -115,37 +117,37 @@ def private_aliases(names: Iterable[str]) -> set[str]:
     )
 
 
-def names_private_model(name: str) -> bool:
+def is_private_model_name(name: str) -> bool:
     """Returns whether this is a spelling of a private model."""
-    model = find(Model, name.strip())
+    model = find_entry(Model, name.strip())
     return model is not None and model.is_private
 
 
-def names_public_model(name: str) -> bool:
+def is_public_model_name(name: str) -> bool:
     """Returns whether this is a spelling of a public model, or of one that ships with the site."""
-    model = find(Model, name.strip())
+    model = find_entry(Model, name.strip())
     return is_shipped_model(name) if model is None else not model.is_private
 
 
-def check_claim(name: str, *, private: bool) -> None:
+def check_model_name(name: str, *, private: bool) -> None:
     """Raises ValueError if the name is not valid, or is public and `private` is set."""
     result.check_name("The model's name", name)
-    if private and names_public_model(name):
-        public = find(Model, name.strip())
+    if private and is_public_model_name(name):
+        public = find_entry(Model, name.strip())
         raise ValueError(
             f"{name.strip()!r} names the public model {public or name.strip()}, so a private model "
             "can't take it. Choose another name."
         )
 
 
-def claim_model(name: str, *, private: bool) -> Model:
+def register_model(name: str, *, private: bool) -> Model:
     """Returns the model of this name, and adds it if it is new. A private model stays private.
 
     Raises ValueError if the name is not valid, or if `private` is set and the name is public.
     """
     with exclusive_transaction():
-        check_claim(name, private=private)
-        return find_or_add(Model, name, private=private)
+        check_model_name(name, private=private)
+        return find_or_add_entry(Model, name, private=private)
 
 
 def add_aliases(entry: Hardware | Model, names: Iterable[str]) -> None:

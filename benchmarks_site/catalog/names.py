@@ -28,7 +28,7 @@ def name_key(name: str) -> str:
     return (re.sub(r"(?<!\d) | (?!\d)", "", spaced) or name)[:400]
 
 
-def runtime_name(name: str) -> str:
+def canonical_runtime_name(name: str) -> str:
     """Returns the usual spelling of a well-known runtime, and any other name as it was given."""
     key = name_key(name)
     return key if key in KNOWN_RUNTIMES else _RUNTIME_ALIASES.get(key, name.strip())

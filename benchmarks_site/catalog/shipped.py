@@ -10,7 +10,7 @@ from runners.formats.onnx import zoo
 DATA = Path(__file__).parent / "data"
 
 
-def read_shipped(path: Path) -> list[dict[str, str]]:
+def read_shipped_table(path: Path) -> list[dict[str, str]]:
     """Returns the rows of a shipped CSV file."""
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
@@ -18,7 +18,7 @@ def read_shipped(path: Path) -> list[dict[str, str]]:
 
 @cache
 def _shipped_model_keys() -> frozenset[str]:
-    rows = read_shipped(DATA / "models.csv")
+    rows = read_shipped_table(DATA / "models.csv")
     names = [spelling for row in rows for spelling in (row["name"], *row["aliases"].split("|"))]
     return frozenset(map(name_key, filter(None, [*names, *zoo.NAMES])))
 

@@ -14,32 +14,34 @@ from benchmarks_site.charts.exports.downloads import (
     Pareto,
     export_chart,
 )
-from benchmarks_site.charts.exports.table import Table
+from benchmarks_site.charts.exports.table import ExportTable
 from benchmarks_site.charts.exports.writers import write_table
 from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import View, check_query
+from benchmarks_site.core.api.base import BaseApiView, check_query
 from benchmarks_site.core.api.renderers import MEDIA_TYPES, csv_stream, file_response
-from benchmarks_site.core.query_fields import OneValue, one_of
+from benchmarks_site.core.query_fields import SingleValueField, one_of
 from benchmarks_site.fleet.roles import role_of
 
 
 class FigureForm(forms.Form):
     """Validates the query parameters that say how an exported figure looks."""
 
-    width = OneValue(one_of(["1", "2"]), "A figure's width in columns: 1, the default, or 2.")
-    notes = OneValue(
+    width = SingleValueField(
+        one_of(["1", "2"]), "A figure's width in columns: 1, the default, or 2."
+    )
+    notes = SingleValueField(
         one_of(["on", "off"]), "With `off`, a figure's notes and sources are only in its metadata."
     )
 
 
-class ParetoChart(View):
+class ParetoChart(BaseApiView):
     @extend_schema(
         operation_id="get_pareto",
         parameters=schema.query_parameters(
             ChartForm.base_fields | FigureForm.base_fields, CHART_FORMATS
         ),
-        responses=schema.in_formats(Pareto, CHART_FORMATS),
+        responses=schema.replies_in_formats(Pareto, CHART_FORMATS),
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Returns a chart's points, fastest first, and the results that it leaves out.
@@ -69,6 +71,6 @@ class ParetoChart(View):
         return file_response(content, format, stem)
 
 
-def table_response(table: Table, format: str, stem: str) -> HttpResponse:
+def table_response(table: ExportTable, format: str, stem: str) -> HttpResponse:
     """Returns the table as a download, for a view that accepts `TABLE_FORMATS`."""
     return file_response(write_table(table, format), format, stem)

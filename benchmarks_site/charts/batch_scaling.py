@@ -14,7 +14,7 @@ from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.core.formatting import figure
 from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import ResultRow, batch_sweeps, rows_of
+from benchmarks_site.results.rows import ResultRow, batch_sweeps, read_rows
 
 # A batch sweep holds the results of one configuration at several batch sizes.
 _BatchSweep = list[ResultRow]
@@ -26,7 +26,7 @@ _AXES = {
 
 
 def latest_valid_rows(series: QuerySet[Series]) -> list[ResultRow]:
-    return rows_of(Result.objects.filter(pk__in=series.values("latest_valid")).order_by("pk"))
+    return read_rows(Result.objects.filter(pk__in=series.values("latest_valid")).order_by("pk"))
 
 
 def comparable_sweeps(rows: list[ResultRow], shape: str) -> list[_BatchSweep]:
@@ -61,7 +61,7 @@ def _scaling_figure(
         colour, name = plot_style.colour(index), name_of(sweep[0])
         xs, ys = [row.batch for row in sweep], [getattr(row, field) for row in sweep]
         hovers = [
-            plot_style.hover(
+            plot_style.hover_text(
                 hardware_label(row),
                 [software(row), f"{figure(y)} {unit} at batch {row.batch}"],
                 provenance(row),
@@ -70,10 +70,10 @@ def _scaling_figure(
         ]
         size = 13 if sweep[0].origin == "measured" else 7
         traces.append(
-            plot_style.line(xs, ys, {"color": colour, "width": 1.6})
+            plot_style.line_trace(xs, ys, {"color": colour, "width": 1.6})
             | {
                 "mode": "lines+markers",
-                "name": plot_style.text(name),
+                "name": plot_style.escape_text(name),
                 "marker": {
                     "color": colour,
                     "size": size,

@@ -29,7 +29,7 @@ from benchmarks_site.charts.result_cost import (
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import ResultRow, rows_with
+from benchmarks_site.results.rows import ResultRow, read_rows_with_columns
 
 
 class ExclusionReason(NamedTuple):
@@ -149,7 +149,9 @@ def current_results(model: Model) -> list[CurrentResult]:
             sample_count,
             has_undisturbed_alternative=row.disturbed and row.status == "ok" and pk != shown_pk,
         )
-        for row, (pk, owner_id, sample_count, shown_pk, *hardware) in rows_with(results, *columns)
+        for row, (pk, owner_id, sample_count, shown_pk, *hardware) in read_rows_with_columns(
+            results, *columns
+        )
     ]
 
 
@@ -166,7 +168,7 @@ def reason_to_exclude(row: ResultRow, query: ChartQuery) -> ExclusionReason | No
         return ExclusionReason(f"In another suite ({row.suite})")
     if (row.shape or "") != query.shape:
         return ExclusionReason(f"Run at another input shape ({row.shape})")
-    mlperf_scenario = query.mlperf_scenario and mlperf.entry_of(row.series_options).scenario
+    mlperf_scenario = query.mlperf_scenario and mlperf.read_entry(row.series_options).scenario
     if mlperf_scenario and mlperf_scenario != query.mlperf_scenario:
         return ExclusionReason(
             f"Run in another scenario ({mlperf_scenario}), "

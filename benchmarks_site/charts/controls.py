@@ -85,7 +85,7 @@ def select_controls(chart: Chart) -> list[ChartControl]:
         controls.append(_select("shape", "Input shape", {s: s for s in shapes}, query.shape))
     in_suite = [row for row in (*chart.points, *left_out) if row.suite == query.suite]
     if query.mlperf_scenario and any(
-        mlperf.entry_of(row.series_options).scenario for row in in_suite
+        mlperf.read_entry(row.series_options).scenario for row in in_suite
     ):
         names = {name: name for name in mlperf.SCENARIOS}
         controls.append(_select("mlperf_scenario", "Scenario", names, query.mlperf_scenario))
@@ -130,7 +130,7 @@ def assumption_controls(values: Assumptions) -> list[dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class Heading:
+class SortableHeading:
     """Describes the heading of a column that sorts its table when it is clicked."""
 
     field: str
@@ -146,9 +146,9 @@ def parse_sort(text: str | None) -> str:
     return text if text and text.removeprefix("-") in _COLUMNS else DEFAULT_SORT
 
 
-def table_headings(sort: str) -> list[Heading]:
+def table_headings(sort: str) -> list[SortableHeading]:
     return [
-        Heading(
+        SortableHeading(
             field,
             title,
             is_number,

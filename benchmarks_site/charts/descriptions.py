@@ -36,7 +36,7 @@ _SUMMARIZED_NOTES = {
     *(NoteCode.LATENCY_DERIVED, NoteCode.THROUGHPUT_DERIVED),
     *(NoteCode.MLPERF_UNVERIFIED, NoteCode.MLPERF_LEGEND),
 }
-_NO_MLPERF_ENTRY = mlperf.Entry()
+_NO_MLPERF_ENTRY = mlperf.MlperfEntry()
 _MAX_SUBMITTER_CHARS = 40
 _MAKER = re.compile(r"^(?:NVIDIA GeForce|NVIDIA|Intel) (?=\S)")
 
@@ -62,7 +62,7 @@ def _short_hardware_label(row: ResultRow) -> str:
     return f"{row.units} × {name}" if row.units > 1 else name
 
 
-def at_load(row: ResultRow) -> str:
+def describe_load(row: ResultRow) -> str:
     """Returns a phrase such as "at 200 requests/s", or nothing for a result that had no rate."""
     return f"at {format_rate(row.rate_per_s)} requests/s" if row.rate_per_s else ""
 
@@ -72,11 +72,11 @@ def _rate_suffix(row: ResultRow) -> str:
     return f", {format_rate(row.rate_per_s)}/s" if row.rate_per_s else ""
 
 
-def _mlperf_entry(row: ResultRow) -> mlperf.Entry:
-    return mlperf.entry_of(row.series_options) if row.suite == mlperf.SUITE else _NO_MLPERF_ENTRY
+def _mlperf_entry(row: ResultRow) -> mlperf.MlperfEntry:
+    return mlperf.read_entry(row.series_options) if row.suite == mlperf.SUITE else _NO_MLPERF_ENTRY
 
 
-def _mlperf_category(entry: mlperf.Entry) -> str:
+def _mlperf_category(entry: mlperf.MlperfEntry) -> str:
     """Names a category other than Available, which MLPerf®'s rules want shown beside the figure."""
     return {"available": "", "rdi": "RDI"}.get(entry.category, entry.category)
 
@@ -142,7 +142,7 @@ def caveats(row: ResultRow, *, with_rate: bool = True) -> list[str]:
         "power submission": entry.power,
         f"{_mlperf_category(entry)} category": _mlperf_category(entry),
         "items are tokens": entry.items == "tokens",
-        at_load(row): with_rate and row.rate_per_s,
+        describe_load(row): with_rate and row.rate_per_s,
         f"{row.derived} derived": row.derived,
         "copies not timed": row.timing_scope == "device",
         **{tag: code in row.note_codes for code, tag in _NOTE_TAGS.items()},

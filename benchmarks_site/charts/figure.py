@@ -54,7 +54,7 @@ def _hover_text(point: Point, metric_label: str) -> str:
         warnings.append(
             f"This hardware may do better: it was {explain_handicaps(point.handicaps)}."
         )
-    return plot_style.hover(
+    return plot_style.hover_text(
         hardware_label(point),
         [software(point), speed, *warnings],
         [f"Cost: {format_cost(point)}{frontier}", *point.cost_working],
@@ -83,7 +83,7 @@ def _scatter_trace(points: list[Point], mode: str, marker: Figure) -> Figure:
     return {
         "type": "scatter",
         "mode": mode,
-        "name": plot_style.text(points[0].hardware),
+        "name": plot_style.escape_text(points[0].hardware),
         "legendgroup": points[0].hardware,
         "x": [point.latency_ms for point in points],
         "y": [point.cost for point in points],
@@ -139,7 +139,7 @@ def _frontier_trace(pricing: str | None, points: list[Point], right: float, top:
     ys = [top, *(point.cost for point in best), best[-1].cost]
     name, dash = _FRONTIER_STYLES[pricing]
     line = {"color": plot_style.INK, "width": 1.6, "shape": "hv", "dash": dash}
-    return {**plot_style.line(xs, ys, line), "name": name, "opacity": 0.75}
+    return {**plot_style.line_trace(xs, ys, line), "name": name, "opacity": 0.75}
 
 
 def _group_label(text: str, colour: str, best: list[Point]) -> Figure:
@@ -185,7 +185,7 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
     ]
 
     lines, clouds, markers = [], [], []
-    for label_text, labelled_points in group_points_by_label(chart, plot_style.short_name):
+    for label_text, labelled_points in group_points_by_label(chart, plot_style.short_hardware_name):
         name = labelled_points[0].hardware
         has_contenders = any(point.can_win for point in labelled_points)
         for can_win, group in group_by(labelled_points, lambda point: point.can_win).items():
@@ -195,7 +195,8 @@ def pareto_figure(chart: Chart, colours: Mapping[str, int]) -> Figure:
             if can_win and len(best) > 1:
                 xs, ys = [point.latency_ms for point in best], [point.cost for point in best]
                 lines.append(
-                    plot_style.line(xs, ys, {"color": colour, "width": 0.9}) | {"legendgroup": name}
+                    plot_style.line_trace(xs, ys, {"color": colour, "width": 0.9})
+                    | {"legendgroup": name}
                 )
             if _is_crowded(chart):
                 clouds += _cloud_traces(list(compress(group, map(not_, is_best))), colour)

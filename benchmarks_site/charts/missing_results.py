@@ -18,7 +18,7 @@ from benchmarks_site.charts.result_cost import price_kinds
 from benchmarks_site.core.grouping import group_by
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.mlperf import SCENARIOS, SUITE, entry_of
+from benchmarks_site.results.mlperf import SCENARIOS, SUITE, read_entry
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.rows import ResultRow
 from benchmarks_site.results.visibility import visible_hardware
@@ -121,7 +121,7 @@ def _links_for_scenario(chart: Chart, name: str, rows: list[ResultRow]) -> Scena
     ]
     # The official tables have no throughput beside a latency, so no cost per item.
     per_item = all(row.throughput_per_s for row in timed)
-    has_energy = any(row.power_w or entry_of(row.series_options).mj_per_query for row in timed)
+    has_energy = any(row.power_w or read_entry(row.series_options).mj_per_query for row in timed)
 
     def chart_query(cost: str) -> str:
         return urlencode({**parameters, "latency": latency, "cost": cost})
@@ -140,5 +140,5 @@ def scenario_links(chart: Chart) -> list[ScenarioLinks]:
     """Returns links for each MLPerf® scenario in which the chart's model has results."""
     rows = [*chart.points, *(exclusion.row for exclusion in chart.excluded)]
     mlperf_rows = {row.id: row for row in rows if row.suite == SUITE}.values()
-    groups = group_by(mlperf_rows, lambda row: entry_of(row.series_options).scenario)
+    groups = group_by(mlperf_rows, lambda row: read_entry(row.series_options).scenario)
     return [_links_for_scenario(chart, name, groups[name]) for name in SCENARIOS if name in groups]

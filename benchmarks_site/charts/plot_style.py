@@ -30,12 +30,12 @@ def colour(index: int) -> str:
     return f"var(--series-{index % COLOUR_COUNT})"
 
 
-def text(value: str) -> str:
+def escape_text(value: str) -> str:
     """Escapes text for Plotly, which would otherwise read HTML tags and fill in %{…}."""
     return html.escape(value, quote=False).replace("%{", "%\u200b{")
 
 
-def short_name(hardware: str) -> str:
+def short_hardware_name(hardware: str) -> str:
     """Shortens the name of some hardware to fit a label."""
     name = without_maker(hardware).replace("Azure Standard_", "Azure ")
     return textwrap.shorten(name, 44, placeholder="…").strip("…") or hardware[:44]
@@ -43,10 +43,10 @@ def short_name(hardware: str) -> str:
 
 def _hover_line(line: str) -> str:
     too_long = len(line) > _MAX_HOVER_LINE_CHARS
-    return text(" ".join(line[:_MAX_HOVER_LINE_CHARS].split())) + "…" * too_long
+    return escape_text(" ".join(line[:_MAX_HOVER_LINE_CHARS].split())) + "…" * too_long
 
 
-def hover(title: str, *paragraphs: Iterable[str]) -> str:
+def hover_text(title: str, *paragraphs: Iterable[str]) -> str:
     """Returns a hover text: a title over groups of lines, which static/js/hovers.js wraps.
 
     The stylesheet makes the title bold, because <b> would need an inline style, which the content
@@ -66,17 +66,28 @@ def log_axis(
     low, high = math.log10(min(values)), math.log10(max(values))
     margin = max((high - low) * padding, 0.25)
     log_range = [low - margin, high + margin]
-    return {"type": "log", "title": {"text": text(title)}, "range": log_range, "tickprefix": prefix}
+    return {
+        "type": "log",
+        "title": {"text": escape_text(title)},
+        "range": log_range,
+        "tickprefix": prefix,
+    }
 
 
 def label(
     name: str, css_colour: str, group: str, xs: Sequence[float], ys: Sequence[float]
 ) -> Figure:
     """Returns a label, which static/js/labels.js places beside whichever point has room."""
-    return {"text": text(name), "color": css_colour, "group": group, "x": list(xs), "y": list(ys)}
+    return {
+        "text": escape_text(name),
+        "color": css_colour,
+        "group": group,
+        "x": list(xs),
+        "y": list(ys),
+    }
 
 
-def line(xs: Sequence[float | None], ys: Sequence[float | None], stroke: Figure) -> Figure:
+def line_trace(xs: Sequence[float | None], ys: Sequence[float | None], stroke: Figure) -> Figure:
     """Returns a trace that is only a line, with no markers and no hover text."""
     return {
         "type": "scatter",

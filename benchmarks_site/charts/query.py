@@ -5,22 +5,22 @@ from typing import Any, get_args
 
 from django import forms
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.charts.cost import Assumptions, CostAxis
 from benchmarks_site.charts.limits import COMPARISONS
-from benchmarks_site.core.query_fields import ManyValues, OneValue, one_of, parse_batch
+from benchmarks_site.core.query_fields import SingleValueField, ValueListField, one_of, parse_batch
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.metrics import METRICS, Metric
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.query_fields import (
+    apply_role,
     parse_hardware_name,
     parse_mlperf_scenario,
     parse_model,
     parse_runtime,
     parse_variant,
-    read_as,
 )
 from benchmarks_site.results.series import shapes_of
 from benchmarks_site.results.visibility import visible_models
@@ -64,8 +64,8 @@ class ChartQuery:
         return TIME_AXES[self.latency]
 
 
-def _choice_field(choices: Any, help_text: str) -> OneValue:
-    return OneValue(
+def _choice_field(choices: Any, help_text: str) -> SingleValueField:
+    return SingleValueField(
         one_of(choices), f"{help_text}: {', '.join(choices)}. The first is the default."
     )
 
@@ -79,15 +79,17 @@ def _number_field(label: str, minimum: float, maximum: float) -> forms.FloatFiel
 class ChartForm(forms.Form):
     """Validates a chart's query parameters. Names that `role` may not see count as unknown."""
 
-    model = OneValue(parse_model, f"A model's name or alias. The default is {DEFAULT_MODEL}.")
-    shape = OneValue(
+    model = SingleValueField(
+        parse_model, f"A model's name or alias. The default is {DEFAULT_MODEL}."
+    )
+    shape = SingleValueField(
         str, "The input shape without the batch. The default is the model's usual one."
     )
     scenario = _choice_field(get_args(result.Scenario), "How calls arrived")
     suite = _choice_field(
         get_args(result.Suite), "The benchmark suite, as suites never share a chart"
     )
-    mlperf_scenario = OneValue(
+    mlperf_scenario = SingleValueField(
         parse_mlperf_scenario,
         f"Only in the suite mlperf, where it decides `scenario`: {', '.join(mlperf.SCENARIOS)}. "
         "The default follows `scenario`: SingleStream, Offline or Server.",
@@ -99,13 +101,15 @@ class ChartForm(forms.Form):
         COMPARISONS, "Whether only points with no `limits` can win, or all points can"
     )
 
-    hardware = ManyValues(parse_hardware_name, help_text="Names or aliases.")
-    runtime = ManyValues(parse_runtime)
-    precision = ManyValues(one_of(get_args(result.Precision)))
-    batch = ManyValues(parse_batch)
-    origin = ManyValues(one_of(Result.Origin.values), help_text="The default is all but estimated.")
-    variant = ManyValues(parse_variant)
-    timing_scope = ManyValues(one_of(get_args(result.TimingScope)))
+    hardware = ValueListField(parse_hardware_name, help_text="Names or aliases.")
+    runtime = ValueListField(parse_runtime)
+    precision = ValueListField(one_of(get_args(result.Precision)))
+    batch = ValueListField(parse_batch)
+    origin = ValueListField(
+        one_of(Result.Origin.values), help_text="The default is all but estimated."
+    )
+    variant = ValueListField(parse_variant)
+    timing_scope = ValueListField(one_of(get_args(result.TimingScope)))
 
     min_top1 = _number_field("The minimum top-1 accuracy, from 0 to 1", 0, 1)
 
@@ -119,10 +123,10 @@ class ChartForm(forms.Form):
     def __init__(self, *args: Any, role: Role = Role.VISITOR, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.role = role
-        read_as(role, self)
+        apply_role(role, self)
 
     def _default_model(self) -> Model | None:
-        usual = find(Model, DEFAULT_MODEL)
+        usual = find_entry(Model, DEFAULT_MODEL)
         return usual if usual and not usual.is_private else visible_models(self.role).first()
 
     def clean(self) -> dict[str, Any]:

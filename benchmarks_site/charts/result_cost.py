@@ -69,7 +69,7 @@ class HardwareFacts(NamedTuple):
 def _submitted_energy(row: ResultRow) -> Cost | None:
     """Returns the energy per item that an MLPerf® submission states, if it states a usable one."""
     try:
-        query_mj = float(mlperf.entry_of(row.series_options).mj_per_query)
+        query_mj = float(mlperf.read_entry(row.series_options).mj_per_query)
     except ValueError:
         return None
     if not MIN_FIGURE <= query_mj <= MAX_FIGURE:
@@ -162,7 +162,7 @@ class CostCalculator:
         )
 
 
-def costs_of(
+def calculate_costs(
     result: Result,
     row: ResultRow,
     price_book: PriceBook,

@@ -25,7 +25,7 @@ from benchmarks_site.charts.plot_style import COLOUR_COUNT, Figure
 from benchmarks_site.charts.query import COST_AXES, ChartForm
 from benchmarks_site.charts.result_cost import PRICE_NAMES, effective_pricing
 from benchmarks_site.core.grouping import group_by
-from benchmarks_site.core.http import only
+from benchmarks_site.core.http import select_parameters
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.rows import ResultRow
@@ -133,7 +133,7 @@ def home(request: HttpRequest) -> HttpResponse:
     sort = controls.parse_sort(request.GET.get("sort"))
     rows = controls.sorted_points(chart.points, sort)
     pages = Paginator(rows, _ROWS_PER_PAGE)
-    colours, api_query = _assign_colours(chart), only(request.GET, form.fields)
+    colours, api_query = _assign_colours(chart), select_parameters(request.GET, form.fields)
     hovers_url = f"{reverse('home-hovers')}?{api_query.urlencode()}"
     context = {
         **_legend_context(chart, colours),

@@ -129,7 +129,7 @@ class _InIdList(Lookup[str]):
         return f"{column} IN (SELECT value FROM json_each(%s))", [*parameters, f"[{self.rhs}]"]
 
 
-def with_ids(rows: QuerySet[RowT], ids: Iterable[int]) -> QuerySet[RowT]:
+def filter_by_ids(rows: QuerySet[RowT], ids: Iterable[int]) -> QuerySet[RowT]:
     """Filters a queryset to these ids, however many there are.
 
     The ids are sent as one parameter, because SQLite limits the number of parameters and the ORM is

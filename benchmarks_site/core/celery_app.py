@@ -47,7 +47,7 @@ app.autodiscover_tasks()
 _retry_broker_at_s = 0.0
 
 
-def periodic(
+def periodic_task(
     every_s: float, *, expires_s: float | None = None
 ) -> Callable[[Callable[[], None]], "Task[[], None]"]:
     """Returns a decorator that makes a function in an app's tasks.py a periodic task.
@@ -67,7 +67,7 @@ def periodic(
     return register
 
 
-def slow(function: Callable[[int], None]) -> "Task[[int], None]":
+def slow_task(function: Callable[[int], None]) -> "Task[[int], None]":
     """Makes a function that takes a row's id into a task on the slow queue."""
     task = app.task(function)
     app.conf.task_routes[task.name] = {"queue": SLOW_QUEUE}

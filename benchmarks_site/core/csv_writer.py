@@ -23,7 +23,7 @@ def _guard_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def unguard(text: str) -> str:
+def unguard_formula(text: str) -> str:
     """Removes the apostrophe that this module puts before a formula, if there is one."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 

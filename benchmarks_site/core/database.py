@@ -26,13 +26,13 @@ def exclusive_transaction() -> Iterator[None]:
         yield
 
 
-def let_writers_in() -> None:
+def pause_for_writers() -> None:
     """Sleeps between two steps of a long write, so that waiting writers can take the lock."""
     time.sleep(PAUSE_S)
 
 
 @contextmanager
-def one_moment() -> Iterator[None]:
+def read_transaction() -> Iterator[None]:
     """Makes every read in the block see the database as it was at the first read.
 
     The block must not write. An exclusive transaction would not do, because it delays uploads and

@@ -8,13 +8,13 @@ class RequestError(Exception):
     retry_after_s: int | None = None
 
 
-class TooLarge(RequestError):
+class TooLargeError(RequestError):
     """A request's body, or a file in it, is over a limit."""
 
     status_code = 413
 
 
-class Refusal(RequestError):
+class RequestFieldError(RequestError):
     """One field of a request is not valid. A form shows the message beside that field."""
 
     def __init__(self, field: str, message: str) -> None:
@@ -22,7 +22,7 @@ class Refusal(RequestError):
         self.field, self.message = field, message
 
 
-class NotYet(Refusal):
+class NotReadyError(RequestFieldError):
     """A field refers to something that is not ready, so the same request may work later."""
 
     status_code = 409

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 
-def only(query: QueryDict, names: Collection[str]) -> QueryDict:
+def select_parameters(query: QueryDict, names: Collection[str]) -> QueryDict:
     """Returns a copy of the query with only these parameters, such as for a download link."""
     selected = QueryDict(mutable=True)
     for name in names:
@@ -20,7 +20,7 @@ def only(query: QueryDict, names: Collection[str]) -> QueryDict:
     return selected
 
 
-def is_local(url: str) -> bool:
+def is_loopback_url(url: str) -> bool:
     """Returns whether the URL works only on the site's own machine."""
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
@@ -30,7 +30,7 @@ def view_name(request: HttpRequest) -> str:
     return request.resolver_match.view_name if request.resolver_match else ""
 
 
-def posted(request: HttpRequest) -> QueryDict | None:
+def submitted_data(request: HttpRequest) -> QueryDict | None:
     """Returns the fields of a submitted form, or None when its page is only being opened."""
     return request.POST if request.method == "POST" else None
 
@@ -51,7 +51,7 @@ def page_to_return_to(request: HttpRequest) -> str:
     return urlsplit(referrer)._replace(scheme="", netloc="").geturl()
 
 
-def to_sign_in(request: HttpRequest) -> HttpResponseBase:
+def redirect_to_sign_in(request: HttpRequest) -> HttpResponseBase:
     """Redirects to the sign-in page, which returns to the current page afterwards."""
     return redirect_to_login(page_to_return_to(request))
 
@@ -60,7 +60,7 @@ def site_url(request: HttpRequest) -> str:
     return str(settings.PUBLIC_URL) or request.build_absolute_uri("/").rstrip("/")
 
 
-def way_back(request: HttpRequest, usual: str) -> str:
+def safe_next_url(request: HttpRequest, usual: str) -> str:
     """The page that sent the user here, if it is one of this site's."""
     asked = request.GET.get("next", "")
     is_ours = asked.startswith("/") and url_has_allowed_host_and_scheme(asked, allowed_hosts=None)

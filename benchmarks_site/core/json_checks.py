@@ -43,7 +43,7 @@ class JsonLimits:
                 return f"more than the limit of {self.values:,} values"
         return None
 
-    def excess_in(self, text: str) -> str | None:
+    def exceeded_limit(self, text: str) -> str | None:
         """Returns a phrase for the limit that this JSON exceeds, or None if it is within both."""
         if len(text) <= self.containers:
             return None
@@ -77,7 +77,7 @@ def check_storable(value: object, depth: int = 0) -> None:
             check_storable(item, depth + 1)
 
 
-def with_field_first(error: ValueError) -> str:
+def describe_field_error(error: ValueError) -> str:
     """Returns a msgspec error's message as `field: problem`. msgspec names the field last."""
     problem, _, path = str(error).rpartition(" - at `$.")
     return f"{path.rstrip('`')}: {problem}" if problem else path

@@ -3,7 +3,7 @@
 from django.db import models
 
 
-class Chore(models.Model):
+class BackgroundTask(models.Model):
     """A row that tracks one piece of slow work for Celery, and the files that it produces.
 
     core/task_leases.py hands the work to one worker at a time.

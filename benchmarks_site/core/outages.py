@@ -96,7 +96,7 @@ def _direct_outage(error: BaseException) -> Outage | None:
     return _postgresql_outage(error)
 
 
-def outage_of(error: BaseException | None) -> Outage | None:
+def find_outage(error: BaseException | None) -> Outage | None:
     """Returns the outage that led to an exception, or None if it has some other cause."""
     # Django wraps the driver's error, and cleaning up after one often raises another.
     chain: list[BaseException] = []
@@ -111,7 +111,7 @@ def shorten_outage_record(record: logging.LogRecord) -> bool:
 
     Otherwise every request and task would log the same traceback.
     """
-    if record.exc_info and (outage := outage_of(error := record.exc_info[1])):
+    if record.exc_info and (outage := find_outage(error := record.exc_info[1])):
         message = " ".join(str(error).split())
         record.msg, record.args = f"{outage.cause} ({message})", ()
         record.exc_info = record.exc_text = None

@@ -9,14 +9,14 @@ from rest_framework.exceptions import NotFound, ParseError
 from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 
-from benchmarks_site.core.bulk import with_ids
+from benchmarks_site.core.bulk import filter_by_ids
 
 RowT = TypeVar("RowT", bound=Model)
 
 _PAGE_ROWS = 50
 
 
-def part_of(
+def slice_rows(
     rows: QuerySet[RowT], start: int, stop: int, total: int | None = None
 ) -> QuerySet[RowT]:
     """Returns `rows[start:stop]`, without joining the skipped rows to other tables.
@@ -30,20 +30,20 @@ def part_of(
     unfiltered = rows.all()
     # The ids already satisfy the filters, which could make the query planner scan the list again.
     unfiltered.query.clear_where()
-    return with_ids(unfiltered, ids[start:stop])
+    return filter_by_ids(unfiltered, ids[start:stop])
 
 
-class KeysFirst(Paginator[Any]):
+class IdsFirstPaginator(Paginator[Any]):
     """A paginator that finds a page's ids before its rows, which keeps late pages quick."""
 
     def page(self, number: int | str) -> Page[Any]:
         number = self.validate_number(number)
         rows: Any = self.object_list
         start = (number - 1) * self.per_page
-        return Page(part_of(rows, start, start + self.per_page, self.count), number, self)
+        return Page(slice_rows(rows, start, start + self.per_page, self.count), number, self)
 
 
-class NewestFirst(CursorPagination):
+class NewestFirstPagination(CursorPagination):
     """Pages the API by id, so the last page is as quick as the first and uploads move no rows."""
 
     ordering = "-pk"
@@ -66,6 +66,6 @@ class NewestFirst(CursorPagination):
         return cursor
 
 
-def newest_first(rows: QuerySet[RowT], request: HttpRequest) -> "Page[Any]":
+def newest_first_page(rows: QuerySet[RowT], request: HttpRequest) -> "Page[Any]":
     """Returns the numbered page that the request's `page` parameter names, newest rows first."""
     return Paginator(rows.order_by("-pk"), _PAGE_ROWS).get_page(request.GET.get("page"))

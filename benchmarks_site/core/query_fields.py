@@ -15,7 +15,7 @@ Parser = Callable[[str], Any]
 MAX_VALUES = 200
 
 
-class OneValue(forms.CharField):
+class SingleValueField(forms.CharField):
     """An optional parameter with one value, which `parse` converts. It is None if it is empty."""
 
     def __init__(self, parse: Parser, help_text: str) -> None:
@@ -27,7 +27,7 @@ class OneValue(forms.CharField):
         return self.parse(text) if text else None
 
 
-class ManyValues(forms.Field):
+class ValueListField(forms.Field):
     """An optional list, given by repeating the parameter or by joining values with commas."""
 
     widget = forms.SelectMultiple

@@ -21,12 +21,12 @@ from django.utils import timezone
 
 from benchmarks_site.core.celery_app import send
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.core.outages import is_disk_full
 
-TaskT = TypeVar("TaskT", bound=Chore)
+TaskT = TypeVar("TaskT", bound=BackgroundTask)
 # Such a function stores a task's outcome, inside the transaction that marks the task as done.
-Finish = Callable[[], None]
+SaveOutcome = Callable[[], None]
 
 _MAX_TRIES = 3
 _MAX_LEASE_S = 20
@@ -45,7 +45,7 @@ def _lease_end() -> datetime:
 def _waiting_tasks(model: type[TaskT]) -> QuerySet[TaskT]:
     """Returns the pending tasks on which no worker holds a lease."""
     has_no_lease = Q(taken_until=None) | Q(taken_until__lt=timezone.now())
-    return model._default_manager.filter(has_no_lease, state=Chore.State.PENDING)
+    return model._default_manager.filter(has_no_lease, state=BackgroundTask.State.PENDING)
 
 
 def waiting_ids(model: type[TaskT]) -> list[int]:
@@ -89,10 +89,10 @@ def _keep_lease(leased_row: QuerySet[TaskT]) -> Iterator[Path]:
             renewer.join()
 
 
-def do(
+def run_with_lease(
     model: type[TaskT],
     pk: int,
-    work: Callable[[TaskT, Path], Finish],
+    work: Callable[[TaskT, Path], SaveOutcome],
     fail: Callable[[TaskT, str], None],
 ) -> None:
     """Claims a task and runs it. Does nothing if it is finished or another worker has it.
@@ -108,9 +108,9 @@ def do(
     claimable = _waiting_tasks(model).filter(pk=pk, tries=row.tries)
     if not claimable.update(tries=F("tries") + 1, taken_until=_lease_end()):
         return
-    pending = model._default_manager.filter(state=Chore.State.PENDING)
+    pending = model._default_manager.filter(state=BackgroundTask.State.PENDING)
     leased_row = pending.filter(pk=pk, tries=row.tries + 1)
-    finish: Finish | None = None
+    finish: SaveOutcome | None = None
     reason = f"The site's worker stopped during all {_MAX_TRIES} attempts. See the worker's log."
     if row.tries < _MAX_TRIES:
         try:
@@ -126,7 +126,7 @@ def do(
                 return
             reason = f"The site could not read or write its files: {error.strerror}."
     with exclusive_transaction():
-        if leased_row.update(state=Chore.State.READY):
+        if leased_row.update(state=BackgroundTask.State.READY):
             if finish:
                 finish()
             else:

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
 from benchmarks_site.catalog.models import LoadedReference
-from benchmarks_site.core.outages import DATABASE_DOWN, DISK_FULL, Outage, is_disk_full, outage_of
+from benchmarks_site.core.outages import DATABASE_DOWN, DISK_FULL, Outage, find_outage, is_disk_full
 
 _UNEXPECTED_ERROR = "The site hit an unexpected error. Its log has the details."
 
@@ -18,7 +18,7 @@ def server_error(request: HttpRequest) -> HttpResponse:
     The API gets JSON, and people get a page.
     """
     status, detail, headers = 500, _UNEXPECTED_ERROR, {}
-    if outage := outage_of(sys.exception()):
+    if outage := find_outage(sys.exception()):
         status, detail, headers = 503, outage.detail, {"Retry-After": str(outage.retry_after_s)}
     # This checks the path, because the exception may have come before a route was matched.
     if request.path_info.startswith("/api/"):
@@ -34,7 +34,7 @@ def _current_outage() -> Outage | None:
     try:
         LoadedReference.objects.exists()
     except Error as error:
-        return outage_of(error) or DATABASE_DOWN
+        return find_outage(error) or DATABASE_DOWN
     return None
 
 

@@ -9,31 +9,31 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import ONLY_JSON, View, check_query
+from benchmarks_site.core.api.base import ONLY_JSON, BaseApiView, check_query
 from benchmarks_site.core.api.renderers import csv_response
-from benchmarks_site.core.query_fields import OneValue
+from benchmarks_site.core.query_fields import SingleValueField
 from benchmarks_site.estimates.ethos_u.report import Estimate, EstimatedLayer, estimate
 from benchmarks_site.estimates.fit import Fit
 from benchmarks_site.estimates.forms import FitForm, SystemForm
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs.outlines import outline_of_model
-from benchmarks_site.results.query_fields import parse_model, read_as
+from benchmarks_site.results.query_fields import apply_role, parse_model
 
 
 class _EstimateForm(SystemForm):
-    model = OneValue(parse_model, "The name or alias of a zoo model or an uploaded one.")
+    model = SingleValueField(parse_model, "The name or alias of a zoo model or an uploaded one.")
 
 
-class EthosUEstimate(View):
+class EthosUEstimate(BaseApiView):
     @extend_schema(
         operation_id="get_ethos_u_estimate",
         parameters=schema.query_parameters(_EstimateForm.base_fields),
-        responses=schema.json_or_csv(Estimate),
+        responses=schema.json_or_csv_replies(Estimate),
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Estimates each layer's cycles on an Ethos-U. The preset supplies omitted values."""
         role, form = role_of(request), _EstimateForm(request.query_params)
-        read_as(role, form)
+        apply_role(role, form)
         output_format = check_query(request, form)
         model = form.cleaned_data["model"]
         if model is None:
@@ -48,11 +48,13 @@ class EthosUEstimate(View):
 class _FitQueryForm(FitForm):
     def __init__(self, query: Any, role: Role) -> None:
         super().__init__(query)
-        self.fields["model"] = OneValue(lambda text: parse_model(text, role), "A name or alias.")
+        self.fields["model"] = SingleValueField(
+            lambda text: parse_model(text, role), "A name or alias."
+        )
         self.fields["model"].required = True
 
 
-class FitCheck(View):
+class FitCheck(BaseApiView):
     @extend_schema(
         operation_id="check_fit",
         parameters=schema.query_parameters(_FitQueryForm({}, Role.VISITOR).fields, ONLY_JSON),

@@ -127,7 +127,7 @@ def _with_item_bits(outline: Outline, bits: int) -> Outline:
 
 
 @dataclass(frozen=True)
-class Target:
+class FitTarget:
     """A device to check against.
 
     `rules` is `ncs` for the first Neural Compute Stick's own limits, and otherwise `memory`.
@@ -143,7 +143,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Graph:
+class OutlinedModel:
     """A model's outline, with the batch size and the precision that it has in its file.
 
     `batch` is None for a model with no batch axis.
@@ -269,7 +269,7 @@ def _ncs_limits(
     return [*sizes, _scratch_limit(log, log_source)]
 
 
-def _memory_limit(needs: Footprint, target: Target) -> Limit:
+def _memory_limit(needs: Footprint, target: FitTarget) -> Limit:
     needed = needs.weight_bytes + needs.peak_bytes
     where = f" at {needs.peak_node}" if needs.peak_node else ""
     detail = (
@@ -285,7 +285,7 @@ def _memory_limit(needs: Footprint, target: Target) -> Limit:
     return _check_limit("memory", needed, target.memory_bytes, detail, caveat)
 
 
-def _largest_batch(needs: Footprint, batch: int, target: Target) -> int | None:
+def _largest_batch(needs: Footprint, batch: int, target: FitTarget) -> int | None:
     """Returns the largest batch that could fit, or None if that can't be worked out."""
     if target.rules == "ncs":
         room_bytes = _NCS_BUFFER_BYTES if needs.weight_bytes < _NCS_GRAPH_BYTES else 0
@@ -308,7 +308,7 @@ def _largest_tensor(needs: Footprint, file_batch: int | None, batch: int) -> Lar
     return LargestTensor(needs.largest_name, shape, needs.largest_bytes)
 
 
-def _footprint_at(graph: Graph, precision: str, is_ncs: bool) -> Footprint:
+def _footprint_at(graph: OutlinedModel, precision: str, is_ncs: bool) -> Footprint:
     bits, file_bits = FLOAT_BITS.get(precision), FLOAT_BITS.get(graph.precision, 16)
     if bits and (is_ncs or bits > file_bits):
         return footprint(_with_item_bits(graph.outline, bits))
@@ -316,8 +316,8 @@ def _footprint_at(graph: Graph, precision: str, is_ncs: bool) -> Footprint:
 
 
 def check_fit(
-    graph: Graph,
-    target: Target,
+    graph: OutlinedModel,
+    target: FitTarget,
     precision: str | None = None,
     batch: int | None = None,
     log: str = "",

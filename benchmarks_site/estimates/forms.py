@@ -6,8 +6,8 @@ from typing import Any, get_args
 from django import forms
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.query_fields import OneValue, one_of
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.query_fields import SingleValueField, one_of
 from benchmarks_site.estimates.ethos_u.systems import (
     ACCELERATORS,
     DEFAULT_PRESET,
@@ -16,7 +16,7 @@ from benchmarks_site.estimates.ethos_u.systems import (
     MemoryMode,
     System,
 )
-from benchmarks_site.estimates.fit import FLOAT_BITS, SIZE_ERROR, Fit, Target, check_fit
+from benchmarks_site.estimates.fit import FLOAT_BITS, SIZE_ERROR, Fit, FitTarget, check_fit
 from benchmarks_site.estimates.targets import find_target, parse_size
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.outlines import graph_of_model
@@ -37,8 +37,8 @@ _CHOICES = {
 }
 
 
-def _choice_field(label: str, choices: Any) -> OneValue:
-    field = OneValue(one_of(choices), f"One of: {', '.join(choices)}.")
+def _choice_field(label: str, choices: Any) -> SingleValueField:
+    field = SingleValueField(one_of(choices), f"One of: {', '.join(choices)}.")
     field.label = label
     return field
 
@@ -154,7 +154,7 @@ def control_groups(form: SystemForm) -> dict[str, list[SystemControl]]:
 
 
 def compiler_log(
-    given_log: str, model: Model | None, target: Target, role: Role
+    given_log: str, model: Model | None, target: FitTarget, role: Role
 ) -> tuple[str, str]:
     """Returns the compiler's log to use, and a phrase that says where it is from.
 
@@ -202,4 +202,4 @@ class FitForm(forms.Form):
             precision = values["precision"] or None
             return check_fit(graph, target, precision, values["batch"], log, log_source)
         except ValueError as error:
-            raise Refusal("target", str(error)) from None
+            raise RequestFieldError("target", str(error)) from None

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from django.db.models import QuerySet
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import name_key
-from benchmarks_site.estimates.fit import Target
+from benchmarks_site.estimates.fit import FitTarget
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.visibility import find_visible_hardware
 
@@ -28,14 +28,14 @@ def parse_size(text: str) -> int:
     return int(float(number) * base ** ("kmg".index(prefix.lower()) + 1))
 
 
-def target_of(hardware: Hardware) -> Target:
+def target_of(hardware: Hardware) -> FitTarget:
     """Returns the limits of a piece of hardware in the catalogue."""
-    if hardware == find(Hardware, NCS):
-        return Target(hardware.name, "ncs", precision="fp16")
+    if hardware == find_entry(Hardware, NCS):
+        return FitTarget(hardware.name, "ncs", precision="fp16")
     # Makers state memory in binary gigabytes.
     memory_bytes = int(hardware.memory_gb * 2**30) if hardware.memory_gb else None
-    target = Target(hardware.name, memory_bytes=memory_bytes)
-    if hardware == find(Hardware, NCS2):
+    target = FitTarget(hardware.name, memory_bytes=memory_bytes)
+    if hardware == find_entry(Hardware, NCS2):
         reason = (
             "No limits are published for this stick. The first stick's are under the target ncs."
         )
@@ -43,7 +43,7 @@ def target_of(hardware: Hardware) -> Target:
     return target
 
 
-def find_target(name: str, memory_bytes: int | None = None, role: Role = Role.STAFF) -> Target:
+def find_target(name: str, memory_bytes: int | None = None, role: Role = Role.STAFF) -> FitTarget:
     """Returns the target of this name, or raises ValueError if the role knows of none.
 
     `memory_bytes` replaces the catalogue's figure.
@@ -51,7 +51,9 @@ def find_target(name: str, memory_bytes: int | None = None, role: Role = Role.ST
     hardware = find_visible_hardware(role, name) if name.isprintable() else None
     if ethos := _ETHOS_PATTERN.fullmatch(name_key(name)):
         reason = "Its memory is chosen by whoever designs the chip, so give it yourself."
-        target = Target(f"Ethos-U{ethos[1] or ''}", precision="int8", unknown_memory_reason=reason)
+        target = FitTarget(
+            f"Ethos-U{ethos[1] or ''}", precision="int8", unknown_memory_reason=reason
+        )
     elif hardware:
         target = target_of(hardware)
     else:

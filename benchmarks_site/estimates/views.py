@@ -11,8 +11,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.query_fields import OneValue, one_of, parse_batch
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.query_fields import SingleValueField, one_of, parse_batch
 from benchmarks_site.estimates.ethos_u.report import Estimate, EstimatedLayer, estimate
 from benchmarks_site.estimates.ethos_u.systems import PRESETS
 from benchmarks_site.estimates.forms import FitForm, SystemForm, control_groups
@@ -38,9 +38,11 @@ _SORT_COLUMNS = {
 
 
 class _EstimatePageForm(SystemForm):
-    show = OneValue(one_of(_LAYER_FILTERS), "Which layers to show.")
-    sort = OneValue(one_of(_SORT_COLUMNS), "The column to sort by. The default is execution order.")
-    page = OneValue(parse_batch, "The page number, from 1.")
+    show = SingleValueField(one_of(_LAYER_FILTERS), "Which layers to show.")
+    sort = SingleValueField(
+        one_of(_SORT_COLUMNS), "The column to sort by. The default is execution order."
+    )
+    page = SingleValueField(parse_batch, "The page number, from 1.")
 
 
 def _query_errors(form: _EstimatePageForm) -> dict[str, Any]:
@@ -97,7 +99,7 @@ def estimate_page(request: HttpRequest, slug: str) -> HttpResponse:
     }
     try:
         outline = outline_of_model(model, role, shapes)
-    except Refusal as refusal:
+    except RequestFieldError as refusal:
         status = 400 if shapes and refusal.field == "shapes" else 200
         return render(
             request, "estimates/ethos_u/page.html", context | {"refusal": refusal}, status=status
@@ -120,6 +122,6 @@ def fit_section(request: HttpRequest, model: Model) -> dict[str, Any]:
     if section["has_file"] and form.is_valid():
         try:
             section["fit"] = form.check(model, role_of(request))
-        except Refusal as refusal:
+        except RequestFieldError as refusal:
             form.add_error(refusal.field if refusal.field in form.fields else None, refusal.message)
     return section

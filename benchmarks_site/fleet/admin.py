@@ -19,7 +19,7 @@ from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.fleet.models import Device, DevicePrice, Owner, Token
 from benchmarks_site.fleet.people import reason_cannot_manage
 from benchmarks_site.fleet.prices import PriceList
-from benchmarks_site.fleet.roles import account_of
+from benchmarks_site.fleet.roles import signed_in_user
 from benchmarks_site.fleet.tokens import check_new_token, check_person
 
 # The site accepts only its own Token model, and not the library's APIKey.
@@ -37,7 +37,7 @@ def _locked_while_posting(request: HttpRequest) -> Iterator[None]:
         yield
         return
     with exclusive_transaction():
-        request.user = get_object_or_404(User, pk=account_of(request).pk)
+        request.user = get_object_or_404(User, pk=signed_in_user(request).pk)
         yield
 
 
@@ -46,13 +46,13 @@ class AccountAdmin(UserAdmin[User]):
     """Applies the People page's rules, so that the site always keeps an admin."""
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        actor = account_of(request)
+        actor = signed_in_user(request)
         if obj and reason_cannot_manage(actor, obj):
             return ["is_active", "is_staff", "is_superuser"]
         return [] if actor.is_superuser else ["is_superuser"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        is_protected = obj and reason_cannot_manage(account_of(request), obj)
+        is_protected = obj and reason_cannot_manage(signed_in_user(request), obj)
         return not is_protected and super().has_delete_permission(request, obj)
 
     def change_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from rest_framework.request import Request
 
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.fleet.tokens import offered_secret, token_of
+from benchmarks_site.fleet.tokens import secret_in_header, token_of
 
 if TYPE_CHECKING:
     from rest_framework.views import APIView
@@ -26,7 +26,7 @@ class TokenAuthentication(BaseAuthentication):
     """Authenticates a request by its `Authorization: Token …` header."""
 
     def authenticate(self, request: Request) -> tuple[AnonymousUser, Token] | None:
-        if offered_secret(request) is None:
+        if secret_in_header(request) is None:
             return None
         token = token_of(request)
         if token is None:
@@ -101,12 +101,12 @@ class SessionScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-
         }
 
 
-def sender_token(request: Request) -> Token:
+def authenticated_token(request: Request) -> Token:
     """Returns the token of a write request, which has already been checked."""
     assert isinstance(request.auth, Token)
     return request.auth
 
 
-def sender(request: Request) -> Owner:
+def authenticated_owner(request: Request) -> Owner:
     """Returns the owner of a write request's token."""
-    return sender_token(request).owner
+    return authenticated_token(request).owner

@@ -15,9 +15,9 @@ from django.utils import timezone
 from django.utils.cache import patch_cache_control, patch_vary_headers
 from django.utils.deprecation import MiddlewareMixin
 
-from benchmarks_site.core.http import is_api_request, to_sign_in, view_name
+from benchmarks_site.core.http import is_api_request, redirect_to_sign_in, view_name
 from benchmarks_site.fleet import rate_limits
-from benchmarks_site.fleet.tokens import offered_secret, token_of
+from benchmarks_site.fleet.tokens import secret_in_header, token_of
 
 _SIGN_IN_WINDOW = timedelta(minutes=5)
 _WRITE_WINDOW = timedelta(minutes=1)
@@ -159,14 +159,14 @@ def _deny_without_session(request: HttpRequest) -> HttpResponseBase | None:
     request has a token that allows it.
     """
     if not is_api_request(request):
-        return to_sign_in(request)
+        return redirect_to_sign_in(request)
     token = token_of(request)
-    if token is None and offered_secret(request) is None and view_name(request) == "api:docs":
-        return to_sign_in(request)
+    if token is None and secret_in_header(request) is None and view_name(request) == "api:docs":
+        return redirect_to_sign_in(request)
     if token is None:
         detail = (
             "This site is private. Sign in, or send the header `Authorization: Token …`."
-            if offered_secret(request) is None
+            if secret_in_header(request) is None
             else "The token is unknown, revoked or expired."
         )
         return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Token"})

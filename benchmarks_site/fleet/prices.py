@@ -289,7 +289,7 @@ def _display_order(listed: ListedPrice) -> tuple[float, ...]:
     return 1, -listed.quote.date.toordinal(), -listed.price.pk
 
 
-def warn_of_device_prices(prices: Iterable[Price]) -> list[str]:
+def device_price_warnings(prices: Iterable[Price]) -> list[str]:
     """Returns a warning for each hardware on which a device's own price overrides these prices."""
     priced = {(price.hardware_id, price.kind) for price in prices}
     device_prices = DevicePrice.objects.filter(withdrawn_reason="", assumed=False).order_by()

@@ -10,7 +10,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
-from benchmarks_site.core.http import to_sign_in
+from benchmarks_site.core.http import redirect_to_sign_in
 from benchmarks_site.fleet.models import Token
 
 ViewT = TypeVar("ViewT", bound=Callable[..., HttpResponseBase])
@@ -45,13 +45,13 @@ def role_of(request: HttpRequest) -> Role:
     return Role.VISITOR
 
 
-def account_of(request: HttpRequest) -> User:
+def signed_in_user(request: HttpRequest) -> User:
     """Returns the signed-in user, in a view that requires one."""
     assert isinstance(request.user, User)
     return request.user
 
 
-def needs(min_role: Role) -> Callable[[ViewT], ViewT]:
+def require_role(min_role: Role) -> Callable[[ViewT], ViewT]:
     """Returns a decorator that restricts a page to this role and higher ones.
 
     Visitors are sent to sign in, and signed-in users with a lower role get a 403.
@@ -62,7 +62,7 @@ def needs(min_role: Role) -> Callable[[ViewT], ViewT]:
         def restricted_view(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
             role = role_of(request)
             if role == Role.VISITOR:
-                return to_sign_in(request)
+                return redirect_to_sign_in(request)
             if role < min_role:
                 raise PermissionDenied("Only staff can do this.")
             return view(request, *args, **kwargs)

@@ -100,7 +100,7 @@ def find_token(secret: str) -> Token | None:
     return token if token and token.is_valid(secret) else None
 
 
-def offered_secret(request: HttpRequest) -> str | None:
+def secret_in_header(request: HttpRequest) -> str | None:
     """Returns the unchecked secret in the request's `Authorization: Token …` header, or None."""
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     return secret.strip() if scheme.lower() == "token" else None
@@ -109,7 +109,7 @@ def offered_secret(request: HttpRequest) -> str | None:
 def token_of(request: HttpRequest) -> Token | None:
     """Returns the request's valid token, or None. It is looked up only once for each request."""
     if _TOKEN_KEY not in request.META:
-        secret = offered_secret(request)
+        secret = secret_in_header(request)
         request.META[_TOKEN_KEY] = _current_request.token = find_token(secret) if secret else None
     return cast(Token | None, request.META[_TOKEN_KEY])
 

@@ -9,8 +9,8 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import ONLY_JSON, View, check_query
-from benchmarks_site.core.pagination import part_of
+from benchmarks_site.core.api.base import ONLY_JSON, BaseApiView, check_query
+from benchmarks_site.core.pagination import slice_rows
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.history import query
 from benchmarks_site.history.notices import NoticeRow, describe_series, to_notice_row
@@ -48,7 +48,7 @@ def _next_url(request: Request, offset: int, row_count: int) -> str | None:
     return url if row_count > PAGE_SIZE else None
 
 
-class NoticeList(View):
+class NoticeList(BaseApiView):
     @extend_schema(
         operation_id="list_notices",
         parameters=_parameters(ModelPageForm),
@@ -58,12 +58,12 @@ class NoticeList(View):
         """Lists flagged changes, most recently measured first. A withdrawn one gives the reason."""
         form = ModelPageForm(request.query_params, role_of(request))
         offset = _checked_offset(request, form)
-        notices = part_of(query.notices_of(form.models()), offset, offset + PAGE_SIZE + 1)
+        notices = slice_rows(query.notices_of(form.models()), offset, offset + PAGE_SIZE + 1)
         rows = list(map(to_notice_row, notices))
         return Response(NoticePage(rows[:PAGE_SIZE], _next_url(request, offset, len(rows))))
 
 
-class ResultHistory(View):
+class ResultHistory(BaseApiView):
     @extend_schema(
         operation_id="get_history",
         parameters=_parameters(HistoryPageForm),

@@ -44,7 +44,7 @@ def _hover(entry: HistoryEntry) -> str:
         entry.finding,
         *entry.warnings[:1],
     ]
-    return plot_style.hover(f"{_format_time(entry.measured_at)[:16]} UTC", lines)
+    return plot_style.hover_text(f"{_format_time(entry.measured_at)[:16]} UTC", lines)
 
 
 def _markers(name: str, shown: Sequence[HistoryEntry], marker: Figure) -> Figure:
@@ -72,7 +72,7 @@ def _intervals(valid: Sequence[HistoryEntry]) -> Figure:
             xs += [x := _format_time(entry.measured_at), x, None]
             ys += [*entry.interval_ms, None]
     stroke = {"color": plot_style.colour(0), "width": 3 if len(valid) < 150 else 1}
-    return plot_style.line([], ys, stroke) | {"name": "intervals", "x": xs, "opacity": 0.35}
+    return plot_style.line_trace([], ys, stroke) | {"name": "intervals", "x": xs, "opacity": 0.35}
 
 
 def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figure]:
@@ -96,7 +96,7 @@ def _software_marks(shown: Sequence[HistoryEntry], span: timedelta) -> list[Figu
             "line": {"color": plot_style.MUTED, "width": 1, "dash": "dot"},
             "label": {
                 # The label is centred on the line, so a blank second row moves it clear.
-                "text": plot_style.text(name + more) + "<br>\u00a0",
+                "text": plot_style.escape_text(name + more) + "<br>\u00a0",
                 **{"textposition": "start", "textangle": -90},
                 **{"xanchor": "left", "yanchor": "bottom"},
                 "font": {"color": plot_style.INK, "size": 12},
@@ -120,7 +120,7 @@ def history_figure(history: Sequence[HistoryEntry], per: str = "batch") -> Figur
     dot = {"color": plot_style.colour(0), "size": 8 if len(valid) < 150 else 4}
     traces = [
         _intervals(valid),
-        plot_style.line([], latencies_ms, {"color": plot_style.colour(0), "width": 1})
+        plot_style.line_trace([], latencies_ms, {"color": plot_style.colour(0), "width": 1})
         | {"x": [_format_time(entry.measured_at) for entry in valid]},
         _markers("results", [entry for entry in valid if entry.verdict not in _FLAG_MARKERS], dot),
         _markers(

@@ -93,7 +93,7 @@ def median_chart_path(series: Series) -> str:
         query["scenario"] = series.scenario
     if series.suite == mlperf.SUITE:
         query["suite"] = series.suite
-        query["mlperf_scenario"] = mlperf.entry_of(series.options).scenario
+        query["mlperf_scenario"] = mlperf.read_entry(series.options).scenario
     return reverse("home", query={name: value for name, value in query.items() if value})
 
 

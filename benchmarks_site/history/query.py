@@ -6,19 +6,19 @@ from django import forms
 from django.db.models import Exists, OuterRef, QuerySet
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.query_fields import OneValue, parse_batch
+from benchmarks_site.core.query_fields import SingleValueField, parse_batch
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.history.models import Notice
 from benchmarks_site.history.notices import notices_for_rows
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.query_fields import parse_model, read_as
+from benchmarks_site.results.query_fields import apply_role, parse_model
 from benchmarks_site.results.visibility import visible_models
 
 PAGE_SIZE = 100
 
 
 class HistoryPageForm(forms.Form):
-    page = OneValue(parse_batch, f"The page number, from 1. A page has {PAGE_SIZE} items.")
+    page = SingleValueField(parse_batch, f"The page number, from 1. A page has {PAGE_SIZE} items.")
 
     def offset(self) -> int:
         """Returns the offset of the page's first item."""
@@ -26,12 +26,12 @@ class HistoryPageForm(forms.Form):
 
 
 class ModelPageForm(HistoryPageForm):
-    model = OneValue(parse_model, "A model's name or alias.")
+    model = SingleValueField(parse_model, "A model's name or alias.")
 
     def __init__(self, data: Any, role: Role) -> None:
         super().__init__(data)
         self.role = role
-        read_as(role, self)
+        apply_role(role, self)
 
     def models(self) -> QuerySet[Model]:
         """Returns the model that was asked for, or else all that the role may see."""

@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks_site.core.celery_app import periodic
+from benchmarks_site.core.celery_app import periodic_task
 from benchmarks_site.history.delivery import deliver
 from benchmarks_site.history.models import Delivery
 from benchmarks_site.history.verdicts import judge_batch, observe_batch, reopen_retracted
@@ -20,7 +20,7 @@ def _newest_id() -> int | None:
     return Result.objects.order_by("pk").values_list("pk", flat=True).last()
 
 
-@periodic(every_s=3, expires_s=12)
+@periodic_task(every_s=3, expires_s=12)
 def check_results() -> None:
     end_s, newest_id = time.monotonic() + _TIME_SLICE_S, _newest_id()
     # Observing comes first, so that an import is judged as a whole, whatever order it came in.
@@ -30,16 +30,16 @@ def check_results() -> None:
         time.sleep(min(sleep_ratio * (time.monotonic() - start_s), _TIME_SLICE_S))
 
 
-@periodic(every_s=10)
+@periodic_task(every_s=10)
 def check_retractions() -> None:
     reopen_retracted()
 
 
-@periodic(every_s=5)
+@periodic_task(every_s=5)
 def send_emails() -> None:
     deliver(Delivery.Channel.EMAIL)
 
 
-@periodic(every_s=5)
+@periodic_task(every_s=5)
 def call_webhook() -> None:
     deliver(Delivery.Channel.WEBHOOK)

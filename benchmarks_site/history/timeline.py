@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from django.db.models import QuerySet
 
-from benchmarks_site.core.pagination import part_of
+from benchmarks_site.core.pagination import slice_rows
 from benchmarks_site.history.detection import Verdict, software_changes
 from benchmarks_site.history.models import Notice
 from benchmarks_site.history.notices import SoftwareChange, summarise_notice
@@ -104,7 +104,7 @@ def _summaries(rows: Iterable[dict[str, Any]]) -> dict[int, str]:
 
 def read_entries(history: QuerySet[Result], start: int, count: int) -> Sequence[HistoryEntry]:
     """Returns `count` entries of a history from offset `start`. Both are ordered newest first."""
-    part = part_of(history, start, start + count + _LOOK_BACK_RESULTS)
+    part = slice_rows(history, start, start + count + _LOOK_BACK_RESULTS)
     rows = list(
         part.values(
             *_RESULT_COLUMNS,

@@ -13,7 +13,7 @@ from statistics import geometric_mean, median_low
 import msgspec
 from django.db.models import Q, QuerySet
 
-from benchmarks_site.catalog.names import runtime_name
+from benchmarks_site.catalog.names import canonical_runtime_name
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.history.delivery import queue_deliveries
 from benchmarks_site.history.detection import Assessment, Timing, Verdict, judge, software_changes
@@ -71,7 +71,7 @@ def _printable(value: object) -> str:
 def _software_versions(document: ResultDocument) -> dict[str, str]:
     """Returns the known software versions by name, with the runtime's first."""
     facts = [
-        (runtime_name(document.runtime.name), document.runtime.version),
+        (canonical_runtime_name(document.runtime.name), document.runtime.version),
         *((name, document.environment.get(key)) for key, name in _SOFTWARE_LABELS.items()),
         ("runner", document.runner and document.runner.version),
         ("model file", (document.model.file_sha256 or "")[:_HASH_CHARS]),

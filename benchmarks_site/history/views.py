@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from benchmarks_site.core.pagination import KeysFirst, part_of
+from benchmarks_site.core.pagination import IdsFirstPaginator, slice_rows
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.history import detection, query
 from benchmarks_site.history.delivery import configured_channels, failed_deliveries
@@ -34,7 +34,7 @@ def _bad_query(request: HttpRequest, form: HistoryPageForm) -> HttpResponse:
 
 
 def _page(items: QuerySet[Any], form: HistoryPageForm) -> Page[Any]:
-    return KeysFirst(items, PAGE_SIZE).get_page(form.cleaned_data["page"])
+    return IdsFirstPaginator(items, PAGE_SIZE).get_page(form.cleaned_data["page"])
 
 
 def _list_context(form: ModelPageForm, page: Page[Any]) -> dict[str, Any]:
@@ -90,6 +90,6 @@ def history_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
         "entries": plotted[offset : offset + PAGE_SIZE],
         "plotted_count": len(plotted),
         "figure": history_figure(plotted[::-1], "request" if is_load else "batch"),
-        "notices": list(map(to_notice_row, part_of(notices, 0, _LATEST_NOTICES))),
+        "notices": list(map(to_notice_row, slice_rows(notices, 0, _LATEST_NOTICES))),
     }
     return render(request, "history/page.html", context)

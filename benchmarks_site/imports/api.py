@@ -13,8 +13,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import View, parse_boolean
-from benchmarks_site.core.api.renderers import UNCOMPRESSED
+from benchmarks_site.core.api.base import BaseApiView, parse_boolean
+from benchmarks_site.core.api.renderers import UNCOMPRESSED_HEADERS
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import queue
 from benchmarks_site.imports.answers import QUESTIONS, ImportOptions, Question, check_answers
@@ -183,7 +183,7 @@ def _start_import(request: Request) -> Import:
     return import_job
 
 
-class NewImport(View):
+class NewImport(BaseApiView):
     writer_role = Role.RUNNER
 
     @extend_schema(
@@ -227,7 +227,7 @@ class NewImport(View):
         return Response(status, 201 if is_new else 200)
 
 
-class ImportDetail(View):
+class ImportDetail(BaseApiView):
     @extend_schema(
         operation_id="get_import",
         responses={
@@ -246,7 +246,7 @@ class ImportDetail(View):
         return Response(_status(import_job, request))
 
 
-class OriginalDownload(View):
+class OriginalDownload(BaseApiView):
     @extend_schema(
         operation_id="get_original",
         responses={
@@ -271,5 +271,5 @@ class OriginalDownload(View):
             as_attachment=True,
             filename=original.name,
             content_type="application/octet-stream",
-            headers=UNCOMPRESSED,
+            headers=UNCOMPRESSED_HEADERS,
         )

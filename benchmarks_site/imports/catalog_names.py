@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from benchmarks_site.catalog.lookup import find_all
+from benchmarks_site.catalog.lookup import find_entries
 from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.catalog.shipped import is_shipped_model
@@ -29,7 +29,7 @@ def new_names(names: Iterable[str], known: dict[str, str]) -> list[str]:
 def private_model_names(names: Iterable[str], *, public: bool) -> list[str]:
     """Returns the models among these that are private, or that importing them makes private."""
     names = dict.fromkeys(names)
-    known = find_all(Model, names)
+    known = find_entries(Model, names)
     new = new_names((name for name in names if name not in known), {})
     hidden = [] if public else [name for name in new if not is_shipped_model(name)]
     return sorted({*hidden, *(model.name for model in known.values() if model.is_private)})

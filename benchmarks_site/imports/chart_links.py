@@ -11,20 +11,20 @@ from django.urls import reverse
 from benchmarks_site.charts.chart import reason_to_exclude
 from benchmarks_site.charts.cost import UnknownCostError
 from benchmarks_site.charts.query import COST_AXES, TIME_AXES, ChartQuery
-from benchmarks_site.charts.result_cost import costs_of
-from benchmarks_site.core.bulk import with_ids
+from benchmarks_site.charts.result_cost import calculate_costs
+from benchmarks_site.core.bulk import filter_by_ids
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.imports.catalog_names import private_model_names, unpriced_hardware_names
 from benchmarks_site.imports.report import ListedResult, Report
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import ResultRow, results_for_rows, rows_of
+from benchmarks_site.results.rows import ResultRow, read_rows, results_for_rows
 
 
 def _chart_query(result: Result, row: ResultRow) -> ChartQuery:
     """Returns the query of the chart that this result belongs on."""
     mlperf_scenario = (
-        mlperf.entry_of(row.series_options).scenario if row.suite == mlperf.SUITE else ""
+        mlperf.read_entry(row.series_options).scenario if row.suite == mlperf.SUITE else ""
     )
     scenario = mlperf.SCENARIOS.get(mlperf_scenario)
     # MLPerf judges each scenario by one statistic.
@@ -53,7 +53,9 @@ def _chart_url(query: ChartQuery) -> str:
     return f"{reverse('home')}?{urlencode([*parameters.items(), *origins])}"
 
 
-def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, str | None]:
+def find_chart_link(
+    result: Result, row: ResultRow, book: PriceBook
+) -> tuple[str | None, str | None]:
     """Returns the URL of a result's chart, and the reason if that is not the usual cost chart.
 
     The URL is None if the result is on no chart.
@@ -68,7 +70,7 @@ def place(result: Result, row: ResultRow, book: PriceBook) -> tuple[str | None, 
     reason = None
     for axis in COST_AXES:
         try:
-            costs_of(result, row, book, axis, query.pricing, query.assumptions)
+            calculate_costs(result, row, book, axis, query.pricing, query.assumptions)
         except UnknownCostError as error:
             reason = reason or str(error)
         else:
@@ -86,12 +88,12 @@ def list_results(entries: Iterable[tuple[str, bool, int]]) -> list[ListedResult]
         is_private: PriceBook(hardware_ids, include_private=is_private)
         for is_private in {result.series.model.is_private for result in results.values()}
     }
-    stored = with_ids(Result.objects.all(), [result.pk for result in results.values()])
-    rows, listed = {row.id: row for row in rows_of(stored)}, []
+    stored = filter_by_ids(Result.objects.all(), [result.pk for result in results.values()])
+    rows, listed = {row.id: row for row in read_rows(stored)}, []
     for result_id, created, layer_count in entries:
         row = rows[result_id]
         book = books[results[result_id].series.model.is_private]
-        chart_url, off_chart = place(results[result_id], row, book)
+        chart_url, off_chart = find_chart_link(results[result_id], row, book)
         listed.append(
             ListedResult(
                 **msgspec.structs.asdict(row),

@@ -13,7 +13,7 @@ import msgspec
 
 from benchmarks_site.imports.answers import QUESTIONS, missing_answers, parse_answer, stated_value
 from benchmarks_site.imports.formats.base import Answers, Draft, trim_float
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from benchmarks_site.results.documents import (
     CheckedDocument,
     DocumentError,
@@ -35,7 +35,7 @@ _FIELDS_IN_EVERY_EXPORT = {"id", "timing_scope", "measured_at"}
 _ID_NAMESPACE = uuid.UUID("6f1d3c0e-5b0a-4c57-9a55-0d2f6a1c7e42")
 
 
-class MissingAnswerError(TableError):
+class MissingAnswerError(BadFileError):
     """Neither the file nor the user names the model or the hardware."""
 
     def __init__(self, place: str, names: Sequence[str]) -> None:
@@ -87,7 +87,7 @@ def _apply_answers(draft: Draft, answers: Answers, notes: list[str]) -> dict[str
         try:
             value = parse_answer(name, text)
         except ValueError as error:
-            raise TableError(f"{draft.place}: {name}: {error}") from None
+            raise BadFileError(f"{draft.place}: {name}: {error}") from None
         key, *inner = question.path
         fields[key] = {**fields.get(key, {}), inner[0]: value} if inner else value
         if draft.format != "csv":
@@ -101,7 +101,7 @@ def _lacks_figures(fields: dict[str, Any]) -> bool:
     return fields.get("status", "ok") == "ok" and all(figure is None for figure in figures)
 
 
-def complete(draft: Draft, answers: Answers | None = None) -> ImportedResult:
+def complete_draft(draft: Draft, answers: Answers | None = None) -> ImportedResult:
     """Fills in a draft from the answers and defaults, gives it an id, and validates it."""
     answers = answers or {}
     if names := missing_answers(draft, answers):
@@ -127,7 +127,7 @@ def complete(draft: Draft, answers: Answers | None = None) -> ImportedResult:
     except (DocumentError, UnicodeError) as error:
         # The document's own message also offers raw samples, which a table can't hold.
         problem = _NO_FIGURE if _lacks_figures(fields) else error
-        raise TableError(f"{draft.place}: {problem}") from None
+        raise BadFileError(f"{draft.place}: {problem}") from None
     files = tuple(dict.fromkeys(source.file for source in draft.sources))
     return ImportedResult(
         result,

@@ -8,7 +8,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.jobs.models import StoredFile
 from benchmarks_site.results.models import Result
@@ -17,7 +17,7 @@ FOLDER_PREFIX = "import-"
 MAX_FILENAME_CHARS = 255
 
 
-class Import(Chore):
+class Import(BackgroundTask):
     """Files that were uploaded on the page or through the API, to be previewed or stored."""
 
     uuid = models.UUIDField(unique=True, default=uuid4)
@@ -50,7 +50,7 @@ class Import(Chore):
 
     @property
     def is_stored(self) -> bool:
-        return self.state == Chore.State.READY and not self.is_dry_run
+        return self.state == BackgroundTask.State.READY and not self.is_dry_run
 
 
 class Original(models.Model):

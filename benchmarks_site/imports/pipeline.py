@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.core.database import exclusive_transaction, let_writers_in
+from benchmarks_site.core.database import exclusive_transaction, pause_for_writers
 from benchmarks_site.fleet.models import Owner
-from benchmarks_site.fleet.prices import warn_of_device_prices
+from benchmarks_site.fleet.prices import device_price_warnings
 from benchmarks_site.imports.answers import ImportOptions
 from benchmarks_site.imports.catalog_names import (
     known_names,
@@ -42,7 +42,7 @@ from benchmarks_site.imports.reader import (
 )
 from benchmarks_site.imports.report import MAX_LISTED, Counts, Problem, Report
 from benchmarks_site.imports.storage import import_results, plan_import, store_planned
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from benchmarks_site.results.ingest import Receipt
 
 # An import is held in memory whole, so only the site's operator may import more than this.
@@ -75,7 +75,7 @@ def _add_prices(
     report.notices += [notice for table in tables for notice in table.notices]
     outcomes = store_price_tables(tables, progress=progress)
     for prices, outcome in zip(contents.prices, outcomes, strict=True):
-        report.notices += outcome.warnings + warn_of_device_prices(outcome.prices)
+        report.notices += outcome.warnings + device_price_warnings(outcome.prices)
         report.price_counts.added += outcome.added
         report.price_counts.stored_already += len(outcome.prices) - outcome.added
         names += [price.hardware.name for price in outcome.prices]
@@ -129,7 +129,7 @@ class _ValidatedImport:
         if on_detail:
             for start in range(0, len(self.items), RESULTS_PER_STEP):
                 if start:
-                    let_writers_in()
+                    pause_for_writers()
                 preview_details(self.items[start : start + RESULTS_PER_STEP], self.owner, on_detail)
 
     def store(
@@ -148,7 +148,7 @@ class _ValidatedImport:
         for start in range(0, max(len(new), 1), RESULTS_PER_STEP):
             if start:
                 on_part_stored()
-                let_writers_in()
+                pause_for_writers()
             with exclusive_transaction():
                 if not start:
                     originals.keep(
@@ -217,6 +217,6 @@ def import_files(
             )
             if on_stored:
                 on_stored(report)
-    except TableError as error:
+    except BadFileError as error:
         return Report(Problem(str(error).rstrip(".")), report.files, report.notices)
     return report

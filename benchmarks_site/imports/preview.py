@@ -22,14 +22,14 @@ from benchmarks_site.imports.answers import (
     open_questions,
 )
 from benchmarks_site.imports.chart_links import list_results
-from benchmarks_site.imports.drafts import ImportedResult, complete
+from benchmarks_site.imports.drafts import ImportedResult, complete_draft
 from benchmarks_site.imports.formats.registry import FORMATS
 from benchmarks_site.imports.reader import FileContents
 from benchmarks_site.imports.report import MAX_LISTED, Problem, ReadFile, Report
 from benchmarks_site.imports.storage import import_results
 from benchmarks_site.results.ingest import Receipt
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import rows_of, to_detail
+from benchmarks_site.results.rows import read_rows, to_detail
 
 _MAX_NAMED = 3
 # These replace the names that are still missing, so that the preview can show the figures.
@@ -113,7 +113,7 @@ def preview_unanswered(
         answers = {**options.answers, **options.by_file.get(draft.sources[0].name, {})}
         for name in missing_answers(draft, answers):
             draft.fields[name] = {**draft.fields.get(name, {}), "name": _PLACEHOLDER_NAMES[name]}
-        items.append(complete(draft, answers))
+        items.append(complete_draft(draft, answers))
     with rolled_back():
         list_in_report(items, import_results(items, by=owner), report)
 
@@ -131,7 +131,7 @@ def preview_details(
             found = Result.objects.filter(uuid__in=[receipt.id for _, receipt in batch])
             stored = found.select_related("payload")
             by_id = {str(result.uuid): result for result in stored}
-            rows = {row.id: row for row in rows_of(found)}
+            rows = {row.id: row for row in read_rows(found)}
             for item, receipt in batch:
                 detail = msgspec.to_builtins(to_detail(by_id[receipt.id], rows[receipt.id]))
                 del detail["id"], detail["received_at"]

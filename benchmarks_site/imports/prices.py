@@ -10,12 +10,12 @@ from pathlib import Path
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import add_all, find_all, private_aliases
+from benchmarks_site.catalog.lookup import add_entries, find_entries, private_aliases
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.catalog.offers import Quote, current_quotes, describe_quote
 from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids, update_texts
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.imports.tables.table import Columns, ParsedTable, Row, read_table
+from benchmarks_site.imports.tables.table import Columns, ParsedTable, TableRow, read_table
 from runners.protocol.result import check_name
 
 _DOLLARS = ("$", "us$", "usd")
@@ -41,7 +41,7 @@ class PriceImport:
     warnings: list[str] = field(default_factory=list)
 
 
-def _read_price(row: Row) -> Price:
+def _read_price(row: TableRow) -> Price:
     """Returns a row's validated price. Its hardware is set later, so this needs no database."""
     try:
         check_name("the name", row.name("hardware"))
@@ -86,8 +86,8 @@ def import_prices(path: Path, *, shipped: bool = False) -> PriceImport:
 def _hardware_of(table: ParsedTable, notices: list[str]) -> list[Hardware]:
     """Returns the hardware for each row, and adds any that is new to the catalogue."""
     names = [row.name("hardware") for row in table.rows]
-    entries = find_all(Hardware, names)
-    added = add_all(Hardware, dict.fromkeys(name for name in names if name not in entries))
+    entries = find_entries(Hardware, names)
+    added = add_entries(Hardware, dict.fromkeys(name for name in names if name not in entries))
     places: dict[Hardware, str] = {}
     for name, row in zip(names, table.rows, strict=True):
         if name in added:

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from benchmarks_site.core.celery_app import send
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports import tasks
@@ -48,7 +48,7 @@ def find_import(request: HttpRequest, import_id: UUID) -> Import | None:
 
 def report_of(import_job: Import) -> Report | None:
     """Returns an import's report, or None while it is pending."""
-    if import_job.state == Chore.State.PENDING or import_job.report is None:
+    if import_job.state == BackgroundTask.State.PENDING or import_job.report is None:
         return None
     report = msgspec.json.decode(import_job.report, type=Report)
     return refresh_report(report) if import_job.is_stored else report
@@ -95,7 +95,7 @@ def restart(
 
     It does nothing if the import has changed since it was loaded, as after a second click.
     """
-    if import_job.state == Chore.State.PENDING or import_job.is_stored:
+    if import_job.state == BackgroundTask.State.PENDING or import_job.is_stored:
         return
     clear_progress(import_job.folder)
     now = timezone.now()
@@ -103,7 +103,7 @@ def restart(
         asked=msgspec.json.encode(options),
         is_dry_run=dry_run,
         is_by_staff=role_of(request) == Role.STAFF,
-        state=Chore.State.PENDING,
+        state=BackgroundTask.State.PENDING,
         asked_at=now,
         sent_at=now,
         tries=0,
@@ -115,5 +115,5 @@ def restart(
 def discard(import_job: Import) -> None:
     """Deletes an import and its files, unless it is running or has been restarted."""
     unchanged = Import.objects.filter(pk=import_job.pk, asked_at=import_job.asked_at)
-    if unchanged.exclude(state=Chore.State.PENDING).delete()[0]:
+    if unchanged.exclude(state=BackgroundTask.State.PENDING).delete()[0]:
         shutil.rmtree(import_job.folder, ignore_errors=True)

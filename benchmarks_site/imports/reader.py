@@ -10,13 +10,13 @@ from pathlib import Path
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.core.json_checks import JsonLimits
 from benchmarks_site.imports.answers import QUESTIONS, parse_answer, stated_value
-from benchmarks_site.imports.drafts import ImportedResult, complete
+from benchmarks_site.imports.drafts import ImportedResult, complete_draft
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement
 from benchmarks_site.imports.formats.merge import merge_same_runs
 from benchmarks_site.imports.formats.price_table import PriceTable
 from benchmarks_site.imports.formats.registry import FORMATS, detect_format
 from benchmarks_site.imports.tables.files import open_texts
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 
 # It is called with a stage's name, the amount that is done, and the total.
 ProgressCallback = Callable[[str, int, int], None]
@@ -56,7 +56,7 @@ def files_at(paths: Iterable[Path]) -> Iterator[InputFile]:
     """Yields the files at these paths. Folders are walked in order, without hidden files."""
 
     def fail(error: OSError) -> None:
-        raise TableError(f"{error.filename}: {error.strerror}")
+        raise BadFileError(f"{error.filename}: {error.strerror}")
 
     for path in paths:
         if not path.is_dir():
@@ -71,14 +71,14 @@ def files_at(paths: Iterable[Path]) -> Iterator[InputFile]:
 def _check_size(source: Source) -> None:
     text = source.text
     if source.is_json:
-        if excess := _JSON_LIMITS.excess_in(text):
+        if excess := _JSON_LIMITS.exceeded_limit(text):
             raise source.error(f"it holds {excess}")
     elif max(text.count("\n"), text.count("\r") - text.count("\r\r\n")) > _MAX_LINES:
         raise source.error(f"it has more than the limit of {_MAX_LINES:,} lines")
 
 
 def _check_count(record: Draft | Supplement, source: Source, contents: FileContents) -> None:
-    """Counts a result or a table's prices, and raises TableError past the limit."""
+    """Counts a result or a table's prices, and raises BadFileError past the limit."""
     if isinstance(record, PriceTable):
         contents.count += len(record.table.rows)
     elif isinstance(record, Draft):
@@ -110,7 +110,7 @@ def _read_file(
                 _check_count(record, source, contents)
                 if len(records) % 1000 == 0:
                     progress("Reading rows", min(len(records), line_count), line_count)
-        except NotOursError as error:
+        except NotImportableError as error:
             if not text.is_one_of_many:
                 raise
             skipped.append(str(error))
@@ -134,7 +134,7 @@ def read_files(
 ) -> FileContents:
     """Reads the files, and merges those that describe the same run.
 
-    Raises TableError if any file is broken, or if none holds anything to import.
+    Raises BadFileError if any file is broken, or if none holds anything to import.
     """
     contents, skipped = FileContents(max_count=max_results), list[str]()
     records: list[Draft | Supplement] = []
@@ -142,7 +142,7 @@ def read_files(
         progress("Reading", done, len(files))
         try:
             records += _read_file(file, wanted_format, contents, skipped, progress)
-        except NotOursError as error:
+        except NotImportableError as error:
             if not file.is_one_of_many:
                 raise
             skipped.append(str(error))
@@ -156,7 +156,7 @@ def read_files(
     for supplement in sorted(supplements, key=lambda s: order[contents.formats[s.source.name]]):
         try:
             supplement.apply(contents.drafts, answers or {})
-        except NotOursError as error:
+        except NotImportableError as error:
             if not supplement.source.is_one_of_many:
                 raise
             skipped.append(str(error))
@@ -164,7 +164,7 @@ def read_files(
         skipped[_MAX_SKIPPED_NAMED:] = [f"{more} more files"]
     if not contents.drafts and not contents.prices:
         why = "; ".join(text.rstrip(".") for text in (skipped + contents.notices)[:5])
-        raise TableError(f"There is nothing to import: {why or 'no file was found'}")
+        raise BadFileError(f"There is nothing to import: {why or 'no file was found'}")
     contents.notices += [f"Passed over {text}" for text in skipped]
     return contents
 
@@ -196,7 +196,7 @@ def complete_drafts(
         draft = drafts.pop()
         name = draft.sources[0].name
         file_answers = {**(answers or {}), **(by_text or {}).get(name, {})}
-        items.append(complete(draft, file_answers))
+        items.append(complete_draft(draft, file_answers))
         ignored.update((name, question) for question in _ignored_answers(draft, file_answers))
     contents.notices += [
         f"{name}: the file states another {question} for {count} of its results, "

@@ -11,23 +11,23 @@ from pathlib import Path
 from benchmarks_site.catalog.lookup import (
     EntryT,
     add_aliases,
-    find,
-    find_all,
-    find_or_add,
-    names_private_model,
+    find_entries,
+    find_entry,
+    find_or_add_entry,
+    is_private_model_name,
 )
 from benchmarks_site.catalog.models import Hardware, LoadedReference, Model, Price
 from benchmarks_site.catalog.names import name_key
-from benchmarks_site.catalog.shipped import DATA, read_shipped
+from benchmarks_site.catalog.shipped import DATA, read_shipped_table
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.imports.drafts import ImportedResult, complete, stable_id
+from benchmarks_site.imports.drafts import ImportedResult, complete_draft, stable_id
 from benchmarks_site.imports.formats import result_table
 from benchmarks_site.imports.formats.base import Draft
 from benchmarks_site.imports.prices import import_prices
 from benchmarks_site.imports.storage import import_results
-from benchmarks_site.imports.tables.table import Row
+from benchmarks_site.imports.tables.table import TableRow
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.evaluation import FIGURES
+from benchmarks_site.results.evaluation import COMPARED_FIGURES
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.options import read_options_cell
@@ -46,14 +46,14 @@ def _entry_for(kind: type[EntryT], row: dict[str, str]) -> EntryT:
     An entry that a runner or a person named with one of the row's aliases is that entry. If there
     are two, the first is taken, and merging them is left to staff.
     """
-    found = find_all(kind, _spellings(row))
+    found = find_entries(kind, _spellings(row))
     named_by_alias = (
         entry
         for alias, entry in found.items()
         if name_key(entry.name) == name_key(alias) and not (kind is Model and entry.is_private)
     )
     known = found.get(row["name"]) or next(named_by_alias, None)
-    entry = known or find_or_add(kind, row["name"], private=False)
+    entry = known or find_or_add_entry(kind, row["name"], private=False)
     add_aliases(entry, _spellings(row))
     return entry
 
@@ -81,7 +81,7 @@ def _load_hardware(rows: list[dict[str, str]]) -> None:
 
 def _load_models(rows: list[dict[str, str]]) -> None:
     for row in rows:
-        known = find(Model, row["name"])
+        known = find_entry(Model, row["name"])
         # The private model keeps the name, or its runners' next results would be public.
         if known is not None and known.is_private:
             continue
@@ -110,8 +110,8 @@ def _load_prices(tables: list[Path]) -> None:
 
 def load_catalog(folder: Path = DATA) -> None:
     """Adds what is new in the folder's tables, and withdraws the prices that no longer ship."""
-    _load_hardware(read_shipped(folder / "hardware.csv"))
-    _load_models(read_shipped(folder / "models.csv"))
+    _load_hardware(read_shipped_table(folder / "hardware.csv"))
+    _load_models(read_shipped_table(folder / "models.csv"))
     _load_prices(sorted(folder.glob("*prices.csv")))
 
 
@@ -125,26 +125,28 @@ def _published_result(cells: dict[str, str], source: dict[str, str]) -> Imported
         "date": cells["date"] or source["date"],
         "notes": " | ".join([cells["note"], source["note"], legend]),
     }
-    row = Row(
+    row = TableRow(
         f"published figure {cells['key']}", cells | cited, result_table.COLUMNS, decimal_mark="."
     )
     fields = result_table.document_fields(row) | {"id": stable_id(f"published/{cells['key']}")}
-    return complete(Draft(row.place, fields, origin="published", owner_name=source["citation"]))
+    return complete_draft(
+        Draft(row.place, fields, origin="published", owner_name=source["citation"])
+    )
 
 
-def _imported_submissions() -> set[tuple[str, mlperf.Entry]]:
+def _imported_submissions() -> set[tuple[str, mlperf.MlperfEntry]]:
     """Returns the MLPerf® Inference runs that people have imported from its official tables."""
     results = Result.objects.filter(
         series__suite=mlperf.SUITE, origin=Result.Origin.PUBLISHED, shipped=False, retracted_at=None
     )
     found = results.values_list("series__model__name", "series__options")
-    return {(model, mlperf.entry_of(options).submission) for model, options in found}
+    return {(model, mlperf.read_entry(options).submission) for model, options in found}
 
 
 def _retract_dropped(current_ids: set[str]) -> None:
     """Retracts the shipped results that the current tables no longer have."""
     active = list(Result.objects.filter(shipped=True, retracted_at=None))
-    series_and_figures = attrgetter("series_id", *FIGURES)
+    series_and_figures = attrgetter("series_id", *COMPARED_FIGURES)
     still_shipped = {
         series_and_figures(result) for result in active if str(result.uuid) in current_ids
     }
@@ -155,15 +157,15 @@ def _retract_dropped(current_ids: set[str]) -> None:
 
 def load_published(folder: Path = DATA) -> None:
     """Adds the rows that are new, and retracts those that no longer ship."""
-    sources = {source["key"]: source for source in read_shipped(folder / "sources.csv")}
-    rows = read_shipped(folder / "published.csv")
+    sources = {source["key"]: source for source in read_shipped_table(folder / "sources.csv")}
+    rows = read_shipped_table(folder / "published.csv")
     items = [_published_result(row, sources[row["source"]]) for row in rows]
-    is_private, imported = cache(names_private_model), _imported_submissions()
+    is_private, imported = cache(is_private_model_name), _imported_submissions()
     wanted = [
         item
         for row, item in zip(rows, items, strict=True)
         if not is_private(row["model"])
-        and (row["model"], mlperf.entry_of(read_options_cell(row["options"])).submission)
+        and (row["model"], mlperf.read_entry(read_options_cell(row["options"])).submission)
         not in imported
     ]
     import_results(wanted, shipped=True)

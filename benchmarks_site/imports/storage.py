@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from benchmarks_site.catalog.lookup import find_all
+from benchmarks_site.catalog.lookup import find_entries
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.core.bulk import batches, insert_rows, prefer_indexes
-from benchmarks_site.core.database import exclusive_transaction, one_moment
+from benchmarks_site.core.database import exclusive_transaction, read_transaction
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.imports.drafts import UNOWNED, ImportedResult
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from benchmarks_site.results import mlperf
-from benchmarks_site.results.evaluation import FIGURES, NewResult
+from benchmarks_site.results.evaluation import COMPARED_FIGURES, NewResult
 from benchmarks_site.results.ingest import ConflictError, Receipt, ingest, stored_hashes
 from benchmarks_site.results.metrics import DERIVED_METRICS
 from benchmarks_site.results.models import Payload, Result
@@ -81,7 +81,7 @@ def _is_shipped_submission(
 ) -> bool:
     """Returns whether the stored result is the shipped copy of this MLPerf® Inference run."""
     first, second = (
-        mlperf.entry_of(fields.get("options", {})) for fields in (imported_fields, stored_fields)
+        mlperf.read_entry(fields.get("options", {})) for fields in (imported_fields, stored_fields)
     )
     is_shipped = (
         stored.owner_kind == Owner.Kind.SOURCE and stored_fields.get("suite") == mlperf.SUITE
@@ -93,15 +93,15 @@ def _find_candidates(
     items: Sequence[ImportedResult],
 ) -> Iterator[tuple[ImportedResult, list[_Candidate]]]:
     """Yields items with the latest stored results of the same model, hardware and figures."""
-    models = find_all(Model, (item.result.model for item in items))
-    hardware = find_all(Hardware, (item.result.hardware for item in items))
+    models = find_entries(Model, (item.result.model for item in items))
+    hardware = find_entries(Hardware, (item.result.hardware for item in items))
     items_by_key = defaultdict[tuple[Any, ...], list[ImportedResult]](list)
     for item in items:
         result = item.result
         if result.model in models and result.hardware in hardware:
             entries = (models[result.model].pk, hardware[result.hardware].pk)
             sizes = (result.configuration.units, result.configuration.batch)
-            figures = (getattr(result, name) for name in FIGURES)
+            figures = (getattr(result, name) for name in COMPARED_FIGURES)
             items_by_key[*entries, *sizes, result.origin, *figures].append(item)
     candidates = defaultdict[tuple[object, ...], list[_Candidate]](list)
     # Someone who retracts a result for a wrong power log or answer must be able to import it again
@@ -116,7 +116,7 @@ def _find_candidates(
         "origin",
     )
     for batch in batches({key[0] for key in items_by_key}):
-        rows = unretracted.filter(series__model__in=batch).values_list(*names, *FIGURES)
+        rows = unretracted.filter(series__model__in=batch).values_list(*names, *COMPARED_FIGURES)
         for row in rows.iterator():
             if (key := row[4:]) in items_by_key and len(candidates[key]) < _MAX_COMPARED:
                 candidates[key].append(_Candidate(row[0], str(row[1]), *row[2:4]))
@@ -149,7 +149,7 @@ def _find_duplicates(items: Sequence[ImportedResult]) -> dict[str, str]:
 
 def _has_same_figures(result: NewResult, stored: Sequence[float | None]) -> bool:
     derived = DERIVED_METRICS.get(result.derived)
-    for name, figure in zip(FIGURES, stored, strict=True):
+    for name, figure in zip(COMPARED_FIGURES, stored, strict=True):
         stated = None if name == derived else getattr(result, name)
         # A spreadsheet saves fewer digits than we export.
         if stated is not None and not math.isclose(stated, figure or 0, rel_tol=1e-6):
@@ -162,12 +162,15 @@ def _exported_copies(results: Sequence[NewResult]) -> Iterator[NewResult]:
 
     An exported row has no samples, so only its names and figures can be compared.
     """
-    models = {name: m.pk for name, m in find_all(Model, (r.model for r in results)).items()}
-    hardware = {name: h.pk for name, h in find_all(Hardware, (r.hardware for r in results)).items()}
+    models = {name: m.pk for name, m in find_entries(Model, (r.model for r in results)).items()}
+    hardware = {
+        name: h.pk for name, h in find_entries(Hardware, (r.hardware for r in results)).items()
+    }
     for batch in batches(results):
         found = Result.objects.filter(uuid__in=[result.id for result in batch])
         stored = {
-            str(row[0]): row[1:] for row in found.values_list("uuid", *_EXPORT_COLUMNS, *FIGURES)
+            str(row[0]): row[1:]
+            for row in found.values_list("uuid", *_EXPORT_COLUMNS, *COMPARED_FIGURES)
         }
         for result in batch:
             configuration, row = result.configuration, stored[result.id]
@@ -224,21 +227,21 @@ class ImportPlan:
         return [stored.get(index) or Receipt(key, False) for index, key in enumerate(ids)]
 
 
-def _conflict_error(items: Sequence[ImportedResult], result_id: str) -> TableError:
+def _conflict_error(items: Sequence[ImportedResult], result_id: str) -> BadFileError:
     place = next(item.place for item in reversed(items) if item.result.id == result_id)
-    return TableError(f"{place}: {ConflictError(result_id)}")
+    return BadFileError(f"{place}: {ConflictError(result_id)}")
 
 
 def plan_import(items: Sequence[ImportedResult], *, shipped: bool = False) -> ImportPlan:
     """Finds the items that are new. It only reads, so it blocks no writer.
 
-    Raises TableError if two different results have the same id.
+    Raises BadFileError if two different results have the same id.
     """
     # An export lists the newest first, so it is stored in reverse. Of two results with the same
     # date, the later one then stays the later.
     order = [index for index in reversed(range(len(items))) if items[index].is_exported]
     order += [index for index in range(len(items)) if not items[index].is_exported]
-    with one_moment():
+    with read_transaction():
         prefer_indexes()
         hashes = stored_hashes(item.result.id for item in items)
         differing = [

@@ -14,10 +14,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from benchmarks_site.core import task_leases
-from benchmarks_site.core.celery_app import periodic, slow
-from benchmarks_site.core.models import Chore
-from benchmarks_site.core.outages import outage_of
-from benchmarks_site.core.task_leases import Finish
+from benchmarks_site.core.celery_app import periodic_task, slow_task
+from benchmarks_site.core.models import BackgroundTask
+from benchmarks_site.core.outages import find_outage
+from benchmarks_site.core.task_leases import SaveOutcome
 from benchmarks_site.imports.answers import ImportOptions
 from benchmarks_site.imports.models import FOLDER_PREFIX, Import
 from benchmarks_site.imports.pipeline import Sender, import_files
@@ -41,7 +41,7 @@ def _save_report(import_job: Import, report: Report) -> None:
     """Saves the report, and deletes the files unless the page may still need them."""
     if (more := len(report.notices) - _MAX_NOTICES) > 0:
         report.notices[_MAX_NOTICES:] = [f"There are {more:,} more notices."]
-    state = Chore.State.FAILED if report.problem else Chore.State.READY
+    state = BackgroundTask.State.FAILED if report.problem else BackgroundTask.State.READY
     Import.objects.filter(pk=import_job.pk).update(state=state, report=msgspec.json.encode(report))
     if not (import_job.is_from_page and (import_job.is_dry_run or report.problem)):
         transaction.on_commit(partial(shutil.rmtree, import_job.folder, ignore_errors=True))
@@ -53,7 +53,7 @@ def _save_report_if_pending(import_job: Import, report: Report) -> None:
     A lease can expire while the import holds SQLite's lock. The attempt that then follows must
     not replace the first report.
     """
-    if Import.objects.filter(pk=import_job.pk, state=Chore.State.PENDING).exists():
+    if Import.objects.filter(pk=import_job.pk, state=BackgroundTask.State.PENDING).exists():
         _save_report(import_job, report)
 
 
@@ -65,7 +65,7 @@ def _fail(import_job: Import, reason: str) -> None:
     )
 
 
-def _work(import_job: Import, scratch: Path) -> Finish:
+def _work(import_job: Import, scratch: Path) -> SaveOutcome:
     """Runs an import, and returns the function that records its outcome."""
     if not import_job.folder.is_dir():
         return partial(_fail, import_job, "The site no longer has the files. Send them again.")
@@ -82,7 +82,7 @@ def _work(import_job: Import, scratch: Path) -> Finish:
     except OSError:
         raise
     except Exception as error:
-        if outage_of(error):
+        if find_outage(error):
             # The import stays pending, and is tried again when its lease has lapsed.
             raise
         log.exception("%s failed", import_job)
@@ -94,7 +94,7 @@ def _work(import_job: Import, scratch: Path) -> Finish:
 def delete_old() -> None:
     """Deletes old imports and leftover folders. Their results and original files stay."""
     old = Import.objects.filter(asked_at__lt=timezone.now() - _LIFETIME)
-    old.exclude(state=Chore.State.PENDING).delete()
+    old.exclude(state=BackgroundTask.State.PENDING).delete()
     in_use = {import_job.folder for import_job in Import.objects.only("uuid")}
     for folder in Path(settings.FILE_UPLOAD_TEMP_DIR or "").glob(f"{FOLDER_PREFIX}*"):
         with suppress(FileNotFoundError):
@@ -103,17 +103,17 @@ def delete_old() -> None:
                 shutil.rmtree(folder)
 
 
-@slow
+@slow_task
 def run_import(pk: int) -> None:
-    task_leases.do(Import, pk, _work, _fail)
+    task_leases.run_with_lease(Import, pk, _work, _fail)
 
 
-@periodic(every_s=3)
+@periodic_task(every_s=3)
 def send_imports() -> None:
     """Queues the pending imports that no worker has taken."""
     task_leases.send_waiting(Import, run_import)
 
 
-@periodic(every_s=600)
+@periodic_task(every_s=600)
 def delete_old_imports() -> None:
     delete_old()

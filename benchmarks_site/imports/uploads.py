@@ -173,7 +173,7 @@ class _FolderUploadHandler(FileUploadHandler):
         self._target = None
 
 
-class FewFiles(FileUploadHandler):
+class FileCountLimitHandler(FileUploadHandler):
     """Limits the number of files in every form except the import form.
 
     Django has one limit for all forms, and imports need that one to be high.

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.names import KNOWN_RUNTIMES
 from benchmarks_site.core.grouping import group_by
-from benchmarks_site.core.http import to_sign_in
-from benchmarks_site.core.models import Chore
-from benchmarks_site.fleet.roles import Role, needs, role_of
+from benchmarks_site.core.http import redirect_to_sign_in
+from benchmarks_site.core.models import BackgroundTask
+from benchmarks_site.fleet.roles import Role, require_role, role_of
 from benchmarks_site.imports import queue, uploads
 from benchmarks_site.imports.answers import ImportOptions
 from benchmarks_site.imports.formats.registry import FORMATS, parse_format
@@ -46,7 +46,11 @@ def _earlier_import(request: HttpRequest, import_id: str | None) -> Import | Non
         import_job = queue.find_import(request, UUID(import_id or ""))
     except ValueError:
         return None
-    is_idle = import_job and import_job.state != Chore.State.PENDING and import_job.folder.is_dir()
+    is_idle = (
+        import_job
+        and import_job.state != BackgroundTask.State.PENDING
+        and import_job.folder.is_dir()
+    )
     return import_job if import_job and is_idle and queue.is_sender(request, import_job) else None
 
 
@@ -113,7 +117,9 @@ def new_import(request: HttpRequest) -> HttpResponseBase:
     """Shows the upload form, and receives its files."""
     if role_of(request) < Role.MEMBER:
         is_post = request.method == "POST"
-        return to_sign_in(request) if is_post else render(request, "imports/signed_out.html")
+        return (
+            redirect_to_sign_in(request) if is_post else render(request, "imports/signed_out.html")
+        )
     if request.method != "POST":
         context = _upload_context(_earlier_import(request, request.GET.get("earlier")))
         return render(request, "imports/new.html", context)
@@ -181,7 +187,7 @@ def _form_context(form: AnswersForm) -> dict[str, Any]:
     }
 
 
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def import_page(request: HttpRequest, import_id: UUID) -> HttpResponse:
     """Shows an import's progress, preview or outcome, and handles the preview's form."""
     import_job = queue.find_import(request, import_id)

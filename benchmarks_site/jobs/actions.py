@@ -5,8 +5,8 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, QuerySet
 
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.jobs.leases import end_attempt, lock_jobs
 from benchmarks_site.jobs.models import Attempt, Job, Machine, ModelFile, Sweep
 from benchmarks_site.jobs.planning import prepare_again_if_needed, start_preparing, usable_stations
@@ -28,8 +28,8 @@ class QueueOutcome(NamedTuple):
 
 
 def _require_ready(model_file: ModelFile) -> None:
-    if model_file.state != Chore.State.READY:
-        raise Refusal("model", model_file.reason)
+    if model_file.state != BackgroundTask.State.READY:
+        raise RequestFieldError("model", model_file.reason)
 
 
 def cancel_jobs(jobs: QuerySet[Job]) -> int:
@@ -74,7 +74,7 @@ def _queue_again(job: Job) -> None:
 def _finish_queueing(jobs: list[Job], skip_reasons: list[str]) -> QueueOutcome:
     """Starts preparing the queued jobs and counts them. Raises if every job was skipped."""
     if skip_reasons and len(skip_reasons) == len(jobs):
-        raise Refusal("device", skip_reasons[0])
+        raise RequestFieldError("device", skip_reasons[0])
     start_preparing()
     first_reason = skip_reasons[0] if skip_reasons else ""
     return QueueOutcome(len(jobs) - len(skip_reasons), len(skip_reasons), first_reason)
@@ -114,7 +114,7 @@ def move_jobs(sweep: Sweep, jobs: QuerySet[Job], device_id: int) -> QueueOutcome
         _require_ready(ModelFile.objects.get(pk=sweep.model_file_id))
         station = usable_stations().filter(device=device_id).first()
         if station is None:
-            raise Refusal("device", f"No runner has a device with the id {device_id}.")
+            raise RequestFieldError("device", f"No runner has a device with the id {device_id}.")
         destination = MoveTarget(sweep, station)
         candidates, skip_reasons = lock_jobs(jobs.filter(state__in=Job.MOVABLE)), []
         for job in candidates:

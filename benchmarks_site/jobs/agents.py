@@ -9,10 +9,10 @@ from contextlib import suppress
 from django.db.models import Q
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import find_or_add
+from benchmarks_site.catalog.lookup import find_or_add_entry
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.errors import Refusal
+from benchmarks_site.core.errors import RequestFieldError
 from benchmarks_site.fleet.models import Device, Token
 from benchmarks_site.jobs.leases import mark_seen, record_disk
 from benchmarks_site.jobs.models import (
@@ -60,7 +60,7 @@ def _rerun_watched_sweeps(station: Station, before: Station) -> None:
 
 def _record_device(machine: Machine, announced: AnnouncedDevice) -> Station:
     """Saves an announced device, and reruns its watched sweeps if its software has changed."""
-    hardware = find_or_add(Hardware, announced.hardware_name, private=True)
+    hardware = find_or_add_entry(Hardware, announced.hardware_name, private=True)
     device, _ = Device.objects.get_or_create(
         owner=machine.owner, hardware=hardware, fingerprint=announced.fingerprint
     )
@@ -90,7 +90,7 @@ def _store_graphs_of_waiting_sweeps() -> None:
     Planning needs them to check what fits, and building one is too slow for its transaction.
     """
     for sweep in Sweep.objects.filter(awaits_devices=True):
-        with suppress(Refusal):
+        with suppress(RequestFieldError):
             graph_of_file(sweep.model_file, sweep.shapes)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from django import forms
 
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.fleet.tokens import check_new_token
@@ -46,7 +46,11 @@ def _checkboxes(choices: Any, **options: Any) -> forms.MultipleChoiceField:
 
 
 def _model_choices() -> list[Any]:
-    files = visible_uploads(Role.MEMBER).filter(state=Chore.State.READY).order_by("-uploaded_at")
+    files = (
+        visible_uploads(Role.MEMBER)
+        .filter(state=BackgroundTask.State.READY)
+        .order_by("-uploaded_at")
+    )
     uploads = [
         (file.pk, f"{file} ({file.filename}, {file.uploaded_at:%Y-%m-%d %H:%M})") for file in files
     ]
@@ -213,7 +217,7 @@ class SweepForm(forms.Form):
             return str(self.initial.get("inputs", ""))
         return "" if "samples" in self.errors else str(self.cleaned_data["inputs"])
 
-    def add_refusal(self, refusal: Refusal) -> None:
+    def add_refusal(self, refusal: RequestFieldError) -> None:
         """Shows an error from `create_sweep` beside the field that caused it."""
         self.add_error(form_field_for(refusal.field), refusal.message)
 
@@ -221,7 +225,7 @@ class SweepForm(forms.Form):
         upload, sha256 = self.cleaned_data.get("samples"), self.cleaned_data.get("inputs", "")
         try:
             sha256 = store_samples(upload).sha256 if upload else sha256
-        except Refusal as refusal:
+        except RequestFieldError as refusal:
             self.add_refusal(refusal)
         self.cleaned_data["inputs"] = sha256
 

@@ -14,8 +14,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.fleet.models import Token
 from benchmarks_site.jobs.models import Attempt, Job, Machine
 from benchmarks_site.jobs.packer.client import MODEL_FOLDER
@@ -146,7 +146,7 @@ def _jobs_that_fit(machine: Machine, room_bytes: int | None) -> tuple[QuerySet[J
 
     If none fits, the second value is the size of the smallest. Otherwise it is None.
     """
-    ready = _queued_jobs(machine).filter(workload__state=Chore.State.READY).order_by("pk")
+    ready = _queued_jobs(machine).filter(workload__state=BackgroundTask.State.READY).order_by("pk")
     if room_bytes is None:
         return ready, None
     sizes_bytes: dict[tuple[int, str], int] = {}
@@ -171,7 +171,7 @@ def offer_job(machine: Machine, claim: Claim, attempt_id: UUID) -> Offer:
     # A job may have become ready just now, so ready jobs count too, unless they don't fit.
     upcoming = _queued_jobs(machine)
     if needed_bytes:
-        upcoming = upcoming.filter(workload__state=Chore.State.PENDING)
+        upcoming = upcoming.filter(workload__state=BackgroundTask.State.PENDING)
     return Offer(preparing=upcoming.count(), needed_bytes=needed_bytes)
 
 
@@ -199,7 +199,9 @@ def _lease_job(
                 _record_lost_attempt(job, attempt, Attempt.Outcome.ABANDONED)
         earlier = Attempt.objects.filter(uuid=attempt_id).first()
         if earlier and earlier.machine_id != machine.pk:
-            raise Refusal("attempt", "This id has been used. Make a new one for each claim.")
+            raise RequestFieldError(
+                "attempt", "This id has been used. Make a new one for each claim."
+            )
         if earlier:
             return earlier if _extend_lease(_lock_job_of(earlier), earlier) else None
         for job in lock_jobs(ready[:1], skip_locked=True):
@@ -331,7 +333,7 @@ def _store_and_finish_jobs(pairs: Sequence[tuple[Attempt | None, NewResult]]) ->
     return receipts
 
 
-def accept(results: Sequence[NewResult]) -> list[Receipt]:
+def accept_results(results: Sequence[NewResult]) -> list[Receipt]:
     """Stores all of the results or none, and finishes the jobs that they come from.
 
     Raises UnwantedResultError if a job refuses its result.

@@ -6,12 +6,12 @@ from pathlib import Path
 from django.conf import settings
 from django.core.files import File
 
-from benchmarks_site.catalog.lookup import find, find_or_add
+from benchmarks_site.catalog.lookup import find_entry, find_or_add_entry
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.errors import NotYet, Refusal
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.errors import NotReadyError, RequestFieldError
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.models import ModelFile, StoredFile, Sweep
 from benchmarks_site.jobs.packer import client
@@ -27,7 +27,10 @@ from runners.setting_names import use_field_names
 
 def has_file(model: Model) -> bool:
     """Returns whether a model can be timed, because it is in the zoo or has a usable upload."""
-    return bool(zoo.find_name(model.name)) or model.files.filter(state=Chore.State.READY).exists()
+    return (
+        bool(zoo.find_name(model.name))
+        or model.files.filter(state=BackgroundTask.State.READY).exists()
+    )
 
 
 def _zoo_file(zoo_name: str) -> ModelFile:
@@ -36,9 +39,9 @@ def _zoo_file(zoo_name: str) -> ModelFile:
         return existing
     with exclusive_transaction():
         fields = {
-            "model": find_or_add(Model, zoo_name),
+            "model": find_or_add_entry(Model, zoo_name),
             "name": zoo_name,
-            "state": Chore.State.READY,
+            "state": BackgroundTask.State.READY,
         }
         return ModelFile.objects.get_or_create(zoo_name=zoo_name, defaults=fields)[0]
 
@@ -47,21 +50,21 @@ def _find_file_by_name(name: str, from_zoo: bool) -> ModelFile:
     try:
         check_name("The name", name)
     except ValueError as error:
-        raise Refusal("model", str(error)) from None
-    model = find(Model, name)
+        raise RequestFieldError("model", str(error)) from None
+    model = find_entry(Model, name)
     spellings = {name_key(name), *(model.aliases.values_list("key", flat=True) if model else ())}
     uploads = ModelFile.objects.filter(zoo_name="").order_by("-uploaded_at")
     if from_zoo:
         uploads = uploads.none()
     # Timing an older file instead of the one just sent would be a silent surprise.
-    for pending in uploads.filter(state=Chore.State.PENDING):
+    for pending in uploads.filter(state=BackgroundTask.State.PENDING):
         if name_key(pending.name) in spellings:
             return pending
-    if model and (newest := uploads.filter(model=model, state=Chore.State.READY).first()):
+    if model and (newest := uploads.filter(model=model, state=BackgroundTask.State.READY).first()):
         return newest
     if zoo_name := zoo.find_name(model.name if model else name):
         return _zoo_file(zoo_name)
-    raise Refusal(
+    raise RequestFieldError(
         "model", f"{name!r} has no file. Upload one, or name one of: {', '.join(zoo.NAMES)}."
     )
 
@@ -76,11 +79,13 @@ def choose_file(model: str | int, from_zoo: bool = False) -> ModelFile:
     else:
         model_file = ModelFile.objects.filter(pk=model).first()
     if model_file is None:
-        raise Refusal("model", f"No model file has the id {model}.")
-    if model_file.state == Chore.State.PENDING:
-        raise NotYet("model", f"{model_file.filename} is still being inspected. Try again shortly.")
-    if model_file.state == Chore.State.FAILED:
-        raise Refusal("model", model_file.reason)
+        raise RequestFieldError("model", f"No model file has the id {model}.")
+    if model_file.state == BackgroundTask.State.PENDING:
+        raise NotReadyError(
+            "model", f"{model_file.filename} is still being inspected. Try again shortly."
+        )
+    if model_file.state == BackgroundTask.State.FAILED:
+        raise RequestFieldError("model", model_file.reason)
     return model_file
 
 
@@ -121,7 +126,7 @@ def check_shapes(model_file: ModelFile, text: str) -> None:
             inputs = _inputs_of(model_file)
             resolve_shapes(inputs, find_batching(inputs), None, shapes)
     except (RunnerError, ValueError) as error:
-        raise Refusal("shapes", str(error)) from None
+        raise RequestFieldError("shapes", str(error)) from None
 
 
 def clean_text(field: str, text: str) -> str:
@@ -129,7 +134,7 @@ def clean_text(field: str, text: str) -> str:
     try:
         check_name("It", text.strip() or None, MAX_TEXT_CHARS)
     except ValueError as error:
-        raise Refusal(field, str(error)) from None
+        raise RequestFieldError(field, str(error)) from None
     return text.strip()
 
 
@@ -140,7 +145,7 @@ def clean_values(text: str) -> str:
     try:
         return format_values(parse_values([text] if text else []))
     except RunnerError as error:
-        raise Refusal("values", str(error)) from None
+        raise RequestFieldError("values", str(error)) from None
 
 
 def store_samples(upload: File[bytes]) -> StoredFile:
@@ -151,17 +156,21 @@ def store_samples(upload: File[bytes]) -> StoredFile:
     """
     if (upload.size or 0) > settings.MAX_UPLOAD_BYTES:
         limit_mib = settings.MAX_UPLOAD_BYTES // 2**20
-        raise Refusal("inputs", f"It is larger than the limit of {limit_mib} MiB.")
+        raise RequestFieldError("inputs", f"It is larger than the limit of {limit_mib} MiB.")
     try:
         return storage.store_upload(upload)
     except OSError as error:
-        raise Refusal("inputs", f"The site could not store it: {error.strerror}.") from None
+        raise RequestFieldError(
+            "inputs", f"The site could not store it: {error.strerror}."
+        ) from None
 
 
 def find_samples(sha256: str) -> StoredFile:
     stored = SHA256_HEX.fullmatch(sha256) and StoredFile.objects.filter(sha256=sha256).first()
     if not stored or not storage.exists(stored):
-        raise Refusal("inputs", "The site has no samples with this hash. Upload them again.")
+        raise RequestFieldError(
+            "inputs", "The site has no samples with this hash. Upload them again."
+        )
     return stored
 
 
@@ -185,7 +194,7 @@ def _check_in_packer(sweep: Sweep) -> client.InputVerdict:
         )
         reply = call_packer(request, folder)
     if isinstance(reply, client.ErrorReply):
-        raise Refusal("model", reply.reason)
+        raise RequestFieldError("model", reply.reason)
     assert isinstance(reply, client.InputVerdict)
     return reply
 
@@ -198,4 +207,4 @@ def check_inputs(sweep: Sweep) -> None:
     has_inputs = sweep.shapes or sweep.input_values or sweep.samples_sha256
     verdict = (None if has_inputs else required_inputs(sweep.model_file)) or _check_in_packer(sweep)
     if verdict.field:
-        raise Refusal(verdict.field, verdict.problem)
+        raise RequestFieldError(verdict.field, verdict.problem)

@@ -7,7 +7,7 @@ from django.db import models
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.fleet.models import Device, Owner, Token
 from benchmarks_site.results.models import Result
 from runners.devices import base
@@ -27,7 +27,7 @@ class StoredFile(models.Model):
         return self.sha256
 
 
-class ModelFile(Chore):
+class ModelFile(BackgroundTask):
     """Records an uploaded model or a model of the zoo. A background task inspects uploads."""
 
     # This is set once an upload passes inspection, so a refused one adds no name to the catalogue.
@@ -66,7 +66,7 @@ class StoredGraph(models.Model):
         return f"Graph of model file {self.model_file_id}"
 
 
-class Workload(Chore):
+class Workload(BackgroundTask):
     """Records a model prepared at one batch size, with its inputs and reference outputs.
 
     `variant` names its conversion to another precision, if any. Many jobs can share a workload.

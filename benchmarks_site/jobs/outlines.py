@@ -8,8 +8,8 @@ import msgspec
 from django.conf import settings
 
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.estimates.fit import Graph
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.estimates.fit import OutlinedModel
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.model_choice import check_shapes, choose_file
 from benchmarks_site.jobs.models import ModelFile, StoredGraph
@@ -22,24 +22,24 @@ from runners.protocol.outline import Outline
 _BUILD_LOCK = Lock()
 
 
-def stored_graph(model_file: ModelFile, shapes: str) -> Graph | None:
+def stored_graph(model_file: ModelFile, shapes: str) -> OutlinedModel | None:
     """Returns the cached graph, or None if it has not been built yet."""
     stored = model_file.graphs.filter(shapes=shapes).first()
-    return msgspec.convert(stored.document, Graph) if stored else None
+    return msgspec.convert(stored.document, OutlinedModel) if stored else None
 
 
-def _build_graph(model_file: ModelFile, shapes: str) -> Graph:
+def _build_graph(model_file: ModelFile, shapes: str) -> OutlinedModel:
     with tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR) as name:
         folder = Path(name).resolve()
         skeleton_path = copy_skeleton(model_file, folder)
         reply = call_packer(client.GraphRequest(model_file.zoo_name, skeleton_path, shapes), folder)
     if isinstance(reply, client.ErrorReply):
-        raise Refusal("shapes" if shapes else "model", reply.reason)
+        raise RequestFieldError("shapes" if shapes else "model", reply.reason)
     assert isinstance(reply, client.GraphReply)
     return reply.graph
 
 
-def graph_of_file(model_file: ModelFile, shapes: str) -> Graph:
+def graph_of_file(model_file: ModelFile, shapes: str) -> OutlinedModel:
     """Returns a model file's graph at these shapes, and builds it if it is not cached.
 
     Building takes a second or two, so call this outside any transaction.
@@ -55,7 +55,7 @@ def graph_of_file(model_file: ModelFile, shapes: str) -> Graph:
     return graph
 
 
-def graph_of_model(model: Model, role: Role, shapes: str = "") -> Graph:
+def graph_of_model(model: Model, role: Role, shapes: str = "") -> OutlinedModel:
     """Returns the graph of a model's current file.
 
     If the model needs shapes and none are given, those of its latest sweep are used. Anonymous
@@ -66,14 +66,14 @@ def graph_of_model(model: Model, role: Role, shapes: str = "") -> Graph:
         # A sweep's shapes have already passed a stricter check, which looks at the graph too.
         if not model_file.sweeps.filter(shapes=shapes, samples_sha256="").exists():
             check_shapes(model_file, shapes)
-    except Refusal:
+    except RequestFieldError:
         latest = model_file.sweeps.order_by("pk").last()
         if shapes or latest is None:
             raise
         shapes = latest.shapes
     is_known = not shapes or model_file.sweeps.filter(shapes=shapes).exists()
     if not (is_known or role >= Role.RUNNER or model_file.graphs.filter(shapes=shapes).exists()):
-        raise Refusal("shapes", "Sign in to try shapes that nobody has used yet.")
+        raise RequestFieldError("shapes", "Sign in to try shapes that nobody has used yet.")
     return graph_of_file(model_file, shapes)
 
 

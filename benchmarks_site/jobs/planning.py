@@ -10,18 +10,18 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from benchmarks_site.core.models import Chore
-from benchmarks_site.estimates.fit import Graph, Target, check_fit
+from benchmarks_site.core.models import BackgroundTask
+from benchmarks_site.estimates.fit import FitTarget, OutlinedModel, check_fit
 from benchmarks_site.estimates.targets import target_of
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.jobs import storage, tasks
 from benchmarks_site.jobs.models import Job, Skip, Station, Sweep, Workload
 from benchmarks_site.jobs.outlines import stored_graph
-from benchmarks_site.results.options import spell_options
+from benchmarks_site.results.options import normalize_options
 from runners.benchmark import configurations as combinations
 from runners.benchmark.effort import EFFORTS
-from runners.benchmark.load import rate_obstacle
+from runners.benchmark.load import rate_problem
 from runners.benchmark.options import make_sweep
 from runners.protocol.job import JOB_SCHEMA_VERSION, OPTIONS_JOB_VERSION
 from runners.worker.runtimes import RUNTIMES
@@ -55,12 +55,12 @@ def prepare_again_if_needed(workload: Workload) -> None:
 
     The cause may be gone by now: the disk may have been full, or ONNX Runtime not yet installed.
     """
-    states = [Chore.State.FAILED]
+    states = [BackgroundTask.State.FAILED]
     # A workload must not change under the open jobs that use it.
     if not workload.jobs.filter(state__in=Job.OPEN).exists() and _is_incomplete(workload):
-        states.append(Chore.State.READY)
+        states.append(BackgroundTask.State.READY)
     Workload.objects.filter(pk=workload.pk, state__in=states).update(
-        state=Chore.State.PENDING, reason="", tries=0, sent_at=None, taken_until=None
+        state=BackgroundTask.State.PENDING, reason="", tries=0, sent_at=None, taken_until=None
     )
 
 
@@ -84,17 +84,17 @@ def _device_problem(station: Station, runtime: str) -> str | None:
 
 def _load_test_problem(sweep: Sweep, runtime: str) -> str | None:
     if sweep.rate_per_s is not None and RUNTIMES[runtime].times_itself:
-        return combinations.times_itself(runtime)
+        return combinations.self_timing_message(runtime)
     return None
 
 
 def _rate_problem(sweep: Sweep, batch: int | None) -> str | None:
     if sweep.rate_per_s is None:
         return None
-    return rate_obstacle(sweep.rate_per_s, batch or 1, EFFORTS[sweep.effort])
+    return rate_problem(sweep.rate_per_s, batch or 1, EFFORTS[sweep.effort])
 
 
-def fit_limits(station: Station) -> Target | None:
+def fit_limits(station: Station) -> FitTarget | None:
     """Returns the limits that a model must fit on this device, or None if none are known."""
     target = target_of(station.device.hardware)
     if station.memory_bytes:
@@ -103,7 +103,7 @@ def fit_limits(station: Station) -> Target | None:
 
 
 def fit_problem(
-    graph: Graph | None, limits: Target | None, configuration: combinations.Configuration
+    graph: OutlinedModel | None, limits: FitTarget | None, configuration: combinations.Configuration
 ) -> str | None:
     """Says why a configuration can't fit the device. Returns None if it may fit."""
     if (
@@ -134,8 +134,8 @@ def configuration_problem(
 ) -> str | None:
     """Says why the device can't run a configuration, if so. It does not check memory limits."""
     return (
-        configuration.obstacle(sweep.model_file.precision)
-        or configuration.version_obstacle(lambda: station.runtimes[configuration.runtime])
+        configuration.unsupported_reason(sweep.model_file.precision)
+        or configuration.version_problem(lambda: station.runtimes[configuration.runtime])
         or _rate_problem(sweep, configuration.batch)
     )
 
@@ -156,7 +156,7 @@ def find_or_add_workload(
         variant=configuration.conversion(variant) if variant else "",
     )
     prepare_again_if_needed(workload)
-    version = _job_version(sweep, spell_options(configuration.asked()))
+    version = _job_version(sweep, normalize_options(configuration.result_options()))
     return workload, max(version, workload.job_version)
 
 
@@ -184,7 +184,7 @@ def _plan_runtime(sweep: Sweep, station: Station, runtime: str, cause: str) -> i
         workload, version = find_or_add_workload(sweep, station, configuration)
         job_fields, options = (
             {**scope, "precision": precision},
-            spell_options(configuration.asked()),
+            normalize_options(configuration.result_options()),
         )
         queued = Job.objects.filter(
             **job_fields, workload__batch=workload.batch, state=Job.State.QUEUED

@@ -13,10 +13,10 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.catalog.lookup import register_model
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.models import Chore
-from benchmarks_site.core.task_leases import Finish
+from benchmarks_site.core.models import BackgroundTask
+from benchmarks_site.core.task_leases import SaveOutcome
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.models import Job, ModelFile, Workload
 from benchmarks_site.jobs.packer import client
@@ -27,7 +27,7 @@ _MAX_IDLE_TIME = timedelta(days=30)
 
 
 def _mark_failed(row: ModelFile | Workload, reason: str) -> None:
-    row.state, row.reason = Chore.State.FAILED, reason.replace("\0", "")[:MAX_TEXT_CHARS]
+    row.state, row.reason = BackgroundTask.State.FAILED, reason.replace("\0", "")[:MAX_TEXT_CHARS]
     row.save(update_fields=["state", "reason"])
     row.files.clear()
 
@@ -50,7 +50,7 @@ def drop_idle_workloads() -> None:
     They are marked as failed, so a sweep that needs one has it prepared again.
     """
     in_use = Q(state__in=Job.OPEN) | Q(created_at__gt=timezone.now() - _MAX_IDLE_TIME)
-    ready = Workload.objects.filter(state=Chore.State.READY)
+    ready = Workload.objects.filter(state=BackgroundTask.State.READY)
     with exclusive_transaction():
         for workload in ready.exclude(pk__in=Job.objects.filter(in_use).values("workload")):
             _mark_failed(workload, "It was not used for a month.")
@@ -72,7 +72,7 @@ def copy_skeleton(model_file: ModelFile, folder: Path) -> str:
     return skeleton.path
 
 
-def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
+def inspect_file(model_file: ModelFile, folder: Path) -> SaveOutcome:
     """Inspects an upload. If it passes, its name is added to the catalogue."""
     storage.copy_out(model_file.upload_sha256, folder / client.UPLOAD_PATH)
     reply = call_packer(
@@ -85,7 +85,7 @@ def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
 
     def finish() -> None:
         try:
-            model_file.model = claim_model(model_file.name, private=model_file.asked_private)
+            model_file.model = register_model(model_file.name, private=model_file.asked_private)
         except ValueError as error:
             refuse_file(model_file, str(error))
             return
@@ -96,7 +96,7 @@ def inspect_file(model_file: ModelFile, folder: Path) -> Finish:
     return finish
 
 
-def prepare_workload(workload: Workload, folder: Path) -> Finish:
+def prepare_workload(workload: Workload, folder: Path) -> SaveOutcome:
     """Prepares and stores the files that a workload's jobs download."""
     model = workload.model_file.zoo_name
     if not model:
@@ -106,7 +106,7 @@ def prepare_workload(workload: Workload, folder: Path) -> Finish:
             storage.copy_out(file.sha256, folder / file.path)
     if workload.samples_sha256:
         storage.copy_out(workload.samples_sha256, folder / client.SAMPLES_PATH)
-    request = client.Prepare(
+    request = client.PrepareRequest(
         model,
         workload.batch,
         workload.shapes,

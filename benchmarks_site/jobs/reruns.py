@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.jobs.model_choice import add_batch_to_shapes
 from benchmarks_site.jobs.models import Sweep
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.sweeps import SweepRequest
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rerun_command import (
-    options_to_ask,
-    precision_to_ask,
+    rerun_input_values,
+    rerun_options,
+    rerun_precision,
+    rerun_shapes,
     samples_hash,
-    shapes_to_ask,
-    values_to_ask,
 )
-from benchmarks_site.results.rows import ResultDetail
+from benchmarks_site.results.rows import FullResult
 from runners.benchmark.options import OptionError, choices_of
 from runners.worker.runtimes import RUNTIMES
 
 
-def _file_and_shapes(result: Result, detail: ResultDetail) -> tuple[str | int, str]:
+def _file_and_shapes(result: Result, detail: FullResult) -> tuple[str | int, str]:
     """Returns the model file that was timed, as a SweepRequest names it, and its shapes.
 
     An upload is found by its hash, because a newer one with the same name may be another network.
@@ -29,14 +29,14 @@ def _file_and_shapes(result: Result, detail: ResultDetail) -> tuple[str | int, s
     model, details = result.series.model, detail.model_details
     if details.source == "zoo":
         return model.name, ""
-    for upload in model.files.filter(zoo_name="", state=Chore.State.READY):
+    for upload in model.files.filter(zoo_name="", state=BackgroundTask.State.READY):
         if details.file_sha256 and details.file_sha256 == (upload.inspection or {}).get(
             "file_sha256"
         ):
             if details.batch_axes is not None:
-                return upload.pk, ",".join(shapes_to_ask(detail, model.usual_shape))
+                return upload.pk, ",".join(rerun_shapes(detail, model.usual_shape))
             return upload.pk, add_batch_to_shapes(upload, detail.shape or "", detail.batch)
-    raise Refusal("model", "The site does not have the model file that was timed.")
+    raise RequestFieldError("model", "The site does not have the model file that was timed.")
 
 
 def _full_samples_hash(result: Result, hash_prefix: str) -> str:
@@ -46,34 +46,38 @@ def _full_samples_hash(result: Result, hash_prefix: str) -> str:
     )
     if sweep := sweeps.first():
         return sweep.samples_sha256
-    raise Refusal("inputs", "The site does not have the samples that it was timed on.")
+    raise RequestFieldError("inputs", "The site does not have the samples that it was timed on.")
 
 
-def request_to_repeat(result: Result, detail: ResultDetail) -> SweepRequest:
+def request_to_repeat(result: Result, detail: FullResult) -> SweepRequest:
     """Returns the request for a sweep that repeats a result on the same device.
 
     Raises an error that says why if no job could do that.
     """
     device_id = result.series.device_id
     if detail.origin == Result.Origin.PUBLISHED:
-        raise Refusal(
+        raise RequestFieldError(
             "result", "This is a published figure, from a device that is not this site's."
         )
     if detail.runtime not in RUNTIMES:
-        raise Refusal("runtimes", f"The runner does not drive {detail.runtime}.")
+        raise RequestFieldError("runtimes", f"The runner does not drive {detail.runtime}.")
     if device_id is None or not usable_stations().filter(device=device_id).exists():
-        raise Refusal("devices", "No agent takes jobs for the device that made this result.")
+        raise RequestFieldError(
+            "devices", "No agent takes jobs for the device that made this result."
+        )
     try:
-        choices: dict[str, Any] = choices_of(detail.runtime, options_to_ask(detail))
+        choices: dict[str, Any] = choices_of(detail.runtime, rerun_options(detail))
     except OptionError as error:
-        raise Refusal(error.name, f"The runner can't set this result's options: {error}.") from None
-    precision = precision_to_ask(detail)
+        raise RequestFieldError(
+            error.name, f"The runner can't set this result's options: {error}."
+        ) from None
+    precision = rerun_precision(detail)
     model: str | int
     if sweep := Sweep.objects.filter(jobs__result=result).first():
         model, shapes, values = sweep.model_file_id, sweep.shapes, sweep.input_values
     else:
         model, shapes = _file_and_shapes(result, detail)
-        values = ";".join(values_to_ask(detail))
+        values = ";".join(rerun_input_values(detail))
     hash_prefix = samples_hash(detail)
     return SweepRequest(
         model=model,

@@ -8,7 +8,7 @@ import msgspec
 from django.db.models import Count, Exists, F, OuterRef, Prefetch, QuerySet
 from django.utils import timezone
 
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs import stranded
@@ -221,7 +221,7 @@ def _describe_stage(job: Job) -> str | None:
         return f"waiting for another device, as {stranded.STRANDED_REASONS[code]}"
     if _needs_upgrade(job):
         return "waiting for its agent to be upgraded, as it is too old to run this configuration"
-    if job.workload.state == Chore.State.PENDING:
+    if job.workload.state == BackgroundTask.State.PENDING:
         return "the site is preparing its files"
     station = getattr(job.device, "station", None)
     if station is None or not station.machine.is_online:

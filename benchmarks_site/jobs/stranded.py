@@ -5,12 +5,12 @@ from typing import Literal
 
 from django.db.models import QuerySet
 
-from benchmarks_site.estimates.fit import Graph, Target
+from benchmarks_site.estimates.fit import FitTarget, OutlinedModel
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.jobs import planning
 from benchmarks_site.jobs.models import Job, Station, Sweep
 from benchmarks_site.jobs.outlines import stored_graph
-from benchmarks_site.results.options import format_options, spell_options
+from benchmarks_site.results.options import format_options, normalize_options
 from runners.benchmark.configurations import Configuration
 from runners.benchmark.options import OptionError, choices_of, make_sweep
 
@@ -49,7 +49,7 @@ class MoveTarget:
         self._existing_keys = set(map(_configuration_key, own_jobs.defer("workload__document")))
 
     @cached_property
-    def _graph_and_limits(self) -> tuple[Graph | None, Target | None]:
+    def _graph_and_limits(self) -> tuple[OutlinedModel | None, FitTarget | None]:
         limits = planning.fit_limits(self._station)
         graph = stored_graph(self._sweep.model_file, self._sweep.shapes) if limits else None
         return graph, limits
@@ -73,7 +73,7 @@ class MoveTarget:
             configuration = self._configuration(job)
         except OptionError as error:
             return f"The runner can't set this job's options: {error}."
-        if spell_options(configuration.asked()) != job.options:
+        if normalize_options(configuration.result_options()) != job.options:
             return f"That device can't be given the options {format_options(job.options)}."
         return planning.configuration_problem(self._sweep, self._station, configuration)
 

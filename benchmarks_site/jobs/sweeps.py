@@ -6,9 +6,9 @@ from typing import Literal
 
 import msgspec
 
-from benchmarks_site.catalog.names import runtime_name
+from benchmarks_site.catalog.names import canonical_runtime_name
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.errors import Refusal
+from benchmarks_site.core.errors import RequestFieldError
 from benchmarks_site.jobs.model_choice import (
     check_inputs,
     choose_file,
@@ -22,7 +22,7 @@ from benchmarks_site.jobs.packer.client import FIELD_NAMES
 from benchmarks_site.jobs.planning import fit_limits, plan_jobs, start_preparing, usable_stations
 from runners.benchmark.configurations import PRECISIONS
 from runners.benchmark.effort import EFFORTS
-from runners.benchmark.load import NO_PROFILE, check_rate, rate_obstacle
+from runners.benchmark.load import NO_PROFILE_UNDER_LOAD, check_rate, rate_problem
 from runners.benchmark.options import (
     CHOICE_NAMES,
     Choices,
@@ -81,16 +81,16 @@ def _clean_names(field: str, values: Sequence[str], allowed: Collection[str]) ->
     """Returns the values without repeats, and raises if one is not allowed."""
     for value in values:
         if value not in allowed:
-            raise Refusal(field, f"{value[:100]!r} is not one of: {', '.join(allowed)}.")
+            raise RequestFieldError(field, f"{value[:100]!r} is not one of: {', '.join(allowed)}.")
     return list(dict.fromkeys(values))
 
 
 def _clean_batches(batches: Sequence[int]) -> list[int]:
     for batch in batches:
         if not 1 <= batch <= MAX_COUNT:
-            raise Refusal("batches", f"{batch} is not from 1 to {MAX_COUNT}.")
+            raise RequestFieldError("batches", f"{batch} is not from 1 to {MAX_COUNT}.")
     if len(set(batches)) > _MAX_BATCHES:
-        raise Refusal("batches", f"A sweep takes at most {_MAX_BATCHES} sizes.")
+        raise RequestFieldError("batches", f"A sweep takes at most {_MAX_BATCHES} sizes.")
     return list(dict.fromkeys(batches))
 
 
@@ -99,19 +99,21 @@ def _clean_choices(request: SweepRequest, sweep: Sweep) -> Choices:
     requested = {name: getattr(request, name) for name in CHOICE_NAMES}
     for name, values in requested.items():
         if len(values) > _MAX_VALUES_PER_OPTION:
-            raise Refusal(name, f"A sweep takes at most {_MAX_VALUES_PER_OPTION} of these.")
+            raise RequestFieldError(
+                name, f"A sweep takes at most {_MAX_VALUES_PER_OPTION} of these."
+            )
         if any(len(str(value)) > _MAX_OPTION_CHARS for value in values):
-            raise Refusal(name, f"One is longer than {_MAX_OPTION_CHARS} characters.")
+            raise RequestFieldError(name, f"One is longer than {_MAX_OPTION_CHARS} characters.")
     kinds = {(name, kind) for name in sweep.runtimes for kind in RUNTIMES[name].device_kinds}
     try:
         with use_field_names(FIELD_NAMES):
             choices = parse_choices(requested)
             check_choices(choices, kinds)
     except OptionError as error:
-        raise Refusal(error.name, f"{error}.") from None
+        raise RequestFieldError(error.name, f"{error}.") from None
     count = count_combinations(choices) * (len(sweep.precisions) or 1) * (len(sweep.batches) or 1)
     if count > _MAX_CONFIGURATIONS:
-        raise Refusal(
+        raise RequestFieldError(
             max(choices, key=lambda name: count_combinations({name: choices[name]})),
             f"That makes {count:,} configurations of one runtime on one device, and the limit is "
             f"{_MAX_CONFIGURATIONS}. Split it into several sweeps.",
@@ -123,12 +125,12 @@ def _check_load(sweep: Sweep, rate_per_s: float) -> None:
     try:
         check_rate(rate_per_s)
     except ValueError as error:
-        raise Refusal("rate", str(error)) from None
+        raise RequestFieldError("rate", str(error)) from None
     if sweep.profile:
-        raise Refusal("profile", NO_PROFILE)
+        raise RequestFieldError("profile", NO_PROFILE_UNDER_LOAD)
     # Only the smallest batch must suit the rate. Planning skips larger ones that it can't fill.
-    if reason := rate_obstacle(rate_per_s, min(sweep.batches, default=1), EFFORTS[sweep.effort]):
-        raise Refusal("rate", reason)
+    if reason := rate_problem(rate_per_s, min(sweep.batches, default=1), EFFORTS[sweep.effort]):
+        raise RequestFieldError("rate", reason)
 
 
 def _find_stations(device_ids: Sequence[int]) -> list[Station]:
@@ -136,16 +138,18 @@ def _find_stations(device_ids: Sequence[int]) -> list[Station]:
     stations = {station.device_id: station for station in usable_stations()}
     for device_id in device_ids:
         if device_id not in stations:
-            raise Refusal("devices", f"No runner has a device with the id {device_id}.")
+            raise RequestFieldError("devices", f"No runner has a device with the id {device_id}.")
     return [stations[device_id] for device_id in dict.fromkeys(device_ids or stations)]
 
 
 def create_sweep(request: SweepRequest, *, by: str) -> Sweep:
     """Checks a request, saves the sweep, and queues its jobs. `by` names who asked for it."""
     if not request.runtimes:
-        raise Refusal("runtimes", f"Name at least one of: {', '.join(RUNTIMES)}.")
+        raise RequestFieldError("runtimes", f"Name at least one of: {', '.join(RUNTIMES)}.")
     sweep = Sweep(
-        runtimes=_clean_names("runtimes", list(map(runtime_name, request.runtimes)), RUNTIMES),
+        runtimes=_clean_names(
+            "runtimes", list(map(canonical_runtime_name, request.runtimes)), RUNTIMES
+        ),
         precisions=_clean_names("precisions", list(map(str.lower, request.precisions)), PRECISIONS),
         batches=_clean_batches(request.batches),
         effort=_clean_names("effort", [request.effort], EFFORTS)[0],
@@ -167,7 +171,7 @@ def create_sweep(request: SweepRequest, *, by: str) -> Sweep:
     if any(map(fit_limits, stations)):
         # Planning checks the stored graph against the devices' limits. A model whose graph can't
         # be built may still run, so it just goes without that check.
-        with suppress(Refusal):
+        with suppress(RequestFieldError):
             graph_of_file(sweep.model_file, sweep.shapes)
     with exclusive_transaction():
         # The file may have been removed meanwhile, and planning would bring its workloads back.

@@ -9,11 +9,11 @@ from django.core.files import File
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import check_claim, names_public_model
+from benchmarks_site.catalog.lookup import check_model_name, is_public_model_name
 from benchmarks_site.core.celery_app import send
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs import tasks
 from benchmarks_site.jobs.actions import cancel_sweep
@@ -84,11 +84,11 @@ def size_limit_text() -> str:
 def _check_upload(name: str, upload: File[bytes], private: bool | None) -> None:
     try:
         check_name("The name", name)
-        check_claim(name, private=bool(private))
+        check_model_name(name, private=bool(private))
     except ValueError as error:
-        raise Refusal("name", str(error)) from None
+        raise RequestFieldError("name", str(error)) from None
     if (upload.size or 0) > settings.MAX_MODEL_BYTES:
-        raise Refusal("file", f"It is larger than the limit of {size_limit_text()}.")
+        raise RequestFieldError("file", f"It is larger than the limit of {size_limit_text()}.")
 
 
 def register_upload(name: str, upload: File[bytes], *, private: bool | None, by: str) -> ModelFile:
@@ -100,14 +100,14 @@ def register_upload(name: str, upload: File[bytes], *, private: bool | None, by:
     name = name.strip()
     _check_upload(name, upload, private)
     if private is None:
-        private = not names_public_model(name)
+        private = not is_public_model_name(name)
     try:
         stored = store_upload(upload)
     except OSError as error:
-        raise Refusal("file", f"The site could not store it: {error.strerror}.") from None
+        raise RequestFieldError("file", f"The site could not store it: {error.strerror}.") from None
     identity = {"name": name, "asked_private": private, "upload_sha256": stored.sha256}
     with exclusive_transaction():
-        same = ModelFile.objects.filter(**identity).exclude(state=Chore.State.FAILED)
+        same = ModelFile.objects.filter(**identity).exclude(state=BackgroundTask.State.FAILED)
         if same.update(uploaded_at=timezone.now()):
             return same.latest("pk")
         model_file = ModelFile.objects.create(
@@ -122,10 +122,12 @@ def start_inspection(model_file: ModelFile, wait_s: float) -> None:
 
     Most inspections take a second or two, so the reply to the upload can give the outcome.
     """
-    if model_file.state != Chore.State.PENDING or not send(tasks.inspect_file, model_file.pk):
+    if model_file.state != BackgroundTask.State.PENDING or not send(
+        tasks.inspect_file, model_file.pk
+    ):
         return
     deadline_s = time.monotonic() + wait_s
-    while model_file.state == Chore.State.PENDING and time.monotonic() < deadline_s:
+    while model_file.state == BackgroundTask.State.PENDING and time.monotonic() < deadline_s:
         time.sleep(0.1)
         model_file.refresh_from_db()
 

@@ -15,17 +15,17 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.charts.batch_scaling import comparable_sweeps, scaling_figures
 from benchmarks_site.charts.descriptions import software
 from benchmarks_site.charts.plot_style import COLOUR_COUNT
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.core.http import is_local, only, posted, site_url
-from benchmarks_site.core.models import Chore
-from benchmarks_site.core.pagination import newest_first
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.http import is_loopback_url, select_parameters, site_url, submitted_data
+from benchmarks_site.core.models import BackgroundTask
+from benchmarks_site.core.pagination import newest_first_page
 from benchmarks_site.fleet.models import Token
-from benchmarks_site.fleet.roles import Role, account_of, needs, role_of
+from benchmarks_site.fleet.roles import Role, require_role, role_of, signed_in_user
 from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.jobs import actions, rows, stranded, uploads
 from benchmarks_site.jobs.forms import (
@@ -43,17 +43,17 @@ from benchmarks_site.jobs.runner_rows import runner_rows
 from benchmarks_site.jobs.sweeps import create_sweep
 from benchmarks_site.jobs.uploads import model_file_row, visible_uploads
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import rows_with, to_detail
+from benchmarks_site.results.rows import read_rows_with_columns, to_detail
 from benchmarks_site.results.visibility import visible_results
 from benchmarks_site.submissions.repeats import keep_for_repeats
-from runners.bundle import runner_pyz
+from runners.bundle import build_runner_pyz
 from runners.formats.onnx import zoo
 
 _JOBS_PER_PAGE = 100
 
 
 def sweep_list(request: HttpRequest) -> HttpResponse:
-    page = newest_first(rows.visible_sweeps(role_of(request)), request)
+    page = newest_first_page(rows.visible_sweeps(role_of(request)), request)
     return render(
         request, "jobs/sweeps.html", {"page": page, "sweeps": rows.sweep_rows(list(page))}
     )
@@ -61,10 +61,12 @@ def sweep_list(request: HttpRequest) -> HttpResponse:
 
 def _model_choice_for(name: str) -> int | str | None:
     """Returns the form's choice for a model's name: its newest upload's id, or its zoo name."""
-    model = find(Model, name) if name.isprintable() else None
+    model = find_entry(Model, name) if name.isprintable() else None
     if model is None:
         return None
-    uploads = model.files.filter(zoo_name="", state=Chore.State.READY).order_by("uploaded_at")
+    uploads = model.files.filter(zoo_name="", state=BackgroundTask.State.READY).order_by(
+        "uploaded_at"
+    )
     return uploads.values_list("pk", flat=True).last() or zoo.find_name(model.name)
 
 
@@ -88,7 +90,7 @@ def _result_to_repeat(request: HttpRequest) -> Result | None:
     return result_id and get_object_or_404(visible_results(role_of(request)), uuid=result_id)
 
 
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def new_sweep(request: HttpRequest) -> HttpResponse:
     """Shows the form for a sweep, which may be filled in from a model or a result."""
     name = request.GET.get("model", "")
@@ -98,7 +100,7 @@ def new_sweep(request: HttpRequest) -> HttpResponse:
     if result := _result_to_repeat(request):
         try:
             initial = form_values(request_to_repeat(result, to_detail(result)))
-        except Refusal as refusal:
+        except RequestFieldError as refusal:
             repeat_problem = refusal.message
     initial["profile"] = "profile" in request.GET
     is_post = request.method == "POST"
@@ -106,7 +108,7 @@ def new_sweep(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         try:
             sweep = create_sweep(form.to_request(), by=request.user.get_username())
-        except Refusal as refusal:
+        except RequestFieldError as refusal:
             form.add_refusal(refusal)
         else:
             return redirect("sweep", sweep.pk)
@@ -131,7 +133,7 @@ def _plot_context(sweep: Sweep) -> dict[str, Any]:
     result.
     """
     results = Result.objects.filter(pk__in=sweep.jobs.values("result")).order_by("pk")
-    rows_and_series = rows_with(results, "series")
+    rows_and_series = read_rows_with_columns(results, "series")
     by_id = {row.id: row for row, _ in rows_and_series}
     latest = {series: row for row, series in rows_and_series if row.status == Result.Status.OK}
     shape = next((row.shape or "" for row in latest.values()), "")
@@ -201,7 +203,7 @@ def _apply_action(sweep: Sweep, action: str, job: int | None, device: int | None
         return _describe_queued(actions.retry_jobs(jobs), "again")
     if action == "move":
         if device is None:
-            raise Refusal("device", "Choose the device to move the jobs to.")
+            raise RequestFieldError("device", "Choose the device to move the jobs to.")
         return _describe_queued(
             actions.move_jobs(sweep, stranded.stranded_jobs(jobs), device), "on that device"
         )
@@ -210,7 +212,7 @@ def _apply_action(sweep: Sweep, action: str, job: int | None, device: int | None
 
 
 @require_POST
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def sweep_action(request: HttpRequest, sweep_id: int) -> HttpResponse:
     """Handles the buttons of a sweep's page: cancel, retry, move, watch and unwatch."""
     sweep = get_object_or_404(rows.visible_sweeps(role_of(request)), pk=sweep_id)
@@ -219,18 +221,20 @@ def sweep_action(request: HttpRequest, sweep_id: int) -> HttpResponse:
         raise BadRequest("The action is unknown.")
     try:
         messages.info(request, _apply_action(sweep, **form.cleaned_data))
-    except Refusal as refusal:
+    except RequestFieldError as refusal:
         messages.error(request, refusal.message)
-    return redirect(reverse("sweep", args=[sweep.pk], query=only(request.GET, ["page"])))
+    return redirect(
+        reverse("sweep", args=[sweep.pk], query=select_parameters(request.GET, ["page"]))
+    )
 
 
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def file_list(request: HttpRequest) -> HttpResponse:
-    page = newest_first(visible_uploads(role_of(request)), request)
+    page = newest_first_page(visible_uploads(role_of(request)), request)
     return render(request, "jobs/files.html", {"page": page})
 
 
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def upload_file(request: HttpRequest) -> HttpResponse:
     form = UploadForm(initial={"name": request.GET.get("name")})
     if request.method == "POST" and (form := UploadForm(request.POST, request.FILES)).is_valid():
@@ -239,7 +243,7 @@ def upload_file(request: HttpRequest) -> HttpResponse:
             model_file = uploads.register_upload(
                 data["name"], data["file"], private=False if data["public"] else None, by=by
             )
-        except Refusal as refusal:
+        except RequestFieldError as refusal:
             form.add_error(refusal.field, refusal.message)
         else:
             uploads.start_inspection(model_file, wait_s=0)
@@ -248,7 +252,7 @@ def upload_file(request: HttpRequest) -> HttpResponse:
     return render(request, "jobs/upload.html", context, status=400 if form.errors else 200)
 
 
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def file_page(request: HttpRequest, file_id: int) -> HttpResponse:
     model_file = get_object_or_404(visible_uploads(role_of(request)), pk=file_id)
     context = {"file": model_file_row(model_file), "uploaded_by": model_file.uploaded_by}
@@ -256,7 +260,7 @@ def file_page(request: HttpRequest, file_id: int) -> HttpResponse:
 
 
 @require_POST
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def remove_file(request: HttpRequest, file_id: int) -> HttpResponse:
     uploads.remove_file(get_object_or_404(visible_uploads(role_of(request)), pk=file_id))
     messages.info(request, "The file is removed. Its results stay.")
@@ -268,10 +272,10 @@ def runner_list(request: HttpRequest) -> HttpResponse:
 
 
 @never_cache
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def new_runner(request: HttpRequest) -> HttpResponse:
     """Shows the form that adds a runner, and then its new token with the commands to paste."""
-    form = RunnerForm(posted(request))
+    form = RunnerForm(submitted_data(request))
     if not form.is_valid():
         status = 400 if form.errors else 200
         return render(request, "jobs/runner_new.html", {"form": form}, status=status)
@@ -280,20 +284,20 @@ def new_runner(request: HttpRequest) -> HttpResponse:
     _, secret = issue_token(
         data["name"],
         needs_approval=data["contributor"],
-        by=account_of(request),
+        by=signed_in_user(request),
         made_with=Token.MadeWith.PAGE,
     )
     context = {
         **data,
         "secret": secret,
         "url": url,
-        "is_local": is_local(url),
+        "is_local": is_loopback_url(url),
     }
     return keep_for_repeats(render(request, "jobs/runner_token.html", context))
 
 
 @require_POST
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def forget_machine(request: HttpRequest, machine_id: int) -> HttpResponse:
     count = actions.forget_machine(get_object_or_404(Machine, pk=machine_id))
     messages.info(request, f"Forgot the machine, and cancelled {count} job{pluralize(count)}.")
@@ -303,4 +307,4 @@ def forget_machine(request: HttpRequest, machine_id: int) -> HttpResponse:
 def download_runner(request: HttpRequest) -> HttpResponse:
     """Serves the runner as a single file, runner.pyz."""
     headers = {"Content-Disposition": 'attachment; filename="runner.pyz"'}
-    return HttpResponse(runner_pyz(), "application/octet-stream", headers=headers)
+    return HttpResponse(build_runner_pyz(), "application/octet-stream", headers=headers)

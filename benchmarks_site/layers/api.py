@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from benchmarks_site.charts.api import table_response
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import TABLE_FORMATS, View, check_query
+from benchmarks_site.core.api.base import TABLE_FORMATS, BaseApiView, check_query
 from benchmarks_site.core.api.renderers import csv_response
 from benchmarks_site.layers.comparison import Comparison, compare
 from benchmarks_site.layers.export import (
@@ -29,11 +29,11 @@ from benchmarks_site.results.rows import to_detail
 _NO_SUCH_ID = {404: schema.error("No such id.")}
 
 
-class ResultLayers(View):
+class ResultLayers(BaseApiView):
     @extend_schema(
         operation_id="get_layers",
         parameters=schema.query_parameters({}),
-        responses=schema.json_or_csv(LayerReport) | _NO_SUCH_ID,
+        responses=schema.json_or_csv_replies(LayerReport) | _NO_SUCH_ID,
     )
     def get(self, request: Request, id: UUID) -> HttpResponseBase:
         """Returns a result's layers in execution order, and findings by their possible saving."""
@@ -45,11 +45,11 @@ class ResultLayers(View):
         return Response(report)
 
 
-class CompareResults(View):
+class CompareResults(BaseApiView):
     @extend_schema(
         operation_id="compare_results",
         parameters=schema.query_parameters(CompareForm.base_fields, TABLE_FORMATS),
-        responses=schema.in_formats(Comparison, TABLE_FORMATS) | _NO_SUCH_ID,
+        responses=schema.replies_in_formats(Comparison, TABLE_FORMATS) | _NO_SUCH_ID,
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Pairs the layers of results `a` and `b`, and says where the difference in time is."""

@@ -13,7 +13,7 @@ from benchmarks_site.layers.phrases import format_ms, format_ratio, format_share
 from benchmarks_site.layers.report import clock_of
 from benchmarks_site.layers.rows import known_sum, ratio, to_rows, total_time_ms
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import ResultDetail, ResultRow, to_detail, to_row
+from benchmarks_site.results.rows import FullResult, ResultRow, to_detail, to_row
 
 # These rank the levels of fusion. Any other ranks highest, because runtimes fuse by default.
 _FUSION_LEVELS = {"off": 0, "basic": 1, "extended": 2}
@@ -77,7 +77,7 @@ def differ_only_in_fusion(a: ResultRow, b: ResultRow) -> bool:
     )
 
 
-def _fusion_figures(detail: ResultDetail, side: ProfileSide, latency_ms: float | None) -> Fusing:
+def _fusion_figures(detail: FullResult, side: ProfileSide, latency_ms: float | None) -> Fusing:
     elementwise = [side.rows[index] for index in side.fusable_into]
     return Fusing(
         kernels=len(side.rows) or (detail.fusion.kernels if detail.fusion else None),
@@ -160,7 +160,7 @@ class Comparison(msgspec.Struct):
     pairs: list[Pair]
 
 
-def _graph_relation(a: ResultDetail, b: ResultDetail) -> GraphRelation:
+def _graph_relation(a: FullResult, b: FullResult) -> GraphRelation:
     a_hash, b_hash = a.model_details.graph_sha256, b.model_details.graph_sha256
     if a_hash and b_hash:
         return "same_graph" if a_hash == b_hash else "different"
@@ -180,7 +180,7 @@ def _contrasts(a: dict[str, object], b: dict[str, object]) -> list[Contrast]:
     ]
 
 
-def _settings(detail: ResultDetail) -> dict[str, object]:
+def _settings(detail: FullResult) -> dict[str, object]:
     options = {f"option {name}": value for name, value in detail.series_options.items()}
     digest = detail.model_details.file_sha256
     fields = {name.replace("_", " "): getattr(detail, name) for name in _COMPARED_FIELDS}
@@ -188,7 +188,7 @@ def _settings(detail: ResultDetail) -> dict[str, object]:
 
 
 def _common_latency(
-    a: ResultDetail, b: ResultDetail, a_side: ProfileSide, b_side: ProfileSide
+    a: FullResult, b: FullResult, a_side: ProfileSide, b_side: ProfileSide
 ) -> tuple[Statistic, float, float] | tuple[None, None, None]:
     """Returns the best measure of latency that both results have, and its value for each."""
     choices: list[tuple[Statistic, float | None, float | None]] = [
@@ -202,7 +202,7 @@ def _common_latency(
     return None, None, None
 
 
-def _caveats(a: ResultDetail, b: ResultDetail, pairs: list[Pair]) -> Iterator[str]:
+def _caveats(a: FullResult, b: FullResult, pairs: list[Pair]) -> Iterator[str]:
     """Yields the reasons to be careful with this comparison."""
     for name, detail in (("A", a), ("B", b)):
         if detail.status != "ok":

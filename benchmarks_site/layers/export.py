@@ -6,21 +6,21 @@ import msgspec
 
 from benchmarks_site.charts.descriptions import caveats, hardware_label, software
 from benchmarks_site.charts.exports import credits
-from benchmarks_site.charts.exports.table import Cell, Column, Number, Row, Table
+from benchmarks_site.charts.exports.table import Cell, ExportColumn, ExportRow, ExportTable, Number
 from benchmarks_site.layers.comparison import Comparison
 from benchmarks_site.layers.difference import Pair
 from benchmarks_site.results.mlperf_footnote import footnotes
 from benchmarks_site.results.rows import ResultRow
 
 _COLUMNS = (
-    Column("a_name", "Layer in A"),
-    Column("b_name", "Layer in B"),
-    Column("a_ms", "A", "ms"),
-    Column("b_ms", "B", "ms"),
-    Column("difference_ms", "B − A", "ms"),
-    Column("work_ms", "From work", "ms"),
-    Column("pace_ms", "From pace", "ms"),
-    Column("notes", "Notes"),
+    ExportColumn("a_name", "Layer in A"),
+    ExportColumn("b_name", "Layer in B"),
+    ExportColumn("a_ms", "A", "ms"),
+    ExportColumn("b_ms", "B", "ms"),
+    ExportColumn("difference_ms", "B − A", "ms"),
+    ExportColumn("work_ms", "From work", "ms"),
+    ExportColumn("pace_ms", "From pace", "ms"),
+    ExportColumn("notes", "Notes"),
 )
 _READING_NOTE = (
     "Times are for a whole batch. A layer's time is from one profile, and has no interval. "
@@ -45,9 +45,9 @@ def credited_pairs(comparison: Comparison) -> Iterator[CreditedPair]:
         yield CreditedPair(
             **msgspec.structs.asdict(pair),
             a_origin=a.origin,
-            a_source=credits.source(a),
+            a_source=credits.cite_source(a),
             b_origin=b.origin,
-            b_source=credits.source(b),
+            b_source=credits.cite_source(b),
             footnote=" ".join(footnotes([a, b])) or None,
         )
 
@@ -88,20 +88,22 @@ def _cells(pair: Pair) -> list[Cell]:
 def _result_note(name: str, row: ResultRow) -> str:
     """Returns the note that says which result A or B is."""
     facts = [f"{row.model} on {hardware_label(row)}", software(row), f"batch {row.batch}"]
-    return f"{name}: {', '.join([*facts, *caveats(row)])}. Result {row.id}. {credits.source(row)}"
+    return (
+        f"{name}: {', '.join([*facts, *caveats(row)])}. Result {row.id}. {credits.cite_source(row)}"
+    )
 
 
-def comparison_table(comparison: Comparison) -> Table:
+def comparison_table(comparison: Comparison) -> ExportTable:
     a, b = comparison.a, comparison.b
     largest = max(comparison.pairs, key=lambda pair: abs(pair.difference_ms or 0), default=None)
-    rows = [Row(_cells(p), p is largest and bool(p.difference_ms)) for p in comparison.pairs]
+    rows = [ExportRow(_cells(p), p is largest and bool(p.difference_ms)) for p in comparison.pairs]
     if comparison.statistic:
         totals_ms = [comparison.a_ms, comparison.b_ms]
         total = {"layers": "All layers"}.get(comparison.statistic)
         total = total or f"{comparison.statistic.capitalize()} latency"
         difference = _difference_cells(totals_ms, comparison.difference_ms)
-        rows.append(Row([total, total, *totals_ms, *difference, "", "", ""]))
-    return Table(
+        rows.append(ExportRow([total, total, *totals_ms, *difference, "", "", ""]))
+    return ExportTable(
         caption=f"{a.model} (A) against {b.model} (B), layer by layer. {comparison.headline}",
         columns=_COLUMNS,
         rows=rows,
@@ -111,10 +113,10 @@ def comparison_table(comparison: Comparison) -> Table:
             _result_note("B", b),
             *comparison.caveats,
             *([_READING_NOTE] if comparison.pairs else []),
-            credits.origins([a, b]),
+            credits.describe_origins([a, b]),
             *footnotes([a, b]),
         ],
-        mark_means="The largest change.",
-        if_empty="These results have neither layers nor a latency in common.",
+        mark_legend="The largest change.",
+        empty_message="These results have neither layers nor a latency in common.",
         label=f"compare-{a.id[:8]}-{b.id[:8]}",
     )

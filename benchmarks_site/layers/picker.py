@@ -8,11 +8,11 @@ import msgspec
 from django import forms
 from django.db.models import Case, Q, QuerySet, Subquery, When
 
-from benchmarks_site.core.query_fields import OneValue
+from benchmarks_site.core.query_fields import SingleValueField
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.layers.comparison import differ_only_in_fusion, fusion_level
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import ResultRow, rows_of, to_row
+from benchmarks_site.results.rows import ResultRow, read_rows, to_row
 from benchmarks_site.results.visibility import visible_results, visible_series
 
 _UUID_PATTERN = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -29,8 +29,8 @@ def _parse_id(text: str) -> UUID:
 
 
 class CompareForm(forms.Form):
-    a = OneValue(_parse_id, "The id of the result to start from.")
-    b = OneValue(_parse_id, "The id of the result to compare with it.")
+    a = SingleValueField(_parse_id, "The id of the result to start from.")
+    b = SingleValueField(_parse_id, "The id of the result to compare with it.")
 
 
 class SuggestedResult(msgspec.Struct):
@@ -72,7 +72,7 @@ def other_fusion_levels(result: Result, role: Role) -> list[SuggestedResult]:
     """Returns the results that differ from this one only in fusion, the furthest level first."""
     own, row = result.series, to_row(result)
     same = Q(model=own.model, hardware=own.hardware, device=own.device, runtime=own.runtime)
-    candidates = rows_of(
+    candidates = read_rows(
         _latest_of_other_series(result, role, same & Q(batch=own.batch))[:_MAX_FUSION_CANDIDATES]
     )
 
@@ -102,7 +102,7 @@ def suggestions(result: Result, role: Role) -> list[SuggestionGroup]:
     by_title = {
         "The same run, fused differently": fusion,
         "The previous result of this configuration": [
-            SuggestedResult(row, True) for row in rows_of(previous)
+            SuggestedResult(row, True) for row in read_rows(previous)
         ],
     }
     for title, condition in conditions.items():
@@ -110,6 +110,6 @@ def suggestions(result: Result, role: Role) -> list[SuggestionGroup]:
             uuid__in=[partner.row.id for partner in fusion]
         )
         by_title[title] = [
-            SuggestedResult(other) for other in rows_of(results[:_MAX_PER_SUGGESTION])
+            SuggestedResult(other) for other in read_rows(results[:_MAX_PER_SUGGESTION])
         ]
     return [SuggestionGroup(title, partners) for title, partners in by_title.items() if partners]

@@ -15,7 +15,7 @@ from benchmarks_site.layers.roofline import Roof, Roofs
 from benchmarks_site.layers.rows import LayerRow, ratio, to_rows, total_time_ms
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.rerun_command import profile_command
-from benchmarks_site.results.rows import ResultDetail
+from benchmarks_site.results.rows import FullResult
 from runners.protocol.result import Profile
 
 # A mixed-precision model keeps only a few operators out of fp16, so the fp16 peak applies.
@@ -26,9 +26,7 @@ _PEAK_FIELDS = {"fp32": "fp32_tflops", "fp16": "fp16_tflops", "int8": "int8_tops
 _COVERAGE_TOLERANCE = 0.1
 
 
-def _uses_whole_product(
-    hardware: Hardware, detail: ResultDetail, options: Mapping[str, str]
-) -> bool:
+def _uses_whole_product(hardware: Hardware, detail: FullResult, options: Mapping[str, str]) -> bool:
     """Returns whether the result used the whole product, so that the catalogue's peaks apply.
 
     They don't apply to a Jetson's CPU or DLA, to a processor's GPU, or to only some of its cores.
@@ -53,7 +51,7 @@ def _catalogue_peaks(hardware: Hardware, precision: str, units: int) -> Roofs:
     )
 
 
-def _profile_peaks(detail: ResultDetail, precision: str) -> Roofs:
+def _profile_peaks(detail: FullResult, precision: str) -> Roofs:
     """Returns the peaks that were measured or assumed when the profile was made."""
     peaks = detail.profile and detail.profile.peaks
     if not detail.profile or not peaks:
@@ -73,7 +71,7 @@ def _profile_peaks(detail: ResultDetail, precision: str) -> Roofs:
     )
 
 
-def _peaks_for(hardware: Hardware, detail: ResultDetail, options: Mapping[str, str]) -> Roofs:
+def _peaks_for(hardware: Hardware, detail: FullResult, options: Mapping[str, str]) -> Roofs:
     """Returns the peaks, each from the catalogue if that applies, or else from the profile."""
     precision = _PEAK_PRECISIONS.get(detail.precision, detail.precision)
     recorded, catalogued = _profile_peaks(detail, precision), Roofs()
@@ -106,13 +104,13 @@ class LayerReport(msgspec.Struct):
     profile_command: str | None
 
 
-def clock_of(detail: ResultDetail) -> str | None:
+def clock_of(detail: FullResult) -> str | None:
     """Returns which clock timed a result's layers, or None if it has no profile."""
     return detail.profile.clock if detail.profile else None
 
 
 def _coverage_note(
-    detail: ResultDetail, rows: list[LayerRow], latency_ms: float | None
+    detail: FullResult, rows: list[LayerRow], latency_ms: float | None
 ) -> str | None:
     """Says how the sum of the layers' times compares with the latency, and why."""
     layers_ms = total_time_ms(rows)
@@ -147,7 +145,7 @@ def _coverage_note(
     return text
 
 
-def _how_to_profile(detail: ResultDetail, command: str | None) -> str:
+def _how_to_profile(detail: FullResult, command: str | None) -> str:
     if command:
         return "This result has no profile. Run its configuration again with --profile."
     return (
@@ -156,7 +154,7 @@ def _how_to_profile(detail: ResultDetail, command: str | None) -> str:
     )
 
 
-def build_report(detail: ResultDetail, series: Series) -> LayerReport:
+def build_report(detail: FullResult, series: Series) -> LayerReport:
     options, clock = detail.option_values, clock_of(detail)
     target = detail.placement.target if detail.placement else None
     rows = to_rows(detail.layers, clock)

@@ -9,7 +9,7 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import QueryDict
 
-from benchmarks_site.charts.controls import Heading
+from benchmarks_site.charts.controls import SortableHeading
 
 _PAGE_SIZE = 200
 _LAYER_COLUMNS = {
@@ -57,13 +57,13 @@ def layer_columns(rows: Sequence[Any], host_clock: bool) -> dict[str, str]:
     return {field: title for field, title in _LAYER_COLUMNS.items() if field not in hidden}
 
 
-def _heading(field: str, title: str, sort: str) -> Heading:
+def _heading(field: str, title: str, sort: str) -> SortableHeading:
     first_click, second_click = (
         (field, f"-{field}") if field in _ASCENDING_FIRST else (f"-{field}", field)
     )
     direction = {field: "ascending", f"-{field}": "descending"}.get(sort)
     is_number = field not in _TEXT_FIELDS | _SHOWN_AS_NAMES
-    return Heading(
+    return SortableHeading(
         field, title, is_number, direction, second_click if sort == first_click else first_click
     )
 

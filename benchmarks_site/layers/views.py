@@ -15,7 +15,7 @@ from benchmarks_site.layers.phrases import layer_label
 from benchmarks_site.layers.picker import CompareForm
 from benchmarks_site.layers.report import LayerReport, build_report, clock_of
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import rows_of, to_detail, to_row
+from benchmarks_site.results.rows import read_rows, to_detail, to_row
 from benchmarks_site.results.visibility import visible_results
 
 _MAX_LINKED_LAYERS = 6
@@ -66,7 +66,7 @@ def _picker_page(request: HttpRequest, chosen: Result | None, problems: list[str
         context["suggestions"] = picker.suggestions(chosen, role_of(request))
     else:
         recent = visible_results(role_of(request)).order_by("-pk")[:_RECENT_RESULT_COUNT]
-        context["recent"] = rows_of(recent)
+        context["recent"] = read_rows(recent)
     return render(request, "layers/picker.html", context, status=400 if problems else 200)
 
 

@@ -28,8 +28,8 @@ from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
 from waitress.utilities import Error, RequestEntityTooLarge
 
-from benchmarks_site.core.outages import DISK_FULL, Outage, is_disk_full, outage_of
-from benchmarks_site.fleet.tokens import offered_secret, token_of
+from benchmarks_site.core.outages import DISK_FULL, Outage, find_outage, is_disk_full
+from benchmarks_site.fleet.tokens import secret_in_header, token_of
 from benchmarks_site.imports import uploads
 from benchmarks_site.submissions.expiry import STARTED_AT_HEADER
 
@@ -109,7 +109,7 @@ def _check_sender(path: str, headers: Mapping[str, str]) -> ErrorResponse | None
         message = "You are not signed in. Sign in again in another tab, then send this again."
         return ErrorResponse(path, 401, message)
     request.META["HTTP_AUTHORIZATION"] = headers.get("AUTHORIZATION", "")
-    if offered_secret(request) is None:
+    if secret_in_header(request) is None:
         return ErrorResponse(path, 401, "Writing needs the header `Authorization: Token …`.")
     if (token := token_of(request)) is None:
         return ErrorResponse(path, 401, "The token is unknown, revoked or expired.")
@@ -147,7 +147,7 @@ class _LimitingParser(HTTPRequestParser):
         try:
             consumed = super().received(data)
         except OSError as error:
-            if (outage := outage_of(error)) is None:
+            if (outage := find_outage(error)) is None:
                 raise
             self.refuse(ErrorResponse.for_outage(self.path, outage))
             return len(data)
@@ -184,7 +184,7 @@ class _SenderCheck:
         except Exception as error:
             log.exception("The sender of a large body could not be checked")
             reply = ErrorResponse(path, 500, "The site had an internal error. See its log.")
-            if outage := outage_of(error):
+            if outage := find_outage(error):
                 reply = ErrorResponse.for_outage(path, outage)
         finish = partial(self._channel.finish_sender_check, self._request, reply)
         self._channel.server.trigger.pull_trigger(finish)

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import find_or_add
+from benchmarks_site.catalog.lookup import find_or_add_entry
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.catalog.price_changes import add_price, withdraw_price
@@ -63,7 +63,7 @@ def price_this_machine(
     with exclusive_transaction():
         device, _ = Device.objects.get_or_create(
             owner=runner_owner(OWNER_NAME),
-            hardware=find_or_add(Hardware, identity.hardware_name),
+            hardware=find_or_add_entry(Hardware, identity.hardware_name),
             fingerprint=identity.fingerprint,
             defaults={"name": "cpu"},
         )

@@ -10,12 +10,12 @@ from rest_framework.response import Response
 
 from benchmarks_site.charts.api import table_response
 from benchmarks_site.charts.chart import Chart
-from benchmarks_site.charts.descriptions import at_load
+from benchmarks_site.charts.descriptions import describe_load
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.exports.downloads import Excluded
-from benchmarks_site.charts.exports.table import Cell, Column, Number, Row, Table
+from benchmarks_site.charts.exports.table import Cell, ExportColumn, ExportRow, ExportTable, Number
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import TABLE_FORMATS, View, check_query
+from benchmarks_site.core.api.base import TABLE_FORMATS, BaseApiView, check_query
 from benchmarks_site.core.formatting import plain
 from benchmarks_site.fleet.roles import role_of
 from benchmarks_site.planner.explanations import BASES, FROM_MEAN, FROM_SAMPLES, MEASURED
@@ -53,7 +53,7 @@ def _table_notes(plan: CapacityPlan, sources: dict[str, int]) -> list[str]:
             if basis in used_bases
         ),
         *comparison_notes(plan),
-        credits.origins(rows),
+        credits.describe_origins(rows),
         *(f"[{number}] {source}" for source, number in sources.items()),
         *dict.fromkeys(map(credits.cite_price, plan.options)),
         *footnotes(rows),
@@ -68,13 +68,13 @@ def _table_tags(option: PlanOption) -> list[str]:
     return option_tags(option, with_rate=False)
 
 
-def _plan_table(plan: CapacityPlan, *, for_print: bool) -> Table:
+def _plan_table(plan: CapacityPlan, *, for_print: bool) -> ExportTable:
     """Returns the plan's options as a table.
 
     A table for print has no room for ids, and abbreviates some cells, which its notes explain.
     """
     query, model = plan.query, plan.query.selection.model
-    cited = dict.fromkeys(credits.source(option.result) for option in plan.options)
+    cited = dict.fromkeys(credits.cite_source(option.result) for option in plan.options)
     sources = {source: number for number, source in enumerate(cited, 1)}
     tags = dict.fromkeys(tag for option in plan.options for tag in _table_tags(option))
     letters = dict(zip(tags, ascii_letters, strict=False))
@@ -84,7 +84,7 @@ def _plan_table(plan: CapacityPlan, *, for_print: bool) -> Table:
         return [
             *[option.id] * (not for_print),
             option.hardware,
-            ", ".join(filter(None, [option.configuration, at_load(row)])),
+            ", ".join(filter(None, [option.configuration, describe_load(row)])),
             *(option.pricing, option.units),
             Number(option.total_usd, decimals=0),
             option.usd_per_million,
@@ -92,23 +92,23 @@ def _plan_table(plan: CapacityPlan, *, for_print: bool) -> Table:
             Number(option.latency_ms, digits=2),
             option.payback_month or (option.payback if option.payback == "never" else None),
             _SHORT_BASIS_NAMES[option.basis] if for_print else option.basis,
-            f"{row.origin} [{sources[credits.source(row)]}]",
+            f"{row.origin} [{sources[credits.cite_source(row)]}]",
             "".join(sorted(letters[tag] for tag in own_tags)) if for_print else ", ".join(own_tags),
         ]
 
     columns = [
-        *[Column("id", "Id")] * (not for_print),
-        Column("hardware", "Hardware"),
-        Column("configuration", "Configuration"),
-        Column("pricing", "Price"),
-        Column("units", "Units"),
-        Column("total_usd", "Total", "USD"),
-        Column("usd_per_million", "Million", "USD", is_optional=True),
-        Column("latency_ms", query.limit.statistic.replace("mean", "Mean"), "ms"),
-        Column("payback_month", "Payback", "month"),
-        Column("basis", "Basis"),
-        Column("origin", "Origin"),
-        Column("caveats", "Notes"),
+        *[ExportColumn("id", "Id")] * (not for_print),
+        ExportColumn("hardware", "Hardware"),
+        ExportColumn("configuration", "Configuration"),
+        ExportColumn("pricing", "Price"),
+        ExportColumn("units", "Units"),
+        ExportColumn("total_usd", "Total", "USD"),
+        ExportColumn("usd_per_million", "Million", "USD", is_optional=True),
+        ExportColumn("latency_ms", query.limit.statistic.replace("mean", "Mean"), "ms"),
+        ExportColumn("payback_month", "Payback", "month"),
+        ExportColumn("basis", "Basis"),
+        ExportColumn("origin", "Origin"),
+        ExportColumn("caveats", "Notes"),
     ]
     tag_legend = "Notes: " + "; ".join(f"{letter}, {tag}" for tag, letter in letters.items()) + "."
     shape = f" at {query.selection.shape}" if query.selection.shape else ""
@@ -118,12 +118,12 @@ def _plan_table(plan: CapacityPlan, *, for_print: bool) -> Table:
     )
     # CSV has no caption, and its figures mean nothing without the demand.
     first_notes = [tag_legend] * bool(tags) if for_print else [caption]
-    return Table(
+    return ExportTable(
         caption=caption,
         columns=columns,
-        rows=[Row(cells(option)) for option in plan.options],
+        rows=[ExportRow(cells(option)) for option in plan.options],
         notes=[*first_notes, *_table_notes(plan, sources)] if plan.options else [],
-        if_empty=explain_empty_plan(plan),
+        empty_message=explain_empty_plan(plan),
         label=f"plan-{model.slug}",
     )
 
@@ -149,11 +149,11 @@ class PlanReply(msgspec.Struct):
     nothing_qualifies: bool
 
 
-class PlanView(View):
+class PlanView(BaseApiView):
     @extend_schema(
         operation_id="get_plan",
         parameters=schema.query_parameters(PlanForm.base_fields, TABLE_FORMATS),
-        responses=schema.in_formats(PlanReply, TABLE_FORMATS),
+        responses=schema.replies_in_formats(PlanReply, TABLE_FORMATS),
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Returns the ways to serve a request rate within a latency limit, cheapest first."""

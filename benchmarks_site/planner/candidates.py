@@ -30,7 +30,7 @@ from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.planner.queueing import (
     MEAN_ONLY_MARGIN,
     UNTIMED_PAUSES_MARGIN,
-    Service,
+    ServiceTimes,
     service_with_pauses,
 )
 from benchmarks_site.results.documents import unpack_paused_calls, unpack_samples
@@ -62,7 +62,7 @@ class Candidate:
     # These are its latest results under load, one for each rate, newest first.
     load_rows: list[ResultRow]
     # This is None if it was timed only under load.
-    service: Service | None = None
+    service: ServiceTimes | None = None
     # The simulation lengthens its calls by this share, for what the timings don't show.
     margin: float = 0
     # These are the reasons why its hardware may be faster than its results show.
@@ -155,11 +155,11 @@ def _read_service_times(candidates: list[Candidate]) -> None:
                 # people's samples are taken as they are.
                 if candidate.row.origin == Result.Origin.MEASURED:
                     candidate.margin = UNTIMED_PAUSES_MARGIN
-                candidate.service = Service(samples_ms * (1 + candidate.margin))
+                candidate.service = ServiceTimes(samples_ms * (1 + candidate.margin))
     for candidate in by_pk.values():
         if not candidate.service:
             candidate.margin = MEAN_ONLY_MARGIN
-            candidate.service = Service(
+            candidate.service = ServiceTimes(
                 [(candidate.row.latency_mean_ms or 0) * (1 + candidate.margin)]
             )
 

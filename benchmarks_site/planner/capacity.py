@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from benchmarks_site.planner.candidates import Candidate
-from benchmarks_site.planner.queueing import Pool
+from benchmarks_site.planner.queueing import WorkerPool
 from benchmarks_site.planner.sizing import (
-    LONG,
+    LONG_RUN,
     LatencyLimit,
     LoadTest,
     LoadTestEvidence,
@@ -49,7 +49,7 @@ class Sizing:
         """Returns the share of the time that the workers are busy, or None if it is unknown."""
         if not (self.workers and self.candidate.service):
             return None
-        pool = Pool(self.candidate.service, self.rate_per_s, batch=self.candidate.row.batch)
+        pool = WorkerPool(self.candidate.service, self.rate_per_s, batch=self.candidate.row.batch)
         return pool.load / self.workers
 
 
@@ -97,7 +97,7 @@ def _collect_load_tests(
         if (latency_ms := load_test_latency_ms(row, limit))
     ]
     to_check = {
-        row.id: Pool(candidate.service, row.rate_per_s or 0, 1, row.batch)
+        row.id: WorkerPool(candidate.service, row.rate_per_s or 0, 1, row.batch)
         for candidate, row, latency_ms in measured
         if candidate.service
         and math.isfinite(latency_ms)
@@ -142,7 +142,7 @@ def _size_candidate(
         and verdict.units != simulated_workers
         and not verdict.passed_test
     ):
-        pool = Pool(candidate.service, rate_per_s, verdict.units, row.batch)
+        pool = WorkerPool(candidate.service, rate_per_s, verdict.units, row.batch)
         latency_ms, requests = sizer.latencies_ms([pool])[0], sizer.requests
     latency_ms = (
         verdict.passed_test.latency_ms if verdict.passed_test else max(latency_ms, floor_ms)
@@ -166,12 +166,12 @@ def size_candidates(
 ) -> list[Sizing]:
     """Sizes each candidate at its rate. No answer depends on what else is in the list."""
     pools = {
-        index: Pool(candidate.service, rate_per_s, batch=candidate.row.batch)
+        index: WorkerPool(candidate.service, rate_per_s, batch=candidate.row.batch)
         for index, (candidate, rate_per_s) in enumerate(demands)
         if candidate.service
     }
     sizes = dict(zip(pools, size_pools(list(pools.values()), limit), strict=True))
-    sizer = PoolSizer(limit, LONG)
+    sizer = PoolSizer(limit, LONG_RUN)
     load_tests, outdated_ids = _collect_load_tests(
         list(dict.fromkeys(candidate for candidate, _ in demands)), sizer
     )

@@ -123,7 +123,7 @@ def _hover_text(cheapest: _Cheapest, pricing: str, query: PlanQuery) -> str:
     sizing, row = cheapest.sizing, cheapest.sizing.candidate.row
     units = ((sizing.workers or 0) + query.spares) * row.units
     cost = f"${figure(cheapest.total_usd)} at {figure(sizing.rate_per_s)} requests/s"
-    return plot_style.hover(
+    return plot_style.hover_text(
         f"{PRICING_VERBS[pricing].capitalize()} {units:,} × {row.hardware}",
         [describe_configuration(row), cost],
         [f"{query.limit.statistic} {figure(sizing.latency_ms)} ms, {latency_basis(sizing)}"],
@@ -155,7 +155,10 @@ def _curve_trace(curve: CostCurve) -> Figure:
         "dash": "dash" if curve.pricing == "own" else "solid",
     }
     name = f"Cheapest to {PRICING_VERBS[curve.pricing]}"
-    return plot_style.line(list(curve.points), totals_usd, stroke) | {"name": name, "opacity": 0.6}
+    return plot_style.line_trace(list(curve.points), totals_usd, stroke) | {
+        "name": name,
+        "opacity": 0.6,
+    }
 
 
 def _marker_trace(wins: list[_Cheapest], pricing: str, colour: str, query: PlanQuery) -> Figure:
@@ -163,7 +166,9 @@ def _marker_trace(wins: list[_Cheapest], pricing: str, colour: str, query: PlanQ
     return {
         "type": "scatter",
         "mode": "markers",
-        "name": plot_style.text(f"{pricing} {plot_style.short_name(rows[0].hardware)}"),
+        "name": plot_style.escape_text(
+            f"{pricing} {plot_style.short_hardware_name(rows[0].hardware)}"
+        ),
         "x": [win.sizing.rate_per_s for win in wins],
         "y": [win.total_usd for win in wins],
         "marker": {
@@ -192,14 +197,16 @@ def cost_figure(curves: Sequence[CostCurve], query: PlanQuery) -> Figure | None:
     y_axis = plot_style.log_axis(f"Total over {plain(query.years)} years", totals_usd)
     y_axis |= _cost_ticks(*y_axis["range"])
     dotted = {"color": plot_style.MUTED, "width": 1, "dash": "dot"}
-    traces = [plot_style.line([query.rate_per_s] * 2, [10**y for y in y_axis["range"]], dotted)]
+    traces = [
+        plot_style.line_trace([query.rate_per_s] * 2, [10**y for y in y_axis["range"]], dotted)
+    ]
     traces += map(_curve_trace, curves)
     labels = []
     winners = group_by(wins, lambda win: (win[0], win[1].sizing.candidate.row.hardware))
     for index, ((pricing, hardware), group) in enumerate(winners.items()):
         colour = plot_style.colour(index)
         traces.append(markers := _marker_trace([best for _, best in group], pricing, colour, query))
-        name = f"{pricing} {plot_style.short_name(hardware)}"
+        name = f"{pricing} {plot_style.short_hardware_name(hardware)}"
         labels.append(plot_style.label(name, colour, str(index), markers["x"], markers["y"]))
     x_axis = plot_style.log_axis("Requests a second", list(curves[0].points), padding=0.02)
     return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis}, "labels": labels}

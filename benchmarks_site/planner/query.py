@@ -7,7 +7,7 @@ from django import forms
 
 from benchmarks_site.charts.query import TIME_AXES, ChartForm, ChartQuery
 from benchmarks_site.core.formatting import plain
-from benchmarks_site.core.query_fields import OneValue, one_of
+from benchmarks_site.core.query_fields import SingleValueField, one_of
 from benchmarks_site.planner.sizing import LatencyLimit
 from runners.protocol.result import LATENCY_FIELDS
 
@@ -59,7 +59,7 @@ class PlanForm(ChartForm):
     rate = _required_number_field(
         "Requests a second", MIN_RATE_PER_S, MAX_RATE_PER_S, "requests a second"
     )
-    latency = OneValue(
+    latency = SingleValueField(
         one_of(LATENCIES),
         f"The latency statistic that the limit applies to: {', '.join(LATENCIES)}. "
         f"The default is {DEFAULT_LATENCY}.",

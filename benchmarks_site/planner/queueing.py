@@ -57,7 +57,7 @@ def _has_streaks(samples_ms: NDArray[np.float64], ceiling_ms: float) -> bool:
     return bool((offsets_ms[1:] * offsets_ms[:-1]).sum() > 0.2 * (offsets_ms**2).sum())
 
 
-class Service:
+class ServiceTimes:
     """Describes how long a unit takes for one batch, from samples in timed order or one figure."""
 
     def __init__(self, samples_ms: ArrayLike, pause_cost: PauseCost | None = None) -> None:
@@ -91,7 +91,9 @@ def _estimate_pause_cost(calls: Sequence[PausedCall]) -> PauseCost:
     return PauseCost(steepest, max(extras_ms.values())) if steepest > 0 else PauseCost()
 
 
-def service_with_pauses(samples_ms: NDArray[np.float64], calls: Sequence[PausedCall]) -> Service:
+def service_with_pauses(
+    samples_ms: NDArray[np.float64], calls: Sequence[PausedCall]
+) -> ServiceTimes:
     """Returns the service times of a unit that is idle now and then.
 
     Idling slows it in two ways. All of its calls are slower than those of a unit that never rests,
@@ -101,7 +103,7 @@ def service_with_pauses(samples_ms: NDArray[np.float64], calls: Sequence[PausedC
     busy_ms = np.quantile(samples_ms, _QUANTILES)
     resting_ms = np.quantile([call.next_latency_ms for call in calls], _QUANTILES)
     slowdowns = np.interp(samples_ms, busy_ms, np.maximum(resting_ms / busy_ms, 1))
-    return Service(samples_ms * slowdowns, _estimate_pause_cost(calls))
+    return ServiceTimes(samples_ms * slowdowns, _estimate_pause_cost(calls))
 
 
 def erlang_c(units: int, load: float) -> float:
@@ -113,10 +115,10 @@ def erlang_c(units: int, load: float) -> float:
 
 
 @dataclass(frozen=True)
-class Pool:
+class WorkerPool:
     """Describes identical units that serve one queue of requests."""
 
-    service: Service
+    service: ServiceTimes
     rate_per_s: float
     units: int = 1
     batch: int = 1
@@ -197,7 +199,7 @@ def _simulate_waits(
     return waits
 
 
-class Simulator:
+class QueueSimulator:
     """Simulates pools' latencies, by following one request from each batch.
 
     The first quarter of each lane is a warm-up, and is not counted.
@@ -246,13 +248,13 @@ class Simulator:
             self._arrivals[batch] = gaps, gaps[self._warm_up :] * shares.astype(np.float32)
         return self._arrivals[batch]
 
-    def _sampled_services_ms(self, service: Service) -> _Float64s:
+    def _sampled_services_ms(self, service: ServiceTimes) -> _Float64s:
         ordered_ms = service.ordered_ms
         if len(ordered_ms) == 1:
             return np.broadcast_to(ordered_ms, self._service_ranks.shape)
         return ordered_ms.take((self._service_ranks * len(ordered_ms)).astype(np.intp))
 
-    def _replayed_services_ms(self, service: Service, units: int, load: float) -> _Float64s:
+    def _replayed_services_ms(self, service: ServiceTimes, units: int, load: float) -> _Float64s:
         """Returns service times in which each unit has slow streaks as the timed one did."""
         if (timed_ms := service.streaks_ms) is None:
             return self._sampled_services_ms(service)
@@ -264,7 +266,7 @@ class Simulator:
 
     def _statistic_ms(
         self,
-        pool: Pool,
+        pool: WorkerPool,
         services_ms: _Float64s,
         waits_ms: _Float64s | _Float32s | None,
         statistic: str,
@@ -281,14 +283,14 @@ class Simulator:
         flat_ms.partition(rank)
         return float(flat_ms[rank])
 
-    def unqueued_ms(self, pool: Pool, statistic: str) -> float:
+    def unqueued_ms(self, pool: WorkerPool, statistic: str) -> float:
         """Returns the latency with no queue: the time to fill a batch and run it after a pause."""
         rested_ms = self._statistic_ms(
             pool, self._sampled_services_ms(pool.service), None, statistic
         )
         return rested_ms + pool.service.pause_cost.max_ms
 
-    def heavy_traffic_ms(self, pool: Pool, statistic: str) -> float:
+    def heavy_traffic_ms(self, pool: WorkerPool, statistic: str) -> float:
         """Returns the latency with waits drawn from theory, which is quick but pessimistic."""
         if not pool.keeps_up:
             return math.inf
@@ -299,11 +301,13 @@ class Simulator:
             pool, self._sampled_services_ms(pool.service), waits_ms, statistic
         )
 
-    def settles(self, pool: Pool) -> bool:
+    def settles(self, pool: WorkerPool) -> bool:
         """Returns whether the pool reaches its steady state well within the warm-up."""
         return pool.settling_batches <= self._warm_up / 4
 
-    def _simulate(self, pools: Sequence[Pool], statistics: Sequence[str]) -> list[list[float]]:
+    def _simulate(
+        self, pools: Sequence[WorkerPool], statistics: Sequence[str]
+    ) -> list[list[float]]:
         """Simulates the pools side by side, and returns the statistics of each in ms."""
         gaps = np.empty((self._steps, len(pools), self._lanes), np.float32)
         services = np.empty_like(gaps)
@@ -349,7 +353,9 @@ class Simulator:
             )
         return latencies_ms
 
-    def latencies_ms(self, pools: Sequence[Pool], statistics: Sequence[str]) -> list[list[float]]:
+    def latencies_ms(
+        self, pools: Sequence[WorkerPool], statistics: Sequence[str]
+    ) -> list[list[float]]:
         """Returns each of the statistics (`mean`, `p50`, `p90` or `p99`) for each pool.
 
         They are infinite for a pool that cannot keep up.

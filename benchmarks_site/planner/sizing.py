@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
-from benchmarks_site.planner.queueing import Pool, Simulator
+from benchmarks_site.planner.queueing import QueueSimulator, WorkerPool
 
 MAX_UNITS = 1_000_000
 # A large pool's search ends once it is within this share of the fewest units.
 _TOLERANCE = 0.01
 # A simulation run has this many lanes, and this many steps in each.
-SHORT, LONG = (32, 512), (128, 2048)
+SHORT_RUN, LONG_RUN = (32, 512), (128, 2048)
 # A short run's wait for a unit can be out by this share, most of all when the units are busy.
 _SHORT_RUN_ERROR, _BUSY_SHARE = 0.25, 0.6
 # In a larger pool, that error moves the number of units by less than a search's tolerance.
@@ -53,7 +53,7 @@ class PoolSize:
 class _UnitSearch:
     """Searches for the fewest units: it steps away from a guess to bracket them, then bisects."""
 
-    def __init__(self, pool: Pool, guess: int) -> None:
+    def __init__(self, pool: WorkerPool, guess: int) -> None:
         self.pool, self._too_few = pool, int(pool.load)
         self._slack = self._stride = max(1, int(pool.load * _TOLERANCE))
         self.enough: PoolSize | None = None
@@ -67,7 +67,7 @@ class _UnitSearch:
         return self._too_few < MAX_UNITS
 
     @property
-    def next_pool(self) -> Pool:
+    def next_pool(self) -> WorkerPool:
         return replace(self.pool, units=self._next)
 
     def record(self, latency_ms: float, limit: LatencyLimit) -> None:
@@ -85,14 +85,14 @@ class _UnitSearch:
 
 
 @cache
-def _simulator(lanes: int, steps: int) -> Simulator:
-    return Simulator(lanes, steps)
+def _simulator(lanes: int, steps: int) -> QueueSimulator:
+    return QueueSimulator(lanes, steps)
 
 
 class PoolSizer:
     """Sizes pools for one latency limit, with simulation runs of one length."""
 
-    def __init__(self, limit: LatencyLimit, run: tuple[int, int] = SHORT) -> None:
+    def __init__(self, limit: LatencyLimit, run: tuple[int, int] = SHORT_RUN) -> None:
         self.limit = limit
         self._simulator = _simulator(*run).copy_with_empty_cache()
         self._rough_simulator = _simulator(4, 512).copy_with_empty_cache()
@@ -100,10 +100,10 @@ class PoolSizer:
         # This is cached because it is needed both to rule a pool out and to report its latency.
         self.unqueued_ms = cache(partial(self._simulator.unqueued_ms, statistic=limit.statistic))
 
-    def latencies_ms(self, pools: Sequence[Pool]) -> list[float]:
+    def latencies_ms(self, pools: Sequence[WorkerPool]) -> list[float]:
         return [ms for (ms,) in self._simulator.latencies_ms(pools, [self.limit.statistic])]
 
-    def _guess_units(self, pool: Pool) -> int:
+    def _guess_units(self, pool: WorkerPool) -> int:
         """Returns a quick first guess from heavy-traffic theory."""
         search = _UnitSearch(pool, math.ceil(pool.load + math.sqrt(pool.load) / 2))
         # With so few random draws, even an empty queue may come out over the limit.
@@ -115,7 +115,7 @@ class PoolSizer:
             )
         return (search.enough and search.enough.units) or MAX_UNITS
 
-    def _may_meet_limit(self, pool: Pool) -> bool:
+    def _may_meet_limit(self, pool: WorkerPool) -> bool:
         """Returns whether enough units could meet the limit. A rough run settles clear cases."""
         statistic = self.limit.statistic
         return pool.load < MAX_UNITS and (
@@ -123,7 +123,9 @@ class PoolSizer:
             or self.limit.allows(self.unqueued_ms(pool))
         )
 
-    def sizes(self, pools: Sequence[Pool], guesses: Sequence[int] | None = None) -> list[PoolSize]:
+    def sizes(
+        self, pools: Sequence[WorkerPool], guesses: Sequence[int] | None = None
+    ) -> list[PoolSize]:
         """Returns the fewest units that each pool needs. The pools' own `units` are ignored."""
         searches = {
             index: _UnitSearch(pool, guesses[index] if guesses else self._guess_units(pool))
@@ -145,7 +147,7 @@ class PoolSizer:
         return sizes
 
 
-def _needs_a_long_run(pool: Pool, size: PoolSize, sizer: PoolSizer) -> bool:
+def _needs_a_long_run(pool: WorkerPool, size: PoolSize, sizer: PoolSizer) -> bool:
     """Returns whether a short run's error could have changed this pool's size."""
     limit = sizer.limit
     if size.units is None:
@@ -158,7 +160,7 @@ def _needs_a_long_run(pool: Pool, size: PoolSize, sizer: PoolSizer) -> bool:
     return size.units <= _MAX_UNITS_FOR_A_LONG_RUN and (is_close or fewer_were_close or is_busy)
 
 
-def size_pools(pools: Sequence[Pool], limit: LatencyLimit) -> list[PoolSize]:
+def size_pools(pools: Sequence[WorkerPool], limit: LatencyLimit) -> list[PoolSize]:
     """Returns the fewest units for each pool, whatever the other pools are.
 
     Every pool gets a short run. One whose answer that leaves in doubt gets a long run too.
@@ -168,7 +170,7 @@ def size_pools(pools: Sequence[Pool], limit: LatencyLimit) -> list[PoolSize]:
     doubtful = [i for i, size in enumerate(sizes) if _needs_a_long_run(pools[i], size, short)]
     if doubtful:
         guesses = [sizes[index].units or 1 for index in doubtful]
-        settled = PoolSizer(limit, LONG).sizes([pools[index] for index in doubtful], guesses)
+        settled = PoolSizer(limit, LONG_RUN).sizes([pools[index] for index in doubtful], guesses)
         for index, size in zip(doubtful, settled, strict=True):
             sizes[index] = size
     return sizes

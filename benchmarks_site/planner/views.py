@@ -17,10 +17,10 @@ from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.limits import COMPARISONS
 from benchmarks_site.charts.missing_results import unmeasured_hardware
 from benchmarks_site.charts.query import FILTERS, PRICINGS
-from benchmarks_site.core.errors import Refusal
+from benchmarks_site.core.errors import RequestFieldError
 from benchmarks_site.core.grouping import group_by
-from benchmarks_site.core.http import only
-from benchmarks_site.fleet.roles import Role, needs, role_of
+from benchmarks_site.core.http import select_parameters
+from benchmarks_site.fleet.roles import Role, require_role, role_of
 from benchmarks_site.jobs.planning import usable_stations
 from benchmarks_site.jobs.reruns import request_to_repeat
 from benchmarks_site.jobs.sweeps import SweepRequest, create_sweep
@@ -41,10 +41,10 @@ from benchmarks_site.planner.query import DEFAULT_LATENCY, LATENCIES, MAX_RATE_P
 from benchmarks_site.results.mlperf_footnote import footnotes
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rerun_command import run_command
-from benchmarks_site.results.rows import ResultDetail, to_detail
+from benchmarks_site.results.rows import FullResult, to_detail
 from benchmarks_site.results.visibility import visible_results
-from runners.benchmark.configurations import times_itself
-from runners.benchmark.load import format_rate, least_effort
+from runners.benchmark.configurations import self_timing_message
+from runners.benchmark.load import format_rate, lowest_effort
 from runners.worker.runtimes import RUNTIMES
 
 _DEFAULT_PARAMETERS = {
@@ -79,27 +79,27 @@ def _ids_with_agents(results: Sequence[CurrentResult]) -> set[str]:
 
 
 def _load_test_effort(rate_per_s: float, batch: int) -> str:
-    effort = least_effort(rate_per_s, batch)
+    effort = lowest_effort(rate_per_s, batch)
     return "standard" if effort and effort.name != "paper" else "paper"
 
 
-def _runtime_error(detail: ResultDetail) -> str | None:
+def _runtime_error(detail: FullResult) -> str | None:
     """Returns why the runner cannot time this runtime under load, or None if it can."""
     if detail.runtime not in RUNTIMES:
         return f"The runner does not support {detail.runtime}."
-    return times_itself(detail.runtime) if RUNTIMES[detail.runtime].times_itself else None
+    return self_timing_message(detail.runtime) if RUNTIMES[detail.runtime].times_itself else None
 
 
-def _load_test_request(result: Result, detail: ResultDetail, rate_per_s: float) -> SweepRequest:
+def _load_test_request(result: Result, detail: FullResult, rate_per_s: float) -> SweepRequest:
     """Returns the request that repeats the result under load, or raises if no job could."""
     if detail.origin != Result.Origin.PUBLISHED and (reason := _runtime_error(detail)):
-        raise Refusal("runtimes", reason)
+        raise RequestFieldError("runtimes", reason)
     request = request_to_repeat(result, detail)
     request.rate, request.effort = rate_per_s, _load_test_effort(rate_per_s, detail.batch)
     return request
 
 
-def _load_test_command(result: Result, detail: ResultDetail, rate_per_s: float) -> str | None:
+def _load_test_command(result: Result, detail: FullResult, rate_per_s: float) -> str | None:
     """Returns the runner's command that repeats the result under load, if there is one."""
     if _runtime_error(detail):
         return None
@@ -123,7 +123,7 @@ def _verify_page(request: HttpRequest) -> HttpResponse:
         sweep_request = _load_test_request(result, detail, rate_per_s)
         if is_post:
             return redirect("sweep", create_sweep(sweep_request, by=request.user.get_username()).pk)
-    except Refusal as refusal:
+    except RequestFieldError as refusal:
         error = refusal.message
     is_published = detail.origin == Result.Origin.PUBLISHED
     context = {
@@ -140,7 +140,7 @@ def _verify_page(request: HttpRequest) -> HttpResponse:
 
 def verify(request: HttpRequest) -> HttpResponseBase:
     """Shows anyone how to verify an option under load, and lets members queue the job."""
-    view = needs(Role.MEMBER)(_verify_page) if request.method == "POST" else _verify_page
+    view = require_role(Role.MEMBER)(_verify_page) if request.method == "POST" else _verify_page
     return view(request)
 
 
@@ -155,7 +155,7 @@ def _form_context(form: PlanForm, parameters: QueryDict) -> dict[str, Any]:
         "comparisons": COMPARISONS,
         "assumptions": [form[name] for name in _ASSUMPTIONS],
         "filters": [(name, value) for name, value in filters if value],
-        "clear_query": only(
+        "clear_query": select_parameters(
             parameters, [name for name in form.fields if name not in dict(filters)]
         ),
         "api_query": parameters,
@@ -218,7 +218,7 @@ def _plan_context(plan: CapacityPlan, role: Role, *, show_all: bool) -> dict[str
 
 
 def plan_page(request: HttpRequest) -> HttpResponse:
-    role, parameters = role_of(request), only(request.GET, PlanForm.base_fields)
+    role, parameters = role_of(request), select_parameters(request.GET, PlanForm.base_fields)
     for name, value in _DEFAULT_PARAMETERS.items():
         parameters.setdefault(name, value)
     form = PlanForm(parameters, role=role)

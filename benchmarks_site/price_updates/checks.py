@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from benchmarks_site.catalog.lookup import find_all, private_aliases
+from benchmarks_site.catalog.lookup import find_entries, private_aliases
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.price_updates.feeds import Feed, Listing
 from benchmarks_site.price_updates.report import HoldCode, HoldReason
@@ -198,7 +198,9 @@ def group_candidates(
     candidates: Sequence[CandidatePrice],
 ) -> dict[PriceGroup, list[CandidatePrice]]:
     """Groups the candidates that the site can use, and counts the others in their feeds."""
-    hardware = find_all(Hardware, (candidate.listing.machine.hardware for candidate in candidates))
+    hardware = find_entries(
+        Hardware, (candidate.listing.machine.hardware for candidate in candidates)
+    )
     private_names = private_aliases(hardware)
     groups = defaultdict(list)
     for candidate in candidates:

@@ -4,10 +4,10 @@ from django.db import models
 from django.utils import timezone
 
 from benchmarks_site.catalog.models import Price
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.models import BackgroundTask
 
 
-class Refresh(Chore):
+class Refresh(BackgroundTask):
     """Records one attempt to update the prices. If it failed, `reason` says why."""
 
     class Trigger(models.TextChoices):

@@ -7,7 +7,7 @@ import msgspec
 from django.utils import timezone
 
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.task_leases import Finish
+from benchmarks_site.core.task_leases import SaveOutcome
 from benchmarks_site.price_updates.feeds import RefreshError
 from benchmarks_site.price_updates.models import Refresh, Schedule
 from benchmarks_site.price_updates.report import RefreshReport
@@ -61,7 +61,7 @@ def record_failure(refresh: Refresh, reason: str) -> None:
     _save_and_prune(refresh)
 
 
-def run_refresh(refresh: Refresh, folder: Path) -> Finish:
+def run_refresh(refresh: Refresh, folder: Path) -> SaveOutcome:
     """Downloads the feeds, and returns the step that stores them under the writers' lock."""
     try:
         feeds = download_feeds()

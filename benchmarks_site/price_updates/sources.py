@@ -16,7 +16,7 @@ import msgspec
 from django.conf import settings
 from django.utils import timezone
 
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 from benchmarks_site.price_updates.feeds import Feed, RefreshError
 from benchmarks_site.price_updates.readers import azure
 from benchmarks_site.price_updates.readers.formats import MAX_FEED_BYTES, read_feed, unpack
@@ -76,17 +76,17 @@ def _download(name: str, address: str, deadline_s: float) -> tuple[str, datetime
             while len(data) <= MAX_FEED_BYTES and (chunk := reply.read1(2**16)):
                 data += chunk
                 if time.monotonic() > deadline_s:
-                    raise TableError(f"{name}: it took longer than {DOWNLOAD_TIMEOUT_S} seconds")
+                    raise BadFileError(f"{name}: it took longer than {DOWNLOAD_TIMEOUT_S} seconds")
             if reply.status != 200 or (reply.length and len(data) <= MAX_FEED_BYTES):
-                raise TableError(f"{name}: the download was cut short")
+                raise BadFileError(f"{name}: the download was cut short")
             modified = reply.headers["Last-Modified"]
             date = parsedate_to_datetime(modified).date() if modified else datetime.date.max
     except urllib.error.HTTPError as error:
         error.close()
-        raise TableError(f"{name}: the server answered with error {error.code}") from None
+        raise BadFileError(f"{name}: the server answered with error {error.code}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
-        raise TableError(f"{name}: it could not be downloaded: {cause}") from None
+        raise BadFileError(f"{name}: it could not be downloaded: {cause}") from None
     return unpack(bytes(data), name), min(date, timezone.localdate())
 
 
@@ -98,22 +98,22 @@ def _join_azure_pages(name: str, address: str, text: str, deadline_s: float) -> 
             page = msgspec.json.decode(text, type=azure.Page)
             link = urlsplit(page.next_page_link or address)
         except (msgspec.DecodeError, ValueError) as error:
-            raise TableError(f"{name}: a page is damaged or cut short: {error}") from None
+            raise BadFileError(f"{name}: a page is damaged or cut short: {error}") from None
         joined.items += page.items
         if not page.next_page_link:
             return msgspec.json.encode(joined).decode()
         if link.hostname != origin.hostname:
-            raise TableError(f"{name}: its next page is on another host")
+            raise BadFileError(f"{name}: its next page is on another host")
         # A reply chooses the page, but never the server or the protocol.
         following = origin._replace(path=link.path, query=link.query.replace(" ", "%20"))
         text, _date = _download(name, following.geturl(), deadline_s)
-    raise TableError(f"{name}: it has more than {MAX_PAGES} pages")
+    raise BadFileError(f"{name}: it has more than {MAX_PAGES} pages")
 
 
 def _check_date(feed: Feed) -> None:
     tomorrow = timezone.localdate() + datetime.timedelta(days=1)
     if feed.date and not _EARLIEST_DATE <= feed.date <= tomorrow:
-        raise TableError(f"{feed.name}: its date, {feed.date}, is in the future or too long ago")
+        raise BadFileError(f"{feed.name}: its date, {feed.date}, is in the future or too long ago")
 
 
 def _download_feed(name: str, address: str) -> Feed:
@@ -123,9 +123,9 @@ def _download_feed(name: str, address: str) -> Feed:
         text = _join_azure_pages(name, address, text, deadline_s)
     feed = read_feed(name, text)
     if not text.rstrip(" ").endswith(("\n", "}")):
-        raise TableError(f"{name}: it ends in the middle of a line")
+        raise BadFileError(f"{name}: it ends in the middle of a line")
     if not feed.listings:
-        raise TableError(f"{name}: it lists no prices that can be used")
+        raise BadFileError(f"{name}: it lists no prices that can be used")
     feed.date, feed.citation = feed.date or date, redact_url(address)
     _check_date(feed)
     return feed
@@ -137,7 +137,7 @@ def download_feeds() -> list[Feed]:
     for name, address in source_urls().items():
         try:
             feeds.append(_download_feed(name, address))
-        except TableError as error:
+        except BadFileError as error:
             failures.append(str(error))
     if failures or not feeds:
         raise RefreshError(
@@ -152,7 +152,7 @@ def _date_in_name(path: Path) -> datetime.date | None:
             try:
                 return datetime.date.fromisoformat(found[0])
             except ValueError:
-                raise TableError(f"{path}: {found[0]} in its name is not a date") from None
+                raise BadFileError(f"{path}: {found[0]} in its name is not a date") from None
     return None
 
 
@@ -162,7 +162,7 @@ def _read_file(path: Path, name: str, dates: Mapping[str, datetime.date]) -> Fee
             feed = read_feed(name, unpack(file.read(MAX_FEED_BYTES + 1), name))
         modified = datetime.datetime.fromtimestamp(path.stat().st_mtime, datetime.UTC).date()
     except OSError as error:
-        raise TableError(f"{name}: {error.strerror}") from None
+        raise BadFileError(f"{name}: {error.strerror}") from None
     stated = dates.get(name) or dates.get(path.name)
     feed.date = feed.date or stated or _date_in_name(path) or dates.get("")
     if feed.date is None:
@@ -190,9 +190,9 @@ def read_saved_feeds(
     for name, path in files.items():
         try:
             feed = _read_file(path, name, dates)
-        except TableError as error:
+        except BadFileError as error:
             is_unrelated = (
-                isinstance(error, NotOursError) or path.suffix.lower() not in _FEED_SUFFIXES
+                isinstance(error, NotImportableError) or path.suffix.lower() not in _FEED_SUFFIXES
             )
             if is_folder and is_unrelated:
                 notices.append(f"Passed over {error}")

@@ -6,14 +6,14 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from benchmarks_site.fleet.roles import Role, needs
+from benchmarks_site.fleet.roles import Role, require_role
 from benchmarks_site.price_updates import refreshes, sources
 from benchmarks_site.price_updates.models import Refresh, Schedule
 from benchmarks_site.price_updates.report import RefreshReport
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def price_updates(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         action = request.POST.get("action")

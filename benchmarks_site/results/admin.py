@@ -12,7 +12,7 @@ from django.urls import reverse
 from django.utils.text import smart_split, unescape_string_literal
 
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.core.pagination import KeysFirst
+from benchmarks_site.core.pagination import IdsFirstPaginator
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.newest_first import filter_by_origin_and_status
@@ -52,7 +52,7 @@ class ResultAdmin(admin.ModelAdmin[Result]):
     search_fields = ["uuid", "series__model__name", "series__hardware__name"]
     search_help_text = "Search by model, hardware, or the first 8 or more characters of an id."
     readonly_fields = _SHOWN_FIELDS
-    paginator = KeysFirst
+    paginator = IdsFirstPaginator
     show_full_result_count = False
 
     def get_ordering(self, request: HttpRequest) -> list[Any]:

@@ -14,28 +14,33 @@ from rest_framework.exceptions import NotAuthenticated, NotFound, ParseError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from benchmarks_site.catalog.lookup import find_all
+from benchmarks_site.catalog.lookup import find_entries
 from benchmarks_site.catalog.models import Hardware, MergedHardware, Model
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import (
-    PAGING,
-    View,
+    PAGING_PARAMETERS,
+    BaseApiView,
     check_list_query,
     check_query,
-    checked,
-    page_of,
+    paginate,
     parse_boolean,
+    validate_form,
 )
-from benchmarks_site.core.api.bodies import read_body, read_json, takes, turn_for
+from benchmarks_site.core.api.bodies import large_body_lock, read_body, read_json, request_schema
 from benchmarks_site.core.api.renderers import csv_stream
 from benchmarks_site.core.csv_writer import csv_of_columns
-from benchmarks_site.core.errors import TooLarge
-from benchmarks_site.core.query_fields import ManyValues, OneValue, describe_errors, one_of
-from benchmarks_site.fleet.authentication import sender, sender_token
+from benchmarks_site.core.errors import TooLargeError
+from benchmarks_site.core.query_fields import (
+    SingleValueField,
+    ValueListField,
+    describe_errors,
+    one_of,
+)
+from benchmarks_site.fleet.authentication import authenticated_owner, authenticated_token
 from benchmarks_site.fleet.models import Owner, Token
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.originals import ImportedFrom, imported_from
-from benchmarks_site.jobs.leases import accept
+from benchmarks_site.jobs.leases import accept_results
 from benchmarks_site.results import rows
 from benchmarks_site.results.contributions import (
     ContributionRow,
@@ -68,7 +73,7 @@ _SMALLEST_DOCUMENT = {
     "runs": [{"samples_ms": [7.3, 7.4]}],
 }
 
-REFUSALS = {
+STAFF_WRITE_ERRORS = {
     400: schema.error("A field is wrong. Nothing was changed."),
     401: schema.error("The token is missing or not valid."),
     403: schema.error("It is not a staff token."),
@@ -114,7 +119,7 @@ def find_result(request: Request, id: UUID, contributor: Owner | None = None) ->
     return result
 
 
-class ResultDetail(rows.ResultDetail, kw_only=True):
+class ResultDetail(rows.FullResult, kw_only=True):
     """A row, with the raw samples, all that the sender recorded, and the files it came from."""
 
     imported_from: list[ImportedFrom]
@@ -124,16 +129,18 @@ def _read_upload(request: Request) -> object:
     limit_results = settings.MAX_UPLOAD_RESULTS
     body = read_json(request, settings.MAX_UPLOAD_BYTES)
     if isinstance(body, list) and len(body) > limit_results:
-        raise TooLarge(f"The array holds {len(body)} results, and the limit is {limit_results}.")
+        raise TooLargeError(
+            f"The array holds {len(body)} results, and the limit is {limit_results}."
+        )
     return body
 
 
 def _contributor(request: Request) -> Owner | None:
-    return sender(request) if role_of(request) == Role.CONTRIBUTOR else None
+    return authenticated_owner(request) if role_of(request) == Role.CONTRIBUTOR else None
 
 
 def _visibility_of(documents: Sequence[CheckedDocument]) -> list[ModelVisibility]:
-    models = find_all(Model, (upload.document.model.name for upload in documents))
+    models = find_entries(Model, (upload.document.model.name for upload in documents))
     return [
         ModelVisibility(model.name, model.is_private, reverse("model", args=[model.slug]))
         for model in dict.fromkeys(models.values())
@@ -143,30 +150,30 @@ def _visibility_of(documents: Sequence[CheckedDocument]) -> list[ModelVisibility
 def _store(request: Request) -> Receipts:
     """Stores the uploaded results, or holds them for review if a contributor sent them."""
     public = parse_boolean("public", request.query_params.get("public"))
-    owner, documents = sender(request), decode_documents(_read_upload(request))
+    owner, documents = authenticated_owner(request), decode_documents(_read_upload(request))
     if role_of(request) == Role.CONTRIBUTOR:
         return Receipts(
-            list(hold(documents, owner)), review_path=review_path(sender_token(request))
+            list(hold(documents, owner)), review_path=review_path(authenticated_token(request))
         )
     results = [evaluate_upload(document, owner.pk, public=public) for document in documents]
-    return Receipts(list(accept(results)), _visibility_of(documents))
+    return Receipts(list(accept_results(results)), _visibility_of(documents))
 
 
-class ResultList(View):
+class ResultList(BaseApiView):
     writer_role = Role.CONTRIBUTOR
 
     @extend_schema(
         operation_id="list_results",
         parameters=[
             *schema.query_parameters(ResultFilter(None).form.fields),
-            *PAGING,
+            *PAGING_PARAMETERS,
         ],
-        responses=schema.json_or_csv(ResultPage),
+        responses=schema.json_or_csv_replies(ResultPage),
     )
     def get(self, request: Request) -> HttpResponseBase:
         """Lists results, newest first. JSON comes in pages; CSV streams every row."""
         filtered = ResultFilter(request.query_params, role_of(request), _contributor(request))
-        if check_query(request, filtered.form, [p.name for p in PAGING]) == "csv":
+        if check_query(request, filtered.form, [p.name for p in PAGING_PARAMETERS]) == "csv":
             chunks = csv_of_columns(rows.CSV_FIELDS, stream_csv_columns(filtered.search()))
             return csv_stream(chunks, "results.csv")
         pages = ResultPagination()
@@ -208,13 +215,13 @@ class ResultList(View):
         A contributor's results wait for approval. Their receipts also have `pending`, and
         `rejected_because` once staff have rejected them.
         """
-        with turn_for(request):
+        with large_body_lock(request):
             receipts = _store(request)
         created = any(receipt.created for receipt in receipts.results)
         return Response(receipts, status=201 if created else 200)
 
 
-class OneResult(View):
+class OneResult(BaseApiView):
     @extend_schema(
         operation_id="get_result",
         responses={
@@ -236,14 +243,14 @@ class ContributionPage(msgspec.Struct):
 
 
 class ContributionFilter(forms.Form):
-    id = ManyValues(forms.UUIDField().clean, help_text="The ids of the results to list.")
-    state = ManyValues(one_of(Contribution.State.values))
+    id = ValueListField(forms.UUIDField().clean, help_text="The ids of the results to list.")
+    state = ValueListField(one_of(Contribution.State.values))
 
 
-class ContributionList(View):
+class ContributionList(BaseApiView):
     @extend_schema(
         operation_id="list_contributions",
-        parameters=[*schema.query_parameters(ContributionFilter.base_fields), *PAGING],
+        parameters=[*schema.query_parameters(ContributionFilter.base_fields), *PAGING_PARAMETERS],
         responses={
             200: schema.reply(ContributionPage, "The results that this token's owner sent."),
             401: schema.error("The token is missing or not valid."),
@@ -260,7 +267,7 @@ class ContributionList(View):
             own = own.filter(uuid__in=filters["id"])
         if filters["state"]:
             own = own.filter(state__in=filters["state"])
-        page, next_url = page_of(own, request)
+        page, next_url = paginate(own, request)
         return Response(ContributionPage(contribution_rows(page, token), next_url))
 
 
@@ -296,10 +303,12 @@ def _merge_status(merge: MergedHardware) -> MergeStatus:
     return MergeStatus(merge.name, merge.into.name, merge.in_progress, merge.is_private)
 
 
-def named_hardware(field: str, name: str, role: Role) -> Hardware:
+def require_hardware(field: str, name: str, role: Role) -> Hardware:
     """Returns the hardware that a field of a request names, or raises ParseError."""
     try:
-        hardware: Hardware | None = OneValue(partial(parse_hardware, role=role), "").clean(name)
+        hardware: Hardware | None = SingleValueField(partial(parse_hardware, role=role), "").clean(
+            name
+        )
     except forms.ValidationError as error:
         raise ParseError(describe_errors({field: error.messages})) from None
     if hardware is None:
@@ -307,37 +316,37 @@ def named_hardware(field: str, name: str, role: Role) -> Hardware:
     return hardware
 
 
-class RetractResult(View):
+class RetractResult(BaseApiView):
     writer_role = Role.STAFF
 
     @extend_schema(
         operation_id="retract_result",
-        request=takes(Retraction),
+        request=request_schema(Retraction),
         responses={
             200: schema.reply(ResultRow, "The result, retracted."),
             404: schema.error("No such id."),
-            **REFUSALS,
+            **STAFF_WRITE_ERRORS,
         },
     )
     def post(self, request: Request, id: UUID) -> Response:
         """Takes a result off the charts. One that is retracted already keeps its first reason."""
         body = read_body(request, Retraction)
-        reason = checked(RetractionForm({"reason": body.reason}))["reason"]
+        reason = validate_form(RetractionForm({"reason": body.reason}))["reason"]
         result = find_result(request, id)
         if not result.retracted_at:
             retract(result, reason)
         return Response(to_row(result))
 
 
-class MergeHardware(View):
+class MergeHardware(BaseApiView):
     writer_role = Role.STAFF
 
     @extend_schema(
         operation_id="list_merges",
         responses={
             200: schema.reply(MergeList, "The merges in progress."),
-            401: REFUSALS[401],
-            403: REFUSALS[403],
+            401: STAFF_WRITE_ERRORS[401],
+            403: STAFF_WRITE_ERRORS[403],
         },
     )
     def get(self, request: Request) -> Response:
@@ -348,8 +357,8 @@ class MergeHardware(View):
 
     @extend_schema(
         operation_id="merge_hardware",
-        request=takes(HardwareMerge),
-        responses={200: schema.reply(MergeStatus, "They are one entry now."), **REFUSALS},
+        request=request_schema(HardwareMerge),
+        responses={200: schema.reply(MergeStatus, "They are one entry now."), **STAFF_WRITE_ERRORS},
     )
     def post(self, request: Request) -> Response:
         """Moves one entry's names, prices, devices and results to another. It can't be undone.
@@ -358,8 +367,8 @@ class MergeHardware(View):
         """
         body = read_body(request, HardwareMerge)
         source, target = (
-            named_hardware("hardware", body.hardware, Role.STAFF),
-            named_hardware("into", body.into, Role.STAFF),
+            require_hardware("hardware", body.hardware, Role.STAFF),
+            require_hardware("into", body.into, Role.STAFF),
         )
         try:
             merge = merge_hardware(source, target)

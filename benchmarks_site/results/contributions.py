@@ -16,7 +16,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from benchmarks_site.catalog.lookup import find, find_all
+from benchmarks_site.catalog.lookup import find_entries, find_entry
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.errors import RequestError
@@ -160,7 +160,7 @@ def approve(contribution_id: int, reviewer: str, *, public: bool = False) -> boo
         if contribution is None:
             return False
         checked = read_document(contribution)
-        model = find(Model, checked.document.model.name.strip())
+        model = find_entry(Model, checked.document.model.name.strip())
         is_stored = Result.objects.filter(uuid=contribution.uuid).exists()
         is_closed = bool(model and _closed_model_ids([model], contribution.owner_id))
         if reason := _approval_error(is_model_closed=is_closed, is_stored=is_stored):
@@ -217,8 +217,8 @@ class ContributionPreview:
 
 def build_previews(contributions: Sequence[Contribution]) -> list[ContributionPreview]:
     documents = list(map(read_document, contributions))
-    models = find_all(Model, (checked.document.model.name for checked in documents))
-    hardware = find_all(Hardware, (checked.document.hardware.name for checked in documents))
+    models = find_entries(Model, (checked.document.model.name for checked in documents))
+    hardware = find_entries(Hardware, (checked.document.hardware.name for checked in documents))
     stored = stored_hashes(str(contribution.uuid) for contribution in contributions)
     closed_by_owner = {
         owner_id: _closed_model_ids(models.values(), owner_id)

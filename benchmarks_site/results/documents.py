@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks_site.core.errors import RequestError
-from benchmarks_site.core.json_checks import check_storable, with_field_first
+from benchmarks_site.core.json_checks import check_storable, describe_field_error
 from benchmarks_site.results.models import EXTRA_METRICS
 from runners.protocol.result import (
     MAX_FIGURE,
@@ -91,7 +91,7 @@ def decode_document(raw: object) -> CheckedDocument:
         _check_metrics(raw)
         return CheckedDocument(document, raw)
     except ValueError as error:
-        message = with_field_first(error)
+        message = describe_field_error(error)
         path = message.partition(": ")[0]
         if path in _CHOICES and isinstance(raw.get(path), str):
             message += f". Use one of: {', '.join(_CHOICES[path])}"

@@ -12,20 +12,20 @@ from typing import Any
 
 import msgspec
 
-from benchmarks_site.catalog.names import runtime_name
+from benchmarks_site.catalog.names import canonical_runtime_name
 from benchmarks_site.results import mlperf
 from benchmarks_site.results.documents import CheckedDocument, pack, unpack_samples
 from benchmarks_site.results.models import EXTRA_METRICS, Result, Series
 from benchmarks_site.results.notes import NoteCode, recognize_notes
-from benchmarks_site.results.options import spell_options
+from benchmarks_site.results.options import normalize_options
 from benchmarks_site.results.statistics import summarise
 from runners.protocol import result as protocol
 from runners.protocol.result import LATENCY_FIELDS, MAX_NAME_CHARS, OUTPUT_CHECK, ResultDocument
 
 # These figures are compared to tell whether two results are the same measurement.
-FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
+COMPARED_FIGURES = (*LATENCY_FIELDS, "throughput_per_s")
 
-_runtime_name = lru_cache(maxsize=256)(runtime_name)
+_runtime_name = lru_cache(maxsize=256)(canonical_runtime_name)
 
 
 class SeriesFields(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
@@ -228,7 +228,7 @@ def _series_options(document: ResultDocument) -> dict[str, str]:
     # method.
     if document.quantization == "dynamic":
         options["quantization"] = document.quantization
-    return spell_options(options) if options else {}
+    return normalize_options(options) if options else {}
 
 
 def _series_fields(document: ResultDocument, origin: str) -> SeriesFields:

@@ -8,7 +8,7 @@ from operator import attrgetter
 import msgspec
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import find_or_add_all
+from benchmarks_site.catalog.lookup import find_or_add_entries
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
 from benchmarks_site.core.database import exclusive_transaction
@@ -20,7 +20,7 @@ from benchmarks_site.results.series import (
     IDENTITY_COLUMNS,
     SeriesFinder,
     TargetSeries,
-    point_at_newest,
+    update_latest_results,
 )
 
 _RESULTS_PER_INSERT = 2000
@@ -135,7 +135,7 @@ def _insert_results(placed: Sequence[_PlacedResult]) -> None:
 
 
 def _store(results: Sequence[NewResult]) -> None:
-    find_or_add_all(Model, (result.model for result in results if result.public), private=False)
+    find_or_add_entries(Model, (result.model for result in results if result.public), private=False)
     finder, placed = SeriesFinder(results), []
     for pk, result in zip(reserve_ids(Result, len(results)), results, strict=True):
         series, warning = finder.assign(result)
@@ -147,7 +147,7 @@ def _store(results: Sequence[NewResult]) -> None:
         _insert_series(new_series, placed)
     for batch in batches(placed, _RESULTS_PER_INSERT):
         _insert_results(batch)
-    point_at_newest(existing_series_ids)
+    update_latest_results(existing_series_ids)
 
 
 def ingest(results: Sequence[NewResult]) -> list[Receipt]:
@@ -176,4 +176,4 @@ def retract(result: Result, reason: str) -> None:
         result.status, result.reason = Result.Status.RETRACTED, reason
         result.retracted_at = timezone.now()
         result.save(update_fields=["status", "reason", "retracted_at"])
-        point_at_newest([result.series_id])
+        update_latest_results([result.series_id])

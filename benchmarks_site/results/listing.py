@@ -8,18 +8,18 @@ import django_filters
 from django.db.models import QuerySet
 from rest_framework.request import Request
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.bulk import with_ids
+from benchmarks_site.core.bulk import filter_by_ids
 from benchmarks_site.core.csv_writer import Columns
-from benchmarks_site.core.pagination import NewestFirst
-from benchmarks_site.core.query_fields import ManyValues, Parser, one_of, parse_batch
+from benchmarks_site.core.pagination import NewestFirstPagination
+from benchmarks_site.core.query_fields import Parser, ValueListField, one_of, parse_batch
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results import mlperf, query_fields
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.newest_first import ResultSearch
-from benchmarks_site.results.rows import CSV_FIELDS, ResultRow, read_columns, rows_of
+from benchmarks_site.results.rows import CSV_FIELDS, ResultRow, read_columns, read_rows
 from benchmarks_site.results.search import SearchField, matching_series
 from benchmarks_site.results.visibility import series_for_contributor, visible_series
 from runners.protocol import result
@@ -30,7 +30,7 @@ _ROWS_PER_QUERY = 2000
 class _AnyOfFilter(django_filters.Filter):  # type: ignore[misc]
     """A filter that keeps the series whose field has any of the given values."""
 
-    field_class = ManyValues
+    field_class = ValueListField
 
     def __init__(self, field_name: str, parse: Parser, **kwargs: Any) -> None:
         super().__init__(field_name, "in", parse=parse, **kwargs)
@@ -59,7 +59,7 @@ class _SearchFilter(django_filters.Filter):  # type: ignore[misc]
 
 def _parse_own_model(contributor: Owner, text: str) -> Model:
     """Parses a model's name, and also accepts a private model that the contributor has run."""
-    own = find(Model, text)
+    own = find_entry(Model, text)
     if own and Series.objects.filter(model=own, owner=contributor).exists():
         return own
     return query_fields.parse_model(text)
@@ -92,7 +92,7 @@ class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
         series = series_for_contributor(contributor) if contributor else visible_series(role)
         super().__init__(data, series)
         self.role = role
-        query_fields.read_as(role, self.form)
+        query_fields.apply_role(role, self.form)
         if contributor:
             self.form.fields["model"].parse = partial(_parse_own_model, contributor)
 
@@ -104,10 +104,10 @@ class ResultFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 
 def _newest_first(ids: list[int]) -> QuerySet[Result]:
-    return with_ids(Result.objects.order_by("-pk"), ids)
+    return filter_by_ids(Result.objects.order_by("-pk"), ids)
 
 
-class ResultPagination(NewestFirst):
+class ResultPagination(NewestFirstPagination):
     """Cursor pagination for the results of a search."""
 
     def rows(self, search: ResultSearch, request: Request) -> list[ResultRow]:
@@ -123,7 +123,7 @@ class ResultPagination(NewestFirst):
             oldest_first=oldest_first,
         )
         page: Any = self.paginate_queryset(_newest_first(ids).values("pk"), request)
-        return rows_of(_newest_first([row["pk"] for row in page]))
+        return read_rows(_newest_first([row["pk"] for row in page]))
 
 
 def stream_csv_columns(search: ResultSearch) -> Iterator[Columns]:

@@ -20,11 +20,11 @@ from django.db.models import ForeignObjectRel, Model, OuterRef, QuerySet, Subque
 
 from benchmarks_site.catalog.lookup import add_aliases
 from benchmarks_site.catalog.models import Hardware, MergedHardware
-from benchmarks_site.core.database import exclusive_transaction, let_writers_in
+from benchmarks_site.core.database import exclusive_transaction, pause_for_writers
 from benchmarks_site.fleet.models import DevicePrice
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.series import point_at_newest
+from benchmarks_site.results.series import update_latest_results
 from benchmarks_site.results.visibility import may_see_hardware
 
 RESULTS_PER_STEP = 2000
@@ -218,7 +218,7 @@ def _join_next_series(pairs: deque[tuple[int, int]]) -> None:
                 emptied_ids.append(duplicate_id)
             pairs.popleft()
         Series.objects.filter(pk__in=emptied_ids).delete()
-        point_at_newest(kept_ids)
+        update_latest_results(kept_ids)
 
 
 def continue_merge(merge: MergedHardware, duration_s: float) -> bool:
@@ -226,7 +226,7 @@ def continue_merge(merge: MergedHardware, duration_s: float) -> bool:
     pairs = _duplicate_series(merge)
     end_s = time.monotonic() + duration_s
     while pairs:
-        let_writers_in()
+        pause_for_writers()
         _join_next_series(pairs)
         pairs = pairs or _duplicate_series(merge)
         if pairs and time.monotonic() >= end_s:

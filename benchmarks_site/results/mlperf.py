@@ -44,12 +44,12 @@ SCENARIOS = {
 _SCENARIO_NAMES = {name_key(name): name for name in SCENARIOS}
 
 
-def scenario_named(text: str) -> str | None:
+def find_scenario(text: str) -> str | None:
     """Returns a scenario's official name from any spelling, such as "Single Stream", or None."""
     return _SCENARIO_NAMES.get(name_key(text))
 
 
-class Entry(msgspec.Struct, frozen=True):
+class MlperfEntry(msgspec.Struct, frozen=True):
     """The options that describe a submission. An empty one was not stated."""
 
     scenario: str = ""
@@ -89,9 +89,9 @@ class Entry(msgspec.Struct, frozen=True):
         return " ".join(filter(None, ["MLPerf® Inference", *parts]))
 
 
-_ENTRY_FIELDS = frozenset(Entry.__struct_fields__)
+_ENTRY_FIELDS = frozenset(MlperfEntry.__struct_fields__)
 
 
-def entry_of(options: Mapping[str, str]) -> Entry:
+def read_entry(options: Mapping[str, str]) -> MlperfEntry:
     """Returns the submission details among a series' options."""
-    return Entry(**{name: value for name, value in options.items() if name in _ENTRY_FIELDS})
+    return MlperfEntry(**{name: value for name, value in options.items() if name in _ENTRY_FIELDS})

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from benchmarks_site.core.grouping import group_by
-from benchmarks_site.results.mlperf import LEGEND, NOT_VERIFIED, SUITE, entry_of
+from benchmarks_site.results.mlperf import LEGEND, NOT_VERIFIED, SUITE, read_entry
 from benchmarks_site.results.rows import ResultRow
 
 _REPOSITORY = re.compile(r"https://github\.com/[^/]+/[^/]+")
@@ -34,7 +34,7 @@ def is_unverified(row: ResultRow) -> bool:
 
 def _describe_source(row: ResultRow) -> str:
     """Returns the benchmark's title, and where and when the result was obtained."""
-    entry = entry_of(row.series_options)
+    entry = read_entry(row.series_options)
     title = "Unverified " * is_unverified(row) + entry.title(row.model)
     if missing := [name for name in ("round", "division", "scenario") if not getattr(entry, name)]:
         title += f" ({', '.join(missing)} not stated)"
@@ -46,7 +46,7 @@ def _describe_source(row: ResultRow) -> str:
 
 
 def _describe_submission(row: ResultRow) -> str:
-    entry = entry_of(row.series_options)
+    entry = read_entry(row.series_options)
     details = [
         f"{row.units} × {row.hardware}",
         entry.category,
@@ -65,7 +65,7 @@ def citations(rows: Iterable[ResultRow]) -> list[str]:
     ):
         text = f"{source}: {'; '.join(dict.fromkeys(map(_describe_submission, group)))}."
         lacks_id = any(
-            not (is_unverified(row) or entry_of(row.series_options).entry) for row in group
+            not (is_unverified(row) or read_entry(row.series_options).entry) for row in group
         )
         paragraphs.append(text + " The source gives no result ID." * lacks_id)
     return paragraphs
@@ -78,7 +78,7 @@ def _is_in_compatibility_table(round: str) -> bool:
 
 def _comparison_caveats(rows: list[ResultRow]) -> Iterator[str]:
     """Yields a caveat for each way in which the rows may not be comparable."""
-    entries = {entry_of(row.series_options) for row in rows}
+    entries = {read_entry(row.series_options) for row in rows}
     rounds = {entry.round for entry in entries}
     if len(rounds) > 1 and not all(map(_is_in_compatibility_table, rounds)):
         yield "Some rounds are not stated, or are after v6.0, and may not be compatible."

@@ -12,7 +12,7 @@ _QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\])*"'
 _PAIR = re.compile(rf"\s*({_QUOTED}|[^=;]*)\s*(?:=\s*({_QUOTED}|[^;]*)\s*)?(?:;|\Z)")
 
 
-def spell_options(options: Mapping[str, str | float | bool]) -> dict[str, str]:
+def normalize_options(options: Mapping[str, str | float | bool]) -> dict[str, str]:
     """Returns the options as they are stored: sorted by name, with every value as text."""
 
     def to_text(value: str | float | bool) -> str:

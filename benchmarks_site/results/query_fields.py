@@ -11,15 +11,15 @@ from typing import Any
 
 from django import forms
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.catalog.names import KNOWN_RUNTIMES, runtime_name
+from benchmarks_site.catalog.names import KNOWN_RUNTIMES, canonical_runtime_name
 from benchmarks_site.core.query_fields import (
-    ManyValues,
-    OneValue,
+    SingleValueField,
+    ValueListField,
 )
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.results.mlperf import SCENARIOS, scenario_named
+from benchmarks_site.results.mlperf import SCENARIOS, find_scenario
 from benchmarks_site.results.visibility import (
     find_visible_hardware,
     visible_hardware,
@@ -35,14 +35,14 @@ def _unknown_value_error(text: str, known: Iterable[str]) -> forms.ValidationErr
 
 
 def parse_model(text: str, role: Role = Role.VISITOR) -> Model:
-    model = find(Model, text)
+    model = find_entry(Model, text)
     if model is None or (model.is_private and not role.sees_private):
         raise _unknown_value_error(text, visible_models(role).values_list("name", flat=True))
     return model
 
 
 def parse_mlperf_scenario(text: str) -> str:
-    if name := scenario_named(text):
+    if name := find_scenario(text):
         return name
     raise forms.ValidationError(f"{text[:200]!r} is not one of: {', '.join(SCENARIOS)}.")
 
@@ -67,7 +67,7 @@ def _require_stored(column: str, text: str, role: Role) -> str:
 
 
 def parse_runtime(text: str, role: Role = Role.VISITOR) -> str:
-    name = runtime_name(text)
+    name = canonical_runtime_name(text)
     return name if name in KNOWN_RUNTIMES else _require_stored("runtime", name, role)
 
 
@@ -75,10 +75,13 @@ def parse_variant(text: str, role: Role = Role.VISITOR) -> str:
     return _require_stored("variant", text, role)
 
 
-def read_as(role: Role, form: forms.BaseForm) -> None:
+def apply_role(role: Role, form: forms.BaseForm) -> None:
     """Makes the form's fields accept every value that the role may see."""
     for field in form.fields.values():
-        if isinstance(field, OneValue | ManyValues) and field.parse in _ROLE_DEPENDENT_PARSERS:
+        if (
+            isinstance(field, SingleValueField | ValueListField)
+            and field.parse in _ROLE_DEPENDENT_PARSERS
+        ):
             parse: Callable[..., Any] = field.parse
             field.parse = partial(parse, role=role)
 

@@ -3,7 +3,7 @@
 import shlex
 
 from benchmarks_site.results.notes import NoteCode
-from benchmarks_site.results.rows import ResultDetail
+from benchmarks_site.results.rows import FullResult
 from runners.benchmark.configurations import PRECISIONS
 from runners.benchmark.options import OPTIONS, with_implied_options
 from runners.formats.input_values import SAMPLES_OPTION, VALUE_OPTION_PREFIX
@@ -27,11 +27,11 @@ _DEVICE_BY_TARGET = {
 }
 
 
-def _zoo_name(detail: ResultDetail) -> str | None:
+def _zoo_name(detail: FullResult) -> str | None:
     return zoo.find_name(detail.model) if detail.model_details.source in ("zoo", "", None) else None
 
 
-def _model_arguments(detail: ResultDetail) -> list[str]:
+def _model_arguments(detail: FullResult) -> list[str]:
     """Returns the command's arguments that name the model."""
     source = detail.model_details.source or ""
     if source.startswith("hf:"):
@@ -40,7 +40,7 @@ def _model_arguments(detail: ResultDetail) -> list[str]:
     return [zoo_name] if zoo_name else ["FILE.onnx", f"--name={detail.model}"]
 
 
-def _batch_axis(detail: ResultDetail, input_name: str) -> int | None:
+def _batch_axis(detail: FullResult, input_name: str) -> int | None:
     """Returns the position of an input's batch axis, or None if it has none.
 
     `input_name` is empty for a model's only input, because a result's shape does not name it.
@@ -52,7 +52,7 @@ def _batch_axis(detail: ResultDetail, input_name: str) -> int | None:
     return axes.get(input_name) if input_name else next(iter(axes.values()), None)
 
 
-def shapes_to_ask(detail: ResultDetail, usual_shape: str) -> list[str]:
+def rerun_shapes(detail: FullResult, usual_shape: str) -> list[str]:
     """Returns each input's full shape as `--shape` takes it, with the batch axis put back."""
     stated = detail.model_details.shape
     # Only a zoo model is known to get its usual shape without `--shape`.
@@ -68,13 +68,13 @@ def shapes_to_ask(detail: ResultDetail, usual_shape: str) -> list[str]:
     return shapes
 
 
-def precision_to_ask(detail: ResultDetail) -> str | None:
+def rerun_precision(detail: FullResult) -> str | None:
     """Returns the `--precision` that gives this result, or None if the runner has no such one."""
     precision = detail.precision_requested or detail.precision.replace("mixed", "fp16")
     return precision if precision in PRECISIONS else None
 
 
-def options_to_ask(detail: ResultDetail) -> dict[str, str]:
+def rerun_options(detail: FullResult) -> dict[str, str]:
     """Returns the options to run with again: threads, fusion, tuning and runtime settings."""
     return {
         name: value
@@ -84,7 +84,7 @@ def options_to_ask(detail: ResultDetail) -> dict[str, str]:
     }
 
 
-def values_to_ask(detail: ResultDetail) -> list[str]:
+def rerun_input_values(detail: FullResult) -> list[str]:
     """Returns the values that the result's inputs were given, each as `--value` takes it.
 
     A result records only the start of a very long list, so the user has to fill that in.
@@ -96,21 +96,21 @@ def values_to_ask(detail: ResultDetail) -> list[str]:
     ]
 
 
-def samples_hash(detail: ResultDetail) -> str | None:
+def samples_hash(detail: FullResult) -> str | None:
     """Returns the start of the hash of the samples that the result was timed on, if it had any."""
     return detail.option_values.get(SAMPLES_OPTION)
 
 
-def run_command(detail: ResultDetail, usual_shape: str) -> str | None:
+def run_command(detail: FullResult, usual_shape: str) -> str | None:
     """Returns the command line, or None if the runner does not support the result's runtime."""
     if detail.runtime not in RUNTIMES:
         return None
-    options = with_implied_options(detail.runtime, options_to_ask(detail))
+    options = with_implied_options(detail.runtime, rerun_options(detail))
     target = detail.placement.target.lower() if detail.placement else ""
     flags = {
         "runtime": detail.runtime,
         "device": detail.option_values.get("device") or _DEVICE_BY_TARGET.get(target),
-        "precision": precision_to_ask(detail),
+        "precision": rerun_precision(detail),
         "batch": str(detail.batch),
         **{name: options.get(name) for name in OPTIONS},
     }
@@ -118,8 +118,8 @@ def run_command(detail: ResultDetail, usual_shape: str) -> str | None:
     if samples_hash(detail):
         arguments.append("--inputs=FILE.npz")
     else:
-        arguments += [f"--shape={shape}" for shape in shapes_to_ask(detail, usual_shape)]
-    arguments += [f"--value={value}" for value in values_to_ask(detail)]
+        arguments += [f"--shape={shape}" for shape in rerun_shapes(detail, usual_shape)]
+    arguments += [f"--value={value}" for value in rerun_input_values(detail)]
     for name, value in flags.items():
         arguments += [f"--{name}", value] if value else []
     for name in sorted(options.keys() - OPTIONS.keys()):
@@ -127,7 +127,7 @@ def run_command(detail: ResultDetail, usual_shape: str) -> str | None:
     return shlex.join(arguments)
 
 
-def profile_command(detail: ResultDetail, usual_shape: str) -> str | None:
+def profile_command(detail: FullResult, usual_shape: str) -> str | None:
     """Returns the same command line with `--profile`, or None if there is none."""
     command = run_command(detail, usual_shape)
     return command and f"{command} --profile"

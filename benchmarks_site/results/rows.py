@@ -21,7 +21,7 @@ from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.metrics import Metric
 from benchmarks_site.results.models import EXTRA_METRICS, Result, Series
 from benchmarks_site.results.notes import NoteCode, note_code, note_text
-from benchmarks_site.results.options import format_options, spell_options
+from benchmarks_site.results.options import format_options, normalize_options
 from benchmarks_site.results.statistics import median_interval_ms
 from runners.protocol import result as protocol
 
@@ -177,7 +177,7 @@ JSON_ONLY_FIELDS = ("series_options", "note_codes")
 CSV_FIELDS = tuple(name for name in ResultRow.__struct_fields__ if name not in JSON_ONLY_FIELDS)
 
 
-class ResultDetail(ResultRow, kw_only=True):
+class FullResult(ResultRow, kw_only=True):
     """A row, with the raw samples and all that the sender recorded."""
 
     received_at: datetime
@@ -245,7 +245,7 @@ def read_columns(results: QuerySet[Result], names: Sequence[str]) -> list[Sequen
     ]
 
 
-def rows_with(
+def read_rows_with_columns(
     results: QuerySet[Result], *extra_columns: str
 ) -> list[tuple[ResultRow, tuple[Any, ...]]]:
     """Returns each result's row, paired with the values of some extra columns."""
@@ -254,24 +254,24 @@ def rows_with(
     return [(ResultRow(*values[:width]), values[width:]) for values in records]
 
 
-def rows_of(results: QuerySet[Result]) -> list[ResultRow]:
-    return [row for row, _ in rows_with(results)]
+def read_rows(results: QuerySet[Result]) -> list[ResultRow]:
+    return [row for row, _ in read_rows_with_columns(results)]
 
 
 def to_row(result: Result) -> ResultRow:
-    """Reads one result's row. It takes a query, so use `rows_of` for several."""
-    return rows_of(Result.objects.filter(pk=result.pk))[0]
+    """Reads one result's row. It takes a query, so use `read_rows` for several."""
+    return read_rows(Result.objects.filter(pk=result.pk))[0]
 
 
-def to_detail(result: Result, row: ResultRow | None = None) -> ResultDetail:
+def to_detail(result: Result, row: ResultRow | None = None) -> FullResult:
     """Returns everything that is known about a result. Passing its `row` saves a query."""
     raw = unpack(result.payload.document, result.payload.samples)
     document = msgspec.convert(raw, protocol.ResultDocument)
     known_fields = {*vars(document), *(metric.name for metric in EXTRA_METRICS)}
-    return ResultDetail(
+    return FullResult(
         **msgspec.structs.asdict(row or to_row(result)),
         received_at=result.received_at,
-        option_values=spell_options(document.options),
+        option_values=normalize_options(document.options),
         precision_requested=document.precision_requested,
         sample_count=result.sample_count,
         median_interval_ms=median_interval_ms([run.samples_ms for run in document.runs]),

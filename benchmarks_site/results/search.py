@@ -13,8 +13,8 @@ from django import forms
 from django.db.models import Q, QuerySet
 
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.catalog.names import name_key, runtime_name
-from benchmarks_site.core.bulk import with_ids
+from benchmarks_site.catalog.names import canonical_runtime_name, name_key
+from benchmarks_site.core.bulk import filter_by_ids
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.visibility import visible_hardware, visible_models
@@ -114,9 +114,9 @@ def matching_series(series: QuerySet[Series], text: str, role: Role) -> QuerySet
         if not (model_ids or hardware_ids):
             model_ids, hardware_ids = models.containing(phrase), hardware.containing(phrase)
         series = series.filter(
-            Q(model__in=with_ids(Model.objects.all(), model_ids))
-            | Q(hardware__in=with_ids(Hardware.objects.all(), hardware_ids))
-            | Q(runtime__icontains=runtime_name(phrase))
+            Q(model__in=filter_by_ids(Model.objects.all(), model_ids))
+            | Q(hardware__in=filter_by_ids(Hardware.objects.all(), hardware_ids))
+            | Q(runtime__icontains=canonical_runtime_name(phrase))
             | Q(precision=phrase)
         )
     return series

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from django.db import connection
 
-from benchmarks_site.catalog.lookup import find_or_add_all
+from benchmarks_site.catalog.lookup import find_or_add_entries
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.core.bulk import VALUES_PER_QUERY, batches, update_texts
@@ -142,7 +142,7 @@ _POINT_AT_NEWEST = f"""
 """
 
 
-def point_at_newest(series_ids: Iterable[int]) -> None:
+def update_latest_results(series_ids: Iterable[int]) -> None:
     """Updates `latest`, `latest_valid` and `rerun_at` of these series from their results."""
     with connection.cursor() as cursor:
         for ids in batches(sorted(set(series_ids))):
@@ -182,11 +182,11 @@ class SeriesFinder:
     """
 
     def __init__(self, results: Sequence[NewResult]) -> None:
-        self._models = find_or_add_all(Model, (result.model for result in results))
+        self._models = find_or_add_entries(Model, (result.model for result in results))
         # Hardware that arrives with a result becomes visible to visitors once it has a public
         # result.
         hardware_names = (result.hardware for result in results)
-        self._hardware = find_or_add_all(Hardware, hardware_names, private=True)
+        self._hardware = find_or_add_entries(Hardware, hardware_names, private=True)
         self._shapes = _ShapeResolver((self._models[r.model], r.shape) for r in results)
         self._variants: dict[bytes, tuple[str, str | None]] = {}
         self._devices: dict[tuple[int, int, str], int] = {}

@@ -23,12 +23,12 @@ from benchmarks_site.charts import plot_style
 from benchmarks_site.charts.cost import Assumptions, UnknownCostError
 from benchmarks_site.charts.descriptions import ORIGINS
 from benchmarks_site.charts.plot_style import Figure
-from benchmarks_site.charts.result_cost import NoPriceError, costs_of
-from benchmarks_site.core.http import only, posted
-from benchmarks_site.core.query_fields import ManyValues, describe_errors
+from benchmarks_site.charts.result_cost import NoPriceError, calculate_costs
+from benchmarks_site.core.http import select_parameters, submitted_data
+from benchmarks_site.core.query_fields import ValueListField, describe_errors
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.fleet.roles import Role, needs, role_of
-from benchmarks_site.imports.chart_links import place
+from benchmarks_site.fleet.roles import Role, require_role, role_of
+from benchmarks_site.imports.chart_links import find_chart_link
 from benchmarks_site.imports.originals import imported_from
 from benchmarks_site.results import contributions
 from benchmarks_site.results.contributions import (
@@ -135,7 +135,7 @@ def result_list(request: HttpRequest) -> HttpResponse:
         "filters": filters,
         "newer_url": pages.get_previous_link(),
         "older_url": pages.get_next_link(),
-        "api_query": only(request.GET, filtered.form.fields),
+        "api_query": select_parameters(request.GET, filtered.form.fields),
     }
     if role_of(request) == Role.STAFF:
         context["pending_count"] = pending().count()
@@ -164,9 +164,9 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
         context["histogram"] = _histogram_figure(detail.runs, noun)
         context["timeline"] = _timeline_figure(detail.runs, noun)
     price_book = PriceBook([series.hardware_id], include_private=series.model.is_private)
-    context["chart_url"], _ = place(result, detail, price_book)
+    context["chart_url"], _ = find_chart_link(result, detail, price_book)
     try:
-        context["costs"] = costs_of(
+        context["costs"] = calculate_costs(
             result, detail, price_book, "usd_per_million", "any", Assumptions()
         )
     except UnknownCostError as error:
@@ -178,10 +178,10 @@ class MergeForm(forms.Form):
     into = forms.ModelChoiceField(Hardware.objects.all(), label="Merge into", to_field_name="slug")
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def retract_result(request: HttpRequest, result_id: UUID) -> HttpResponse:
     result = get_object_or_404(Result, uuid=result_id)
-    form = RetractionForm(posted(request))
+    form = RetractionForm(submitted_data(request))
     if result.retracted_at:
         messages.info(request, "This result was retracted already.")
     elif form.is_valid():
@@ -191,11 +191,11 @@ def retract_result(request: HttpRequest, result_id: UUID) -> HttpResponse:
     return redirect("result", result_id)
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def merge_page(request: HttpRequest, slug: str) -> HttpResponse:
     """Merges one hardware entry into another."""
     hardware = get_object_or_404(Hardware, slug=slug)
-    form = MergeForm(posted(request))
+    form = MergeForm(submitted_data(request))
     if form.is_valid():
         target = form.cleaned_data["into"]
         try:
@@ -211,7 +211,7 @@ def merge_page(request: HttpRequest, slug: str) -> HttpResponse:
 
 
 @require_POST
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def publish_merged(request: HttpRequest, slug: str) -> HttpResponse:
     """Publishes what private hardware brought to this entry in a merge."""
     hardware = get_object_or_404(Hardware, slug=slug)
@@ -221,7 +221,7 @@ def publish_merged(request: HttpRequest, slug: str) -> HttpResponse:
 
 
 class DecisionForm(forms.Form):
-    chosen = ManyValues(forms.IntegerField(min_value=1, max_value=2**62).clean)
+    chosen = ValueListField(forms.IntegerField(min_value=1, max_value=2**62).clean)
     decision = forms.ChoiceField(choices=[(name, name) for name in _DECISION_VERBS])
     reason = forms.CharField(required=False, max_length=MAX_TEXT_CHARS)
 
@@ -246,7 +246,7 @@ def _apply_decision(request: HttpRequest, chosen: list[int], decision: str, reas
     )
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def review_page(request: HttpRequest) -> HttpResponse:
     """Lists the contributions that are waiting or rejected, and applies decisions on them."""
     if request.method == "POST":
@@ -267,7 +267,7 @@ def review_page(request: HttpRequest) -> HttpResponse:
     return render(request, "results/review.html", context)
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def contribution_document(request: HttpRequest, contribution_id: int) -> HttpResponse:
     """Returns the JSON of a contribution that has not been approved."""
     held = Contribution.objects.exclude(state=Contribution.State.APPROVED)

@@ -3,7 +3,7 @@
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from benchmarks_site.catalog.lookup import find, private_aliases
+from benchmarks_site.catalog.lookup import find_entry, private_aliases
 from benchmarks_site.catalog.models import Hardware, HardwareAlias, MergedHardware, Model
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.fleet.roles import Role
@@ -29,7 +29,7 @@ def may_see_hardware(role: Role, hardware: Hardware) -> bool:
 
 def find_visible_hardware(role: Role, name: str) -> Hardware | None:
     """Returns the hardware of this name, if the role may see both the hardware and the name."""
-    hardware = find(Hardware, name)
+    hardware = find_entry(Hardware, name)
     if hardware is None or role.sees_private:
         return hardware
     return hardware if may_see_hardware(role, hardware) and not private_aliases([name]) else None

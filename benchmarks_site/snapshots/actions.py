@@ -16,10 +16,10 @@ from django.utils import timezone
 
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts.chart import Chart, build_chart
-from benchmarks_site.charts.exports.downloads import why_empty
+from benchmarks_site.charts.exports.downloads import explain_empty_chart
 from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.celery_app import send
-from benchmarks_site.core.database import exclusive_transaction, one_moment
+from benchmarks_site.core.database import exclusive_transaction, read_transaction
 from benchmarks_site.core.query_fields import describe_errors
 from benchmarks_site.fleet import rate_limits
 from benchmarks_site.fleet.roles import Role
@@ -116,7 +116,7 @@ def chart_to_cite(parameters: QueryDict, author: SnapshotAuthor) -> Chart:
         raise SnapshotError(describe_errors(form.errors))
     chart = build_chart(form.query())
     if not chart.points:
-        raise SnapshotError(why_empty(chart))
+        raise SnapshotError(explain_empty_chart(chart))
     if role == Role.VISITOR:
         _check_size_for_visitor(chart)
     return chart
@@ -158,7 +158,7 @@ def make_snapshot(
     that the user was shown, if any. Raises ChartChangedError if the chart no longer matches it.
     """
     snapshot = Snapshot(title=title, made_by=author.name, created_at=timezone.now())
-    with one_moment():
+    with read_transaction():
         chart = chart_to_cite(parameters, author)
         if seen and difference_from(seen, chart):
             raise ChartChangedError

@@ -18,12 +18,12 @@ from rest_framework.response import Response
 from benchmarks_site.charts.api import FigureForm
 from benchmarks_site.charts.query import ChartForm
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import View, checked
-from benchmarks_site.core.api.bodies import read_body, takes
-from benchmarks_site.core.api.renderers import MEDIA_TYPES, UNCOMPRESSED
+from benchmarks_site.core.api.base import BaseApiView, validate_form
+from benchmarks_site.core.api.bodies import read_body, request_schema
+from benchmarks_site.core.api.renderers import MEDIA_TYPES, UNCOMPRESSED_HEADERS
 from benchmarks_site.core.http import site_url
-from benchmarks_site.core.query_fields import MAX_VALUES, ManyValues
-from benchmarks_site.fleet.authentication import sender
+from benchmarks_site.core.query_fields import MAX_VALUES, ValueListField
+from benchmarks_site.fleet.authentication import authenticated_owner
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.snapshots import actions, bundle
 from benchmarks_site.snapshots.bundle import bibtex
@@ -51,7 +51,7 @@ class _Gone(APIException):
     status_code = 410
 
 
-class _SnapshotView(View):
+class _SnapshotView(BaseApiView):
     """The base of every snapshot route, which keeps replies out of search engines and caches."""
 
     def finalize_response(
@@ -118,7 +118,7 @@ def _values(name: str, raw: Any) -> list[str]:
     values = raw if isinstance(raw, list) else [] if raw is None else [raw]
     if not all(type(value) in (str, int, float) for value in values):
         raise ParseError(f"{name}: give a string, a number, or a list of those.")
-    max_values = MAX_VALUES if isinstance(fields[name], ManyValues) else 1
+    max_values = MAX_VALUES if isinstance(fields[name], ValueListField) else 1
     if len(values) > max_values:
         raise ParseError(f"{name}: it has {len(values)} values, and takes at most {max_values}.")
     return list(map(str, values))
@@ -130,7 +130,7 @@ def _parameters(query: dict[str, Any]) -> QueryDict:
 
 
 def _figure_options(parameters: QueryDict) -> FigureOptions:
-    values = checked(FigureForm(parameters))
+    values = validate_form(FigureForm(parameters))
     return FigureOptions(int(values["width"] or 1), values["notes"] != "off")
 
 
@@ -147,7 +147,7 @@ class MakeSnapshot(_SnapshotView):
 
     @extend_schema(
         operation_id="make_snapshot",
-        request=takes(SnapshotRequest),
+        request=request_schema(SnapshotRequest),
         responses={
             201: schema.reply(SnapshotAddress, "The chart is frozen."),
             200: schema.reply(SnapshotAddress, "A snapshot with this title and content exists."),
@@ -159,9 +159,9 @@ class MakeSnapshot(_SnapshotView):
     def post(self, request: Request) -> Response:
         """Freezes a chart, with its results, prices and assumptions, under a permanent address."""
         body = read_body(request, SnapshotRequest)
-        title = checked(actions.TitleForm({"title": body.title}))["title"]
+        title = validate_form(actions.TitleForm({"title": body.title}))["title"]
         parameters = _parameters(body.query)
-        author = actions.SnapshotAuthor(role_of(request), sender(request).name)
+        author = actions.SnapshotAuthor(role_of(request), authenticated_owner(request).name)
         try:
             snapshot, is_new = actions.make_snapshot(
                 title, parameters, _figure_options(parameters), author, site_url(request)
@@ -201,7 +201,7 @@ class WithdrawSnapshot(_SnapshotView):
 
     @extend_schema(
         operation_id="withdraw_snapshot",
-        request=takes(SnapshotWithdrawal),
+        request=request_schema(SnapshotWithdrawal),
         responses={
             200: schema.reply(SnapshotWithdrawal, "It is withdrawn, for this reason."),
             400: schema.error("The reason is missing."),
@@ -216,7 +216,7 @@ class WithdrawSnapshot(_SnapshotView):
         A snapshot that is already withdrawn keeps its first reason.
         """
         body = read_body(request, SnapshotWithdrawal)
-        reason = checked(actions.SnapshotWithdrawalForm({"reason": body.reason}))["reason"]
+        reason = validate_form(actions.SnapshotWithdrawalForm({"reason": body.reason}))["reason"]
         actions.withdraw(snapshot := _find_snapshot(request, id), reason)
         return Response(SnapshotWithdrawal(snapshot.withdrawn_reason))
 
@@ -247,7 +247,7 @@ class SnapshotBundle(_SnapshotView):
             as_attachment=True,
             filename=f"{snapshot.citation_key}.zip",
             content_type="application/zip",
-            headers=UNCOMPRESSED,
+            headers=UNCOMPRESSED_HEADERS,
         )
 
 
@@ -272,7 +272,7 @@ class SnapshotFile(_SnapshotView):
             bundle.read_file(snapshot, name),
             content_type=MEDIA_TYPES.get(name.rpartition(".")[2], _PLAIN_TEXT),
             headers={
-                **UNCOMPRESSED,
+                **UNCOMPRESSED_HEADERS,
                 "Content-Length": sizes_bytes[name],
                 "Content-Disposition": content_disposition_header(True, name),
             },

@@ -21,7 +21,7 @@ from django.template.loader import render_to_string
 from benchmarks_site.charts.exports import writers
 from benchmarks_site.charts.exports.downloads import DRAWING_SCRIPT, draw_figure
 from benchmarks_site.charts.exports.latex_text import escape
-from benchmarks_site.core.task_leases import Finish
+from benchmarks_site.core.task_leases import SaveOutcome
 from benchmarks_site.jobs import storage
 from benchmarks_site.jobs.storage import store_upload
 from benchmarks_site.results.documents import unpack
@@ -138,7 +138,7 @@ def _add_file(
     return {"path": name, "sha256": digest.hexdigest(), "size_bytes": member.file_size}
 
 
-def build(snapshot: Snapshot, folder: Path) -> Finish:
+def build(snapshot: Snapshot, folder: Path) -> SaveOutcome:
     """Builds and stores the zip, and returns the function that attaches it to the snapshot."""
     frozen = unpack_chart(snapshot.document)
     with ZipFile(path := folder / "bundle.zip", "w") as archive:

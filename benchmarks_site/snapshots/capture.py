@@ -14,10 +14,10 @@ from django.http import QueryDict
 
 from benchmarks_site.catalog.offers import Quote
 from benchmarks_site.charts.chart import Chart, Point
-from benchmarks_site.charts.descriptions import at_load, hardware_label, software
+from benchmarks_site.charts.descriptions import describe_load, hardware_label, software
 from benchmarks_site.charts.exports.chart_table import chart_table
 from benchmarks_site.charts.exports.downloads import export_chart, figure_data
-from benchmarks_site.charts.exports.table import Table, cell_text
+from benchmarks_site.charts.exports.table import ExportTable, cell_text
 from benchmarks_site.charts.exports.writers import write_table
 from benchmarks_site.charts.query import ChartQuery
 from benchmarks_site.results.rows import ResultRow
@@ -51,7 +51,7 @@ def frozen_price(quote: Quote | None) -> FrozenPrice | None:
 
 def result_label(row: ResultRow) -> str:
     """Describes a result's hardware and configuration in one line."""
-    parts = [hardware_label(row), software(row), f"batch {row.batch}", at_load(row)]
+    parts = [hardware_label(row), software(row), f"batch {row.batch}", describe_load(row)]
     return ", ".join(filter(None, parts))
 
 
@@ -90,7 +90,7 @@ def _point(point: Point, chart: Chart) -> FrozenPoint:
     )
 
 
-def _table(table: Table) -> FrozenTable:
+def _table(table: ExportTable) -> FrozenTable:
     return FrozenTable(
         caption=table.caption,
         columns=[

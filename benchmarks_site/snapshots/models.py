@@ -6,13 +6,13 @@ from django.db import models
 from django.urls import reverse
 
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.core.models import Chore
+from benchmarks_site.core.models import BackgroundTask
 from runners.protocol.result import MAX_NAME_CHARS
 
 MAX_TITLE_CHARS = 200
 
 
-class Snapshot(Chore):
+class Snapshot(BackgroundTask):
     """A snapshot is a frozen chart. A background task builds its bundle, which is its only file."""
 
     uuid = models.UUIDField(unique=True, default=uuid4)

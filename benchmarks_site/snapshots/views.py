@@ -13,10 +13,10 @@ from django.views.decorators.cache import cache_control
 from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.query import COST_AXES, ChartForm
 from benchmarks_site.core.grouping import group_by
-from benchmarks_site.core.http import is_local, only, posted, site_url
-from benchmarks_site.core.pagination import newest_first
+from benchmarks_site.core.http import is_loopback_url, select_parameters, site_url, submitted_data
+from benchmarks_site.core.pagination import newest_first_page
 from benchmarks_site.fleet.middleware import client_address
-from benchmarks_site.fleet.roles import Role, needs, role_of
+from benchmarks_site.fleet.roles import Role, require_role, role_of
 from benchmarks_site.snapshots import actions, bundle
 from benchmarks_site.snapshots.bundle import bibtex
 from benchmarks_site.snapshots.capture import FigureOptions, difference_from
@@ -48,8 +48,8 @@ def new_snapshot(request: HttpRequest) -> HttpResponse:
     shown.
     """
     author, seen = _author(request), request.POST.get("seen") or request.GET.get("seen", "")
-    parameters = only(request.GET, ChartForm.base_fields)
-    form = CiteForm(posted(request))
+    parameters = select_parameters(request.GET, ChartForm.base_fields)
+    form = CiteForm(submitted_data(request))
     context: dict[str, Any] = {"form": form, "parameters": parameters}
     try:
         if form.is_valid():
@@ -75,9 +75,9 @@ def new_snapshot(request: HttpRequest) -> HttpResponse:
     form.initial["title"] = f"{query.model.label}: {axes}"[:MAX_TITLE_CHARS]
     context |= {
         "chart": chart,
-        "is_local": is_local(site_url(request)),
+        "is_local": is_loopback_url(site_url(request)),
         "difference": difference_from(seen, chart) if seen else None,
-        "comparison": credits.comparison(chart),
+        "comparison": credits.describe_comparison(chart),
     }
     status = 409 if form.is_valid() else 400 if form.is_bound else 200
     return render(request, "snapshots/new.html", context, status=status)
@@ -93,7 +93,7 @@ def _page_context(request: HttpRequest, snapshot: Snapshot) -> dict[str, Any]:
     return {
         "frozen": frozen,
         "url": url,
-        "is_local": is_local(url),
+        "is_local": is_loopback_url(url),
         "bibtex": bibtex(snapshot, url, timezone.localdate()),
         "problem": problem,
         "stored": snapshot.files.first(),
@@ -121,16 +121,16 @@ def snapshot_page(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
     return response
 
 
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def snapshot_list(request: HttpRequest) -> HttpResponse:
     snapshots = visible_snapshots(role_of(request)).select_related("model")
-    return render(request, "snapshots/list.html", {"page": newest_first(snapshots, request)})
+    return render(request, "snapshots/list.html", {"page": newest_first_page(snapshots, request)})
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def withdraw(request: HttpRequest, snapshot_id: UUID) -> HttpResponse:
     snapshot = get_object_or_404(visible_snapshots(role_of(request)), uuid=snapshot_id)
-    form = actions.SnapshotWithdrawalForm(posted(request))
+    form = actions.SnapshotWithdrawalForm(submitted_data(request))
     if form.is_valid():
         actions.withdraw(snapshot, form.cleaned_data["reason"])
     if snapshot.withdrawn_at:

@@ -17,7 +17,7 @@ from runners.agent.errors import RetryableJobError
 from runners.lock import locked_folder
 from runners.protocol.job import JobFile
 from runners.terminal import say
-from runners.uploads.client import UnavailableError
+from runners.uploads.client import SiteUnavailableError
 from runners.worker.runtimes.base import Progress
 
 # A download takes a file and the offset to start from, and yields chunks with their offsets.
@@ -176,7 +176,7 @@ class Cache:
                         stream.seek(offset_bytes)
                         stream.write(chunk)
                         progress("downloading", stream.tell(), file.size_bytes)
-            except UnavailableError:
+            except SiteUnavailableError:
                 # If the connection drops after making progress, resume without a pause.
                 if _size_bytes(partial) <= start_bytes:
                     raise

@@ -9,7 +9,7 @@ class JobWithdrawnError(Exception):
     """The site has cancelled the job, or given it to another attempt."""
 
 
-class UnfitJobError(Exception):
+class FatalJobError(Exception):
     """The job can't be done on this device, so the site should not retry it."""
 
 

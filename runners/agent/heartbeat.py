@@ -10,7 +10,7 @@ from runners.agent.site import SiteApi
 from runners.errors import RunnerError
 from runners.protocol.job import Heartbeat
 from runners.terminal import say
-from runners.uploads.client import RefusedError, UnavailableError
+from runners.uploads.client import RefusedError, SiteUnavailableError
 
 # The agent learns of a cancellation from the next heartbeat, so even a long lease has them often.
 _LONGEST_PERIOD_S = 15.0
@@ -80,7 +80,7 @@ class HeartbeatSender:
                 if last_succeeded:
                     say(f"warning: {error}. The job goes on.")
                 last_succeeded = False
-                if isinstance(error, UnavailableError):
+                if isinstance(error, SiteUnavailableError):
                     # Wait one period at most, or the lease would expire.
                     self._stopped.wait(min(error.retry_after_s, self._period_s))
             else:

@@ -21,7 +21,7 @@ from runners.worker.runtimes import RUNTIMES
 
 # These keys of a device's environment can change its speed, and stay the same after a reboot. The
 # site reruns watched sweeps when one changes, so governors, clocks and power limits are left out.
-SOFTWARE = ("os", "gpu_driver", "gpu_driver_cuda", "l4t", "jetpack", "kernel_driver")
+SOFTWARE_KEYS = ("os", "gpu_driver", "gpu_driver_cuda", "l4t", "jetpack", "kernel_driver")
 
 
 def _describe_device(device: Device, interpreters: Interpreters) -> AnnouncedDevice:
@@ -45,7 +45,7 @@ def _describe_device(device: Device, interpreters: Interpreters) -> AnnouncedDev
         runtimes,
         {
             key: one_line(str(environment[key]), MAX_NAME_CHARS)
-            for key in SOFTWARE
+            for key in SOFTWARE_KEYS
             if environment.get(key)
         },
         problems,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runners.agent import disk
 from runners.agent.cache import Cache
-from runners.agent.errors import NoRoomError, RetryableJobError, UnfitJobError
+from runners.agent.errors import FatalJobError, NoRoomError, RetryableJobError
 from runners.agent.heartbeat import HeartbeatSender
 from runners.benchmark.configurations import PRECISIONS, Configuration
 from runners.benchmark.effort import EFFORTS
@@ -26,7 +26,7 @@ def _parse_configuration(job: JobDocument, device: Device) -> Configuration:
     try:
         choices = choices_of(job.runtime, job.options)
     except OptionError as error:
-        raise UnfitJobError(f"This runner can't use the job's {error.name}: {error}.") from None
+        raise FatalJobError(f"This runner can't use the job's {error.name}: {error}.") from None
     sweep = make_sweep(
         [(job.runtime, device)],
         choices,
@@ -36,9 +36,9 @@ def _parse_configuration(job: JobDocument, device: Device) -> Configuration:
         rates_per_s=[job.rate_per_s],
     )
     configuration = next(sweep.configurations())
-    in_effect = {name: str(value) for name, value in configuration.asked().items()}
+    in_effect = {name: str(value) for name, value in configuration.result_options().items()}
     if ignored := [name for name, value in job.options.items() if in_effect.get(name) != value]:
-        raise UnfitJobError(f"{job.runtime} on {device.label} can't set {ignored[0]} as asked.")
+        raise FatalJobError(f"{job.runtime} on {device.label} can't set {ignored[0]} as asked.")
     return configuration
 
 
@@ -53,14 +53,14 @@ def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
         ("precision", job.precision, PRECISIONS),
     ):
         if value is not None and value not in supported:
-            raise UnfitJobError(
+            raise FatalJobError(
                 f"This runner has no {label} {value!r}. It has: {', '.join(supported)}."
             )
     if job.rate_per_s is not None:
         try:
             check_rate(job.rate_per_s)
         except ValueError as error:
-            raise UnfitJobError(str(error)) from None
+            raise FatalJobError(str(error)) from None
     device = next(
         (candidate for candidate in find_devices() if candidate.fingerprint == job.device), None
     )
@@ -74,12 +74,12 @@ def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
     def version() -> str | None:
         return interpreters.installation(job.runtime).version
 
-    if reason := configuration.version_obstacle(version):
-        raise UnfitJobError(reason)
+    if reason := configuration.version_problem(version):
+        raise FatalJobError(reason)
     needed_variant = configuration.variant_name(workload.precision, version)
     sent_variant = workload.variant if workload.variant_path else None
     if needed_variant != sent_variant or not (needed_variant or workload.model_path):
-        raise UnfitJobError(
+        raise FatalJobError(
             f"{job.runtime} here needs the {needed_variant or 'original'} file, but the job has "
             f"the {sent_variant or 'original'} one. Upgrade the runner if it is older than the "
             "site, and start a new sweep."

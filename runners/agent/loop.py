@@ -16,7 +16,7 @@ from typing import Callable, Iterator, Sequence
 from runners.agent import disk
 from runners.agent.cache import Cache
 from runners.agent.disk import DiskWatch
-from runners.agent.errors import JobWithdrawnError, NoRoomError, RetryableJobError, UnfitJobError
+from runners.agent.errors import FatalJobError, JobWithdrawnError, NoRoomError, RetryableJobError
 from runners.agent.heartbeat import HeartbeatSender
 from runners.agent.inventory import take_inventory
 from runners.agent.job import run_job
@@ -26,10 +26,10 @@ from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.load import format_rate
 from runners.devices.system import fingerprint
 from runners.errors import RunnerError
-from runners.lock import lock_if_free, locked_folder, machine_to_ourselves
+from runners.lock import lock_if_free, locked_folder, timing_lock
 from runners.protocol.job import Announcement, Claim, JobDocument, Offer, Welcome
-from runners.terminal import count_results, say
-from runners.uploads.client import TIMEOUT_S, Client, UnavailableError
+from runners.terminal import format_result_count, say
+from runners.uploads.client import TIMEOUT_S, Client, SiteUnavailableError
 
 # With `--once`, the agent waits this long for a site that is down.
 ONCE_TIMEOUT_S = 60.0
@@ -148,7 +148,7 @@ class Agent:
         poll_s = self._announce_reply.poll_s
         try:
             offer = self._claim_and_run(announcement.machine)
-        except UnfitJobError as error:
+        except FatalJobError as error:
             say(f"error: {error}")
             self._outbox.queue_release(self._pop_attempt(), "failed", str(error))
             return True
@@ -170,7 +170,7 @@ class Agent:
         """Looks for devices and runtimes, which the next cycle then announces."""
         # On a full disk every runtime would seem to be broken, and the site would skip them all.
         self._disk.require_writable()
-        with machine_to_ourselves(on_wait):
+        with timing_lock(on_wait):
             interpreters = Interpreters(self._pythons)
             announcement = take_inventory(interpreters)
         if announcement != self._announcement:
@@ -225,23 +225,23 @@ class Agent:
             except JobWithdrawnError as error:
                 say(f"Job {job.id} was dropped. {error}")
                 return
-            except UnavailableError as error:
+            except SiteUnavailableError as error:
                 raise RetryableJobError(f"A file could not be fetched. {error}") from None
             except OSError as error:
                 error_class = NoRoomError if disk.is_disk_full(error) else RetryableJobError
                 raise error_class(
                     f"The runner's operating system reported an error: {error.strerror or error}."
                 ) from None
-            except (RunnerError, UnfitJobError, RetryableJobError):
+            except (RunnerError, FatalJobError, RetryableJobError):
                 raise
             # An unexpected error in one job must not stop the agent.
             except Exception as error:
-                raise UnfitJobError(f"The runner failed: {error!r}") from None
+                raise FatalJobError(f"The runner failed: {error!r}") from None
             self._disk.backoff.reset()
             self._backoff.reset()
             self._deliver(upload_error)
 
-    def _measure(self, job: JobDocument, heartbeat: HeartbeatSender) -> UnavailableError | None:
+    def _measure(self, job: JobDocument, heartbeat: HeartbeatSender) -> SiteUnavailableError | None:
         """Runs a job and uploads its result. Returns the error if the site was unavailable."""
 
         def on_wait() -> None:
@@ -250,7 +250,7 @@ class Agent:
 
         # The lock covers fetching and uploading too, so that no file moves while another agent or
         # a `run` is timing.
-        with machine_to_ourselves(on_wait, heartbeat.checkpoint):
+        with timing_lock(on_wait, heartbeat.checkpoint):
             with self._folder.work_folder() as folder:
                 result = run_job(job, folder, self._cache, self._interpreters, heartbeat)
                 self._outbox.add(result)
@@ -261,16 +261,16 @@ class Agent:
             # Upload before releasing the lock, or the result would wait for the next run to end.
             try:
                 self._outbox.send_results()
-            except UnavailableError as error:
+            except SiteUnavailableError as error:
                 return error
         return None
 
-    def _deliver(self, upload_error: UnavailableError | None = None) -> None:
+    def _deliver(self, upload_error: SiteUnavailableError | None = None) -> None:
         """Sends everything in the outbox, and retries while the site is unavailable."""
 
         def send() -> None:
             if self._outbox.has_results:
-                with machine_to_ourselves(_say_waiting):
+                with timing_lock(_say_waiting):
                     self._outbox.retry_spooling()
                     self._outbox.send_results()
             self._outbox.send_releases(TIMEOUT_S)
@@ -310,6 +310,6 @@ class Agent:
         with contextlib.suppress(RunnerError):
             self._outbox.send_releases(_SHUTDOWN_TIMEOUT_S)
         if waiting := self._outbox.spool.waiting():
-            say(f"{count_results(len(waiting))} kept in {self._outbox.spool.folder}.")
+            say(f"{format_result_count(len(waiting))} kept in {self._outbox.spool.folder}.")
         if self._outbox.unspooled:
             say("error: A result is lost, as the disk is full. The site will run its job again.")

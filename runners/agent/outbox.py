@@ -56,8 +56,8 @@ class Outbox:
             say(f"error: {rejection}")
         for attempt, reason in delivery.rejected_attempts.items():
             self._release_as_failed(attempt, reason)
-        if delivery.obstacle:
-            raise delivery.obstacle
+        if delivery.error:
+            raise delivery.error
         while self.unspooled:
             result = self.unspooled[0]
             try:

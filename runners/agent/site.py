@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import Any, Callable, Iterator, TypeVar
 from urllib.parse import quote
 
-from runners.agent.errors import UnfitJobError
+from runners.agent.errors import FatalJobError
 from runners.errors import RunnerError
 from runners.protocol.job import (
     NEWEST_JOB_VERSION,
@@ -27,7 +27,7 @@ from runners.protocol.job import (
     Welcome,
 )
 from runners.terminal import say
-from runners.uploads.client import TIMEOUT_S, Client, RefusedError, UnavailableError
+from runners.uploads.client import TIMEOUT_S, Client, RefusedError, SiteUnavailableError
 
 T = TypeVar("T")
 _JSON_TYPES = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
@@ -104,7 +104,7 @@ def retry_while_unavailable(
     action: Callable[[], T],
     timeout_s: float = math.inf,
     sleep: Callable[[float], object] = time.sleep,
-    last_error: UnavailableError | None = None,
+    last_error: SiteUnavailableError | None = None,
 ) -> T:
     """Repeats `action` while the site is unavailable, up to `timeout_s` after the first failure.
 
@@ -123,7 +123,7 @@ def retry_while_unavailable(
             sleep(delay_s)
         try:
             return action()
-        except UnavailableError as error:
+        except SiteUnavailableError as error:
             last_error = error
 
 
@@ -173,7 +173,7 @@ class SiteApi:
         try:
             return decode(Offer, reply)
         except ValueError as error:
-            raise UnfitJobError(f"The runner can't read the job: {error}.") from None
+            raise FatalJobError(f"The runner can't read the job: {error}.") from None
 
     def heartbeat(self, attempt: str, heartbeat: Heartbeat, timeout_s: float) -> Orders:
         route = f"attempts/{quote(attempt, safe='')}/heartbeat/"
@@ -208,6 +208,6 @@ class SiteApi:
                     # read1 returns what has arrived, so a slow link delays no cancellation.
                     chunk = response.read1(min(_CHUNK_BYTES, file.size_bytes - offset_bytes))
                 if not chunk:
-                    raise UnavailableError(f"The download of {file.path} was cut short")
+                    raise SiteUnavailableError(f"The download of {file.path} was cut short")
                 yield offset_bytes, chunk
                 offset_bytes += len(chunk)

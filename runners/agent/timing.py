@@ -9,7 +9,7 @@ from typing import Any
 
 from runners.agent.heartbeat import HeartbeatSender
 from runners.benchmark.configurations import Configuration
-from runners.benchmark.documents import assemble
+from runners.benchmark.documents import build_results
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.measurement import Measurement, measure
@@ -23,7 +23,7 @@ from runners.outputs.rankings import RANKINGS_FILE, read_rankings
 from runners.protocol.job import JobDocument
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model, ResultDocument
-from runners.worker.messages import Request
+from runners.worker.messages import ModelRequest
 
 
 class PreparedJobModel(PreparedModel):
@@ -79,7 +79,7 @@ class PreparedJobModel(PreparedModel):
     def input_options(self) -> dict[str, str]:
         return self._job_workload.input_options
 
-    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]:
+    def _run_worker(self, request: ModelRequest, **options: Any) -> dict[str, Any]:
         if request["task"] in ("profile", "peaks"):
             self._heartbeat.progress("profiling")
         return run_worker(request, checkpoint=self._heartbeat.checkpoint, **options)
@@ -102,10 +102,10 @@ def time_job(
     measure(
         [measurement],
         processes,
-        lambda _: heartbeat.progress("timing", len(measurement.found.processes), processes),
+        lambda _: heartbeat.progress("timing", len(measurement.record.processes), processes),
         heartbeat.progress,
     )
-    (result,) = assemble([measurement])
+    (result,) = build_results([measurement])
     if SAMPLES_OPTION in job.workload.input_options and result.calibration:
         # The site calibrated on the samples, although it sent only the batch to be timed.
         result.calibration = "samples"

@@ -55,7 +55,7 @@ def _is_default(spec: RuntimeSpec, name: str, value: str) -> bool:
     return option is not None and option.values[:1] == (value,)
 
 
-def times_itself(runtime: str) -> str:
+def self_timing_message(runtime: str) -> str:
     """Returns the message for a runtime that can't be timed under load because it times itself."""
     return (
         f"{runtime} runs in {RUNTIMES[runtime].timing_program}, which times itself "
@@ -90,18 +90,18 @@ class Configuration:
     def settings(self) -> RunSettings:
         return RunSettings(self.device.kind, self.precision, self.fusion, self.options)
 
-    def asked(self) -> dict[str, str | int | float | bool]:
+    def result_options(self) -> dict[str, str | int | float | bool]:
         """Returns the options that tell this configuration apart from others on the site."""
         chosen = {"threads": self.threads, "fusion": self.fusion, "tune": self.tune_trials}
         return {**{name: value for name, value in chosen.items() if value}, **self.options}
 
-    def obstacle(self, file_precision: str) -> str | None:
+    def unsupported_reason(self, file_precision: str) -> str | None:
         """Returns why this configuration can't be run, if that is known without trying it."""
         spec, kind = self.spec, self.device.kind
         if kind not in spec.device_kinds:
             return f"{self.runtime} runs on {', '.join(spec.device_kinds)}, and not on {kind}."
         if self.rate_per_s and spec.times_itself:
-            return times_itself(self.runtime)
+            return self_timing_message(self.runtime)
         if self.fusion and self.fusion not in spec.fusion_levels:
             levels = ", ".join(spec.fusion_levels)
             return f"{self.runtime} has no fusion level {self.fusion}. It has: {levels}."
@@ -118,7 +118,7 @@ class Configuration:
             return f"This file is {file_precision}, and only an fp32 file can be converted."
         return None
 
-    def version_obstacle(self, version: VersionQuery) -> str | None:
+    def version_problem(self, version: VersionQuery) -> str | None:
         """Returns why the installed release of the runtime can't run it, or None."""
         return self.spec.version_problem(self.settings, version)
 
@@ -133,7 +133,7 @@ class Configuration:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepSpec:
     """This holds the values to try for each setting. `targets` pairs runtimes with devices."""
 
     targets: Sequence[tuple[str, Device]]

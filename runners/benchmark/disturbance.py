@@ -108,7 +108,7 @@ def current_load_share() -> float:
     return _share(usage.neighbours_s, usage.span_s * usage.cpu_count)
 
 
-class Patience:
+class WaitBudget:
     """This tracks the total time that one run may spend waiting for other work to end."""
 
     def __init__(self, limit_s: float) -> None:

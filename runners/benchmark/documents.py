@@ -160,7 +160,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
         precision_requested=cast("protocol.Precision | None", configuration.precision),
         batch=measurement.batch,
         options={
-            **configuration.asked(),
+            **configuration.result_options(),
             **measurement.model.input_options(),
             **component_option,
             **measurement.device_options,
@@ -198,7 +198,7 @@ def _document(measurement: Measurement) -> protocol.ResultDocument:
     )
 
 
-def assemble(measurements: Sequence[Measurement]) -> list[protocol.ResultDocument]:
+def build_results(measurements: Sequence[Measurement]) -> list[protocol.ResultDocument]:
     """Returns one result for each configuration that was timed at all, or that failed."""
     pairs = [
         (measurement.configuration, _document(measurement))

@@ -94,7 +94,7 @@ class Interpreters:
             self._installations[runtime] = installation
         return self._installations[runtime]
 
-    def hand_over(
+    def restart_with_packages(
         self, argv: Sequence[str], packages: Sequence[str] = _PREPARATION_PACKAGES
     ) -> None:
         """Restarts the command on the first chosen Python that has these packages.

@@ -18,7 +18,9 @@ MIN_BATCHES, MAX_REQUESTS = 3, 50_000
 _MAX_SETTLED_SHARE = 0.85
 P99_REQUESTS = MIN_SAMPLES[99]
 _KEPT_UP_CHECK = "kept up"
-NO_PROFILE = "Layers are profiled back to back, and not under load. Ask for the two separately."
+NO_PROFILE_UNDER_LOAD = (
+    "Layers are profiled back to back, and not under load. Ask for the two separately."
+)
 
 
 def check_rate(rate_per_s: float) -> None:
@@ -39,7 +41,7 @@ def _batches_within(rate_per_s: float, batch: int, span_s: float) -> int:
     return int(rate_per_s * span_s / batch + 1e-9)
 
 
-def rate_obstacle(rate_per_s: float, batch: int, effort: Effort) -> str | None:
+def rate_problem(rate_per_s: float, batch: int, effort: Effort) -> str | None:
     """Returns why too few batches would arrive at this rate to be timed, or None."""
     if batch * MIN_BATCHES > MAX_REQUESTS:
         return f"Under load, a batch can be at most {MAX_REQUESTS // MIN_BATCHES}."
@@ -65,13 +67,13 @@ def plan_arrivals(rate_per_s: float, batch: int, effort: Effort, process: int) -
     return Arrivals(rate_per_s, batch, batches, seed=process)
 
 
-def least_effort(rate_per_s: float, batch: int, requests: int = P99_REQUESTS) -> Effort | None:
+def lowest_effort(rate_per_s: float, batch: int, requests: int = P99_REQUESTS) -> Effort | None:
     """Returns the lowest effort that would time this many requests, or None if none would."""
     for effort in EFFORTS.values():
         timed_requests = (
             plan_arrivals(rate_per_s, batch, effort, 0).batches * batch * effort.processes
         )
-        if timed_requests >= requests and not rate_obstacle(rate_per_s, batch, effort):
+        if timed_requests >= requests and not rate_problem(rate_per_s, batch, effort):
             return effort
     return None
 
@@ -135,7 +137,7 @@ def load_warnings(rate_per_s: float, batch: int, runs: Sequence[ServedRequests])
         )
     requests = sum(run.requests for run in runs)
     if requests < P99_REQUESTS:
-        effort = least_effort(rate_per_s, batch)
+        effort = lowest_effort(rate_per_s, batch)
         advice = f"--effort {effort.name} times enough" if effort else "no effort times enough"
         warnings.append(
             f"{requests} requests were timed, and a p99 needs {P99_REQUESTS}. "

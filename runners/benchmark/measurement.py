@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any, Callable, Sequence
 
 from runners.benchmark.configurations import Configuration
-from runners.benchmark.disturbance import Interference, Patience, assess_interference
-from runners.benchmark.load import ServedRequests, format_rate, plan_arrivals, rate_obstacle
+from runners.benchmark.disturbance import Interference, WaitBudget, assess_interference
+from runners.benchmark.load import ServedRequests, format_rate, plan_arrivals, rate_problem
 from runners.benchmark.peaks import measure_peaks
 from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.profiles.layers import read_profile
 from runners.benchmark.worker_process import WorkerError
 from runners.devices.base import DeviceWatcher
-from runners.formats.quantization import held_out, quantization_method
+from runners.formats.quantization import held_out_samples, quantization_method
 from runners.formats.workload import PreparationError, Workload
 from runners.home import runner_home
 from runners.outputs.comparison import check_outputs
@@ -31,9 +31,9 @@ from runners.worker.messages import (
     ClassifyRequest,
     ExecutionFacts,
     MeasureRequest,
+    ModelRequest,
     ProfileRequest,
     ReplyFields,
-    Request,
 )
 from runners.worker.runtimes.base import Progress
 from runners.worker.usage import CpuUsage
@@ -142,7 +142,7 @@ class Measurement:
 
     def __init__(self, model: PreparedModel, configuration: Configuration) -> None:
         self.model, self.configuration = model, configuration
-        self.record = self.found = MeasurementRecord()
+        self.record = MeasurementRecord()
         self.workload: Workload | None = None
         # These are read now, because a result describes the device as it was when the run began.
         self.device_options = configuration.device.options()
@@ -150,11 +150,11 @@ class Measurement:
         self.accuracy_samples = model.inputs
         try:
             self.workload = model.workload(configuration.batch)
-            self.record.failure = configuration.obstacle(self.workload.precision)
+            self.record.failure = configuration.unsupported_reason(self.workload.precision)
         except PreparationError as error:
             self.record.failure = str(error)
         if configuration.rate_per_s and not self.record.failure:
-            self.record.failure = rate_obstacle(configuration.rate_per_s, self.batch, model.effort)
+            self.record.failure = rate_problem(configuration.rate_per_s, self.batch, model.effort)
 
     @property
     def batch(self) -> int:
@@ -169,7 +169,7 @@ class Measurement:
     @property
     def label(self) -> str:
         configuration = self.configuration
-        options = (f"{name}={value}" for name, value in configuration.asked().items())
+        options = (f"{name}={value}" for name, value in configuration.result_options().items())
         words = [
             configuration.device.label,
             configuration.runtime,
@@ -193,7 +193,7 @@ class Measurement:
             self.record.add_reply(error.reply)
             self.record.failure = str(error)
 
-    def _request(self, task: str, workload: Workload) -> Request:
+    def _request(self, task: str, workload: Workload) -> ModelRequest:
         """Returns the fields that every request for this configuration has."""
         configuration = self.configuration
         return {
@@ -217,10 +217,13 @@ class Measurement:
         return tempfile.mkdtemp(dir=self.model.folder)
 
     def _send_to_worker(
-        self, request: Request, progress: Progress | None = None, deadline_s: float | None = None
+        self,
+        request: ModelRequest,
+        progress: Progress | None = None,
+        deadline_s: float | None = None,
     ) -> ReplyFields:
         python = self.model.interpreters.python(self.configuration.runtime)
-        variables = self.configuration.device.variables()
+        variables = self.configuration.device.environment_variables()
         reply = self.model.send_to_worker(request, python, variables, progress, deadline_s)
         self.record.add_reply(reply)
         return reply
@@ -258,17 +261,19 @@ class Measurement:
         if not self.record.was_overrun:
             self.record.processes.append(self._time_process(workload, len(self.record.processes)))
 
-    def retake_disturbed(self, workload: Workload, progress: Progress, patience: Patience) -> None:
+    def retake_disturbed(
+        self, workload: Workload, progress: Progress, wait_budget: WaitBudget
+    ) -> None:
         """Times disturbed processes again, at most as many times as there are processes."""
         record, limit = self.record, len(self.record.processes)
         while (position := record.next_to_retake()) is not None and record.retakes < limit:
-            patience.wait_for_quiet(progress)
+            wait_budget.wait_for_quiet(progress)
             progress("timing a disturbed part again", record.retakes, limit)
             record.retakes += 1
             retaken = self._time_process(workload, position)
             if retaken.interference.severity < record.processes[position].interference.severity:
                 record.processes[position] = retaken
-            if retaken.interference.is_disturbed and patience.has_run_out:
+            if retaken.interference.is_disturbed and wait_budget.has_run_out:
                 return
 
     def _interference(
@@ -362,13 +367,13 @@ class Measurement:
         top1 = float((self.model.last_outputs()[0] == samples.labels).mean())
         self.record.accuracy = result.Accuracy(top1, len(samples), samples.sha256)
 
-    def profile(self, workload: Workload, progress: Progress, patience: Patience) -> None:
+    def profile(self, workload: Workload, progress: Progress, wait_budget: WaitBudget) -> None:
         """Times each kernel, if that was asked for. The timings stand even if this fails."""
         if not self.configuration.profile:
             return
         record = self.record
         try:
-            raw_profile = self._time_layers(patience, workload, progress)
+            raw_profile = self._time_layers(wait_budget, workload, progress)
             record.layers, record.profile = self._read_profile(raw_profile, workload)
         except (WorkerError, PreparationError) as error:
             record.warnings.append(f"No profile was taken. {error}")
@@ -383,14 +388,14 @@ class Measurement:
             record.warnings.append(f"The device's peaks were not measured. {error}")
 
     def _time_layers(
-        self, patience: Patience, workload: Workload, progress: Progress
+        self, wait_budget: WaitBudget, workload: Workload, progress: Progress
     ) -> dict[str, Any]:
         """Returns a worker's profile, and tries again if other work disturbed it."""
         budget = self.model.effort.profile_budget._asdict()
         request: ProfileRequest = {**self._request("profile", workload), "budget": budget}
         for attempt in range(_PROFILE_ATTEMPTS):
             if attempt:
-                patience.wait_for_quiet(progress)
+                wait_budget.wait_for_quiet(progress)
             with DeviceWatcher(self.configuration.device) as watch:
                 reply = self._send_to_worker(request)
             interference = self._interference(reply.get("cpu_use"), watch, idle_s=0)
@@ -428,7 +433,7 @@ def _hold_out_calibration_samples(measurements: Sequence[Measurement]) -> None:
     samples, calibration = calibrated[0].model.inputs, calibrated[0].model.calibration
     if samples is None or samples.labels is None or calibration is None:
         return
-    unseen_samples = held_out(samples, calibration)
+    unseen_samples = held_out_samples(samples, calibration)
     if not len(unseen_samples):
         for measurement in calibrated:
             measurement.accuracy_samples = None
@@ -460,15 +465,15 @@ def measure(
 
     `on_step` is called with a measurement's index after each step, and `progress` during a step.
     """
-    patience = Patience(measurements[0].model.effort.quiet_wait_s if measurements else 0)
+    wait_budget = WaitBudget(measurements[0].model.effort.quiet_wait_s if measurements else 0)
     actions: list[Step] = [
         Measurement.prepare,
         *[Measurement.time_one_process] * processes,
-        partial(Measurement.retake_disturbed, patience=patience),
+        partial(Measurement.retake_disturbed, wait_budget=wait_budget),
         Measurement.classify,
     ]
     if any(measurement.configuration.profile for measurement in measurements):
-        actions.append(partial(Measurement.profile, patience=patience))
+        actions.append(partial(Measurement.profile, wait_budget=wait_budget))
     for action in actions:
         if action is Measurement.classify:
             _hold_out_calibration_samples(measurements)

@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Callable, Collection, Dict, Iterable, List, Mapping, Sequence, TypeVar
 
-from runners.benchmark.configurations import FUSION_LEVELS, Sweep
+from runners.benchmark.configurations import FUSION_LEVELS, SweepSpec
 from runners.benchmark.vela import options as vela
 from runners.devices.base import Device
 from runners.errors import RunnerError
@@ -32,7 +32,7 @@ Choices = Dict[str, List[Any]]
 RUNTIME_OPTIONS = "options"
 
 
-def count_from(minimum: int, maximum: int = MAX_COUNT) -> Callable[[str], int]:
+def whole_number(minimum: int, maximum: int = MAX_COUNT) -> Callable[[str], int]:
     """Returns an argparse type for a whole number in this range."""
 
     def parse(text: str) -> int:
@@ -123,7 +123,7 @@ class _SweepOption:
 
 
 def _tuning_trials(text: str) -> int | str:
-    return AUTO_TUNING if text.lower() == AUTO_TUNING else count_from(0)(text)
+    return AUTO_TUNING if text.lower() == AUTO_TUNING else whole_number(0)(text)
 
 
 OPTIONS = {
@@ -134,7 +134,7 @@ OPTIONS = {
             "Threads",
             "CPU threads for each call (default: one for each physical core)",
             "1,4",
-            count_from(1, 4096),
+            whole_number(1, 4096),
             "threads",
         ),
         _SweepOption(
@@ -255,9 +255,9 @@ def count_combinations(choices: Choices) -> int:
 
 def make_sweep(
     targets: Sequence[tuple[str, Device]], choices: Choices, **other_fields: Any
-) -> Sweep:
+) -> SweepSpec:
     """Returns the sweep over `choices`. `other_fields` are passed on to its constructor."""
     declared: dict[str, Any] = {
         option.sweep_field: choices[name] for name, option in OPTIONS.items() if choices.get(name)
     }
-    return Sweep(targets, options=_runtime_options(choices), **declared, **other_fields)
+    return SweepSpec(targets, options=_runtime_options(choices), **declared, **other_fields)

@@ -57,7 +57,7 @@ def measure_peaks(
                 "span_s": min(_SPAN_S, model.effort.budget.min_s),
             }
             variables = {
-                **configuration.device.variables(),
+                **configuration.device.environment_variables(),
                 **dict.fromkeys(_BLAS_THREAD_VARIABLES, str(threads)),
             }
             reply = model.send_to_worker(

@@ -10,7 +10,7 @@ import argparse
 import subprocess
 from typing import Sequence
 
-from runners.benchmark.configurations import Configuration, Sweep
+from runners.benchmark.configurations import Configuration, SweepSpec
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.vela import VELA_FORMATS
 from runners.devices.base import Device
@@ -78,7 +78,7 @@ def choose_targets(
 
 def version_problem(configuration: Configuration, interpreters: Interpreters) -> str | None:
     """Returns why the installed release of the runtime can't run this configuration, or None."""
-    return configuration.version_obstacle(
+    return configuration.version_problem(
         lambda: interpreters.installation(configuration.runtime).version
     )
 
@@ -113,7 +113,7 @@ def _installation_problem(runtime: str, interpreters: Interpreters) -> str | Non
     return interpreters.installation(runtime).problem
 
 
-def _check_runtimes(sweep: Sweep, interpreters: Interpreters) -> None:
+def _check_runtimes(sweep: SweepSpec, interpreters: Interpreters) -> None:
     installation_problems = {
         name: _installation_problem(name, interpreters) for name in dict(sweep.targets)
     }
@@ -141,7 +141,7 @@ def _check_inputs(arguments: argparse.Namespace) -> None:
 
 
 def check_before_waiting(
-    arguments: argparse.Namespace, sweep: Sweep, interpreters: Interpreters
+    arguments: argparse.Namespace, sweep: SweepSpec, interpreters: Interpreters
 ) -> None:
     """Raises RunnerError if nothing could be timed, and warns if only a part of the sweep could."""
     _check_runtimes(sweep, interpreters)

@@ -23,7 +23,7 @@ from runners.home import runner_home
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model, check_name
 from runners.setting_names import setting
-from runners.worker.messages import ConvertRequest, InferRequest, ReplyFields, Request
+from runners.worker.messages import ConvertRequest, InferRequest, ModelRequest, ReplyFields
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def load_setup(
     )
 
 
-class Preparation(PreparedModel):
+class LocalPreparedModel(PreparedModel):
     """This prepares a model locally. Configurations share its work, so each step is done once."""
 
     def __init__(self, setup: _ModelSetup) -> None:
@@ -143,7 +143,7 @@ class Preparation(PreparedModel):
             batch_axes=dict(workload.batch_axes) if workload else None,
         )
 
-    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]:
+    def _run_worker(self, request: ModelRequest, **options: Any) -> dict[str, Any]:
         return run_worker(request, **options)
 
     def reference(self, workload: Workload) -> Reference:
@@ -154,14 +154,14 @@ class Preparation(PreparedModel):
             )
         return self._references[workload.batch]
 
-    def _reference_request(self, task: str, workload: Workload) -> Request:
+    def _reference_request(self, task: str, workload: Workload) -> ModelRequest:
         model_format = self.setup.model.origin.format
         runtime = model_format.reference_runtime
         if runtime is None:
             raise PreparationError(f"{model_format.title} models have no reference runtime.")
         return self.request(task, workload, runtime)
 
-    def _send_to_reference_runtime(self, request: Request) -> ReplyFields:
+    def _send_to_reference_runtime(self, request: ModelRequest) -> ReplyFields:
         python = self.interpreters.python_for_preparing(request["runtime"])
         try:
             return self.send_to_worker(request, python)

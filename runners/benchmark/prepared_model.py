@@ -18,7 +18,7 @@ from runners.formats.workload import Reference, Workload
 from runners.outputs.comparison import read_outputs
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model
-from runners.worker.messages import ReplyFields, Request
+from runners.worker.messages import ModelRequest, ReplyFields
 from runners.worker.runtimes.base import Progress
 
 
@@ -56,7 +56,7 @@ class PreparedModel(ABC):
         """Returns the `model` field of a result."""
 
     @abstractmethod
-    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]: ...
+    def _run_worker(self, request: ModelRequest, **options: Any) -> dict[str, Any]: ...
 
     def input_options(self) -> dict[str, str]:
         """Returns the options that tell results apart by the user's values and samples."""
@@ -69,7 +69,7 @@ class PreparedModel(ABC):
             np.savez(path, *samples.arrays.values())
         return str(path)
 
-    def request(self, task: str, workload: Workload, runtime: str) -> Request:
+    def request(self, task: str, workload: Workload, runtime: str) -> ModelRequest:
         """Returns a request to run the workload's own file on the CPU, unfused and untuned."""
         path = str(workload.model_path.absolute())
         return {
@@ -93,7 +93,7 @@ class PreparedModel(ABC):
 
     def send_to_worker(
         self,
-        request: Request,
+        request: ModelRequest,
         python: str,
         variables: Mapping[str, str] | None = None,
         progress: Progress | None = None,

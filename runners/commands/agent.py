@@ -45,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if client is None:
         raise RunnerError("No site is set: set PARETOBOARD_URL and PARETOBOARD_TOKEN")
     if find_spec("numpy") is None:
-        Interpreters(arguments.python).hand_over(arguments.argv, ["numpy"])
+        Interpreters(arguments.python).restart_with_packages(arguments.argv, ["numpy"])
         raise RunnerError("Checking a job's outputs needs NumPy for this Python: pip install numpy")
 
     cache_bytes = int(arguments.cache_gib * 2**30)

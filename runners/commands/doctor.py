@@ -19,7 +19,7 @@ from runners.devices.discovery import find_devices, why_absent
 from runners.devices.install import install_hint
 from runners.errors import RunnerError
 from runners.home import runner_home
-from runners.terminal import count_results
+from runners.terminal import format_result_count
 from runners.tool_output.vela import VELA
 from runners.uploads.client import Client
 from runners.uploads.report import Reviews, describe_other_spools
@@ -100,18 +100,18 @@ def _site_lines() -> Iterator[str]:
             spool = Spool(spool.root, client.url)
             yield _format_entry("address", client.check())
             reviews = Reviews(spool.root, client)
-            news, count = list(reviews.news()), reviews.pending_count()
+            news, count = list(reviews.fetch_updates()), reviews.pending_count()
             if news or count:
                 yield _format_entry(
                     "reviews",
-                    f"{count_results(count)} awaiting review, of those sent from here",
+                    f"{format_result_count(count)} awaiting review, of those sent from here",
                     *news,
                 )
         else:
             yield _format_entry("address", "none: set PARETOBOARD_URL to upload")
     except RunnerError as error:
         yield _format_entry("address", str(error))
-    waiting = f"{count_results(len(spool.waiting()))} waiting in {spool.folder}"
+    waiting = f"{format_result_count(len(spool.waiting()))} waiting in {spool.folder}"
     yield _format_entry("spool", waiting, *describe_other_spools(spool))
 
 

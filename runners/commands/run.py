@@ -7,21 +7,21 @@ import contextlib
 import json
 from pathlib import Path
 
-from runners.benchmark.configurations import PRECISIONS, Sweep, times_itself
+from runners.benchmark.configurations import PRECISIONS, SweepSpec, self_timing_message
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters, can_prepare_models
-from runners.benchmark.load import NO_PROFILE, rate_obstacle
+from runners.benchmark.load import NO_PROFILE_UNDER_LOAD, rate_problem
 from runners.benchmark.options import (
     OPTIONS,
     RUNTIME_OPTIONS,
     RUNTIME_OPTIONS_HELP,
     check_choices,
-    count_from,
     format_runtime_option,
     list_of,
     make_sweep,
     one_of,
     parse_runtime_option,
+    whole_number,
 )
 from runners.benchmark.planning import (
     ALL,
@@ -46,11 +46,11 @@ from runners.errors import RunnerError
 from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.formats.loading import describe_specs, format_of_spec
 from runners.home import runner_home, work_folder
-from runners.lock import machine_to_ourselves
+from runners.lock import timing_lock
 from runners.protocol.result import ResultDocument
-from runners.terminal import Bars, count_results, say
+from runners.terminal import ProgressBars, format_result_count, say
 from runners.tool_output.vela import VELA
-from runners.uploads.client import Client, UnavailableError
+from runners.uploads.client import Client, SiteUnavailableError
 from runners.uploads.report import describe_other_spools
 from runners.uploads.spool import NO_SITE, Spool
 from runners.worker.runtimes import DEFAULT_RUNTIME, RUNTIMES
@@ -127,7 +127,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--batch",
-        type=list_of(count_from(1)),
+        type=list_of(whole_number(1)),
         default=[None],
         help="batch sizes (default: the one in --shape, or else the model's own, or else 1)",
     )
@@ -163,12 +163,12 @@ def _check_rates(arguments: argparse.Namespace) -> None:
     if VELA in arguments.runtime:
         raise RunnerError("--rate is not for --runtime vela, which runs nothing.")
     if arguments.profile:
-        raise RunnerError(f"--rate: {NO_PROFILE}")
+        raise RunnerError(f"--rate: {NO_PROFILE_UNDER_LOAD}")
     for runtime in arguments.runtime:
         if runtime != ALL and RUNTIMES[runtime].times_itself:
-            raise RunnerError(f"--rate: {times_itself(runtime)}")
+            raise RunnerError(f"--rate: {self_timing_message(runtime)}")
     largest_batch = max(batch or 1 for batch in arguments.batch)
-    if reason := rate_obstacle(min(arguments.rate), largest_batch, EFFORTS[arguments.effort]):
+    if reason := rate_problem(min(arguments.rate), largest_batch, EFFORTS[arguments.effort]):
         raise RunnerError(f"--rate: {reason}")
 
 
@@ -177,14 +177,14 @@ def _drop_self_timing_runtimes(targets: list[tuple[str, Device]]) -> list[tuple[
     kept = [target for target in targets if not RUNTIMES[target[0]].times_itself]
     for runtime in dict.fromkeys(target[0] for target in targets if target not in kept):
         if not kept:
-            raise RunnerError(f"--rate: {times_itself(runtime)}")
-        say(f"Skipped: {times_itself(runtime)}")
+            raise RunnerError(f"--rate: {self_timing_message(runtime)}")
+        say(f"Skipped: {self_timing_message(runtime)}")
     return kept
 
 
 def _plan_sweep(
     arguments: argparse.Namespace, interpreters: Interpreters, able_runtimes: list[str]
-) -> Sweep:
+) -> SweepSpec:
     targets = choose_targets(arguments.runtime, arguments.device, find_devices(), interpreters)
     targets = [target for target in targets if target[0] in able_runtimes]
     if not targets:
@@ -205,13 +205,13 @@ def _plan_sweep(
 
 
 def _measure_sweep(
-    arguments: argparse.Namespace, interpreters: Interpreters, sweep: Sweep, folder: Path
+    arguments: argparse.Namespace, interpreters: Interpreters, sweep: SweepSpec, folder: Path
 ) -> tuple[list[ResultDocument], bool]:
     """Returns the results, and whether the user cut the sweep short."""
     # These are imported here because they need NumPy, and the other commands don't.
-    from runners.benchmark.documents import assemble
+    from runners.benchmark.documents import build_results
     from runners.benchmark.measurement import Measurement, count_steps, measure
-    from runners.benchmark.preparation import Preparation, load_setup
+    from runners.benchmark.preparation import LocalPreparedModel, load_setup
 
     setup = load_setup(
         arguments.model,
@@ -224,20 +224,20 @@ def _measure_sweep(
         interpreters=interpreters,
         folder=folder,
     )
-    model, processes = Preparation(setup), setup.effort.processes
+    model, processes = LocalPreparedModel(setup), setup.effort.processes
     measurements = [Measurement(model, configuration) for configuration in sweep.configurations()]
     for measurement in measurements:
         record, configuration = measurement.record, measurement.configuration
         record.failure = record.failure or version_problem(configuration, interpreters)
     steps = count_steps(processes, sweep.profile)
     with contextlib.closing(
-        Bars([measurement.label for measurement in measurements], steps)
+        ProgressBars([measurement.label for measurement in measurements], steps)
     ) as bars:
         try:
-            measure(measurements, processes, bars.step, bars.within_step)
+            measure(measurements, processes, bars.step, bars.show_step_progress)
         except KeyboardInterrupt:
-            return assemble(measurements), True
-    return assemble(measurements), False
+            return build_results(measurements), True
+    return build_results(measurements), False
 
 
 def _require_packages(arguments: argparse.Namespace, interpreters: Interpreters) -> None:
@@ -249,7 +249,7 @@ def _require_packages(arguments: argparse.Namespace, interpreters: Interpreters)
     packages = FORMATS[name].packages
     if can_prepare_models(packages):
         return
-    interpreters.hand_over(arguments.argv, packages)
+    interpreters.restart_with_packages(arguments.argv, packages)
     # Some boards need particular releases of the default format's packages.
     hint = install_hint(name, find_devices()) if name == DEFAULT_FORMAT else pip_install(*packages)
     raise RunnerError(f"Preparing a model needs {' and '.join(packages)} for this Python: {hint}")
@@ -267,7 +267,7 @@ def _time_model(
         check_before_waiting(arguments, sweep, interpreters)
         say("Another run has this machine. Waiting for it to end.")
 
-    with machine_to_ourselves(before_waiting), work_folder(runner_home()) as folder:
+    with timing_lock(before_waiting), work_folder(runner_home()) as folder:
         return _measure_sweep(arguments, interpreters, sweep, folder)
 
 
@@ -296,15 +296,17 @@ def execute(arguments: argparse.Namespace) -> int:
     if client is None or interrupted:
         next_step = "run" if client else "set PARETOBOARD_URL and PARETOBOARD_TOKEN, then run"
         say(
-            f"{count_results(len(results))} kept in {spool.folder}. "
+            f"{format_result_count(len(results))} kept in {spool.folder}. "
             f"To upload, {next_step}: paretoboard-runner upload"
         )
     else:
         delivery = deliver(spool, client)
         # It is not a failure if the site is down, because the spool keeps the results.
-        if delivery.rejections or not isinstance(delivery.obstacle, (UnavailableError, type(None))):
+        if delivery.rejections or not isinstance(
+            delivery.error, (SiteUnavailableError, type(None))
+        ):
             succeeded = False
-        if not delivery.obstacle:
+        if not delivery.error:
             print_reviews(spool, client)
         for line in describe_other_spools(spool):
             say(line)

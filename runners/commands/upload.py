@@ -8,8 +8,8 @@ from pathlib import Path
 from runners.commands.flags import add_public_argument
 from runners.errors import RunnerError
 from runners.home import runner_home
-from runners.terminal import count_results, say
-from runners.uploads.client import Client, UnavailableError, site_address
+from runners.terminal import format_result_count, say
+from runners.uploads.client import Client, SiteUnavailableError, site_address
 from runners.uploads.report import (
     Reviews,
     describe_other_spools,
@@ -17,7 +17,7 @@ from runners.uploads.report import (
     describe_visibility,
     upload_command,
 )
-from runners.uploads.spool import NO_SITE, UNKNOWN_SITE, Delivery, Spool
+from runners.uploads.spool import NO_SITE, UNKNOWN_SITE, Spool, UploadSummary
 
 
 def _parse_site(text: str) -> str:
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_public_argument(parser)
 
 
-def deliver(spool: Spool, client: Client, public: bool = False) -> Delivery:
+def deliver(spool: Spool, client: Client, public: bool = False) -> UploadSummary:
     """Uploads the spool's results until the site stops taking them, and prints what happened."""
     delivery = spool.deliver(client, public)
     receipts = [receipt for reply, _ in delivery.replies for receipt in reply["results"]]
@@ -59,27 +59,28 @@ def deliver(spool: Spool, client: Client, public: bool = False) -> Delivery:
         say(line)
     for rejection in delivery.rejections:
         say(f"error: {rejection}")
-    if delivery.obstacle:
-        level = "warning" if isinstance(delivery.obstacle, UnavailableError) else "error"
-        say(f"{level}: {delivery.obstacle}")
+    if delivery.error:
+        level = "warning" if isinstance(delivery.error, SiteUnavailableError) else "error"
+        say(f"{level}: {delivery.error}")
         # A plain `upload` would also send the results that were made with no site.
         is_plain = spool.site == client.address and not Spool(spool.root, NO_SITE).waiting()
         command = "paretoboard-runner upload" if is_plain else upload_command(spool)
         if public:
             command += " --public"
-        say(
-            f"{count_results(len(spool.waiting()))} kept in {spool.folder}. To try again: {command}"
-        )
+        kept = format_result_count(len(spool.waiting()))
+        say(f"{kept} kept in {spool.folder}. To try again: {command}")
     return delivery
 
 
 def print_reviews(spool: Spool, client: Client) -> None:
     """Prints what staff have decided since the last time, and how many results still wait."""
     reviews = Reviews(spool.root, client)
-    for line in reviews.news():
+    for line in reviews.fetch_updates():
         say(line)
     if count := reviews.pending_count():
-        say(f"{count_results(count)} awaiting review. To ask again: paretoboard-runner doctor")
+        say(
+            f"{format_result_count(count)} awaiting review. To ask again: paretoboard-runner doctor"
+        )
 
 
 def _upload_spools(own_spool: Spool, client: Client, from_site: str | None, public: bool) -> int:
@@ -91,7 +92,7 @@ def _upload_spools(own_spool: Spool, client: Client, from_site: str | None, publ
     exit_code = 0
     for spool in spools:
         delivery = deliver(spool, client, public)
-        if delivery.obstacle:
+        if delivery.error:
             return 1
         if delivery.rejections:
             exit_code = 1
@@ -116,12 +117,12 @@ def _upload_file(path: Path, own_spool: Spool, client: Client, public: bool) -> 
     if "pending" in receipts[0]:
         accepted_count = len(receipts) - len(pending) - len(rejected)
         print(
-            f"{path}: {count_results(len(pending))} awaiting review, "
+            f"{path}: {format_result_count(len(pending))} awaiting review, "
             f"{accepted_count} accepted, {len(rejected)} rejected"
         )
     else:
         added = sum(receipt["created"] for receipt in receipts)
-        print(f"{path}: {count_results(added)} added, {len(receipts) - added} stored already")
+        print(f"{path}: {format_result_count(added)} added, {len(receipts) - added} stored already")
     for receipt in rejected:
         say(describe_receipt(client, receipt))
     for line in describe_visibility(client, [(reply, public)]):

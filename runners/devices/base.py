@@ -127,7 +127,7 @@ class Device:
     def __repr__(self) -> str:
         return f"{self.label} ({self.hardware_name})"
 
-    def variables(self) -> dict[str, str]:
+    def environment_variables(self) -> dict[str, str]:
         """Returns the environment variables to set for a worker that uses this device."""
         return {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from runners.devices.base import Device
 from runners.devices.cpu import CpuDevice
 from runners.devices.jetson.device import JetsonBoard, JetsonDevice
-from runners.devices.myriad import Stick
+from runners.devices.myriad import MyriadStick
 from runners.devices.nvidia import NvidiaGpu
 from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES
 from runners.worker.runtimes.spec import (
@@ -54,7 +54,7 @@ def _describe_machine(devices: list[Device]) -> InstallTarget:
         is_arm=any(isinstance(device, CpuDevice) and device.cpu.is_arm for device in devices),
         jetpack=_jetpack(boards[0]) if boards else None,
         cards=_describe_cards(gpus) if gpus else None,
-        stick_chips=frozenset(device.chip for device in devices if isinstance(device, Stick)),
+        stick_chips=frozenset(device.chip for device in devices if isinstance(device, MyriadStick)),
     )
 
 

@@ -26,7 +26,7 @@ _PRODUCTS = {
 _USB_3_MBIT_S = 5000
 
 
-class Stick(Device):
+class MyriadStick(Device):
     def __init__(self, index: int, folder: Path, product: str, root: Path) -> None:
         name, self.chip = _PRODUCTS[product]
         # Linux's "3-1.2" is OpenVINO's "3.1.2": the bus, then the ports on the way.
@@ -78,4 +78,4 @@ def find_sticks(root: Path) -> list[Device]:
         raise UnavailableError(
             f"no Neural Compute Stick (USB vendor {_MOVIDIUS_VENDOR_ID}) is plugged in"
         )
-    return [Stick(index, *stick, root) for index, stick in enumerate(sticks)]
+    return [MyriadStick(index, *stick, root) for index, stick in enumerate(sticks)]

@@ -209,7 +209,7 @@ class NvidiaGpu(Device):
     def _memory_bytes(self) -> int | None:
         return getattr(self._instance.get("MemoryInfo"), "total", None)
 
-    def variables(self) -> dict[str, str]:
+    def environment_variables(self) -> dict[str, str]:
         # The card is named by its UUID, because CUDA and NVML may number the cards differently.
         return {"CUDA_VISIBLE_DEVICES": self.uuid}
 

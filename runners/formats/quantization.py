@@ -48,7 +48,7 @@ def calibration_samples(available: Arrays, timed: Arrays, batch_axes: Mapping[st
     return take_items(available, batch_axes, rows[:_MAX_CALIBRATION_SAMPLES])
 
 
-def held_out(samples: Samples, calibration: Samples) -> Samples:
+def held_out_samples(samples: Samples, calibration: Samples) -> Samples:
     """Returns the labelled samples that calibration has not seen, which may be none."""
     assert samples.labels is not None
     batch_axes = samples.batch_axes

@@ -12,7 +12,7 @@ from math import prod
 from typing import Any, Iterable, Mapping
 
 # These operators read only as much of their first input as they write.
-PICKERS = frozenset({"Gather", "GatherND", "GatherElements", "Slice"})
+PARTIAL_READ_OPERATORS = frozenset({"Gather", "GatherND", "GatherElements", "Slice"})
 
 
 @dataclass
@@ -168,7 +168,7 @@ class Outline:
                     read_bytes[name] = self.stored_as(name).size_bytes(float_bits)
                     if self.tensors[name].is_weight:
                         weight_bytes[name] = read_bytes[name]
-            if node.op in PICKERS and node.inputs[0] in read_bytes:
+            if node.op in PARTIAL_READ_OPERATORS and node.inputs[0] in read_bytes:
                 read_bytes[node.inputs[0]] = self.tensors[node.outputs[0]].size_bytes(float_bits)
         written_bytes = [
             self.tensors[name].size_bytes(float_bits)

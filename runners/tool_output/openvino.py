@@ -32,7 +32,7 @@ _ROLES = {
 _ROUNDING_SHARE = 0.05
 
 
-class Counter(NamedTuple):
+class PerfCounter(NamedTuple):
     """This is one node's performance counter."""
 
     name: str
@@ -101,7 +101,7 @@ class _Graph:
         )
 
 
-def _kernel(counter: Counter, node: Optional[Node], graph: _Graph) -> Kernel:
+def _kernel(counter: PerfCounter, node: Optional[Node], graph: _Graph) -> Kernel:
     role = _ROLES.get(counter.op.lower())
     kernel: Kernel = {"name": counter.name, "op": counter.op, "time_ms": counter.time_us / 1000}
     kernel.update(role=role, implementation=counter.implementation or None, outputs=[])
@@ -121,7 +121,7 @@ def _kernel(counter: Counter, node: Optional[Node], graph: _Graph) -> Kernel:
     return kernel
 
 
-def list_kernels(counters: List[Counter], nodes: List[Node]) -> List[Kernel]:
+def list_kernels(counters: List[PerfCounter], nodes: List[Node]) -> List[Kernel]:
     """Returns the kernels that ran, in order. `nodes` is empty if the plugin shows no graph."""
     by_name = {node["name"]: node for node in nodes}
     # A counter at zero is of a node that was fused away, or of a kernel too short to time.

@@ -46,7 +46,7 @@ def error_cause(log: str) -> str:
     return " / ".join(distinct or lines[-1:])
 
 
-class Call(NamedTuple):
+class TrtexecCall(NamedTuple):
     """This is one call in the trace that trtexec exports with --exportTimes."""
 
     start_ms: float  # of its kernels, since the trace began
@@ -55,14 +55,14 @@ class Call(NamedTuple):
     copies_ms: float
 
 
-def call_of(row: Mapping[str, Any]) -> Call:
+def read_call(row: Mapping[str, Any]) -> TrtexecCall:
     # Release 7 has the shorter names.
     copies_ms = sum(row.get(key, 0) for key in ("h2dMs", "d2hMs", "inMs", "outMs"))
-    return Call(row["startComputeMs"], row["endComputeMs"], row["latencyMs"], copies_ms)
+    return TrtexecCall(row["startComputeMs"], row["endComputeMs"], row["latencyMs"], copies_ms)
 
 
-def read_calls(text: str) -> List[Call]:
-    return [call_of(row) for row in json.loads(text)]
+def read_calls(text: str) -> List[TrtexecCall]:
+    return [read_call(row) for row in json.loads(text)]
 
 
 def read_layers(text: str) -> List[EngineLayer]:

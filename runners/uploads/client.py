@@ -22,7 +22,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
-class UnavailableError(RunnerError):
+class SiteUnavailableError(RunnerError):
     """The site can't handle the request now, but the same request may work later."""
 
     def __init__(self, message: str, retry_after_s: float = 0) -> None:
@@ -114,7 +114,7 @@ class Client:
         """
         reply = self._request_list("results/?public=true" if public else "results/", body)
         if not reply["results"]:
-            raise UnavailableError(f"{self.url} did not confirm that it stored the result")
+            raise SiteUnavailableError(f"{self.url} did not confirm that it stored the result")
         return reply
 
     def get(self, route: str) -> dict[str, Any]:
@@ -160,14 +160,14 @@ class Client:
             raise self._translate_http_error(error) from None
         except (OSError, http.client.HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
-            raise UnavailableError(f"Can't reach {self.url}: {cause}") from None
+            raise SiteUnavailableError(f"Can't reach {self.url}: {cause}") from None
 
-    def not_a_paretoboard_error(self) -> UnavailableError:
+    def not_a_paretoboard_error(self) -> SiteUnavailableError:
         """Returns the error for a successful reply that is not in the site's format.
 
         A proxy's sign-in page also has status 200, and must not be taken for a confirmation.
         """
-        return UnavailableError(f"{self.url} answered, but not as a Paretoboard site")
+        return SiteUnavailableError(f"{self.url} answered, but not as a Paretoboard site")
 
     def _read_object(self, response: http.client.HTTPResponse) -> dict[str, Any]:
         with self.translate_network_errors():
@@ -191,11 +191,13 @@ class Client:
         if error.code in _REJECTION_STATUSES and detail:
             return RejectedError(message, error.code)
         if "Location" in error.headers:
-            error_class = UnavailableError if self.has_answered else RunnerError
+            error_class = SiteUnavailableError if self.has_answered else RunnerError
             return error_class(f"{message}. It redirects to {error.headers['Location']}")
         if error.code >= 500 or error.code in (408, 429) or (self.has_answered and not detail):
             retry_after = error.headers.get("Retry-After", "").strip()
-            return UnavailableError(message, float(retry_after) if retry_after.isdecimal() else 0)
+            return SiteUnavailableError(
+                message, float(retry_after) if retry_after.isdecimal() else 0
+            )
         return RefusedError(message, error.code) if detail else RunnerError(message)
 
 

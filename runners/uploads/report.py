@@ -12,7 +12,7 @@ from typing import Any, Iterable, Iterator
 from uuid import UUID
 
 from runners.errors import RunnerError
-from runners.terminal import count_results
+from runners.terminal import format_result_count
 from runners.uploads.client import Client
 from runners.uploads.spool import NO_SITE, UNKNOWN_SITE, Spool
 
@@ -78,7 +78,7 @@ def describe_other_spools(spool: Spool) -> Iterator[str]:
         }.get(other.site, f"for {other.site}")
         target = "the site in PARETOBOARD_URL" if spool.site == NO_SITE else spool.site
         yield (
-            f"The spool keeps {count_results(len(other.waiting()))} {description}. "
+            f"The spool keeps {format_result_count(len(other.waiting()))} {description}. "
             f"To send to {target}: {upload_command(other)}"
         )
 
@@ -110,7 +110,7 @@ class Reviews:
     def pending_count(self) -> int:
         return len(list(self._folder.glob("*.pending")))
 
-    def news(self) -> Iterator[str]:
+    def fetch_updates(self) -> Iterator[str]:
         """Asks the site, and yields a line for each result whose state has changed.
 
         A rejected result is still tracked, because staff can undo a rejection.

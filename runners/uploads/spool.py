@@ -29,7 +29,7 @@ _MAX_FILENAME_BYTES = 255
 
 
 @dataclass
-class Delivery:
+class UploadSummary:
     """Records what happened when a spool's results were uploaded."""
 
     uploaded_ids: list[str] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Delivery:
     # This maps an agent's attempt to the reason that its result was rejected.
     rejected_attempts: dict[str, str] = field(default_factory=dict)
     # This error stopped the uploads, so the remaining results are still in the spool.
-    obstacle: RunnerError | None = None
+    error: RunnerError | None = None
     # Each reply from the site is paired with whether its upload asked to publish the model.
     replies: list[tuple[dict[str, Any], bool]] = field(default_factory=list)
 
@@ -124,13 +124,13 @@ class Spool:
         )
         return sorted(own_paths, key=lambda path: (_sequence_number(path), path.name))
 
-    def deliver(self, client: Client, public: bool = False) -> Delivery:
+    def deliver(self, client: Client, public: bool = False) -> UploadSummary:
         """Uploads the results one at a time, so that a rejected one holds up no other.
 
         If the client is for another site, the results go there. A result's --public then no longer
         applies, since it was meant for its own site. With `public`, every new name is published.
         """
-        delivery = Delivery()
+        delivery = UploadSummary()
         honours_public_mark = self.site in (client.address, NO_SITE)
         for path in self.waiting():
             try:
@@ -145,7 +145,7 @@ class Spool:
                 if attempt := _attempt_id(body):
                     delivery.rejected_attempts[attempt] = str(error)
             except RunnerError as error:
-                delivery.obstacle = error
+                delivery.error = error
                 break
             else:
                 delivery.uploaded_ids += [receipt["id"] for receipt in reply["results"]]

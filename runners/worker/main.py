@@ -20,10 +20,10 @@ from runners.worker.messages import (
     ConvertRequest,
     InferRequest,
     MeasureRequest,
+    ModelRequest,
     ProbeRequest,
     ProfileRequest,
     ReplyFile,
-    Request,
 )
 from runners.worker.peaks import report_peaks
 from runners.worker.runtimes import RUNTIMES, backend_class
@@ -59,7 +59,7 @@ def _save_outputs(path: str, outputs: List[Any]) -> None:
     )
 
 
-def _create_backend(request: Request, reply: ReplyFile) -> Backend:
+def _create_backend(request: ModelRequest, reply: ReplyFile) -> Backend:
     backend_type = backend_class(request["runtime"])
     import numpy as np
 
@@ -83,7 +83,7 @@ def _convert(request: ConvertRequest, reply: ReplyFile) -> None:
     reply.update(notes=importlib.import_module(request["converter"]).write_variant(request))
 
 
-def _build(request: Request, reply: ReplyFile) -> None:
+def _build(request: ModelRequest, reply: ReplyFile) -> None:
     """Tunes and compiles the model, for the timed processes to load."""
     backend = _create_backend(request, reply)
     start_s = time.perf_counter()

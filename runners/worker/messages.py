@@ -42,7 +42,7 @@ class ProbeRequest(TypedDict):
     runtime: str
 
 
-class Request(ProbeRequest):
+class ModelRequest(ProbeRequest):
     """These fields go to every task that opens a model, and are what a back end reads."""
 
     device: DeviceRequest
@@ -72,7 +72,7 @@ class Request(ProbeRequest):
     outputs_path: str
 
 
-class ProfileRequest(Request):
+class ProfileRequest(ModelRequest):
     """This asks for the time of each kernel."""
 
     # The fields of a `timing.Budget`.
@@ -88,14 +88,14 @@ class MeasureRequest(ProfileRequest):
     inspect: bool
 
 
-class InferRequest(Request):
+class InferRequest(ModelRequest):
     """This asks for the model's outputs, without timing."""
 
     # How many items the model takes at a time, or None if it can take them all.
     chunk_items: Optional[int]
 
 
-class ClassifyRequest(Request):
+class ClassifyRequest(ModelRequest):
     """This asks for the predicted class of each of the user's samples."""
 
     # The user's samples, laid out as `inputs_path` is.
@@ -103,7 +103,7 @@ class ClassifyRequest(Request):
     chunk_items: int
 
 
-class PeaksRequest(Request):
+class PeaksRequest(ModelRequest):
     """This asks for the device's peak arithmetic and memory rates."""
 
     # The runtimes that may multiply matrices on a CPU.
@@ -112,7 +112,7 @@ class PeaksRequest(Request):
     span_s: float
 
 
-class ConvertRequest(Request):
+class ConvertRequest(ModelRequest):
     """This asks for a converted copy of the model."""
 
     # The module whose `write_variant` takes this request, and returns notes.

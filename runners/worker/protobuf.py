@@ -29,7 +29,7 @@ _CODES_BY_DTYPE = {"float32": 1, "uint8": 2, "int8": 3, "float16": 10}
 _IR_VERSION, _OPSET = 6, 11
 
 
-class Message:
+class ProtoMessage:
     """This is one protobuf message. Weights are skipped, so they are never read from disk."""
 
     def __init__(self, data: mmap.mmap, span: _Span) -> None:
@@ -57,11 +57,11 @@ class Message:
             if key >> 3 == field:
                 yield start, offset
 
-    def children(self, field: int) -> List["Message"]:
-        return [Message(self.data, span) for span in self._spans(field)]
+    def children(self, field: int) -> List["ProtoMessage"]:
+        return [ProtoMessage(self.data, span) for span in self._spans(field)]
 
-    def child(self, field: int) -> "Message":
-        return Message(self.data, next(self._spans(field), (0, 0)))
+    def child(self, field: int) -> "ProtoMessage":
+        return ProtoMessage(self.data, next(self._spans(field), (0, 0)))
 
     def texts(self, field: int) -> List[str]:
         return [self.data[start:end].decode() for start, end in self._spans(field)]
@@ -71,10 +71,10 @@ class Message:
 
 
 @contextlib.contextmanager
-def open_graph(path: str) -> Iterator[Message]:
+def open_graph(path: str) -> Iterator[ProtoMessage]:
     """Maps an ONNX file into memory, and yields its graph."""
     with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        yield Message(data, (0, len(data))).child(7)
+        yield ProtoMessage(data, (0, len(data))).child(7)
 
 
 class TensorInfo(NamedTuple):
@@ -91,7 +91,7 @@ class ModelSignature(NamedTuple):
     producers: Dict[str, Tuple[str, int]]  # a tensor's node, and which of its outputs it is
 
 
-def _read_value_info(value_info: Message) -> TensorInfo:
+def _read_value_info(value_info: ProtoMessage) -> TensorInfo:
     tensor_type = value_info.child(2).child(1)
     # Some exporters write a free size as -1, which reads as a very large number.
     fixed = [0 < size.number(1) < 2**63 for size in tensor_type.child(2).children(1)]

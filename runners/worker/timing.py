@@ -215,7 +215,7 @@ def time_requests(
     }
 
 
-class Calls(NamedTuple):
+class ProfiledCalls(NamedTuple):
     """This sums up the calls that were made under a profiler."""
 
     warmups: int
@@ -225,7 +225,7 @@ class Calls(NamedTuple):
 
 def profile_calls(
     infer: Callable[[], object], budget: Budget, after_each: Callable[[], object] = lambda: None
-) -> Calls:
+) -> ProfiledCalls:
     """Warms up and then calls the model under a profiler, and returns the counts and the median.
 
     The warm-up is limited in calls as well as in time, since a profiler keeps a record of every
@@ -250,4 +250,4 @@ def profile_calls(
             elapsed_s >= budget.min_s and counted >= budget.min_samples
         ):
             break
-    return Calls(warmups, counted, round(median(times_s[warmups:]) * 1000, 6))
+    return ProfiledCalls(warmups, counted, round(median(times_s[warmups:]) * 1000, 6))

@@ -8,7 +8,7 @@ from runners.agent.cache import Cache
 from runners.agent.errors import NoRoomError, RetryableJobError
 from runners.agent.loop import AgentFolder
 from runners.protocol.job import JobFile
-from runners.uploads.client import UnavailableError
+from runners.uploads.client import SiteUnavailableError
 
 
 class Shelf:
@@ -30,7 +30,7 @@ class Shelf:
         for start in range(offset, end, 10):
             yield start, self.contents[file.sha256][start : start + 10]
         if end < file.size_bytes:
-            raise UnavailableError("cut")
+            raise SiteUnavailableError("cut")
 
     def cache(self, cap_bytes=1000):
         return Cache(self.folder / "cache", cap_bytes, self.download)
@@ -64,7 +64,7 @@ def test_a_file_is_fetched_once_and_again_only_if_damaged(shelf):
 
 def test_a_cut_download_goes_on_from_where_it_stopped(shelf):
     shelf.cuts = [30, 30]
-    with pytest.raises(UnavailableError):
+    with pytest.raises(SiteUnavailableError):
         shelf.provide_files("a")
     shelf.provide_files("a")
     assert shelf.requests == [("a", 0), ("a", 30), ("a", 30)]

@@ -5,7 +5,7 @@ import pytest
 
 from runners.agent import site
 from runners.protocol.result import ResultDocument
-from runners.uploads.client import UnavailableError
+from runners.uploads.client import SiteUnavailableError
 from runners.uploads.spool import Spool
 from tests.support.documents import document
 
@@ -32,13 +32,13 @@ def pauses_s(errors, **options):
 
 
 def test_pauses_double_up_to_a_minute_and_differ_between_agents():
-    ours, theirs = (pauses_s([UnavailableError("down")] * 9) for _ in "ab")
+    ours, theirs = (pauses_s([SiteUnavailableError("down")] * 9) for _ in "ab")
     for pause_s, ceiling_s in zip(ours, [1, 2, 4, 8, 16, 32, 60, 60, 60], strict=True):
         assert ceiling_s / 2 <= pause_s <= ceiling_s
     assert ours != theirs
 
 
 def test_retry_after_is_waited_out_or_else_not_tried_at_all():
-    assert pauses_s([UnavailableError("busy", retry_after_s=90)])[0] >= 90
-    with pytest.raises(UnavailableError):
-        pauses_s([UnavailableError("busy", retry_after_s=90)], timeout_s=60)
+    assert pauses_s([SiteUnavailableError("busy", retry_after_s=90)])[0] >= 90
+    with pytest.raises(SiteUnavailableError):
+        pauses_s([SiteUnavailableError("busy", retry_after_s=90)], timeout_s=60)

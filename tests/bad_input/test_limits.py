@@ -7,7 +7,7 @@ import pytest
 from bench.capped import CappedSite
 from bench.limits import trials
 from benchmarks_site.imports import reader
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.support.services import prepared_site
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and /proc")
@@ -31,5 +31,5 @@ def test_an_imports_results_and_prices_are_counted_over_all_its_files(tmp_path):
     (tmp_path / "b.csv").write_text(prices)
     files = list(reader.files_at([tmp_path]))
     assert len(reader.read_files(files, max_results=4).drafts) == 2
-    with pytest.raises(TableError, match=r"b\.csv: one import may have 3 results and prices"):
+    with pytest.raises(BadFileError, match=r"b\.csv: one import may have 3 results and prices"):
         reader.read_files(files, max_results=3)

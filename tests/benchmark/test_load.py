@@ -11,10 +11,10 @@ from runners.benchmark.load import (
     MAX_REQUESTS,
     ServedRequests,
     check_kept_up,
-    least_effort,
     load_warnings,
+    lowest_effort,
     plan_arrivals,
-    rate_obstacle,
+    rate_problem,
 )
 from runners.worker.timing import SPIN_S, Arrivals, Budget, time_requests
 from tests.formats import graphs
@@ -108,7 +108,7 @@ def test_a_unit_near_its_limit_and_too_few_requests_are_warned_of():
     near, few = load_warnings(10, 1, [served])
     assert "busy 90% of the time" in near
     assert "100 requests were timed" in few and "--effort paper" in few
-    assert [getattr(least_effort(r, 1), "name", None) for r in (40, 14, 0.5)] == [
+    assert [getattr(lowest_effort(r, 1), "name", None) for r in (40, 14, 0.5)] == [
         "quick",
         "standard",
         None,
@@ -118,9 +118,9 @@ def test_a_unit_near_its_limit_and_too_few_requests_are_warned_of():
 @pytest.mark.parametrize("effort", EFFORTS.values(), ids=EFFORTS)
 @pytest.mark.parametrize("batch", [1, 7, 4096])
 def test_the_least_rate_that_is_named_works_and_no_rate_outlasts_the_effort(effort, batch):
-    least = rate_obstacle(1e-6, batch, effort).partition("The least rate is ")[2]
+    least = rate_problem(1e-6, batch, effort).partition("The least rate is ")[2]
     for rate_per_s in (float(least.partition(",")[0].rstrip(".")), 1e6):
-        assert rate_obstacle(rate_per_s, batch, effort) is None
+        assert rate_problem(rate_per_s, batch, effort) is None
         requests = plan_arrivals(rate_per_s, batch, effort, 0).batches * batch
         assert 3 * batch <= requests <= min(MAX_REQUESTS, rate_per_s * effort.budget.max_s + 1e-6)
 

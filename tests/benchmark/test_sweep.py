@@ -1,6 +1,6 @@
 import pytest
 
-from runners.benchmark.configurations import Configuration, Sweep
+from runners.benchmark.configurations import Configuration, SweepSpec
 from runners.benchmark.interpreters import Installation, Interpreters
 from runners.benchmark.planning import choose_targets
 from runners.devices.base import Device
@@ -10,7 +10,7 @@ CPU, GPU, DLA, STICK = (Device(kind, 0, kind, kind) for kind in ("cpu", "cuda", 
 
 
 def test_a_setting_multiplies_only_the_targets_that_it_means_something_to():
-    sweep = Sweep(
+    sweep = SweepSpec(
         [("onnxruntime", CPU), ("onnxruntime", GPU), ("tvm", GPU), ("openvino", STICK)],
         threads=[1, 2],
         tune_trials=[0, 8],
@@ -19,7 +19,7 @@ def test_a_setting_multiplies_only_the_targets_that_it_means_something_to():
             "openvino": {"NPU_TURBO": ["NO"]},
         },
     )
-    assert [(c.runtime, c.precision, c.asked()) for c in sweep.configurations()] == [
+    assert [(c.runtime, c.precision, c.result_options()) for c in sweep.configurations()] == [
         ("onnxruntime", None, {"threads": 1}),
         ("onnxruntime", None, {"threads": 2}),
         ("onnxruntime", None, {}),
@@ -41,7 +41,7 @@ def test_a_setting_multiplies_only_the_targets_that_it_means_something_to():
     ],
 )
 def test_an_unsupported_combination_has_a_reason(configuration, file_precision, words):
-    assert words in configuration.obstacle(file_precision)
+    assert words in configuration.unsupported_reason(file_precision)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_an_unsupported_combination_has_a_reason(configuration, file_precision, 
     ],
 )
 def test_a_dla_is_refused_what_its_tensorrt_cannot_do(device, precision, version, words):
-    reason = Configuration("tensorrt", device, precision).version_obstacle(lambda: version)
+    reason = Configuration("tensorrt", device, precision).version_problem(lambda: version)
     assert words in reason if words else reason is None
 
 

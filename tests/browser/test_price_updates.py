@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks_site.catalog.shipped import DATA, read_shipped
+from benchmarks_site.catalog.shipped import DATA, read_shipped_table
 from tests.browser.axe import add_axe, serious_faults
 from tests.browser.conftest import PASSWORD
 from tests.support import price_feeds as made
@@ -26,7 +26,7 @@ def own_site(feeds, tmp_path):
 
 
 def shipped_aws_prices():
-    rows = read_shipped(DATA / "rental_prices.csv")
+    rows = read_shipped_table(DATA / "rental_prices.csv")
     rented = (row for row in rows if (row["provider"], row["kind"]) == ("AWS", "rent"))
     return {
         row["instance"]: row["usd"] for row in rented if row["instance"][:3] not in ("g5.", "g6.")

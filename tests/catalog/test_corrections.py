@@ -1,7 +1,7 @@
 import pytest
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.history.models import Notice
@@ -71,7 +71,7 @@ def test_merging_joins_devices_and_series_and_keeps_the_old_name(correct, post, 
     assert not correct("merge", "first", into="first")
     assert correct("merge", "first", into="second") and correct("merge", "second", into="third")
 
-    merged = find(Hardware, "FIRST")
+    merged = find_entry(Hardware, "FIRST")
     assert (merged.name, merged.prices.count()) == ("third", 1)
     assert sorted(d.prices.count() for d in Device.objects.filter(hardware=merged)) == [0, 1]
     assert sorted(s.results.count() for s in Series.objects.filter(hardware=merged)) == [1, 1, 2]
@@ -93,7 +93,7 @@ def test_a_merge_keeps_jobs_and_notices(post, get):
     skip_preparing()
     held, skip_count = agent.claim(), Skip.objects.count()
 
-    merge_hardware(find(Hardware, "new name"), find(Hardware, "old name"))
+    merge_hardware(find_entry(Hardware, "new name"), find_entry(Hardware, "old name"))
 
     device = Device.objects.get(owner__name="bench")
     assert device.station.is_present and device.skips.count() == skip_count > 0
@@ -106,9 +106,9 @@ def test_a_merge_keeps_jobs_and_notices(post, get):
 
 def test_merges_survive_reloading_the_shipped_catalogue(post):
     post(document(hardware="box"))
-    t4, l4, k80 = (find(Hardware, name) for name in ("T4", "L4", "K80"))
+    t4, l4, k80 = (find_entry(Hardware, name) for name in ("T4", "L4", "K80"))
     merge_hardware(l4, t4)
-    merge_hardware(k80, find(Hardware, "box"))
+    merge_hardware(k80, find_entry(Hardware, "box"))
 
     def state():
         return list(Hardware.objects.values()), list(Price.objects.values())
@@ -116,8 +116,8 @@ def test_merges_survive_reloading_the_shipped_catalogue(post):
     before = state()
     load_catalog()
     assert state() == before
-    assert find(Hardware, "L4").memory_gb == t4.memory_gb != l4.memory_gb
-    assert find(Hardware, "box").rated_power_w == k80.rated_power_w
+    assert find_entry(Hardware, "L4").memory_gb == t4.memory_gb != l4.memory_gb
+    assert find_entry(Hardware, "box").rated_power_w == k80.rated_power_w
 
 
 def test_nobody_but_staff_corrects_anything(post):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware
 from runners.devices.cpu import detect_cpu
 from runners.devices.jetson.device import MODULES, detect_board
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.django_db
 
 
 def entry(name):
-    return getattr(find(Hardware, name), "name", None)
+    return getattr(find_entry(Hardware, name), "name", None)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_jetson_is_its_module_whatever_its_carrier_calls_it(tmp_path, board, n
 
 
 def test_every_module_is_a_board_of_its_own():
-    entries = [find(Hardware, f"NVIDIA Jetson {module}") for _, module, _ in MODULES]
+    entries = [find_entry(Hardware, f"NVIDIA Jetson {module}") for _, module, _ in MODULES]
     assert len(set(entries)) == len(MODULES) and {found.kind for found in entries} == {"board"}
 
 

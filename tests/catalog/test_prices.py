@@ -9,7 +9,7 @@ import pytest
 from django.core.management import CommandError
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.imports.shipped import load_catalog
@@ -93,7 +93,7 @@ def enter(request, api, command):
             return str(error)
 
     def by_admin(fields):
-        fields = {"hardware": find(Hardware, "box").pk, **fields}
+        fields = {"hardware": find_entry(Hardware, "box").pk, **fields}
         client = request.getfixturevalue("admin_client")
         return words(client.post("/admin/catalog/price/add/", fields, follow=True))
 
@@ -205,7 +205,7 @@ def test_a_correction_withdraws_the_wrong_price_and_can_be_corrected_back(add, c
 
 
 def test_a_price_from_the_year_26_that_was_stored_earlier_can_be_corrected(charted):
-    find(Hardware, "box").prices.create(**price(500, date="0026-03-01"))
+    find_entry(Hardware, "box").prices.create(**price(500, date="0026-03-01"))
     assert 'value="0026-03-01"' in staff().get(link("Correct")).text
     staff().post(link("Correct"), price(500))
     assert [row.date.year > 2000 for row in Price.objects.filter(usd=500, shipped=False)] == [0, 1]
@@ -325,25 +325,25 @@ def test_the_form_completes_the_cost_of_owning(charted):
     assert charted() == 500 + 600
 
     client.post(ADD, price(450, rated_power_w=75))
-    box = find(Hardware, "box")
+    box = find_entry(Hardware, "box")
     assert (box.kind, box.rated_power_w) == ("card", 75)
 
 
 def test_upgrades_keep_what_staff_entered_and_refresh_the_rest():
-    before = find(Hardware, "T4")
+    before = find_entry(Hardware, "T4")
     sent = {"hardware_kind": before.kind, "rated_power_w": 55, "availability": "discontinued"}
     page = staff().post("/hardware/nvidia-t4/details/", sent, follow=True)
     assert "No longer sold or rented" in page.text
     Hardware.objects.filter(pk=before.pk).update(memory_gb=1, kind="stick")
     load_catalog()
-    after = find(Hardware, "T4")
+    after = find_entry(Hardware, "T4")
     assert (after.rated_power_w, after.availability) == (55, "discontinued")
     assert (after.memory_gb, after.kind) == (before.memory_gb, before.kind)
 
 
 def test_a_merge_keeps_the_watts_that_staff_entered():
     staff().post("/hardware/box/details/", {"rated_power_w": 55})
-    memory_gb = find(Hardware, "T4").memory_gb
-    merge_hardware(find(Hardware, "T4"), find(Hardware, "box"))
-    box = find(Hardware, "box")
+    memory_gb = find_entry(Hardware, "T4").memory_gb
+    merge_hardware(find_entry(Hardware, "T4"), find_entry(Hardware, "box"))
+    box = find_entry(Hardware, "box")
     assert (box.rated_power_w, box.memory_gb) == (55, memory_gb)

@@ -8,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import claim_model, find
+from benchmarks_site.catalog.lookup import find_entry, register_model
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
 from benchmarks_site.operations.management.commands import demo
@@ -48,7 +48,7 @@ def ways(post, command, staff, settings, tmp_path):
         preview = member.post("/import/", {"text": table(name)}).url
         stored = member.post(preview, {"confirm": "", **ticked(public)}, follow=True)
         assert "Imported" in stored.text
-        assert (PRIVATE_TAG in stored.text) == find(Model, name).is_private
+        assert (PRIVATE_TAG in stored.text) == find_entry(Model, name).is_private
 
     def file_by_page(name, public):
         form = {"name": name, "file": SimpleUploadedFile("a.onnx", model_bytes()), **ticked(public)}
@@ -84,11 +84,11 @@ def ways(post, command, staff, settings, tmp_path):
     ],
 )
 def test_asking_to_publish_decides_only_for_a_new_name(ways, way):
-    claim_model("known-private", private=True)
+    register_model("known-private", private=True)
     asked = {"fresh": False, "fresh-public": True, "Known Private": True, "ResNet-50": False}
     for name, public in asked.items():
         ways[way](name, public)
-    assert [find(Model, name).is_private for name in asked] == [True, False, True, False]
+    assert [find_entry(Model, name).is_private for name in asked] == [True, False, True, False]
 
 
 def test_all_that_ships_is_public():
@@ -114,7 +114,7 @@ def test_an_unclear_wish_to_publish_publishes_nothing():
     lab = with_token("lab")
     assert send(lab, "results", document(model="ours"), public="maybe").status_code == 400
     assert send(lab, "results", document(model="ours"), public="").status_code == 201
-    assert find(Model, "ours").is_private
+    assert find_entry(Model, "ours").is_private
 
 
 def test_pages_mark_a_private_model_and_staff_publish_it_with_one_click(post, client):
@@ -142,7 +142,7 @@ def test_pages_mark_a_private_model_and_staff_publish_it_with_one_click(post, cl
 
 def test_a_shipped_model_cannot_be_made_private():
     page = callers.staff().post("/models/resnet50/make-private/", follow=True).text
-    assert "stays public" in page and not find(Model, "resnet50").is_private
+    assert "stays public" in page and not find_entry(Model, "resnet50").is_private
 
 
 def test_new_hardware_that_an_agent_announces_is_unknown_to_outsiders(client):

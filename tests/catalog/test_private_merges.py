@@ -6,7 +6,7 @@ import pytest
 from django.apps import apps
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import add_aliases, find, find_or_add
+from benchmarks_site.catalog.lookup import add_aliases, find_entry, find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.results.merge import merge_hardware, start_merge
@@ -33,9 +33,9 @@ def public_result(post, boss):
     post(sent := document(model="open", hardware="box", device=device))
     send(boss, "prices", {"hardware": "box", "usd": 2, **PRICE})
     post(document(model="ours", hardware="hushchip", device=device), public=False)
-    chip = find(Hardware, "hushchip")
+    chip = find_entry(Hardware, "hushchip")
     add_aliases(chip, ["hushalias"])
-    merge_hardware(find_or_add(Hardware, "hushold", private=True), chip)
+    merge_hardware(find_or_add_entry(Hardware, "hushold", private=True), chip)
     chip.edit({"memory_gb": 777, "kind": "card", "note": "hushnote"})
     send(boss, "prices", {"hardware": "hushchip", **SECRET_PRICE})
     send(boss, "prices", {"hardware": "hushchip", **SECRET_PRICE, "kind": "own"})
@@ -72,12 +72,12 @@ def price_on_chart(client, model):
 
 def test_outsiders_get_the_same_replies_during_and_after_the_merge(public_result):
     before = outsiders_replies(public_result)
-    assert start_merge(find(Hardware, "hushchip"), find(Hardware, "box")).in_progress
+    assert start_merge(find_entry(Hardware, "hushchip"), find_entry(Hardware, "box")).in_progress
     assert outsiders_replies(public_result) == before
     assert "merge of hushchip" in signed_in().get("/hardware/box/").text
 
     # A later merge of two public entries keeps the privacy that it finds.
-    merge_hardware(find(Hardware, "box"), find_or_add(Hardware, "crate"))
+    merge_hardware(find_entry(Hardware, "box"), find_or_add_entry(Hardware, "crate"))
     assert "hush" not in Client().get("/hardware/crate/").text
     assert Client().get("/hardware/hushchip/").status_code == 404
 
@@ -127,7 +127,7 @@ def test_publishing_a_model_leaves_its_snapshots_of_private_hardware_hidden(
     public_result, boss, client, made
 ):
     def merge():
-        merge_hardware(find(Hardware, "hushchip"), find(Hardware, "box"))
+        merge_hardware(find_entry(Hardware, "hushchip"), find_entry(Hardware, "box"))
 
     if made == "after the merge":
         merge()

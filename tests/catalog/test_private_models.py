@@ -4,7 +4,7 @@ import uuid
 import pytest
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import check_claim, claim_model, find
+from benchmarks_site.catalog.lookup import check_model_name, find_entry, register_model
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.imports import shipped
 from benchmarks_site.results.models import Result
@@ -18,7 +18,7 @@ NO_INLINES = {f"{p}-{n}_FORMS": 0 for p in ("aliases", "graphs") for n in ("TOTA
 
 @pytest.fixture
 def secret(post):
-    claim_model("hushnet", private=True)
+    register_model("hushnet", private=True)
     model, runtime = {"name": "hushnet", "variant": "hushcut"}, {"name": "hushrt"}
     post(sent := document(model=model, runtime=runtime, hardware="box"))
     return sent
@@ -60,8 +60,8 @@ def test_accounts_and_runners_see_a_private_model_and_nothing_may_cache_it(secre
 
 
 def test_the_chart_never_falls_back_on_a_private_model(get):
-    claim_model("0-first", private=True)
-    usual = find(Model, "resnet50")
+    register_model("0-first", private=True)
+    usual = find_entry(Model, "resnet50")
     usual.aliases.all().delete()
     Model.objects.filter(pk=usual.pk).update(name="renamed")
     assert get("pareto")["model"] != "0-first"
@@ -69,21 +69,21 @@ def test_the_chart_never_falls_back_on_a_private_model(get):
 
 @pytest.mark.parametrize("name", ["ResNet-50", "rn18", "open", " O-pen ", "resnest101"])
 def test_a_private_model_cannot_take_a_public_name(name):
-    claim_model("open", private=False)
+    register_model("open", private=False)
     Model.objects.filter(name="resnest101").update(name="renamed")
-    find(Model, "renamed").aliases.all().delete()
+    find_entry(Model, "renamed").aliases.all().delete()
     count = Model.objects.count()
-    for claim in (check_claim, claim_model):
+    for claim in (check_model_name, register_model):
         with pytest.raises(ValueError, match="names the public model"):
             claim(name, private=True)
     assert Model.objects.filter(is_private=False).count() == count == Model.objects.count()
 
 
 def test_a_private_name_stays_private():
-    check_claim("hushnet", private=True)
-    assert find(Model, "hushnet") is None
-    model = claim_model("hushnet", private=True)
-    again = claim_model("Hush-Net", private=False)
+    check_model_name("hushnet", private=True)
+    assert find_entry(Model, "hushnet") is None
+    model = register_model("hushnet", private=True)
+    again = register_model("Hush-Net", private=False)
     assert again == model and again.is_private
 
 
@@ -93,8 +93,8 @@ def test_the_admin_can_hide_its_own_models_but_no_shipped_one(admin_client):
         admin_client.post(f"/admin/catalog/model/{model.pk}/change/", form)
         return Model.objects.get(pk=model.pk).is_private
 
-    assert not hide(find(Model, "resnet50"), "renamed")
-    assert hide(claim_model("ours", private=False), "ours")
+    assert not hide(find_entry(Model, "resnet50"), "renamed")
+    assert hide(register_model("ours", private=False), "ours")
 
 
 def test_an_upgrade_that_ships_a_private_name_leaves_the_private_model_alone(secret, tmp_path):
@@ -113,7 +113,7 @@ def test_an_upgrade_that_ships_a_private_name_leaves_the_private_model_alone(sec
     def upgrade():
         shipped.load_catalog(tmp_path)
         shipped.load_published(tmp_path)
-        model = find(Model, "hushnet")
+        model = find_entry(Model, "hushnet")
         return model.is_private, model.title, Result.objects.filter(series__model=model).count()
 
     assert upgrade() == (True, "", 1)

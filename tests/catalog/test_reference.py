@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.catalog.names import name_key
 from benchmarks_site.imports import shipped
@@ -58,9 +58,9 @@ def test_no_published_row_hides_another_or_mixes_runs():
 
 def test_every_shipped_alias_finds_its_own_entry():
     for kind, table in ((Hardware, "hardware.csv"), (Model, "models.csv")):
-        for row in shipped.read_shipped(shipped.DATA / table):
+        for row in shipped.read_shipped_table(shipped.DATA / table):
             for alias in filter(None, [row["name"], *row["aliases"].split("|")]):
-                assert find(kind, alias).name == row["name"], alias
+                assert find_entry(kind, alias).name == row["name"], alias
 
 
 def test_spellings_that_differ_in_meaning_stay_apart():
@@ -100,4 +100,4 @@ def test_an_upgrade_withdraws_a_dropped_price_and_keeps_peoples_edits(tmp_path):
     count = Price.objects.count()
     shipped.load_catalog(edited_copy(shipped.DATA, tmp_path / "d", "prices.csv", lambda line: ""))
     assert (Price.objects.count(), Price.objects.exclude(withdrawn_reason="").count()) == (count, 1)
-    assert [find(Hardware, name).rated_power_w for name in ("T4", "A10")] == [1, 150]
+    assert [find_entry(Hardware, name).rated_power_w for name in ("T4", "A10")] == [1, 150]

@@ -6,12 +6,12 @@ import shutil
 
 import pytest
 
-from benchmarks_site.catalog.lookup import claim_model, find, find_or_add
+from benchmarks_site.catalog.lookup import find_entry, find_or_add_entry, register_model
 from benchmarks_site.catalog.models import Hardware, Model, Price
-from benchmarks_site.catalog.shipped import read_shipped
+from benchmarks_site.catalog.shipped import read_shipped_table
 from benchmarks_site.history.models import Notice
 from benchmarks_site.imports import shipped
-from benchmarks_site.imports.drafts import complete
+from benchmarks_site.imports.drafts import complete_draft
 from benchmarks_site.imports.formats.base import Source
 from benchmarks_site.imports.formats.mlperf import table as mlperf_table
 from benchmarks_site.imports.storage import import_results
@@ -37,7 +37,7 @@ class Release:
             writer.writerows(rows)
 
     def rows(self, table):
-        return read_shipped(self.folder / table)
+        return read_shipped_table(self.folder / table)
 
     def add(self, table, **row):
         self.write(table, [*self.rows(table), row])
@@ -64,14 +64,14 @@ def release(tmp_path):
 
 def own_price(name):
     fields = {"kind": "own", "usd": 500, "date": "2026-01-01", "source": "Our invoice"}
-    return Price.objects.create(hardware=find_or_add(Hardware, name), **fields)
+    return Price.objects.create(hardware=find_or_add_entry(Hardware, name), **fields)
 
 
 def test_an_entry_named_with_a_new_alias_gets_the_new_data_and_keeps_its_own(release):
     ours = own_price("Acme Z9").hardware
     for _ in range(2):
         release.upgrade()
-    hardware = find(Hardware, "Acme Z9 SXM")
+    hardware = find_entry(Hardware, "Acme Z9 SXM")
     assert (hardware, hardware.name, hardware.rated_power_w) == (ours, "Acme Z9", 90)
     assert sorted(hardware.prices.values_list("usd", "withdrawn_reason")) == [(2, ""), (500, "")]
     assert Series.objects.filter(hardware=ours, model__name="newnet").count() == 1
@@ -80,36 +80,46 @@ def test_an_entry_named_with_a_new_alias_gets_the_new_data_and_keeps_its_own(rel
 def test_two_entries_that_become_aliases_of_one_both_stay(release):
     prices = [own_price("Acme Z9"), own_price("Z9")]
     release.upgrade()
-    assert [find(Hardware, name) for name in ("Acme Z9", "Z9")] == [p.hardware for p in prices]
-    assert find(Hardware, "Acme Z9 SXM") == prices[0].hardware
+    assert [find_entry(Hardware, name) for name in ("Acme Z9", "Z9")] == [
+        p.hardware for p in prices
+    ]
+    assert find_entry(Hardware, "Acme Z9 SXM") == prices[0].hardware
 
 
 def test_a_new_alias_that_staff_gave_to_other_hardware_keeps_its_meaning(release):
-    merge_hardware(find_or_add(Hardware, "Z9"), find(Hardware, "T4"))
+    merge_hardware(find_or_add_entry(Hardware, "Z9"), find_entry(Hardware, "T4"))
     release.upgrade()
-    assert (find(Hardware, "Z9").name, find(Hardware, "T4").rated_power_w) == ("NVIDIA T4", 70)
-    assert find(Hardware, "Acme Z9").name == "Acme Z9 SXM"
+    assert (find_entry(Hardware, "Z9").name, find_entry(Hardware, "T4").rated_power_w) == (
+        "NVIDIA T4",
+        70,
+    )
+    assert find_entry(Hardware, "Acme Z9").name == "Acme Z9 SXM"
 
 
 def test_merges_and_withdrawn_prices_stay(release):
-    Price.objects.filter(hardware=find(Hardware, "A10G")).update(withdrawn_reason="Not for us.")
-    merge_hardware(find(Hardware, "A10G"), find(Hardware, "A10"))
+    Price.objects.filter(hardware=find_entry(Hardware, "A10G")).update(
+        withdrawn_reason="Not for us."
+    )
+    merge_hardware(find_entry(Hardware, "A10G"), find_entry(Hardware, "A10"))
     withdrawn = set(Price.objects.exclude(withdrawn_reason=""))
     count = Price.objects.count()
     release.upgrade()
-    assert (find(Hardware, "A10G").name, find(Hardware, "A10").rated_power_w) == ("NVIDIA A10", 150)
+    assert (find_entry(Hardware, "A10G").name, find_entry(Hardware, "A10").rated_power_w) == (
+        "NVIDIA A10",
+        150,
+    )
     assert withdrawn == set(Price.objects.filter(withdrawn_reason="Not for us."))
     assert Price.objects.count() == count + 1
 
 
 def test_edited_and_merged_entries_learn_their_availability(release):
-    merge_hardware(find(Hardware, "Jetson Nano"), find_or_add(Hardware, "Our robot"))
+    merge_hardware(find_entry(Hardware, "Jetson Nano"), find_or_add_entry(Hardware, "Our robot"))
     Hardware.objects.update(availability="")
-    edited = Hardware.objects.filter(pk=find(Hardware, "K80").pk)
+    edited = Hardware.objects.filter(pk=find_entry(Hardware, "K80").pk)
     edited.update(edited=True, rated_power_w=1)
     release.upgrade()
     assert edited.values_list("availability", "rated_power_w").get() == ("discontinued", 1)
-    assert find(Hardware, "Our robot").availability == "discontinued"
+    assert find_entry(Hardware, "Our robot").availability == "discontinued"
 
     edited.get().edit({"availability": ""})
     release.upgrade()
@@ -121,15 +131,18 @@ def test_a_model_that_starts_to_ship_keeps_its_usual_shape(release, name):
     ours = Model.objects.create(name=name, usual_shape="3x320x320", is_private=False)
     ours.aliases.create(name=name)
     release.upgrade()
-    assert (find(Model, "newnet"), find(Model, "newnet").usual_shape) == (ours, "3x320x320")
+    assert (find_entry(Model, "newnet"), find_entry(Model, "newnet").usual_shape) == (
+        ours,
+        "3x320x320",
+    )
     assert Series.objects.get(model=ours).shape == "3x640x640"
 
 
 @pytest.mark.parametrize("name", ["newnet", "newnet-base"])
 def test_a_private_model_stays_private_and_gets_nothing(release, name):
-    ours = claim_model(name, private=True)
+    ours = register_model(name, private=True)
     release.upgrade()
-    assert (find(Model, name), find(Model, name).is_private) == (ours, True)
+    assert (find_entry(Model, name), find_entry(Model, name).is_private) == (ours, True)
     assert not Series.objects.filter(model=ours).exists()
 
 
@@ -165,7 +178,7 @@ def import_mlperf_run(system, latency_ms):
         "Performance_Units": "Latency (ms)",
     }
     drafts = mlperf_table.read(Source("summary_results.json", json.dumps([line])))
-    import_results([complete(draft) for draft in drafts])
+    import_results([complete_draft(draft) for draft in drafts])
 
 
 @pytest.mark.parametrize("is_imported_first", [True, False])

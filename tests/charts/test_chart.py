@@ -5,7 +5,7 @@ import io
 import pytest
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import find_or_add
+from benchmarks_site.catalog.lookup import find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.results.evaluation import series_key
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.django_db
 
 
 def price(name, kind, usd, **fields):
-    hardware = find_or_add(Hardware, name)
+    hardware = find_or_add_entry(Hardware, name)
     today = timezone.localdate()
     return Price.objects.create(
         hardware=hardware, kind=kind, usd=usd, date=today, source="s", **fields

@@ -10,7 +10,7 @@ import pytest
 from django.apps import apps
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Model, Price
 from benchmarks_site.fleet.prices import public_id
 from benchmarks_site.snapshots.models import Snapshot
@@ -66,7 +66,9 @@ def addresses(monkeypatch):
         if name.startswith("admin:"):
             # One check guards all of the admin, so the models' pages stand for the other tables'.
             if route.count("/") <= 3 or route.startswith("/admin/catalog/model/"):
-                found.append((name, False, [PARAMETER.sub(str(find(Model, "hushnet").pk), route)]))
+                found.append(
+                    (name, False, [PARAMETER.sub(str(find_entry(Model, "hushnet").pk), route)])
+                )
             continue
         kinds = [kind or "str" for kind in PARAMETER.findall(route)]
         template = PARAMETER.sub("{}", route)

@@ -58,7 +58,7 @@ def test_a_failure_is_json_on_the_api_and_a_page_elsewhere(
 
     runner = with_token("lab")
     runner.raise_request_exception = False
-    monkeypatch.setattr(api, "accept", fail)
+    monkeypatch.setattr(api, "accept_results", fail)
     reply = send(runner, "results", document())
     assert reply.status_code == status and cause in reply.json()["detail"]
     assert ("Retry-After" in reply) == (status == 503)
@@ -79,6 +79,8 @@ def test_background_work_waits_out_a_full_disk_without_using_up_its_tries(db, fu
         raise OSError(28, "No space left on device")
 
     waiting = ModelFile.objects.create(name="tiny", size_bytes=1)
-    task_leases.do(ModelFile, waiting.pk, work, lambda model_file, reason: pytest.fail(reason))
+    task_leases.run_with_lease(
+        ModelFile, waiting.pk, work, lambda model_file, reason: pytest.fail(reason)
+    )
     waiting.refresh_from_db()
     assert (waiting.state, waiting.tries) == ("pending", 0)

@@ -15,7 +15,7 @@ from django.test.utils import CaptureQueriesContext
 from bench.large.addresses import addresses
 from bench.large.filling import Size, fill
 from bench.synthetic import HARDWARE
-from benchmarks_site.catalog.lookup import find_or_add
+from benchmarks_site.catalog.lookup import find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.planner import sizing
 from benchmarks_site.results.models import Payload, Result, Series
@@ -41,7 +41,7 @@ def query_counts(count):
     counts, client = {}, Client()
     with transaction.atomic():
         for index in range(count):
-            hardware = find_or_add(Hardware, f"box {index}")
+            hardware = find_or_add_entry(Hardware, f"box {index}")
             hardware.prices.create(kind="own", usd=1, date=date(2025, 1, 1), source="Made up.")
         fill(Size(*[count] * len(fields(Size))))
         client.force_login(User.objects.create(is_staff=True, is_superuser=True))
@@ -58,7 +58,7 @@ def query_counts(count):
 def test_no_page_or_list_makes_more_queries_on_a_larger_site(monkeypatch, settings, tmp_path):
     settings.MEDIA_ROOT, settings.ALLOWED_HOSTS = tmp_path, ["testserver", "localhost"]
     skip_drawing(monkeypatch)
-    monkeypatch.setattr(sizing, "LONG", sizing.SHORT)
+    monkeypatch.setattr(sizing, "LONG_RUN", sizing.SHORT_RUN)
     drop_what_ships()
     small, large = query_counts(2), query_counts(3)
     assert {"home", "review", "history", "api:jobs", "admin:fleet_token_changelist"} <= set(large)

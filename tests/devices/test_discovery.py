@@ -31,7 +31,11 @@ def test_every_kind_of_device_keeps_the_contract(root, find, nvml, is_jetson):
             pass
         assert (watch.busy_s > 0) == (watch.power_scope is not None)
         assert watch.power_w([0, 1]) is None
-        texts = [*device.options().values(), *device.variables().values(), *device.advice()]
+        texts = [
+            *device.options().values(),
+            *device.environment_variables().values(),
+            *device.advice(),
+        ]
         assert all(isinstance(text, str) and "\n" not in text for text in texts)
         published = json.dumps([device.environment(), watch.state(), device.fingerprint])
         for private in ("0123456789abcdef", "1421021012345", "aaaa-bbbb", str(root)):

@@ -21,7 +21,7 @@ def names(root):
 def test_the_worker_sees_only_the_chosen_card_as_number_0(find, nvml):
     nvml(cards=[T4, L4])
     gpu = find("cuda:1")
-    assert gpu.variables() == {"CUDA_VISIBLE_DEVICES": L4["uuid"]}
+    assert gpu.environment_variables() == {"CUDA_VISIBLE_DEVICES": L4["uuid"]}
     facts = {"kind": "cuda", "index": 0, "hardware_name": "NVIDIA L4", "compute_capability": [8, 9]}
     assert gpu.for_worker() == facts
     assert gpu.environment()["gpu_driver"] == "580.65.06"
@@ -93,7 +93,7 @@ def test_a_mig_instance_has_neither_the_cards_name_nor_its_power(root, find, nvm
     nvml(whole, mig=[named, card(whole, uuid="MIG-2", memory_bytes=20 * 2**30)])
     assert names(root) == [f"{whole} MIG 1g.5gb", f"{whole} MIG 20gb"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-2")
-    assert find("cuda").variables() == {"CUDA_VISIBLE_DEVICES": "MIG-2"}
+    assert find("cuda").environment_variables() == {"CUDA_VISIBLE_DEVICES": "MIG-2"}
     assert find("cuda").power_sensor() is None
 
 

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from runners.lock import machine_to_ourselves
+from runners.lock import timing_lock
 from tests.formats import graphs
 from tests.support import needs
 from tests.support.commands import HASTY
@@ -96,7 +96,7 @@ def start_run(site, log, program, *arguments):
 
 
 def test_a_second_run_waits_for_the_machine(site, tmp_path):
-    with machine_to_ourselves(lambda: None):
+    with timing_lock(lambda: None):
         second = start_run(
             site, tmp_path / "log", [BIN / "paretoboard-runner"], "--effort", "quick"
         )

@@ -13,7 +13,7 @@ import pytest
 from bench.postgres import new_database, postgres_server, stopped
 from bench.site import DIRECT
 from bench.synthetic import made_up_result, made_up_samples_ms
-from runners.uploads.client import Client, UnavailableError
+from runners.uploads.client import Client, SiteUnavailableError
 from tests.end_to_end.lab import Person
 from tests.support.processes import BIN, Site, wait_for
 from tests.support.services import postgres_url, prepared_site
@@ -39,7 +39,7 @@ def upload(site, samples=1000):
 
 
 def assert_unavailable(cause, request, *arguments):
-    with pytest.raises(UnavailableError, match=f"503: .*{cause}") as caught:
+    with pytest.raises(SiteUnavailableError, match=f"503: .*{cause}") as caught:
         request(*arguments)
     assert caught.value.retry_after_s > 0
 

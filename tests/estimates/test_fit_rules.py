@@ -2,10 +2,10 @@ from math import prod
 
 import pytest
 
-from benchmarks_site.estimates.fit import Graph, Target, check_fit, footprint
+from benchmarks_site.estimates.fit import FitTarget, OutlinedModel, check_fit, footprint
 from runners.protocol.outline import Node, Outline, Tensor
 
-NCS = Target("stick", "ncs", precision="fp16")
+NCS = FitTarget("stick", "ncs", precision="fp16")
 ERROR = '[Error 25] Myriad Error: "Matmul scratch memory [112640] lower than required [165392]"'
 
 
@@ -18,7 +18,7 @@ def outline(*nodes, **shapes):
 
 def conv(output=(1, 64, 112, 112), weights=(64, 3, 7, 7), batch=1):
     shapes = {"x": [1, 3, 224, 224], "w": list(weights), "y": output and list(output)}
-    return Graph(outline("Conv y x w", **shapes), batch, "fp32")
+    return OutlinedModel(outline("Conv y x w", **shapes), batch, "fp32")
 
 
 def verdicts(fit):
@@ -67,7 +67,7 @@ def test_a_lack_of_resources_fails_the_check_without_blaming_a_limit():
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_the_largest_batch_is_the_last_that_passes(precision):
-    board = Target("board", memory_bytes=2**30)
+    board = FitTarget("board", memory_bytes=2**30)
     largest = check_fit(conv(), board, precision).largest_batch
     item_bytes = (prod((3, 224, 224)) + prod((64, 112, 112))) * {"fp32": 4, "fp16": 2, "int8": 1}[
         precision
@@ -78,9 +78,9 @@ def test_the_largest_batch_is_the_last_that_passes(precision):
 
 
 def test_a_tensor_of_unknown_size_can_fail_a_check_but_never_pass_it():
-    fit = check_fit(conv(output=None), Target("board", memory_bytes=2**30))
+    fit = check_fit(conv(output=None), FitTarget("board", memory_bytes=2**30))
     assert (fit.verdict, fit.limits[0].needed_bytes, fit.largest_batch) == ("unknown", None, None)
-    assert check_fit(conv(output=None), Target("chip", memory_bytes=1000)).verdict == "fail"
+    assert check_fit(conv(output=None), FitTarget("chip", memory_bytes=1000)).verdict == "fail"
 
 
 def test_what_a_target_or_a_model_cannot_do_is_refused():
@@ -97,9 +97,9 @@ def test_weights_of_unknown_size_do_not_pass_as_none():
     assert (graph_file.verdict, graph_file.needed_bytes) == ("unknown", None)
 
 
-@pytest.mark.parametrize("target", [NCS, Target("board", memory_bytes=2**30)])
+@pytest.mark.parametrize("target", [NCS, FitTarget("board", memory_bytes=2**30)])
 def test_a_graph_with_a_branch_cannot_pass_since_the_branch_may_hold_weights(target):
-    fit = check_fit(Graph(outline("If y x", x=[1], y=[1]), 1, "fp32"), target)
+    fit = check_fit(OutlinedModel(outline("If y x", x=[1], y=[1]), 1, "fp32"), target)
     assert (set(verdicts(fit).values()), fit.largest_batch) == ({"unknown"}, None)
     assert "inside its If" in fit.limits[0].detail
 
@@ -110,11 +110,11 @@ def test_quantised_weights_count_once_and_take_two_bytes_each_on_the_stick():
     made.tensors["w"] = Tensor([10, 10], 8, is_weight=True)
     made.nodes[0].is_constant = made.nodes[1].is_constant = True
     assert footprint(made).weight_bytes == 100
-    assert check_fit(Graph(made, 1, "int8"), NCS).limits[0].needed_bytes == 200
+    assert check_fit(OutlinedModel(made, 1, "int8"), NCS).limits[0].needed_bytes == 200
 
 
 def test_an_fp16_file_checked_as_fp32_needs_what_the_fp32_file_does():
-    half, board = conv().outline, Target("board", memory_bytes=2**30)
+    half, board = conv().outline, FitTarget("board", memory_bytes=2**30)
     for tensor in half.tensors.values():
         tensor.item_bits = 16
-    assert check_fit(Graph(half, 1, "fp16"), board, "fp32") == check_fit(conv(), board)
+    assert check_fit(OutlinedModel(half, 1, "fp16"), board, "fp32") == check_fit(conv(), board)

@@ -7,12 +7,12 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from benchmarks_site.jobs.packer.client import Prepare
+from benchmarks_site.jobs.packer.client import PrepareRequest
 from benchmarks_site.jobs.packer.tasks import prepare
 from runners.agent.timing import PreparedJobModel
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.preparation import Preparation, load_setup
+from runners.benchmark.preparation import LocalPreparedModel, load_setup
 from runners.outputs.comparison import check_outputs
 from runners.outputs.rankings import Ranking, read_rankings, write_rankings
 from tests.formats.demanding import top_k_model
@@ -87,7 +87,7 @@ def test_the_reference_exposes_rankings_on_any_axis_with_external_weights(tmp_pa
         interpreters=Interpreters(),
         folder=tmp_path / "work",
     )
-    preparation = Preparation(setup)
+    preparation = LocalPreparedModel(setup)
     reference = preparation.reference(preparation.workload(1))
     write_rankings(tmp_path / "rankings.npz", reference.rankings)
     lowest, top = read_rankings(tmp_path / "rankings.npz")
@@ -162,7 +162,7 @@ def test_padding_that_looks_like_boxes_does_not_hide_that_none_was_kept(run, tmp
 
 def test_a_job_takes_the_rankings_to_its_agent(tmp_path):
     path = save(top_k_model(), tmp_path / "model/ranker.onnx")
-    sent = prepare(Prepare(str(path), 1, "", "k=5", False, ""), tmp_path).workload
+    sent = prepare(PrepareRequest(str(path), 1, "", "k=5", False, ""), tmp_path).workload
     job = SimpleNamespace(effort="quick", workload=sent)
     supply = PreparedJobModel(job, tmp_path, Interpreters(), heartbeat=None)
     reference = supply.reference(supply.workload(1))

@@ -85,7 +85,7 @@ def test_a_new_format_is_loaded_prepared_and_given_a_reference(scale_file, tmp_p
         folder=tmp_path,
         inputs_path=tmp_path / "samples.npz",
     )
-    model = preparation.Preparation(setup)
+    model = preparation.LocalPreparedModel(setup)
     workload = model.workload(2)
     described = model.describe(workload)
     assert (described.name, described.shape, described.parameters) == ("double", "3", 3)

@@ -16,7 +16,7 @@ from benchmarks_site.history.models import Notice, Observation
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.merge import merge_hardware
 from benchmarks_site.results.models import Payload, Result, Series
-from runners.agent.inventory import SOFTWARE
+from runners.agent.inventory import SOFTWARE_KEYS
 from tests.support.documents import document
 from tests.support.histories import check_everything, timed
 
@@ -167,9 +167,9 @@ def test_merged_hardware_has_one_history_and_keeps_its_notices(standing, get):
 
 
 def test_whatever_reruns_a_watched_sweep_is_named_in_the_notice(standing, get):
-    old, new = (dict.fromkeys(SOFTWARE, version) for version in "12")
+    old, new = (dict.fromkeys(SOFTWARE_KEYS, version) for version in "12")
     standing(timed(2, 10, environment=old), timed(1, 12, environment=new))
-    assert len(get("notices")["results"][0]["changes"]) == len(SOFTWARE)
+    assert len(get("notices")["results"][0]["changes"]) == len(SOFTWARE_KEYS)
 
 
 def test_two_workers_on_one_batch_observe_each_result_once(post, monkeypatch):

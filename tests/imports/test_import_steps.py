@@ -34,7 +34,7 @@ def fail_between_steps(patch):
     def fail():
         raise OSError(5, "Input/output error")
 
-    patch.setattr(pipeline, "let_writers_in", fail)
+    patch.setattr(pipeline, "pause_for_writers", fail)
 
 
 def test_an_interrupted_import_says_so_and_running_it_again_adds_the_rest(command, monkeypatch):

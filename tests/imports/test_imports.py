@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 from django.core.management import CommandError, call_command
 
-from benchmarks_site.catalog.lookup import find_or_add_all
+from benchmarks_site.catalog.lookup import find_or_add_entries
 from benchmarks_site.catalog.models import Hardware, Model, Price
 from benchmarks_site.core.bulk import VALUES_PER_QUERY
 from benchmarks_site.imports.prices import import_prices
@@ -235,7 +235,7 @@ def test_new_names_series_and_owners_cost_no_queries_of_their_own(
 def test_names_with_one_slug_each_get_their_own():
     Hardware.objects.create(name="板")
     names = ["卡", "entry 3", "機", " 卡 ", "器"]
-    slugs = [entry.slug for entry in map(find_or_add_all(Hardware, names).get, names)]
+    slugs = [entry.slug for entry in map(find_or_add_entries(Hardware, names).get, names)]
     assert sorted(set(slugs)) == ["entry-2", "entry-3", "entry-3-2", "entry-4"]
     assert slugs[0] == slugs[3]
     assert Hardware.objects.create(name="盒").slug == "entry-5"

@@ -7,7 +7,7 @@ import pytest
 from benchmarks_site.jobs.models import Sweep
 from benchmarks_site.jobs.sweeps import SweepRequest
 from runners.agent import job as agent_job
-from runners.agent.errors import UnfitJobError
+from runners.agent.errors import FatalJobError
 from runners.agent.site import decode
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.options import choices_of
@@ -171,5 +171,5 @@ def test_an_agent_refuses_an_option_that_it_would_not_follow(
     skip_preparing()
     sent = new_agent.claim()
     assert agent_job.configure(decode(JobDocument, sent), Interpreters()).threads == 2
-    with pytest.raises(UnfitJobError, match=words):
+    with pytest.raises(FatalJobError, match=words):
         agent_job.configure(decode(JobDocument, sent | {"options": options}), Interpreters())

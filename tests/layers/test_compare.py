@@ -5,7 +5,7 @@ from math import fsum
 
 import pytest
 
-from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.catalog.lookup import register_model
 from tests.support.documents import document
 from tests.support.profiles import conv, profiled, relu
 
@@ -142,7 +142,7 @@ def test_the_picker_suggests_likely_partners_and_none_that_is_private(post, get,
     unfused, fused = unfused_and_fused()
     before = profiled([], model=GRAPH, measured_at="2025-01-01")
     other_runtime = profiled([], model=GRAPH, runtime={"name": "tvm"})
-    claim_model("hushnet", private=True)
+    register_model("hushnet", private=True)
     other_model, private = profiled([], model="othernet"), profiled([], model="hushnet")
     post([unfused, fused, before, other_runtime, other_model, private])
     page = client.get("/compare/", {"a": fused["id"]}).text

@@ -6,7 +6,7 @@ import re
 import pytest
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import claim_model
+from benchmarks_site.catalog.lookup import register_model
 from benchmarks_site.jobs.models import Sweep
 from tests.charts.test_chart import price
 from tests.support.callers import signed_in, text_of
@@ -346,7 +346,7 @@ def test_verifying_queues_the_same_configuration_on_the_same_device(client, staf
 
 
 def test_a_private_models_plan_is_unknown_to_visitors(post, get):
-    claim_model("toy", private=True)
+    register_model("toy", private=True)
     post(sent := toy())
     assert "not known" in get("plan", 400, **DEMAND)["detail"]
     asked = {"result": sent["id"], "rate": 1}

@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks_site.planner.queueing import (
     PauseCost,
-    Pool,
-    Service,
-    Simulator,
+    QueueSimulator,
+    ServiceTimes,
+    WorkerPool,
     erlang_c,
     service_with_pauses,
 )
@@ -22,11 +22,13 @@ STALLING_MS = np.array([4.0] * 995 + [80.0] * 5)
 
 @pytest.fixture(scope="module")
 def simulator():
-    return Simulator(128, 2048)
+    return QueueSimulator(128, 2048)
 
 
 def mean_and_p99(simulator, samples_ms, *demand):
-    return simulator.latencies_ms([Pool(Service(samples_ms), *demand)], ["mean", "p99"])[0]
+    return simulator.latencies_ms([WorkerPool(ServiceTimes(samples_ms), *demand)], ["mean", "p99"])[
+        0
+    ]
 
 
 def one_by_one(samples_ms, rate_per_s, units, batch, batches=150_000):
@@ -43,7 +45,7 @@ def one_by_one(samples_ms, rate_per_s, units, batch, batches=150_000):
 
 
 def test_a_4_ms_worker_at_200_a_second_takes_44_ms_and_two_take_8_6():
-    long_run = Simulator(256, 4096)
+    long_run = QueueSimulator(256, 4096)
     assert mean_and_p99(long_run, [4], 200, 1)[1] == pytest.approx(44, rel=0.04)
     assert mean_and_p99(long_run, [4], 200, 2)[1] == pytest.approx(8.6, rel=0.02)
 
@@ -131,7 +133,7 @@ STREAKY_MS = np.tile([3.0] * 150 + [5.5] * 100, 4) + np.random.default_rng(3).ra
 def test_pauses_and_streaks_agree_with_brute_force(
     simulator, samples_ms, rate_per_s, units, pause_cost
 ):
-    pool = Pool(Service(samples_ms, pause_cost), rate_per_s, units)
+    pool = WorkerPool(ServiceTimes(samples_ms, pause_cost), rate_per_s, units)
     [found] = simulator.latencies_ms([pool], ["mean", "p99"])
     expected = one_by_one_over_time(list(samples_ms), rate_per_s, units, pause_cost)
     assert found == pytest.approx(expected, rel=0.1)
@@ -157,7 +159,7 @@ def test_paused_calls_give_a_slowdown_and_a_cost_but_never_a_gain():
 
 def test_a_short_run_does_not_understate_the_wait_near_saturation():
     # At 99.9% busy the wait is exponential, with a mean of 500 services.
-    _, p99_ms = mean_and_p99(Simulator(32, 512), [4], 249.75)
+    _, p99_ms = mean_and_p99(QueueSimulator(32, 512), [4], 249.75)
     assert p99_ms == pytest.approx(2000 * math.log(100), rel=0.02)
 
 
@@ -166,13 +168,16 @@ def test_units_that_cannot_keep_up_have_no_finite_latency(simulator):
 
 
 def test_the_seed_alone_decides_the_answer_whatever_is_simulated_beside_it():
-    pool, other = Pool(Service(SKEWED_MS), 700, 1, 4), Pool(Service([9]), 700, 12, 2)
-    alone = Simulator(32, 512, seed=1).latencies_ms([pool], ["p99"])[0]
-    assert Simulator(32, 512, seed=1).latencies_ms([other, pool], ["p99"])[1] == alone
-    assert Simulator(32, 512, seed=2).latencies_ms([pool], ["p99"])[0] != alone
+    pool, other = (
+        WorkerPool(ServiceTimes(SKEWED_MS), 700, 1, 4),
+        WorkerPool(ServiceTimes([9]), 700, 12, 2),
+    )
+    alone = QueueSimulator(32, 512, seed=1).latencies_ms([pool], ["p99"])[0]
+    assert QueueSimulator(32, 512, seed=1).latencies_ms([other, pool], ["p99"])[1] == alone
+    assert QueueSimulator(32, 512, seed=2).latencies_ms([pool], ["p99"])[0] != alone
 
 
 @pytest.mark.parametrize("samples_ms", [[], [0], [math.nan]])
 def test_impossible_samples_are_refused(samples_ms):
     with pytest.raises(ValueError, match="above zero"):
-        Service(samples_ms)
+        ServiceTimes(samples_ms)

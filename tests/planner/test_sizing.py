@@ -3,7 +3,7 @@ import math
 import pytest
 
 from benchmarks_site.planner.plan import payback_month
-from benchmarks_site.planner.queueing import Pool, Service
+from benchmarks_site.planner.queueing import ServiceTimes, WorkerPool
 from benchmarks_site.planner.sizing import (
     LatencyLimit,
     LoadTest,
@@ -18,25 +18,27 @@ P99 = LatencyLimit("p99", 10)
 @pytest.mark.parametrize("guess", [None, [1], [5000]])
 @pytest.mark.parametrize(("rate_per_s", "batch"), [(20, 1), (900, 1), (20_000, 1), (30_000, 8)])
 def test_the_search_finds_the_fewest_units_from_any_guess(rate_per_s, batch, guess):
-    sizer, service = PoolSizer(P99), Service([3, 4, 4, 6])
-    [size] = sizer.sizes([Pool(service, rate_per_s, batch=batch)], guess)
+    sizer, service = PoolSizer(P99), ServiceTimes([3, 4, 4, 6])
+    [size] = sizer.sizes([WorkerPool(service, rate_per_s, batch=batch)], guess)
     assert size.latency_ms <= 10
-    assert sizer.latencies_ms([Pool(service, rate_per_s, size.units - 1, batch)])[0] > 10
+    assert sizer.latencies_ms([WorkerPool(service, rate_per_s, size.units - 1, batch)])[0] > 10
 
 
 def test_a_loose_limit_still_needs_more_units_than_the_load():
-    [size] = PoolSizer(LatencyLimit("mean", 1e6)).sizes([Pool(Service([4]), 1000)])
+    [size] = PoolSizer(LatencyLimit("mean", 1e6)).sizes([WorkerPool(ServiceTimes([4]), 1000)])
     assert size.units == 5
 
 
 def test_a_limit_equal_to_the_service_time_is_met_once_few_requests_wait():
-    [size] = PoolSizer(LatencyLimit("p99", 4)).sizes([Pool(Service([4]), 160)])
+    [size] = PoolSizer(LatencyLimit("p99", 4)).sizes([WorkerPool(ServiceTimes([4]), 160)])
     # By Erlang C, 3% wait with three units, and 0.4% with four.
     assert size == PoolSize(4, 4.0)
 
 
 def test_filling_a_batch_counts_against_the_limit():
-    [size] = PoolSizer(LatencyLimit("mean", 10)).sizes([Pool(Service([4]), 100, batch=8)])
+    [size] = PoolSizer(LatencyLimit("mean", 10)).sizes(
+        [WorkerPool(ServiceTimes([4]), 100, batch=8)]
+    )
     assert size == PoolSize(None, pytest.approx(4 + 3.5 * 10))
 
 

@@ -12,7 +12,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import find, find_or_add
+from benchmarks_site.catalog.lookup import find_entry, find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.catalog.price_changes import correct_price
 from benchmarks_site.catalog.shipped import DATA
@@ -76,7 +76,7 @@ def aws(l4_usd, age_days=0, instance="g6.xlarge"):
 
 
 def offers(name="L4", kind="rent"):
-    pk = find(Hardware, name).pk
+    pk = find_entry(Hardware, name).pk
     return [(quote.instance, quote.units, quote.usd) for quote in PriceBook([pk]).offers(kind, pk)]
 
 
@@ -86,12 +86,12 @@ def all_prices():
 
 def l4_price(usd, age_days, **fields):
     offer = {"provider": "AWS", "instance": "g6.xlarge", "region": "us-east-1"} | fields
-    hardware, date = find(Hardware, "L4"), days_ago(age_days)
+    hardware, date = find_entry(Hardware, "L4"), days_ago(age_days)
     return Price.objects.create(hardware=hardware, kind="rent", usd=usd, date=date, **offer)
 
 
 def test_only_the_offers_that_could_win_are_stored(update):
-    find_or_add(Hardware, "AWS c7i.2xlarge")
+    find_or_add_entry(Hardware, "AWS c7i.2xlarge")
     rows = [("g6.xlarge", "us-east-1", 0.8, 0.5), ("g6.xlarge", "us-west-2", 0.81, 0.4)]
     rows += [("g6.xlarge", "ap-south-1", 0.7, 0.1), ("g6.2xlarge", "us-east-1", 0.9, 0)]
     rows += [("g6.12xlarge", "us-east-1", 4.6, 1.2), ("c7i.2xlarge", "us-east-1", 0.36, "")]
@@ -100,7 +100,7 @@ def test_only_the_offers_that_could_win_are_stored(update):
     assert offers(kind="spot") == [("g6.12xlarge", 4, 1.2), ("g6.xlarge", 1, 0.4)]
     assert offers("AWS c7i.2xlarge") == [("c7i.2xlarge", 1, 0.36)]
     assert {price.date for price in Price.objects.all()} == {days_ago(5)}
-    assert find(Hardware, "AWS x9.large") is None
+    assert find_entry(Hardware, "AWS x9.large") is None
 
 
 def test_a_dry_run_and_a_second_run_change_nothing(update):
@@ -388,7 +388,7 @@ def test_awss_gpu_counts_agree_with_the_saved_list():
     for instance, machine in instances._AWS.items():
         row = rows[instance]
         assert machine.units == float(row["gpu_count"])
-        memory_gb = find(Hardware, machine.hardware).memory_gb
+        memory_gb = find_entry(Hardware, machine.hardware).memory_gb
         assert float(row["gpu_memory_gb"]) / machine.units == pytest.approx(memory_gb, rel=0.1)
 
 
@@ -407,7 +407,7 @@ def test_the_known_mistakes_in_the_saved_feeds_are_held_back_even_when_read_alon
 def test_prices_under_a_private_name_are_refreshed_and_stay_private(update):
     secret = Hardware.objects.create(name="AWS m9z.large", is_private=True)
     update(aws=aws(0.1, age_days=1, instance="m9z.large"))
-    merge_hardware(secret, find(Hardware, "L4"))
+    merge_hardware(secret, find_entry(Hardware, "L4"))
     update(aws=aws(0.12, instance="m9z.large"))
     in_force = Price.objects.filter(instance="m9z.large", withdrawn_reason="")
     assert list(in_force.values_list("usd", "is_private")) == [(0.12, True)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 from benchmarks_site.price_updates.checks import check_feeds
 from benchmarks_site.price_updates.readers.formats import MAX_FEED_BYTES, read_feed, unpack
 from tests.support import price_feeds as made
@@ -192,22 +192,22 @@ AWS = made.skypilot(("g6.xlarge", "us-east-1", 0.8, 0.4), ("g5.xlarge", "us-east
     ids=lambda value: value[:20],
 )
 def test_a_damaged_feed_is_refused_with_its_cause(text, message):
-    with pytest.raises(TableError, match=message) as refusal:
+    with pytest.raises(BadFileError, match=message) as refusal:
         read_feed("feed", text)
     assert str(refusal.value).startswith("feed")
-    assert not isinstance(refusal.value, NotOursError)
+    assert not isinstance(refusal.value, NotImportableError)
 
 
 @pytest.mark.parametrize(
     "text", ["name,msrp\nL4,2500\n", json.dumps({"a": 1}, indent=1), "# Notes"]
 )
 def test_another_kind_of_file_is_not_taken_for_a_damaged_feed(text):
-    with pytest.raises(NotOursError):
+    with pytest.raises(NotImportableError):
         read_feed("file", text)
 
 
 def test_a_small_file_that_unpacks_past_the_limit_is_refused():
-    with pytest.raises(TableError, match="larger than the limit"):
+    with pytest.raises(BadFileError, match="larger than the limit"):
         unpack(gzip.compress(bytes(MAX_FEED_BYTES + 1), 1), "feed")
 
 

@@ -3,7 +3,7 @@ import re
 import pytest
 from django.contrib import admin
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.tokens import find_token, runner_owner
 from benchmarks_site.operations.demo import price_this_machine
@@ -80,6 +80,6 @@ def test_a_price_can_be_withdrawn_but_not_edited_or_deleted(admin_client):
 
 def test_new_hardware_is_found_by_other_spellings_and_cannot_take_an_alias(admin_client):
     admin_client.post("/admin/catalog/hardware/add/", {"name": "My Box", **NO_ALIASES})
-    assert find(Hardware, "my-box").name == "My Box"
+    assert find_entry(Hardware, "my-box").name == "My Box"
     page = admin_client.post("/admin/catalog/hardware/add/", {"name": "tesla t4", **NO_ALIASES})
     assert "a spelling of NVIDIA T4" in page.text

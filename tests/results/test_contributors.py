@@ -5,7 +5,7 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import claim_model, find
+from benchmarks_site.catalog.lookup import find_entry, register_model
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.models import Device, Token
 from benchmarks_site.fleet.tokens import find_token, issue_token
@@ -60,7 +60,7 @@ def test_a_rejected_result_stays_out_and_its_sender_learns_why():
     decide("reject", reason="Too few samples")
     assert upload(outsider, sent) == (200, receipt(sent, False, False, "Too few samples"))
     assert "Approved 0 results." in decide("approve")
-    assert find(Model, "new") is None
+    assert find_entry(Model, "new") is None
 
 
 def test_only_staff_review(client):
@@ -71,13 +71,13 @@ def test_only_staff_review(client):
 
 
 def test_private_names_and_ids_are_held_like_any_others_and_never_approved(post):
-    claim_model("secret", private=True)
+    register_model("secret", private=True)
     post(private := document(model="secret"))
     outsider = contributor()
     for sent in (document(model="Secret"), document(id=private["id"]), document(model="later")):
         assert upload(outsider, sent) == (201, receipt(sent, True, True))
     assert upload(contributor("another"), private) == (201, receipt(private, True, True))
-    claim_model("later", private=True)
+    register_model("later", private=True)
     page = decide("approve")
     assert "Approved 0 results." in page and "names a private model" in page
     assert not Result.objects.filter(series__owner__name__in=["outsider", "another"]).exists()
@@ -156,7 +156,7 @@ def test_a_contributors_replies_do_not_tell_whether_a_private_name_exists():
 
     sent = document(model="Hush-Net")
     before = replies()
-    claim_model("hushnet", private=True)
+    register_model("hushnet", private=True)
     assert replies() == before
 
 

@@ -12,7 +12,7 @@ from drf_spectacular.validation import validate_schema
 from benchmarks_site.results import listing, newest_first
 from benchmarks_site.results.models import Result, Series
 from benchmarks_site.results.newest_first import ResultSearch
-from benchmarks_site.results.rows import results_for_rows, rows_of
+from benchmarks_site.results.rows import read_rows, results_for_rows
 from tests.support.documents import FROM_OUR_RUNNER, document
 
 pytestmark = pytest.mark.django_db
@@ -84,7 +84,7 @@ def test_rows_read_as_text_have_the_values_that_django_reads(post):
     odd = {"notes": ['"é" \\ 🙂\n'], "warnings": ["[]"], "options": {"threads": 2}}
     post([document(measured_at=at, **odd) for at in times] + [document(model="shapeless")])
     results = results_for_rows().order_by("pk")
-    rows = rows_of(results)
+    rows = read_rows(results)
     for row, result in zip(rows, results, strict=True):
         assert (row.id, row.warnings) == (str(result.uuid), result.warnings)
         assert (row.measured_at, row.date) == (result.measured_at, result.measured_at.date())

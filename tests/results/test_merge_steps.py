@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.core import database
 from benchmarks_site.results import merge as merging
@@ -30,7 +30,7 @@ def run(hardware, day, **fields):
 
 
 def start(source, target):
-    return start_merge(find(Hardware, source), find(Hardware, target))
+    return start_merge(find_entry(Hardware, source), find_entry(Hardware, target))
 
 
 def charted(get):
@@ -46,7 +46,7 @@ def history(post):
     failed = {"checks": [{"name": "outputs", "verdict": "fail"}]}
     post([run("gone", day, **failed) for day in (10, 11, 12)])
     price = {"kind": "rent", "usd": 2, "date": "2025-01-02", "source": "A made-up quote"}
-    find(Hardware, "gone").prices.create(**price)
+    find_entry(Hardware, "gone").prices.create(**price)
     return best
 
 

@@ -11,7 +11,7 @@ from django.db.migrations.loader import MigrationLoader
 from benchmarks_site.history import verdicts
 from benchmarks_site.history.models import Observation
 from benchmarks_site.results.models import Result, Series
-from benchmarks_site.results.rows import rows_of
+from benchmarks_site.results.rows import read_rows
 from tests.support.documents import FROM_OUR_RUNNER, document
 
 pytestmark = pytest.mark.django_db
@@ -40,7 +40,7 @@ def store_as_before(old_series):
     """Spells the options and notes out, and joins the two series whose texts are then the same."""
     with connection.cursor() as cursor:
         cursor.execute("ALTER TABLE results_series ADD options_text text NOT NULL DEFAULT ''")
-    for row in rows_of(Result.objects.all()):
+    for row in read_rows(Result.objects.all()):
         Result.objects.filter(uuid=row.id).update(notes=row.notes)
     for series in Series.objects.exclude(options={}):
         text = ";".join(f"{name}={value}" for name, value in sorted(series.options.items()))
@@ -56,7 +56,7 @@ def test_converted_series_are_those_of_a_new_site_and_continue(post, monkeypatch
     while verdicts.observe_batch():
         pass
     Observation.objects.update(is_due=False)
-    expected = series_by_result(), rows_of(Result.objects.order_by("pk"))
+    expected = series_by_result(), read_rows(Result.objects.order_by("pk"))
     apps = MigrationLoader(None).project_state(("results", NAME)).apps
     connection.check_constraints()
     store_as_before(apps.get_model("results", "Series"))
@@ -65,7 +65,7 @@ def test_converted_series_are_those_of_a_new_site_and_continue(post, monkeypatch
     for operation in migration.Migration.operations:
         operation.code(apps, SimpleNamespace(connection=connection))
 
-    assert (series_by_result(), rows_of(Result.objects.order_by("pk"))) == expected
+    assert (series_by_result(), read_rows(Result.objects.order_by("pk"))) == expected
     assert Observation.objects.filter(is_due=True).count() == 3
     series_count = Series.objects.count()
     post(documents(day=2))

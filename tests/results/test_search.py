@@ -5,7 +5,12 @@ import re
 import pytest
 from django.test import Client
 
-from benchmarks_site.catalog.lookup import add_aliases, claim_model, find_or_add, find_or_add_all
+from benchmarks_site.catalog.lookup import (
+    add_aliases,
+    find_or_add_entries,
+    find_or_add_entry,
+    register_model,
+)
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.views.entries import PAGE_ROWS, SUGGESTION_COUNT
 from benchmarks_site.results import newest_first
@@ -31,14 +36,14 @@ def suggested(text, client=None):
     ["QUOKKA_NET_v2_100", "quokka net v2100", "100 quokka", "Q-Net", "über walker", " okka "],
 )
 def test_a_model_is_found_as_people_type_it(typed):
-    model = find_or_add(Model, "quokka_net_v2_100", private=False)
+    model = find_or_add_entry(Model, "quokka_net_v2_100", private=False)
     add_aliases(model, ["qnet"])
     Model.objects.filter(pk=model.pk).update(title="ÜberWalker")
     assert listed("/models/", q=typed) == ["ÜberWalker"]
 
 
 def test_the_closest_match_comes_first_and_then_the_most_measured(post):
-    find_or_add_all(Model, ["a_quokka_7", "quokka_b_7", "quokka7a", "quokka7"], private=False)
+    find_or_add_entries(Model, ["a_quokka_7", "quokka_b_7", "quokka7a", "quokka7"], private=False)
     post(document(model="quokka7b"))
     order = ["quokka7", "quokka7b", "quokka7a", "a_quokka_7", "quokka_b_7"]
     assert listed("/models/", q="Quokka 7") == order
@@ -50,7 +55,7 @@ def test_the_closest_match_comes_first_and_then_the_most_measured(post):
 @pytest.mark.parametrize(("kind", "path"), [(Model, "/models/"), (Hardware, "/hardware/")])
 def test_pages_hold_every_match_once_and_keep_the_search(client, kind, path):
     names = [f"quokka {number:03}" for number in range(PAGE_ROWS + 5)]
-    find_or_add_all(kind, names, private=False)
+    find_or_add_entries(kind, names, private=False)
     assert listed(path, q="quokka") == names[:PAGE_ROWS]
     assert listed(path, q="quokka", page=2) == names[PAGE_ROWS:]
     assert 'href="?q=quokka&amp;page=2"' in text_of(client.get(path, {"q": "quokka"}))
@@ -58,7 +63,7 @@ def test_pages_hold_every_match_once_and_keep_the_search(client, kind, path):
 
 
 def test_no_picker_lists_every_model(client):
-    find_or_add_all(Model, [f"quokka {number:03}" for number in range(200)], private=False)
+    find_or_add_entries(Model, [f"quokka {number:03}" for number in range(200)], private=False)
     for path in ("/results/", "/changes/", "/changes/histories/"):
         assert 0 < text_of(client.get(path)).count("<option") < 50
     found = suggested("quokka")
@@ -101,7 +106,7 @@ def test_the_results_form_keeps_the_filters_that_it_has_no_control_for(client):
 
 
 def test_a_search_tells_a_visitor_nothing_of_a_private_model(post):
-    claim_model("quokka-secret", private=True)
+    register_model("quokka-secret", private=True)
     post(document(model="quokka-secret", hardware="Zeta Z4"))
     post(document(model="quokka-secret-2", hardware="Zeta Z40"))
     assert suggested("quokka secret")["count"] == 1

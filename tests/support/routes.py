@@ -6,7 +6,7 @@ from django.core.files.base import ContentFile
 from django.test import Client
 
 from bench.large.addresses import routes as routes
-from benchmarks_site.catalog.lookup import claim_model, find_or_add
+from benchmarks_site.catalog.lookup import find_or_add_entry, register_model
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.jobs.models import ModelFile
 from benchmarks_site.jobs.storage import store_upload
@@ -23,10 +23,10 @@ PARAMETER = re.compile(r"<(?:(\w+):)?\w+>")
 
 
 def private_work():
-    model = claim_model("hushnet", private=True)
+    model = register_model("hushnet", private=True)
     about = {"model": {"name": "hushnet", "variant": "hushcut", "shape": "hushinput=3"}}
     send(contributor(), "results", document(**about))
-    find_or_add(Hardware, "box")
+    find_or_add_entry(Hardware, "box")
     about |= {"hardware": "box", "options": {"hushoption": 1}}
     send(with_token("lab"), "results", [timed(2, 10, **about), timed(1, 20, "1.32", **about)])
     check_everything()

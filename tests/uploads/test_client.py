@@ -40,7 +40,7 @@ def test_a_proxys_answer_is_no_receipt(tmp_path, status, words):
             delivery = spool.deliver(Client(f"http://127.0.0.1:{server.server_port}", "secret"))
         finally:
             server.shutdown()
-    assert words in str(delivery.obstacle)
+    assert words in str(delivery.error)
     assert (len(spool.waiting()), paths) == (1, ["/api/v1/results/"])
 
 

@@ -65,11 +65,13 @@ def test_each_call_returns_the_answer_to_its_own_inputs(tmp_path, gpu, runtime, 
         pytest.skip("TVM has no such option")
     scales = [1, -2, 3, -4, 5]
     fields = {"device": gpu.for_worker(), "options": {"cuda_graph": cuda_graph}, "scales": scales}
-    worker = Worker(tmp_path, runtime, "resnet18", batch=8, variables=gpu.variables(), **fields)
+    worker = Worker(
+        tmp_path, runtime, "resnet18", batch=8, variables=gpu.environment_variables(), **fields
+    )
     if runtime == "tvm":
         worker.do("build")
     command = [sys.executable, "-c", CALLS, json.dumps(worker.request)]
-    subprocess.run(command, cwd=ROOT, env=os.environ | gpu.variables(), check=True)
+    subprocess.run(command, cwd=ROOT, env=os.environ | gpu.environment_variables(), check=True)
 
     session, inputs = graphs.session(worker.workload.model_path), graphs.inputs_of(worker.workload)
     expected = [session.run(None, {n: a * s for n, a in inputs.items()})[0] for s in scales]

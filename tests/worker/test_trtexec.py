@@ -10,7 +10,7 @@ from onnx import TensorProto
 from runners.benchmark.worker_process import WorkerError
 from runners.devices.base import Device
 from runners.outputs.comparison import check_outputs, read_outputs
-from runners.tool_output.trtexec import Call, banner_version, read_calls, read_layers
+from runners.tool_output.trtexec import TrtexecCall, banner_version, read_calls, read_layers
 from runners.worker.protobuf import ModelSignature, TensorInfo, read_signature
 from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.tensorrt import backend
@@ -264,7 +264,7 @@ def test_the_signature_leaves_out_weights_and_finds_free_sizes(tmp_path):
 
 
 def steady_calls(count):
-    return [Call(10 * index, 10 * index + 9, 9.5, 0.5) for index in range(count)]
+    return [TrtexecCall(10 * index, 10 * index + 9, 9.5, 0.5) for index in range(count)]
 
 
 def log_of(started_s, finished_s):
@@ -357,7 +357,7 @@ def test_the_command_labels_a_partial_fallback_and_fails_a_total_one(
     for name, text in trtexec.install(tmp_path / "trt", "8.5.2", warm.python("tensorrt")).items():
         monkeypatch.setenv(name, text)
     # As on a Jetson with no ONNX Runtime: this TensorRT needs no fp16 file.
-    monkeypatch.delattr("runners.benchmark.preparation.Preparation.variant")
+    monkeypatch.delattr("runners.benchmark.preparation.LocalPreparedModel.variant")
     monkeypatch.setenv("STAND_IN_TRTEXEC_DLA_OPS", dla_ops)
     monkeypatch.setattr(
         "runners.commands.run.find_devices", lambda: [Device("dla", 0, "Board", "f")]

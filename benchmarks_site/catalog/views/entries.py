@@ -12,7 +12,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.views.prices import price_section
 from benchmarks_site.charts.batch_scaling import (
@@ -22,11 +22,11 @@ from benchmarks_site.charts.batch_scaling import (
     scaling_figures,
 )
 from benchmarks_site.charts.descriptions import software
-from benchmarks_site.charts.plot_style import COLOUR_COUNT, short_name
+from benchmarks_site.charts.plot_style import COLOUR_COUNT, short_hardware_name
 from benchmarks_site.core.http import page_to_return_to
 from benchmarks_site.estimates.views import fit_section
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.fleet.roles import Role, needs, role_of
+from benchmarks_site.fleet.roles import Role, require_role, role_of
 from benchmarks_site.results.models import Series
 from benchmarks_site.results.search import NameIndex, SearchField, search_words
 from benchmarks_site.results.visibility import (
@@ -73,7 +73,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
         .order_by("-configurations", "name")
     )
     model_name = request.GET.get("model")
-    requested = find(Model, model_name) if model_name and "\0" not in model_name else None
+    requested = find_entry(Model, model_name) if model_name and "\0" not in model_name else None
     model = next(
         (candidate for candidate in models if candidate == requested or not model_name), None
     )
@@ -126,7 +126,7 @@ def model_page(request: HttpRequest, slug: str) -> HttpResponse:
         "may_make_private": role_of(request) == Role.STAFF
         and not (model.is_private or model.ships_with_site()),
         "rows": [max(sweep, key=lambda row: row.throughput_per_s or 0) for sweep in sweeps],
-        "figures": scaling_figures(drawn, lambda row: short_name(row.hardware)),
+        "figures": scaling_figures(drawn, lambda row: short_hardware_name(row.hardware)),
         **fit_section(request, model),
     }
     status = 400 if context["fit_form"].errors else 200
@@ -134,7 +134,7 @@ def model_page(request: HttpRequest, slug: str) -> HttpResponse:
 
 
 @require_POST
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def publish_model(request: HttpRequest, slug: str) -> HttpResponse:
     model = get_object_or_404(Model, slug=slug)
     model.publish()
@@ -143,7 +143,7 @@ def publish_model(request: HttpRequest, slug: str) -> HttpResponse:
 
 
 @require_POST
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def make_model_private(request: HttpRequest, slug: str) -> HttpResponse:
     model = get_object_or_404(Model, slug=slug)
     try:

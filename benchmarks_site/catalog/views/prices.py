@@ -19,9 +19,9 @@ from benchmarks_site.catalog.forms import (
 )
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.core.database import exclusive_transaction
-from benchmarks_site.core.http import posted, way_back
+from benchmarks_site.core.http import safe_next_url, submitted_data
 from benchmarks_site.fleet.prices import PriceList, StoredPrice, find_price, visible_prices
-from benchmarks_site.fleet.roles import Role, needs
+from benchmarks_site.fleet.roles import Role, require_role
 
 # Regular price updates build a long history, so the page shows only part. The API lists it all.
 _MAX_EARLIER_PRICES = 100
@@ -53,7 +53,7 @@ def _price_or_404(price_id: str) -> StoredPrice:
 
 def _back_url(request: HttpRequest, hardware: Hardware) -> str:
     """Returns the page to go back to after a form, which by default is the hardware's page."""
-    return way_back(request, reverse("hardware", args=[hardware.slug]))
+    return safe_next_url(request, reverse("hardware", args=[hardware.slug]))
 
 
 def _render_form(
@@ -75,7 +75,7 @@ def _handle_price_form(
 ) -> HttpResponse:
     """Shows the price form, or stores its price. `wrong` is the price to correct, if any."""
     hardware = form.hardware
-    details = HardwareDetailsForm(hardware, posted(request))
+    details = HardwareDetailsForm(hardware, submitted_data(request))
     if not (form.is_valid() and details.is_valid()):
         listed = wrong and PriceList.containing(wrong).entry_for(wrong)
         return _render_form(request, "price", hardware, form=form, details=details, wrong=listed)
@@ -91,7 +91,7 @@ def _handle_price_form(
     return redirect(_back_url(request, hardware))
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def add_price(request: HttpRequest, slug: str) -> HttpResponse:
     """Shows and handles the form for a new price.
 
@@ -99,7 +99,7 @@ def add_price(request: HttpRequest, slug: str) -> HttpResponse:
     for those.
     """
     hardware = get_object_or_404(Hardware, slug=slug)
-    form = NewPriceForm(hardware, posted(request), request.GET)
+    form = NewPriceForm(hardware, submitted_data(request), request.GET)
     has_price = any(listed.quote.kind == "own" for listed in form.offers)
     missing = missing_for_owning(hardware)
     if not form.is_bound and request.GET.get("kind") == "own" and has_price and missing:
@@ -108,16 +108,16 @@ def add_price(request: HttpRequest, slug: str) -> HttpResponse:
     return _handle_price_form(request, form, wrong=None)
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def correct_price(request: HttpRequest, price_id: str) -> HttpResponse:
     wrong = _price_or_404(price_id)
-    return _handle_price_form(request, correction_form(wrong, posted(request)), wrong)
+    return _handle_price_form(request, correction_form(wrong, submitted_data(request)), wrong)
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def withdraw_price(request: HttpRequest, price_id: str) -> HttpResponse:
     price = _price_or_404(price_id)
-    hardware, form = price.hardware, PriceWithdrawalForm(price, posted(request))
+    hardware, form = price.hardware, PriceWithdrawalForm(price, submitted_data(request))
     if not price.withdrawn_reason:
         if not form.is_valid():
             listed = PriceList.containing(price).entry_for(price)
@@ -129,10 +129,10 @@ def withdraw_price(request: HttpRequest, price_id: str) -> HttpResponse:
     return redirect(_back_url(request, hardware))
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def edit_details(request: HttpRequest, slug: str) -> HttpResponse:
     hardware = get_object_or_404(Hardware, slug=slug)
-    form = HardwareDetailsForm(hardware, posted(request))
+    form = HardwareDetailsForm(hardware, submitted_data(request))
     if not form.is_valid():
         return _render_form(request, "hardware_details", hardware, form=form)
     form.save()

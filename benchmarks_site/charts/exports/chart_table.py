@@ -12,10 +12,10 @@ from benchmarks_site.charts.exports import credits
 from benchmarks_site.charts.exports.table import (
     USUAL_DIGITS,
     Cell,
-    Column,
+    ExportColumn,
+    ExportRow,
+    ExportTable,
     Number,
-    Row,
-    Table,
     stated_digits,
     supported_digits,
 )
@@ -30,10 +30,10 @@ _Runs = list[list[float]]
 _MIN_DERIVED_DIGITS = 2
 
 _COST_COLUMNS = {
-    "usd_per_million": Column("cost", "Cost", "USD/million"),
-    "usd_per_hour": Column("cost", "Cost", "USD/h"),
-    "purchase_usd": Column("cost", "Cost", "USD"),
-    "joules": Column("cost", "Energy", "J/item"),
+    "usd_per_million": ExportColumn("cost", "Cost", "USD/million"),
+    "usd_per_hour": ExportColumn("cost", "Cost", "USD/h"),
+    "purchase_usd": ExportColumn("cost", "Cost", "USD"),
+    "joules": ExportColumn("cost", "Energy", "J/item"),
 }
 _READING_NOTE = (
     "Latency is per {}. ± is half a 95% interval over processes; other figures have no "
@@ -117,7 +117,7 @@ def _caveats(point: Point) -> list[str]:
 def _source_note(point: Point) -> str:
     """Cites the source with the runtime's version, which would make the table too wide."""
     version = f"With {point.runtime} {point.runtime_version}. " if point.runtime_version else ""
-    return version + credits.source(point)
+    return version + credits.cite_source(point)
 
 
 def _footnote_number(numbers: dict[str, int], text: str) -> int:
@@ -129,7 +129,7 @@ def _footnote_letter(number: int) -> str:
     return ascii_letters[number - 1]
 
 
-def chart_table(chart: Chart) -> Table:
+def chart_table(chart: Chart) -> ExportTable:
     """Returns the chart's points as a table, with sources, prices and caveats as footnotes."""
     query, points = chart.query, chart.points
     runs = _read_runs(points)
@@ -168,33 +168,35 @@ def chart_table(chart: Chart) -> Table:
             ),
         ]
 
-    rows = [Row(cells(point), point.on_frontier, not point.can_win) for point in points]
+    rows = [ExportRow(cells(point), point.on_frontier, not point.can_win) for point in points]
     columns = [
-        Column("hardware", "Hardware"),
-        Column("runtime", "Runtime"),
-        *[Column("variant", "Variant")] * has_variants,
-        Column("precision", "Precision"),
-        Column("batch", "Batch"),
-        *[Column("rate_per_s", "Load", "requests/s")] * has_load,
-        *[Column("top1_percent", "Top-1", "%")] * has_accuracy,
-        Column(
+        ExportColumn("hardware", "Hardware"),
+        ExportColumn("runtime", "Runtime"),
+        *[ExportColumn("variant", "Variant")] * has_variants,
+        ExportColumn("precision", "Precision"),
+        ExportColumn("batch", "Batch"),
+        *[ExportColumn("rate_per_s", "Load", "requests/s")] * has_load,
+        *[ExportColumn("top1_percent", "Top-1", "%")] * has_accuracy,
+        ExportColumn(
             "latency_ms", query.metric.label if query.metric in stated_metrics else "Latency", "ms"
         ),
         # With one call at a time, it follows from the batch and the mean latency.
-        Column("throughput_per_s", "Throughput", "items/s", is_optional=query.scenario == "sync"),
+        ExportColumn(
+            "throughput_per_s", "Throughput", "items/s", is_optional=query.scenario == "sync"
+        ),
         _COST_COLUMNS[query.cost],
         *(
-            Column(metric.name, metric.label, metric.unit, is_optional=True)
+            ExportColumn(metric.name, metric.label, metric.unit, is_optional=True)
             for metric in other_metrics
         ),
-        Column("basis", "Power" if query.cost == "joules" else "Price"),
-        Column("origin", "Origin"),
-        Column("notes", "Notes"),
+        ExportColumn("basis", "Power" if query.cost == "joules" else "Price"),
+        ExportColumn("origin", "Origin"),
+        ExportColumn("notes", "Notes"),
     ]
     tag_legend = "; ".join(f"({_footnote_letter(number)}) {tag}" for tag, number in tags.items())
     has_several_pricings = len({point.pricing for point in points}) > 1
     variant = points[0].variant if points and not has_variants else None
-    return Table(
+    return ExportTable(
         caption=credits.caption(query) + (f" Variant {variant}." if variant else ""),
         columns=columns,
         rows=rows,
@@ -207,7 +209,7 @@ def chart_table(chart: Chart) -> Table:
             *(f"[{number}] {text}" for text, number in sources.items()),
             *(f"P{number}. {text}" for text, number in prices.items()),
         ],
-        mark_means="On the Pareto frontier."
+        mark_legend="On the Pareto frontier."
         + " Renting and owning each have their own." * has_several_pricings,
         cannot_win_legend="Cannot win, for the reasons in its notes.",
         label=f"pareto-{query.model.slug}-{query.latency}-{query.cost}",

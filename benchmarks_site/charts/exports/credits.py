@@ -18,7 +18,7 @@ _COMMIT_SUFFIX = re.compile(r", \S+/\S+ @ [0-9a-f]{7,40}$")
 _MAX_NAMES_IN_BRIEF = 6
 
 
-def origins(rows: Sequence[ResultRow]) -> str:
+def describe_origins(rows: Sequence[ResultRow]) -> str:
     """Explains the origins that these results have, such as measured or published."""
     present = {row.origin for row in rows}
     meanings = [f"{name} ({meaning})" for name, meaning in ORIGINS.items() if name in present]
@@ -28,7 +28,7 @@ def origins(rows: Sequence[ResultRow]) -> str:
     return text
 
 
-def source(row: ResultRow) -> str:
+def cite_source(row: ResultRow) -> str:
     """Returns the full citation of a result."""
     if row.origin == "published":
         text = f"{row.source} ({row.date.year})"
@@ -129,7 +129,7 @@ def describe_filters(chart: Chart) -> list[str]:
     return [f"Only: {'; '.join(filters)}."] if filters else []
 
 
-def comparison(chart: Chart) -> str:
+def describe_comparison(chart: Chart) -> str:
     """Says which points competed for the frontier."""
     if chart.nothing_qualifies:
         return "No point is sound, so the frontier is drawn over what there is."
@@ -164,7 +164,7 @@ def describe_limits(chart: Chart, *, in_brief: bool = False) -> list[str]:
 
 
 def cite_sources(chart: Chart) -> list[str]:
-    return list(dict.fromkeys(map(source, chart.points)))
+    return list(dict.fromkeys(map(cite_source, chart.points)))
 
 
 def cite_prices(chart: Chart) -> list[str]:
@@ -177,8 +177,8 @@ def notes(chart: Chart) -> list[str]:
         return []
     return [
         *describe_filters(chart),
-        origins(chart.points),
+        describe_origins(chart.points),
         describe_assumptions(chart),
-        " ".join([comparison(chart), *describe_limits(chart)]),
+        " ".join([describe_comparison(chart), *describe_limits(chart)]),
         *footnotes(chart.points),
     ]

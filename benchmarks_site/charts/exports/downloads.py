@@ -92,8 +92,10 @@ def _printed_notes(chart: Chart) -> list[str]:
         " ".join(
             [credits.describe_assumptions(chart), *(text for text in applies if applies[text])]
         ),
-        " ".join([credits.comparison(chart), *credits.describe_limits(chart, in_brief=True)]),
-        f"{credits.origins(points)} Sources: {'; '.join(cited)}.",
+        " ".join(
+            [credits.describe_comparison(chart), *credits.describe_limits(chart, in_brief=True)]
+        ),
+        f"{credits.describe_origins(points)} Sources: {'; '.join(cited)}.",
     ]
 
 
@@ -238,7 +240,7 @@ class EmptyChartError(Exception):
     """There are no points for a table or a figure. The message says why."""
 
 
-def why_empty(chart: Chart) -> str:
+def explain_empty_chart(chart: Chart) -> str:
     """Returns a message that says why the chart has no points to export."""
     sentences = [f"Nothing to export: no results of {chart.query.model.label} match this query."]
     if chart.hidden_count:
@@ -258,7 +260,7 @@ def export_chart(chart: Chart, format: str, *, width: int = 1, notes: bool = Tru
     if format == "csv":
         return _chart_csv(chart)
     if not chart.points:
-        raise EmptyChartError(why_empty(chart))
+        raise EmptyChartError(explain_empty_chart(chart))
     if format in _FIGURE_FORMATS:
         return draw_figure(figure_data(chart, width=width, notes=notes), format)
     return write_table(chart_table(chart), format)

@@ -14,10 +14,10 @@ from statistics import fmean
 from benchmarks_site.charts.exports.latex_text import escape, line_count, width_em
 from benchmarks_site.charts.exports.table import (
     Cell,
-    Column,
+    ExportColumn,
+    ExportRow,
+    ExportTable,
     Number,
-    Row,
-    Table,
     as_number,
     cell_text,
 )
@@ -66,7 +66,7 @@ class _ColumnWidth:
         return self.share > 0
 
 
-def _heading_lines(column: Column) -> list[str]:
+def _heading_lines(column: ExportColumn) -> list[str]:
     """Returns a number column's heading in short lines, so that it is no wider than its figures."""
     unit = f"({column.unit})" if column.unit else ""
     lines = column.title.split() if width_em(column.title) > 4 else [column.title]
@@ -85,7 +85,7 @@ def _numbers_width_em(numbers: Sequence[Number]) -> float:
     return whole_em + fraction_em + spread_em * bool(spread_digits)
 
 
-def _unwrapped_width_em(table: Table, index: int) -> float:
+def _unwrapped_width_em(table: ExportTable, index: int) -> float:
     """Returns a column's width if none of its cells wraps."""
     column, numbers = table.columns[index], table.numbers(index)
     cells = [row.cells[index] for row in table.rows]
@@ -96,7 +96,7 @@ def _unwrapped_width_em(table: Table, index: int) -> float:
     return max(widest_em, _numbers_width_em(numbers) if numbers else 0.5)
 
 
-def _allocate_widths(table: Table, min_text_em: float) -> list[_ColumnWidth] | None:
+def _allocate_widths(table: ExportTable, min_text_em: float) -> list[_ColumnWidth] | None:
     """Shares out the page, or returns None if wrapped text would get less than `min_text_em`."""
     unwrapped_ems = [_unwrapped_width_em(table, index) for index in range(len(table.columns))]
     has_marks = any(row.is_marked or row.cannot_win for row in table.rows)
@@ -123,8 +123,8 @@ def _allocate_widths(table: Table, min_text_em: float) -> list[_ColumnWidth] | N
 
 
 def _replace_columns(
-    table: Table, span: slice, columns: list[Column], cells_by_row: Sequence[list[Cell]]
-) -> Table:
+    table: ExportTable, span: slice, columns: list[ExportColumn], cells_by_row: Sequence[list[Cell]]
+) -> ExportTable:
     """Returns the table with the columns in `span` replaced."""
     rows = [
         replace(row, cells=[*row.cells[: span.start], *cells, *row.cells[span.stop :]])
@@ -134,14 +134,14 @@ def _replace_columns(
     return replace(table, columns=headings, rows=rows)
 
 
-def _merge_columns(table: Table, span: slice) -> Table:
+def _merge_columns(table: ExportTable, span: slice) -> ExportTable:
     """Merges neighbouring columns into one of text, where each number follows its heading."""
     columns = table.columns[span]
     if len(columns) < 2:
         return table
     numeric = [bool(table.numbers(index)) for index in range(span.start, span.stop)]
 
-    def in_words(column: Column, is_numeric: bool, cell: Cell) -> str:
+    def in_words(column: ExportColumn, is_numeric: bool, cell: Cell) -> str:
         if cell is None:
             return f"{column.title.lower()} unknown"
         if is_numeric and cell != "":
@@ -151,7 +151,7 @@ def _merge_columns(table: Table, span: slice) -> Table:
     first, *others = (
         c.title for c, n in zip(columns, numeric, strict=True) if not n or c is columns[0]
     )
-    heading = Column(columns[0].key, ", ".join([first, *map(str.lower, others)]))
+    heading = ExportColumn(columns[0].key, ", ".join([first, *map(str.lower, others)]))
     texts: list[list[Cell]] = [
         [", ".join(filter(None, map(in_words, columns, numeric, row.cells[span])))]
         for row in table.rows
@@ -159,15 +159,15 @@ def _merge_columns(table: Table, span: slice) -> Table:
     return _replace_columns(table, span, [heading], texts)
 
 
-def _drop_column(table: Table, index: int) -> Table:
+def _drop_column(table: ExportTable, index: int) -> ExportTable:
     return _replace_columns(table, slice(index, index + 1), [], [[] for _ in table.rows])
 
 
-def _number_indexes(table: Table) -> list[int]:
+def _number_indexes(table: ExportTable) -> list[int]:
     return [index for index in range(len(table.columns)) if table.numbers(index)]
 
 
-def _narrower_tables(table: Table) -> Iterator[tuple[Table, float]]:
+def _narrower_tables(table: ExportTable) -> Iterator[tuple[ExportTable, float]]:
     """Yields ever narrower forms of the table, each with the least room that its text needs."""
     for index in reversed(range(len(table.columns))):
         if all(row.cells[index] == "" for row in table.rows):
@@ -191,7 +191,7 @@ def _narrower_tables(table: Table) -> Iterator[tuple[Table, float]]:
         yield table, _NARROWEST_EM
 
 
-def _fit_to_page(table: Table) -> tuple[Table, list[_ColumnWidth]]:
+def _fit_to_page(table: ExportTable) -> tuple[ExportTable, list[_ColumnWidth]]:
     """Returns the fullest form of a table that fits the page, and its columns' widths."""
     if not table.rows:
         return table, []
@@ -206,7 +206,7 @@ class _Float:
     """Holds the part of the table that goes in one LaTeX float, and its height in lines."""
 
     lines: float
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ExportRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -224,11 +224,11 @@ def _truncate(text: str, room_em: float, max_lines: int) -> str:
     return text
 
 
-def _caption(table: Table) -> str:
+def _caption(table: ExportTable) -> str:
     return _truncate(table.caption, _PAGE_EM / _CAPTION_SCALE, _MAX_CAPTION_LINES)
 
 
-def _row_lines(row: Row, widths: list[_ColumnWidth]) -> float:
+def _row_lines(row: ExportRow, widths: list[_ColumnWidth]) -> float:
     counts = [
         min(line_count(cell, width.em), _MAX_CELL_LINES) + _ROW_GAP_LINES
         for cell, width in zip(row.cells, widths, strict=True)
@@ -237,7 +237,7 @@ def _row_lines(row: Row, widths: list[_ColumnWidth]) -> float:
     return max(counts, default=1)
 
 
-def _split_into_floats(table: Table, widths: list[_ColumnWidth]) -> list[_Float]:
+def _split_into_floats(table: ExportTable, widths: list[_ColumnWidth]) -> list[_Float]:
     """Divides the rows and the notes among floats that each fit on a page."""
     caption_lines = line_count(f"Table 10: {_caption(table)}", _PAGE_EM / _CAPTION_SCALE)
     floats = [_Float(caption_lines * _CAPTION_SCALE)]
@@ -256,7 +256,7 @@ def _split_into_floats(table: Table, widths: list[_ColumnWidth]) -> list[_Float]
     return floats
 
 
-def _column_type(table: Table, index: int, width: _ColumnWidth) -> str:
+def _column_type(table: ExportTable, index: int, width: _ColumnWidth) -> str:
     """Returns the column's specification for the tabular environment."""
     if width.wraps:
         offset_em = width.em - width.share * _PAGE_EM
@@ -288,7 +288,7 @@ def _row_source(cells: list[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _heading_cells(table: Table, widths: list[_ColumnWidth]) -> list[str]:
+def _heading_cells(table: ExportTable, widths: list[_ColumnWidth]) -> list[str]:
     """Returns the heading row's cells. A heading of several lines is a small table of its own."""
     cells = []
     for index, (column, width) in enumerate(zip(table.columns, widths, strict=True)):
@@ -301,11 +301,11 @@ def _heading_cells(table: Table, widths: list[_ColumnWidth]) -> list[str]:
     return cells
 
 
-def _mark(row: Row) -> str:
+def _mark(row: ExportRow) -> str:
     return _MARK if row.is_marked else _CANNOT_WIN_MARK * row.cannot_win
 
 
-def _tabular_start(table: Table, widths: list[_ColumnWidth], has_marks: bool) -> list[str]:
+def _tabular_start(table: ExportTable, widths: list[_ColumnWidth], has_marks: bool) -> list[str]:
     """Returns the lines that start the table in each float."""
     types = " ".join(_column_type(table, index, width) for index, width in enumerate(widths))
     return [
@@ -317,7 +317,7 @@ def _tabular_start(table: Table, widths: list[_ColumnWidth], has_marks: bool) ->
     ]
 
 
-def _tabular_body(rows: list[Row], widths: list[_ColumnWidth], has_marks: bool) -> list[str]:
+def _tabular_body(rows: list[ExportRow], widths: list[_ColumnWidth], has_marks: bool) -> list[str]:
     # Where cells wrap, a small gap shows where each row starts.
     gap = r" \addlinespace[2pt]" * any(width.wraps for width in widths)
     lines = [
@@ -327,22 +327,22 @@ def _tabular_body(rows: list[Row], widths: list[_ColumnWidth], has_marks: bool) 
     return [*(line + gap for line in lines[:-1]), lines[-1], r"\bottomrule"]
 
 
-def _float_caption(table: Table, is_first: bool) -> str:
+def _float_caption(table: ExportTable, is_first: bool) -> str:
     if not is_first:
         return r"\tablename~\thetable, continued\par\smallskip"
     label = re.sub(r"[^A-Za-z0-9]+", "-", table.label).strip("-")
     return rf"\caption{{{escape(_caption(table))}}}" + (rf"\label{{tab:{label}}}" if label else "")
 
 
-def _mark_legend(table: Table, rows: list[Row]) -> list[str]:
+def _mark_legend(table: ExportTable, rows: list[ExportRow]) -> list[str]:
     """Explains the marks that these rows have."""
-    meanings = {_MARK: table.mark_means, _CANNOT_WIN_MARK: table.cannot_win_legend}
+    meanings = {_MARK: table.mark_legend, _CANNOT_WIN_MARK: table.cannot_win_legend}
     used = set(map(_mark, rows))
     key = [f"{mark}~{escape(text)}" for mark, text in meanings.items() if text and mark in used]
     return [" ".join(key) + r"\par"] if key else []
 
 
-def to_latex(table: Table) -> str:
+def to_latex(table: ExportTable) -> str:
     """Returns a LaTeX file that a paper can include."""
     table, widths = _fit_to_page(table)
     has_marks = any(map(_mark, table.rows))
@@ -362,7 +362,7 @@ def to_latex(table: Table) -> str:
                 r"\end{tabular}\par\smallskip",
             ]
         elif index == 0 and not table.rows:
-            lines.append(rf"{escape(table.if_empty)}\par\smallskip")
+            lines.append(rf"{escape(table.empty_message)}\par\smallskip")
         lines += [r"\raggedright", *_mark_legend(table, part.rows)]
         lines += [rf"{escape(note)}\par" for note in part.notes]
         lines.append(r"\end{table*}")

@@ -73,7 +73,7 @@ Cell = str | int | float | Number | None
 
 
 @dataclass(frozen=True)
-class Column:
+class ExportColumn:
     """Describes a column. `key` is its name in a CSV file, such as `latency_ms`."""
 
     key: str
@@ -84,7 +84,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Row:
+class ExportRow:
     cells: Sequence[Cell]
     is_marked: bool = False
     # This is true for a point that is listed although a limit keeps it from winning.
@@ -92,18 +92,18 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class ExportTable:
     """Holds a table to export. All text is plain, because each writer escapes it."""
 
     caption: str
-    columns: Sequence[Column]
-    rows: Sequence[Row]
+    columns: Sequence[ExportColumn]
+    rows: Sequence[ExportRow]
     # Each note is a paragraph, about origins, sources or assumptions.
     notes: Sequence[str] = ()
     # This sentence says what a marked row is.
-    mark_means: str = ""
+    mark_legend: str = ""
     # This is shown in place of the rows, if there are none.
-    if_empty: str = "There is nothing to list."
+    empty_message: str = "There is nothing to list."
     # LaTeX's \ref finds the table by "tab:" and this label.
     label: str = ""
     # This sentence explains the rows that cannot win.

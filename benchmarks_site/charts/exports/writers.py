@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from benchmarks_site.charts.exports.latex import to_latex
-from benchmarks_site.charts.exports.table import Cell, Number, Table, cell_text
+from benchmarks_site.charts.exports.table import Cell, ExportTable, Number, cell_text
 from benchmarks_site.core.csv_writer import csv_chunks
 
 _MARK, _CANNOT_WIN_MARK = "★", "†"
@@ -39,7 +39,7 @@ def _markdown_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _markdown_table(table: Table) -> str:
+def _markdown_table(table: ExportTable) -> str:
     titles = [escape(f"{c.title} ({c.unit})" if c.unit else c.title) for c in table.columns]
     rules = ["---:" if table.numbers(index) else ":---" for index in range(len(titles))]
     lines = [_markdown_row(titles), _markdown_row(rules)]
@@ -53,28 +53,28 @@ def _markdown_table(table: Table) -> str:
     return "\n".join(lines)
 
 
-def _to_markdown(table: Table) -> str:
+def _to_markdown(table: ExportTable) -> str:
     notes = list(table.notes)
     if any(row.cannot_win for row in table.rows):
         notes.insert(0, f"{_CANNOT_WIN_MARK} {table.cannot_win_legend}")
-    if table.mark_means and any(row.is_marked for row in table.rows):
-        notes.insert(0, f"{_MARK} {table.mark_means}")
+    if table.mark_legend and any(row.is_marked for row in table.rows):
+        notes.insert(0, f"{_MARK} {table.mark_legend}")
     blocks = [
         escape(table.caption),
-        _markdown_table(table) if table.rows else escape(table.if_empty),
+        _markdown_table(table) if table.rows else escape(table.empty_message),
         "\n".join(f"- {_markdown_note(note)}" for note in notes),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _to_csv(table: Table) -> str:
+def _to_csv(table: ExportTable) -> str:
     """Writes unrounded values. The mark and the notes are columns, so the file is one grid."""
     uncertain_columns = {
         i for i in range(len(table.columns)) if any(n.uncertainty for n in table.numbers(i))
     }
     header = [column.key for column in table.columns]
     header += [f"{header[index]}_uncertainty" for index in sorted(uncertain_columns)]
-    header += ["marked"] * bool(table.mark_means) + ["table_notes"] * bool(table.notes)
+    header += ["marked"] * bool(table.mark_legend) + ["table_notes"] * bool(table.notes)
     rows = (
         [
             *(cell.value if isinstance(cell, Number) else cell for cell in row.cells),
@@ -82,7 +82,7 @@ def _to_csv(table: Table) -> str:
                 getattr(row.cells[index], "uncertainty", None)
                 for index in sorted(uncertain_columns)
             ),
-            *[row.is_marked] * bool(table.mark_means),
+            *[row.is_marked] * bool(table.mark_legend),
             *[list(table.notes)] * bool(table.notes),
         ]
         for row in table.rows
@@ -90,9 +90,13 @@ def _to_csv(table: Table) -> str:
     return "".join(csv_chunks(header, rows))
 
 
-_WRITERS: dict[str, Callable[[Table], str]] = {"csv": _to_csv, "tex": to_latex, "md": _to_markdown}
+_WRITERS: dict[str, Callable[[ExportTable], str]] = {
+    "csv": _to_csv,
+    "tex": to_latex,
+    "md": _to_markdown,
+}
 
 
-def write_table(table: Table, format: str) -> bytes:
+def write_table(table: ExportTable, format: str) -> bytes:
     """Returns the table's file in the format `csv`, `tex` or `md`."""
     return _WRITERS[format](table).encode()

@@ -15,7 +15,7 @@ from rest_framework.views import APIView, exception_handler
 
 from benchmarks_site.core.api.renderers import JsonRenderer
 from benchmarks_site.core.errors import RequestError
-from benchmarks_site.core.pagination import NewestFirst
+from benchmarks_site.core.pagination import NewestFirstPagination
 from benchmarks_site.core.query_fields import describe_errors
 
 RowT = TypeVar("RowT", bound=Model)
@@ -23,12 +23,12 @@ RowT = TypeVar("RowT", bound=Model)
 ONLY_JSON = ("json",)
 FORMATS = (*ONLY_JSON, "csv")
 TABLE_FORMATS = (*FORMATS, "tex", "md")
-PAGING = [
+PAGING_PARAMETERS = [
     OpenApiParameter("cursor", str, description="Copy it from the `next` link of a reply."),
     OpenApiParameter(
         "page_size",
-        {"type": "integer", "minimum": 1, "maximum": NewestFirst.max_page_size},
-        default=NewestFirst.page_size,
+        {"type": "integer", "minimum": 1, "maximum": NewestFirstPagination.max_page_size},
+        default=NewestFirstPagination.page_size,
     ),
 ]
 _BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True)
@@ -52,7 +52,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     return exception_handler(error, context)
 
 
-class View(APIView):
+class BaseApiView(APIView):
     """Every API view derives from this class.
 
     Writing needs a staff token, unless a subclass sets `writer_role` to a lower role.
@@ -63,7 +63,7 @@ class View(APIView):
         return JsonRenderer(), JsonRenderer.media_type
 
 
-class NoSuchRoute(View):
+class NoSuchRoute(BaseApiView):
     """Answers an unknown address under /api/v1/ with a JSON error, whatever the method."""
 
     schema = None
@@ -92,11 +92,11 @@ def check_query(
     format_name = request.query_params.get("format") or "json"
     if format_name not in formats:
         raise ParseError(f"format: {format_name[:100]!r} is not one of: {', '.join(formats)}.")
-    checked(form)
+    validate_form(form)
     return format_name
 
 
-def checked(form: forms.BaseForm) -> dict[str, Any]:
+def validate_form(form: forms.BaseForm) -> dict[str, Any]:
     """Returns the form's cleaned data, or raises ParseError with all of its errors."""
     if not form.is_valid():
         raise ParseError(describe_errors(form.errors))
@@ -117,13 +117,13 @@ def parse_boolean(name: str, text: str | None) -> bool:
 def check_list_query(request: Request, form: forms.Form | None = None) -> dict[str, Any]:
     """Validates the query of a paged JSON list, and returns the filters that have a value."""
     form = form or forms.Form({})
-    check_query(request, form, [parameter.name for parameter in PAGING], ONLY_JSON)
+    check_query(request, form, [parameter.name for parameter in PAGING_PARAMETERS], ONLY_JSON)
     return {name: value for name, value in form.cleaned_data.items() if value not in (None, "")}
 
 
-def page_of(rows: QuerySet[RowT], request: Request) -> tuple[list[RowT], str | None]:
+def paginate(rows: QuerySet[RowT], request: Request) -> tuple[list[RowT], str | None]:
     """Returns the requested page of rows, newest first, and the URL of the next page if any."""
-    paginator = NewestFirst()
+    paginator = NewestFirstPagination()
     return paginator.paginate_queryset(rows, request) or [], paginator.get_next_link()
 
 

@@ -11,8 +11,8 @@ from rest_framework.request import Request
 
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.encodings import UNICODE_ENCODINGS, decode_bytes
-from benchmarks_site.core.errors import TooLarge
-from benchmarks_site.core.json_checks import JsonLimits, check_storable, with_field_first
+from benchmarks_site.core.errors import TooLargeError
+from benchmarks_site.core.json_checks import JsonLimits, check_storable, describe_field_error
 
 BodyT = TypeVar("BodyT")
 _MAX_BODY_BYTES = 2**20
@@ -23,7 +23,7 @@ _LARGE_BODY_BYTES = 2 * 2**20
 _LARGE_BODY_LOCK = Lock()
 
 
-def turn_for(request: Request) -> AbstractContextManager[object]:
+def large_body_lock(request: Request) -> AbstractContextManager[object]:
     """Returns a lock to hold while handling a large body. For a small body, it does nothing.
 
     A large body can take 500 MB once parsed, and two threads would parse no faster than one.
@@ -37,7 +37,7 @@ def _read_bytes(request: Request, limit_bytes: int) -> bytes:
     # Read as a stream, so that Django's smaller limit for forms stays in place.
     body: bytes = request.stream.read(limit_bytes + 1) if request.stream else b""
     if len(body) > limit_bytes:
-        raise TooLarge(f"The body is larger than the limit of {limit_bytes / 2**20:g} MiB.")
+        raise TooLargeError(f"The body is larger than the limit of {limit_bytes / 2**20:g} MiB.")
     return body
 
 
@@ -54,13 +54,13 @@ def _parse_json(body: str) -> object:
 
 
 def read_json(request: Request, limit_bytes: int) -> object:
-    """Returns the parsed body. Raises ParseError if it is not JSON, or TooLarge."""
+    """Returns the parsed body. Raises ParseError if it is not JSON, or TooLargeError."""
     decoded = decode_bytes(_read_bytes(request, limit_bytes), UNICODE_ENCODINGS)
     if decoded is None:
         raise ParseError("The body is not JSON, because it is not text in UTF-8.")
     body = str(decoded)
-    if excess := _JSON_LIMITS.excess_in(body):
-        raise TooLarge(f"The body holds {excess}.")
+    if excess := _JSON_LIMITS.exceeded_limit(body):
+        raise TooLargeError(f"The body holds {excess}.")
     return _parse_json(body)
 
 
@@ -71,9 +71,9 @@ def read_body(request: Request, body_type: type[BodyT]) -> BodyT:
         check_storable(parsed)
         return msgspec.convert(parsed, body_type)
     except ValueError as error:
-        raise ParseError(with_field_first(error)) from None
+        raise ParseError(describe_field_error(error)) from None
 
 
-def takes(body_type: type) -> dict[str, dict[str, str]]:
+def request_schema(body_type: type) -> dict[str, dict[str, str]]:
     """Describes a JSON request body of this type, for the `request` of `extend_schema`."""
     return {"application/json": schema.ref(body_type)}

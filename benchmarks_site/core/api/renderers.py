@@ -21,7 +21,7 @@ MEDIA_TYPES = {
 }
 # GZipMiddleware leaves alone a reply that states its encoding. A stored file needs that to keep its
 # length, and so that a download can resume at an offset into its bytes.
-UNCOMPRESSED = {"Content-Encoding": "identity"}
+UNCOMPRESSED_HEADERS = {"Content-Encoding": "identity"}
 # DRF's error messages are a subclass of str.
 _ENCODER = msgspec.json.Encoder(enc_hook=str.__str__)
 

@@ -9,7 +9,7 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from benchmarks_site.core.api.base import FORMATS
 from benchmarks_site.core.api.renderers import MEDIA_TYPES
-from benchmarks_site.core.query_fields import MAX_VALUES, ChoiceParser, ManyValues, parse_batch
+from benchmarks_site.core.query_fields import MAX_VALUES, ChoiceParser, ValueListField, parse_batch
 from runners.protocol.result import MAX_COUNT
 
 _REF_TEMPLATE = "#/components/schemas/{name}"
@@ -37,7 +37,7 @@ def error(description: str) -> OpenApiResponse:
     return reply(Error, description)
 
 
-def json_or_csv(data_type: type) -> dict[Any, OpenApiResponse]:
+def json_or_csv_replies(data_type: type) -> dict[Any, OpenApiResponse]:
     """Describes the successful replies of a route that offers JSON and CSV."""
     return {
         (200, "application/json"): reply(data_type, "The reply as JSON."),
@@ -45,7 +45,7 @@ def json_or_csv(data_type: type) -> dict[Any, OpenApiResponse]:
     }
 
 
-def in_formats(data_type: type, formats: Sequence[str]) -> dict[Any, OpenApiResponse]:
+def replies_in_formats(data_type: type, formats: Sequence[str]) -> dict[Any, OpenApiResponse]:
     """Describes the successful replies of a route that offers JSON, CSV and other file formats."""
     files = {
         (200, MEDIA_TYPES[name].partition(";")[0]): OpenApiResponse(
@@ -54,7 +54,7 @@ def in_formats(data_type: type, formats: Sequence[str]) -> dict[Any, OpenApiResp
         for name in formats
         if name not in FORMATS
     }
-    return json_or_csv(data_type) | files
+    return json_or_csv_replies(data_type) | files
 
 
 def _value_schema(field: forms.Field) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _value_schema(field: forms.Field) -> dict[str, Any]:
 
 def _query_parameter(name: str, field: forms.Field) -> OpenApiParameter:
     value_schema = _value_schema(field)
-    if isinstance(field, ManyValues):
+    if isinstance(field, ValueListField):
         value_schema = {"type": "array", "items": value_schema, "maxItems": MAX_VALUES}
     return OpenApiParameter(
         name, value_schema, required=field.required, description=str(field.help_text)

@@ -17,7 +17,7 @@ from functools import lru_cache
 from math import ceil, prod
 from typing import Literal, NamedTuple
 
-from benchmarks_site.estimates.ethos_u.passes import Geometry, Kind, Lowered, Pass, Size
+from benchmarks_site.estimates.ethos_u.passes import Geometry, Kind, LoweredGraph, Pass, Size
 from benchmarks_site.estimates.ethos_u.systems import ACCELERATORS, Accelerator, Memory, System
 
 # Between layers, channels are stored in bricks of this many.
@@ -45,7 +45,7 @@ def _can_stream(producer: Pass, reader: Pass, cache_bytes: int) -> bool:
     return reader.geometry.kernel[0] * prod(producer.geometry.target[1:]) <= cache_bytes / 2
 
 
-def _in_external_memory(lowered: Lowered, system: System) -> set[str]:
+def _in_external_memory(lowered: LoweredGraph, system: System) -> set[str]:
     """Returns the names of the activations that are stored in flash or DRAM.
 
     Dedicated SRAM acts as a cache. A tensor goes there if there is room when it is produced.
@@ -326,7 +326,7 @@ def _schedule(
     return min(choices, key=lambda choice: choice[0].total)
 
 
-def estimate_cycles(lowered: Lowered, system: System) -> list[Cycles | None]:
+def estimate_cycles(lowered: LoweredGraph, system: System) -> list[Cycles | None]:
     """Returns the cycles of each pass, or None for a pass that is not modelled."""
     npu, external = ACCELERATORS[system.accelerator], _in_external_memory(lowered, system)
     estimates: list[Cycles | None] = []

@@ -58,7 +58,7 @@ class Pass:
 
 
 @dataclass
-class Lowered:
+class LoweredGraph:
     """A graph as a list of NPU passes."""
 
     passes: list[Pass] = field(default_factory=list)
@@ -154,9 +154,9 @@ def _can_fuse(npu_pass: Pass, node: Node, activations: int) -> bool:
     return node.op in _CLAMPS or node.op in _LOOKUP_TABLES
 
 
-def lower(outline: Outline) -> Lowered:
+def lower(outline: Outline) -> LoweredGraph:
     """Groups the graph's nodes into passes, in their order of execution."""
-    lowered = Lowered()
+    lowered = LoweredGraph()
     stored_in: dict[str, str] = {}
     # This holds the pass that produced each tensor, as long as later nodes could still be fused
     # into it.

@@ -14,10 +14,10 @@ from django.views.decorators.http import require_POST
 
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.grouping import group_by
-from benchmarks_site.core.http import posted, site_url
+from benchmarks_site.core.http import site_url, submitted_data
 from benchmarks_site.fleet import people
 from benchmarks_site.fleet.models import Token
-from benchmarks_site.fleet.roles import Role, account_of, needs
+from benchmarks_site.fleet.roles import Role, require_role, signed_in_user
 from benchmarks_site.fleet.tokens import active_tokens
 from benchmarks_site.fleet.views.sign_in import invitation_path
 from benchmarks_site.submissions.repeats import keep_for_repeats
@@ -60,7 +60,7 @@ class _TokenAssignmentForm(forms.Form):
 def _staff_action(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     """Restricts a view to staff, and shows a refused change as an error on the People page."""
 
-    @needs(Role.STAFF)
+    @require_role(Role.STAFF)
     @wraps(view)
     def action(request: HttpRequest, **kwargs: Any) -> HttpResponse:
         try:
@@ -78,9 +78,9 @@ def _confirm(request: HttpRequest, message: str) -> HttpResponse:
     return redirect("people")
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def people_page(request: HttpRequest) -> HttpResponse:
-    actor = account_of(request)
+    actor = signed_in_user(request)
     tokens = sorted(
         Token.objects.select_related("owner", "person").order_by("-created"),
         key=lambda token: token.state != Token.State.ACTIVE,
@@ -110,9 +110,9 @@ def _show_link(request: HttpRequest, person: User) -> HttpResponse:
     return keep_for_repeats(render(request, "fleet/people/link.html", context))
 
 
-@needs(Role.STAFF)
+@require_role(Role.STAFF)
 def add_person(request: HttpRequest) -> HttpResponse:
-    form = _NewPersonForm(account_of(request), posted(request))
+    form = _NewPersonForm(signed_in_user(request), submitted_data(request))
     if form.is_bound:
         with exclusive_transaction():
             if form.is_valid():
@@ -126,7 +126,7 @@ def add_person(request: HttpRequest) -> HttpResponse:
 @_staff_action
 def make_password_link(request: HttpRequest, person_id: int) -> HttpResponse:
     person = get_object_or_404(User, pk=person_id)
-    people.check_password_link(account_of(request), person)
+    people.check_password_link(signed_in_user(request), person)
     return _show_link(request, person)
 
 
@@ -135,7 +135,7 @@ def make_password_link(request: HttpRequest, person_id: int) -> HttpResponse:
 def change_role(request: HttpRequest, person_id: int) -> HttpResponse:
     person = get_object_or_404(User, pk=person_id)
     had_staff_tokens = active_tokens().filter(person=person, is_staff=True).exists()
-    people.change_role(account_of(request), person, request.POST.get("role", ""))
+    people.change_role(signed_in_user(request), person, request.POST.get("role", ""))
     token_note = (
         " Their staff tokens are revoked." if had_staff_tokens and not person.is_staff else ""
     )
@@ -147,7 +147,7 @@ def change_role(request: HttpRequest, person_id: int) -> HttpResponse:
 @_staff_action
 def remove_person(request: HttpRequest, person_id: int) -> HttpResponse:
     """Asks for confirmation and lists the person's tokens, and removes the person on POST."""
-    actor, person = account_of(request), get_object_or_404(User, pk=person_id)
+    actor, person = signed_in_user(request), get_object_or_404(User, pk=person_id)
     tokens = active_tokens().filter(person=person).select_related("owner")
     if request.method == "POST":
         selected = request.POST.getlist("take_over")
@@ -171,7 +171,7 @@ def remove_person(request: HttpRequest, person_id: int) -> HttpResponse:
 @_staff_action
 def restore_person(request: HttpRequest, person_id: int) -> HttpResponse:
     person = get_object_or_404(User, pk=person_id)
-    people.restore_person(account_of(request), person)
+    people.restore_person(signed_in_user(request), person)
     return _confirm(request, f"{person} can sign in again. Their old tokens stay revoked.")
 
 

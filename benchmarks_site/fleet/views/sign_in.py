@@ -16,9 +16,9 @@ from django.shortcuts import redirect, render
 from django.urls import reverse, reverse_lazy
 from django.views.decorators.cache import never_cache
 
-from benchmarks_site.core.http import posted
+from benchmarks_site.core.http import submitted_data
 from benchmarks_site.fleet.models import AccessCutoff
-from benchmarks_site.fleet.roles import Role, needs
+from benchmarks_site.fleet.roles import Role, require_role
 from benchmarks_site.submissions import expiry
 
 
@@ -37,7 +37,7 @@ class SignInView(LoginView):
         )
 
 
-@needs(Role.MEMBER)
+@require_role(Role.MEMBER)
 def resume_form(request: HttpRequest) -> HttpResponse:
     """Offers the form that was sent after the sign-in had expired."""
     form = expiry.held_form_in_session(request)
@@ -92,7 +92,7 @@ def _choose_password(request: HttpRequest, user: User) -> HttpResponse:
 
     Only submitting the form uses up the link, so a chat program's preview of it does no harm.
     """
-    form = SetPasswordForm(user, posted(request))
+    form = SetPasswordForm(user, submitted_data(request))
     if not form.is_valid():
         return render(request, "fleet/invitation.html", {"form": form, "invited": user})
     # Saving every field could undo a removal that happened in the meantime.

@@ -17,7 +17,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from benchmarks_site.imports.tables.table import Columns, ParsedTable, parse_table
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 from runners.protocol.result import MIN_SAMPLES, Origin
 
 ValueT = TypeVar("ValueT")
@@ -123,12 +123,12 @@ class Source:
 
     def error(
         self, problem: object, line: int | None = None, column: str | int | None = None
-    ) -> TableError:
-        return TableError(f"{self.place(line, column)}: {problem}")
+    ) -> BadFileError:
+        return BadFileError(f"{self.place(line, column)}: {problem}")
 
-    def no_timings(self, why: str) -> NotOursError:
+    def no_timings(self, why: str) -> NotImportableError:
         """Returns the error for a file of the right format that has no timings."""
-        return NotOursError(f"{self.name}: it holds no timings. {why}")
+        return NotImportableError(f"{self.name}: it holds no timings. {why}")
 
     def number(self, text: str, line: int | None = None, column: str | None = None) -> float:
         """Parses a number that a program printed, with a decimal point or a decimal comma."""
@@ -188,7 +188,7 @@ class Supplement(ABC):
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
         """Updates the drafts, and adds `source` to each that it changed. It may add a draft.
 
-        Raises NotOursError if the file belongs to none of these runs.
+        Raises NotImportableError if the file belongs to none of these runs.
         """
 
 
@@ -204,7 +204,7 @@ class Importer(Protocol):
     def read(self, source: Source) -> Iterable[Draft | Supplement]:
         """Yields what the text holds as it goes, so that the limit on results can stop it.
 
-        The only exception that it may raise is TableError.
+        The only exception that it may raise is BadFileError.
         """
 
 

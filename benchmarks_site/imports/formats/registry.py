@@ -25,7 +25,7 @@ from benchmarks_site.imports.formats.trtexec import times
 from benchmarks_site.imports.formats.vela import layers
 from benchmarks_site.imports.formats.vela import log as vela_log
 from benchmarks_site.imports.formats.vela import summary as vela_summary
-from benchmarks_site.imports.tables.text import NotOursError
+from benchmarks_site.imports.tables.text import NotImportableError
 
 # The first importer to detect a file reads it. Our own tables come first, because their cells may
 # quote any log. Supplements are applied in this order too, so the power log goes last.
@@ -62,7 +62,7 @@ def _tool_of(format_name: str) -> str:
 
 
 def detect_format(source: Source, requested: str | None = None) -> str:
-    """Returns the name of the text's format, or raises NotOursError.
+    """Returns the name of the text's format, or raises NotImportableError.
 
     `requested` limits the choice to one format, or to the formats of one tool.
     """
@@ -73,8 +73,8 @@ def detect_format(source: Source, requested: str | None = None) -> str:
     if requested:
         return names[0]
     if not source.text.strip():
-        raise NotOursError(f"{source.name}: the file is empty")
-    raise NotOursError(
+        raise NotImportableError(f"{source.name}: the file is empty")
+    raise NotImportableError(
         f"{source.name}: this is in no format that can be imported, or holds no timings. A table "
         "needs a header row with model, hardware and a figure such as latency_mean_ms"
     )

@@ -11,7 +11,7 @@ from typing import Any, cast, get_args
 
 from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.imports.tables.layout import possible_headers
-from benchmarks_site.imports.tables.table import Columns, Row, has_columns, stream_rows
+from benchmarks_site.imports.tables.table import Columns, TableRow, has_columns, stream_rows
 from benchmarks_site.results.models import EXTRA_METRICS, Result
 from benchmarks_site.results.options import read_options_cell
 from benchmarks_site.results.rows import CSV_FIELDS
@@ -79,11 +79,11 @@ def _drop_empty(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value or value == 0}
 
 
-def _split_list(row: Row, column: str) -> list[str]:
+def _split_list(row: TableRow, column: str) -> list[str]:
     return [intern(text) for text in row.text(column).split(" | ") if text]
 
 
-def document_fields(row: Row) -> dict[str, Any]:
+def document_fields(row: TableRow) -> dict[str, Any]:
     """Returns what a row says, as the fields of a result document."""
     cells = row.cells
     figures = {name: row.number(name) for name in _FIGURES if name in cells}
@@ -141,7 +141,7 @@ def _with_id(result_id: str, fields: dict[str, Any]) -> dict[str, Any]:
     return stated
 
 
-def _origin(row: Row) -> result.Origin:
+def _origin(row: TableRow) -> result.Origin:
     stated = row.choice("origin", _ORIGINS)
     if stated == "published" and not row.text("source"):
         raise row.error("a published figure needs its citation here", "source")

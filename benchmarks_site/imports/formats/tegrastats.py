@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 from runners.tool_output.tegrastats import MODULE_RAILS, scope_of
 
 TITLE = "tegrastats log"
@@ -117,7 +117,7 @@ class _PowerLog(Supplement):
         found = [run for run in named if len(run.sources[0].path.stem) == longest] or runs
         if len(found) > 1:
             is_beside = found[0].sources[0].path.parent == self.source.path.parent
-            raise (TableError if is_beside else NotOursError)(
+            raise (BadFileError if is_beside else NotImportableError)(
                 f"{self.source.name}: this power could belong to {len(found)} runs, and no "
                 "timestamps tell which. Import it with its own run alone, or name it after that "
                 "run's file, as fp16-power.log is after fp16.log"
@@ -127,7 +127,7 @@ class _PowerLog(Supplement):
     def apply(self, drafts: list[Draft], answers: Answers) -> None:
         runs = self._candidates(drafts)
         if not runs:
-            raise NotOursError(
+            raise NotImportableError(
                 f"{self.source.name}: it holds no timings, only power, and no run here can take "
                 "it. Import it together with the log of the run that it measured. Estimates, "
                 "published figures and results that already have a power figure can't use it"
@@ -197,7 +197,7 @@ def read(source: Source) -> Iterator[Supplement]:
         )
         samples.append(_Sample(_parse_timestamp(line), round(power_w, 6)))
     if not samples:
-        raise NotOursError(
+        raise NotImportableError(
             f"{source.name}: no line has the rails of a whole module, such as VDD_IN. Run "
             "tegrastats with sudo. A Jetson Nano 2GB has no power sensor"
         )
@@ -214,5 +214,5 @@ def read_embedded(source: Source) -> Iterator[Supplement]:
     if detect(source):
         try:
             yield from read(source)
-        except NotOursError as error:
+        except NotImportableError as error:
             source.notices.append(str(error))

@@ -23,7 +23,7 @@ from benchmarks_site.imports.answers import ImportOptions
 from benchmarks_site.imports.pipeline import Sender, import_files
 from benchmarks_site.imports.reader import InputFile, ProgressCallback, files_at
 from benchmarks_site.imports.report import Report, what_was_stored
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from benchmarks_site.imports.uploads import MAX_BYTES
 from benchmarks_site.operations.setup import prepare_database
 
@@ -124,7 +124,7 @@ def _import_paths(
                 on_part_stored=partly_stored.set,
                 on_detail=partial(_write_detail, details),
             )
-    except (TableError, OSError, DatabaseError, KeyboardInterrupt) as error:
+    except (BadFileError, OSError, DatabaseError, KeyboardInterrupt) as error:
         outcome = what_was_stored(is_partly_stored=partly_stored.is_set())
         raise CommandError(f"{str(error) or 'Stopped'}. {outcome}") from None
     if problem := report.problem:

@@ -8,7 +8,7 @@ from typing import IO, BinaryIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from benchmarks_site.imports.tables import text
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 
 MAX_MEMBERS = 20_000
 _CHUNK_BYTES = 2**18
@@ -52,21 +52,23 @@ class Archive:
         self._check_count(len(self.members))
         unpacked_bytes = unpacked.unpacked_bytes + sum(m.file_size for m in self.members)
         if unpacked_bytes > text.MAX_FILE_BYTES:
-            raise NotOursError(f"{name}: unpacked, it is {text.too_large_phrase()}")
+            raise NotImportableError(f"{name}: unpacked, it is {text.too_large_phrase()}")
         unpacked.members += len(self.members)
         unpacked.unpacked_bytes = unpacked_bytes
         self._by_path = {m.filename.replace("\\", "/").lower(): m for m in self.members}
 
     def _check_count(self, count: int) -> None:
         if self.unpacked.members + count > MAX_MEMBERS:
-            raise NotOursError(f"{self.name}: it holds more than the limit of {MAX_MEMBERS} files")
+            raise NotImportableError(
+                f"{self.name}: it holds more than the limit of {MAX_MEMBERS} files"
+            )
 
     def find(self, path: str) -> ZipInfo | None:
         """Returns the member at this path, in any letter case."""
         return self._by_path.get(path.lower())
 
-    def _damage_error(self, cause: object) -> TableError:
-        return TableError(f"{self.name}: the file is damaged or cut short ({str(cause)[:100]})")
+    def _damage_error(self, cause: object) -> BadFileError:
+        return BadFileError(f"{self.name}: the file is damaged or cut short ({str(cause)[:100]})")
 
     @contextmanager
     def _reporting_damage(self) -> Iterator[None]:
@@ -78,14 +80,14 @@ class Archive:
     def open(self, member: ZipInfo) -> IO[bytes]:
         """Opens a member. Reading stops at its declared size, so the limit on that holds."""
         if member.flag_bits & _HAS_PASSWORD:
-            raise TableError(f"{self.name}: it has a password. Unpack it first.")
+            raise BadFileError(f"{self.name}: it has a password. Unpack it first.")
         # With any other method, zipfile expands all that it reads at once.
         if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-            raise TableError(f"{self.name}: it is not compressed with Deflate. Unpack it first.")
+            raise BadFileError(f"{self.name}: it is not compressed with Deflate. Unpack it first.")
         return self._zip.open(member)
 
     def chunks(self, member: ZipInfo) -> Iterator[bytes]:
-        """Yields a member's bytes in pieces, and raises TableError if they are damaged."""
+        """Yields a member's bytes in pieces, and raises BadFileError if they are damaged."""
         with self._reporting_damage(), self.open(member) as file:
             while chunk := file.read(_CHUNK_BYTES):
                 yield chunk

@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks_site.imports.tables.archive import Archive, UnpackedSize
 from benchmarks_site.imports.tables.text import (
     ZIP_STARTS,
-    NotOursError,
-    decode,
+    NotImportableError,
+    decode_text,
     open_file,
     read_bytes,
 )
@@ -32,7 +32,7 @@ class FileText:
 def _is_office_file(archive: Archive) -> bool:
     """Returns whether a zip is a Microsoft Office file, and rejects an OpenDocument one."""
     if archive.find("mimetype") and archive.find("content.xml"):
-        raise NotOursError(
+        raise NotImportableError(
             f"{archive.name}: this is an OpenDocument file (.ods). Save it as .xlsx or CSV."
         )
     return archive.find("[Content_Types].xml") is not None
@@ -61,13 +61,13 @@ def _open_members(
         name, data = "/".join([archive.name, *parts]), b"".join(archive.chunks(member))
         try:
             if not data.startswith(ZIP_STARTS):
-                yield FileText(name, decode(data, name, notices), True)
+                yield FileText(name, decode_text(data, name, notices), True)
             elif _is_office_file(inner := Archive(BytesIO(data), name, archive.unpacked)):
                 sheets = _open_sheets(inner, notices, progress)
                 yield from (replace(sheet, is_one_of_many=True) for sheet in sheets)
             else:
                 skipped.append(f"{name}: a zip file inside another is not opened.")
-        except NotOursError as error:
+        except NotImportableError as error:
             skipped.append(str(error))
     if (more := len(skipped) - _MAX_SKIPPED_NAMED) > 0:
         skipped[_MAX_SKIPPED_NAMED:] = [f"{more} more files of {archive.name}"]
@@ -80,7 +80,7 @@ def open_texts(
     """Yields each text in a file. Messages call the file `name`."""
     with open_file(path, name) as file:
         if not file.peek(4).startswith(ZIP_STARTS):
-            yield FileText(name, decode(read_bytes(file, name), name, notices))
+            yield FileText(name, decode_text(read_bytes(file, name), name, notices))
             return
         seekable = file if file.seekable() else BytesIO(read_bytes(file, name))
         archive = Archive(seekable, name, UnpackedSize())

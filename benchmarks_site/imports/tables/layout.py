@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 
 from benchmarks_site.imports.tables.cells import unit_size
-from benchmarks_site.imports.tables.text import LINE_BREAK, Sheet, TableError
+from benchmarks_site.imports.tables.text import LINE_BREAK, BadFileError, Sheet
 
 # A row's line number, its cells, and a bit for each cell that a workbook does not store as text.
 _Record = tuple[int, list[str], int]
@@ -107,7 +107,7 @@ def _split_rows(
         if strict:
             is_too_long = isinstance(error, _LongLineError)
             problem = "this row can't be read" if is_too_long else "a quoted cell is broken"
-            raise TableError(f"{place_of(name, text, line)}: {problem} ({error})") from None
+            raise BadFileError(f"{place_of(name, text, line)}: {problem} ({error})") from None
 
 
 def read_records(name: str, text: str, delimiter: str, *, strict: bool) -> Iterator[_Record]:
@@ -180,7 +180,7 @@ def possible_headers(text: str, columns: Columns) -> Iterator[Header]:
 
 
 def find_header(name: str, text: str, columns: Columns) -> Header:
-    """Returns the first row that names all the required columns, or raises TableError."""
+    """Returns the first row that names all the required columns, or raises BadFileError."""
     nearest: list[str] = []
     for header in possible_headers(text, columns):
         found = [column for column in columns.required if column in header.names]
@@ -189,13 +189,13 @@ def find_header(name: str, text: str, columns: Columns) -> Header:
             return header
         nearest = max(nearest, found, key=len)
     if not text or text.isspace():
-        raise TableError(f"{name}: the file is empty")
+        raise BadFileError(f"{name}: the file is empty")
     missing = ", ".join(column for column in columns.required if column not in nearest)
-    raise TableError(f"{name}: found no header row with the columns: {missing}")
+    raise BadFileError(f"{name}: found no header row with the columns: {missing}")
 
 
 def _check_header(place: str, header: Header, columns: Columns) -> None:
-    """Raises TableError if a column appears twice, or has a unit that it can't take."""
+    """Raises BadFileError if a column appears twice, or has a unit that it can't take."""
     for column in sorted({*columns.required, *columns.optional}):
         if header.names.count(column) > 1:
             cells = [
@@ -203,11 +203,11 @@ def _check_header(place: str, header: Header, columns: Columns) -> None:
                 for cell, name in zip(header.cells, header.names, strict=True)
                 if name == column
             ]
-            raise TableError(
+            raise BadFileError(
                 f"{place}: there are two columns named {column}: {cells[0]!r} and {cells[1]!r}"
             )
     for column, unit in header.units.items():
         allowed = columns.numbers.get(column, {})
         if unit and unit_size(unit, allowed) is None:
             takes = f"only {', '.join(allowed)}" if allowed else "no unit"
-            raise TableError(f"{place}, column {column}: it is in {unit!r}, but takes {takes}")
+            raise BadFileError(f"{place}, column {column}: it is in {unit!r}, but takes {takes}")

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
-from benchmarks_site.core.csv_writer import unguard
+from benchmarks_site.core.csv_writer import unguard_formula
 from benchmarks_site.imports.tables.cells import (
     could_be_thousands,
     find_day_first,
@@ -29,9 +29,9 @@ from benchmarks_site.imports.tables.layout import (
 from benchmarks_site.imports.tables.text import (
     NOT_CALCULATED,
     SPREADSHEET_ERRORS,
-    NotOursError,
+    BadFileError,
+    NotImportableError,
     Sheet,
-    TableError,
 )
 
 _BLANKS = {"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none"}
@@ -41,8 +41,8 @@ _ROWS_AT_ONCE = 1000
 
 
 @dataclass(slots=True)
-class Row:
-    """One row of a table. Its methods parse a cell, and raise TableError for a bad one."""
+class TableRow:
+    """One row of a table. Its methods parse a cell, and raise BadFileError for a bad one."""
 
     place: str
     cells: dict[str, str]
@@ -56,8 +56,8 @@ class Row:
     # The number of its line in a text, or of its row in a sheet.
     line: int = 0
 
-    def error(self, problem: object, column: str | None = None) -> TableError:
-        return TableError(f"{self.place}{f', column {column}' if column else ''}: {problem}")
+    def error(self, problem: object, column: str | None = None) -> BadFileError:
+        return BadFileError(f"{self.place}{f', column {column}' if column else ''}: {problem}")
 
     def text(self, column: str) -> str:
         """Returns a cell's text, which is empty if an optional column has none."""
@@ -79,7 +79,7 @@ class Row:
             )
         if value in SPREADSHEET_ERRORS:
             raise self.error(f"the cell holds the spreadsheet error {value}", column)
-        return unguard(value)
+        return unguard_formula(value)
 
     def name(self, column: str) -> str:
         """Returns the text on one line, since a wrapped cell still names the same thing."""
@@ -129,7 +129,7 @@ class Row:
 class ParsedTable:
     """The rows of a table, and the notices from reading it."""
 
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TableRow] = field(default_factory=list)
     # What the reader assumed or passed over.
     notices: list[str] = field(default_factory=list)
 
@@ -146,8 +146,8 @@ def read_table(path: Path, columns: Columns) -> ParsedTable:
     for text in open_texts(path, str(path), table.notices):
         try:
             part = parse_table(text.name, text.text, columns)
-        except TableError as error:
-            is_broken = not isinstance(error, NotOursError)
+        except BadFileError as error:
+            is_broken = not isinstance(error, NotImportableError)
             if not text.is_one_of_many or (is_broken and has_columns(text.text, *columns.required)):
                 raise
             errors.append(str(error))
@@ -155,12 +155,12 @@ def read_table(path: Path, columns: Columns) -> ParsedTable:
         table.rows += part.rows
         table.notices += part.notices
     if not table.rows:
-        raise TableError("; ".join(errors[:5]) or f"{path}: it holds no table")
+        raise BadFileError("; ".join(errors[:5]) or f"{path}: it holds no table")
     table.notices += [f"Passed over {message}" for message in errors]
     return table
 
 
-def _data_rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[Row]:
+def _data_rows(path: str, text: str, header: Header, columns: Columns) -> Iterator[TableRow]:
     """Yields the rows under the header, without comments, rules and repeated headers."""
     names, width = header.names, len(header.names)
     typed_names = cache(lambda bits: frozenset(n for i, n in enumerate(names) if bits >> i & 1))
@@ -186,7 +186,7 @@ def _data_rows(path: str, text: str, header: Header, columns: Columns) -> Iterat
             continue
         place = place_of(path, text, line)
         if len(cells) > width and any(cells[width:]) and not has_own_cells:
-            raise TableError(
+            raise BadFileError(
                 f"{place}: {len(cells)} cells under {width} columns. "
                 f"Put a cell that holds {header.delimiter!r} in double quotes."
             )
@@ -197,17 +197,17 @@ def _data_rows(path: str, text: str, header: Header, columns: Columns) -> Iterat
             full_rows += 1
         else:
             short_rows += 1
-        yield Row(
+        yield TableRow(
             place, by_name, columns, typed=typed_names(typed), header_units=header.units, line=line
         )
     if not full_rows and not short_rows:
-        raise NotOursError(f"{path}: there are no rows under the header")
+        raise NotImportableError(f"{path}: there are no rows under the header")
     if full_rows and short_rows == 1 and len(cells) < width and text[-1] not in "\r\n":
-        raise TableError(f"{place}: the file is cut short, after {len(cells)} of {width} cells")
+        raise BadFileError(f"{place}: the file is cut short, after {len(cells)} of {width} cells")
 
 
 def _infer_conventions(
-    path: str, rows: Iterable[Row], header: Header, columns: Columns, notices: list[str]
+    path: str, rows: Iterable[TableRow], header: Header, columns: Columns, notices: list[str]
 ) -> tuple[str | None, bool | None]:
     """Returns the decimal mark and whether days come first, where any cell proves them."""
     numeric = [name for name in header.names if name in columns.numbers]
@@ -236,7 +236,7 @@ def _header_notices(path: str, header: Header, columns: Columns) -> Iterator[str
             yield f"{path}: read the column {cell!r} as {name}"
 
 
-def _summary_label(row: Row) -> str | None:
+def _summary_label(row: TableRow) -> str | None:
     """Returns the label of a row such as `Total,,,19.75`, or None if it names anything else."""
     lead = next(filter(None, row.cells.values()), "")
     for label in (lead, *map(row.cells.get, row.columns.required)):
@@ -249,7 +249,7 @@ def _summary_label(row: Row) -> str | None:
     return label if named in ([], [label]) else None
 
 
-def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> Iterator[Row]:
+def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> Iterator[TableRow]:
     """Yields a table's rows. It reads the text twice, so that they need not all be in memory."""
     header = find_header(path, text, columns)
     notices += _header_notices(path, header, columns)
@@ -265,7 +265,7 @@ def stream_rows(path: str, text: str, columns: Columns, notices: list[str]) -> I
         has_data = True
         yield row
     if not has_data:
-        raise NotOursError(f"{path}: there are only summary rows under the header")
+        raise NotImportableError(f"{path}: there are only summary rows under the header")
 
 
 def parse_table(path: str, text: str, columns: Columns) -> ParsedTable:

@@ -43,11 +43,11 @@ _BINARY_FORMATS = {
 }
 
 
-class TableError(Exception):
+class BadFileError(Exception):
     """A file can't be read. The message is one line that names the place and the cause."""
 
 
-class NotOursError(TableError):
+class NotImportableError(BadFileError):
     """A file holds nothing to import. If it is one of many, it is skipped with a notice."""
 
 
@@ -72,7 +72,9 @@ def _strip_clutter(text: str, name: str) -> str:
     for start, pattern in _CLUTTER.items():
         if start in text:
             if text.count(start) > _MAX_CLUTTER:
-                raise NotOursError(f"{name}: it has more than {_MAX_CLUTTER:,} terminal codes")
+                raise NotImportableError(
+                    f"{name}: it has more than {_MAX_CLUTTER:,} terminal codes"
+                )
             text = pattern.sub("", text)
     return text
 
@@ -89,17 +91,17 @@ def _extract_fenced_json(text: str) -> str:
     return "\n" * before.count("\n") + block[start.end() :]
 
 
-def decode(data: bytes, name: str, notices: list[str]) -> str:
+def decode_text(data: bytes, name: str, notices: list[str]) -> str:
     """Returns a file's text without terminal codes.
 
-    Raises NotOursError for a binary file.
+    Raises NotImportableError for a binary file.
     """
     for signature, description in _BINARY_FORMATS.items():
         if data.startswith(signature):
-            raise NotOursError(f"{name}: this is {description}.")
+            raise NotImportableError(f"{name}: this is {description}.")
     decoded = decode_bytes(data, (*UNICODE_ENCODINGS, WINDOWS_1252))
     if decoded is None or "\0" in str(decoded):
-        raise NotOursError(f"{name}: this is not text that can be read. Save it in UTF-8.")
+        raise NotImportableError(f"{name}: this is not text that can be read. Save it in UTF-8.")
     if decoded.encoding == WINDOWS_1252:
         notices.append(f"{name}: not UTF-8, so read as Windows-1252. Check accented names.")
     return _strip_clutter(_extract_fenced_json(str(decoded)), name)
@@ -107,25 +109,25 @@ def decode(data: bytes, name: str, notices: list[str]) -> str:
 
 @contextmanager
 def open_file(path: Path, name: str) -> Iterator[BufferedReader]:
-    """Opens a file that is within the size limit, and turns an OSError into a TableError."""
+    """Opens a file that is within the size limit, and turns an OSError into a BadFileError."""
     try:
         with path.open("rb") as file:
             if path.stat().st_size > MAX_FILE_BYTES:
-                raise NotOursError(f"{name}: {too_large_phrase()}")
+                raise NotImportableError(f"{name}: {too_large_phrase()}")
             yield file
     except OSError as error:
-        raise TableError(f"{name}: {error.strerror}") from None
+        raise BadFileError(f"{name}: {error.strerror}") from None
 
 
 def read_bytes(file: BufferedReader, name: str) -> bytes:
     """Reads a whole file. The limit is checked again, because a pipe has no size beforehand."""
     data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise NotOursError(f"{name}: {too_large_phrase()}")
+        raise NotImportableError(f"{name}: {too_large_phrase()}")
     return data
 
 
 def read_text(path: Path, notices: list[str]) -> str:
     """Returns the text of a file that is not a workbook or a zip."""
     with open_file(path, str(path)) as file:
-        return decode(read_bytes(file, str(path)), str(path), notices)
+        return decode_text(read_bytes(file, str(path)), str(path), notices)

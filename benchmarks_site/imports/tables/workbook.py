@@ -30,9 +30,9 @@ from benchmarks_site.imports.tables.text import (
     LINE_BREAK,
     NOT_CALCULATED,
     SPREADSHEET_ERRORS,
-    NotOursError,
+    BadFileError,
+    NotImportableError,
     Sheet,
-    TableError,
 )
 
 _NumberFormatter = Callable[[float], str]
@@ -226,7 +226,7 @@ class _Workbook:
         links = get_dependents(as_zip_file, ARC_ROOT_RELS).find(f"{REL_NS}/officeDocument")
         path = next((link.target for link in links), "")
         if not re.search(r"workbook\d*\.xml$", path, re.IGNORECASE):
-            raise NotOursError(
+            raise NotImportableError(
                 f"{archive.name}: this is not an ordinary xlsx workbook. "
                 "Save it as an Excel workbook (.xlsx) or CSV."
             )
@@ -308,7 +308,9 @@ class _Workbook:
     def _count_text(self, size_bytes: int) -> None:
         self._archive.unpacked.sheet_text_bytes += size_bytes
         if self._archive.unpacked.sheet_text_bytes > decoding.MAX_FILE_BYTES:
-            raise TableError(f"{self._archive.name}: as text, it is {decoding.too_large_phrase()}")
+            raise BadFileError(
+                f"{self._archive.name}: as text, it is {decoding.too_large_phrase()}"
+            )
 
 
 @contextmanager
@@ -320,7 +322,7 @@ def _reporting_damage(archive: Archive) -> Iterator[None]:
         *(expat.ExpatError, SyntaxError, ValueError, TypeError),
         *(LookupError, AttributeError, ArithmeticError, OSError),
     ) as error:
-        raise TableError(
+        raise BadFileError(
             f"{archive.name}: the workbook is damaged, or can't be read ({str(error)[:100]}). "
             "Save it again from a spreadsheet program, or as CSV."
         ) from None
@@ -347,4 +349,4 @@ def read_sheets(
             is_empty = False
             yield name, sheet, len(names_by_path) > 1
     if is_empty:
-        raise NotOursError(f"{archive.name}: every visible sheet is empty")
+        raise NotImportableError(f"{archive.name}: every visible sheet is empty")

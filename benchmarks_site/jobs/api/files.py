@@ -16,18 +16,18 @@ from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
 from benchmarks_site.core.api.base import (
-    PAGING,
-    View,
+    PAGING_PARAMETERS,
+    BaseApiView,
     check_list_query,
-    checked,
     find_by_id,
-    page_of,
+    paginate,
     parse_boolean,
+    validate_form,
 )
-from benchmarks_site.core.api.renderers import UNCOMPRESSED
-from benchmarks_site.core.errors import Refusal, TooLarge
-from benchmarks_site.core.models import Chore
-from benchmarks_site.fleet.authentication import sender
+from benchmarks_site.core.api.renderers import UNCOMPRESSED_HEADERS
+from benchmarks_site.core.errors import RequestFieldError, TooLargeError
+from benchmarks_site.core.models import BackgroundTask
+from benchmarks_site.fleet.authentication import authenticated_owner
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import storage, uploads
 from benchmarks_site.jobs.model_choice import store_samples
@@ -73,19 +73,19 @@ class _UploadForm(forms.Form):
         return parse_boolean("private", text) if text else None
 
 
-class ModelFileList(View):
+class ModelFileList(BaseApiView):
     writer_role = Role.MEMBER
     parser_classes = [MultiPartParser]
 
     @extend_schema(
         operation_id="list_model_files",
-        parameters=PAGING,
+        parameters=PAGING_PARAMETERS,
         responses=schema.reply(ModelFilePage, "The uploads."),
     )
     def get(self, request: Request) -> Response:
         """Lists uploaded model files, newest first."""
         check_list_query(request)
-        model_files, next_url = page_of(visible_uploads(role_of(request)), request)
+        model_files, next_url = paginate(visible_uploads(role_of(request)), request)
         return Response(ModelFilePage(list(map(model_file_row, model_files)), next_url))
 
     @extend_schema(
@@ -103,18 +103,22 @@ class ModelFileList(View):
         form = _UploadForm(request.POST, request.FILES)
         for name in set(request.data) - set(form.fields):
             raise ParseError(f"{name[:100]}: no such field. There are: {', '.join(form.fields)}.")
-        name, upload, private = checked(form).values()
+        name, upload, private = validate_form(form).values()
         if upload.size > settings.MAX_MODEL_BYTES:
-            raise TooLarge(f"file: It is larger than the limit of {uploads.size_limit_text()}.")
-        model_file = uploads.register_upload(name, upload, private=private, by=sender(request).name)
+            raise TooLargeError(
+                f"file: It is larger than the limit of {uploads.size_limit_text()}."
+            )
+        model_file = uploads.register_upload(
+            name, upload, private=private, by=authenticated_owner(request).name
+        )
         uploads.start_inspection(model_file, uploads.INSPECTION_WAIT_S)
-        if model_file.state == Chore.State.FAILED:
-            raise Refusal("file", model_file.reason)
-        status = 201 if model_file.state == Chore.State.READY else 202
+        if model_file.state == BackgroundTask.State.FAILED:
+            raise RequestFieldError("file", model_file.reason)
+        status = 201 if model_file.state == BackgroundTask.State.READY else 202
         return Response(model_file_row(model_file), status)
 
 
-class OneModelFile(View):
+class OneModelFile(BaseApiView):
     writer_role = Role.STAFF
 
     @extend_schema(operation_id="get_model_file", responses=schema.reply(ModelFileRow, "The file."))
@@ -139,7 +143,7 @@ class _SamplesForm(forms.Form):
     file = forms.FileField(max_length=255)
 
 
-class SamplesUpload(View):
+class SamplesUpload(BaseApiView):
     writer_role = Role.MEMBER
     parser_classes = [MultiPartParser]
 
@@ -156,11 +160,11 @@ class SamplesUpload(View):
 
         Samples that no sweep uses are deleted after six hours.
         """
-        upload = checked(_SamplesForm(request.POST, request.FILES))["file"]
+        upload = validate_form(_SamplesForm(request.POST, request.FILES))["file"]
         return Response(StoredSamples(store_samples(upload).sha256), 201)
 
 
-class DownloadStoredFile(View):
+class DownloadStoredFile(BaseApiView):
     @extend_schema(
         operation_id="get_file",
         parameters=[OpenApiParameter("sha256", str, "path", pattern="^[0-9a-f]{64}$")],
@@ -187,7 +191,9 @@ class DownloadStoredFile(View):
             return HttpResponse(status=416, headers={"Content-Range": f"bytes */{size}"})
         file = default_storage.open(stored.storage_name)
         file.seek(start)
-        response = FileResponse(file, content_type="application/octet-stream", headers=UNCOMPRESSED)
+        response = FileResponse(
+            file, content_type="application/octet-stream", headers=UNCOMPRESSED_HEADERS
+        )
         response["Accept-Ranges"], response["Cache-Control"] = "bytes", "private"
         if byte_range:
             response.status_code = 206

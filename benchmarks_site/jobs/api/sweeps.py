@@ -9,11 +9,17 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from benchmarks_site.core.api import schema
-from benchmarks_site.core.api.base import PAGING, View, check_list_query, find_by_id, page_of
-from benchmarks_site.core.api.bodies import read_body, takes
-from benchmarks_site.core.bulk import with_ids
-from benchmarks_site.core.query_fields import OneValue, one_of
-from benchmarks_site.fleet.authentication import sender
+from benchmarks_site.core.api.base import (
+    PAGING_PARAMETERS,
+    BaseApiView,
+    check_list_query,
+    find_by_id,
+    paginate,
+)
+from benchmarks_site.core.api.bodies import read_body, request_schema
+from benchmarks_site.core.bulk import filter_by_ids
+from benchmarks_site.core.query_fields import SingleValueField, one_of
+from benchmarks_site.fleet.authentication import authenticated_owner
 from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.jobs import actions, rows, stranded
 from benchmarks_site.jobs.models import Job, Sweep
@@ -46,7 +52,7 @@ class Move(msgspec.Struct, forbid_unknown_fields=True):
 
 class _JobFilter(forms.Form):
     sweep = forms.IntegerField(required=False, min_value=1, max_value=2**62)
-    state = OneValue(one_of(Job.State.values), "")
+    state = SingleValueField(one_of(Job.State.values), "")
 
 
 def _find_sweep(request: Request, pk: int) -> Sweep:
@@ -61,21 +67,23 @@ def _sweep_reply(request: Request, sweep: Sweep, status: int = 200) -> Response:
     return Response(rows.sweep_detail(sweep, role_of(request)), status)
 
 
-class SweepList(View):
+class SweepList(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(
-        operation_id="list_sweeps", parameters=PAGING, responses=schema.reply(SweepPage, "Sweeps.")
+        operation_id="list_sweeps",
+        parameters=PAGING_PARAMETERS,
+        responses=schema.reply(SweepPage, "Sweeps."),
     )
     def get(self, request: Request) -> Response:
         """Lists sweeps, newest first."""
         check_list_query(request)
-        sweeps, next_url = page_of(rows.visible_sweeps(role_of(request)), request)
+        sweeps, next_url = paginate(rows.visible_sweeps(role_of(request)), request)
         return Response(SweepPage(rows.sweep_rows(sweeps), next_url))
 
     @extend_schema(
         operation_id="create_sweep",
-        request=takes(SweepRequest),
+        request=request_schema(SweepRequest),
         responses={
             201: _SWEEP_REPLY,
             400: schema.error("A field is wrong."),
@@ -84,11 +92,11 @@ class SweepList(View):
     )
     def post(self, request: Request) -> Response:
         """Queues jobs for every device that can run them."""
-        sweep = create_sweep(read_body(request, SweepRequest), by=sender(request).name)
+        sweep = create_sweep(read_body(request, SweepRequest), by=authenticated_owner(request).name)
         return _sweep_reply(request, sweep, 201)
 
 
-class OneSweep(View):
+class OneSweep(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(operation_id="get_sweep", responses=_SWEEP_REPLY)
@@ -96,7 +104,9 @@ class OneSweep(View):
         """Returns a sweep's progress."""
         return _sweep_reply(request, _find_sweep(request, id))
 
-    @extend_schema(operation_id="watch_sweep", request=takes(SweepChange), responses=_SWEEP_REPLY)
+    @extend_schema(
+        operation_id="watch_sweep", request=request_schema(SweepChange), responses=_SWEEP_REPLY
+    )
     def patch(self, request: Request, id: int) -> Response:
         """Sets whether the sweep runs again on a device whose driver or runtime has changed."""
         sweep = _find_sweep(request, id)
@@ -104,7 +114,7 @@ class OneSweep(View):
         return _sweep_reply(request, sweep)
 
 
-class CancelSweep(View):
+class CancelSweep(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(operation_id="cancel_sweep", request=None, responses=_SWEEP_REPLY)
@@ -115,7 +125,7 @@ class CancelSweep(View):
         return _sweep_reply(request, sweep)
 
 
-class RetrySweep(View):
+class RetrySweep(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(
@@ -131,12 +141,12 @@ class RetrySweep(View):
         return _sweep_reply(request, sweep)
 
 
-class MoveSweep(View):
+class MoveSweep(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(
         operation_id="move_sweep",
-        request=takes(Move),
+        request=request_schema(Move),
         responses={200: _SWEEP_REPLY, 400: _NOT_QUEUED},
     )
     def post(self, request: Request, id: int) -> Response:
@@ -150,13 +160,13 @@ class MoveSweep(View):
         return _sweep_reply(request, sweep)
 
 
-class JobList(View):
+class JobList(BaseApiView):
     @extend_schema(
         operation_id="list_jobs",
         parameters=[
             OpenApiParameter("sweep", int),
             OpenApiParameter("state", str, enum=Job.State.values),
-            *PAGING,
+            *PAGING_PARAMETERS,
         ],
         responses=schema.reply(JobPage, "Jobs."),
     )
@@ -164,19 +174,19 @@ class JobList(View):
         """Lists jobs, newest first."""
         filters = check_list_query(request, _JobFilter(request.query_params))
         role = role_of(request)
-        page, next_url = page_of(rows.visible_jobs(role).filter(**filters).only("pk"), request)
-        jobs = with_ids(rows.jobs_with_details(role), (job.pk for job in page)).order_by("-pk")
+        page, next_url = paginate(rows.visible_jobs(role).filter(**filters).only("pk"), request)
+        jobs = filter_by_ids(rows.jobs_with_details(role), (job.pk for job in page)).order_by("-pk")
         return Response(JobPage(list(map(rows.job_row, jobs)), next_url))
 
 
-class OneJob(View):
+class OneJob(BaseApiView):
     @extend_schema(operation_id="get_job", responses=_JOB_REPLY)
     def get(self, request: Request, id: int) -> Response:
         """Returns one job."""
         return _job_reply(request, id)
 
 
-class CancelJob(View):
+class CancelJob(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(operation_id="cancel_job", request=None, responses=_JOB_REPLY)
@@ -186,7 +196,7 @@ class CancelJob(View):
         return _job_reply(request, id)
 
 
-class RetryJob(View):
+class RetryJob(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(
@@ -198,11 +208,13 @@ class RetryJob(View):
         return _job_reply(request, id)
 
 
-class MoveJob(View):
+class MoveJob(BaseApiView):
     writer_role = Role.MEMBER
 
     @extend_schema(
-        operation_id="move_job", request=takes(Move), responses={200: _JOB_REPLY, 400: _NOT_QUEUED}
+        operation_id="move_job",
+        request=request_schema(Move),
+        responses={200: _JOB_REPLY, 400: _NOT_QUEUED},
     )
     def post(self, request: Request, id: int) -> Response:
         """Queues the job on another device, unless it is running or done."""

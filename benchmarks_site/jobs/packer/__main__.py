@@ -12,7 +12,7 @@ import msgspec
 from benchmarks_site.jobs.packer import client, tasks
 from runners.errors import RunnerError
 from runners.formats.workload import PreparationError
-from runners.lock import machine_to_ourselves
+from runners.lock import timing_lock
 from runners.setting_names import use_field_names
 
 _TIME_LIMIT_S = 3600
@@ -27,8 +27,8 @@ def _exit_with_parent() -> None:
 def _handle_request(request: client.Request, folder: Path) -> client.Reply:
     # An agent may be timing on this machine, so preparing waits for the machine's lock.
     # The other requests don't, because a user is waiting for them.
-    is_urgent = not isinstance(request, client.Prepare)
-    with nullcontext() if is_urgent else machine_to_ourselves(lambda: None):
+    is_urgent = not isinstance(request, client.PrepareRequest)
+    with nullcontext() if is_urgent else timing_lock(lambda: None):
         signal.alarm(_TIME_LIMIT_S)
         try:
             if isinstance(request, client.InspectRequest):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks_site.estimates.fit import Graph
+from benchmarks_site.estimates.fit import OutlinedModel
 from runners.benchmark.options import OPTIONS
 from runners.protocol.job import JobFile, JobWorkload
 
@@ -49,7 +49,7 @@ class InspectRequest(msgspec.Struct, tag=True):
     limit_bytes: int
 
 
-class Prepare(msgspec.Struct, tag=True):
+class PrepareRequest(msgspec.Struct, tag=True):
     """Asks the packer to prepare a workload.
 
     `model` is a path, or a name in the zoo. Any samples are at SAMPLES_PATH.
@@ -131,7 +131,7 @@ class PrepareReply(msgspec.Struct, tag=True):
 
 
 class GraphReply(msgspec.Struct, tag=True):
-    graph: Graph
+    graph: OutlinedModel
 
 
 class ErrorReply(msgspec.Struct, tag=True):
@@ -140,7 +140,7 @@ class ErrorReply(msgspec.Struct, tag=True):
     reason: str
 
 
-Request = InspectRequest | Prepare | GraphRequest | CheckInputsRequest
+Request = InspectRequest | PrepareRequest | GraphRequest | CheckInputsRequest
 Reply = Inspection | PrepareReply | GraphReply | InputVerdict | ErrorReply
 
 

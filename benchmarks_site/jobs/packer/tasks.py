@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from benchmarks_site.estimates.fit import Graph
+from benchmarks_site.estimates.fit import OutlinedModel
 from benchmarks_site.jobs.packer.archives import is_zip, unzip_model
 from benchmarks_site.jobs.packer.client import (
     MODEL_FOLDER,
@@ -21,12 +21,12 @@ from benchmarks_site.jobs.packer.client import (
     Inspection,
     InspectRequest,
     ModelInput,
-    Prepare,
     PrepareReply,
+    PrepareRequest,
 )
 from runners.benchmark.effort import EFFORTS
 from runners.benchmark.interpreters import Interpreters
-from runners.benchmark.preparation import Preparation, load_setup
+from runners.benchmark.preparation import LocalPreparedModel, load_setup
 from runners.errors import RunnerError
 from runners.formats import DEFAULT_FORMAT, FORMATS
 from runners.formats.base import InputError, ModelGraph
@@ -45,12 +45,12 @@ from runners.protocol import result
 from runners.protocol.job import JOB_SCHEMA_VERSION, OPTIONS_JOB_VERSION, JobFile, JobWorkload
 
 
-def graph_of(graph: ModelGraph, shapes: str) -> Graph:
+def graph_at_shapes(graph: ModelGraph, shapes: str) -> OutlinedModel:
     """Returns a model's graph at these shapes, in the form that the fit check takes."""
     batching, parsed = graph.batching, parse_shapes([shapes] if shapes else [])
     # A fixed batch size is also in the graph's Reshape nodes, so only that size can be outlined.
     batch, resolved = resolve_shapes(graph.inputs, batching, batching.fixed_size, parsed)
-    return Graph(
+    return OutlinedModel(
         graph.outline(resolved), batch if batching.axes else None, graph.precision(resolved)
     )
 
@@ -138,7 +138,7 @@ def build_graph(request: GraphRequest, folder: Path) -> GraphReply:
         graph = load_model(request.zoo_name, folder).graph
     else:
         graph = _read_skeleton(folder / request.skeleton_path)
-    return GraphReply(graph_of(graph, request.shapes))
+    return GraphReply(graph_at_shapes(graph, request.shapes))
 
 
 def _move_model(paths: list[Path], folder: Path) -> list[Path]:
@@ -150,7 +150,7 @@ def _move_model(paths: list[Path], folder: Path) -> list[Path]:
     return targets
 
 
-def prepare(request: Prepare, folder: Path) -> PrepareReply:
+def prepare(request: PrepareRequest, folder: Path) -> PrepareReply:
     """Writes all the files that a job needs, and returns the workload that lists them.
 
     Those are the model, any converted variant, its outline, its inputs and the reference outputs.
@@ -167,7 +167,7 @@ def prepare(request: Prepare, folder: Path) -> PrepareReply:
         interpreters=Interpreters(),
         folder=scratch,
     )
-    preparation = Preparation(setup)
+    preparation = LocalPreparedModel(setup)
     workload = preparation.workload(request.batch)
     reference = preparation.reference(workload)
     # No agent could get a valid result from such a workload, and an older one would not notice.

@@ -15,7 +15,7 @@ from django.core.files.storage import default_storage
 from django.db.models import Model
 from django.utils import timezone
 
-from benchmarks_site.core.database import one_moment
+from benchmarks_site.core.database import read_transaction
 from benchmarks_site.operations.backups.archive import (
     FORMAT_VERSION,
     MANIFEST,
@@ -86,7 +86,7 @@ def _add_files(archive: ZipFile, warn: Callable[[str], None]) -> Iterator[Archiv
 
 def _add_contents(archive: ZipFile, warn: Callable[[str], None]) -> Manifest:
     """Adds the tables, the files and the secret key, and returns their manifest."""
-    with one_moment():
+    with read_transaction():
         created_at = timezone.now().isoformat(timespec="seconds")
         migrations = applied_migrations()
         if not migrations:

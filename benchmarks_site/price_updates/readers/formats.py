@@ -10,7 +10,7 @@ import msgspec
 import yaml
 
 from benchmarks_site.imports.tables.table import has_columns
-from benchmarks_site.imports.tables.text import NotOursError, TableError, decode
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError, decode_text
 from benchmarks_site.price_updates.feeds import Feed
 from benchmarks_site.price_updates.readers import aws, azure, gcp, gpu_price_feed, skypilot
 
@@ -37,18 +37,18 @@ def unpack(data: bytes, name: str) -> str:
         try:
             data = gzip.GzipFile(fileobj=BytesIO(data)).read(MAX_FEED_BYTES + 1)
         except (OSError, EOFError, zlib.error):
-            raise TableError(f"{name}: its gzip data is damaged or cut short") from None
+            raise BadFileError(f"{name}: its gzip data is damaged or cut short") from None
     if len(data) > MAX_FEED_BYTES:
-        raise TableError(f"{name}: it is larger than the limit of {MAX_FEED_BYTES // 2**20} MiB")
-    return decode(data, name, [])
+        raise BadFileError(f"{name}: it is larger than the limit of {MAX_FEED_BYTES // 2**20} MiB")
+    return decode_text(data, name, [])
 
 
 def _find_reader(name: str, text: str) -> Reader:
     start = text.lstrip()[:1]
     if not start:
-        raise TableError(f"{name}: it is empty")
+        raise BadFileError(f"{name}: it is empty")
     if start == "<":
-        raise TableError(f"{name}: it is a web page, not a price feed")
+        raise BadFileError(f"{name}: it is a web page, not a price feed")
     if start in "{[":
         for key, reader in _JSON_READERS.items():
             if key in text:
@@ -60,26 +60,28 @@ def _find_reader(name: str, text: str) -> Reader:
     for columns, reader in _TABLE_READERS.items():
         if has_columns(text, *columns):
             if len(text.strip().splitlines()) == 1:
-                raise TableError(f"{name}: it has a header, but no rows")
+                raise BadFileError(f"{name}: it has a header, but no rows")
             return reader
     if has_columns(text, "instance", "gpu_model", "gpu_count"):
         # It is kept beside AWS's feeds, which name no GPUs. instances.py has those facts.
         return lambda name, text: Feed("gpu-list")
-    raise NotOursError(f"{name}: it is not a feed of rental prices in a known format")
+    raise NotImportableError(f"{name}: it is not a feed of rental prices in a known format")
 
 
 def read_feed(name: str, text: str) -> Feed:
-    """Raises NotOursError for a file of another kind, and TableError for a damaged feed."""
+    """Raises NotImportableError for a file of another kind, and BadFileError for a damaged feed."""
     try:
         feed = _find_reader(name, text)(name, text)
     except msgspec.ValidationError as error:
-        raise TableError(f"{name}: it is incomplete, or its layout has changed: {error}") from None
+        raise BadFileError(
+            f"{name}: it is incomplete, or its layout has changed: {error}"
+        ) from None
     except (msgspec.DecodeError, yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).split())
-        raise TableError(f"{name}: it is damaged or cut short: {cause}") from None
+        raise BadFileError(f"{name}: it is damaged or cut short: {cause}") from None
     except (ValueError, OverflowError, OSError) as error:
-        raise TableError(f"{name}: {error}") from None
+        raise BadFileError(f"{name}: {error}") from None
     if not (feed.listings or feed.left_out or feed.format == "gpu-list"):
-        raise TableError(f"{name}: it lists no prices")
+        raise BadFileError(f"{name}: it lists no prices")
     feed.name = name
     return feed

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from benchmarks_site.imports.tables.table import Columns, Row, parse_table
-from benchmarks_site.imports.tables.text import NotOursError
+from benchmarks_site.imports.tables.table import Columns, TableRow, parse_table
+from benchmarks_site.imports.tables.text import NotImportableError
 from benchmarks_site.price_updates import instances
 from benchmarks_site.price_updates.feeds import Feed, InstanceHardware, Listing, RentalKind
 
@@ -45,7 +45,7 @@ _GCP_ATTACHED = {"T4": instances.T4, "V100": instances.V100_SXM_16, "P100": "NVI
 _VCPUS_PER_ATTACHED_GPU = 4
 
 
-def _provider(rows: Iterable[Row]) -> str | None:
+def _provider(rows: Iterable[TableRow]) -> str | None:
     names = {row.text("instancetype") for row in rows} - {""}
     for provider, pattern in _INSTANCE_NAMES.items():
         if 2 * sum(bool(re.fullmatch(pattern, name)) for name in names) > len(names):
@@ -63,7 +63,7 @@ def _gcp_gpu_machines(instance: str) -> Iterable[tuple[str, InstanceHardware]]:
             yield accelerator, InstanceHardware(hardware, int(size) // _VCPUS_PER_ATTACHED_GPU)
 
 
-def _read_gcp(feed: Feed, rows: list[Row]) -> None:
+def _read_gcp(feed: Feed, rows: list[TableRow]) -> None:
     """GCP's GPUs have rows of their own, so each is added to a VM in the same zone."""
     accelerators = {
         (row.text("acceleratorname"), row.number("acceleratorcount"), _zone(row)): row
@@ -86,11 +86,11 @@ def _read_gcp(feed: Feed, rows: list[Row]) -> None:
                     feed.add(Listing(*offer, kind, vm_usd + gpus_usd, gpus_usd, note))
 
 
-def _zone(row: Row) -> tuple[str, str]:
+def _zone(row: TableRow) -> tuple[str, str]:
     return row.text("region"), row.text("availabilityzone")
 
 
-def _add_row(feed: Feed, provider: str, row: Row, machine: InstanceHardware | None) -> None:
+def _add_row(feed: Feed, provider: str, row: TableRow, machine: InstanceHardware | None) -> None:
     # Lambda has one price everywhere, and lists each type even where it is not offered.
     region = "" if provider == "Lambda" else row.text("region")
     rent, spot = row.number("price"), row.number("spotprice")
@@ -111,7 +111,7 @@ def read(name: str, text: str) -> Feed:
             raise row.error("this cell is empty", "region")
     feed, provider = Feed("skypilot"), _provider(rows)
     if provider is None:
-        raise NotOursError(
+        raise NotImportableError(
             f"{name}: of SkyPilot's catalogues, only those of AWS, Azure, GCP and Lambda are used"
         )
     if provider == "Vast.ai":

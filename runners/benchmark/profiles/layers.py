@@ -11,7 +11,7 @@ from typing import Any, Iterator, Sequence
 
 from runners.benchmark.profiles.mapping import (
     CAST_OPS,
-    RENAMERS,
+    VIEW_OPS,
     KernelMapping,
     computes,
     only_moves,
@@ -68,7 +68,7 @@ def _kernel_work(mapping: KernelMapping) -> Iterator[Work]:
             counts = [node.flops for node in nodes]
             flops = None if None in counts else sum(filter(None, counts))
             yield Work(flops, kernel.get("moved_bytes"), None)
-        elif all(node.op in RENAMERS for node in nodes):
+        elif all(node.op in VIEW_OPS for node in nodes):
             yield Work(0, None, 0)  # It may copy its input, or only give it another name.
         elif precision == "fp32":
             yield widened.work_of(nodes)
@@ -85,7 +85,7 @@ def _main_node(nodes: Sequence[Node]) -> Node:
         flops = float("inf") if node.flops is None else node.flops
         if node.op in CAST_OPS:
             flops = -1 if is_quantised else 0.5
-        return node.is_product, flops, node.op not in RENAMERS
+        return node.is_product, flops, node.op not in VIEW_OPS
 
     return max(nodes, key=importance)
 

@@ -14,7 +14,7 @@ from runners.protocol.outline import Node, Outline
 from runners.tool_output.kernels import Kernel
 
 CAST_OPS = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
-RENAMERS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
+VIEW_OPS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
 _MULTIPLIES = re.compile(r"conv(?!ert)|gemm|matmul|fully_?connected|dense|attention", re.I)
 # A product's kernel can fold these into its weights. It applies all else to its output.
 _LINEAR = ("Add", "Sub", "Mul", "Div", "BatchNormalization")

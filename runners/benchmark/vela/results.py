@@ -30,7 +30,7 @@ _NESTED_FIELDS = {
 }
 
 
-def call(python: str, **request: Any) -> dict[str, Any]:
+def run_vela_worker(python: str, **request: Any) -> dict[str, Any]:
     """Runs the Vela worker with this request, and returns its reply."""
     with tempfile.TemporaryDirectory() as folder:
         return run_worker(
@@ -45,7 +45,7 @@ def call(python: str, **request: Any) -> dict[str, Any]:
 def inspect(python: str, path: Path | None = None) -> dict[str, Any]:
     """Describes the installed Vela, and the model if one is given."""
     try:
-        reply = call(python, **({"source_path": str(path)} if path else {}))
+        reply = run_vela_worker(python, **({"source_path": str(path)} if path else {}))
     except WorkerError as error:
         # The version comes first, so Vela itself works and the fault is the model's.
         if "version" in error.reply:
@@ -95,7 +95,7 @@ def estimate(
     fields["measured_at"] = datetime.now(timezone.utc).isoformat(timespec="seconds")
     start_s = time.monotonic()
     try:
-        reply = call(python, source_path=str(path), ini=setup.ini(), flags=setup.flags())
+        reply = run_vela_worker(python, source_path=str(path), ini=setup.ini(), flags=setup.flags())
     except WorkerError as error:
         # These are Vela's own words, and it gives no other sign of a damaged file.
         if "Failed to load" in str(error):

@@ -20,7 +20,7 @@ from runners.devices.discovery import find_devices
 from runners.devices.install import install_hint
 from runners.errors import RunnerError
 from runners.home import runner_home, work_folder
-from runners.lock import machine_to_ourselves
+from runners.lock import timing_lock
 from runners.terminal import say
 
 
@@ -66,7 +66,7 @@ def execute(arguments: argparse.Namespace) -> int:
     check_output_path(output)
     devices, interpreters = find_devices(), Interpreters(arguments.python)
     if not can_prepare_models():
-        interpreters.hand_over(arguments.argv)
+        interpreters.restart_with_packages(arguments.argv)
         hint = install_hint("onnx", devices)
         raise RunnerError(f"The self-test needs NumPy and onnx for this Python: {hint}")
 
@@ -75,9 +75,7 @@ def execute(arguments: argparse.Namespace) -> int:
     is_complete = False
     waiting_message = "Another run has this machine. Waiting for it to end."
     try:
-        with machine_to_ourselves(lambda: say(waiting_message)), work_folder(
-            runner_home()
-        ) as folder:
+        with timing_lock(lambda: say(waiting_message)), work_folder(runner_home()) as folder:
             for outcome in _run_tests(devices, interpreters, folder, versions):
                 outcomes.append(outcome)
                 print(outcome, flush=True)

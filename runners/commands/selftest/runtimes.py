@@ -10,17 +10,17 @@ from typing import Any, Iterator, Sequence
 
 import onnx
 
-from runners.benchmark.configurations import PRECISIONS, Configuration, Sweep
-from runners.benchmark.documents import assemble
+from runners.benchmark.configurations import PRECISIONS, Configuration, SweepSpec
+from runners.benchmark.documents import build_results
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.measurement import Measurement, measure
-from runners.benchmark.preparation import Preparation, load_setup
+from runners.benchmark.preparation import LocalPreparedModel, load_setup
 from runners.commands.selftest.report import SelftestOutcome, SelftestVerdict, describe_error
 from runners.devices.base import Device
 from runners.formats.onnx.zoo.network import Network
 from runners.protocol.result import OUTPUT_CHECK, ResultDocument
-from runners.worker.messages import Request
+from runners.worker.messages import ModelRequest
 from runners.worker.runtimes import RUNTIMES
 from runners.worker.runtimes.base import ABSENT
 from runners.worker.timing import Budget
@@ -103,10 +103,10 @@ def judge_result(configuration: Configuration, result: ResultDocument) -> Iterat
         yield SelftestOutcome(*subject, "power under load", "fail", "The sensor gave no figure.")
 
 
-class _TimeLimitedModel(Preparation):
+class _TimeLimitedModel(LocalPreparedModel):
     """Stops a worker that hangs. An ordinary run would allow a build two hours."""
 
-    def _run_worker(self, request: Request, **options: Any) -> dict[str, Any]:
+    def _run_worker(self, request: ModelRequest, **options: Any) -> dict[str, Any]:
         return super()._run_worker(request, **{**options, "deadline_s": WORKER_LIMIT_S})
 
 
@@ -123,7 +123,7 @@ def _small_model() -> onnx.ModelProto:
 
 def _should_work(configuration: Configuration, version: str) -> bool:
     """Says whether the device has this precision. Refusing one that it lacks is not a fault."""
-    if configuration.obstacle("fp32"):
+    if configuration.unsupported_reason("fp32"):
         return False
     return not configuration.spec.lacks_precision(
         str(configuration.precision), configuration.device.for_worker(), version
@@ -132,7 +132,7 @@ def _should_work(configuration: Configuration, version: str) -> bool:
 
 def _configurations_of(runtime: str, version: str, device: Device) -> list[Configuration]:
     """Returns the configurations to test. Only the first one is profiled."""
-    sweep = Sweep([(runtime, device)], PRECISIONS, tune_trials=[2])
+    sweep = SweepSpec([(runtime, device)], PRECISIONS, tune_trials=[2])
     first, *others = (each for each in sweep.configurations() if _should_work(each, version))
     for option in first.spec.options:
         value = first.spec.selftest_options.get(option.name)
@@ -167,11 +167,13 @@ def plan_configurations(
     return sorted(configurations, key=lambda each: not each.profile), outcomes
 
 
-def _test_configuration(model: Preparation, configuration: Configuration) -> list[SelftestOutcome]:
+def _test_configuration(
+    model: LocalPreparedModel, configuration: Configuration
+) -> list[SelftestOutcome]:
     try:
         measurement = Measurement(model, configuration)
         measure([measurement], EFFORT.processes, lambda _: None, lambda *_: None)
-        (result,) = assemble([measurement])
+        (result,) = build_results([measurement])
         return list(judge_result(configuration, result))
     except Exception as error:  # A fault in the runner itself must not hide the other tests.
         detail = describe_error(error)

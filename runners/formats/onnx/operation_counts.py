@@ -33,7 +33,7 @@ def _flops_for(shape: Sequence[int] | None, flops_per_element: int) -> int | Non
     return None if shape is None else math.prod(shape) * flops_per_element
 
 
-def plain_flops(
+def non_product_flops(
     op: str, input_shape: Sequence[int] | None, output_shape: Sequence[int] | None
 ) -> int | None:
     """Returns the FLOPs, or None if the shapes of the first input and output don't decide them."""

@@ -24,7 +24,7 @@ from runners.formats.onnx.graph import (
     operator,
     subgraphs,
 )
-from runners.formats.onnx.operation_counts import plain_flops
+from runners.formats.onnx.operation_counts import non_product_flops
 from runners.formats.onnx.shape_inference import InferredShapes, infer_shapes
 from runners.protocol.outline import Node, Outline, Tensor
 
@@ -126,7 +126,7 @@ def _other_flops(node: onnx.NodeProto, inferred: InferredShapes) -> int | None:
     op, output = operator(node), inferred.shape(node.output[0]) if node.output else None
     if op in ("MaxPool", "AveragePool") and output is not None:
         return math.prod(output) * math.prod(attribute(node, "kernel_shape", [1]))
-    return plain_flops(op, inferred.shape(node.input[0]) if node.input else None, output)
+    return non_product_flops(op, inferred.shape(node.input[0]) if node.input else None, output)
 
 
 def _integer_attributes(node: onnx.NodeProto) -> dict[str, int | list[int]]:

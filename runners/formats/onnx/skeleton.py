@@ -16,7 +16,7 @@ from onnx import TensorProto, numpy_helper
 from runners.errors import RunnerError
 from runners.formats.onnx.files import is_external, read_external
 from runners.formats.onnx.graph import all_graphs, all_tensors, initializer_names, names_read
-from runners.worker.protobuf import Message, open_graph
+from runners.worker.protobuf import ProtoMessage, open_graph
 
 # Shapes, axes and scales are far below this, and shape inference needs their values.
 SMALL_ELEMENTS = 64
@@ -100,7 +100,7 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
     graph.node.extend(ordered.node)
 
 
-class _OnnxMessage(Message):
+class _OnnxMessage(ProtoMessage):
     """Reads a protobuf message lazily. The field numbers in this file are those of onnx.proto."""
 
     def parts(self, field: int) -> list[_OnnxMessage]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Dict, List
 
-from runners.worker.messages import ExecutionFacts, Request
+from runners.worker.messages import ExecutionFacts, ModelRequest
 from runners.worker.timing import Budget
 
 Arrays = Dict[str, Any]
@@ -38,7 +38,7 @@ class Backend(ABC):
     # compile time.
     was_built_before = False
 
-    def __init__(self, request: Request, inputs: Arrays) -> None:
+    def __init__(self, request: ModelRequest, inputs: Arrays) -> None:
         """Keeps the request and the inputs. Later calls' inputs have the same shapes and types."""
         self.request = request
         self.inputs = inputs

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from benchmarks_site.charts.exports.latex import to_latex
-from benchmarks_site.charts.exports.table import Column, Row, Table
+from benchmarks_site.charts.exports.table import ExportColumn, ExportRow, ExportTable
 from tests.support import needs
 from tests.support.profiles import conv, profiled
 
@@ -62,9 +62,9 @@ def test_names_and_figures_come_back_from_the_typeset_page(add, post, export, ty
 
 def test_long_and_awkward_tables_fit_two_columns_with_only_the_required_packages(export, typeset):
     every_character = "".join(map(chr, [*range(0x250), *range(0x391, 0x3CA), 0x1EC7, 0x1F600]))
-    rows = [Row(["x" * 900, None]), Row(["*", -1e-9]), Row(["中" * 200, 10**12])]
-    columns = [Column("a", "A"), Column("b", "B", "%")]
-    awkward = Table('"ą" α -- \\', columns, rows, [every_character, "long " * 1500])
+    rows = [ExportRow(["x" * 900, None]), ExportRow(["*", -1e-9]), ExportRow(["中" * 200, 10**12])]
+    columns = [ExportColumn("a", "A"), ExportColumn("b", "B", "%")]
+    awkward = ExportTable('"ą" α -- \\', columns, rows, [every_character, "long " * 1500])
     query = {"batch": "1,2,4"}
     text = typeset(export("tex", **query), to_latex(awkward), options="twocolumn", preamble_lines=1)
     points = json.loads(export("json", **query))["points"]
@@ -101,8 +101,12 @@ def test_charts_and_plans_fit_the_page_with_long_names_and_every_column(
 
 
 def test_a_table_that_has_room_keeps_all_of_its_columns(typeset):
-    columns = [Column("a", "Name"), Column("b", "Kind"), Column("c", "Rate", is_optional=True)]
-    table = to_latex(Table("Small", columns, [Row(["T4", "card", 5])]))
+    columns = [
+        ExportColumn("a", "Name"),
+        ExportColumn("b", "Kind"),
+        ExportColumn("c", "Rate", is_optional=True),
+    ]
+    table = to_latex(ExportTable("Small", columns, [ExportRow(["T4", "card", 5])]))
     text = " ".join(typeset(table, options="12pt", preamble_lines=1).split())
     assert "Name Kind Rate T4 card 5" in text and "left out" not in text
 

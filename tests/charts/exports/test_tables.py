@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks_site.charts.exports.downloads import CHART_FORMATS
-from benchmarks_site.charts.exports.table import Column, Number, Row, Table
+from benchmarks_site.charts.exports.table import ExportColumn, ExportRow, ExportTable, Number
 from benchmarks_site.charts.exports.writers import write_table
 from tests.charts.exports.test_figures import data_of
 from tests.charts.test_chart import price
@@ -204,9 +204,9 @@ def test_a_comparison_with_nothing_in_common_says_so(post, db, export):
 
 
 def test_a_tables_csv_is_unrounded_and_has_its_notes_as_a_column():
-    columns = [Column("name", "Name"), Column("time_ms", "Time", "ms")]
-    rows = [Row(["=x", Number(1.23456, 0.1)], is_marked=True), Row(["y", None])]
-    text = write_table(Table("", columns, rows, ["One.", "Two."], "Best."), "csv").decode()
+    columns = [ExportColumn("name", "Name"), ExportColumn("time_ms", "Time", "ms")]
+    rows = [ExportRow(["=x", Number(1.23456, 0.1)], is_marked=True), ExportRow(["y", None])]
+    text = write_table(ExportTable("", columns, rows, ["One.", "Two."], "Best."), "csv").decode()
     assert text.splitlines() == [
         "name,time_ms,time_ms_uncertainty,marked,table_notes",
         "'=x,1.23456,0.1,true,One. | Two.",

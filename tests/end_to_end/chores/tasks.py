@@ -2,7 +2,7 @@ import threading
 
 from django.conf import settings
 
-from benchmarks_site.core.celery_app import SLOW_QUEUE, app, periodic
+from benchmarks_site.core.celery_app import SLOW_QUEUE, app, periodic_task
 
 
 def _mark(name):
@@ -21,7 +21,7 @@ def brief():
     _mark("brief")
 
 
-@periodic(0.2)
+@periodic_task(0.2)
 def faulty():
     endless.delay()
     brief.delay()

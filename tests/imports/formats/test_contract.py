@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks_site.imports.formats.base import Source
 from benchmarks_site.imports.formats.registry import FORMATS, detect_format
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import NAMES, SAMPLES, read
 
 FILES = sorted(path for path in SAMPLES.glob("*/*") if path.is_file())
@@ -27,7 +27,7 @@ RUBBISH = ["", "-1", "0", "1e999", "nan", "9" * 5000, "null", "[]", "{}", '"', "
 def outcome(path):
     try:
         items, _ = read(path, **NAMES)
-    except TableError as error:
+    except BadFileError as error:
         return re.sub(r"line \d+", "a line", str(error))
     return [item.decoded.document for item in items]
 
@@ -86,6 +86,6 @@ def test_no_cut_or_garbled_file_ends_in_a_traceback(path, tmp_path, request):
         for _ in range(draw.choice([1, 1, 3])):
             garbled = garble(garbled or text, draw)
         copy.write_text(garbled)
-        with suppress(TableError):
+        with suppress(BadFileError):
             items, _ = read(copy, **NAMES)
             assert items or path.parent.name == "prices"

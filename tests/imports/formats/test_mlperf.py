@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from benchmarks_site.results.mlperf import LEGEND, NOT_VERIFIED
 from tests.imports.formats.reading import (
     NAMES,
@@ -39,7 +39,7 @@ def table(tmp_path, **changes):
 
 
 def test_a_lone_summary_is_unverified_and_asks_for_its_names():
-    with pytest.raises(TableError, match="does not name the model or the hardware"):
+    with pytest.raises(BadFileError, match="does not name the model or the hardware"):
         read(LOGS / "single-stream.txt")
     (item,), _ = read(LOGS / "single-stream.txt", **NAMES)
     single = item.decoded.document
@@ -105,12 +105,12 @@ def test_a_submission_gives_its_results_and_passes_over_its_other_logs(tmp_path)
 
 
 def test_a_system_file_describes_the_log_beside_it_and_alone_says_what_it_needs(tmp_path):
-    with pytest.raises(TableError, match="with its submission's results folder"):
+    with pytest.raises(BadFileError, match="with its submission's results folder"):
         read(put(tmp_path / "one.json", SYSTEM))
     put(tmp_path / "summary.txt", LOGS / "server.txt")
     assert documents(tmp_path, model="net")[0].hardware.units == 6
     put(tmp_path / "two.json", SYSTEM)
-    with pytest.raises(TableError, match="could describe the system"):
+    with pytest.raises(BadFileError, match="could describe the system"):
         read(tmp_path, model="net")
 
 
@@ -142,7 +142,7 @@ def test_a_table_is_not_trusted_beyond_what_it_says(tmp_path):
     assert table(tmp_path, errors=0.0).decoded.document.status == "ok"
     assert table(tmp_path, errors=2).decoded.document.status == "invalid"
     assert table(tmp_path, System="Box (1x MIG-1g)").decoded.document.hardware.name.endswith("MIG)")
-    with pytest.raises(TableError, match="row 1, column result_units: 'fps' is not a unit"):
+    with pytest.raises(BadFileError, match="row 1, column result_units: 'fps' is not a unit"):
         table(tmp_path, Performance_Units="FPS")
 
 

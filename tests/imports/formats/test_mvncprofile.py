@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     REAL,
     SAMPLES,
@@ -67,7 +67,7 @@ def test_a_table_cut_short_keeps_its_whole_rows_and_has_no_latency(results, text
 def test_rows_that_were_left_out_are_a_warning_and_the_total_stands(results):
     (run,) = results(re.sub(r"1  +pool.*", "...", FIRST))
     assert run.latency_mean_ms == 7.5 and "2 layers take 6.6 ms of the 7.5" in run.warnings[0]
-    with pytest.raises(TableError, match="more than their total"):
+    with pytest.raises(BadFileError, match="more than their total"):
         results(FIRST.replace("7.50", "0.75"))
 
 
@@ -82,7 +82,7 @@ def test_each_table_and_each_size_error_is_a_result(results):
 
 
 def test_another_error_is_quoted_and_stores_nothing(results):
-    with pytest.raises(TableError, match=r"no timings\. The tool failed: \[Error 4\] Toolkit"):
+    with pytest.raises(BadFileError, match=r"no timings\. The tool failed: \[Error 4\] Toolkit"):
         results("mvNCCompile v02.00\n[Error 4] Toolkit Error: Stage Type Not Supported: Loop\n")
 
 

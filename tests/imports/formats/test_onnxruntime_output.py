@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     NAMES,
     REAL,
@@ -69,7 +69,7 @@ def test_output_cut_anywhere_gives_no_other_figure(parse):
         (result,) = parse(text[:end])
         mean_ms, p90_ms, per_s = figures(result)
         assert mean_ms == 2.5 and p90_ms in (None, 2.7) and per_s in (None, 4 * 399.6)
-    with pytest.raises(TableError, match="holds no timings"):
+    with pytest.raises(BadFileError, match="holds no timings"):
         parse(text[: start - 6])
 
 
@@ -110,9 +110,9 @@ def test_a_trace_cut_short_keeps_its_whole_calls(parse):
     assert result.runs[0].samples_ms == [0.058]
     assert result.layers[0].time_ms == 0.014
     assert any("cut short" in note for note in result.notes)
-    with pytest.raises(TableError, match="holds no timings"):
+    with pytest.raises(BadFileError, match="holds no timings"):
         parse(text[: text.index("model_run")])
-    with pytest.raises(TableError, match=r"line 5, column \d+: the JSON is broken"):
+    with pytest.raises(BadFileError, match=r"line 5, column \d+: the JSON is broken"):
         parse(text.replace('"dur" :17,', '"dur" :,'))
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     NAMES,
     REAL,
@@ -84,7 +84,7 @@ def test_timestamps_spacing_and_decimal_commas_change_nothing(path, pasted):
 
 def test_a_run_that_failed_is_named_and_lends_the_next_nothing(pasted):
     failed = OLD.read_text().partition("[Step 10")[0] + "[ ERROR ] Can not init Myriad device\n"
-    with pytest.raises(TableError, match=r"no timings\. benchmark_app failed: Can not init"):
+    with pytest.raises(BadFileError, match=r"no timings\. benchmark_app failed: Can not init"):
         read(pasted(failed))
     items, notices = read(pasted(failed + NEW.read_text()), **NAMES)
     assert [item.decoded.document for item in items] == documents(NEW, **NAMES)
@@ -138,7 +138,7 @@ def test_counters_are_the_mean_of_the_requests():
     ids=["report", "counters", "rows", "log", "unit"],
 )
 def test_a_cut_or_odd_file_gives_no_figure(pasted, text, words):
-    with pytest.raises(TableError, match=words):
+    with pytest.raises(BadFileError, match=words):
         read(pasted(text), **NAMES)
 
 

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     NAMES,
     REAL,
@@ -38,7 +38,7 @@ def test_nothing_is_taken_from_a_gpu_that_was_idle_or_from_a_path(tmp_path):
     run = changed(tmp_path, device="cpu", model="/private/tiny-bert/", quantization_scheme="gptq")
     assert (run.hardware.name, run.model.name) == ("Acme CPU", "tiny-bert")
     assert run.precision == "unknown" and "private" not in str(run)
-    with pytest.raises(TableError, match="does not name the hardware"):
+    with pytest.raises(BadFileError, match="does not name the hardware"):
         changed(tmp_path, device_ids=None)
 
 
@@ -58,7 +58,7 @@ def test_both_files_of_a_run_make_one_result(tmp_path):
 def test_generation_is_timed_whole_and_tokens_are_not_taken_for_items(tmp_path):
     (whole,) = documents(path := REPORTS / "prefill-decode.json", **NAMES)
     assert (whole.latency_mean_ms, whole.throughput_per_s) == (1030, None)
-    with pytest.raises(TableError, match="holds no timings"):
+    with pytest.raises(BadFileError, match="holds no timings"):
         changed(tmp_path, {"prefill": json.loads(path.read_text())["prefill"]})
 
 

@@ -4,7 +4,7 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from benchmarks_site.catalog.lookup import add_aliases, find_or_add
+from benchmarks_site.catalog.lookup import add_aliases, find_or_add_entry
 from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.imports.management import base
 from benchmarks_site.results import mlperf
@@ -24,7 +24,7 @@ def run(db, monkeypatch, settings, tmp_path):
     settings.MEDIA_ROOT = tmp_path / "files"
     # Loading the shipped figures would take longer than all of these tests.
     monkeypatch.setattr(base, "prepare_database", lambda: None)
-    add_aliases(find_or_add(Hardware, "NVIDIA T4"), ["T4"])
+    add_aliases(find_or_add_entry(Hardware, "NVIDIA T4"), ["T4"])
 
     def call(*arguments, table=None, stream="stdout"):
         if table:

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks_site.imports.formats.base import Draft, Source
 from benchmarks_site.imports.formats.tegrastats import read as read_power
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     NAMES,
     REAL,
@@ -75,15 +75,15 @@ def test_with_no_timestamps_a_file_s_name_can_tell_the_run(together):
 
 
 def test_power_that_could_be_any_run_s_is_refused(together):
-    with pytest.raises(TableError, match=r"could belong to 2 runs.*with its own run alone"):
+    with pytest.raises(BadFileError, match=r"could belong to 2 runs.*with its own run alone"):
         together(run=TWO_RUNS, power=UNSTAMPED)
 
 
 def test_power_alone_is_refused_and_an_estimate_takes_none(together):
-    with pytest.raises(TableError, match="Import it together with the log of the run"):
+    with pytest.raises(BadFileError, match="Import it together with the log of the run"):
         together(power=STAMPED)
     (power,) = read_power(Source("power.log", STAMPED))
-    with pytest.raises(TableError, match="no run here can take it"):
+    with pytest.raises(BadFileError, match="no run here can take it"):
         power.apply([Draft("guess", {}, origin="estimated")], {})
 
 
@@ -93,9 +93,9 @@ def test_a_line_cut_short_is_left_out(together):
 
 
 def test_a_log_with_no_rails_or_of_two_boards_says_so(together, tmp_path):
-    with pytest.raises(TableError, match="Run tegrastats with sudo"):
+    with pytest.raises(BadFileError, match="Run tegrastats with sudo"):
         together(power=START)
-    with pytest.raises(TableError, match="line 5: the power was on VDD_IN, but is here on GPU"):
+    with pytest.raises(BadFileError, match="line 5: the power was on VDD_IN, but is here on GPU"):
         together(power=STAMPED + UNSTAMPED)
 
 

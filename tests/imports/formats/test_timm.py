@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
-from benchmarks_site.imports.drafts import complete
+from benchmarks_site.imports.drafts import complete_draft
 from benchmarks_site.imports.formats.base import Source
 from benchmarks_site.imports.formats.timm import accuracy
 from benchmarks_site.imports.reader import files_at, read_files
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     REAL,
     SAMPLES,
@@ -48,7 +48,7 @@ def test_sizes_stay_apart_with_the_usual_one_first():
 
 
 def test_a_file_of_ones_own_asks_for_hardware_and_names_its_error_rows(tmp_path):
-    with pytest.raises(TableError, match="does not name the hardware"):
+    with pytest.raises(BadFileError, match="does not name the hardware"):
         read(MINE)
     (item,), notices = read(MINE, hardware="box")
     assert (item.origin, item.decoded.document.latency_mean_ms) == ("reported", 4.98)
@@ -68,7 +68,7 @@ def test_a_file_of_ones_own_asks_for_hardware_and_names_its_error_rows(tmp_path)
 )
 def test_training_times_sums_and_cut_rows_are_refused(tmp_path, text, message):
     (path := tmp_path / "mine.csv").write_text(text)
-    with pytest.raises(TableError, match=message):
+    with pytest.raises(BadFileError, match=message):
         read(path, hardware="box")
 
 
@@ -92,9 +92,9 @@ def test_accuracy_joins_on_name_and_size_and_never_picks_among_weights():
 
 
 def test_an_accuracy_table_alone_or_of_other_images_says_what_is_needed(tmp_path):
-    with pytest.raises(TableError, match="together with one of timm's"):
+    with pytest.raises(BadFileError, match="together with one of timm's"):
         read(ACCURACY)
-    with pytest.raises(TableError, match="other images"):
+    with pytest.raises(BadFileError, match="other images"):
         read(PUBLISHED, shutil.copy(ACCURACY, tmp_path / "results-sketch.csv"))
 
 
@@ -105,7 +105,7 @@ def test_the_published_tables_match():
     for path in folder.glob("benchmark-*"):
         ours = [draft for draft in drafts if draft.sources[0].name == str(path)]
         resnet = next(d for d in ours if d.fields["model"]["name"] == "resnet50")
-        found = complete(resnet).decoded.document
+        found = complete_draft(resnet).decoded.document
         assert found.model.shape == "3x224x224"
         figures = {
             "resnet50 at 224: infer_samples_per_sec": found.throughput_per_s,

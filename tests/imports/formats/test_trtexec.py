@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from benchmarks_site.imports.drafts import MissingAnswerError
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     NAMES,
     REAL,
@@ -159,7 +159,7 @@ def test_a_log_reads_the_same_however_it_was_pasted(parse, name):
 
 def test_the_stated_unit_is_read_and_a_strange_one_is_named(parse):
     assert parse(SUMMARY.replace("2.6 ms", "2600us"), model="net")[0].latency_mean_ms == 2.6
-    with pytest.raises(TableError, match="line 2, column latency mean: 'min' is not one of"):
+    with pytest.raises(BadFileError, match="line 2, column latency mean: 'min' is not one of"):
         parse(SUMMARY.replace("2.6 ms", "2.6 min"))
 
 
@@ -170,7 +170,7 @@ def test_a_log_cut_anywhere_gives_no_other_figure(parse):
     for end in range(text.index("Throughput"), text.index("&&&& PASSED"), 5):
         try:
             (result,) = parse(text[:end])
-        except TableError as error:
+        except BadFileError as error:
             refusals.append(str(error))
             continue
         assert figures(result) == figures(whole)
@@ -183,9 +183,9 @@ def test_a_log_cut_anywhere_gives_no_other_figure(parse):
 
 def test_a_run_with_no_timings_says_why(parse, tmp_path):
     failed = "&&&& RUNNING TensorRT.trtexec\n[E] Cuda failure\n&&&& FAILED TensorRT.trtexec\n"
-    with pytest.raises(TableError, match=r"holds no timings\. trtexec failed: Cuda failure"):
+    with pytest.raises(BadFileError, match=r"holds no timings\. trtexec failed: Cuda failure"):
         parse(failed)
-    with pytest.raises(TableError, match="cut short, before its total"):
+    with pytest.raises(BadFileError, match="cut short, before its total"):
         parse(log("7-dla-profile").rpartition("Total")[0])
     (tmp_path / "run.log").write_text(log("11-defaults") + failed)
     items, notices = read(tmp_path)
@@ -297,7 +297,7 @@ def test_real_times():
 @needs_real_files
 def test_a_real_log_with_no_timings():
     file = "tool-output/trtexec/trt10.16-rtx6000ada-no-timings.log"
-    with pytest.raises(TableError, match="only built the engine") as refusal:
+    with pytest.raises(BadFileError, match="only built the engine") as refusal:
         documents(REAL / file)
     message = str(refusal.value)
     found = {

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     NAMES,
     REAL,
@@ -43,7 +43,7 @@ def test_a_nodes_outputs_count_once_but_two_like_nodes_count_twice(run_of):
 def test_a_summary_is_read_in_its_own_unit_and_only_when_whole(run_of):
     summary = "Execution time summary:\nmean (s) max (s) min (s) std (s)\n0.0125 0.013 0.012 0.001"
     assert run_of(summary).latency_mean_ms == 12.5
-    with pytest.raises(TableError, match="line 3: the time summary has 1 of its 4 figures"):
+    with pytest.raises(BadFileError, match="line 3: the time summary has 1 of its 4 figures"):
         run_of(summary.partition("25")[0])
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.imports.formats.reading import (
     REAL,
     SAMPLES,
@@ -50,7 +50,7 @@ def test_the_cycles_give_more_digits_than_the_printed_time(tmp_path):
 
 def test_the_default_output_has_no_time_but_tells_its_summary_what_fell_back(tmp_path):
     (log := tmp_path / "vela.log").write_text(LOG.read_text().partition("head;bias")[2])
-    with pytest.raises(TableError, match=r"no timings\. .*--verbose-cycle-estimate"):
+    with pytest.raises(BadFileError, match=r"no timings\. .*--verbose-cycle-estimate"):
         read(log)
     shutil.copy(SUMMARY, tmp_path)
     (run,) = documents(tmp_path)
@@ -78,7 +78,7 @@ def test_a_summary_that_is_cut_gives_no_wrong_time(tmp_path):
     (cut := tmp_path / "cut.csv").write_text(SUMMARY.read_text()[:-2])
     assert documents(cut) == documents(SUMMARY)
     cut.write_text(SUMMARY.read_text().partition("e-05")[0])
-    with pytest.raises(TableError, match="line 2, column inference_time: the row ends here"):
+    with pytest.raises(BadFileError, match="line 2, column inference_time: the row ends here"):
         read(cut)
 
 

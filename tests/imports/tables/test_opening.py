@@ -14,7 +14,7 @@ from benchmarks_site.imports.tables import text as decoding
 from benchmarks_site.imports.tables import workbook as workbook_reader
 from benchmarks_site.imports.tables.files import open_texts
 from benchmarks_site.imports.tables.table import Columns, parse_table, read_table
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from tests.support.workbooks import members_of, replaced, with_rows, workbook, zipped
 
 COLUMNS = Columns(["name"], ["value", "date"], {"value": {"ms": 1, "s": 1e3, "%": 0.01, "$": 1}})
@@ -88,7 +88,7 @@ def test_a_stored_date_is_read_whatever_its_format(rows, epoch):
 )
 def test_a_bad_cell_is_named_by_its_sheet_and_true_row(rows, cell, words):
     sheet = [["Title"], [], HEADER, ['two\n"lines"', 1.5, None, "=1/0"], [], ["a", cell]]
-    with pytest.raises(TableError, match=f"^book, sheet Data, row 6, column value: .*{words}"):
+    with pytest.raises(BadFileError, match=f"^book, sheet Data, row 6, column value: .*{words}"):
         rows(workbook(Data=sheet))
 
 
@@ -105,7 +105,7 @@ def test_cached_values_shared_strings_and_merged_cells_are_read(rows):
 
 def test_a_placeholder_for_a_formula_is_not_taken_for_zero(rows):
     row = '<row><c t="s"><v>0</v></c><c><f>1+1</f><v>0</v></c></row>'
-    with pytest.raises(TableError, match="never calculated"):
+    with pytest.raises(BadFileError, match="never calculated"):
         rows(with_rows(HEADER_XML + row, STRINGS))
 
 
@@ -215,7 +215,7 @@ def test_what_cannot_be_opened_is_refused_by_name_and_in_little_memory(opened, m
     monkeypatch.setattr(workbook_reader, "_MAX_XML_NODES_HELD", 9999)
     tracemalloc.start()
     try:
-        with pytest.raises(TableError, match=f"^book: .*{words}"):
+        with pytest.raises(BadFileError, match=f"^book: .*{words}"):
             opened(content)
         assert tracemalloc.get_traced_memory()[1] < 4 * LIMIT
     finally:
@@ -239,6 +239,6 @@ def test_no_cut_or_garbled_workbook_ends_in_a_traceback(rows, request):
         content = zipped(members | {name: b"".join(pieces)})
         at = draw.randrange(len(content))
         flipped = content[:at] + draw.randbytes(2) + content[at + 2 :]
-        with suppress(TableError):
+        with suppress(BadFileError):
             read += bool(rows(draw.choice([content, content, flipped, content[:at]])))
     assert read

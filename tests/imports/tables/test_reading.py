@@ -7,12 +7,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from benchmarks_site.core.csv_writer import csv_chunks, unguard
+from benchmarks_site.core.csv_writer import csv_chunks, unguard_formula
 from benchmarks_site.core.encodings import UNICODE_ENCODINGS, WINDOWS_1252, decode_bytes
 from benchmarks_site.imports.tables import text as decoding
 from benchmarks_site.imports.tables.cells import parse_datetime, parse_number
 from benchmarks_site.imports.tables.table import Columns, read_table
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 
 UNITS = {"ms": 1, "s": 1000, "µs": 0.001, "$": 1}
 COLUMNS = Columns(["name", "time_ms"], ["date"], {"time_ms": UNITS}, aliases={"time": "time_ms"})
@@ -94,7 +94,7 @@ def test_a_summary_row_is_passed_over_with_a_notice_but_a_namesake_is_not(tmp_pa
     ],
 )
 def test_a_bad_file_is_refused_with_its_place_and_cause(tmp_path, content, message):
-    with pytest.raises(TableError, match=message):
+    with pytest.raises(BadFileError, match=message):
         read(tmp_path, content)
 
 
@@ -111,13 +111,13 @@ def test_valid_unicode_is_never_misread(text):
 
 @pytest.mark.parametrize("text", ["é", "12 µs", "a,1\n" * 5000 + "Core™"], ids=len)
 def test_windows_1252_is_read_with_a_notice(text):
-    assert decoding.decode(text.encode("cp1252"), "log", notices := []) == text
+    assert decoding.decode_text(text.encode("cp1252"), "log", notices := []) == text
     assert len(notices) == 1
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "MAX_FILE_BYTES", 10)
-    with pytest.raises(TableError, match="larger than the limit"):
+    with pytest.raises(BadFileError, match="larger than the limit"):
         read(tmp_path, CLEAN)
 
 
@@ -168,4 +168,4 @@ def test_garbled_cells_give_a_value_or_a_value_error(text):
 def test_no_cell_starts_a_formula_and_the_text_can_be_had_back(text):
     _, (cell, number) = csv.reader(io.StringIO("".join(csv_chunks("ab", [[text, -1]])), newline=""))
     assert not cell.lstrip().startswith(tuple("=+-@"))
-    assert (unguard(cell), number) == (text, "-1")
+    assert (unguard_formula(cell), number) == (text, "-1")

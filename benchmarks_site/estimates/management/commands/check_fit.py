@@ -9,19 +9,19 @@ import msgspec
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from benchmarks_site.catalog.lookup import find
+from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.errors import Refusal
-from benchmarks_site.estimates.fit import FLOAT_BITS, Fit, Graph, check_fit
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.estimates.fit import FLOAT_BITS, Fit, OutlinedModel, check_fit
 from benchmarks_site.estimates.forms import compiler_log
 from benchmarks_site.estimates.targets import find_target, parse_size
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.imports.formats.base import model_hint
-from benchmarks_site.imports.tables.text import TableError, read_text
+from benchmarks_site.imports.tables.text import BadFileError, read_text
 from benchmarks_site.jobs.outlines import graph_of_model
-from benchmarks_site.jobs.packer.tasks import graph_of
+from benchmarks_site.jobs.packer.tasks import graph_at_shapes
 from benchmarks_site.operations.setup import prepare_database
-from runners.benchmark.options import count_from
+from runners.benchmark.options import whole_number
 from runners.errors import RunnerError
 from runners.formats.loading import load_model
 from runners.formats.workload import PreparationError
@@ -37,14 +37,14 @@ def _size_argument(text: str) -> int:
 def _find_model(spec: str) -> Model | None:
     """Returns the site's model of this name. A file stands for the model that it is named after."""
     name = model_hint(spec).get("model", "") if Path(spec).exists() else spec
-    return find(Model, name) if name else None
+    return find_entry(Model, name) if name else None
 
 
-def _load_graph(spec: str, model: Model | None, shapes: str) -> Graph:
+def _load_graph(spec: str, model: Model | None, shapes: str) -> OutlinedModel:
     """Returns the graph of the site's uploaded file if there is one, and otherwise loads `spec`."""
     if model and not Path(spec).exists() and model.files.filter(zoo_name="").exists():
         return graph_of_model(model, Role.STAFF, shapes)
-    return graph_of(load_model(spec, settings.HOME / "models").graph, shapes)
+    return graph_at_shapes(load_model(spec, settings.HOME / "models").graph, shapes)
 
 
 def _format_report(fit: Fit) -> str:
@@ -73,7 +73,7 @@ class Command(BaseCommand):
             choices=list(FLOAT_BITS),
             help="the precision (default: the file's own; fp16 on a stick, int8 on an Ethos-U)",
         )
-        add("--batch", type=count_from(1), help="the batch size (default: the model's own)")
+        add("--batch", type=whole_number(1), help="the batch size (default: the model's own)")
         add(
             "--shape",
             action="append",
@@ -104,7 +104,13 @@ class Command(BaseCommand):
             log, log_source = compiler_log(log, model, target, Role.STAFF)
             graph = _load_graph(options["model"], model, ",".join(options["shape"]))
             fit = check_fit(graph, target, options["precision"], options["batch"], log, log_source)
-        except (ValueError, RunnerError, PreparationError, Refusal, TableError) as error:
+        except (
+            ValueError,
+            RunnerError,
+            PreparationError,
+            RequestFieldError,
+            BadFileError,
+        ) as error:
             raise CommandError(error) from None
         self.stdout.write(
             msgspec.json.encode(fit).decode() if options["json"] else _format_report(fit)

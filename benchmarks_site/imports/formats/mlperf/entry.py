@@ -11,9 +11,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from benchmarks_site.catalog.names import name_key
-from benchmarks_site.catalog.shipped import DATA, read_shipped
+from benchmarks_site.catalog.shipped import DATA, read_shipped_table
 from benchmarks_site.imports.formats.base import Draft
-from benchmarks_site.results.mlperf import entry_of, scenario_named
+from benchmarks_site.results.mlperf import find_scenario, read_entry
 
 _BLANKS = {"", "-", "n/a", "na", "none", "null", "unset"}
 _RUNTIME = re.compile(
@@ -49,7 +49,7 @@ def add_options(draft: Draft, system_name: str = "", **options: str) -> None:
     # Stored ids and series were made with commas here, so importing again must use them too.
     stated = {name: value.replace(";", ",") for name, value in options.items() if value}
     fields["options"] = fields.get("options", {}) | stated
-    entry = entry_of(fields["options"])
+    entry = read_entry(fields["options"])
     parts = [
         entry.title(fields.get("model", {}).get("name", "")),
         entry.submitter,
@@ -63,7 +63,7 @@ def add_options(draft: Draft, system_name: str = "", **options: str) -> None:
 @cache
 def _boards() -> dict[str, str]:
     """Returns the name of each shipped board, by the key of each of its spellings."""
-    rows = [row for row in read_shipped(DATA / "hardware.csv") if row["kind"] == "board"]
+    rows = [row for row in read_shipped_table(DATA / "hardware.csv") if row["kind"] == "board"]
     return {
         name_key(spelling): row["name"]
         for row in rows
@@ -156,7 +156,7 @@ def parse_path(path: PurePosixPath) -> SubmissionPath:
         if section != "results" and section not in _NOT_RESULTS:
             continue
         options = _submission_options(parts[:index])
-        scenario = scenario_named(parts[index + 3]) if index + 3 < len(parts) else None
+        scenario = find_scenario(parts[index + 3]) if index + 3 < len(parts) else None
         # Anyone may have a folder named code or results.
         if scenario and (options or below):
             location = SubmissionPath(

@@ -13,7 +13,7 @@ from benchmarks_site.imports.formats.mlperf.entry import (
     model_fields,
     parse_path,
 )
-from benchmarks_site.imports.tables.text import NotOursError, TableError
+from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 from benchmarks_site.results import mlperf
 
 TITLE = "MLPerf® LoadGen summary"
@@ -73,7 +73,7 @@ class _LoadGenSummary:
             self.facts.setdefault(match[1], (match[2], number))
 
     def text(self, name: str) -> tuple[str, int]:
-        """Returns a value and its line number, or raises TableError if it is missing."""
+        """Returns a value and its line number, or raises BadFileError if it is missing."""
         if name not in self.facts:
             raise self.source.error(f"this summary is cut short: it has no {name!r}", self.line)
         return self.facts[name]
@@ -116,7 +116,7 @@ def _summaries(source: Source) -> Iterator[_LoadGenSummary]:
 def _scenario(summary: _LoadGenSummary, location: SubmissionPath) -> str:
     text, line = summary.text("scenario")
     # LoadGen also had a "Multi Stream Free", which no round scored.
-    name = mlperf.scenario_named(text)
+    name = mlperf.find_scenario(text)
     if name is None:
         raise summary.source.error(f"{text[:40]!r} is not a scenario that can be read", line)
     if name == "MultiStream" and "samples per query" in summary.facts:
@@ -252,9 +252,9 @@ def read(source: Source) -> Iterator[Draft | Supplement]:
             drafts.append(_draft(summary, location))
             if not location.non_result_kind:
                 yield drafts[-1]
-    except TableError as error:
+    except BadFileError as error:
         # A fragment of a log in a README must not stop its submission's import.
-        raise NotOursError(error) if location.non_result_kind else error from None
+        raise NotImportableError(error) if location.non_result_kind else error from None
     if location.non_result_kind:
         yield _NonResultLog(source, location.non_result_kind, drafts)
     if not location.options.get("round"):

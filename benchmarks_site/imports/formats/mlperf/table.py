@@ -13,7 +13,7 @@ from benchmarks_site.imports.formats.mlperf.entry import (
     clean_text,
     model_fields,
 )
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 from benchmarks_site.results import mlperf
 
 TITLE = "MLPerf® Inference results table"
@@ -58,8 +58,8 @@ class _MlperfRow:
     def place(self) -> str:
         return f"{self.source.name}, row {self.number}"
 
-    def error(self, column: str, problem: object) -> TableError:
-        return TableError(f"{self.place}, column {column}: {problem}")
+    def error(self, column: str, problem: object) -> BadFileError:
+        return BadFileError(f"{self.place}, column {column}: {problem}")
 
     def text(self, column: str) -> str:
         return clean_text(self.cells.get(column))
@@ -67,7 +67,7 @@ class _MlperfRow:
     def figure(self, column: str) -> float | None:
         try:
             return self.source.number(text) if (text := self.text(column)) else None
-        except TableError:
+        except BadFileError:
             raise self.error(column, f"{self.text(column)[:40]!r} is not a number") from None
 
     def is_set(self, column: str) -> bool:
@@ -159,7 +159,7 @@ def _add_checks(row: _MlperfRow, draft: Draft) -> None:
 
 
 def _draft(row: _MlperfRow, power: _MlperfRow) -> Draft:
-    name = mlperf.scenario_named(row.text("scenario"))
+    name = mlperf.find_scenario(row.text("scenario"))
     if name is None:
         raise row.error("scenario", f"{row.text('scenario')[:40]!r} is not one of Inference's")
     kept = ("uid", "accuracy", "operating_system", "notes")
@@ -179,7 +179,7 @@ def _draft(row: _MlperfRow, power: _MlperfRow) -> Draft:
     try:
         system.add_to(draft)
     except ValueError as error:
-        raise TableError(f"{row.place}: {error}") from None
+        raise BadFileError(f"{row.place}: {error}") from None
     add_options(
         draft,
         system.system_name,

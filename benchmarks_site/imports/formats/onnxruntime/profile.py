@@ -17,9 +17,9 @@ import msgspec
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, trim_float
 from benchmarks_site.imports.formats.kernel_layers import check_layer_count, profile_fields
 from benchmarks_site.imports.formats.merge import LayerTable
-from runners.benchmark.profiles.mapping import RENAMERS
-from runners.formats.onnx.operation_counts import plain_flops
-from runners.protocol.outline import PICKERS, Work
+from runners.benchmark.profiles.mapping import VIEW_OPS
+from runners.formats.onnx.operation_counts import non_product_flops
+from runners.protocol.outline import PARTIAL_READ_OPERATORS, Work
 from runners.tool_output.onnxruntime import Event, kernels_in, precision_of, profile_of, split_calls
 
 Shape = tuple[int, ...]
@@ -112,11 +112,11 @@ def _kernel_work(
         if weights not in inputs[1:]:
             work = _add_packed_weights(op, work, weights, (sizes[2] or 0) // prod(output))
         return work, [inputs[0], weights]
-    flops = plain_flops(op, inputs[0], output)
-    if op in PICKERS:
+    flops = non_product_flops(op, inputs[0], output)
+    if op in PARTIAL_READ_OPERATORS:
         return Work(flops, sizes[2] and 2 * sizes[2], None), inputs[:1]
     # An unknown operator may have packed weights, and one such as Reshape may move nothing.
-    if op in (*RENAMERS, "Shape", "Size") or (flops is None and not op.endswith("Pool")):
+    if op in (*VIEW_OPS, "Shape", "Size") or (flops is None and not op.endswith("Pool")):
         return Work(flops, None, None), inputs[:1]
     return Work(flops, moved_bytes, weight_bytes), inputs[:1]
 

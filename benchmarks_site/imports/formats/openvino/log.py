@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from benchmarks_site.imports.formats.base import Draft, Source, UntimedRuns
 from benchmarks_site.imports.formats.openvino.counters import PrintedCounters, layer_fields
 from benchmarks_site.imports.formats.openvino.run import BenchmarkAppRun, to_draft
-from benchmarks_site.imports.tables.text import TableError
+from benchmarks_site.imports.tables.text import BadFileError
 
 TITLE = "OpenVINO benchmark_app log"
 
@@ -173,7 +173,7 @@ class _RunParser:
             try:
                 layers = layer_fields(self.source, requests, self.counters.is_sorted)
                 draft.fields = layers | draft.fields
-            except TableError as error:
+            except BadFileError as error:
                 self.source.notices.append(f"{error}. The run is imported without layers.")
         return draft
 

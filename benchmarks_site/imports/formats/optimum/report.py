@@ -50,7 +50,7 @@ def nested_json(source: Source) -> dict[str, Any]:
 
 
 def convert_json(source: Source, value: object, kind: type[ValueT], where: str) -> ValueT:
-    """Converts decoded JSON to a type, or raises TableError that names `where`."""
+    """Converts decoded JSON to a type, or raises BadFileError that names `where`."""
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:

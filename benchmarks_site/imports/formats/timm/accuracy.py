@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, trim_float
-from benchmarks_site.imports.tables.table import Columns, Row, has_columns
-from benchmarks_site.imports.tables.text import NotOursError
+from benchmarks_site.imports.tables.table import Columns, TableRow, has_columns
+from benchmarks_site.imports.tables.text import NotImportableError
 
 TITLE = "timm accuracy table"
 _COLUMNS = Columns(
@@ -77,7 +77,7 @@ class _AccuracyTable(Supplement):
         self.source.notices += [f"{self.source.name}: {text}" for text in notices]
 
 
-def _percent(row: Row, column: str) -> float:
+def _percent(row: TableRow, column: str) -> float:
     value = row.number(column)
     if value is None or not 0 <= value <= 100:
         raise row.error(f"{row.text(column)[:40]!r} is not a percentage", column)
@@ -90,7 +90,7 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Supplement]:
     if has_columns(source.text, "top1_diff") or _OTHER_IMAGES.match(source.path.name.lower()):
-        raise NotOursError(
+        raise NotImportableError(
             f"{source.name}: this is accuracy on other images than ImageNet's validation set. "
             "Only results-imagenet.csv is read"
         )

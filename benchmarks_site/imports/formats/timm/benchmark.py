@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source
-from benchmarks_site.imports.tables.table import Columns, Row, has_columns
+from benchmarks_site.imports.tables.table import Columns, TableRow, has_columns
 from benchmarks_site.imports.tables.text import Sheet
 from runners.protocol.result import Origin
 
@@ -85,7 +85,7 @@ def _parse_file_name(source: Source) -> _FileNameFacts:
     return facts
 
 
-def _draft(row: Row, facts: _FileNameFacts) -> Draft:
+def _draft(row: TableRow, facts: _FileNameFacts) -> Draft:
     name, _, weights = row.name("model").partition(".")
     pixels = row.integer("infer_img_size")
     model = {
@@ -105,7 +105,7 @@ def _draft(row: Row, facts: _FileNameFacts) -> Draft:
     return Draft(row.place, fields, facts.hints, origin=origin, owner_name=facts.citation)
 
 
-def _usual_size_first(row: Row) -> tuple[bool, int]:
+def _usual_size_first(row: TableRow) -> tuple[bool, int]:
     """Returns a sort key that puts 224 pixels first, then larger sizes, then smaller ones.
 
     A new model's first shape becomes its usual one, and timm lists the smallest first.
@@ -127,7 +127,7 @@ def read(source: Source) -> Iterator[Draft]:
         raise source.no_timings(
             "Only timm's inference columns are read: run it with --bench infer."
         )
-    timed, untimed = list[Row](), list[Row]()
+    timed, untimed = list[TableRow](), list[TableRow]()
     has_count = has_columns(source.text, "model", "param_count")
     for row in source.table(_COLUMNS).rows:
         has_figure = any(row.number(c) is not None for c in list(_NUMBERS)[:2])

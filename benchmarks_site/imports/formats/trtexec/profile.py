@@ -13,7 +13,7 @@ from benchmarks_site.imports.formats.kernel_layers import check_layer_count, pro
 from benchmarks_site.imports.formats.merge import LayerTable, nearest_runs
 from benchmarks_site.imports.formats.tegrastats import TimestampedDraft
 from benchmarks_site.layers.operators import is_product
-from runners.formats.onnx.operation_counts import plain_flops
+from runners.formats.onnx.operation_counts import non_product_flops
 from runners.tool_output.trtexec import profile_of
 
 TITLE = "trtexec profile"
@@ -59,7 +59,7 @@ def detect(source: Source) -> bool:
 def _operator(node: str) -> str | None:
     match = _OPERATOR.fullmatch(node.rpartition("/")[2])
     op = match[1] if match else ""
-    return op if is_product(op) or op.endswith("Pool") or plain_flops(op, [], []) else None
+    return op if is_product(op) or op.endswith("Pool") or non_product_flops(op, [], []) else None
 
 
 def _add_source_nodes(kernel: dict[str, Any]) -> None:

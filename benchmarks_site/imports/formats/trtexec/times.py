@@ -11,7 +11,7 @@ import msgspec
 from benchmarks_site.imports.formats.base import Answers, Draft, Source, Supplement, calls_in_flight
 from benchmarks_site.imports.formats.trtexec.profile import LogDraft
 from runners.protocol.result import LATENCY_FIELDS, MAX_FIGURE
-from runners.tool_output.trtexec import Call, call_of
+from runners.tool_output.trtexec import TrtexecCall, read_call
 
 TITLE = "trtexec times"
 _DEFAULT_WARMUP_MS = 200
@@ -32,7 +32,7 @@ def detect(source: Source) -> bool:
     return source.is_json and any(source.has(f'"start{k}Ms"') for k in ("Enq", "In", "Compute"))
 
 
-def _runs_field(calls: list[Call], all_calls: list[Call]) -> list[dict[str, Any]]:
+def _runs_field(calls: list[TrtexecCall], all_calls: list[TrtexecCall]) -> list[dict[str, Any]]:
     warmups = {"warmup_calls": len(all_calls) - len(calls)} if len(all_calls) > len(calls) else {}
     return [{"samples_ms": [call.latency_ms for call in calls], **warmups}]
 
@@ -42,12 +42,12 @@ class _CallTimes(Supplement):
     """Calls' times, which join the run with the same count and mean, or else become a result."""
 
     source: Source
-    calls: list[Call]
+    calls: list[TrtexecCall]
     # These are the calls after the default warm-up. Up to release 8.4, the file holds the warm-up
     # too, and does not say how long that was.
-    warm_calls: list[Call]
+    warm_calls: list[TrtexecCall]
 
-    def _matching_calls(self, draft: Draft) -> list[Call]:
+    def _matching_calls(self, draft: Draft) -> list[TrtexecCall]:
         """Returns the calls that a logged run timed, or none if their count or mean differs."""
         mean_ms = draft.fields.get("latency_mean_ms")
         count = draft.fields["environment"].get("timed_calls")
@@ -105,7 +105,7 @@ class _CallTimes(Supplement):
 
 
 def read(source: Source) -> Iterator[Supplement]:
-    calls = list(map(call_of, source.json(list[_CallRow])))
+    calls = list(map(read_call, source.json(list[_CallRow])))
     if not calls:
         raise source.no_timings("trtexec timed no calls")
     warm_calls = [call for call in calls if call.start_ms >= _DEFAULT_WARMUP_MS]

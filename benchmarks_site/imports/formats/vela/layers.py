@@ -10,7 +10,7 @@ from benchmarks_site.imports.formats.vela.estimate import (
     total_cycles,
     vela_drafts,
 )
-from benchmarks_site.imports.tables.table import Columns, Row, has_columns, parse_table
+from benchmarks_site.imports.tables.table import Columns, TableRow, has_columns, parse_table
 from runners.tool_output.vela import VELA
 
 TITLE = "Vela per-layer CSV"
@@ -75,7 +75,7 @@ def detect(source: Source) -> bool:
     return has_columns(source.text, "nng_operator", "op_cycles")
 
 
-def _parse_row(row: Row) -> dict[str, str]:
+def _parse_row(row: TableRow) -> dict[str, str]:
     counts = {}
     for column in COUNT_COLUMNS:
         count = row.number(column)

@@ -4,7 +4,7 @@ import math
 
 from benchmarks_site.imports.formats.base import MS_PER_UNIT, Draft, Source
 from benchmarks_site.imports.formats.vela.estimate import Compilation
-from benchmarks_site.imports.tables.table import Columns, Row, has_columns, parse_table
+from benchmarks_site.imports.tables.table import Columns, TableRow, has_columns, parse_table
 
 TITLE = "Vela summary CSV"
 
@@ -25,7 +25,7 @@ def detect(source: Source) -> bool:
     return has_columns(source.text, "accelerator_configuration", "system_config")
 
 
-def _draft(source: Source, row: Row) -> Draft:
+def _draft(source: Source, row: TableRow) -> Draft:
     if "cycles_total" not in row.cells and list(row.cells)[-1] == "inference_time":
         raise row.error("the row ends here, so this figure may be cut short", "inference_time")
     clock_hz = row.number("core_clock") or 0

@@ -13,7 +13,7 @@ from benchmarks_site.operations.server import (
     serving,
 )
 from benchmarks_site.operations.setup import prepare_database
-from runners.benchmark.options import count_from
+from runners.benchmark.options import whole_number
 
 
 class Command(BaseCommand):
@@ -26,7 +26,7 @@ class Command(BaseCommand):
         add_port_argument(parser)
         parser.add_argument(
             "--threads",
-            type=count_from(1, 1000),
+            type=whole_number(1, 1000),
             default=DEFAULT_THREADS,
             metavar="N",
             help="requests handled at once, each with a database connection (default: %(default)s)",

@@ -9,7 +9,7 @@ from benchmarks_site.operations.backups.site_lock import block_restores_until_ex
 from benchmarks_site.operations.server import require_broker, until_stopped
 from benchmarks_site.operations.setup import prepare_database
 from benchmarks_site.operations.workers import start_workers
-from runners.benchmark.options import count_from
+from runners.benchmark.options import whole_number
 
 
 class Command(BaseCommand):
@@ -18,7 +18,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
             "--concurrency",
-            type=count_from(1, 1000),
+            type=whole_number(1, 1000),
             default=1,
             metavar="N",
             help="how many models to inspect or convert at once (default: %(default)s)",

@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 import numpy as np
 import onnx
 
-from runners.formats.onnx.zoo.network import Network, Tensor
+from runners.formats.onnx.zoo.network import FeatureMap, Network
 
 # ResNeSt splits its attention this many ways.
 _RADIX = 2
@@ -54,7 +54,7 @@ def resnet101() -> onnx.ModelProto:
 
 def _resnet(
     name: str,
-    branch: Callable[[Network, str, Tensor, int, int, float], Tensor],
+    branch: Callable[[Network, str, FeatureMap, int, int, float], FeatureMap],
     depths: Sequence[int],
 ) -> onnx.ModelProto:
     """Builds a ResNet (He et al. 2015, arXiv:1512.03385), with torchvision's layout and names."""
@@ -77,8 +77,8 @@ def _resnet(
 
 
 def _basic_branch(
-    net: Network, block: str, x: Tensor, width: int, stride: int, scale: float
-) -> Tensor:
+    net: Network, block: str, x: FeatureMap, width: int, stride: int, scale: float
+) -> FeatureMap:
     x = net.conv(f"{block}.conv1", x, width, 3, stride=stride, centred=True)
     x = net.apply("Relu", f"{block}.relu1", net.batch_norm(f"{block}.bn1", x))
     x = net.conv(f"{block}.conv2", x, width, 3, centred=True)
@@ -86,8 +86,8 @@ def _basic_branch(
 
 
 def _bottleneck_branch(
-    net: Network, block: str, x: Tensor, width: int, stride: int, scale: float
-) -> Tensor:
+    net: Network, block: str, x: FeatureMap, width: int, stride: int, scale: float
+) -> FeatureMap:
     x = net.conv(f"{block}.conv1", x, width, 1, centred=True)
     x = net.apply("Relu", f"{block}.relu1", net.batch_norm(f"{block}.bn1", x))
     # v1.5 strides here. The paper's v1 strides in conv1.
@@ -127,8 +127,8 @@ def _resnest(name: str, stem_width: int, depths: Sequence[int]) -> onnx.ModelPro
 
 
 def _resnest_block(
-    net: Network, block: str, x: Tensor, width: int, halve: bool, scale: float
-) -> Tensor:
+    net: Network, block: str, x: FeatureMap, width: int, halve: bool, scale: float
+) -> FeatureMap:
     y = _norm_relu(net, block, 1, net.conv(f"{block}.conv1", x, width, 1, centred=True))
     y = _split_attention(net, f"{block}.conv2", y)
     if halve:
@@ -143,7 +143,7 @@ def _resnest_block(
     return net.apply("Relu", f"{block}.relu", net.apply("Add", f"{block}.add", y, x))
 
 
-def _split_attention(net: Network, name: str, x: Tensor) -> Tensor:
+def _split_attention(net: Network, name: str, x: FeatureMap) -> FeatureMap:
     width = x.channels
     x = net.conv(f"{name}.conv", x, _RADIX * width, 3, groups=_RADIX, centred=True)
     splits = net.split(f"{name}.split", _norm_relu(net, name, 0, x), _RADIX)
@@ -163,7 +163,7 @@ def _split_attention(net: Network, name: str, x: Tensor) -> Tensor:
     return net.apply("Add", f"{name}.merge", *weighted)
 
 
-def _norm_relu(net: Network, prefix: str, index: int, x: Tensor) -> Tensor:
+def _norm_relu(net: Network, prefix: str, index: int, x: FeatureMap) -> FeatureMap:
     return net.apply("Relu", f"{prefix}.relu{index}", net.batch_norm(f"{prefix}.bn{index}", x))
 
 
@@ -188,7 +188,7 @@ def googlenet() -> onnx.ModelProto:
     return net.finish(net.apply("Softmax", "prob", x, axis=1))
 
 
-def _inception(net: Network, block: str, x: Tensor, widths: tuple[int, ...]) -> Tensor:
+def _inception(net: Network, block: str, x: FeatureMap, widths: tuple[int, ...]) -> FeatureMap:
     one, three_reduce, three, five_reduce, five, projection = widths
     branches = [_conv_relu(net, block, "1x1", x, one, 1)]
     y = _conv_relu(net, block, "3x3_reduce", x, three_reduce, 1)
@@ -202,8 +202,8 @@ def _inception(net: Network, block: str, x: Tensor, widths: tuple[int, ...]) -> 
 
 
 def _conv_relu(
-    net: Network, block: str, layer: str, x: Tensor, channels: int, kernel: int, stride: int = 1
-) -> Tensor:
+    net: Network, block: str, layer: str, x: FeatureMap, channels: int, kernel: int, stride: int = 1
+) -> FeatureMap:
     name = f"{block}/{layer}"
     x = net.conv(
         name, x, channels, kernel, stride=stride, bias=True, gain=_GOOGLENET_GAIN, centred=True
@@ -211,12 +211,12 @@ def _conv_relu(
     return net.apply("Relu", f"{block}/relu_{layer}", x)
 
 
-def _halve(net: Network, block: str, x: Tensor) -> Tensor:
+def _halve(net: Network, block: str, x: FeatureMap) -> FeatureMap:
     # Caffe rounds a pooled size up.
     return net.pool("MaxPool", f"{block}/3x3_s2", x, 3, 2, 0, ceil_mode=1)
 
 
-def _lrn(net: Network, name: str, x: Tensor) -> Tensor:
+def _lrn(net: Network, name: str, x: FeatureMap) -> FeatureMap:
     return net.apply("LRN", name, x, size=5, alpha=1e-4, beta=0.75)
 
 
@@ -237,8 +237,8 @@ def mobilenet_v2() -> onnx.ModelProto:
 
 
 def _inverted_residual(
-    net: Network, block: str, x: Tensor, expansion: int, channels: int, stride: int
-) -> Tensor:
+    net: Network, block: str, x: FeatureMap, expansion: int, channels: int, stride: int
+) -> FeatureMap:
     y = x
     if expansion > 1:
         name = f"{block}.expand"
@@ -252,7 +252,7 @@ def _inverted_residual(
     return net.apply("Add", f"{block}.add", x, net.batch_norm(f"{block}.project.bn", y, 0.3))
 
 
-def _norm_relu6(net: Network, name: str, x: Tensor) -> Tensor:
+def _norm_relu6(net: Network, name: str, x: FeatureMap) -> FeatureMap:
     x = net.batch_norm(f"{name}.bn", x)
     low = net.constant(f"{name}.relu6.min", np.array(0, np.float32))
     high = net.constant(f"{name}.relu6.max", np.array(6, np.float32))

@@ -17,7 +17,7 @@ _CLASSES = 1000
 _RELU_GAIN = math.sqrt(2)  # He et al. 2015, arXiv:1502.01852
 
 
-class Tensor(NamedTuple):
+class FeatureMap(NamedTuple):
     """Names a layer's output, and gives its number of channels."""
 
     name: str
@@ -28,7 +28,7 @@ class Network:
     """Builds an ONNX graph in which each layer is one node, whose output has the node's name."""
 
     def __init__(self, name: str) -> None:
-        self.input = Tensor("input", 3)
+        self.input = FeatureMap("input", 3)
         self._model = onnx.ModelProto(
             ir_version=_IR_VERSION,
             producer_name="paretoboard",
@@ -39,18 +39,20 @@ class Network:
         self._graph.name = name
         self._graph.input.append(_batched_value_info(self.input.name, 3, 224, 224))
 
-    def finish(self, scores: Tensor) -> onnx.ModelProto:
+    def finish(self, scores: FeatureMap) -> onnx.ModelProto:
         """Makes `scores` the graph's output, and returns the model."""
         self._graph.output.append(_batched_value_info(scores.name, scores.channels))
         return self._model
 
     def node(
         self, op: str, name: str, inputs: Sequence[str], channels: int, **attributes: Any
-    ) -> Tensor:
+    ) -> FeatureMap:
         self._graph.node.append(helper.make_node(op, inputs, [name], name=name, **attributes))
-        return Tensor(name, channels)
+        return FeatureMap(name, channels)
 
-    def apply(self, op: str, name: str, x: Tensor, *others: Tensor, **attributes: Any) -> Tensor:
+    def apply(
+        self, op: str, name: str, x: FeatureMap, *others: FeatureMap, **attributes: Any
+    ) -> FeatureMap:
         """Adds a layer that has no weights, and keeps the number of channels."""
         return self.node(op, name, [t.name for t in (x, *others)], x.channels, **attributes)
 
@@ -61,7 +63,7 @@ class Network:
     def conv(
         self,
         name: str,
-        x: Tensor,
+        x: FeatureMap,
         channels: int,
         kernel: int,
         *,
@@ -70,7 +72,7 @@ class Network:
         bias: bool = False,
         gain: float = _RELU_GAIN,
         centred: bool = False,
-    ) -> Tensor:
+    ) -> FeatureMap:
         shape = (channels, x.channels // groups, kernel, kernel)
         inputs = [x.name, self._filters(f"{name}.weight", shape, gain, centred)]
         if bias:
@@ -86,7 +88,7 @@ class Network:
             group=groups,
         )
 
-    def batch_norm(self, name: str, x: Tensor, scale: float = 1) -> Tensor:
+    def batch_norm(self, name: str, x: FeatureMap, scale: float = 1) -> FeatureMap:
         # The values are near the identity but not on it, so a runtime that folds them wrongly fails
         # the output check.
         inputs = [
@@ -99,23 +101,30 @@ class Network:
         return self.node("BatchNormalization", name, inputs, x.channels, epsilon=1e-5)
 
     def pool(
-        self, op: str, name: str, x: Tensor, kernel: int, stride: int, pad: int, **attributes: Any
-    ) -> Tensor:
+        self,
+        op: str,
+        name: str,
+        x: FeatureMap,
+        kernel: int,
+        stride: int,
+        pad: int,
+        **attributes: Any,
+    ) -> FeatureMap:
         window = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
         return self.apply(op, name, x, **window, **attributes)
 
-    def split(self, name: str, x: Tensor, count: int) -> list[Tensor]:
-        parts = [Tensor(f"{name}.{index}", x.channels // count) for index in range(count)]
+    def split(self, name: str, x: FeatureMap, count: int) -> list[FeatureMap]:
+        parts = [FeatureMap(f"{name}.{index}", x.channels // count) for index in range(count)]
         outputs = [part.name for part in parts]
         self._graph.node.append(helper.make_node("Split", [x.name], outputs, name=name, axis=1))
         return parts
 
-    def reshape(self, name: str, x: Tensor, *item_shape: int) -> Tensor:
+    def reshape(self, name: str, x: FeatureMap, *item_shape: int) -> FeatureMap:
         # 0 copies the batch, whatever it is.
         shape = self.constant(f"{name}.shape", np.array([0, *item_shape], np.int64))
         return self.node("Reshape", name, [x.name, shape], item_shape[0])
 
-    def classifier(self, name: str, x: Tensor, gain: float = 1) -> Tensor:
+    def classifier(self, name: str, x: FeatureMap, gain: float = 1) -> FeatureMap:
         """Adds the final fully connected layer.
 
         Averaging over the image shrinks the signal, which `gain` can make up for.

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
-from runners.worker.messages import ExecutionFacts, Request
+from runners.worker.messages import ExecutionFacts, ModelRequest
 from runners.worker.runtimes.base import Arrays, Backend, BackendError
 from runners.worker.runtimes.host_memory import HostBuffers
 from runners.worker.runtimes.onnxruntime import OnnxRuntimeSpec, evidence
@@ -81,7 +81,7 @@ class BoundCall:
 
 
 class OnnxRuntime(Backend):
-    def __init__(self, request: Request, inputs: Arrays) -> None:
+    def __init__(self, request: ModelRequest, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         self.providers = ort_providers.choose(request, self.version())
         self.provider = self.providers[0][0]

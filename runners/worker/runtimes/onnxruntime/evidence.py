@@ -20,7 +20,7 @@ from runners.tool_output.onnxruntime import (
     profile_of,
     split_calls,
 )
-from runners.worker.messages import ExecutionFacts, Request
+from runners.worker.messages import ExecutionFacts, ModelRequest
 from runners.worker.protobuf import open_graph
 from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.onnxruntime.providers import CPU, TENSORRT
@@ -50,7 +50,7 @@ def _count_fused(graph_path: Path) -> Optional[int]:
 
 
 def execution_facts(
-    kernels: List[KernelEvent], graph_path: Path, provider: str, request: Request
+    kernels: List[KernelEvent], graph_path: Path, provider: str, request: ModelRequest
 ) -> ExecutionFacts:
     """Returns the placement, precision and kernel counts that one profiled call shows."""
     result: ExecutionFacts = {

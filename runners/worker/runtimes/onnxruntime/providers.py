@@ -3,7 +3,7 @@
 import re
 from typing import Dict, List, Tuple
 
-from runners.worker.messages import Request
+from runners.worker.messages import ModelRequest
 from runners.worker.runtimes.base import BackendError
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -34,7 +34,7 @@ def startup_advice(provider: str, version: str) -> str:
     )
 
 
-def choose(request: Request, version: str) -> _Providers:
+def choose(request: ModelRequest, version: str) -> _Providers:
     """Returns the providers with their options, starting with the requested one.
 
     Options depend on the release, because one that a release does not know is a fatal error.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Dict, List
 from xml.etree import ElementTree
 
-from runners.tool_output.openvino import Counter, Node
+from runners.tool_output.openvino import Node, PerfCounter
 from runners.worker.protobuf import read_signature
 from runners.worker.runtimes.base import Arrays, BackendError
 
@@ -58,7 +58,7 @@ class OpenVinoApi(ABC):
         """Returns the nodes of the graph that the plugin compiled."""
 
     @abstractmethod
-    def counters(self) -> List[Counter]:
+    def counters(self) -> List[PerfCounter]:
         """Returns the counters after the last call. The model must be compiled with PERF_COUNT."""
 
 
@@ -142,9 +142,9 @@ class CoreApi(OpenVinoApi):
     def compiled_nodes(self) -> List[Node]:
         return [_describe_node(op) for op in self.compiled.get_runtime_model().get_ordered_ops()]
 
-    def counters(self) -> List[Counter]:
+    def counters(self) -> List[PerfCounter]:
         return [
-            Counter(
+            PerfCounter(
                 counter.node_name,
                 counter.node_type,
                 counter.exec_type,
@@ -261,8 +261,8 @@ class IECoreApi(OpenVinoApi):
             nodes[edge.attrib["to-layer"]]["sources"].append(edge.get("from-layer"))
         return list(nodes.values())
 
-    def counters(self) -> List[Counter]:
+    def counters(self) -> List[PerfCounter]:
         counts = self.compiled.requests[0].get_perf_counts()
         names = sorted(counts, key=lambda name: counts[name].get("execution_index", 0))
         fields = ("layer_type", "exec_type", "real_time")
-        return [Counter(name, *(counts[name][field] for field in fields)) for name in names]
+        return [PerfCounter(name, *(counts[name][field] for field in fields)) for name in names]

@@ -10,14 +10,14 @@ from typing import Any, Callable, Dict, List
 
 from runners.tool_output.kernels import overall_precision
 from runners.tool_output.openvino import (
-    Counter,
     Node,
+    PerfCounter,
     launched_nodes,
     list_kernels,
     precision_of,
     steady_time_us,
 )
-from runners.worker.messages import DeviceRequest, ExecutionFacts, Request
+from runners.worker.messages import DeviceRequest, ExecutionFacts, ModelRequest
 from runners.worker.runtimes.base import BROKEN, Arrays, Backend, BackendError, InstallationError
 from runners.worker.runtimes.openvino import OpenVinoSpec
 from runners.worker.runtimes.openvino.api import CoreApi, IECoreApi, OpenVinoApi
@@ -182,7 +182,7 @@ def graph_facts(nodes: List[Node]) -> ExecutionFacts:
 
 
 class OpenVino(Backend):
-    def __init__(self, request: Request, inputs: Arrays) -> None:
+    def __init__(self, request: ModelRequest, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         self.api = _load_api()
         self.device = _device_name(self.api, request["device"])
@@ -262,7 +262,7 @@ class OpenVino(Backend):
     def profile(self, budget: Budget) -> Dict[str, Any]:
         self.config["PERF_COUNT"] = "YES"
         self.load()
-        readings: List[List[Counter]] = []
+        readings: List[List[PerfCounter]] = []
         calls = profile_calls(
             lambda: self.infer(self.inputs), budget, lambda: readings.append(self.api.counters())
         )

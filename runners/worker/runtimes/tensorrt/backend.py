@@ -11,8 +11,14 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
-from runners.tool_output.trtexec import Call, EngineLayer, error_cause, read_calls, read_layers
-from runners.worker.messages import ExecutionFacts, Request
+from runners.tool_output.trtexec import (
+    EngineLayer,
+    TrtexecCall,
+    error_cause,
+    read_calls,
+    read_layers,
+)
+from runners.worker.messages import ExecutionFacts, ModelRequest
 from runners.worker.protobuf import ModelSignature, read_signature
 from runners.worker.runtimes.base import Arrays, Backend, BackendError, Progress
 from runners.worker.runtimes.tensorrt import program
@@ -109,7 +115,7 @@ def _require_exported(path: Path, log: TrtexecLog) -> Path:
 
 
 class TensorRt(Backend):
-    def __init__(self, request: Request, inputs: Arrays) -> None:
+    def __init__(self, request: ModelRequest, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         self.program = find_trtexec()
         kind = request["device"]["kind"]
@@ -177,7 +183,7 @@ class TensorRt(Backend):
 
     def _run(
         self, inputs: Arrays, length_flags: List[str]
-    ) -> Tuple[List[Any], List[Call], TrtexecLog]:
+    ) -> Tuple[List[Any], List[TrtexecCall], TrtexecLog]:
         # A new folder keeps an earlier run's files from being mistaken for this one's.
         with tempfile.TemporaryDirectory(dir=str(self.folder)) as name:
             folder = Path(name)
@@ -194,7 +200,9 @@ class TensorRt(Backend):
             )
         return read_outputs(outputs_text, self.signature), calls, log
 
-    def _run_briefly(self, inputs: Arrays, calls: int) -> Tuple[List[Any], List[Call], TrtexecLog]:
+    def _run_briefly(
+        self, inputs: Arrays, calls: int
+    ) -> Tuple[List[Any], List[TrtexecCall], TrtexecLog]:
         return self._run(inputs, ["--warmUp=0", "--duration=0", f"--iterations={calls}"])
 
     def infer(self, inputs: Arrays) -> List[Any]:

@@ -15,8 +15,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
-from runners.tool_output.trtexec import Call, banner_version, error_cause
-from runners.worker.messages import DeviceRequest, Request
+from runners.tool_output.trtexec import TrtexecCall, banner_version, error_cause
+from runners.worker.messages import DeviceRequest, ModelRequest
 from runners.worker.runtimes.base import ABSENT, BackendError, InstallationError
 from runners.worker.runtimes.tensorrt import STRONGLY_TYPED_MAJOR, TensorRtSpec, precision_problem
 from runners.worker.timing import Budget
@@ -132,7 +132,9 @@ def core_flags(device: DeviceRequest) -> List[str]:
     return [f"--useDLACore={device['index'] or 0}"] if device["kind"] == "dla" else []
 
 
-def file_and_precision_flags(program: TrtexecProgram, request: Request) -> Tuple[str, List[str]]:
+def file_and_precision_flags(
+    program: TrtexecProgram, request: ModelRequest
+) -> Tuple[str, List[str]]:
     """Returns the model file to build from, and the flags that set the precision."""
     precision, on_dla = request["precision"], request["device"]["kind"] == "dla"
     if on_dla and precision not in ("fp16", "int8"):
@@ -211,7 +213,7 @@ def budget_flags(budget: Budget, latency_s: float) -> List[str]:
     ]
 
 
-def _samples_ms(calls: List[Call], budget: Budget) -> List[float]:
+def _samples_ms(calls: List[TrtexecCall], budget: Budget) -> List[float]:
     """Returns the latencies up to where the worker's own loop would have stopped sampling."""
     samples_ms = []
     for call in calls[: budget.max_samples]:
@@ -224,7 +226,7 @@ def _samples_ms(calls: List[Call], budget: Budget) -> List[float]:
     return samples_ms
 
 
-def _busy_window_s(calls: List[Call], log: TrtexecLog) -> List[float]:
+def _busy_window_s(calls: List[TrtexecCall], log: TrtexecLog) -> List[float]:
     """Returns the stretch in which the device was certainly busy, which may be empty.
 
     The trace has its own clock. It began after one line of the log and ended before another.
@@ -236,7 +238,7 @@ def _busy_window_s(calls: List[Call], log: TrtexecLog) -> List[float]:
     return [from_s, max(from_s, earliest_zero_s + last_s)]
 
 
-def timed_run(calls: List[Call], log: TrtexecLog, budget: Budget) -> Dict[str, Any]:
+def timed_run(calls: List[TrtexecCall], log: TrtexecLog, budget: Budget) -> Dict[str, Any]:
     """Turns trtexec's trace into what `time_calls` returns."""
     # Up to 8.4 the trace holds the warm-up too. After that, only the log counts it.
     warm = [call for call in calls if call.start_ms >= _warmup_ms(budget)]

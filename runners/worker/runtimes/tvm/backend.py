@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional
 
-from runners.worker.messages import ExecutionFacts, Request
+from runners.worker.messages import ExecutionFacts, ModelRequest
 from runners.worker.runtimes.base import (
     WRONG_PACKAGE,
     Arrays,
@@ -81,7 +81,7 @@ def _require_packages(packages: Dict[str, str], purpose: str) -> None:
 
 
 class Tvm(Backend):
-    def __init__(self, request: Request, inputs: Arrays) -> None:
+    def __init__(self, request: ModelRequest, inputs: Arrays) -> None:
         super().__init__(request, inputs)
         # TVM reads this when its thread pool starts, here and in the process that runs trials.
         os.environ["TVM_NUM_THREADS"] = str(request["threads"])

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from benchmarks_site.catalog.lookup import find_or_add
+from benchmarks_site.catalog.lookup import find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.results.models import Result
 from tests.charts.test_chart import price, toy
@@ -17,7 +17,7 @@ TUNED = {"trials_per_kernel": 8, "duration_s": 60, "kernels": 9}
 
 
 def describe(name, **fields):
-    Hardware.objects.filter(pk=find_or_add(Hardware, name).pk).update(**fields)
+    Hardware.objects.filter(pk=find_or_add_entry(Hardware, name).pk).update(**fields)
 
 
 def age_prices(name, days):
