@@ -1,21 +1,26 @@
-"""Reads and writes many rows at once, with raw SQL where the ORM is too slow.
+"""Reads and writes many rows at once, and holds the site's raw SQL for doing so.
 
-For each row that it writes, the ORM takes ten times as long as the database does.
+A path that bypasses the ORM belongs here only if the ORM makes a whole request over 25% slower.
+Each one gives what was measured on a site with a million results, on SQLite and PostgreSQL.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
 from django.db import DEFAULT_DB_ALIAS, connections, models
-from django.db.models import F, Lookup, QuerySet
+from django.db.models import F, Lookup, QuerySet, TextField
+from django.db.models.functions import Cast
 
 ItemT = TypeVar("ItemT")
 RowT = TypeVar("RowT", bound=models.Model)
 # Older versions of SQLite allow only 999 parameters in a query.
 VALUES_PER_QUERY = 900
+# Each row takes three parameters.
+_ROWS_PER_UPDATE = VALUES_PER_QUERY // 3
 
 
 def batches(items: Iterable[ItemT], size: int = VALUES_PER_QUERY) -> Iterator[list[ItemT]]:
@@ -23,17 +28,6 @@ def batches(items: Iterable[ItemT], size: int = VALUES_PER_QUERY) -> Iterator[li
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
-
-
-def prefer_indexes() -> None:
-    """Makes PostgreSQL favour indexes for the rest of the current transaction.
-
-    Otherwise it scans a whole table for every batch of look-ups.
-    """
-    connection = connections[DEFAULT_DB_ALIAS]
-    if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("SET LOCAL random_page_cost = 1")
 
 
 def reserve_ids(model: type[models.Model], count: int) -> Sequence[int]:
@@ -73,7 +67,10 @@ def _adapter(field: "models.Field[Any, Any]") -> Callable[[Any], object] | None:
 def insert_rows(
     model: type[models.Model], field_names: Sequence[str], rows: Iterable[Sequence[object]]
 ) -> None:
-    """Inserts rows whose values are in the order of `field_names`. Other fields get defaults."""
+    """Inserts rows whose values are in the order of `field_names`. Other fields get defaults.
+
+    With `bulk_create`, uploads take 1.4 to 1.5 times as long, and imports 1.6 times.
+    """
     connection = connections[DEFAULT_DB_ALIAS]
     by_name = {field.attname: field for field in model._meta.concrete_fields}
     fields = [by_name.pop(name) for name in field_names]
@@ -107,12 +104,8 @@ def insert_rows(
 
 def update_texts(model: type[models.Model], column: str, text_by_id: dict[int, str]) -> None:
     """Sets one text column of many rows, each to its own value."""
-    if text_by_id:
-        connection = connections[DEFAULT_DB_ALIAS]
-        table, column = map(connection.ops.quote_name, (model._meta.db_table, column))
-        with connection.cursor() as cursor:
-            changes = [(text, pk) for pk, text in text_by_id.items()]
-            cursor.executemany(f"UPDATE {table} SET {column} = %s WHERE id = %s", changes)
+    rows = [model(pk=pk, **{column: text}) for pk, text in text_by_id.items()]
+    model._default_manager.bulk_update(rows, [column], batch_size=_ROWS_PER_UPDATE)
 
 
 class _InIdList(Lookup[str]):
@@ -133,6 +126,26 @@ def filter_by_ids(rows: QuerySet[RowT], ids: Iterable[int]) -> QuerySet[RowT]:
     """Filters a queryset to these ids, however many there are.
 
     The ids are sent as one parameter, because SQLite limits the number of parameters and the ORM is
-    slow to prepare each one.
+    slow to prepare each one. With `pk__in`, a page of 1,000 results takes up to 1.9 times as long.
     """
     return rows.filter(_InIdList(F("pk"), ",".join(map(str, ids))))
+
+
+def as_text(column: str) -> Cast:
+    """Selects an id, a time or JSON as text, for `read_id`, `read_time` or msgspec to read.
+
+    With Django's own conversions, the CSV export takes 1.4 times as long.
+    """
+    return Cast(column, TextField())
+
+
+def read_id(text: str) -> str:
+    """Adds the dashes that SQLite leaves out of a UUID."""
+    if len(text) != 32:
+        return text
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+def read_time(text: str) -> datetime:
+    """Reads a stored time. It is always in UTC, though only PostgreSQL says so."""
+    return datetime.fromisoformat(text.removesuffix("+00") + "Z")

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 from django.db.models import QuerySet
 
+from benchmarks_site.core.bulk import as_text, read_id, read_time
 from benchmarks_site.core.pagination import slice_rows
 from benchmarks_site.history.detection import Verdict, software_changes
 from benchmarks_site.history.models import Notice
 from benchmarks_site.history.notices import SoftwareChange, summarise_notice
 from benchmarks_site.results.models import Result
-from benchmarks_site.results.rows import as_text, read_id, read_time
 
 _RESULT_COLUMNS = ("pk", "status", "reason", "origin", "shipped", "notice", "disturbed")
 _FIGURE_COLUMNS = ("runtime_version", "latency_p50_ms", "latency_mean_ms")

@@ -3,11 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
-from uuid import UUID
 
 import msgspec
 from django.core.files import File as Content
-from django.db import connection
 from django.urls import reverse
 
 from benchmarks_site.core.bulk import batches
@@ -50,21 +48,8 @@ def source_files_of(contents: FileContents) -> list[SourceFiles]:
 
 
 def _link_results(original: Original, result_ids: Iterable[str]) -> None:
-    """Links results to their original file.
-
-    It uses SQL, because making an object for each of 100,000 links would hold the lock for
-    seconds.
-    """
-    links, results = Original.results.through._meta.db_table, Result._meta.db_table
-    field = Result._meta.get_field("uuid")
-    keys = (field.get_db_prep_value(UUID(text), connection) for text in result_ids)
-    with connection.cursor() as cursor:
-        for batch in batches(keys):
-            cursor.execute(
-                f"INSERT INTO {links} (original_id, result_id) SELECT %s, id FROM {results} "
-                f"WHERE uuid IN ({', '.join(['%s'] * len(batch))})",
-                [original.pk, *batch],
-            )
+    for batch in batches(result_ids):
+        original.results.add(*Result.objects.filter(uuid__in=batch).values_list("pk", flat=True))
 
 
 class OriginalFileStore:

@@ -16,7 +16,7 @@ import msgspec
 
 from benchmarks_site.catalog.lookup import find_entries
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.core.bulk import batches, insert_rows, prefer_indexes
+from benchmarks_site.core.bulk import batches, insert_rows
 from benchmarks_site.core.database import exclusive_transaction, read_transaction
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.imports.drafts import UNOWNED, ImportedResult
@@ -242,7 +242,6 @@ def plan_import(items: Sequence[ImportedResult], *, shipped: bool = False) -> Im
     order = [index for index in reversed(range(len(items))) if items[index].is_exported]
     order += [index for index in range(len(items)) if not items[index].is_exported]
     with read_transaction():
-        prefer_indexes()
         hashes = stored_hashes(item.result.id for item in items)
         differing = [
             item.result
@@ -281,7 +280,6 @@ def store_planned(
     With no `by`, the site's operator is importing, and the owners named in the files are trusted.
     Model names that are new to the site are private, unless `public` or `shipped` is set.
     """
-    prefer_indexes()
     items = [plan.items[index] for index in positions]
     owner_ids = _owner_ids((item.owner_name for item in items), by, shipped)
     results = [

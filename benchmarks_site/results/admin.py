@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import admin
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.text import smart_split, unescape_string_literal
@@ -54,11 +54,6 @@ class ResultAdmin(admin.ModelAdmin[Result]):
     readonly_fields = _SHOWN_FIELDS
     paginator = IdsFirstPaginator
     show_full_result_count = False
-
-    def get_ordering(self, request: HttpRequest) -> list[Any]:
-        # Matches may be far back, so adding 0 keeps the query planner from scanning in id order.
-        # See newest_first.py.
-        return [(F("pk") + 0).desc()] if request.GET.get("q") else []
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Result], search_term: str

@@ -3,6 +3,8 @@
 A query planner can't tell how many will match, and SQLite's has no statistics at all. So the newest
 results are scanned first, and if too few of those match, the rest are found through an index.
 Adding 0 to a column keeps the planner from using that column's index.
+
+With a plain filter, some lists of a million results take 8 to 13 times as long.
 """
 
 from collections.abc import Collection

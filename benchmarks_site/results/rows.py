@@ -1,7 +1,6 @@
 """Defines a result's row, as the API, the CSV files and the pages show it, and reads rows.
 
-Rows are read straight from columns, because model instances would take most of the time. Ids,
-times and JSON are read as text, which is several times quicker than Django's own conversions.
+Rows are read straight from columns, because model instances would take most of the time.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +15,7 @@ from django.db.models import Expression, F, FloatField, Func, QuerySet, TextFiel
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast, Coalesce
 
+from benchmarks_site.core.bulk import as_text, read_id, read_time
 from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.documents import unpack
 from benchmarks_site.results.metrics import Metric
@@ -32,23 +32,6 @@ _CONFIGURATION_WITHOUT_BATCH = attrgetter(
     *("owner", "origin", "model", "variant", "shape", "hardware", "units", "runtime", "precision"),
     *("suite", "scenario", "concurrency", "rate_per_s", "timing_scope", "options", "task"),
 )
-
-
-def as_text(column: str) -> Cast:
-    """Selects a column as text, which skips Django's slow conversion of its values."""
-    return Cast(column, TextField())
-
-
-def read_id(text: str) -> str:
-    """Adds the dashes that SQLite leaves out of a UUID."""
-    if len(text) != 32:
-        return text
-    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
-
-
-def read_time(text: str) -> datetime:
-    """Reads a stored time. It is always in UTC, though only PostgreSQL says so."""
-    return datetime.fromisoformat(text.removesuffix("+00") + "Z")
 
 
 def _read_date(text: str) -> date:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from django.db import connection
+from django.db.models import Case, Exists, OuterRef, QuerySet, Subquery, When
+from django.db.models.functions import Coalesce
 
 from benchmarks_site.catalog.lookup import find_or_add_entries
 from benchmarks_site.catalog.models import Hardware, Model
@@ -116,37 +117,24 @@ def _identify_variant(
     )
 
 
-def _newest_sql(column: str, condition: str = "TRUE", skip: int = 0) -> str:
-    """Returns a subquery for a column of the series' newest result that meets the condition."""
-    return (
-        f"(SELECT {column} FROM results_result WHERE series_id = results_series.id AND {condition} "
-        f"ORDER BY measured_at DESC, id DESC LIMIT 1 OFFSET {skip})"
-    )
-
-
-# Until a table is analysed, PostgreSQL assumes that "= 'ok'" is rare and sorts each series' whole
-# history. NOT IN avoids that.
-_IS_VALID = f"status NOT IN {tuple(value for value in Result.Status.values if value != 'ok')}"
-_IS_CLEAN = f"{_IS_VALID} AND NOT disturbed"
-# To correct a shipped figure's date, an upgrade retracts it and adds it again with an earlier one.
-_IS_NOT_REPLACED = "NOT (shipped AND retracted_at IS NOT NULL)"
-# This is raw SQL because every upload runs it, and the ORM takes longer to build the query than the
-# database takes to run it.
-_POINT_AT_NEWEST = f"""
-    UPDATE results_series SET
-        latest_id = COALESCE({_newest_sql("id", _IS_NOT_REPLACED)}, {_newest_sql("id")}),
-        latest_valid_id = COALESCE({_newest_sql("id", _IS_CLEAN)}, {_newest_sql("id", _IS_VALID)}),
-        rerun_at = CASE WHEN {_newest_sql("id", _IS_NOT_REPLACED, skip=1)} IS NOT NULL
-            THEN {_newest_sql("measured_at")} END
-    WHERE id IN
-"""
-
-
 def update_latest_results(series_ids: Iterable[int]) -> None:
     """Updates `latest`, `latest_valid` and `rerun_at` of these series from their results."""
-    with connection.cursor() as cursor:
-        for ids in batches(sorted(set(series_ids))):
-            cursor.execute(f"{_POINT_AT_NEWEST} ({', '.join(['%s'] * len(ids))})", ids)
+    history = Result.objects.filter(series=OuterRef("pk")).order_by("-measured_at", "-id")
+    # To correct a shipped figure's date, an upgrade retracts it and adds one with an earlier date.
+    not_replaced = history.exclude(shipped=True, retracted_at__isnull=False)
+    # Until a table is analysed, PostgreSQL assumes that "= 'ok'" is rare and sorts each series'
+    # whole history. NOT IN avoids that.
+    valid = history.exclude(status__in=[s for s in Result.Status.values if s != Result.Status.OK])
+
+    def newest(results: QuerySet[Result], column: str = "pk") -> Subquery:
+        return Subquery(results.values(column)[:1])
+
+    for ids in batches(sorted(set(series_ids))):
+        Series.objects.filter(pk__in=ids).update(
+            latest=Coalesce(newest(not_replaced), newest(history)),
+            latest_valid=Coalesce(newest(valid.filter(disturbed=False)), newest(valid)),
+            rerun_at=Case(When(Exists(not_replaced[1:]), then=newest(history, "measured_at"))),
+        )
 
 
 class TargetSeries(msgspec.Struct, gc=False):

@@ -9,20 +9,21 @@ import re
 from benchmarks_site.imports.formats import mvncprofile, price_table, result_table, tegrastats, tvm
 from benchmarks_site.imports.formats.base import Importer, Source
 from benchmarks_site.imports.formats.mlperf import summary as mlperf_summary
-from benchmarks_site.imports.formats.mlperf import system, table
+from benchmarks_site.imports.formats.mlperf import system as mlperf_system
+from benchmarks_site.imports.formats.mlperf import table as mlperf_table
 from benchmarks_site.imports.formats.onnxruntime import perf_test
 from benchmarks_site.imports.formats.onnxruntime import profile as onnxruntime_profile
-from benchmarks_site.imports.formats.openvino import counters
+from benchmarks_site.imports.formats.openvino import counters as openvino_counters
 from benchmarks_site.imports.formats.openvino import log as openvino_log
 from benchmarks_site.imports.formats.openvino import report as openvino_report
 from benchmarks_site.imports.formats.optimum import benchmark as optimum_benchmark
 from benchmarks_site.imports.formats.optimum import report as optimum_report
-from benchmarks_site.imports.formats.timm import accuracy
+from benchmarks_site.imports.formats.timm import accuracy as timm_accuracy
 from benchmarks_site.imports.formats.timm import benchmark as timm_benchmark
 from benchmarks_site.imports.formats.trtexec import log as trtexec_log
 from benchmarks_site.imports.formats.trtexec import profile as trtexec_profile
-from benchmarks_site.imports.formats.trtexec import times
-from benchmarks_site.imports.formats.vela import layers
+from benchmarks_site.imports.formats.trtexec import times as trtexec_times
+from benchmarks_site.imports.formats.vela import layers as vela_layers
 from benchmarks_site.imports.formats.vela import log as vela_log
 from benchmarks_site.imports.formats.vela import summary as vela_summary
 from benchmarks_site.imports.tables.text import NotImportableError
@@ -33,25 +34,25 @@ FORMATS: dict[str, Importer] = {
     "prices": price_table,
     "csv": result_table,
     "trtexec-log": trtexec_log,
-    "trtexec-times": times,
+    "trtexec-times": trtexec_times,
     "trtexec-profile": trtexec_profile,
     "openvino-log": openvino_log,
     "openvino-report": openvino_report,
-    "openvino-counters": counters,
+    "openvino-counters": openvino_counters,
     "mvncprofile": mvncprofile,
     "tvm": tvm,
     "onnxruntime-perf": perf_test,
     "onnxruntime-profile": onnxruntime_profile,
     "vela-summary": vela_summary,
     "vela-log": vela_log,
-    "vela-layers": layers,
+    "vela-layers": vela_layers,
     "optimum-benchmark": optimum_benchmark,
     "optimum-report": optimum_report,
     "timm": timm_benchmark,
-    "timm-accuracy": accuracy,
+    "timm-accuracy": timm_accuracy,
     "mlperf-summary": mlperf_summary,
-    "mlperf-system": system,
-    "mlperf-table": table,
+    "mlperf-system": mlperf_system,
+    "mlperf-table": mlperf_table,
     "tegrastats": tegrastats,
 }
 
