@@ -57,7 +57,7 @@ OTHER_WORK = {
 
 
 @contextlib.contextmanager
-def beside(code: str, count: int) -> Iterator[None]:
+def background_load(code: str, count: int) -> Iterator[None]:
     processes = [subprocess.Popen([_PYTHON, "-c", code]) for _ in range(count)]
     try:
         yield
@@ -97,7 +97,7 @@ def _count(model: LocalPreparedModel) -> Counter[tuple[str, str]]:
         quiet, busy = _prepared(model, threads), _prepared(model, threads)
         before = _time(quiet)
         for kind in itertools.islice(kinds, model.effort.processes - 1):
-            with beside(*OTHER_WORK[kind]):
+            with background_load(*OTHER_WORK[kind]):
                 middle = _time(busy)
             after = _time(quiet)
             is_slowed = _mean_ms(middle) >= SLOWED * max(_mean_ms(before), _mean_ms(after))

@@ -43,7 +43,7 @@ _VELA_RUN = b"Accelerator configuration Ethos_U55_128\n"
 
 
 @dataclass(frozen=True)
-class Trial:
+class LimitCase:
     name: str
     send: Callable[[CappedSite], Reply]
     # With no status, it must work.
@@ -51,7 +51,7 @@ class Trial:
     words: str = ""
     is_cheap: bool = False
 
-    def fault(self, site: CappedSite) -> str | None:
+    def problem(self, site: CappedSite) -> str | None:
         reply = self.send(site)
         has_status = reply.status == self.status if self.status else reply.status < 400
         if not has_status or self.words not in reply.text:
@@ -69,9 +69,11 @@ def _limit(
     words: str,
     *,
     is_cheap: bool = True,
-) -> Iterator[Trial]:
-    yield Trial(f"{name}: {most:,}", lambda site: send(site, most), is_cheap=is_cheap)
-    yield Trial(f"{name}: {most + 1:,}", lambda site: send(site, most + 1), status, words, is_cheap)
+) -> Iterator[LimitCase]:
+    yield LimitCase(f"{name}: {most:,}", lambda site: send(site, most), is_cheap=is_cheap)
+    yield LimitCase(
+        f"{name}: {most + 1:,}", lambda site: send(site, most + 1), status, words, is_cheap
+    )
 
 
 def _result(model: str = "limited", configuration: int = 0, **fields: object) -> dict[str, Any]:
@@ -126,7 +128,7 @@ def _backlog(site: CappedSite, count: int) -> Reply:
     return [site.post("results/", batch, site.contributor) for batch in batches][-1]
 
 
-def _uploads() -> Iterator[Trial]:
+def _uploads() -> Iterator[LimitCase]:
     def sized(site: CappedSite, size_bytes: int) -> Reply:
         return _padded(site, "results/", _result(), size_bytes)
 
@@ -162,10 +164,10 @@ def _uploads() -> Iterator[Trial]:
         "A text's characters", 4000, lambda s, n: _upload(s, source="s" * n), 400, "than 4000"
     )
     yield from _limit("Results waiting", 10_000, _backlog, 429, "At most 10000", is_cheap=False)
-    yield Trial("100,000 levels of nesting", lambda s: nested(s, 100_000), 400, "JSON", True)
+    yield LimitCase("100,000 levels of nesting", lambda s: nested(s, 100_000), 400, "JSON", True)
 
 
-def _worst_uploads() -> Iterator[Trial]:
+def _worst_uploads() -> Iterator[LimitCase]:
     def extra(item: bytes, count: int, encoding: str = "utf-8") -> Callable[[CappedSite], Reply]:
         return lambda site: site.post(
             "results/", _with_raw("extra", _array(item, count)).decode().encode(encoding)
@@ -184,17 +186,17 @@ def _worst_uploads() -> Iterator[Trial]:
         return _upload_and_read(site, _many_samples(1_000_000), *routes)
 
     tiny, too_many = b"[[[[[[[[]]]]]]]]", "arrays and objects"
-    yield Trial("32 MiB of nested arrays", extra(tiny, 1_970_000), 413, too_many, True)
-    yield Trial("The same in UTF-16", extra(tiny, 980_000, "utf-16"), 413, too_many, True)
-    yield Trial("Brackets in strings", extra(b'"\\\\\\"[{[{[{"', 100_000), is_cheap=True)
-    yield Trial("32 MiB of short strings", extra(b'"ab"', 6_700_000))
-    yield Trial("8 million samples of one digit", whole_numbers)
-    yield Trial("A million samples, then their page", samples)
+    yield LimitCase("32 MiB of nested arrays", extra(tiny, 1_970_000), 413, too_many, True)
+    yield LimitCase("The same in UTF-16", extra(tiny, 980_000, "utf-16"), 413, too_many, True)
+    yield LimitCase("Brackets in strings", extra(b'"\\\\\\"[{[{[{"', 100_000), is_cheap=True)
+    yield LimitCase("32 MiB of short strings", extra(b'"ab"', 6_700_000))
+    yield LimitCase("8 million samples of one digit", whole_numbers)
+    yield LimitCase("A million samples, then their page", samples)
     yield from _limit("Layers, then their page", 100_000, layers, 400, "layers", is_cheap=False)
-    yield Trial("8 uploads of short strings at once", lambda site: _at_once(site, 8))
+    yield LimitCase("8 uploads of short strings at once", lambda site: _at_once(site, 8))
 
 
-def _queries() -> Iterator[Trial]:
+def _queries() -> Iterator[LimitCase]:
     def query(start: str) -> Callable[[CappedSite, int], Reply]:
         return lambda site, number: site.get(f"{start}{number}")
 
@@ -220,7 +222,7 @@ def _queries() -> Iterator[Trial]:
     ):
         yield from _limit(f"A plan's {name}", most, query(f"{plan}&{rest}&{name}="), 400, name)
     widest = "plan/?rate=1000000&max_latency_ms=3600000&spares=1000&years=100"
-    yield Trial("A plan with all four at their limits", lambda site: site.get(widest))
+    yield LimitCase("A plan with all four at their limits", lambda site: site.get(widest))
 
 
 def _zipped(members: Mapping[str, bytes]) -> bytes:
@@ -239,7 +241,7 @@ def _model(size_bytes: int) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _lab() -> Iterator[Trial]:
+def _lab() -> Iterator[LimitCase]:
     def upload(site: CappedSite, name: str, content: bytes) -> Reply:
         return site.outcome(site.post_form("models/", {name: content}, name="large"), "models/")
 
@@ -269,7 +271,7 @@ def _lab() -> Iterator[Trial]:
     yield from _limit("A machine's devices", 256, devices, 400, "than 256", is_cheap=False)
 
 
-def _visitors() -> Iterator[Trial]:
+def _visitors() -> Iterator[LimitCase]:
     def cite(site: CappedSite, model: str, title: object = "A") -> Reply:
         return site.post_as_visitor(f"/snapshots/new/?model={model}", f"title={title}")
 
@@ -297,17 +299,23 @@ def _visitors() -> Iterator[Trial]:
         form = f"username=nobody-{count}&password=wrong"
         return [site.post_as_visitor("/sign-in/", form) for _ in range(count)][-1]
 
-    def stranger(site: CappedSite, size_bytes: int) -> Reply:
+    def without_token(site: CappedSite, size_bytes: int) -> Reply:
         return site.post("results/", bytes(size_bytes), {})
 
     yield from _limit("A snapshot's title", 200, title, 400, "at most 200")
     yield from _limit("A visitor's snapshot's points", 1000, points, 400, "1,000", is_cheap=False)
-    yield Trial("Its raw data: 15.9 MiB", lambda site: raw_data(site, 2_084_000))
-    yield Trial("Its raw data: 16.1 MiB", lambda site: raw_data(site, 2_110_000), 400, "have 16")
+    yield LimitCase("Its raw data: 15.9 MiB", lambda site: raw_data(site, 2_084_000))
+    yield LimitCase(
+        "Its raw data: 16.1 MiB", lambda site: raw_data(site, 2_110_000), 400, "have 16"
+    )
     yield from _limit("A visitor's snapshots", 20, in_a_day, 429, "Too many", is_cheap=False)
     yield from _limit("Failed sign-ins", 10, sign_in, 429, "Too many", is_cheap=False)
-    yield Trial("No token, 512 KiB", lambda s: stranger(s, MIB // 2), 401, "Writing needs", True)
-    yield Trial("No token, a byte more", lambda s: stranger(s, MIB // 2 + 1), 401, "needs", True)
+    yield LimitCase(
+        "No token, 512 KiB", lambda s: without_token(s, MIB // 2), 401, "Writing needs", True
+    )
+    yield LimitCase(
+        "No token, a byte more", lambda s: without_token(s, MIB // 2 + 1), 401, "needs", True
+    )
 
 
 def _import(site: CappedSite, files: Mapping[str, bytes], **fields: str) -> Reply:
@@ -339,7 +347,7 @@ def _workbook(rows_xml: bytes, stored_text: bytes = b"") -> bytes:
     return _zipped(members)
 
 
-def _imports() -> Iterator[Trial]:
+def _imports() -> Iterator[LimitCase]:
     def one(name: str, make: Callable[[int], bytes]) -> Callable[[CappedSite, int], Reply]:
         return lambda site, number: _import(site, {name: make(number)})
 
@@ -387,16 +395,18 @@ def _imports() -> Iterator[Trial]:
     yield from _limit("A cell's characters", 131_072, one("a.csv", cell), 400, "line 2")
     yield from _limit("The header's row", 50, header, 400, "header row")
     yield from _limit("Its last character", 32_768, one("a.csv", titled), 400, "header row")
-    yield Trial("Pasted text: 2.49 MiB", lambda site: text(site, 2_611_000))
-    yield Trial("Pasted text: 2.51 MiB", lambda site: text(site, 2_632_000), 413, "2.5 MiB", True)
+    yield LimitCase("Pasted text: 2.49 MiB", lambda site: text(site, 2_611_000))
+    yield LimitCase(
+        "Pasted text: 2.51 MiB", lambda site: text(site, 2_632_000), 413, "2.5 MiB", True
+    )
 
 
-def _worst_imports() -> Iterator[Trial]:
+def _worst_imports() -> Iterator[LimitCase]:
     def shape(
         name: str, make: Callable[[], bytes], words: str | None, is_cheap: bool = False
-    ) -> Trial:
+    ) -> LimitCase:
         status = None if words is None else 400
-        return Trial(name, lambda s: _import(s, {"a": make()}), status, words or "", is_cheap)
+        return LimitCase(name, lambda s: _import(s, {"a": make()}), status, words or "", is_cheap)
 
     def filled(start: bytes, piece: bytes) -> Callable[[], bytes]:
         return lambda: start + piece * ((128 * MIB - len(start)) // len(piece))
@@ -426,14 +436,14 @@ def _worst_imports() -> Iterator[Trial]:
     yield shape("A workbook whose cells repeat 127 MiB", repeating(127), None)
 
 
-def trials() -> Iterator[Trial]:
+def limit_cases() -> Iterator[LimitCase]:
     for group in (_uploads, _queries, _lab, _visitors, _worst_uploads, _imports, _worst_imports):
         yield from group()
 
 
 def main() -> None:
     print(f"Caps: {CAP_BYTES // MIB:,} MiB of memory, and {CAP_CPU_S} s of CPU for each trial")
-    faults = []
+    problems = []
     with tempfile.TemporaryDirectory() as home:
         server = Site(Path(home))
         server.environment["PARETOBOARD_MAX_MODEL_GIB"] = str(MODEL_BYTES / 2**30)
@@ -443,14 +453,14 @@ def main() -> None:
             site = CappedSite(server.url, server.process.pid, *tokens)
             # Visitors read this model in some trials, and a new name would be private.
             site.post("results/?public=true", _result())
-            for trial in trials():
+            for case in limit_cases():
                 with site.measured() as use:
-                    fault = trial.fault(site)
-                verdict = fault or ("refused" if trial.status else "works")
+                    problem = case.problem(site)
+                verdict = problem or ("refused" if case.status else "works")
                 spent = f"{use.cpu_s:5.1f} s {use.peak_bytes / MIB:5,.0f} MiB"
-                print(f"{trial.name:<44} {spent}  {verdict}", flush=True)
-                faults += [fault] if fault else []
+                print(f"{case.name:<44} {spent}  {verdict}", flush=True)
+                problems += [problem] if problem else []
         finally:
             server.kill()
-    if faults:
-        raise SystemExit(f"{len(faults)} trials failed.")
+    if problems:
+        raise SystemExit(f"{len(problems)} trials failed.")

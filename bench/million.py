@@ -19,7 +19,7 @@ from bench.site import DATABASES, Site
 CHART_MS, CHART_RATIO, PAGE_MS = 50, 2, 300
 ROWS_PER_S, FIRST_BYTE_S, EXTRA_MB = 30_000, 0.5, 25
 CHART_ROUNDS, PAGE_ROUNDS, SLOW_READING_S = 200, 3, 8
-# See large/filling.py. The defaults there give the million.
+# See large/synthetic_site.py. The defaults there give the million.
 TEN_THOUSAND = {"models": 2, "long_history": 2, "sweeps": 10, "contributions": 50, "others": 5}
 _CHART, _CSV = "/api/v1/pareto/?model=net-1", "/api/v1/results/?format=csv"
 _SLOWEST_SHOWN = 5

@@ -16,7 +16,7 @@ from django.db import connection, transaction  # noqa: E402
 from django.test import Client  # noqa: E402
 
 from bench.large.addresses import addresses  # noqa: E402
-from bench.large.filling import Size, fill  # noqa: E402
+from bench.large.synthetic_site import Size, fill  # noqa: E402
 from benchmarks_site.core.celery_app import app  # noqa: E402
 from benchmarks_site.operations.setup import prepare_database  # noqa: E402
 from benchmarks_site.results.models import Result  # noqa: E402

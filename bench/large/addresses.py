@@ -11,7 +11,7 @@ from django.apps import apps
 from django.db.models import QuerySet
 from django.urls import URLResolver, get_resolver
 
-from bench.large.filling import CHARTED, OLDEST, WATCHED
+from bench.large.synthetic_site import CHARTED, OLDEST, WATCHED
 from benchmarks_site.catalog.models import Price
 from benchmarks_site.fleet.prices import public_id
 from benchmarks_site.fleet.roles import Role

@@ -100,7 +100,7 @@ class Agent:
 
         return wait_for(look, what)
 
-    def said(self, words):
+    def wait_for_log(self, words):
         self.until(lambda: words in self.log, words)
 
     def ends_with(self, exit_code):
@@ -135,7 +135,7 @@ class Board:
         }
         # Importing the other runtimes to probe them would take most of a test's time.
         pythons = ["--python", "false", "--python", f"onnxruntime={self.gate}"]
-        command = [python, Path(__file__).with_name("hasty.py"), "agent", *pythons, *flags]
+        command = [python, Path(__file__).with_name("quick_runner.py"), "agent", *pythons, *flags]
         self.agents.append(Agent(command, environment))
         return self.agents[-1]
 
@@ -155,7 +155,7 @@ class Board:
         agent.until((self.folder / "held").exists, "the second process")
         return agent, int((self.folder / "held").read_text())
 
-    def let_go(self):
+    def resume_worker(self):
         (self.folder / "hold").unlink(missing_ok=True)
 
     def jobs(self):
@@ -179,6 +179,6 @@ class Board:
         for agent in self.agents:
             agent.process.kill()
             agent.process.wait()
-        self.let_go()
+        self.resume_worker()
         for pk in self.sweeps:
             self.lab.call(f"sweeps/{pk}/cancel/", {})

@@ -15,7 +15,7 @@ class Exchange(BaseHTTPRequestHandler):
         word = next((word for word in list(faults) if word in self.path and faults[word]), None)
         # Whichever side has gone, the other sees its connection close.
         with suppress(OSError, http.client.HTTPException):
-            (faults[word].pop(0) if word else passed_on)(self)
+            (faults[word].pop(0) if word else forward)(self)
 
     do_GET = do_POST
 
@@ -40,7 +40,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.wfile.write(body[:sent_bytes])
 
 
-def passed_on(exchange):
+def forward(exchange):
     exchange.answer(*exchange.ask_site())
 
 

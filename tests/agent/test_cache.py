@@ -12,7 +12,7 @@ from runners.uploads.client import SiteUnavailableError
 
 
 class Shelf:
-    """Files to download, in pieces of 10 bytes. Each of `cuts` ends one download early."""
+    """Serves files in pieces of 10 bytes. Each entry in `cuts` ends one download early."""
 
     def __init__(self, folder):
         self.folder, self.contents, self.requests, self.cuts = folder, {}, [], []
@@ -71,7 +71,7 @@ def test_a_cut_download_goes_on_from_where_it_stopped(shelf):
     assert shelf.cached() == ["a"]
 
 
-def test_a_damaged_part_is_dropped_but_wrong_bytes_from_the_site_are_an_obstacle(shelf):
+def test_a_damaged_part_is_dropped_but_wrong_bytes_from_the_site_are_an_error(shelf):
     file, cache = shelf.file("a"), shelf.cache()
     (cache.folder / f"{file.sha256}.partial").write_bytes(b"x" * 50)
     shelf.provide_files("a")

@@ -1,4 +1,4 @@
-"""Real agents and a real site. Whatever goes wrong, each job ends with exactly one result."""
+"""Whatever goes wrong between a real agent and a real site, each job ends with one result."""
 
 import json
 import resource
@@ -40,7 +40,7 @@ def test_the_job_of_an_agent_killed_mid_job_is_done_when_it_is_back(board):
     agent.process.kill()
     wait_for(lambda: is_gone(worker), "the worker's end")
     assert list(board.home.glob("agents/1/work/*"))
-    board.let_go()
+    board.resume_worker()
     board.finish_the_jobs()
     board.assert_each_job_done_once(2)
 
@@ -86,9 +86,9 @@ def test_a_job_outlasts_a_restart_of_the_site(board):
     agent, _ = board.hold_mid_job("--once")
     board.lab.stop()
     try:
-        agent.said("The job goes on")
+        agent.wait_for_log("The job goes on")
         claims = len(board.relay.requests("claim"))
-        board.let_go()
+        board.resume_worker()
         agent.until(lambda: len(board.relay.requests("results")) > 1, "a second try")
         assert (len(board.spooled()), len(board.relay.requests("claim"))) == (1, claims)
     finally:
@@ -108,8 +108,8 @@ def test_a_late_result_finishes_the_job_and_the_next_attempt_is_dropped(board):
 
     (late,) = board.spooled()
     assert board.lab.post(late.read_bytes(), board.lab.runner_token)[0] == 201
-    other.said("was dropped")
-    board.let_go()
+    other.wait_for_log("was dropped")
+    board.resume_worker()
     assert board.states() == [("done", 2)]
     assert board.new_results() == {json.loads(late.read_text())["id"]}
 
@@ -126,7 +126,7 @@ def test_a_result_that_waited_in_the_spool_while_its_job_was_cancelled_is_not_st
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """A file system of 24 MiB, reached through the process that has it mounted."""
+    """Provides a file system of 24 MiB, reached through the process that has it mounted."""
     (folder := tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=24m disk "$0" && echo ready && exec cat'
     command = ["sh", "-c", 'exec unshare -rm sh -c "$0" "$1"', script, folder]
@@ -142,7 +142,7 @@ def test_a_disk_that_fills_up_costs_one_job_one_attempt_and_blames_no_runtime(bo
     board.queue()
     with pytest.raises(OSError, match="No space"):
         (small_disk / "ballast").write_bytes(bytes(24 * 2**20))
-    board.let_go()
+    board.resume_worker()
     assert "disk is too full" in agent.ends_with(1)
     assert "disk is too full" in board.jobs()[0]["reason"]
     assert "Make room" in board.start("--once").ends_with(1)
@@ -170,7 +170,7 @@ def test_an_agent_that_starts_on_a_full_disk_says_so_and_recovers(board, small_d
     agent.until(lambda: len(board.relay.requests("full-disk")) > 1, "a second report")
     assert not board.relay.requests("claim")
     (small_disk / "ballast").unlink()
-    agent.said("Uploaded")
+    agent.wait_for_log("Uploaded")
     board.assert_each_job_done_once(1)
     assert runner_with_full_disk(board) is None
 
@@ -180,11 +180,11 @@ def test_an_agent_takes_no_job_whose_files_would_not_fit(board, small_disk):
     fill(small_disk, leaving_bytes=RESERVE_BYTES)
     board.queue()
     agent = board.start()
-    agent.said("Make room")
+    agent.wait_for_log("Make room")
     assert runner_with_full_disk(board)["full_disk"]["needed_bytes"] > 0
     assert board.states() == [("queued", 0)]
     (small_disk / "ballast").unlink()
-    agent.said("Uploaded")
+    agent.wait_for_log("Uploaded")
     board.assert_each_job_done_once(1)
 
 
@@ -193,10 +193,10 @@ def test_a_full_disk_is_waited_out_on_a_site_that_has_no_route_for_it(board, sma
     board.relay.faults["full-disk"] = [relay.answered(404, detail="No such route.")] * 100
     agent, _ = board.hold_mid_job()
     fill(small_disk)
-    board.let_go()
+    board.resume_worker()
     agent.until(lambda: board.relay.requests("full-disk"), "its report")
     (small_disk / "ballast").unlink()
-    agent.said("Uploaded")
+    agent.wait_for_log("Uploaded")
     board.assert_each_job_done_once(2)
     assert "too full" in board.jobs()[0]["history"][0]["reason"]
 
@@ -205,7 +205,7 @@ def test_a_result_that_the_disk_has_no_room_for_is_uploaded_from_memory(board):
     agent, _ = board.hold_mid_job("--once")
     resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, (100, 100))
     board.relay.faults["results"] = [relay.answered(503)]
-    board.let_go()
+    board.resume_worker()
     assert "kept in memory" in agent.ends_with(0)
     board.assert_each_job_done_once(1)
 
@@ -247,7 +247,7 @@ def test_an_agent_that_is_told_to_stop_gives_its_job_back(board):
 def test_no_file_moves_while_another_agent_times_and_the_waiting_one_stays_alive(board):
     # Its first claim is held back until the other agent is in the middle of a job.
     may_claim = threading.Event()
-    board.relay.faults["claim"] = [lambda x: may_claim.wait(240) and relay.passed_on(x)]
+    board.relay.faults["claim"] = [lambda x: may_claim.wait(240) and relay.forward(x)]
     second = board.start(PARETOBOARD_RUNNER_HOME=board.folder / "other")
     second.until(lambda: board.relay.requests("claim"), "its claim")
     first, _ = board.hold_mid_job("--once")
@@ -261,8 +261,8 @@ def test_no_file_moves_while_another_agent_times_and_the_waiting_one_stays_alive
     second.until(lambda: beats() >= 2, "two heartbeats")
     assert len(board.relay.requests("files")) == fetched
     assert len({json.loads(x.body)["agent"] for x in board.relay.requests("claim")}) == 2
-    board.let_go()
-    second.said("Uploaded")
+    board.resume_worker()
+    second.wait_for_log("Uploaded")
     assert len(board.relay.requests("files")) == 2 * fetched
     first.ends_with(0)
     board.assert_each_job_done_once(1, 1)

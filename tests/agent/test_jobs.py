@@ -1,4 +1,4 @@
-"""Jobs from a real site, from the upload to the chart."""
+"""Follows jobs on a real site, from the model's upload to the chart."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ import zipfile
 from bench.loopback import free_port
 from runners.protocol.job import NEWEST_JOB_VERSION
 from tests.agent import relay
-from tests.formats import demanding, graphs
+from tests.formats import graphs, input_dependent
 from tests.support import needs
 
 
@@ -48,8 +48,8 @@ def test_a_jobs_result_is_the_one_that_run_makes(board, run):
 def test_a_job_with_values_and_samples_makes_the_result_that_run_makes(board, run):
     (board.shims / "onnx.py").unlink()
     lab, samples = board.lab, board.folder / "samples.npz"
-    samples.write_bytes(demanding.bright_samples())
-    model = graphs.save(demanding.top_k_model(), board.folder / "best.onnx")
+    samples.write_bytes(input_dependent.bright_samples())
+    model = graphs.save(input_dependent.top_k_model(), board.folder / "best.onnx")
     lab.upload("best", model)
     sha256 = lab.send_file("inputs/", samples)["sha256"]
     board.queue(model="best", precisions=["int8"], values="k=5", inputs=sha256)
@@ -138,6 +138,6 @@ def test_a_bad_token_ends_the_agent_and_so_does_a_dead_site_with_once(board):
     flags = ("--python", "onnxruntime=false")
     refused = board.start(*flags, PARETOBOARD_TOKEN="wrong")
     down = f"http://127.0.0.1:{free_port()}"
-    lonely = board.start("--once", *flags, PARETOBOARD_URL=down, TEST_PATIENCE_S="0.3")
+    lonely = board.start("--once", *flags, PARETOBOARD_URL=down, TEST_ONCE_TIMEOUT_S="0.3")
     assert "error: The site refused PARETOBOARD_TOKEN" in refused.ends_with(1)
     assert "error: Can't reach" in lonely.ends_with(1)

@@ -12,7 +12,7 @@ from tests.support.callers import send, with_token
 from tests.support.documents import FROM_OUR_RUNNER
 from tests.support.lab import CPU
 from tests.support.profiles import conv, profiled, relu
-from tests.support.routes import private_work
+from tests.support.routes import create_private_rows
 
 FIRST, SECOND, NEW = (f"00000000-0000-4000-8000-00000000000{n}" for n in (1, 2, 3))
 MODEL = {"model": "hushnet"}
@@ -69,7 +69,7 @@ def full_document(id):
 
 
 def fill_site():
-    private_work()
+    create_private_rows()
     # Or a visitor would get no further than 404.
     Model.objects.update(is_private=False)
     sent = send(with_token("lab"), "results", [full_document(FIRST), full_document(SECOND)])

@@ -1,4 +1,4 @@
-"""Schemathesis, against our own OpenAPI schema. `--fuzzings 70` tries every awkward value.
+"""Fuzzes the API with Schemathesis. `--fuzzings 70` tries every awkward value.
 
 Requests go straight to the WSGI application, and each is undone, so that all meet the same rows.
 """
@@ -28,7 +28,7 @@ from benchmarks_site.fleet.tokens import issue_token
 from benchmarks_site.imports.shipped import load_reference
 from benchmarks_site.jobs import uploads
 from tests.bad_input.good_requests import FIRST, fill_site, good_requests
-from tests.support.citing import skip_drawing
+from tests.support.snapshots import skip_drawing
 
 CHECKS = [
     not_a_server_error,
@@ -37,7 +37,7 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
-# What the two databases, the parsers or the arithmetic are known to dislike.
+# These values are known to trouble the two databases, the parsers or the arithmetic.
 AWKWARD_TEXTS = ["", " ", "a\0b", "a\nb", "é" * 300, "9" * 5000, "²", "-1", "nan", "1e400", "{}%s"]
 AWKWARD_TEXTS += [str(2**31), str(2**63), "1e-320", "0001-01-01", "9999-12-31T23:59:59-23:00"]
 AWKWARD_JSON = [*AWKWARD_TEXTS, "\ud800", None, True, [], {}, {"a\0": 1}, {"\ud800": 1}, 0, -1]
@@ -52,7 +52,7 @@ class Api:
         )
         found = [result.ok() for result in schema.get_all_operations()]
         self.operations = {o.definition.raw["operationId"]: o for o in found}
-        # Under the agent's name, so that its machine and its attempt are this token's too.
+        # The token has the agent's name, so that it owns the agent's machine and attempt.
         self.staff = {"Authorization": f"Token {issue_token('bench', is_staff=True)[1]}"}
         self.failures = {}
 
@@ -83,7 +83,7 @@ class Api:
         return response
 
     def read_back(self, id):
-        """Whatever the site has accepted, it must be able to show."""
+        """Requests the routes that show a result, since the site must show whatever it accepts."""
         for name in ("get_result", "get_layers", "get_history"):
             self.call(name, {"path_parameters": {"id": id}}, self.staff)
         self.call("compare_results", {"query": {"a": FIRST, "b": id}}, self.staff)
@@ -92,7 +92,10 @@ class Api:
 
 @contextmanager
 def connection_kept_open():
-    """As Django's test client does, or the first request would end the test's transaction."""
+    """Keeps the database connection open between requests, as Django's test client does.
+
+    Otherwise the first request would end the test's transaction.
+    """
     for signal in (request_started, request_finished):
         signal.disconnect(close_old_connections)
     try:
@@ -133,7 +136,7 @@ def with_value(parts, path, value):
 
 
 def awkward_changes(operation, good):
-    """Each awkward value, in each parameter and at each place in the body."""
+    """Puts each awkward value in each parameter, and at each place in the body."""
     texts = [("query", parameter.name) for parameter in operation.query]
     texts += [("path_parameters", parameter.name) for parameter in operation.path_parameters]
     in_json = []
@@ -149,7 +152,7 @@ def awkward_changes(operation, good):
 
 @st.composite
 def generated(draw, operation, good, mode):
-    """A case as Schemathesis made it, or else a few of its values in the good request."""
+    """Draws a case as Schemathesis made it, or the good request with a few of its values."""
     case = draw(operation.as_strategy(generation_mode=mode))
     parts = {name: dict(getattr(case, name) or {}) for name in ("path_parameters", "query")}
     if case.media_type:

@@ -1,11 +1,11 @@
-"""The cheap trials of bench/limits.py, on a real server under its caps."""
+"""Runs the cheap cases of bench/limits.py on a real server with capped memory and CPU time."""
 
 import sys
 
 import pytest
 
 from bench.capped import CappedSite
-from bench.limits import trials
+from bench.limits import limit_cases
 from benchmarks_site.imports import reader
 from benchmarks_site.imports.tables.text import BadFileError
 from tests.support.services import prepared_site
@@ -19,10 +19,12 @@ def site(tmp_path_factory):
         yield CappedSite(server.url, server.process.pid, server.staff_token)
 
 
-@pytest.mark.parametrize("trial", [t for t in trials() if t.is_cheap], ids=lambda t: t.name)
-def test_input_within_a_limit_works_and_the_rest_is_refused_with_the_cause(site, trial):
+@pytest.mark.parametrize(
+    "case", [each for each in limit_cases() if each.is_cheap], ids=lambda each: each.name
+)
+def test_input_within_a_limit_works_and_the_rest_is_refused_with_the_cause(site, case):
     with site.measured():
-        assert trial.fault(site) is None
+        assert case.problem(site) is None
 
 
 def test_an_imports_results_and_prices_are_counted_over_all_its_files(tmp_path):

@@ -1,4 +1,4 @@
-"""Other work on the machine: the evidence for it, the retakes, and what the result says."""
+"""Tests how other work on the machine is detected, causes retakes, and shows in the result."""
 
 import dataclasses
 import os
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bench.disturbance import beside
+from bench.disturbance import background_load
 from runners.benchmark import disturbance, measurement
 from runners.benchmark.disturbance import Interference, assess_interference
 from runners.benchmark.effort import EFFORTS, Effort
@@ -76,7 +76,7 @@ def test_a_macs_process_list_is_read():
 @on_linux
 def test_the_meter_sees_real_rivals():
     meter = CpuMeter()
-    with beside("while True: pass", 2 * len(usable_cpu_ids())):
+    with background_load("while True: pass", 2 * len(usable_cpu_ids())):
         meter.start()
         while meter.read().own_s < 0.2:
             sum(range(1_000_000))
@@ -92,7 +92,7 @@ def test_a_run_beside_real_work_is_stored_as_disturbed(run, monkeypatch):
     # On one CPU, the rival costs the tests on the others nothing.
     os.sched_setaffinity(0, {min(everywhere)})
     try:
-        with beside("while True: pass", 1):
+        with background_load("while True: pass", 1):
             code, (result,), printed = run(graphs.tiny_cnn(), "--python", sys.executable)
     finally:
         os.sched_setaffinity(0, everywhere)

@@ -1,4 +1,4 @@
-"""The load scenario: its loop against a fake clock, and then the real command."""
+"""Tests the load scenario's loop against a fake clock, and then the real command."""
 
 from itertools import pairwise
 from statistics import mean, pstdev

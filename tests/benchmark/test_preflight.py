@@ -8,7 +8,7 @@ import pytest
 from runners import lock
 from runners.commands import run as run_command
 from runners.formats.onnx.skeleton import skim_skeleton
-from tests.formats import demanding, graphs
+from tests.formats import graphs, input_dependent
 
 
 class WaitedError(Exception):
@@ -34,8 +34,8 @@ def busy_run(run, monkeypatch):
     [
         (graphs.tiny_cnn(), ["--shape", "1x3x9x9"], "is fixed at 8"),
         (graphs.tiny_text_model(), [], "Say what size to time"),
-        (demanding.top_k_model(), [], "--value k=NUMBER"),
-        (demanding.top_k_model(), ["--value", "j=1"], "has no input 'j'"),
+        (input_dependent.top_k_model(), [], "--value k=NUMBER"),
+        (input_dependent.top_k_model(), ["--value", "j=1"], "has no input 'j'"),
         ("resnet18", ["--shape", "3x224x224"], "has 4 dimensions"),
         ("hf:owner/repo", ["--shape", "wide"], "Cannot read --shape"),
         ("resnet19", [], "Unknown model"),
@@ -72,7 +72,7 @@ def test_a_missing_runtime_is_refused_before_the_wait(busy_run, tmp_path, capsys
 
 def test_a_sound_run_waits(busy_run):
     with pytest.raises(WaitedError):
-        busy_run(demanding.top_k_model(), "--value", "k=3")
+        busy_run(input_dependent.top_k_model(), "--value", "k=3")
 
 
 @pytest.mark.parametrize("weights_file", [None, "weights.bin"])

@@ -1,4 +1,4 @@
-"""Where the nodes go that a runtime does not name."""
+"""Tests which layers get the graph's nodes that a runtime does not name."""
 
 import pytest
 
@@ -10,7 +10,10 @@ FLOPS = {"Conv": 1000, "Reshape": 0, "Mystery": None}
 
 
 def graph(*lines):
-    """Each line is a node's name, its operator and what it reads. Its output has its name."""
+    """Builds a graph from lines that give a node's name, operator and inputs.
+
+    Each node's output has the node's name.
+    """
     nodes = [
         Node(name, op, read, [name], FLOPS.get(op, 10), is_product=op == "Conv")
         for name, op, *read in map(str.split, lines)

@@ -1,4 +1,4 @@
-"""`run --profile`, and a job that asks for a profile."""
+"""Tests `run --profile`, and a job that asks for a profile."""
 
 import json
 from unittest.mock import Mock

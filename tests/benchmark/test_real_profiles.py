@@ -1,4 +1,4 @@
-"""Profiles of real models, by ONNX Runtime and OpenVINO."""
+"""Profiles real models with ONNX Runtime and OpenVINO."""
 
 import json
 
@@ -96,7 +96,10 @@ def test_a_branchs_body_is_not_counted_beside_it(tmp_path):
 
 
 def read_trace(folder, *calls):
-    """Each call lists its nodes: the operator, the provider, its host time and its GPU times."""
+    """Reads a made-up trace of these calls.
+
+    Each call lists its nodes: the operator, the provider, the host time and the GPU times.
+    """
     events = []
     for call in calls:
         for op, place, host_us, *gpu_us in call:

@@ -40,7 +40,7 @@ def add_axe(page):
     page.add_init_script(path=needs.npm_package("axe-core", VERSION) / "axe.min.js")
 
 
-def serious_faults(page):
+def serious_violations(page):
     """In both themes. It changes the page, so call it last."""
     found = page.evaluate(_RUN)
     return [fault["text"] for fault in found if fault["impact"] in ("serious", "critical")]

@@ -8,8 +8,8 @@ from tests.support.services import prepared_site
 
 PASSWORD = "a long test password"
 # The limit only stops a hang. It is no measure of speed.
-PATIENCE_MS = 120_000
-expect.set_options(timeout=PATIENCE_MS)
+TIMEOUT_MS = 120_000
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +51,7 @@ def visit(browser, usual_tab, site):
     }
 
     def watched(page):
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         for event, listener in listeners.items():
             page.on(event, listener)
         return page

@@ -13,11 +13,11 @@ from playwright.sync_api import expect
 
 from benchmarks_site import urls
 from tests.browser import content
-from tests.browser.axe import add_axe, serious_faults
+from tests.browser.axe import add_axe, serious_violations
 from tests.support.documents import document
 
 PHONE_PX = 360
-# Files, data, and actions that only redirect.
+# These routes send files or data, or are actions that only redirect.
 NOT_PAGES = {
     *("favicon", "healthz", "home-hovers", "review-document", "robots", "runner"),
     *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-steer"),
@@ -60,19 +60,19 @@ class Inspector:
                 self.links.setdefault(name, link)
         faults = ["it needs one h1"] * (heading_count != 1)
         faults += ["it is wider than a phone"] * (width_px > PHONE_PX)
-        self.faults += [f"{address}: {fault}" for fault in faults + serious_faults(page)]
+        self.faults += [f"{address}: {fault}" for fault in faults + serious_violations(page)]
 
     def unopened(self):
         return sorted(page_names() - set(map(name_of, self.opened)))
 
 
 def tags_in(html):
-    """Those below the header, without the values that differ each time."""
+    """Returns the tags below the page's header, without the values that differ each time."""
     return set(re.findall("<[^>]+>", re.sub(r'value="\w{64}"', "", html.partition("<main")[2])))
 
 
 def fill_in_forms(site, visit, inspect):
-    """The pages that only a form leads to. Its contributor leaves a result to review."""
+    """Inspects the pages that only a form leads to, and leaves a result to review."""
     page = visit("/runners/new/", PHONE_PX)
     page.get_by_label("Name", exact=True).fill("outsider")
     page.get_by_label("An outside contributor").check()

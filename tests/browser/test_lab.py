@@ -4,12 +4,12 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.axe import add_axe, serious_faults
+from tests.browser.axe import add_axe, serious_violations
 from tests.formats import graphs
 from tests.support.services import prepared_site
 
 PASSWORD = "a long test password"
-PATIENCE_MS = 240_000
+TIMEOUT_MS = 240_000
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def test_a_team_adds_a_runner_uploads_a_model_and_watches_the_point_arrive(site,
     )
     page.get_by_label("Public", exact=True).check()
     page.get_by_role("button", name="Upload").click()
-    page.get_by_role("link", name="New sweep").click(timeout=PATIENCE_MS)
+    page.get_by_role("link", name="New sweep").click(timeout=TIMEOUT_MS)
     page.get_by_label("4", exact=True).check()
     page.get_by_label("Effort").select_option("quick")
     add_axe(page)
@@ -57,6 +57,6 @@ def test_a_team_adds_a_runner_uploads_a_model_and_watches_the_point_arrive(site,
     expect(page.get_by_role("link", name="onnxruntime fp32, batch 4")).to_be_visible()
     expect(page.locator("#throughput[data-drawn] .point")).to_have_count(1)
     assert page.evaluate("window.neverReloaded")
-    assert serious_faults(page) == []
+    assert serious_violations(page) == []
     (row,) = site.json("results/?model=tiny")["results"]
     assert (row["origin"], row["owner"], row["status"]) == ("measured", "lab-cpu", "ok")

@@ -1,9 +1,9 @@
-"""The model picker, on the list of results."""
+"""Tests the model picker on the list of results."""
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.axe import add_axe, serious_faults
+from tests.browser.axe import add_axe, serious_violations
 from tests.support.documents import document
 
 RECORD_CHANGES = """() => {
@@ -65,7 +65,7 @@ def test_it_works_by_touch_and_is_accessible_when_open(visit):
     page.get_by_role("combobox").fill("wombat")
     expect(page.get_by_role("option")).to_have_count(3)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert serious_faults(page) == []
+    assert serious_violations(page) == []
 
 
 def test_it_takes_a_typed_name_without_javascript(visit):

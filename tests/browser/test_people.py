@@ -1,9 +1,9 @@
-"""Adding and removing a person, and uploads that outlive their sign-in."""
+"""Tests adding and removing a person, and uploads that outlive their sign-in."""
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.axe import add_axe, serious_faults
+from tests.browser.axe import add_axe, serious_violations
 from tests.browser.conftest import PASSWORD
 from tests.formats import graphs
 
@@ -11,7 +11,7 @@ PHONE_PX = 360
 
 
 def check_page(page):
-    assert serious_faults(page) == []
+    assert serious_violations(page) == []
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE_PX
 
 

@@ -1,10 +1,10 @@
-"""The button, through a real server and its background worker."""
+"""Tests the button that refreshes prices, on a real server with its background worker."""
 
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks_site.catalog.shipped import DATA, read_shipped_table
-from tests.browser.axe import add_axe, serious_faults
+from tests.browser.axe import add_axe, serious_violations
 from tests.browser.conftest import PASSWORD
 from tests.support import price_feeds as made
 from tests.support.services import prepared_site
@@ -55,4 +55,4 @@ def test_the_page_shows_a_refreshs_outcome_without_being_reloaded(browser, own_s
         expect(page.get_by_text("aws: the server answered with error 503")).to_be_visible()
         expect(page.get_by_text("The daily refresh is on")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        assert serious_faults(page) == []
+        assert serious_violations(page) == []

@@ -132,7 +132,7 @@ def after(text, marker):
 
 
 def first_table(text):
-    """The first Markdown table in the text, as a dict per row."""
+    """Returns the first Markdown table in the text, with a dict for each row."""
     lines = re.search(r"(?m)(^ *\|.*\n?)+", text)[0].splitlines()
     header, _, *body = ([cell.strip() for cell in line.strip(" |").split("|")] for line in lines)
     return [dict(zip((name.strip("*") for name in header), cells, strict=True)) for cells in body]
@@ -402,7 +402,7 @@ def test_known_answers():
 
 
 def listed_prices(price):
-    """What the source lists for this offer, or None where there is no copy of the source."""
+    """Returns what the source lists for this offer, or None if there is no copy of the source."""
     if "the-full-stack" in price["source"]:
         offer = (price["provider"], price["instance"], price["units"], price["hardware"].split()[1])
         return [

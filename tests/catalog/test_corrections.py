@@ -11,7 +11,7 @@ from benchmarks_site.results.merge import merge_hardware
 from benchmarks_site.results.models import Result, Series
 from tests.support.callers import contributor, send, signed_in, staff, with_token
 from tests.support.documents import FROM_OUR_RUNNER, document
-from tests.support.histories import check_everything, timed
+from tests.support.histories import run_history_checks, timed
 from tests.support.lab import CPU, Agent, Staff, skip_preparing
 
 pytestmark = pytest.mark.django_db
@@ -89,7 +89,7 @@ def test_a_merge_keeps_jobs_and_notices(post, get):
         boss.sweep(runtimes=["onnxruntime", "openvino"])
     post([timed(3, 10, hardware="old name"), timed(2, 10, hardware="new name")])
     post(timed(1, 20, "1.32", hardware="new name"))
-    check_everything()
+    run_history_checks()
     skip_preparing()
     held, skip_count = agent.claim(), Skip.objects.count()
 

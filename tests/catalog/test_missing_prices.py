@@ -1,4 +1,4 @@
-"""From a result that has no price, to its point on the chart."""
+"""Follows a result that has no price until it has a point on the chart."""
 
 import html
 import re

@@ -213,7 +213,7 @@ def test_a_price_from_the_year_26_that_was_stored_earlier_can_be_corrected(chart
 
 def test_a_corrected_shipped_price_stays_corrected_through_an_upgrade():
     shipped = Price.objects.filter(hardware__name="NVIDIA T4", kind="rent").latest("date")
-    # So that the upgrade brings the same price in other words.
+    # This makes the upgrade bring the same price with other wording.
     Price.objects.filter(pk=shipped.pk).update(note="An earlier wording.")
     names = ("kind", "date", "provider", "instance", "region")
     fields = {name: getattr(shipped, name) for name in names} | {"units": 1}

@@ -16,7 +16,7 @@ from tests.formats import graphs
 from tests.support import callers, lab
 from tests.support.callers import contributor, send, signed_in, text_of, with_token
 from tests.support.documents import document
-from tests.support.histories import check_everything, timed
+from tests.support.histories import run_history_checks, timed
 
 pytestmark = pytest.mark.django_db
 
@@ -33,7 +33,10 @@ def model_bytes():
 
 @pytest.fixture
 def ways(post, command, staff, settings, tmp_path):
-    """Each way in which a name can arrive. It takes the name, and whether to ask for publishing."""
+    """Provides a function for each way in which a model's name can reach the site.
+
+    Each function takes the name, and whether to ask for it to be published.
+    """
     settings.FILE_UPLOAD_TEMP_DIR = tmp_path
 
     def ticked(public):
@@ -120,7 +123,7 @@ def test_an_unclear_wish_to_publish_publishes_nothing():
 def test_pages_mark_a_private_model_and_staff_publish_it_with_one_click(post, client):
     sent = [timed(2, 10, model="ours"), timed(1, 20, "1.32", model="ours")]
     post(sent, public=False)
-    check_everything()
+    run_history_checks()
     result = f"/results/{sent[0]['id']}/"
     own_pages = [result, f"{result}layers/", f"{result}history/", "/models/ours/"]
     own_pages += ["/?model=ours", "/plan/?model=ours&rate=1"]

@@ -107,7 +107,7 @@ def test_an_upgrade_that_ships_a_private_name_leaves_the_private_model_alone(sec
     row = next(row for row in rows if ",resnet50," in row)
     new_row = f"new-{row.replace(',resnet50,', ',hush_net,')}"
     (tmp_path / "published.csv").write_text(f"{header}\n{new_row}\n")
-    # Or the rows left out of this short table would be retracted, one by one.
+    # Otherwise the rows that this short table lacks would be retracted, one by one.
     Result.objects.update(shipped=False)
 
     def upgrade():
@@ -130,5 +130,5 @@ def test_a_private_site_still_serves_its_people_and_tokens(settings, post):
     runner = with_token("lab")
     assert runner.get(f"/api/v1/results/{sent['id']}/").status_code == 200
     assert send(runner, "results", document()).status_code == 201
-    # Not a conflict, which would tell of the stored result.
+    # A conflict would reveal the stored result.
     assert send(contributor(), "results", sent | {"batch": 2}).status_code == 201

@@ -1,4 +1,4 @@
-"""How pages show the shapes of a model's inputs and outputs."""
+"""Tests how pages show the shapes of a model's inputs and outputs."""
 
 import re
 

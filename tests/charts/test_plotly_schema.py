@@ -13,7 +13,7 @@ from plotly.graph_objects import Figure
 
 from tests.charts.test_chart import price
 from tests.support.callers import text_of
-from tests.support.histories import check_everything, timed
+from tests.support.histories import run_history_checks, timed
 
 pytestmark = pytest.mark.django_db
 
@@ -65,7 +65,7 @@ def test_the_history_is_valid(client, post):
     post([timed(hours_ago, 10) for hours_ago in range(20, 10, -1)])
     post([timed(hours_ago, 20, version="1.32") for hours_ago in (5, 4, 3)])
     post(failed := timed(1, None, version="1.32"))
-    check_everything()
+    run_history_checks()
     traces = check_figures(client, f"/results/{failed['id']}/history/", 1)
     assert {trace.get("name") for trace in traces} >= {"intervals", "results", "slower", "failed"}
 

@@ -1,4 +1,4 @@
-"""Which points may win, and what is said of hardware that has not been seen at its best."""
+"""Tests which points may win, and the caveats on hardware that was not measured at its best."""
 
 from datetime import timedelta
 
@@ -25,14 +25,14 @@ def age_prices(name, days):
 
 
 def publish(post, sent):
-    """Only the site's own data and imported public tables have this origin."""
+    """Stores a result as `published`, which only shipped data and imported public tables are."""
     post(sent)
     Result.objects.filter(uuid=sent["id"]).update(origin="published")
 
 
 @pytest.fixture
 def points(post, get):
-    """The points of a chart on which a slow, dear and sound rental is the one to beat."""
+    """Adds a slow, expensive rental that may win, and returns a function that gets the points."""
     price("Sound", "rent", 9)
     post(toy(50, "Sound"))
 

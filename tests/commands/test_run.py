@@ -192,8 +192,8 @@ def test_a_worker_that_dies_is_a_failed_result_with_the_cause(run, tmp_path, scr
 
 def test_a_worker_that_hangs_is_stopped_with_its_children(run, tmp_path, monkeypatch):
     effort = EFFORTS["standard"]
-    hasty = replace(effort, startup_s=0.5, budget=effort.budget._replace(max_s=0))
-    monkeypatch.setitem(EFFORTS, "standard", hasty)
+    short_effort = replace(effort, startup_s=0.5, budget=effort.budget._replace(max_s=0))
+    monkeypatch.setitem(EFFORTS, "standard", short_effort)
     # The child holds a pipe open for as long as it lives.
     os.mkfifo(tmp_path / "alive")
     alive = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)

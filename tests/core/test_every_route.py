@@ -1,7 +1,7 @@
 """Walks every URL pattern, so that a new route is checked for leaks without being listed here.
 
-A route that takes an id must open for staff with some row that `private_work` made. If a new one
-does not, the test fails until `private_work` makes such a row.
+A route that takes an id must open for staff with some row that `create_private_rows` made. If a new
+one does not, the test fails until `create_private_rows` makes such a row.
 """
 
 from itertools import product
@@ -15,8 +15,8 @@ from benchmarks_site.catalog.models import Model, Price
 from benchmarks_site.fleet.prices import public_id
 from benchmarks_site.snapshots.models import Snapshot
 from tests.support.callers import contributor, staff, text_of
-from tests.support.citing import skip_drawing
-from tests.support.routes import HUSH, PARAMETER, private_work, routes
+from tests.support.routes import PARAMETER, PRIVATE_PREFIX, create_private_rows, routes
+from tests.support.snapshots import skip_drawing
 
 pytestmark = pytest.mark.django_db
 
@@ -46,10 +46,10 @@ def our_rows():
 
 @pytest.fixture
 def addresses(monkeypatch):
-    """For each route, its addresses with the ids of all the private rows."""
+    """Provides each route's addresses, filled in with the ids of all the private rows."""
     skip_drawing(monkeypatch)
     before = our_rows()
-    private_work()
+    create_private_rows()
     rows = [table.objects.get(pk=pk) for table, pk in our_rows() - before]
     # Zipped, its text would not show, and the model's file has to be the one that is tried.
     rows.remove(Snapshot.objects.get().files.get())
@@ -85,23 +85,25 @@ def test_no_route_tells_an_outsider_of_a_private_model(addresses):
     insider, outsiders, telling = staff(), (Client(), contributor("another")), set()
     for name, takes_id, paths in addresses:
         if name.startswith("admin:"):
-            assert HUSH not in everything_in(outsiders[0].get(paths[0])), name
+            assert PRIVATE_PREFIX not in everything_in(outsiders[0].get(paths[0])), name
             continue
         for path in paths:
             if (seen := insider.get(path)).status_code in (200, 405):
                 break
         else:
-            assert not takes_id or name in WITHOUT_A_ROW, f"{name} needs a row from private_work"
-        if HUSH in everything_in(seen):
+            assert not takes_id or name in WITHOUT_A_ROW, (
+                f"{name} needs a row from create_private_rows"
+            )
+        if PRIVATE_PREFIX in everything_in(seen):
             telling.add(name)
         may_export = name.startswith("api:") and name in telling
         queries = ["", "?format=csv&hardware=box"] if may_export else [""]
         for outsider, query in product(outsiders, queries):
             reply = outsider.get(path + query)
-            assert HUSH not in everything_in(reply).replace(path, ""), path
+            assert PRIVATE_PREFIX not in everything_in(reply).replace(path, ""), path
             if takes_id and name not in ABOUT_HARDWARE:
                 assert reply.status_code >= 300, path
-    # Or the walk would prove nothing.
+    # Without this, the test would prove nothing.
     assert {"home", "hardware", "notice-list", "runner-list", "api:jobs", "api:file"} <= telling
     assert {"snapshot", "snapshot-list", "api:snapshot", "api:snapshot-file"} <= telling
     assert {"import", "api:import", "api:original"} <= telling
@@ -114,7 +116,7 @@ def test_outsiders_can_write_nothing_but_their_own_results(addresses):
             for outsider in outsiders:
                 reply = outsider.post(paths[0], "{}", "application/json")
                 assert reply.status_code in (401, 403, 404, 405), paths[0]
-                assert HUSH not in everything_in(reply), paths[0]
+                assert PRIVATE_PREFIX not in everything_in(reply), paths[0]
 
 
 def test_a_private_site_opens_nothing_else_to_outsiders(addresses, settings):
@@ -126,6 +128,8 @@ def test_a_private_site_opens_nothing_else_to_outsiders(addresses, settings):
                 "/sign-in/?next="
             )
             if api_status == 403 and name in OWN_RESULTS:
-                assert HUSH not in everything_in(reply) and "resnet" not in text_of(reply), path
+                assert PRIVATE_PREFIX not in everything_in(reply) and "resnet" not in text_of(
+                    reply
+                ), path
             elif name != "sign-in":
                 assert is_closed != (name in OPEN_ON_A_PRIVATE_SITE), path

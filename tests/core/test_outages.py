@@ -1,4 +1,4 @@
-"""Outages that can be brought about on any machine, with SQLite's real errors."""
+"""Tests the outages that can be caused on any machine, with SQLite's real errors."""
 
 import shutil
 import sqlite3

@@ -13,13 +13,13 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from bench.large.addresses import addresses
-from bench.large.filling import Size, fill
+from bench.large.synthetic_site import Size, fill
 from bench.synthetic import HARDWARE
 from benchmarks_site.catalog.lookup import find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.planner import sizing
 from benchmarks_site.results.models import Payload, Result, Series
-from tests.support.citing import skip_drawing
+from tests.support.snapshots import skip_drawing
 
 pytestmark = pytest.mark.django_db
 
@@ -27,8 +27,8 @@ pytestmark = pytest.mark.django_db
 NOT_OF_THE_DATA = {"api:schema", "runner", "api:fit", "api:ethos-u", "npu"}
 
 
-def drop_what_ships():
-    """A page that is full on both sites would hide a query for each row."""
+def delete_shipped_rows():
+    """Deletes the shipped rows, since a page that is always full would hide a query per row."""
     Series.objects.update(latest=None, latest_valid=None)
     with connection.cursor() as cursor:
         for kind in (Payload, Result, Series):
@@ -59,7 +59,7 @@ def test_no_page_or_list_makes_more_queries_on_a_larger_site(monkeypatch, settin
     settings.MEDIA_ROOT, settings.ALLOWED_HOSTS = tmp_path, ["testserver", "localhost"]
     skip_drawing(monkeypatch)
     monkeypatch.setattr(sizing, "LONG_RUN", sizing.SHORT_RUN)
-    drop_what_ships()
+    delete_shipped_rows()
     small, large = query_counts(2), query_counts(3)
     assert {"home", "review", "history", "api:jobs", "admin:fleet_token_changelist"} <= set(large)
     assert {

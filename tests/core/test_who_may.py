@@ -1,4 +1,4 @@
-"""Who may do what, on every route. The rows are public here; test_every_route.py hides them."""
+"""Tests who may use each route. The rows are public here, and private in test_every_route.py."""
 
 from contextlib import contextmanager
 
@@ -18,8 +18,8 @@ from benchmarks_site.jobs.models import Attempt, Job, Machine, ModelFile, Sweep
 from benchmarks_site.results.models import Contribution, Result
 from benchmarks_site.snapshots.models import Snapshot
 from tests.support.callers import signed_in, staff
-from tests.support.citing import skip_drawing
-from tests.support.routes import private_work, routes
+from tests.support.routes import create_private_rows, routes
+from tests.support.snapshots import skip_drawing
 
 pytestmark = pytest.mark.django_db
 
@@ -223,8 +223,8 @@ def credentials():
 
 
 @contextmanager
-def undone():
-    """Yields the statements that wrote."""
+def rolled_back():
+    """Yields a list of the SQL statements that write, and rolls them back afterwards."""
     writes = []
 
     def note(execute, sql, *rest):
@@ -240,7 +240,7 @@ def undone():
 
 
 def is_refusal(reply):
-    """A request that is let in may still get 400, since it carries nothing."""
+    """Returns whether access was denied. A 400 is no denial, since the requests are empty."""
     location = reply.get("Location", "")
     to_sign_in = location == "/admin/" or location.startswith(("/sign-in/?", "/admin/login/?"))
     return to_sign_in or reply.status_code in (401, 403, 404, 405)
@@ -252,7 +252,7 @@ def paths(monkeypatch, settings, tmp_path):
     settings.WRITES_PER_MINUTE = settings.SIGN_IN_ATTEMPTS = 0
     settings.MEDIA_ROOT = tmp_path
     skip_drawing(monkeypatch)
-    private_work()
+    create_private_rows()
     Model.objects.update(is_private=False)
     Import.objects.update(sender=Owner.objects.get(name="bench"))
     known = ids()
@@ -260,7 +260,7 @@ def paths(monkeypatch, settings, tmp_path):
 
 
 def callers_for(route, expected):
-    """Always a visitor, a runner and staff. The rest, wherever they could differ."""
+    """Returns a visitor, a runner and staff, and the other callers where they could differ."""
     if expected == ALL or expected is NEEDS_PERMISSIONS:
         return {"visitor", "runner", "staff"}
     return ALL if route.startswith("/api/") else {"visitor", "runner", *ACCOUNTS}
@@ -274,7 +274,7 @@ def test_each_route_lets_in_those_in_the_table_and_changes_nothing_for_others(pa
 
     def check(caller, method, route, *, let_in=None):
         client.cookies.clear()
-        with undone() as writes:
+        with rolled_back() as writes:
             reply = client.generic(method, paths[route], headers=headers[caller])
         may_write = method != "GET" and caller in TABLE[route].get(method, ())
         if is_refusal(reply) == let_in or reply.status_code >= 500 or (writes and not may_write):

@@ -10,8 +10,8 @@ from runners.errors import RunnerError
 from tests.devices.stand_ins import card, nvml_variables
 
 T4, L4 = card("Tesla T4", 0), card("NVIDIA L4", 1, compute_capability=[8, 9])
-# Above Linux's highest pid, as a host's process may be for all that a container knows.
-STRANGER = 5_000_000
+# No Linux process has this pid, so it is like a host's process seen from a container.
+OTHER_PID = 5_000_000
 
 
 def names(root):
@@ -152,7 +152,7 @@ def others_seen(find, nvml, before, *during):
 def test_our_own_worker_is_not_another_user(find, nvml):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as worker:
         assert others_seen(find, nvml, [], [], [worker.pid]) == 0
-        assert others_seen(find, nvml, [], [worker.pid, STRANGER]) == 1
+        assert others_seen(find, nvml, [], [worker.pid, OTHER_PID]) == 1
 
 
 @pytest.mark.parametrize(
@@ -160,25 +160,25 @@ def test_our_own_worker_is_not_another_user(find, nvml):
     [([], [0], 0), ([], [0, 1], 1), ([1], [1], 1), ([1], [0, 1], 1)],
 )
 def test_in_a_container_one_newcomer_is_taken_for_the_worker(find, nvml, before, during, others):
-    before, during = ([STRANGER + n for n in numbers] for numbers in (before, during))
+    before, during = ([OTHER_PID + n for n in numbers] for numbers in (before, during))
     assert others_seen(find, nvml, before, during) == others
 
 
 @pytest.mark.parametrize(
     ("use_percent", "was_shared"),
     [
-        pytest.param({STRANGER: 0}, False, id="an idle notebook holds memory"),
-        pytest.param({STRANGER: 60}, True, id="a training job"),
-        pytest.param({STRANGER + 1: 4}, False, id="a desktop is displayed"),
-        pytest.param({STRANGER + 1: 70}, True, id="a game"),
-        pytest.param({STRANGER + 2: 99}, False, id="our last worker has ended"),
+        pytest.param({OTHER_PID: 0}, False, id="an idle notebook holds memory"),
+        pytest.param({OTHER_PID: 60}, True, id="a training job"),
+        pytest.param({OTHER_PID + 1: 4}, False, id="a desktop is displayed"),
+        pytest.param({OTHER_PID + 1: 70}, True, id="a game"),
+        pytest.param({OTHER_PID + 2: 99}, False, id="our last worker has ended"),
     ],
 )
 def test_another_process_disturbs_only_if_it_works(find, nvml, use_percent, was_shared):
-    nvml(pids=[STRANGER])
+    nvml(pids=[OTHER_PID])
     device = find("cuda")
     uses = [*use_percent.items(), (os.getpid(), 30)]
-    nvml(pids=[STRANGER, os.getpid()], graphics_pids=[STRANGER + 1], use_percent=uses)
+    nvml(pids=[OTHER_PID, os.getpid()], graphics_pids=[OTHER_PID + 1], use_percent=uses)
     with DeviceWatcher(device) as watch:
         pass
     assert watch.was_shared() == was_shared

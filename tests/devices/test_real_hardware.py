@@ -1,4 +1,4 @@
-"""Each of these switches on where the machine has such a device."""
+"""Each of these tests runs only on a machine that has the device."""
 
 import json
 import time

@@ -4,7 +4,7 @@ from django.core.management import CommandError, call_command
 from tests.support.processes import ROOT, wait_for
 from tests.support.services import Redis, celery, prepared_site
 
-CHORES = {"DJANGO_SETTINGS_MODULE": "tests.end_to_end.chores.settings", "PYTHONPATH": str(ROOT)}
+TASK_APP = {"DJANGO_SETTINGS_MODULE": "tests.end_to_end.task_app.settings", "PYTHONPATH": str(ROOT)}
 
 
 def marks(site, name):
@@ -18,7 +18,7 @@ def wait_for_more_quick_tasks(site):
 
 
 def test_inside_serve_neither_a_slow_task_nor_a_failing_one_stops_the_rest(tmp_path):
-    with prepared_site(tmp_path, **CHORES).started() as site:
+    with prepared_site(tmp_path, **TASK_APP).started() as site:
         wait_for(lambda: marks(site, "endless"), "the slow task")
         wait_for_more_quick_tasks(site)
     assert marks(site, "endless") == 1
@@ -28,7 +28,7 @@ def test_inside_serve_neither_a_slow_task_nor_a_failing_one_stops_the_rest(tmp_p
 
 def test_worker_and_beat_keep_quick_tasks_going_past_slow_ones_and_a_restart_of_redis(tmp_path):
     with Redis() as redis:
-        site = prepared_site(tmp_path, CELERY_BROKER_URL=redis.url, **CHORES)
+        site = prepared_site(tmp_path, CELERY_BROKER_URL=redis.url, **TASK_APP)
         with celery(site, "worker", "--concurrency", "2") as worker, celery(site, "beat") as beat:
             wait_for(lambda: marks(site, "endless") == 2, "two slow tasks")
             wait_for_more_quick_tasks(site)

@@ -36,7 +36,7 @@ def new_site(folder, url=""):
 
 
 def plain(value):
-    """As SQLite would store it."""
+    """Returns a value as SQLite would store it."""
     if isinstance(value, datetime.datetime):
         return str(value.astimezone(datetime.UTC).replace(tzinfo=None))
     if isinstance(value, datetime.date):
@@ -47,7 +47,7 @@ def plain(value):
 
 
 def contents(site):
-    """Every table, file and key, read without the code under test."""
+    """Reads every table, file and key, without using the code under test."""
     url, home = site.environment["DATABASE_URL"], site.folder / "home"
     listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
     if url:
@@ -73,7 +73,7 @@ def assert_same(found, expected):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A site on SQLite that has been used, and a backup of it that was made while it ran."""
+    """Provides a used site on SQLite, and a backup that was made while it ran."""
     with prepared_site(tmp_path_factory.mktemp("source")).started() as site:
         account = ["createsuperuser", "--no-input", "--username", "admin", "--email", "a@b.example"]
         paretoboard(site, *account, DJANGO_SUPERUSER_PASSWORD="a password for tests")
@@ -126,7 +126,7 @@ def test_a_site_moves_from_sqlite_to_postgresql_and_back(source, tmp_path):
 
 
 def rewritten(archive, path, change):
-    """A copy, after `change` has had its way with the manifest and the other members."""
+    """Copies an archive, and lets `change` edit its manifest and its other members."""
     with ZipFile(archive) as original, ZipFile(path, "w") as copy:
         members = {name: original.read(name) for name in original.namelist()}
         manifest = json.loads(members.pop("manifest.json"))
@@ -138,7 +138,7 @@ def rewritten(archive, path, change):
 
 
 def break_a_link(manifest, members):
-    """With a checksum to match, so that only the database can notice, at the very end."""
+    """Empties a table and fixes its checksum, so that only the database notices, at the end."""
     members["tables/fleet_owner.jsonl"] = b""
     (table,) = (table for table in manifest["tables"] if table["name"] == "fleet_owner")
     table["member"]["sha256"] = hashlib.sha256().hexdigest()

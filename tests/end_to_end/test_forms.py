@@ -1,4 +1,4 @@
-"""Forms sent to a real server: twice at the same moment, and while the sign-in expires."""
+"""Sends forms to a real server twice at the same moment, and while the sign-in expires."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor

@@ -31,7 +31,7 @@ def runner_programs(tmp_path_factory):
 
 @pytest.fixture
 def repository(tmp_path):
-    """The working tree, committed or not, as a repository of its own."""
+    """Copies the working tree, with its uncommitted changes, into a repository of its own."""
     git, folder = needs.program("git"), tmp_path / "repository"
     for name in call(git, "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).is_file():
@@ -127,8 +127,10 @@ def test_a_copy_installed_from_git_runs_the_demo(programs, repository, tmp_path)
     shutil.rmtree(repository)
 
     with site.started("demo", "--no-browser"):
-        site.said("Sign in as admin.* http://")
-        assert site.said("is on the chart|failed")[0] == "is on the chart", site.log.read_text()
+        site.wait_for_log("Sign in as admin.* http://")
+        assert site.wait_for_log("is on the chart|failed")[0] == "is on the chart", (
+            site.log.read_text()
+        )
         points = site.json("pareto/?origin=measured")["points"]
         assert [(p["batch"], p["variant"], p["price_is_assumed"]) for p in points] == [
             (1, "v1.5", True),

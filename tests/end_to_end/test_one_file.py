@@ -1,4 +1,4 @@
-"""runner.pyz, fetched from the site, on the old Pythons that boards have."""
+"""Fetches runner.pyz from the site, and runs it on the old Pythons that boards have."""
 
 import json
 import signal
@@ -64,7 +64,7 @@ def test_run_says_what_it_needs_when_no_python_has_it(site):
 
 
 def test_the_runner_on_3_8_times_with_a_worker_on_3_6(site):
-    """As on JetPack 4: onnx for the runner's Python, and ONNX Runtime for the system's."""
+    """As on JetPack 4, the runner's Python has onnx, and the system's has ONNX Runtime."""
     runner = needs.environment("3.8", "numpy", "onnx")
     worker = needs.environment("3.6", "onnxruntime==1.10.0")
     # The first --python is taken up only because the bare one can't prepare a model.
@@ -123,5 +123,5 @@ def test_no_process_outlives_the_runner(site, tmp_path, how):
         except psutil.NoSuchProcess:
             return False
 
-    wait_for(lambda: not any(map(is_alive, family)), "the family to end", patience_s=60)
+    wait_for(lambda: not any(map(is_alive, family)), "the family to end", timeout_s=60)
     assert "Traceback" not in (tmp_path / "log").read_text()

@@ -1,4 +1,4 @@
-"""A real server whose disk fills up, or whose PostgreSQL restarts."""
+"""Tests a real server whose disk fills up, or whose PostgreSQL restarts."""
 
 import json
 import shlex

@@ -1,4 +1,4 @@
-"""Waitress with the site's queues, in front of an app whose exports end when they are told to."""
+"""Runs Waitress with the site's queues, in front of an app whose exports end on command."""
 
 import json
 import socket

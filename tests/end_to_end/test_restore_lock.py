@@ -20,7 +20,10 @@ WSGI_APPLICATION = "benchmarks_site.wsgi:application"
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def sites(request, tmp_path):
-    """A site, and where to restore it from. On PostgreSQL, the two share only the database."""
+    """Provides a site, and another from which to restore it.
+
+    On PostgreSQL, the two share only the database.
+    """
     if request.param == "sqlite":
         site = prepared_site(tmp_path)
         return site, site

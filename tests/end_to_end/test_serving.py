@@ -70,7 +70,7 @@ def test_only_a_model_or_an_import_may_be_large(site, method, path, size_bytes, 
 @pytest.mark.parametrize(
     "who", ["Cookie: csrftoken=a", "Cookie: sessionid=madeup123", "Authorization: Token made.up"]
 )
-def test_a_strangers_large_body_is_refused_before_it_is_sent(site, path, who):
+def test_an_outsiders_large_body_is_refused_before_it_is_sent(site, path, who):
     assert status_of(offer(site, "POST", path, UNCHECKED_MAX_BYTES, who)) == 100
     assert status_of(offer(site, "POST", path, UNCHECKED_MAX_BYTES + 1, who)) == 401
 

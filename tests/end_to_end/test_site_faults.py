@@ -22,7 +22,7 @@ def open_lab(site):
 
 @pytest.fixture(scope="module")
 def team(tmp_path_factory):
-    """PostgreSQL, Redis, a web process, a worker and beat."""
+    """Starts PostgreSQL, Redis, a web process, a Celery worker and Celery beat."""
     folder = tmp_path_factory.mktemp("team")
     with ExitStack() as stack:
         redis = stack.enter_context(Redis())
@@ -38,7 +38,7 @@ def team(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
-    """A data folder with a model and a device. Each test starts `serve` on it."""
+    """Provides a data folder with a model and a device. Each test starts `serve` on it."""
     with prepared_site(tmp_path_factory.mktemp("alone")).started() as site:
         open_lab(site)
     return site
@@ -51,7 +51,7 @@ def again(site, **variables):
 
 def kill_while_it_prepares(process):
     (child,) = wait_for(psutil.Process(process.pid).children, "the preparation to begin")
-    # So that it can't finish in the meantime.
+    # This stops it from finishing in the meantime.
     child.suspend()
     process.kill()
     process.wait()
@@ -115,7 +115,7 @@ def test_with_no_broker_pending_work_outlives_a_killed_site(alone):
 
 
 def race(site, servers):
-    """All the agents stand for one device, so each of them wants every job."""
+    """Has many agents claim jobs at once. They share one device, so each wants every job."""
     agents = [LightAgent(servers[n % len(servers)].url, site.agent.token) for n in range(16)]
     jobs = [pk for _ in range(32) for pk in site.person.sweep("tiny", [1], agents)]
     claimed = [site.agent.do_one()]

@@ -1,4 +1,4 @@
-"""The installed runner against the installed site, over HTTP."""
+"""Runs the installed runner against the installed site, over HTTP."""
 
 import json
 import socket

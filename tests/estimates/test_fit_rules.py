@@ -10,7 +10,10 @@ ERROR = '[Error 25] Myriad Error: "Matmul scratch memory [112640] lower than req
 
 
 def outline(*nodes, **shapes):
-    """Each node is `op output inputs...`. Tensors named w... are weights, and x is the input."""
+    """Builds an outline from nodes that are written as `op output inputs...`.
+
+    The input is x, and tensors whose names start with w are weights.
+    """
     made = [Node(f"{op}:{out}", op, ins, [out], 1) for op, out, *ins in map(str.split, nodes)]
     tensors = {name: Tensor(shape, 32, True, name[0] == "w") for name, shape in shapes.items()}
     return Outline(made, tensors, ["x"], made[-1].outputs)

@@ -131,8 +131,8 @@ def test_only_our_own_proxies_say_where_a_client_is(proxies, header, expected, r
 
 def test_writes_are_limited_for_each_token_and_reads_are_not(settings, later):
     settings.WRITES_PER_MINUTE = 2
-    stranger, busy, other = Client(), with_token("busy"), with_token("other")
-    assert [send(stranger, "results", {}).status_code for _ in range(3)] == [401, 401, 429]
+    visitor, busy, other = Client(), with_token("busy"), with_token("other")
+    assert [send(visitor, "results", {}).status_code for _ in range(3)] == [401, 401, 429]
     replies = [send(busy, "results", document()) for _ in range(3)]
     assert [reply.status_code for reply in replies] == [201, 201, 429]
     wait_s = re.fullmatch(r"Too many writes. Try again in (\d+) s.", replies[2].json()["detail"])[1]

@@ -1,4 +1,4 @@
-"""The People page, and how a person's access ends."""
+"""Tests the People page, and how a person's access ends."""
 
 import re
 from datetime import timedelta

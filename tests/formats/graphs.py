@@ -156,7 +156,7 @@ def run(workload):
     return session(workload.model_path).run(None, inputs_of(workload))
 
 
-def refusal(function, *arguments, kind=RunnerError):
+def error_message(function, *arguments, kind=RunnerError):
     """The message of the error that the call must raise."""
     with pytest.raises(kind) as caught:
         function(*arguments)

@@ -63,7 +63,7 @@ def test_one_clip_image_or_graph_is_one_item(tmp_path, case):
 
 
 def test_the_length_of_a_clip_is_asked_for(tmp_path):
-    assert "--shape x=" in graphs.refusal(prepare, clip("n"), tmp_path)
+    assert "--shape x=" in graphs.error_message(prepare, clip("n"), tmp_path)
 
 
 @pytest.mark.parametrize(("size", "batch"), [("N", 5), (None, 5), (5, None)])
@@ -85,4 +85,4 @@ def test_any_axis_but_the_batch_may_be_empty(tmp_path):
     model = passthrough(value("past", ["batch", "steps", 4]))
     workload = prepare(model, tmp_path, None, "past=2x0x4")
     assert (workload.batch, workload.shape) == (2, "0x4")
-    assert "batch of 0" in graphs.refusal(prepare, model, tmp_path, None, "past=0x2x4")
+    assert "batch of 0" in graphs.error_message(prepare, model, tmp_path, None, "past=0x2x4")

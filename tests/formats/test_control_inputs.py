@@ -9,12 +9,12 @@ from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from runners.formats.input_values import parse_values, value_options
 from tests.formats import graphs
 from tests.formats.graphs import (
+    error_message,
     inputs_of,
     integers,
     model_of,
     node,
     prepare,
-    refusal,
     value,
     weight,
 )
@@ -23,7 +23,7 @@ INT, BOOL = TensorProto.INT64, TensorProto.BOOL
 
 
 def with_setting(nodes, dims=(1,), element_type=INT, constants=(), name="n"):
-    """A model from the data `x` (batch x 12 x 4) and one more input to `y`."""
+    """Returns a model that computes `y` from the data `x` (batch x 12 x 4) and one more input."""
     inputs = [value("x", ["batch", 12, 4]), value(name, dims, element_type)]
     common = [integers("zero", 0), integers("one", 1), integers("[0]", [0]), integers("[1]", [1])]
     return model_of(nodes, inputs, [ValueInfoProto(name="y")], [*common, *constants], opset=15)
@@ -112,7 +112,7 @@ def test_a_given_length_is_used_as_it_is(tmp_path):
 
 
 def loop(count, nodes=(), carried="x", carried_type=TensorProto.FLOAT):
-    """A loop whose body has the carried value as `a`, and by default goes on to the count."""
+    """Returns a loop whose body has the carried value as `a`. By default it runs to the count."""
     inputs = [value("i", [], INT), value("go", [], BOOL), value("a", None, carried_type)]
     nodes = [*(nodes or [node("Identity", ["go"], ["again"])]), node("Neg", ["a"], ["b"])]
     outputs = [value("again", [], BOOL), value("b", None, carried_type)]
@@ -132,7 +132,7 @@ def count_from_a_branch():
 
 
 def stretch():
-    """Like a speech model's speed, which scales durations that the model has predicted."""
+    """Returns a model with an input that scales predicted durations, like a voice's speed."""
     nodes = [
         node("MatMul", ["x", "w"], ["durations"]),
         node("Div", ["durations", "n"], ["scaled"]),
@@ -187,14 +187,14 @@ UNKNOWN = {
 def test_an_input_that_decides_the_work_is_asked_for(tmp_path, case):
     model, decision = UNKNOWN[case]
     name = model.graph.input[1].name
-    message = refusal(prepare, model, tmp_path)
+    message = error_message(prepare, model, tmp_path)
     assert message.startswith(f"Input {name!r} decides") and decision in message
     assert f"--value {name}=" in message and "--inputs" in message
     assert (inputs_of(prepare(model, tmp_path, values=[f"{name}=1"]))[name] == 1).all()
 
 
 def test_the_flag_that_is_printed_works(tmp_path):
-    flag, text = shlex.split(refusal(prepare, switch(), tmp_path).rpartition(": ")[2])
+    flag, text = shlex.split(error_message(prepare, switch(), tmp_path).rpartition(": ")[2])
     assert (flag, text) == ("--value", "n=48000")
     assert (graphs.run(prepare(switch(), tmp_path, values=[text]))[0] >= 0).all()
 
@@ -245,7 +245,7 @@ def test_several_numbers_are_one_items_and_repeat_along_the_batch(tmp_path):
     ids=lambda text: text[:12],
 )
 def test_a_bad_value_is_explained(tmp_path, text, cause):
-    assert cause in refusal(lambda: prepare(switch(), tmp_path, values=[text]))
+    assert cause in error_message(lambda: prepare(switch(), tmp_path, values=[text]))
 
 
 def test_equal_values_are_one_configuration_and_long_ones_stay_distinct():

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from runners.formats.loading import load_model
 from tests.formats import graphs
-from tests.formats.graphs import node, refusal, value
+from tests.formats.graphs import error_message, node, value
 
 
 @pytest.fixture
@@ -37,13 +37,13 @@ def test_rewritten_copies_share_weights_that_the_runtime_accepts(path, tmp_path)
 
 def test_missing_weights_are_named(path, tmp_path):
     (path.parent / "w/a.bin").unlink()
-    assert "'w/a.bin' is missing" in refusal(load_model, str(path), tmp_path)
+    assert "'w/a.bin' is missing" in error_message(load_model, str(path), tmp_path)
 
 
 def test_short_weights_are_named(path, tmp_path):
     weights = path.parent / "w/a.bin"
     weights.write_bytes(weights.read_bytes()[:-1])
-    assert "'w/a.bin' is too short" in refusal(load_model, str(path), tmp_path)
+    assert "'w/a.bin' is too short" in error_message(load_model, str(path), tmp_path)
 
 
 @pytest.mark.parametrize("way", ["parent", "absolute", "link"])
@@ -57,7 +57,7 @@ def test_weights_outside_the_models_folder_are_refused(path, tmp_path, way):
             if entry.key == "location":
                 entry.value = location
     graphs.save(model, path)
-    assert "outside the model's folder" in refusal(load_model, str(path), tmp_path)
+    assert "outside the model's folder" in error_message(load_model, str(path), tmp_path)
 
 
 def test_weights_over_2_gb_are_never_loaded(tmp_path):

@@ -1,4 +1,4 @@
-"""Runs of models whose work depends on their inputs' values."""
+"""Runs models whose work depends on the values of their inputs."""
 
 import numpy as np
 import pytest

@@ -16,7 +16,7 @@ from runners.errors import RunnerError
 from runners.formats.loading import load_model
 from runners.formats.shapes import parse_shapes
 from tests.formats import graphs
-from tests.formats.graphs import refusal
+from tests.formats.graphs import error_message
 from tests.support import needs
 
 COMMIT = "ab" * 20
@@ -102,9 +102,9 @@ def test_external_weights_can_be_run_and_converted(repo, tmp_path, shared_blobs)
 
 
 def test_unknown_repositories_and_files_are_told_apart(repo, tmp_path):
-    assert "does not exist, or is private" in refusal(load_model, "hf:acme/other", tmp_path)
-    assert "has no file no.onnx" in refusal(load_model, "hf:acme/tiny/no.onnx", tmp_path)
-    assert refusal(load_model, "hf:acme/tiny", tmp_path).endswith("big.onnx")
+    assert "does not exist, or is private" in error_message(load_model, "hf:acme/other", tmp_path)
+    assert "has no file no.onnx" in error_message(load_model, "hf:acme/tiny/no.onnx", tmp_path)
+    assert error_message(load_model, "hf:acme/tiny", tmp_path).endswith("big.onnx")
 
 
 def test_with_no_network_only_cached_models_load(repo, tmp_path, use_port, monkeypatch):
@@ -115,12 +115,12 @@ def test_with_no_network_only_cached_models_load(repo, tmp_path, use_port, monke
         deaf.bind(("127.0.0.1", 0))
         use_port(deaf.getsockname()[1])
         assert load_model("hf:acme/tiny", tmp_path) == cached
-        assert "Cannot reach" in refusal(load_model, "hf:acme/other", tmp_path)
+        assert "Cannot reach" in error_message(load_model, "hf:acme/other", tmp_path)
 
 
 @pytest.mark.parametrize("spec", ["hf:", "hf:tiny", "hf:acme/tiny/../a.onnx", "hf:a b/c"])
 def test_a_malformed_name_shows_the_form(repo, tmp_path, spec):
-    assert "Write hf:owner/repo" in refusal(load_model, spec, tmp_path)
+    assert "Write hf:owner/repo" in error_message(load_model, spec, tmp_path)
 
 
 def test_a_real_transformer_loads_runs_and_is_counted(tmp_path):

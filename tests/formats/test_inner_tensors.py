@@ -1,4 +1,4 @@
-"""Checks that rest on tensors inside the graph, which the reference run exposes."""
+"""Tests the checks that use tensors inside the graph, which the reference run exposes."""
 
 from types import SimpleNamespace
 
@@ -15,8 +15,8 @@ from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.preparation import LocalPreparedModel, load_setup
 from runners.outputs.comparison import check_outputs
 from runners.outputs.rankings import Ranking, read_rankings, write_rankings
-from tests.formats.demanding import top_k_model
 from tests.formats.graphs import integers, model_of, node, save, value, weight
+from tests.formats.input_dependent import top_k_model
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 

@@ -10,7 +10,7 @@ from runners.errors import RunnerError
 from runners.formats.loading import load_model
 from runners.formats.onnx import zoo
 from tests.formats import graphs
-from tests.formats.graphs import refusal, value
+from tests.formats.graphs import error_message, value
 
 
 def test_a_file_is_described_without_its_path(tmp_path):
@@ -28,13 +28,13 @@ def test_a_generic_file_name_gives_way_to_the_folders(tmp_path, path):
 
 @pytest.mark.parametrize("spec", ["resnet5", "mobilenet_v1_1.0", "", "two\nlines"])
 def test_an_unknown_name_lists_the_zoo(tmp_path, spec):
-    assert ", ".join(zoo.NAMES) in refusal(load_model, spec, tmp_path)
+    assert ", ".join(zoo.NAMES) in error_message(load_model, spec, tmp_path)
 
 
 def test_a_missing_file_and_a_folder_are_told_apart(tmp_path):
-    assert "does not exist" in refusal(load_model, str(tmp_path / "no.onnx"), tmp_path)
+    assert "does not exist" in error_message(load_model, str(tmp_path / "no.onnx"), tmp_path)
     saved = graphs.save(graphs.tiny_cnn(), tmp_path / "a.onnx")
-    assert f"folder. Give an .onnx file, such as {saved}" in refusal(
+    assert f"folder. Give an .onnx file, such as {saved}" in error_message(
         load_model, str(tmp_path), tmp_path
     )
 
@@ -54,14 +54,14 @@ def test_a_missing_file_and_a_folder_are_told_apart(tmp_path):
 )
 def test_other_formats_are_named(tmp_path, content, cause):
     (tmp_path / "a.onnx").write_bytes(content)
-    assert cause in refusal(load_model, str(tmp_path / "a.onnx"), tmp_path)
+    assert cause in error_message(load_model, str(tmp_path / "a.onnx"), tmp_path)
 
 
 def test_a_file_cut_at_any_byte_is_refused(tmp_path):
     content = graphs.batch_mixing_model().SerializeToString()
     for length in range(1, len(content)):
         (tmp_path / "a.onnx").write_bytes(content[:length])
-        assert "truncated" in refusal(load_model, str(tmp_path / "a.onnx"), tmp_path)
+        assert "truncated" in error_message(load_model, str(tmp_path / "a.onnx"), tmp_path)
 
 
 def test_damaged_bytes_never_cause_a_traceback(tmp_path):
@@ -84,13 +84,13 @@ def test_damaged_bytes_never_cause_a_traceback(tmp_path):
 def test_an_operator_name_that_is_not_text_is_refused(tmp_path):
     content = graphs.tiny_cnn().SerializeToString().replace(b"Relu", b"Re\xffu")
     (tmp_path / "a.onnx").write_bytes(content)
-    assert "corrupt" in refusal(load_model, str(tmp_path / "a.onnx"), tmp_path)
+    assert "corrupt" in error_message(load_model, str(tmp_path / "a.onnx"), tmp_path)
 
 
 def test_a_graph_with_a_missing_tensor_is_refused(tmp_path):
     model = graphs.tiny_cnn()
     del model.graph.initializer[0]
-    assert "nothing in it produces 'conv.w'" in refusal(graphs.load, model, tmp_path)
+    assert "nothing in it produces 'conv.w'" in error_message(graphs.load, model, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,9 @@ def test_a_graph_with_a_missing_tensor_is_refused(tmp_path):
     ],
 )
 def test_inputs_that_cannot_be_made_up_are_refused(tmp_path, item, kind):
-    assert f"'text' has the type {kind}" in refusal(graphs.load, graphs.passthrough(item), tmp_path)
+    assert f"'text' has the type {kind}" in error_message(
+        graphs.load, graphs.passthrough(item), tmp_path
+    )
 
 
 def test_initializers_listed_as_inputs_are_not_fed(tmp_path):

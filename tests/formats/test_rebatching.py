@@ -5,11 +5,11 @@ from onnx import TensorProto, helper
 
 from runners.formats.workload import BatchError
 from tests.formats import graphs
-from tests.formats.graphs import integers, model_of, node, prepare, refusal, value, weight
+from tests.formats.graphs import error_message, integers, model_of, node, prepare, value, weight
 
 
 def shared_target():
-    """One constant shapes both the data and a weight, which must stay as it is."""
+    """Returns a model in which one constant shapes the data, and a weight that must not change."""
     nodes = [
         node("Reshape", ["x", "target"], ["flat"]),
         node("Reshape", ["bias", "target"], ["row"]),
@@ -116,5 +116,5 @@ def reshaped_with_the_batch_second():
     ],
 )
 def test_an_unsafe_batch_is_refused_and_the_models_own_still_runs(tmp_path, model, cause):
-    assert cause in refusal(prepare, model, tmp_path, 4, kind=BatchError)
+    assert cause in error_message(prepare, model, tmp_path, 4, kind=BatchError)
     graphs.run(prepare(model, tmp_path))

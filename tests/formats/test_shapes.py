@@ -5,7 +5,7 @@ import pytest
 from runners.formats.shapes import parse_shapes
 from runners.formats.workload import BatchError
 from tests.formats import graphs
-from tests.formats.graphs import passthrough, prepare, refusal, value
+from tests.formats.graphs import error_message, passthrough, prepare, value
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_flags_and_separators_mean_the_same(texts):
     ids=lambda text: text[:10],
 )
 def test_a_malformed_shape_is_refused(text):
-    assert "--shape" in refusal(parse_shapes, [text])
+    assert "--shape" in error_message(parse_shapes, [text])
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_one_inputs_shape_settles_the_others(tmp_path):
     ],
 )
 def test_an_open_dimension_is_named_with_an_example_that_works(tmp_path, model, cause, example):
-    message = refusal(prepare, model, tmp_path)
+    message = error_message(prepare, model, tmp_path)
     assert cause in message
     assert shlex.split(message.rpartition("--shape ")[2]) == [example]
     graphs.run(prepare(model, tmp_path, None, example))
@@ -83,12 +83,12 @@ def test_an_open_dimension_is_named_with_an_example_that_works(tmp_path, model, 
     ],
 )
 def test_a_shape_that_does_not_fit_is_explained(tmp_path, model, shape, cause):
-    assert cause in refusal(prepare, model, tmp_path, None, shape)
+    assert cause in error_message(prepare, model, tmp_path, None, shape)
 
 
 @pytest.mark.parametrize("batch", [0, -1, 10**12])
 def test_an_absurd_batch_spoils_only_that_batch(tmp_path, batch):
-    refusal(prepare, graphs.tiny_cnn(), tmp_path, batch, kind=BatchError)
+    error_message(prepare, graphs.tiny_cnn(), tmp_path, batch, kind=BatchError)
 
 
 def test_inputs_without_a_batch_keep_their_whole_shape(tmp_path):

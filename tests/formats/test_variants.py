@@ -1,4 +1,4 @@
-"""Precisions, fusion and the user's own samples, on ONNX Runtime's CPU provider."""
+"""Tests precisions, fusion and the user's own samples on ONNX Runtime's CPU provider."""
 
 import platform
 

@@ -143,4 +143,4 @@ def test_a_changed_builder_replaces_the_cached_file(tmp_path, monkeypatch):
 
 def test_an_unwritable_cache_is_explained(tmp_path):
     (tmp_path / "file").touch()
-    assert "writable folder" in graphs.refusal(load_model, "mobilenet_v2", tmp_path / "file")
+    assert "writable folder" in graphs.error_message(load_model, "mobilenet_v2", tmp_path / "file")

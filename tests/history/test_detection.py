@@ -10,7 +10,7 @@ SPREAD = (0.99, 0.995, 1, 1.005, 1.01)
 
 
 def timing(latency_ms, version="1", spread=SPREAD):
-    """A latency of None is a failed run."""
+    """Returns one result's timing. A latency of None makes it a failed run."""
     medians_ms = [latency_ms * factor for factor in spread] if latency_ms else []
     return Timing(0, medians_ms, {"runtime": version}, is_valid=bool(latency_ms))
 

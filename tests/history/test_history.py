@@ -18,7 +18,7 @@ from benchmarks_site.results.merge import merge_hardware
 from benchmarks_site.results.models import Payload, Result, Series
 from runners.agent.inventory import SOFTWARE_KEYS
 from tests.support.documents import document
-from tests.support.histories import check_everything, timed
+from tests.support.histories import run_history_checks, timed
 
 pytestmark = pytest.mark.django_db
 
@@ -30,7 +30,7 @@ def standing(post, get):
     def summaries(*sent):
         if sent:
             post(list(sent))
-        check_everything()
+        run_history_checks()
         rows = get("notices")["results"]
         return [row["summary"] for row in reversed(rows) if not row["withdrawn_because"]]
 
@@ -44,8 +44,8 @@ def withdraw(sent):
 def test_a_slower_upgrade_gets_one_notice_that_names_it(post, get):
     old, new = timed(2, 10), timed(1, 11.8, "1.32", warnings=["Other programs were busy."])
     post([old, new])
-    check_everything()
-    check_everything()
+    run_history_checks()
+    run_history_checks()
     (notice,) = get("notices")["results"]
     assert notice["summary"] == "onnxruntime 1.31 → 1.32: 18% slower"
     assert (notice["result"], notice["baseline"]) == (new["id"], old["id"])
@@ -78,7 +78,7 @@ def test_a_notice_names_the_median_and_links_to_a_chart_that_agrees(post, get, c
     fields = fields | {"model": {"name": "a&b net", "shape": "3x8x8"}, "hardware": "L4"}
     old, new = timed(2, 10, **fields), timed(1, 12, "1.32", **fields)
     post([old, new])
-    check_everything()
+    run_history_checks()
     (notice,) = get("notices")["results"]
     assert client.get(notice["chart_url"]).status_code == 200
     chart = client.get("/api/v1/pareto/?" + notice["chart_url"].partition("?")[2]).json()
@@ -133,7 +133,7 @@ def test_a_late_result_moves_the_notice_to_where_the_change_began(standing, get)
 
 
 def test_the_order_of_arrival_and_the_batches_do_not_change_the_notices(standing, monkeypatch):
-    check_everything()
+    run_history_checks()
     monkeypatch.setattr(verdicts, "BATCH_RESULTS", 2)
     monkeypatch.setattr(verdicts, "WINDOW", 3)
     sent = [timed(50 - n, 10 * 1.5 ** (n // 5), str(n // 5)) for n in range(20)]
@@ -173,17 +173,17 @@ def test_whatever_reruns_a_watched_sweep_is_named_in_the_notice(standing, get):
 
 
 def test_two_workers_on_one_batch_observe_each_result_once(post, monkeypatch):
-    check_everything()
+    run_history_checks()
     post([timed(2, 10), timed(1, 12)])
     observe = verdicts._observe
 
     def overtaken(payload):
         monkeypatch.setattr(verdicts, "_observe", observe)
-        check_everything()
+        run_history_checks()
         return observe(payload)
 
     monkeypatch.setattr(verdicts, "_observe", overtaken)
-    check_everything()
+    run_history_checks()
     assert (Observation.objects.count(), Notice.objects.count()) == (2, 1)
 
 
@@ -212,7 +212,7 @@ def test_idle_tasks_only_read(standing):
 def test_a_private_history_looks_like_none_at_all(post, get, client, admin_client):
     sent = [timed(2, 10, model="secret-net"), timed(1, 12, model="secret-net")]
     post(sent)
-    check_everything()
+    run_history_checks()
     Model.objects.filter(name="secret-net").update(is_private=True)
     known, unknown = sent[0]["id"], document()["id"]
     token = {"Authorization": f"Token {issue_token('lab')[1]}"}

@@ -15,7 +15,7 @@ from benchmarks_site.history import delivery, tasks
 from benchmarks_site.history.models import Delivery, Notice
 from benchmarks_site.history.notices import notices_for_rows, to_notice_row
 from benchmarks_site.results.ingest import retract
-from tests.support.histories import check_everything, timed
+from tests.support.histories import run_history_checks, timed
 
 pytestmark = pytest.mark.django_db
 
@@ -80,7 +80,7 @@ def mail(settings):
 def slow_down(post):
     def upload(**fields):
         post([timed(3, 10, **fields), new := timed(1, 11.8, "1.32", **fields)])
-        check_everything()
+        run_history_checks()
         return new
 
     return upload
@@ -122,7 +122,7 @@ def test_google_chat_gets_only_the_key_that_it_accepts(slow_down, host, keys):
 def test_failures_are_sent_but_not_gains_or_old_news(hook, post):
     years_ago = 3 * 8760
     post([timed(years_ago + 1, 5), timed(years_ago, 10), timed(2, 5), timed(1, None)])
-    check_everything()
+    run_history_checks()
     send()
     assert Notice.objects.count() == 3
     assert [notice["kind"] for notice in hook.received[0]["notices"]] == ["broken"]
@@ -144,7 +144,7 @@ def test_a_notice_that_moves_to_a_late_result_is_not_sent_again(hook, slow_down,
     slow_down()
     send()
     post(timed(2, 11.8, "1.32"))
-    check_everything()
+    run_history_checks()
     send(2)
     assert (Notice.objects.count(), len(hook.received)) == (2, 1)
 

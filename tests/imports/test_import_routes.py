@@ -1,4 +1,4 @@
-"""Importing by API and by page, and the originals that all three ways keep."""
+"""Tests importing by API and by page, and the original files that every import keeps."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -31,7 +31,7 @@ def _folders(settings, tmp_path):
 
 
 def upload(client, files, url=URL, **fields):
-    """Django's own client would drop the folders from the names."""
+    """Posts files with folders in their names, which Django's own client would drop."""
     parts = [ContentFile(text.encode(), f"FILE{n}.") for n, text in enumerate(files.values())]
     body = encode_multipart(BOUNDARY, {"file": parts, **fields})
     for n, name in enumerate(files):

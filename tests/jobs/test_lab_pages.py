@@ -52,7 +52,7 @@ def test_a_refused_private_upload_is_still_private_at_the_second_try(client, mem
     assert "checked" not in re.search(r'<input[^>]+name="public"[^>]*>', client.get(again).text)[0]
 
 
-def test_a_visitor_can_follow_a_sweep_but_not_steer_it(client, staff, agent):
+def test_a_visitor_can_follow_a_sweep_but_not_control_it(client, staff, agent):
     url = f"/sweeps/{staff.sweep()['id']}/"
     page = client.get(url).text
     assert "queued" in page and "Cancel" not in page
@@ -68,15 +68,15 @@ def test_a_visitor_can_follow_a_sweep_but_not_steer_it(client, staff, agent):
 
 def test_one_job_can_be_cancelled_and_retried_and_the_sweep_watched(client, member, staff, agent):
     sweep = staff.sweep(batches=[1, 2])
-    steer, job = f"/sweeps/{sweep['id']}/steer/?action=", sweep["jobs"][1]["id"]
-    assert "Cancelled 1 job." in client.post(f"{steer}cancel&job={job}", follow=True).text
+    action_url, job = f"/sweeps/{sweep['id']}/steer/?action=", sweep["jobs"][1]["id"]
+    assert "Cancelled 1 job." in client.post(f"{action_url}cancel&job={job}", follow=True).text
     assert staff.states() == ["queued", "cancelled"]
-    client.post(f"{steer}retry")
-    client.post(f"{steer}watch")
+    client.post(f"{action_url}retry")
+    client.post(f"{action_url}watch")
     assert staff.states() == ["queued", "queued"] and Sweep.objects.get().is_watched
 
 
-def test_a_large_sweep_comes_in_pages_and_steering_keeps_the_page(
+def test_a_large_sweep_comes_in_pages_and_an_action_keeps_the_page(
     client, member, staff, agent, monkeypatch
 ):
     monkeypatch.setattr(views, "_JOBS_PER_PAGE", 2)

@@ -125,7 +125,7 @@ def test_an_upload_does_not_wait_behind_a_sweeps_files(staff, agent, uninspected
     assert staff.get(f"models/{uninspected['id']}/")["state"] == "ready"
 
 
-def test_a_chore_in_other_hands_is_left_alone_and_one_that_keeps_dying_ends(staff, uninspected):
+def test_a_task_claimed_elsewhere_is_left_alone_and_one_that_keeps_dying_ends(staff, uninspected):
     for seconds, state in ((60, "pending"), (-1, "failed")):
         ModelFile.objects.update(tries=3, taken_until=timezone.now() + timedelta(seconds=seconds))
         tasks.inspect_file(uninspected["id"])

@@ -1,4 +1,4 @@
-"""Jobs whose runner has lost its token or been forgotten, and moving them to another device."""
+"""Tests jobs whose runner has lost its token or been forgotten, and moving them elsewhere."""
 
 import html
 import re

@@ -62,7 +62,7 @@ def test_zips_from_any_system_give_the_model_and_nothing_else(
 def test_weights_outside_the_models_folder_are_refused(parts, inspected, location, in_zip):
     model = pointing_at(parts[0], location)
     content = zipped({"a/m.onnx": model, location: parts[1]}) if in_zip else model
-    assert "outside the model's folder" in graphs.refusal(inspected, content)
+    assert "outside the model's folder" in graphs.error_message(inspected, content)
 
 
 def link(name):
@@ -86,4 +86,4 @@ def link(name):
     ],
 )
 def test_a_bad_upload_is_refused_with_the_cause(parts, inspected, make, words):
-    assert words in graphs.refusal(inspected, make(*parts))
+    assert words in graphs.error_message(inspected, make(*parts))

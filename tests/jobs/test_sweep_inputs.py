@@ -11,7 +11,7 @@ from runners.errors import RunnerError
 from runners.formats.input_values import parse_values
 from runners.protocol.job import NEWEST_JOB_VERSION
 from runners.setting_names import use_field_names
-from tests.formats import demanding, graphs
+from tests.formats import graphs, input_dependent
 from tests.support.callers import signed_in
 from tests.support.documents import FROM_OUR_RUNNER, document
 from tests.support.lab import prepare
@@ -33,7 +33,7 @@ def verify(agent, job):
 
 
 def test_a_value_is_asked_for_and_goes_only_to_an_agent_that_records_it(staff, agent):
-    file = staff.upload(demanding.top_k_model().SerializeToString())
+    file = staff.upload(input_dependent.top_k_model().SerializeToString())
     assert "Input 'k' decides how many items are kept" in file["needs"]
     member, form = signed_in(), {"model": file["id"], "runtimes": "onnxruntime", "effort": "quick"}
     assert "decides how many items" in member.get("/sweeps/new/", {"file": file["id"]}).text
@@ -53,7 +53,7 @@ def test_a_value_is_asked_for_and_goes_only_to_an_agent_that_records_it(staff, a
 
 
 def test_the_form_never_calls_a_needed_value_optional_and_takes_a_pasted_flag(staff):
-    file = staff.upload(demanding.top_k_model().SerializeToString())
+    file = staff.upload(input_dependent.top_k_model().SerializeToString())
     member, form = signed_in(), {"model": file["id"], "runtimes": "onnxruntime", "effort": "quick"}
     assert "Input values <span" in member.get("/sweeps/new/").text
     for fields in ({}, {"values": "k=5", "threads": "many"}):
@@ -82,7 +82,7 @@ def test_flags_pasted_into_the_form_are_read_or_refused(field, pasted, expected)
 
 def test_a_model_that_finds_nothing_in_noise_fails_until_it_is_given_samples(staff, agent):
     agent.announce(job_version=NEWEST_JOB_VERSION)
-    file = staff.upload(demanding.bright_spots_model().SerializeToString())
+    file = staff.upload(input_dependent.bright_spots_model().SerializeToString())
     staff.sweep("tiny")
     prepare()
     (failed,) = staff.jobs()
@@ -93,7 +93,7 @@ def test_a_model_that_finds_nothing_in_noise_fails_until_it_is_given_samples(sta
     wrong = member.post("/sweeps/new/", form | {"samples": SimpleUploadedFile("a.npz", b"text")})
     assert wrong.context["form"].errors["samples"][0].startswith("The file is not an .npz file")
     assert 'name="inputs"' not in wrong.text
-    samples = SimpleUploadedFile("a.npz", demanding.bright_samples())
+    samples = SimpleUploadedFile("a.npz", input_dependent.bright_samples())
     slip = member.post("/sweeps/new/", form | {"samples": samples, "threads": "many"})
     sha256 = slip.context["form"].kept_samples()
     assert f'name="inputs" value="{sha256}" checked' in slip.text

@@ -135,7 +135,7 @@ def test_a_bad_sweep_is_refused_with_the_field_named(staff, fields, words):
     assert staff.get("sweeps/")["results"] == []
 
 
-def test_a_runners_token_cannot_queue_or_steer_work(staff, agent):
+def test_a_runners_token_cannot_queue_or_control_work(staff, agent):
     sweep = staff.sweep()
     for route in ("models/", "sweeps/", f"sweeps/{sweep['id']}/cancel/"):
         assert "staff token" in agent.call(route, {"model": "resnet18"}, 403)["detail"]

@@ -1,4 +1,4 @@
-"""From a tuning record that goes missing on the device to the finding on the site."""
+"""Follows a tuning record that goes missing on the device to the finding on the site."""
 
 import pytest
 
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.django_db
 
 
 def network():
-    """Three convolutions. The second is not the largest, so only its tuning can single it out."""
+    """Returns three convolutions. The second is not the largest, so only tuning singles it out."""
     nodes, weights, last = [], [], "input"
     for number, (outputs, inputs) in enumerate([(32, 32), (48, 32), (64, 48)], 1):
         conv, relu = f"conv{number}", f"relu{number}"

@@ -178,7 +178,7 @@ def test_the_page_and_the_exports_give_the_plan_with_names_as_text(post, client)
 
 
 def plotted(client, **query):
-    """The plot's lines, by their names, as totals by rate."""
+    """Returns the totals by rate for each of the plot's lines, under the line's name."""
     page = text_of(client.get("/plan/", DEMAND | query))
     traces = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["data"]
     lines = [trace for trace in traces[1:] if trace["mode"] == "lines"]

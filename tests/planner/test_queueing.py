@@ -32,7 +32,7 @@ def mean_and_p99(simulator, samples_ms, *demand):
 
 
 def one_by_one(samples_ms, rate_per_s, units, batch, batches=150_000):
-    """Every request and every unit, with none of the simulator's short cuts."""
+    """Simulates every request and every unit, with none of the simulator's short cuts."""
     random = np.random.default_rng(1)
     arrivals = random.exponential(1000 / rate_per_s, batches * batch).cumsum().reshape(-1, batch)
     free, done = [0.0] * units, []
@@ -101,7 +101,10 @@ def test_batches_and_large_pools_agree_with_brute_force(
 
 
 def one_by_one_over_time(samples_ms, rate_per_s, units, pause_cost, count=200_000):
-    """Each unit goes through the samples as time passes, from its own place, and rests between."""
+    """Simulates units that each move through the samples as time passes, and rest between calls.
+
+    Each unit starts from its own place in the samples.
+    """
     random = np.random.default_rng(2)
     arrivals = random.exponential(1000 / rate_per_s, count).cumsum()
     ticks = (arrivals / np.mean(samples_ms)).astype(int).tolist()

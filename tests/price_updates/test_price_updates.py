@@ -1,4 +1,4 @@
-"""Refreshing prices, from saved copies and from a loopback server."""
+"""Refreshes prices from saved copies and from a loopback server."""
 
 import csv
 import gzip

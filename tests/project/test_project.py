@@ -44,7 +44,7 @@ def test_the_pins_are_exact_and_satisfy_pyproject(name, extras, rival):
 
 
 def test_the_tests_run_on_the_sites_own_pins():
-    # Not by their markers, which widen when a tool needs a package on more platforms.
+    # Markers are ignored, because they widen when a tool needs a package on more platforms.
     site, dev = (
         {(pin.name, pin.specifier) for pin in pins(name)}
         for name in ("requirements.txt", "requirements-dev.txt")

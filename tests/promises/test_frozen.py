@@ -1,4 +1,4 @@
-"""Documents and a site as version 1 wrote them. Never edit the files in frozen/: add others.
+"""Opens documents and a site that version 1 wrote. Never edit the files in frozen/: add others.
 
 Their figures are made up, or cut down from a run of a tiny model.
 """
@@ -18,11 +18,11 @@ from benchmarks_site.results.documents import decode_document
 from runners.agent.site import decode
 from runners.protocol.job import JobDocument
 from tests.end_to_end.lab import Caller, LightAgent
-from tests.promises.comparison import assert_holds
+from tests.promises.comparison import assert_compatible
 from tests.support.processes import Site
 
 FROZEN = Path(__file__).with_name("frozen")
-# What only users write. The catalogue and the published figures change with upgrades.
+# Only users write these. The catalogue and the published figures change with upgrades.
 USERS_TABLES = ("auth_user", "fleet_token", "results_contribution", "results_payload")
 FROZEN_ON = "2026-12-25"
 
@@ -53,12 +53,12 @@ def old_site(tmp_path_factory):
 
 def test_a_version_1_result_is_read_whole():
     sent = frozen("result_1.json")
-    assert_holds(asdict(decode_document(sent).document), sent)
+    assert_compatible(asdict(decode_document(sent).document), sent)
 
 
 def test_a_version_1_job_is_read_whole():
     sent = frozen("job_1.json")
-    assert_holds(asdict(decode(JobDocument, sent)), sent)
+    assert_compatible(asdict(decode(JobDocument, sent)), sent)
 
 
 def test_an_old_site_gives_the_replies_that_it_gave(old_site):
@@ -66,9 +66,9 @@ def test_an_old_site_gives_the_replies_that_it_gave(old_site):
         text = old_site.staff.call(route).decode().replace(old_site.url, "")
         # A citation gives the day on which it was fetched.
         text = re.sub(r"Accessed \d{4}-\d\d-\d\d", f"Accessed {FROZEN_ON}", text)
-        assert_holds(json.loads(text), reply, route)
+        assert_compatible(json.loads(text), reply, route)
     assert all(old_site.rows_before.values())
-    assert_holds(users_rows(old_site.folder / "home"), old_site.rows_before)
+    assert_compatible(users_rows(old_site.folder / "home"), old_site.rows_before)
 
 
 def test_its_one_history_is_listed(old_site):

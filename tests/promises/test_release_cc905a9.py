@@ -1,4 +1,4 @@
-"""Today's code, against a full site and a runner that commit cc905a9 wrote.
+"""Runs today's code against a full site and a runner from commit cc905a9.
 
 The archive holds that site's data folder, a backup of it, its runner.pyz, and a runner's spool.
 The JSON file beside it has its tokens and the replies that it gave. All figures are made up.
@@ -25,7 +25,7 @@ from runners.devices.discovery import find_devices
 from runners.devices.system import ROOT
 from tests.end_to_end.lab import Caller, Person
 from tests.formats import graphs
-from tests.promises.comparison import assert_holds
+from tests.promises.comparison import assert_compatible
 from tests.support.commands import HASTY
 from tests.support.documents import document
 from tests.support.processes import Site, wait_for
@@ -91,12 +91,12 @@ def site(request):
 def test_it_gives_the_replies_that_it_gave(site):
     for route, reply in without_access_dates(json.dumps(RECORDED["replies"])).items():
         text = site.staff.call(route).decode().replace(site.url, "")
-        assert_holds(without_access_dates(text), reply, route)
+        assert_compatible(without_access_dates(text), reply, route)
 
 
 def test_what_users_stored_is_unchanged(site):
     assert all(site.rows_before.values())
-    assert_holds(read_users_rows(site), site.rows_before)
+    assert_compatible(read_users_rows(site), site.rows_before)
     (account,) = read_rows(site, "auth_user WHERE username = 'ada'").values()
     assert PBKDF2PasswordHasher().verify("a password for tests", account["password"])
     (edited,) = read_rows(site, "catalog_hardware WHERE name = 'NVIDIA L4'").values()

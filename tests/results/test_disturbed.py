@@ -6,7 +6,7 @@ from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
 from tests.charts.test_chart import price, toy
 from tests.planner import test_plan
-from tests.support.histories import check_everything, timed
+from tests.support.histories import run_history_checks, timed
 
 pytestmark = pytest.mark.django_db
 
@@ -72,7 +72,7 @@ def test_it_raises_no_notice_and_is_no_baseline(post, get, one_by_one):
     sent = [timed(4, 10), timed(3, 40, "1.32", disturbed=True), timed(2, 10), timed(1, 13)]
     for upload in sent if one_by_one else [sent]:
         post(upload)
-        check_everything()
+        run_history_checks()
     (notice,) = get("notices")["results"]
     assert (notice["result"], notice["baseline"]) == (sent[3]["id"], sent[2]["id"])
     history = get(f"results/{sent[0]['id']}/history")["results"]

@@ -1,4 +1,4 @@
-"""Searching and paging the lists of models, hardware and results, and the picker's suggestions."""
+"""Tests searching and paging the lists of models, hardware and results, and the model picker."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""With the real Matplotlib and TeX, and so only on one database."""
+"""These tests use the real Matplotlib and TeX, so they run on only one database."""
 
 import hashlib
 import html
@@ -15,11 +15,11 @@ import pytest
 from benchmarks_site.catalog.models import Model
 from benchmarks_site.snapshots.bundle import bibtex
 from benchmarks_site.snapshots.models import Snapshot
-from tests.support.citing import Lab, build_all, download, unzipped
 from tests.support.needs import pdflatex, program
+from tests.support.snapshots import Lab, build_bundles, download, unzipped
 
 MADE_AT = datetime(2025, 3, 4, tzinfo=UTC)
-# As the first release stored it. It is never made again.
+# The first release stored this. It must never be regenerated.
 FORMAT_1 = Path(__file__).with_name("format_1.json")
 WITHOUT_THE_SITE = """
 import runpy, sys
@@ -42,7 +42,7 @@ def run(folder, name, *arguments):
 def test_the_paper_on_its_page_compiles_beside_its_zip(client, settings, tmp_path, width):
     settings.MEDIA_ROOT = tmp_path / "files"
     made = Lab().fill().cite(width=width)
-    build_all()
+    build_bundles()
     for name, content in unzipped(download(made["bundle_url"])).items():
         (tmp_path / name).write_bytes(content)
     paper = re.search(r'id="latex"><code>(.*?)</code>', client.get(made["url"]).text, re.S)[1]
@@ -64,7 +64,7 @@ def test_the_first_format_opens_and_its_zip_redraws_offline(client, settings, tm
         created_at=MADE_AT,
         document=zlib.compress(FORMAT_1.read_bytes()),
     )
-    build_all()
+    build_bundles()
     page = client.get(snapshot.get_absolute_url()).text
     assert "Slow box" in page
     assert "Nothing has changed" in page

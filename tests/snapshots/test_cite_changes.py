@@ -12,7 +12,7 @@ from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.snapshots.content import unpack_chart
 from benchmarks_site.snapshots.models import Snapshot
 from tests.snapshots.test_snapshots import changes, detail
-from tests.support.citing import FAST, Lab
+from tests.support.snapshots import FAST, Lab
 
 pytestmark = pytest.mark.django_db
 

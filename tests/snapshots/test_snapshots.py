@@ -16,12 +16,12 @@ from benchmarks_site.snapshots import actions, tasks
 from benchmarks_site.snapshots import bundle as building
 from benchmarks_site.snapshots.models import Snapshot
 from tests.support.callers import contributor, send, signed_in, staff, with_token
-from tests.support.citing import (
+from tests.support.snapshots import (
     FAST,
     SLOW,
     UNPRICED,
     Lab,
-    build_all,
+    build_bundles,
     download,
     skip_drawing,
     unzipped,
@@ -66,12 +66,12 @@ def test_changes_before_the_build_and_after_it_alter_no_byte(lab, client):
     made = lab.cite()
     assert client.get(made["bundle_url"]).status_code == 202
     assert "being built" in client.get(made["url"]).text
-    build_all()
+    build_bundles()
     before = download(made["bundle_url"])
     change_everything(lab)
     StoredFile.objects.update(stored_at=timezone.now() - timedelta(days=1))
     storage.delete_unused()
-    build_all()
+    build_bundles()
     assert download(made["bundle_url"]) == before
     for name, content in unzipped(before).items():
         assert download(f"/api/v1/snapshots/{made['id']}/files/{name}") == content
@@ -79,7 +79,7 @@ def test_changes_before_the_build_and_after_it_alter_no_byte(lab, client):
     # As if the worker had come to it only now.
     Snapshot.objects.get().files.clear()
     Snapshot.objects.update(state="pending", taken_until=None)
-    build_all()
+    build_bundles()
     assert download(made["bundle_url"]) == before
 
 
@@ -122,7 +122,7 @@ def test_points_that_come_and_prices_that_go_are_noted_within_the_query(lab):
 
 def test_the_zip_holds_the_charts_own_results_prices_and_assumptions(lab, client):
     made = lab.cite(utilization=0.5, batch=[1, "8"], format="tex", width=2)
-    build_all()
+    build_bundles()
     files = unzipped(download(made["bundle_url"]))
     live = client.get(f"/api/v1/pareto/?{detail(made)['live_url'].partition('?')[2]}").json()
     chart, prices = json.loads(files["chart.json"]), json.loads(files["prices.json"])
@@ -220,7 +220,7 @@ def test_a_visitors_snapshot_is_marked_unlisted_and_limited(lab, client, monkeyp
 
 def test_a_model_made_private_later_takes_its_snapshots_with_it(lab, client):
     made = lab.cite()
-    build_all()
+    build_bundles()
     Model.objects.filter(name="net_1").update(is_private=True)
     member, other_id = signed_in(), str(uuid.uuid4())
     for path, unknown in zip(addresses(made["id"]), addresses(other_id), strict=True):
@@ -239,7 +239,7 @@ def test_a_public_snapshots_query_cannot_name_what_is_private(lab):
 
 def test_staff_withdraw_a_snapshot_and_every_address_gives_their_reason(lab, client):
     made = lab.cite("Rude words")
-    build_all()
+    build_bundles()
     route = f"snapshots/{made['id']}/withdraw"
     assert signed_in().post(f"/{route}/", {"reason": "Mine"}).status_code == 403
     assert send(with_token("runner"), route, {"reason": "Mine"}).status_code == 403
@@ -258,7 +258,7 @@ def test_staff_withdraw_a_snapshot_and_every_address_gives_their_reason(lab, cli
 
 def test_a_withdrawn_bundle_is_not_served_as_a_models_or_an_imports_file(lab):
     made = lab.cite()
-    build_all()
+    build_bundles()
     bundle = Snapshot.objects.get().files.get()
     ModelFile.objects.create(name="the same bytes").files.add(bundle)
     table = "model,hardware,latency_mean_ms\nnet_1,box,3\n"

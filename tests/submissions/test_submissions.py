@@ -21,7 +21,7 @@ from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.submissions import repeats
 from benchmarks_site.submissions.expiry import STARTED_AT_HEADER
 from benchmarks_site.submissions.models import Submission
-from tests.support.citing import skip_drawing
+from tests.support.snapshots import skip_drawing
 
 pytestmark = pytest.mark.django_db
 
@@ -48,7 +48,7 @@ def filled(browser, path, **fields):
 
 
 def double_click(browser, path, form):
-    """A browser drops the first reply, with its cookies, when the second click comes."""
+    """Posts a form twice, and drops the first reply and its cookies as a browser does."""
     first = browser.post(path, form)
     browser.cookies.pop("messages", None)
     return first, browser.post(path, form, follow=True)

@@ -18,7 +18,7 @@ def timed(hours_ago, latency_ms, version="1.31", **fields):
     return document(**FROM_OUR_RUNNER | usual | fields)
 
 
-def check_everything():
+def run_history_checks():
     """Does what the periodic tasks would, until they have nothing left."""
     verdicts.reopen_retracted()
     while verdicts.observe_batch() or verdicts.judge_batch():

@@ -16,9 +16,9 @@ BIN = Path(sys.executable).parent
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def wait_for(condition, what, patience_s=240):
+def wait_for(condition, what, timeout_s=240):
     """The limit only stops a hang. It is no measure of speed."""
-    give_up_s = time.monotonic() + patience_s
+    give_up_s = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < give_up_s, f"gave up waiting for {what}"
         time.sleep(0.05)
@@ -66,13 +66,13 @@ class Site:
                 stderr=log,
             )
         try:
-            self.url = self.said(r"is at (http://\S+)/")[1]
+            self.url = self.wait_for_log(r"is at (http://\S+)/")[1]
             yield self
         finally:
             self.process.terminate()
             self.process.wait(60)
 
-    def said(self, pattern):
+    def wait_for_log(self, pattern):
         def look():
             ended = self.process.poll() is not None
             match = re.search(pattern, self.log.read_text())

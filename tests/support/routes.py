@@ -12,24 +12,24 @@ from benchmarks_site.jobs.models import ModelFile
 from benchmarks_site.jobs.storage import store_upload
 from tests.formats.outlines import chain, conv
 from tests.support.callers import contributor, send, with_token
-from tests.support.citing import build_all
 from tests.support.documents import document
-from tests.support.histories import check_everything, timed
+from tests.support.histories import run_history_checks, timed
 from tests.support.lab import Agent, Staff, skip_preparing
+from tests.support.snapshots import build_bundles
 
 # Every private text starts with this.
-HUSH = "hush"
+PRIVATE_PREFIX = "hush"
 PARAMETER = re.compile(r"<(?:(\w+):)?\w+>")
 
 
-def private_work():
+def create_private_rows():
     model = register_model("hushnet", private=True)
     about = {"model": {"name": "hushnet", "variant": "hushcut", "shape": "hushinput=3"}}
     send(contributor(), "results", document(**about))
     find_or_add_entry(Hardware, "box")
     about |= {"hardware": "box", "options": {"hushoption": 1}}
     send(with_token("lab"), "results", [timed(2, 10, **about), timed(1, 20, "1.32", **about)])
-    check_everything()
+    run_history_checks()
     agent = Agent(Client(), "bench").announce()
     Staff(Client()).sweep()
     # The zoo's file needs no inspection, so it stands in for an upload.
@@ -44,6 +44,6 @@ def private_work():
     price = {"kind": "rent", "usd": 1, "date": "2025-01-01", "source": "a quote"}
     send(with_token("admin", is_staff=True), "prices", {"hardware": "box", **price})
     send(with_token("lab"), "snapshots", {"title": "hushtitle", "query": {"model": "hushnet"}})
-    build_all()
+    build_bundles()
     table = "model,hardware,latency_mean_ms\nhushnet,box,3\n"
     with_token("lab").post("/api/v1/imports/?name=hush.csv", table, "text/csv")

@@ -39,7 +39,7 @@ def python(runtime):
         listener.bind(address)
         listener.listen()
         server = subprocess.Popen(
-            [PYTHON, "-m", "tests.support.forking", "serve", str(listener.fileno()), *modules],
+            [PYTHON, "-m", "tests.support.fork_server", "serve", str(listener.fileno()), *modules],
             cwd=_HERE.parents[1],
             env=os.environ | NO_TELEMETRY,
             stdin=subprocess.PIPE,
@@ -47,7 +47,7 @@ def python(runtime):
         )
     atexit.register(shutil.rmtree, folder)
     atexit.register(server.communicate)
-    client = [PYTHON, "-I", "-S", str(_HERE / "forking.py"), "ask", address]
+    client = [PYTHON, "-I", "-S", str(_HERE / "fork_server.py"), "ask", address]
     program.write_text(f'#!/bin/sh\nexec {shlex.join(client)} "$@"\n')
     program.chmod(0o755)
     return str(program)

@@ -1,4 +1,4 @@
-"""What the spool does when something other than the site answers."""
+"""Tests what the spool does when something other than the site answers."""
 
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer

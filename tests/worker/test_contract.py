@@ -1,4 +1,4 @@
-"""What every back end must do, checked through the command line. A new one is picked up here."""
+"""Tests what every back end must do, through the command line. A new one is picked up here."""
 
 import json
 
@@ -25,7 +25,7 @@ def command_line(runtime, model, folder):
 
 @pytest.fixture
 def cold_run(runtime, tmp_path):
-    """Every process starts from nothing, as a user's would."""
+    """Runs the command with every process started afresh, as it is for a user."""
     stand_ins = {}
     if "cpu" not in RUNTIMES[runtime].device_kinds:
         stand_ins = nvml_variables(tmp_path / "nvml") | trtexec.install(tmp_path / "trt", "10.3.0")
@@ -42,7 +42,7 @@ def cold_run(runtime, tmp_path):
 
 @pytest.fixture
 def runtime_run(runtime, run, warm_workers, tmp_path, monkeypatch):
-    """The imports are done already, and the GPU has no power sensor to keep busy for."""
+    """Runs the command quickly: imports are done already, and the GPU has no power sensor."""
     python = warm.python(runtime)
     if "cpu" not in RUNTIMES[runtime].device_kinds:
         gpu = Device("cuda", 0, "Test GPU", "f")

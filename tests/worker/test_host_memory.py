@@ -1,4 +1,4 @@
-"""Pinned memory, with the real runtimes on the CPU and a compiled stand-in for CUDA's driver."""
+"""Tests pinned memory with the real runtimes on the CPU and a stand-in for CUDA's driver."""
 
 import ctypes
 import gc

@@ -1,4 +1,4 @@
-"""The GPU paths, as far as they go without a GPU, and in full where there is one."""
+"""Tests the GPU code as far as is possible without a GPU, and in full where there is one."""
 
 import json
 

@@ -13,7 +13,7 @@ from runners.worker.runtimes.openvino.backend import graph_facts
 from tests.formats import graphs
 from tests.formats.graphs import node, value
 from tests.support import needs
-from tests.worker.stand_ins import inference_engine, lowered
+from tests.worker.stand_ins import converted_models, inference_engine
 from tests.worker.workers import Worker
 
 STICKS = list(inference_engine.TEMPERATURES_C)
@@ -24,7 +24,7 @@ def old_python():
 
 
 def hiding(folder, *modules):
-    """Variables under which these modules can't be imported."""
+    """Returns environment variables under which these modules can't be imported."""
     (folder / "hidden").mkdir()
     code = f"import sys; sys.modules.update(dict.fromkeys({modules}))"
     (folder / "hidden/sitecustomize.py").write_text(code)
@@ -40,7 +40,7 @@ def release(request, tmp_path):
 
 
 def measured(worker):
-    """The reply, once its outputs have been found to agree with ONNX Runtime's."""
+    """Returns the worker's reply, after checking that its outputs agree with ONNX Runtime's."""
     reply = worker.measure()
     precision = reply["facts"].get("precision", worker.request["precision"])
     check = check_outputs(reply["outputs"], graphs.run(worker.workload), precision)
@@ -55,7 +55,7 @@ def failure(worker):
 
 
 def two_outputs(op="Neg"):
-    """Neither the outputs' names nor their nodes' are in alphabetical order."""
+    """Returns a model in which neither the outputs nor their nodes are in alphabetical order."""
     nodes = [node(op, ["x"], ["z"], name="second"), node("Identity", ["x"], ["a"], name="first")]
     return graphs.model_of(nodes, [value("x", ["n", 4])], [value(n, ["n", 4]) for n in "za"])
 
@@ -82,13 +82,17 @@ def test_outputs_come_in_the_models_order(tmp_path, release):
 
 
 def test_a_quantised_file_runs_in_int8(tmp_path, release):
-    worker = Worker(tmp_path, "openvino", lowered.convolution("int8"), precision="int8", **release)
+    worker = Worker(
+        tmp_path, "openvino", converted_models.convolution("int8"), precision="int8", **release
+    )
     assert measured(worker)["facts"]["precision"] == "int8"
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_cpu_that_substitutes_a_precision_says_so(tmp_path, precision):
-    reply = measured(Worker(tmp_path, "openvino", lowered.convolution(), precision=precision))
+    reply = measured(
+        Worker(tmp_path, "openvino", converted_models.convolution(), precision=precision)
+    )
 
     ran = reply["facts"]["precision"]
     assert reply["settings"]["inference_precision_hint"] == ran.replace("fp", "f")
@@ -97,7 +101,7 @@ def test_a_cpu_that_substitutes_a_precision_says_so(tmp_path, precision):
 
 
 def test_fp16_on_the_cpu_of_2022_is_reported_as_fp32(tmp_path):
-    model = lowered.convolution()
+    model = converted_models.convolution()
     worker = Worker(tmp_path, "openvino", model, precision="fp16", python=old_python())
     assert measured(worker)["facts"]["precision"] == "fp32"
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime and TVM on a real NVIDIA GPU. Each switches on if it is installed for CUDA."""
+"""Tests ONNX Runtime and TVM on a real NVIDIA GPU, if they are installed for CUDA."""
 
 import json
 import os

@@ -26,7 +26,7 @@ from runners.worker.timing import Budget
 from tests.formats import graphs
 from tests.formats.graphs import node, value
 from tests.support import needs, warm
-from tests.worker.stand_ins import lowered, trtexec
+from tests.worker.stand_ins import converted_models, trtexec
 from tests.worker.workers import Worker
 
 GPU = {"kind": "cuda", "index": 0, "hardware_name": "Test GPU"}
@@ -125,9 +125,9 @@ def test_the_users_samples_are_classified_a_batch_at_a_time(tmp_path):
     ],
 )
 def test_the_precision_that_ran_is_read_from_the_engine(tmp_path, version, asked, ran, file):
-    path = graphs.save(lowered.convolution(asked), tmp_path / "lowered.onnx")
+    path = graphs.save(converted_models.convolution(asked), tmp_path / "lowered.onnx")
     fields = {"precision": asked, "model_path": str(path)}
-    worker = stand_in(tmp_path, version, lowered.convolution(), **fields)
+    worker = stand_in(tmp_path, version, converted_models.convolution(), **fields)
 
     assert worker.do("build")["facts"]["precision"] == ran
     assert Path(trtexec.calls(tmp_path / "bin")[0]["onnx"]).name == file
@@ -339,9 +339,9 @@ def test_a_real_trtexec_runs_the_model(tmp_path, device, precision):
     nodes = ["nvhost*nvdla0"] if device is DLA else ["nvidia[0-9]*", "nvhost-gpu", "nvgpu"]
     if not any(any(Path("/dev").glob(pattern)) for pattern in nodes):
         pytest.skip(f"no {device['kind']} device here")
-    path = graphs.save(lowered.convolution(precision), tmp_path / "lowered.onnx")
+    path = graphs.save(converted_models.convolution(precision), tmp_path / "lowered.onnx")
     fields = {"device": device | {"index": 0}, "precision": precision, "model_path": str(path)}
-    worker = Worker(tmp_path, "tensorrt", lowered.convolution(), batch=2, **fields)
+    worker = Worker(tmp_path, "tensorrt", converted_models.convolution(), batch=2, **fields)
     reply = worker.measure()
 
     assert agrees(worker, reply["outputs"], precision)

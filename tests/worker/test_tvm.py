@@ -35,7 +35,10 @@ def batch_norm(source, name, channels):
 
 
 def residual_block():
-    """Convolution, BatchNorm, residual and ReLU6: one kernel between two changes of layout."""
+    """Returns a convolution, BatchNorm, residual addition and ReLU6.
+
+    They compile to one kernel, between two changes of layout.
+    """
     norm, weights = batch_norm("conv", "norm", 8)
     nodes = [
         node("Conv", ["input", "w", "b"], ["conv"], pads=[1] * 4),
@@ -49,7 +52,10 @@ def residual_block():
 
 
 def awkward_convolutions():
-    """Grouped, depthwise, dilated and unevenly padded, and one that a BatchNorm can't absorb."""
+    """Returns grouped, depthwise, dilated and unevenly padded convolutions.
+
+    It also has one that a BatchNorm can't be folded with.
+    """
     norm, weights = batch_norm("grouped", "norm", 6)
     nodes = [
         node("Conv", ["input", "a"], ["grouped"], group=2, pads=[0, 1, 2, 0], strides=[2, 1]),
@@ -87,7 +93,7 @@ def failure(worker, task="build"):
 
 
 def profiled(worker):
-    """Of a worker that has built. Returns the layers and the profile."""
+    """Returns the layers and the profile from a worker that has built its model already."""
     inputs = read_arrays(worker.request["inputs_path"], worker.request["input_names"])
     shapes = {n: a.shape for n, a in inputs.items()}
     outline = make_outline(onnx.load(worker.workload.model_path), shapes)
@@ -133,7 +139,10 @@ def test_tuned_convolutions_of_every_kind_agree_on_two_threads(tmp_path):
 
 
 def wide_convolutions():
-    """One that suits Winograd's method though its tiles overhang, and two with blocks of 24."""
+    """Returns three wide convolutions.
+
+    One suits Winograd's method although its tiles overhang, and two have blocks of 24.
+    """
     nodes = [
         node("Conv", ["input", "a", "bias"], ["wide"], pads=[1, 0, 2, 1]),
         node("Relu", ["wide"], ["active"]),

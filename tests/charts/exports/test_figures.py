@@ -24,7 +24,7 @@ def data_of(width=1, **query):
 
 
 def made_up(spots, name="Accelerator {}"):
-    """Each point is a series of its own, which wants a label."""
+    """Returns a figure's data in which each point is its own series, and so needs a label."""
     series = [
         {
             "name": name.format(index),

@@ -15,7 +15,7 @@ from tests.charts.test_chart import price
 
 @pytest.fixture(autouse=True)
 def _results(add):
-    """The catalogue knows neither the host nor the power of Mystery, which is bought."""
+    """Adds results on Sound, and on Mystery, which is bought and has no known host or power."""
     add("Sound", samples_ms=[5])
     add("Mystery", 9, samples_ms=[9], runtime={"name": "pytorch"})
     price("Mystery", "own", 1)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from benchmarks_site.imports.storage import import_results
 from benchmarks_site.results.mlperf import LEGEND, NOT_VERIFIED
 from tests.charts.test_chart import price
-from tests.imports.formats.reading import SAMPLES, read
+from tests.imports.formats.sample_files import SAMPLES, read
 
 ASKED = {"model": "resnet50", "suite": "mlperf", "latency": "p90", "cost": "usd_per_hour"}
 

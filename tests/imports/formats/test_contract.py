@@ -1,4 +1,4 @@
-"""What every format must do. A new one is picked up from its folder in samples/."""
+"""Tests what every format must do. A new format is picked up from its folder in samples/."""
 
 import random
 import re
@@ -9,7 +9,7 @@ import pytest
 from benchmarks_site.imports.formats.base import Source
 from benchmarks_site.imports.formats.registry import FORMATS, detect_format
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import NAMES, SAMPLES, read
+from tests.imports.formats.sample_files import NAMES, SAMPLES, read
 
 FILES = sorted(path for path in SAMPLES.glob("*/*") if path.is_file())
 each_sample = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}/{p.name}")

@@ -1,6 +1,6 @@
 import shutil
 
-from tests.imports.formats.reading import NAMES, SAMPLES, read
+from tests.imports.formats.sample_files import NAMES, SAMPLES, read
 
 LAYERS = SAMPLES / "trtexec-profile/layers.json"
 

@@ -8,12 +8,12 @@ import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError
 from benchmarks_site.results.mlperf import LEGEND, NOT_VERIFIED
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     NAMES,
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
     read,
 )
@@ -147,7 +147,7 @@ def test_a_table_is_not_trusted_beyond_what_it_says(tmp_path):
 
 
 def _tabled(documents):
-    """Each figure under the names that EXPECTED.csv may give it."""
+    """Yields each figure under every name that EXPECTED.csv may give it."""
     for document in documents:
         where = document.source_url.split("/", 7)[-1]
         figure = document.latency_p90_ms or document.latency_p99_ms or document.throughput_per_s
@@ -171,7 +171,7 @@ def test_the_official_tables_match_and_no_row_displaces_another():
         # A run's power may have been a row of its own.
         own_row = sum(d.options["round"][:2] == "v4" and "power" in d.options for d in found)
         figures = dict(_tabled(found), rows=len(found) + own_row)
-        matches_expected(file, {what: figures[what] for what in _wanted(file)})
+        assert_matches_expected(file, {what: figures[what] for what in _wanted(file)})
         keys += [(d.model.name, *sorted(d.options.items())) for d in found]
     assert len(set(keys)) == len(keys)
 
@@ -211,7 +211,7 @@ def test_the_raw_submissions_match():
     for item in items:
         found = _logged(item.decoded.document)
         for file in (str(Path(name).relative_to(REAL)) for name in item.files):
-            matches_expected(file, {what: found[what] for what in _wanted(file)})
+            assert_matches_expected(file, {what: found[what] for what in _wanted(file)})
             seen.add(REAL / file)
     assert seen == {path for path in folder.rglob("*") if path.is_file()}
     (local,) = documents(REAL / "tool-output/local/loadgen", **NAMES)

@@ -3,11 +3,11 @@ import re
 import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
     read,
 )
@@ -92,5 +92,5 @@ def test_the_real_files_give_the_right_answers(name):
     (item,), notices = read(REAL / (file := f"tool-output/mvncprofile/{name}"), model="net")
     run = item.decoded.document
     found = {"layers": len(run.layers), "layer 0 time": run.layers[0].time_ms}
-    matches_expected(file, found | {"total inference time": run.latency_mean_ms})
+    assert_matches_expected(file, found | {"total inference time": run.latency_mean_ms})
     assert not run.warnings and not notices

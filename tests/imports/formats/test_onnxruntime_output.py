@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     NAMES,
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
 )
 
@@ -135,7 +135,9 @@ def test_real_output():
     file = "tool-output/onnxruntime/squeezenet-int8-cobalt100.txt"
     (result,) = documents(REAL / file, **NAMES)
     mean_ms, p90_ms, per_s = figures(result)
-    matches_expected(file, {"mean latency": mean_ms, "P90": p90_ms / 1000, "throughput": per_s})
+    assert_matches_expected(
+        file, {"mean latency": mean_ms, "P90": p90_ms / 1000, "throughput": per_s}
+    )
 
 
 @needs_real_files

@@ -4,12 +4,12 @@ import shutil
 import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     NAMES,
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
     read,
 )
@@ -150,9 +150,9 @@ def test_the_real_files_give_the_right_answers():
     )
     (stick,), (cpu,) = documents(REAL / old, **NAMES), documents(REAL / new, **NAMES)
     found = {"latency": stick.latency_p50_ms, "iterations": stick.environment["iterations"]}
-    matches_expected(old, found | {"throughput": stick.throughput_per_s})
+    assert_matches_expected(old, found | {"throughput": stick.throughput_per_s})
     found = {"median latency": cpu.latency_p50_ms, "mean latency": cpu.latency_mean_ms}
-    matches_expected(new, found | {"throughput": cpu.throughput_per_s})
+    assert_matches_expected(new, found | {"throughput": cpu.throughput_per_s})
     assert (stick.concurrency, cpu.concurrency, cpu.precision) == (4, 4, "unknown")
     (local,) = documents(REAL / "tool-output/local/benchmark_app", hardware="box")
     assert (local.model.name, local.latency_p50_ms, len(local.layers)) == ("c3", 0.43, 8)

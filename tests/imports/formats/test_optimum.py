@@ -5,12 +5,12 @@ from statistics import fmean
 import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     NAMES,
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
 )
 
@@ -68,9 +68,9 @@ def test_the_real_run_matches():
     (report,) = documents(REAL / folder / "benchmark_report.json", **NAMES)
     mean_s = fmean(report.runs[0].samples_ms) / 1000
     found = {"forward mean latency": mean_s, "forward throughput": report.throughput_per_s}
-    matches_expected(f"{folder}/benchmark_report.json", found)
+    assert_matches_expected(f"{folder}/benchmark_report.json", found)
     (run,) = documents(REAL / folder)
     found = {"device": run.runtime.settings["device"], "batch size": run.batch}
     found["forward p90"] = run.environment["stated_p90_ms"] / 1000
-    matches_expected(f"{folder}/benchmark.json", found)
+    assert_matches_expected(f"{folder}/benchmark.json", found)
     assert "Xeon" in run.hardware.name and report.batch == 64

@@ -11,7 +11,7 @@ from benchmarks_site.results import mlperf
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import to_row
-from tests.imports.formats.reading import SAMPLES
+from tests.imports.formats.sample_files import SAMPLES
 
 LOG, POWER = SAMPLES / "trtexec-log/8-jetson.log", SAMPLES / "tegrastats/xavier-nx.log"
 NAMES = ("--model=resnet50", "--hardware=NVIDIA T4")

@@ -3,12 +3,12 @@ import pytest
 from benchmarks_site.imports.formats.base import Draft, Source
 from benchmarks_site.imports.formats.tegrastats import read as read_power
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     NAMES,
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
 )
 
@@ -110,4 +110,4 @@ def test_real_logs(name):
         f"first {rail}": result.environment["power_first_w"] * 1000,
         f"mean of current {rail} (computed)": result.power_w * 1000,
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)

@@ -8,11 +8,11 @@ from benchmarks_site.imports.formats.base import Source
 from benchmarks_site.imports.formats.timm import accuracy
 from benchmarks_site.imports.reader import files_at, read_files
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
     read,
 )
@@ -112,11 +112,11 @@ def test_the_published_tables_match():
             "resnet50 at 224: infer_step_time": found.latency_mean_ms,
             "resnet50 at 224: infer_batch_size": found.batch,
         }
-        matches_expected(f"published/timm/{path.name}", {"rows": len(ours), **figures})
+        assert_matches_expected(f"published/timm/{path.name}", {"rows": len(ours), **figures})
     (table,) = accuracy.read(Source("table", (folder / "results-imagenet.csv").read_text()))
     scores = {
         "rows": sum(map(len, table.scores.values())),
         "resnet50.tv_in1k top1": found.accuracy.top1 * 100,
         "resnet50.tv_in1k top5": found.runtime.settings["top5_percent"],
     }
-    matches_expected("published/timm/results-imagenet.csv", scores)
+    assert_matches_expected("published/timm/results-imagenet.csv", scores)

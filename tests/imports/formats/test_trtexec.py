@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks_site.imports.drafts import MissingAnswerError
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     NAMES,
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
     read,
 )
@@ -241,7 +241,7 @@ def test_real_summaries(name):
         "mean host latency": result.latency_mean_ms,
         "median GPU compute": result.environment["gpu_compute_median_ms"],
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)
 
 
 @needs_real_files
@@ -254,7 +254,7 @@ def test_real_runs_of_release_7():
         "run 2 (batch 4) mean host latency": results[1].latency_mean_ms,
         "run 2 throughput": results[1].throughput_per_s,
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)
 
 
 @needs_real_files
@@ -266,13 +266,13 @@ def test_real_profiles():
         "profile Total, average": result.profile.call_ms,
         "has performance summary": "no" if result.options.get("profiled") else "yes",
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)
     file, (result,) = real("trt7.1-xavier-dla-dumpProfile-excerpt.log")
     found = {
         "mean GPU compute": result.latency_mean_ms,
         "profile Total, average": result.profile.call_ms,
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)
     assert (result.timing_scope, result.warnings) == ("device", [])
     file, (result,) = real("exportProfile-resnet18-a100-fp16-b32.json")
     found = {
@@ -280,7 +280,7 @@ def test_real_profiles():
         "layers": len(result.layers),
         "largest averageMs": max(layer.time_ms for layer in result.layers),
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)
 
 
 @needs_real_files
@@ -291,7 +291,7 @@ def test_real_times():
         "records after the 200 ms warm-up (of 3698)": len(samples_ms),
         "mean latencyMs after warm-up (computed; copies were off)": fmean(samples_ms),
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)
 
 
 @needs_real_files
@@ -304,4 +304,4 @@ def test_a_real_log_with_no_timings():
         "device": re.search(r"trtexec ran on (.*?), ", message)[1],
         "has any timing result": "no" if "holds no timings" in message else "yes",
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)

@@ -3,12 +3,12 @@ import re
 import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     NAMES,
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
 )
 
@@ -85,10 +85,10 @@ def test_the_real_files_give_the_right_answers():
     file = "tool-output/tvm/debug-executor-xavier-nx-repeated-rows.txt"
     (run,) = documents(REAL / file, **NAMES)
     found = {"Total_time": run.profile.call_ms * 1000, "distinct nodes": len(run.layers)}
-    matches_expected(file, found | {run.layers[0].name: run.layers[0].time_ms * 1000})
+    assert_matches_expected(file, found | {run.layers[0].name: run.layers[0].time_ms * 1000})
     assert run.latency_mean_ms == 8.81
     (run,) = documents(
         REAL / (file := "tool-output/tvm/debug-executor-start-end-columns.txt"), **NAMES
     )
     slowest = max(run.layers, key=lambda layer: layer.time_ms)
-    matches_expected(file, {"nodes": len(run.layers), slowest.name: slowest.time_ms * 1000})
+    assert_matches_expected(file, {"nodes": len(run.layers), slowest.name: slowest.time_ms * 1000})

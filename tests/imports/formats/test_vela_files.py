@@ -4,11 +4,11 @@ import shutil
 import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError
-from tests.imports.formats.reading import (
+from tests.imports.formats.sample_files import (
     REAL,
     SAMPLES,
+    assert_matches_expected,
     documents,
-    matches_expected,
     needs_real_files,
     read,
 )
@@ -90,6 +90,6 @@ def test_the_real_files_give_the_right_answers():
         "total cycles": run.environment["total_cycles"],
         "accelerator": run.hardware.name.removeprefix("Arm ").replace("-", "_"),
     }
-    matches_expected(file, found)
+    assert_matches_expected(file, found)
     (local,) = documents(REAL / "tool-output/local/vela")
     assert (local.model.name, local.latency_mean_ms, len(local.layers)) == ("c3_int8", 0.163427, 3)

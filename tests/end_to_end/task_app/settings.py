@@ -1,4 +1,4 @@
 from benchmarks_site.settings import *  # noqa: F403
 from benchmarks_site.settings import INSTALLED_APPS
 
-INSTALLED_APPS.append("tests.end_to_end.chores")
+INSTALLED_APPS.append("tests.end_to_end.task_app")

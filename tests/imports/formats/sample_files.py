@@ -32,7 +32,7 @@ def _right_answers():
         return list(csv.DictReader(file))
 
 
-def matches_expected(file, found):
+def assert_matches_expected(file, found):
     """`found` has every `what` that EXPECTED.csv lists for the file, in that row's unit."""
     rows = {row["what"]: row["value"] for row in _right_answers() if row["file"] == file}
     assert rows and set(found) == set(rows)

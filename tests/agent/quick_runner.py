@@ -16,6 +16,6 @@ del EFFORTS["paper"]
 site.FIRST_RETRY_S, site.LONGEST_RETRY_S = 0.1, 0.4
 disk.POLL_S = 0.2
 loop.RETRY_PAUSES_S = (0.1, 0.1)
-loop.ONCE_TIMEOUT_S = float(os.environ.get("TEST_PATIENCE_S", 240))
+loop.ONCE_TIMEOUT_S = float(os.environ.get("TEST_ONCE_TIMEOUT_S", 240))
 loop.PROBE_EVERY_S = float(os.environ.get("TEST_PROBE_EVERY_S", 600))
 sys.exit(cli.main())

@@ -1,4 +1,4 @@
-"""What the runner tells its user, given the real site's replies. No socket lies between them."""
+"""Tests what the runner tells its user about the real site's replies, without a socket."""
 
 import io
 import json

@@ -45,7 +45,7 @@ class Lab:
         return self.send("snapshots", {"title": title, "query": {"model": "net_1", **query}})
 
 
-def build_all():
+def build_bundles():
     """A worker thread could not see the test's transaction."""
     for snapshot in Snapshot.objects.all():
         tasks.build_bundle(snapshot.pk)

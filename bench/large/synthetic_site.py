@@ -11,7 +11,7 @@ from django.db.models import F, Max, QuerySet
 from django.test import Client
 from django.utils import timezone
 
-from bench.large.copying import Copies, later, new_uuid
+from bench.large.row_copies import Copies, later, new_uuid
 from bench.synthetic import made_up_result
 from benchmarks_site.catalog.lookup import register_model
 from benchmarks_site.catalog.models import Model
