@@ -19,20 +19,24 @@ from benchmarks_site.charts.cost import Cost
 from benchmarks_site.core.grouping import group_by
 from benchmarks_site.results.notes import NoteCode
 from benchmarks_site.results.rows import ResultRow
+from runners.worker.runtimes import RUNTIMES
 
 COMPARISONS = {"current": "Sound points", "all": "All points"}
 
 _OPTIMIZED, _FRAMEWORK = "optimized", "framework"
-# These are compared with `name_key`, so `Core ML` and `coreml` are the same.
-_OPTIMIZED_RUNTIMES = frozenset(
-    {
-        *("tensorrt", "torchtensorrt", "openvino", "onnxruntime", "tvm", "ncnn", "mnn", "migraphx"),
-        *("litert", "tflite", "tensorflowlite", "executorch", "coreml", "armnn", "mlx"),
-        "torch.compile",
-        *("vela", "hailort", "ncsdk", "rknn", "qnn", "snpe", "edgetpu", "neuron"),
-    }
+# These two list software that the runner does not time. A `RuntimeSpec` declares its own class.
+# The keys are compared with `name_key`, so `Core ML` and `coreml` are the same.
+_OPTIMIZED_SOFTWARE = (
+    *("torchtensorrt", "torch.compile", "ncnn", "mnn", "migraphx"),
+    *("litert", "tflite", "tensorflowlite", "executorch", "coreml", "armnn", "mlx"),
+    *("vela", "hailort", "ncsdk", "rknn", "qnn", "snpe", "edgetpu", "neuron"),
 )
-_FRAMEWORKS = frozenset({"pytorch", "torch", "torchscript", "tensorflow", "keras", "mxnet"})
+_FRAMEWORKS = ("pytorch", "torch", "torchscript", "tensorflow", "keras", "mxnet")
+_SOFTWARE_CLASSES = {
+    **dict.fromkeys(_OPTIMIZED_SOFTWARE, _OPTIMIZED),
+    **dict.fromkeys(_FRAMEWORKS, _FRAMEWORK),
+    **{name_key(name): runtime.software_class for name, runtime in RUNTIMES.items()},
+}
 # From here up, a batch is chosen for throughput, and its time says little about one request's.
 _LARGE_BATCH = 64
 # Each meaning completes the sentence "This hardware was ...".
@@ -114,11 +118,10 @@ def explain_limits(limits: Sequence[str]) -> str:
 
 @lru_cache(maxsize=4096)
 def _classify_runtime(runtime: str, compile_option: str) -> str | None:
-    key = name_key(runtime)
-    if key in _FRAMEWORKS:
-        is_compiled = compile_option.lower() in ("on", "true", "yes")
-        return _OPTIMIZED if is_compiled else _FRAMEWORK
-    return _OPTIMIZED if key in _OPTIMIZED_RUNTIMES else None
+    declared = _SOFTWARE_CLASSES.get(name_key(runtime))
+    if declared == _FRAMEWORK and compile_option.lower() in ("on", "true", "yes"):
+        return _OPTIMIZED
+    return declared
 
 
 def software_class(row: ResultRow) -> str | None:

@@ -49,7 +49,7 @@ def _describe_device(device: Device, interpreters: Interpreters) -> AnnouncedDev
             if environment.get(key)
         },
         problems,
-        one_line(device.obstacle) if device.obstacle else None,
+        one_line(device.unavailable_reason) if device.unavailable_reason else None,
         # A Jetson's GPU shares the board's memory.
         environment.get("memory_bytes" if "soc" in environment else "gpu_memory_bytes") or None,
     )

@@ -66,8 +66,8 @@ def configure(job: JobDocument, interpreters: Interpreters) -> Configuration:
     )
     if device is None:
         raise RetryableJobError("The device is no longer there.")
-    if device.obstacle:
-        raise RetryableJobError(f"{device.label} can't be used. {device.obstacle}")
+    if device.unavailable_reason:
+        raise RetryableJobError(f"{device.label} can't be used. {device.unavailable_reason}")
 
     workload, configuration = job.workload, _parse_configuration(job, device)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import json
 import math
 import os
 import platform
@@ -11,25 +12,33 @@ import shutil
 import time
 import uuid
 from pathlib import Path
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Iterator, Literal, Sequence
 
 from runners.agent import disk
 from runners.agent.cache import Cache
 from runners.agent.disk import DiskWatch
-from runners.agent.errors import FatalJobError, JobWithdrawnError, NoRoomError, RetryableJobError
+from runners.agent.errors import (
+    FatalJobError,
+    JobWithdrawnError,
+    NoRoomError,
+    RetryableJobError,
+    one_line,
+)
 from runners.agent.heartbeat import HeartbeatSender
 from runners.agent.inventory import take_inventory
 from runners.agent.job import run_job
-from runners.agent.outbox import Outbox
 from runners.agent.site import Backoff, NewerJobError, SiteApi, retry_while_unavailable
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.load import format_rate
 from runners.devices.system import fingerprint
 from runners.errors import RunnerError
 from runners.lock import lock_if_free, locked_folder, timing_lock
-from runners.protocol.job import Announcement, Claim, JobDocument, Offer, Welcome
+from runners.protocol.job import Announcement, Claim, JobDocument, Offer, Release, Welcome
+from runners.protocol.result import ResultDocument
 from runners.terminal import format_result_count, say
-from runners.uploads.client import TIMEOUT_S, Client, SiteUnavailableError
+from runners.uploads.client import TIMEOUT_S, Client, RejectedError, SiteUnavailableError
+from runners.uploads.report import describe_other_spools, describe_visibility
+from runners.uploads.spool import Spool
 
 # With `--once`, the agent waits this long for a site that is down.
 ONCE_TIMEOUT_S = 60.0
@@ -39,6 +48,79 @@ PROBE_EVERY_S = 600.0
 RETRY_PAUSES_S = (2.0, 300.0)
 _SHUTDOWN_TIMEOUT_S = 5.0
 _PREPARING_POLL_S = 0.5
+
+
+class Outbox:
+    """Holds the results and releases that must reach the site before the agent claims again."""
+
+    def __init__(self, spool_root: Path, site: SiteApi) -> None:
+        self.spool, self._site = Spool(spool_root, site.client.url), site
+        for line in describe_other_spools(self.spool):
+            say(line)
+        # These results are kept in memory, because the disk had no room for them.
+        self.unspooled: list[ResultDocument] = []
+        self._releases: dict[str, Release] = {}
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self.unspooled or self.spool.waiting())
+
+    def add(self, result: ResultDocument) -> None:
+        """Spools a result, or keeps it in memory if that fails."""
+        try:
+            self.spool.add(result)
+        except OSError as error:
+            say(f"warning: Can't spool the result: {error.strerror}. It is kept in memory.")
+            self.unspooled.append(result)
+
+    def queue_release(
+        self, attempt: str, outcome: Literal["stopped", "obstructed", "failed"], reason: str
+    ) -> None:
+        """Queues the message that gives an attempt's job back to the site."""
+        self._releases[attempt] = Release(outcome, one_line(reason))
+
+    def send_results(self) -> None:
+        """Uploads all results, or raises if some are left. The caller holds the timing lock."""
+        delivery = self.spool.deliver(self._site.client)
+        for result_id in delivery.uploaded_ids:
+            self._say_uploaded(result_id)
+        for line in describe_visibility(self._site.client, delivery.replies):
+            say(line)
+        for rejection in delivery.rejections:
+            say(f"error: {rejection}")
+        for attempt, reason in delivery.rejected_attempts.items():
+            self._release_as_failed(attempt, reason)
+        if delivery.error:
+            raise delivery.error
+        while self.unspooled:
+            result = self.unspooled[0]
+            try:
+                self._site.client.post_results(json.dumps(result.to_json()).encode())
+                self._say_uploaded(result.id)
+            except RejectedError as error:
+                say(f"error: {error}")
+                self._release_as_failed(str(result.attempt), str(error))
+            del self.unspooled[0]
+
+    def retry_spooling(self) -> None:
+        """Tries again to spool the results that are in memory, in case there is room by now."""
+        results, self.unspooled = self.unspooled, []
+        for result in results:
+            try:
+                self.spool.add(result)
+            except OSError:
+                self.unspooled.append(result)
+
+    def send_releases(self, timeout_s: float) -> None:
+        for attempt, release in list(self._releases.items()):
+            self._site.release(attempt, release, timeout_s)
+            del self._releases[attempt]
+
+    def _say_uploaded(self, result_id: str) -> None:
+        say(f"Uploaded {self._site.client.url}/results/{result_id}/")
+
+    def _release_as_failed(self, attempt: str, reason: str) -> None:
+        self.queue_release(attempt, "failed", f"The result was rejected. {reason}")
 
 
 class AgentFolder:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import random
 import re
-import sys
 import time
 from dataclasses import asdict
 from typing import Any, Callable, Iterator, TypeVar
@@ -25,59 +23,15 @@ from runners.protocol.job import (
     Orders,
     Release,
     Welcome,
+    decode,
 )
 from runners.terminal import say
 from runners.uploads.client import TIMEOUT_S, Client, RefusedError, SiteUnavailableError
 
 T = TypeVar("T")
-_JSON_TYPES = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
 FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0
 _LONGEST_RETRY_AFTER_S = 3600
 _CHUNK_BYTES = 2**20
-
-
-def decode(message_class: type[T], fields: object) -> T:
-    """Builds a protocol dataclass from JSON, and ignores unknown fields.
-
-    Raises a ValueError that names the field which is missing or wrong.
-    """
-    if not isinstance(fields, dict):
-        raise ValueError(f"{message_class.__name__} must be an object")
-    namespace, values = vars(sys.modules[message_class.__module__]), {}
-    for field in dataclasses.fields(message_class):  # type: ignore[arg-type]
-        if field.name in fields:
-            values[field.name] = _decode_value(
-                field.name, str(field.type), fields[field.name], namespace
-            )
-        elif field.default is field.default_factory is dataclasses.MISSING:
-            raise ValueError(f"{field.name} is missing")
-    return message_class(**values)
-
-
-def _decode_value(label: str, annotation: str, value: object, namespace: dict[str, Any]) -> Any:
-    # Annotations are read as text, because Python 3.8 can't evaluate `list[str]` or `X | None`.
-    type_name, is_optional, _ = annotation.partition(" | None")
-    if value is None and is_optional:
-        return None
-    if type_name.startswith("list["):
-        if isinstance(value, list):
-            return [
-                _decode_value(label, type_name[len("list[") : -1], item, namespace)
-                for item in value
-            ]
-        is_valid = False
-    elif type_name.startswith("dict[str, "):
-        value_types = _JSON_TYPES[type_name[len("dict[str, ") : -1]]
-        is_valid = isinstance(value, dict) and all(type(v) in value_types for v in value.values())
-    elif type_name in _JSON_TYPES:
-        is_valid = type(value) in _JSON_TYPES[type_name]
-    elif dataclasses.is_dataclass(namespace[type_name]):
-        return decode(namespace[type_name], value)
-    else:
-        is_valid = value in namespace[type_name].__args__  # The type is a Literal.
-    if not is_valid:
-        raise ValueError(f"{label} is {repr(value)[:60]}, but must be {annotation}")
-    return value
 
 
 class Backoff:

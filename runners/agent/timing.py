@@ -17,7 +17,7 @@ from runners.benchmark.prepared_model import PreparedModel
 from runners.benchmark.worker_process import run_worker
 from runners.devices.cpu import detect_cpu
 from runners.formats.input_values import SAMPLES_OPTION
-from runners.formats.workload import PreparationError, Reference, Workload
+from runners.formats.workload import PreparationError, PreparedWorkload, Reference
 from runners.outputs.comparison import read_outputs
 from runners.outputs.rankings import RANKINGS_FILE, read_rankings
 from runners.protocol.job import JobDocument
@@ -36,9 +36,9 @@ class PreparedJobModel(PreparedModel):
         super().__init__(EFFORTS[job.effort], interpreters, threads, files.parent)
         self._job_workload, self._files, self._heartbeat = job.workload, files, heartbeat
 
-    def workload(self, batch: int | None) -> Workload:
+    def workload(self, batch: int | None) -> PreparedWorkload:
         job_workload = self._job_workload
-        return Workload(
+        return PreparedWorkload(
             model_path=self._files / str(job_workload.model_path or job_workload.variant_path),
             batch=job_workload.batch,
             shape=job_workload.model.shape or "",
@@ -51,7 +51,7 @@ class PreparedJobModel(PreparedModel):
             notes=tuple(job_workload.notes),
         )
 
-    def reference(self, workload: Workload) -> Reference:
+    def reference(self, workload: PreparedWorkload) -> Reference:
         path = self._job_workload.reference_path
         outputs = read_outputs(self._files / path) if path else None
         has_rankings = any(file.path == RANKINGS_FILE for file in self._job_workload.files)
@@ -60,11 +60,11 @@ class PreparedJobModel(PreparedModel):
             outputs, self._job_workload.excuse, tuple(self._job_workload.checks), rankings
         )
 
-    def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
+    def variant(self, workload: PreparedWorkload, name: str) -> tuple[Path, list[str]]:
         # The site has put the variant's notes among the workload's.
         return self._files / str(self._job_workload.variant_path), []
 
-    def outline(self, workload: Workload, path: Path) -> Outline:
+    def outline(self, workload: PreparedWorkload, path: Path) -> Outline:
         if not self._job_workload.outline_path:
             raise PreparationError("The site sent no outline of the graph.")
         text = (self._files / self._job_workload.outline_path).read_bytes()
@@ -73,7 +73,7 @@ class PreparedJobModel(PreparedModel):
         except (ValueError, LookupError, TypeError):
             raise PreparationError("The site's outline of the graph could not be read.") from None
 
-    def describe(self, workload: Workload | None) -> Model:
+    def describe(self, workload: PreparedWorkload | None) -> Model:
         return self._job_workload.model
 
     def input_options(self) -> dict[str, str]:

@@ -22,7 +22,7 @@ from runners.benchmark.profiles.layers import read_profile
 from runners.benchmark.worker_process import WorkerError
 from runners.devices.base import DeviceWatcher
 from runners.formats.quantization import held_out_samples, quantization_method
-from runners.formats.workload import PreparationError, Workload
+from runners.formats.workload import PreparationError, PreparedWorkload
 from runners.home import runner_home
 from runners.outputs.comparison import check_outputs
 from runners.outputs.skipped_work import check_work_done
@@ -45,7 +45,7 @@ _MIN_UNDISTURBED_PROCESSES = 3
 _BUILD_DEADLINE_S = 2 * 3600
 _PROFILE_ATTEMPTS = 3
 
-Step = Callable[["Measurement", Workload, Progress], None]
+Step = Callable[["Measurement", PreparedWorkload, Progress], None]
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Measurement:
     def __init__(self, model: PreparedModel, configuration: Configuration) -> None:
         self.model, self.configuration = model, configuration
         self.record = MeasurementRecord()
-        self.workload: Workload | None = None
+        self.workload: PreparedWorkload | None = None
         # These are read now, because a result describes the device as it was when the run began.
         self.device_options = configuration.device.options()
         self._variant_path: Path | None = None
@@ -193,7 +193,7 @@ class Measurement:
             self.record.add_reply(error.reply)
             self.record.failure = str(error)
 
-    def _request(self, task: str, workload: Workload) -> ModelRequest:
+    def _request(self, task: str, workload: PreparedWorkload) -> ModelRequest:
         """Returns the fields that every request for this configuration has."""
         configuration = self.configuration
         return {
@@ -209,7 +209,7 @@ class Measurement:
             "cache_dir": str(runner_home() / "tuning" / configuration.device.fingerprint),
         }
 
-    def _model_path(self, workload: Workload) -> Path:
+    def _model_path(self, workload: PreparedWorkload) -> Path:
         return self._variant_path or workload.model_path
 
     @cached_property
@@ -228,7 +228,7 @@ class Measurement:
         self.record.add_reply(reply)
         return reply
 
-    def prepare(self, workload: Workload, progress: Progress) -> None:
+    def prepare(self, workload: PreparedWorkload, progress: Progress) -> None:
         """Computes the reference outputs, and converts and builds the model if that is needed."""
         configuration, model = self.configuration, self.model
         self.record.other_checks += model.reference(workload).checks
@@ -244,7 +244,7 @@ class Measurement:
         if configuration.spec.builds_once:
             self._send_to_worker(self._request("build", workload), progress, _BUILD_DEADLINE_S)
 
-    def _record_quantization(self, workload: Workload, was_converted: bool) -> None:
+    def _record_quantization(self, workload: PreparedWorkload, was_converted: bool) -> None:
         nodes = self.model.outline(workload, self._model_path(workload)).nodes
         self.record.quantization = quantization_method(node.op for node in nodes)
         if was_converted and self.record.quantization != "dynamic":
@@ -256,13 +256,13 @@ class Measurement:
             return None
         return plan_arrivals(rate_per_s, self.batch, self.model.effort, process)._asdict()
 
-    def time_one_process(self, workload: Workload, progress: Progress) -> None:
+    def time_one_process(self, workload: PreparedWorkload, progress: Progress) -> None:
         # Once it has fallen behind the requests, no further process could make the result valid.
         if not self.record.was_overrun:
             self.record.processes.append(self._time_process(workload, len(self.record.processes)))
 
     def retake_disturbed(
-        self, workload: Workload, progress: Progress, wait_budget: WaitBudget
+        self, workload: PreparedWorkload, progress: Progress, wait_budget: WaitBudget
     ) -> None:
         """Times disturbed processes again, at most as many times as there are processes."""
         record, limit = self.record, len(self.record.processes)
@@ -287,7 +287,7 @@ class Measurement:
             shared_gpu=watch.was_shared(),
         )
 
-    def _time_process(self, workload: Workload, position: int) -> TimedProcess:
+    def _time_process(self, workload: PreparedWorkload, position: int) -> TimedProcess:
         """Times the model in one new worker process, and checks its outputs."""
         record, is_first = self.record, not self.record.processes
         configuration = self.configuration
@@ -328,7 +328,7 @@ class Measurement:
             device_state=watch.state(),
         )
 
-    def _check_last_outputs(self, workload: Workload) -> None:
+    def _check_last_outputs(self, workload: PreparedWorkload) -> None:
         """Compares the outputs that the last worker saved with the reference outputs."""
         record = self.record
         reference, outputs = self.model.reference(workload), self.model.last_outputs()
@@ -343,7 +343,7 @@ class Measurement:
             replace(check, detail=f"{check.detail} {reference.missing_reason}".strip())
         )
 
-    def classify(self, workload: Workload, progress: Progress) -> None:
+    def classify(self, workload: PreparedWorkload, progress: Progress) -> None:
         """Measures top-1 accuracy on labelled samples. The timings stand even if this fails."""
         samples = self.accuracy_samples
         if samples is None or samples.labels is None:
@@ -367,7 +367,9 @@ class Measurement:
         top1 = float((self.model.last_outputs()[0] == samples.labels).mean())
         self.record.accuracy = result.Accuracy(top1, len(samples), samples.sha256)
 
-    def profile(self, workload: Workload, progress: Progress, wait_budget: WaitBudget) -> None:
+    def profile(
+        self, workload: PreparedWorkload, progress: Progress, wait_budget: WaitBudget
+    ) -> None:
         """Times each kernel, if that was asked for. The timings stand even if this fails."""
         if not self.configuration.profile:
             return
@@ -388,7 +390,7 @@ class Measurement:
             record.warnings.append(f"The device's peaks were not measured. {error}")
 
     def _time_layers(
-        self, wait_budget: WaitBudget, workload: Workload, progress: Progress
+        self, wait_budget: WaitBudget, workload: PreparedWorkload, progress: Progress
     ) -> dict[str, Any]:
         """Returns a worker's profile, and tries again if other work disturbed it."""
         budget = self.model.effort.profile_budget._asdict()
@@ -407,7 +409,7 @@ class Measurement:
         )
 
     def _read_profile(
-        self, raw_profile: dict[str, Any], workload: Workload
+        self, raw_profile: dict[str, Any], workload: PreparedWorkload
     ) -> tuple[list[result.Layer], result.Profile]:
         path = self._model_path(workload)
         try:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from runners.benchmark.configurations import Configuration
 from runners.benchmark.prepared_model import PreparedModel
-from runners.formats.workload import Workload
+from runners.formats.workload import PreparedWorkload
 from runners.protocol.result import Peaks, Precision
 from runners.worker.messages import PeaksRequest
 from runners.worker.runtimes import REFERENCE_RUNTIME, RUNTIMES
@@ -27,7 +27,7 @@ _PEAKS_BY_MODEL: WeakKeyDictionary[PreparedModel, dict[tuple[Any, ...], Peaks | 
 
 
 def measure_peaks(
-    model: PreparedModel, workload: Workload, configuration: Configuration, precision: str
+    model: PreparedModel, workload: PreparedWorkload, configuration: Configuration, precision: str
 ) -> Peaks | None:
     """Returns the device's peak arithmetic and memory rates, or None if they can't be measured.
 

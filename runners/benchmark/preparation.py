@@ -18,7 +18,7 @@ from runners.formats.input_values import SAMPLES_OPTION, Numbers, parse_values, 
 from runners.formats.loading import load_model
 from runners.formats.samples import Samples
 from runners.formats.shapes import parse_shapes
-from runners.formats.workload import BatchError, PreparationError, Reference, Workload
+from runners.formats.workload import BatchError, PreparationError, PreparedWorkload, Reference
 from runners.home import runner_home
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model, check_name
@@ -92,12 +92,12 @@ class LocalPreparedModel(PreparedModel):
     def __init__(self, setup: _ModelSetup) -> None:
         super().__init__(setup.effort, setup.interpreters, setup.default_threads, setup.folder)
         self.setup, self.inputs, self.calibration = setup, setup.inputs, setup.calibration
-        self._workloads: dict[int | None, Workload] = {}
+        self._workloads: dict[int | None, PreparedWorkload] = {}
         self._references: dict[int, Reference] = {}
         self._variants: dict[tuple[Path, str], tuple[Path, list[str]]] = {}
         self._outlines: dict[tuple[Path, int], Outline] = {}
 
-    def workload(self, batch: int | None) -> Workload:
+    def workload(self, batch: int | None) -> PreparedWorkload:
         if batch not in self._workloads:
             setup = self.setup
             try:
@@ -114,13 +114,13 @@ class LocalPreparedModel(PreparedModel):
         samples = {} if self.inputs is None else {SAMPLES_OPTION: self.inputs.sha256[:12]}
         return {**value_options(self.setup.values), **samples}
 
-    def outline(self, workload: Workload, path: Path) -> Outline:
+    def outline(self, workload: PreparedWorkload, path: Path) -> Outline:
         key = (path, workload.batch)
         if key not in self._outlines:
             self._outlines[key] = self._make_outline(workload, path)
         return self._outlines[key]
 
-    def _make_outline(self, workload: Workload, path: Path) -> Outline:
+    def _make_outline(self, workload: PreparedWorkload, path: Path) -> Outline:
         model = self.setup.model
         try:
             graph = model.graph if path == model.path else model.read_graph(path)
@@ -128,7 +128,7 @@ class LocalPreparedModel(PreparedModel):
             raise PreparationError("The converted file could not be read.") from None
         return graph.outline(workload.input_shapes())
 
-    def describe(self, workload: Workload | None) -> Model:
+    def describe(self, workload: PreparedWorkload | None) -> Model:
         model = self.setup.model
         return Model(
             name=self.setup.name,
@@ -146,7 +146,7 @@ class LocalPreparedModel(PreparedModel):
     def _run_worker(self, request: ModelRequest, **options: Any) -> dict[str, Any]:
         return run_worker(request, **options)
 
-    def reference(self, workload: Workload) -> Reference:
+    def reference(self, workload: PreparedWorkload) -> Reference:
         if workload.batch not in self._references:
             run, has_samples = partial(self._run_reference, workload), self.inputs is not None
             self._references[workload.batch] = self.setup.model.reference(
@@ -154,7 +154,7 @@ class LocalPreparedModel(PreparedModel):
             )
         return self._references[workload.batch]
 
-    def _reference_request(self, task: str, workload: Workload) -> ModelRequest:
+    def _reference_request(self, task: str, workload: PreparedWorkload) -> ModelRequest:
         model_format = self.setup.model.origin.format
         runtime = model_format.reference_runtime
         if runtime is None:
@@ -169,7 +169,7 @@ class LocalPreparedModel(PreparedModel):
             raise PreparationError(str(error)) from None
 
     def _run_reference(
-        self, workload: Workload, path: Path, chunk_items: int | None = None
+        self, workload: PreparedWorkload, path: Path, chunk_items: int | None = None
     ) -> list[Any]:
         request: InferRequest = {
             **self._reference_request("infer", workload),
@@ -179,13 +179,13 @@ class LocalPreparedModel(PreparedModel):
         self._send_to_reference_runtime(request)
         return self.last_outputs()
 
-    def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
+    def variant(self, workload: PreparedWorkload, name: str) -> tuple[Path, list[str]]:
         key = (workload.model_path, name)
         if key not in self._variants:
             self._variants[key] = self._convert(workload, name)
         return self._variants[key]
 
-    def _convert(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
+    def _convert(self, workload: PreparedWorkload, name: str) -> tuple[Path, list[str]]:
         setup, model_format = self.setup, self.setup.model.origin.format
         if model_format.converter is None:
             raise PreparationError(f"{model_format.title} models can't be converted to {name}.")

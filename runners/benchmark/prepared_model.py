@@ -14,7 +14,7 @@ import numpy as np
 from runners.benchmark.effort import Effort
 from runners.benchmark.interpreters import Interpreters
 from runners.formats.samples import Samples
-from runners.formats.workload import Reference, Workload
+from runners.formats.workload import PreparedWorkload, Reference
 from runners.outputs.comparison import read_outputs
 from runners.protocol.outline import Outline
 from runners.protocol.result import Model
@@ -36,23 +36,23 @@ class PreparedModel(ABC):
         self.default_threads, self.folder = default_threads, folder
 
     @abstractmethod
-    def workload(self, batch: int | None) -> Workload:
+    def workload(self, batch: int | None) -> PreparedWorkload:
         """Returns the model's file and inputs for a batch size, or for its own if that is None."""
 
     @abstractmethod
-    def reference(self, workload: Workload) -> Reference:
+    def reference(self, workload: PreparedWorkload) -> Reference:
         """Returns the outputs that the timed runtimes' outputs are checked against."""
 
     @abstractmethod
-    def variant(self, workload: Workload, name: str) -> tuple[Path, list[str]]:
+    def variant(self, workload: PreparedWorkload, name: str) -> tuple[Path, list[str]]:
         """Returns a converted file and notes about it. The format's converter defines the names."""
 
     @abstractmethod
-    def outline(self, workload: Workload, path: Path) -> Outline:
+    def outline(self, workload: PreparedWorkload, path: Path) -> Outline:
         """Returns the graph of the workload's file or of a variant, or raises PreparationError."""
 
     @abstractmethod
-    def describe(self, workload: Workload | None) -> Model:
+    def describe(self, workload: PreparedWorkload | None) -> Model:
         """Returns the `model` field of a result."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class PreparedModel(ABC):
             np.savez(path, *samples.arrays.values())
         return str(path)
 
-    def request(self, task: str, workload: Workload, runtime: str) -> ModelRequest:
+    def request(self, task: str, workload: PreparedWorkload, runtime: str) -> ModelRequest:
         """Returns a request to run the workload's own file on the CPU, unfused and untuned."""
         path = str(workload.model_path.absolute())
         return {

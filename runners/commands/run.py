@@ -160,8 +160,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _check_rates(arguments: argparse.Namespace) -> None:
     """Raises RunnerError if `--rate` can't be used with the other flags."""
-    if VELA in arguments.runtime:
-        raise RunnerError("--rate is not for --runtime vela, which runs nothing.")
     if arguments.profile:
         raise RunnerError(f"--rate: {NO_PROFILE_UNDER_LOAD}")
     for runtime in arguments.runtime:
@@ -259,6 +257,8 @@ def _time_model(
     arguments: argparse.Namespace, interpreters: Interpreters
 ) -> tuple[list[ResultDocument], bool]:
     """Plans the sweep, waits until no other run is using the machine, and measures it."""
+    if any(arguments.rate):
+        _check_rates(arguments)
     able_runtimes = check_format(arguments.model, arguments.runtime)
     _require_packages(arguments, interpreters)
     sweep = _plan_sweep(arguments, interpreters, able_runtimes)
@@ -277,14 +277,9 @@ def execute(arguments: argparse.Namespace) -> int:
     spool = Spool(runner_home() / "spool", client.url if client else NO_SITE)
     if arguments.output:
         check_output_path(arguments.output)
-    if any(arguments.rate):
-        _check_rates(arguments)
 
-    interpreters = Interpreters(arguments.python)
-    if VELA in arguments.runtime:
-        results, interrupted = vela.estimate_all(arguments, interpreters.python(VELA))
-    else:
-        results, interrupted = _time_model(arguments, interpreters)
+    get_results = vela.estimate_all if VELA in arguments.runtime else _time_model
+    results, interrupted = get_results(arguments, Interpreters(arguments.python))
     for result in results:
         spool.add(result, arguments.public)
     if arguments.output and results:

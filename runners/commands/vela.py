@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.options import OPTIONS
 from runners.benchmark.vela import VELA_FORMATS
 from runners.benchmark.vela import results as compiler
@@ -21,7 +22,7 @@ from runners.protocol.result import Model, ResultDocument
 from runners.tool_output.vela import VELA
 
 # Vela takes the shapes and the batch from the file, and runs nothing.
-_UNUSED_FLAGS = ("shape", "value", "inputs", "calibration", "device", "batch", *OPTIONS)
+_UNUSED_FLAGS = ("shape", "value", "inputs", "calibration", "device", "batch", "rate", *OPTIONS)
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
@@ -73,10 +74,12 @@ def _describe_model(path: Path, name: str | None, inputs: list[Any]) -> tuple[Mo
         raise RunnerError(f"{path}: the model's {error}") from None
 
 
-def estimate_all(arguments: argparse.Namespace, python: str) -> tuple[list[ResultDocument], bool]:
+def estimate_all(
+    arguments: argparse.Namespace, interpreters: Interpreters
+) -> tuple[list[ResultDocument], bool]:
     """Returns a result for each combination of options, and whether the user cut them short."""
     _check_flags(arguments)
-    path = _find_file(arguments.model)
+    path, python = _find_file(arguments.model), interpreters.python(VELA)
     inspection = compiler.inspect(python, path)
     if inspection["is_compiled"]:
         raise RunnerError(f"Vela has compiled {path} already. Give the file it was made from.")

@@ -114,7 +114,7 @@ class Device:
     """This is a processor on this machine that can run a model."""
 
     # If the device is present but can't be used now, this says why and how to fix it.
-    obstacle: str | None = None
+    unavailable_reason: str | None = None
 
     def __init__(self, kind: str, index: int, hardware_name: str, fingerprint: str) -> None:
         self.kind = kind

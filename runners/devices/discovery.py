@@ -76,8 +76,8 @@ def select_device(label: str, devices: list[Device], root: Path = ROOT) -> Devic
     kind, index = match.group(1), int(match.group(2) or 0)
     for device in devices:
         if (device.kind, device.index) == (kind, index):
-            if device.obstacle:
-                raise RunnerError(f"{device.label} can't be used. {device.obstacle}")
+            if device.unavailable_reason:
+                raise RunnerError(f"{device.label} can't be used. {device.unavailable_reason}")
             return device
     reason = why_absent(kind, root)
     # `gpu` is the natural word for someone who has an NVIDIA card.

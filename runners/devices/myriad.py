@@ -35,7 +35,9 @@ class MyriadStick(Device):
         super().__init__("myriad", index, name, fingerprint(machine_id(root), name, self.usb_port))
         self._folder, self._root = folder, root
         if self.chip is None:
-            self.obstacle = "Another program has booted the stick. Stop it, or replug the stick."
+            self.unavailable_reason = (
+                "Another program has booted the stick. Stop it, or replug the stick."
+            )
 
     def for_worker(self) -> DeviceRequest:
         return {**super().for_worker(), "usb_port": self.usb_port, "chip": self.chip}
@@ -54,7 +56,7 @@ class MyriadStick(Device):
         return {"myriad_chip": self.chip, "usb_port": self.usb_port, "usb_3": self._has_usb_3()}
 
     def advice(self) -> list[str]:
-        advice = [self.obstacle] if self.obstacle else []
+        advice = [self.unavailable_reason] if self.unavailable_reason else []
         if self._has_usb_3() is False:
             advice.append("The port seems to be USB 2, which slows every copy. Use a USB 3 port.")
         bus, number = (read_int(self._folder / name) or 0 for name in ("busnum", "devnum"))

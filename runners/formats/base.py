@@ -15,7 +15,7 @@ from runners.formats.hub import HubFile
 from runners.formats.input_values import Numbers, parse_values
 from runners.formats.samples import Samples, fill_input, load_samples
 from runners.formats.shapes import Batching, Input, check_input_names, parse_shapes, resolve_shapes
-from runners.formats.workload import PreparationError, Reference, Workload
+from runners.formats.workload import PreparationError, PreparedWorkload, Reference
 from runners.outputs.comparison import check_outputs
 from runners.outputs.skipped_work import check_work_done
 from runners.protocol.outline import Outline
@@ -174,14 +174,14 @@ class LoadedModel(ABC):
         work_dir: Path,
         values: Mapping[str, Numbers] | None = None,
         samples: Samples | None = None,
-    ) -> Workload:
+    ) -> PreparedWorkload:
         """Writes the inputs for one batch into `work_dir`, or raises BatchError.
 
         Inputs come from `samples` if there are any, else from `values`, and are otherwise seeded.
         """
 
     def reference(
-        self, workload: Workload, run: RunReference, work_dir: Path, has_samples: bool
+        self, workload: PreparedWorkload, run: RunReference, work_dir: Path, has_samples: bool
     ) -> Reference:
         """Returns the outputs that every runtime should give, or the reason that there are none."""
         try:

@@ -23,7 +23,7 @@ class BatchError(RunnerError):
 
 
 @dataclass(frozen=True)
-class Workload:
+class PreparedWorkload:
     """Holds a model at one batch size, with its inputs."""
 
     model_path: Path  # the original, or a rewritten copy

@@ -7,9 +7,11 @@ fields are ignored.
 
 from __future__ import annotations
 
+import dataclasses
+import sys
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from runners.protocol.result import MAX_TEXT_CHARS, SHA256_HEX, Check, Model, check_name
 
@@ -22,6 +24,8 @@ OPTIONS_JOB_VERSION = 3
 NEWEST_JOB_VERSION = OPTIONS_JOB_VERSION
 _MAX_DEVICES = 256
 _MAX_ENTRIES = 100
+_JSON_TYPES = {"str": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
+T = TypeVar("T")
 
 
 def _check_size(label: str, size_bytes: int | None) -> None:
@@ -300,3 +304,47 @@ class Release:
 
     def __post_init__(self) -> None:
         check_name("reason", self.reason, MAX_TEXT_CHARS)
+
+
+def decode(message_class: type[T], fields: object) -> T:
+    """Builds a protocol dataclass from JSON, and ignores unknown fields.
+
+    Raises a ValueError that names the field which is missing or wrong.
+    """
+    if not isinstance(fields, dict):
+        raise ValueError(f"{message_class.__name__} must be an object")
+    namespace, values = vars(sys.modules[message_class.__module__]), {}
+    for declared in dataclasses.fields(message_class):  # type: ignore[arg-type]
+        if declared.name in fields:
+            values[declared.name] = _decode_value(
+                declared.name, str(declared.type), fields[declared.name], namespace
+            )
+        elif declared.default is declared.default_factory is dataclasses.MISSING:
+            raise ValueError(f"{declared.name} is missing")
+    return message_class(**values)
+
+
+def _decode_value(label: str, annotation: str, value: object, namespace: dict[str, Any]) -> Any:
+    # Annotations are read as text, because Python 3.8 can't evaluate `list[str]` or `X | None`.
+    type_name, is_optional, _ = annotation.partition(" | None")
+    if value is None and is_optional:
+        return None
+    if type_name.startswith("list["):
+        if isinstance(value, list):
+            return [
+                _decode_value(label, type_name[len("list[") : -1], item, namespace)
+                for item in value
+            ]
+        is_valid = False
+    elif type_name.startswith("dict[str, "):
+        value_types = _JSON_TYPES[type_name[len("dict[str, ") : -1]]
+        is_valid = isinstance(value, dict) and all(type(v) in value_types for v in value.values())
+    elif type_name in _JSON_TYPES:
+        is_valid = type(value) in _JSON_TYPES[type_name]
+    elif dataclasses.is_dataclass(namespace[type_name]):
+        return decode(namespace[type_name], value)
+    else:
+        is_valid = value in namespace[type_name].__args__  # The type is a Literal.
+    if not is_valid:
+        raise ValueError(f"{label} is {repr(value)[:60]}, but must be {annotation}")
+    return value

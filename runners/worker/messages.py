@@ -178,7 +178,7 @@ class ReplyFields(TypedDict, total=False):
     profile: Dict[str, Any]
     # How many classes the model scores, or None if it gives the class itself.
     classes: Optional[int]
-    # The fields of the fastest `peaks._Rate` of each kind, or None if none was measured.
+    # The fields of the fastest `peaks._PeakRate` of each kind, or None if none was measured.
     product: Optional[Dict[str, Any]]
     copy: Optional[Dict[str, Any]]
     # Sentences about a converted file.

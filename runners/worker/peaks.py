@@ -29,7 +29,7 @@ _GPU_FULL_S = 0.01
 _GPU_COPY_BYTES = 256 * _MIB
 
 
-class _Rate(NamedTuple):
+class _PeakRate(NamedTuple):
     """This is a measured rate, in billions of operations or of bytes per second."""
 
     billions_per_s: float
@@ -72,7 +72,7 @@ def _time_chain_s(
 
 def _product_rates(
     request: PeaksRequest, runtime: str, precision: str, rows: int, width: int, depth: int
-) -> Iterator[_Rate]:
+) -> Iterator[_PeakRate]:
     """Yields the runtime's rate for a chain of matrix products, unless it can't run them."""
     spec = RUNTIMES[runtime]
     settings = RunSettings(request["device"]["kind"], precision, None, {})
@@ -83,10 +83,10 @@ def _product_rates(
     best_s = _time_chain_s(request, chain, runtime, precision)
     if best_s:
         method = f"{rows}x{width} by {width}x{width} products in {spec.title}"
-        yield _Rate(2 * rows * width**2 * depth / best_s / 1e9, method, precision)
+        yield _PeakRate(2 * rows * width**2 * depth / best_s / 1e9, method, precision)
 
 
-def _cpu_products(request: PeaksRequest) -> Iterator[_Rate]:
+def _cpu_products(request: PeaksRequest) -> Iterator[_PeakRate]:
     import numpy as np
 
     rows = _CPU_ROWS * request["threads"]
@@ -102,10 +102,10 @@ def _cpu_products(request: PeaksRequest) -> Iterator[_Rate]:
     left, right = np.ones((rows, width), "float32"), np.ones((width, width), "float32")
     best_s = _best_time_s(partial(np.dot, left, right, left.copy()), request["span_s"])
     method = f"{rows}x{width} by {width}x{width} products in NumPy"
-    yield _Rate(2 * rows * width**2 / best_s / 1e9, method, "fp32")
+    yield _PeakRate(2 * rows * width**2 / best_s / 1e9, method, "fp32")
 
 
-def _gpu_products(request: PeaksRequest) -> Iterator[_Rate]:
+def _gpu_products(request: PeaksRequest) -> Iterator[_PeakRate]:
     # ONNX Runtime's CUDA provider has no products of other types that come near the peak.
     if request["precision"] not in ("fp32", "tf32", "fp16"):
         return
@@ -131,7 +131,7 @@ def cache_bytes(cpus: Path = _CPU_SYSFS) -> int:
     return sum(sizes.values())
 
 
-def _cpu_copies(request: PeaksRequest) -> Iterator[_Rate]:
+def _cpu_copies(request: PeaksRequest) -> Iterator[_PeakRate]:
     import numpy as np
 
     threads = request["threads"]
@@ -141,17 +141,17 @@ def _cpu_copies(request: PeaksRequest) -> Iterator[_Rate]:
         # The threads fill the arrays, so that the pages are spread over their sockets.
         parts = list(pool.map(np.ones, [(2, size_bytes // 16 // threads)] * threads))
 
-        def measure_rate(move: Callable[[Any], object], passes: int, name: str) -> _Rate:
+        def measure_rate(move: Callable[[Any], object], passes: int, name: str) -> _PeakRate:
             best_s = _best_time_s(lambda: list(pool.map(move, parts)), request["span_s"])
             method = f"{name} {size_bytes / _MIB:.0f} MiB in NumPy"
-            return _Rate(passes * sum(part.nbytes for part in parts) / best_s / 1e9, method)
+            return _PeakRate(passes * sum(part.nbytes for part in parts) / best_s / 1e9, method)
 
         yield measure_rate(lambda part: np.copyto(part[0], part[1]), 1, "a copy within")
         # Most CPUs read a line before they write it, which costs nothing when it was just read.
         yield measure_rate(lambda part: np.negative(part, part), 2, "rewriting")
 
 
-def _gpu_copies(request: PeaksRequest) -> Iterator[_Rate]:
+def _gpu_copies(request: PeaksRequest) -> Iterator[_PeakRate]:
     chain = ChainModel(_GPU_COPY_BYTES // 4 // _GPU_WIDTH, _GPU_WIDTH, "float32")
     chain.negate(_GPU_DEPTH)
     best_s = _time_chain_s({**request, "fusion": "off"}, chain, REFERENCE_RUNTIME, "fp32")
@@ -160,7 +160,7 @@ def _gpu_copies(request: PeaksRequest) -> Iterator[_Rate]:
         moved_bytes = 2 * (_GPU_DEPTH + 1) * _GPU_COPY_BYTES
         library = RUNTIMES[REFERENCE_RUNTIME].title
         method = f"rewriting {_GPU_COPY_BYTES // _MIB} MiB on the GPU in {library}"
-        yield _Rate(moved_bytes / best_s / 1e9, method)
+        yield _PeakRate(moved_bytes / best_s / 1e9, method)
 
 
 def report_peaks(request: PeaksRequest, reply: ReplyFile) -> None:

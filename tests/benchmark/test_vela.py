@@ -101,6 +101,7 @@ def test_a_file_and_a_runtime_that_do_not_go_together_are_refused(run, tflite):
     assert "only --runtime vela reads" in refused(run, model)
     assert "can't be joined" in refused(run, model, "--runtime", "vela,tvm")
     assert "--batch is not for" in refused(run, model, "--runtime", "vela", "--batch", 8)
+    assert "--rate is not for" in refused(run, model, "--runtime", "vela", "--rate", 50)
     assert "There is no file" in refused(run, "absent.tflite", "--runtime", "vela")
 
 

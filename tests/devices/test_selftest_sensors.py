@@ -1,7 +1,8 @@
 import pytest
 
-from runners.commands.selftest import sensors
+from runners.commands.selftest.command import check_sensors
 from runners.devices.base import DeviceWatcher
+from runners.tool_output.tegrastats import tegrastats_powers_w
 
 
 @pytest.mark.parametrize(
@@ -15,7 +16,7 @@ def test_a_gpus_sensors_are_compared_with_nvidia_smi(
     # The real window lasts seconds, and test_watch.py covers the mean over it.
     monkeypatch.setattr("runners.devices.base.PowerSensor.busy_s", 0.2)
     monkeypatch.setattr(DeviceWatcher, "power_w", lambda *_: 50)
-    outcomes = {outcome.test: outcome.verdict for outcome in sensors.check_sensors(find("cuda"))}
+    outcomes = {outcome.test: outcome.verdict for outcome in check_sensors(find("cuda"))}
     assert outcomes == {"power": verdict, "temperature": verdict}
 
 
@@ -25,4 +26,4 @@ def test_tegrastats_rails_are_summed_with_or_without_units():
         "RAM 900/7000MB GPU 2000mW/1500mW CPU 500mW/450mW SOC 250mW/250mW\n"
         "RAM 900/7000MB GPU 2000mW/15"
     )
-    assert sensors.tegrastats_powers_w(log, ["GPU", "CPU"]) == [1.5, 2.5]
+    assert tegrastats_powers_w(log, ["GPU", "CPU"]) == [1.5, 2.5]

@@ -19,7 +19,7 @@ from runners.formats.base import LoadedModel, ModelGraph
 from runners.formats.checksum import sha256_of_file
 from runners.formats.loading import format_of_spec
 from runners.formats.shapes import Input, describe_shapes, find_batching, resolve_shapes
-from runners.formats.workload import PreparationError, Workload
+from runners.formats.workload import PreparationError, PreparedWorkload
 from runners.worker.runtimes import RUNTIMES
 from runners.worker.runtimes.spec import RuntimeSpec
 from tests.formats import graphs
@@ -40,7 +40,7 @@ class ScaleModel(LoadedModel):
         batch, resolved = resolve_shapes(self.graph.inputs, batching, batch, shapes)
         inputs_path = work_dir / f"inputs-{batch}.npz"
         np.savez(inputs_path, samples.first(batch)["x"] if samples else np.ones(resolved["x"], "f"))
-        return Workload(
+        return PreparedWorkload(
             model_path=self.path,
             batch=batch,
             shape=describe_shapes(resolved, batching),

@@ -9,7 +9,7 @@ from onnx import helper
 
 from runners.errors import RunnerError
 from runners.formats import FORMATS
-from runners.formats.onnx.fused_conv import insert_fused_convs
+from runners.formats.onnx.conversion import insert_fused_convs
 from runners.formats.quantization import quantization_method
 from tests.formats import graphs
 from tests.worker.workers import Worker

@@ -8,12 +8,11 @@ from benchmarks_site.jobs.models import Sweep
 from benchmarks_site.jobs.sweeps import SweepRequest
 from runners.agent import job as agent_job
 from runners.agent.errors import FatalJobError
-from runners.agent.site import decode
 from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.options import choices_of
 from runners.commands import run
 from runners.devices.base import Device
-from runners.protocol.job import JOB_SCHEMA_VERSION, NEWEST_JOB_VERSION, JobDocument
+from runners.protocol.job import JOB_SCHEMA_VERSION, NEWEST_JOB_VERSION, JobDocument, decode
 from tests.support.callers import signed_in
 from tests.support.documents import FROM_OUR_RUNNER, document
 from tests.support.lab import CPU, Agent, skip_preparing

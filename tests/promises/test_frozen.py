@@ -15,8 +15,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks_site.results.documents import decode_document
-from runners.agent.site import decode
-from runners.protocol.job import JobDocument
+from runners.protocol.job import JobDocument, decode
 from tests.end_to_end.lab import Caller, LightAgent
 from tests.promises.comparison import assert_compatible
 from tests.support.processes import Site

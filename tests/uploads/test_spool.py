@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from runners import cli
-from runners.agent.outbox import Outbox
+from runners.agent.loop import Outbox
 from runners.agent.site import SiteApi
 from runners.protocol.result import ResultDocument
 from runners.uploads.client import Client

@@ -7,7 +7,7 @@ from runners.tool_output.onnxruntime import KernelEvent
 from runners.worker.runtimes.onnxruntime import evidence
 from runners.worker.runtimes.onnxruntime.providers import CPU
 from runners.worker.runtimes.openvino.backend import graph_facts
-from runners.worker.runtimes.tensorrt.evidence import engine_facts
+from runners.worker.runtimes.tensorrt.backend import engine_facts
 
 
 def by_onnxruntime(layers, folder):

@@ -90,7 +90,6 @@ MAY_NAME_A_RUNTIME = (
     "runners/formats/onnx/conversion.py",
     "benchmarks_site/imports/",
     "benchmarks_site/catalog/names.py",
-    "benchmarks_site/charts/limits.py",
 )
 
 

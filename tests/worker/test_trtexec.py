@@ -14,7 +14,7 @@ from runners.tool_output.trtexec import TrtexecCall, banner_version, read_calls,
 from runners.worker.protobuf import ModelSignature, TensorInfo, read_signature
 from runners.worker.runtimes.base import BackendError
 from runners.worker.runtimes.tensorrt import backend
-from runners.worker.runtimes.tensorrt.evidence import engine_facts, read_profile
+from runners.worker.runtimes.tensorrt.backend import engine_facts, read_profile
 from runners.worker.runtimes.tensorrt.program import (
     TrtexecLog,
     TrtexecProgram,

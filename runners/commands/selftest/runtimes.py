@@ -155,8 +155,8 @@ def plan_configurations(
             if installation.problem:
                 verdict: SelftestVerdict = "skip" if installation.problem_code == ABSENT else "fail"
                 finding = verdict, installation.cause or installation.problem
-            elif device.obstacle:
-                finding = "fail", device.obstacle
+            elif device.unavailable_reason:
+                finding = "fail", device.unavailable_reason
             elif device.kind not in installation.device_kinds:
                 finding = "skip", "This installation can't use the device. `doctor` says why."
             else:

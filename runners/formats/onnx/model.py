@@ -22,7 +22,7 @@ from runners.formats.onnx.skeleton import make_skeleton, skim_skeleton
 from runners.formats.onnx.workload import prepare_workload
 from runners.formats.samples import Samples
 from runners.formats.shapes import find_batching
-from runners.formats.workload import Reference, Workload
+from runners.formats.workload import PreparedWorkload, Reference
 from runners.protocol.outline import Outline
 
 
@@ -87,12 +87,12 @@ class OnnxModel(LoadedModel):
         work_dir: Path,
         values: Mapping[str, Numbers] | None = None,
         samples: Samples | None = None,
-    ) -> Workload:
+    ) -> PreparedWorkload:
         skeleton = self.graph.skeleton
         return prepare_workload(self, skeleton, batch, shapes, work_dir, values or {}, samples)
 
     def reference(
-        self, workload: Workload, run: RunReference, work_dir: Path, has_samples: bool
+        self, workload: PreparedWorkload, run: RunReference, work_dir: Path, has_samples: bool
     ) -> Reference:
         return find_reference(self, self.graph.skeleton, workload, run, work_dir, has_samples)
 

@@ -26,7 +26,7 @@ from runners.formats.onnx.graph import (
     operator,
 )
 from runners.formats.onnx.shape_inference import infer_shapes
-from runners.formats.workload import PreparationError, Reference, Workload
+from runners.formats.workload import PreparationError, PreparedWorkload, Reference
 from runners.outputs.rankings import Ranking
 from runners.outputs.skipped_work import check_work_done
 from runners.protocol.result import Check
@@ -42,7 +42,7 @@ _SIZE_OUTPUT_NAME = "paretoboard size of {}"
 def find_reference(
     model: LoadedModel,
     skeleton: onnx.ModelProto,
-    workload: Workload,
+    workload: PreparedWorkload,
     run: RunReference,
     work_dir: Path,
     has_samples: bool,
@@ -69,7 +69,7 @@ def find_reference(
 
 
 def _run_original(
-    model: LoadedModel, skeleton: onnx.ModelProto, workload: Workload, run: RunReference
+    model: LoadedModel, skeleton: onnx.ModelProto, workload: PreparedWorkload, run: RunReference
 ) -> Reference:
     """Returns the original model's outputs, or the reason that there are none.
 
@@ -93,7 +93,9 @@ def _run_original(
     return Reference(None, missing_reason)
 
 
-def _verify_rewrite(workload: Workload, expected: list[Any], run: RunReference) -> Reference:
+def _verify_rewrite(
+    workload: PreparedWorkload, expected: list[Any], run: RunReference
+) -> Reference:
     """Raises PreparationError unless the rewritten model gives the original's outputs."""
     if problem := find_disagreement(run, workload.model_path, expected, workload.precision):
         raise PreparationError(

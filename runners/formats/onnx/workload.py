@@ -26,7 +26,7 @@ from runners.formats.shapes import (
     describe_shapes,
     resolve_shapes,
 )
-from runners.formats.workload import BatchError, Workload
+from runners.formats.workload import BatchError, PreparedWorkload
 from runners.outputs.skipped_work import FILTER_OPERATORS
 from runners.setting_names import setting
 
@@ -42,7 +42,7 @@ def prepare_workload(
     work_dir: Path,
     values: Mapping[str, Numbers],
     samples: Samples | None,
-) -> Workload:
+) -> PreparedWorkload:
     """Writes the inputs for one batch, and rewrites the model if it has another fixed batch."""
     inputs, batching = model.graph.inputs, model.graph.batching
     check_input_names(inputs, values)
@@ -112,7 +112,7 @@ def prepare_workload(
         raise RunnerError(f"Cannot write to {work_dir}: {error.strerror}.") from error
 
     macs = total_macs(inferred)
-    return Workload(
+    return PreparedWorkload(
         model_path=model_path,
         batch=batch,
         shape=shape,

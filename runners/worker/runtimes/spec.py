@@ -88,6 +88,9 @@ class RuntimeSpec:
     # The name that users type after --runtime, and before the path in --python.
     name: str
     title: str
+    # This is "optimized" for a runtime made for inference, or "framework" for a training framework.
+    # The site says when hardware was timed only in a framework, since it may be faster than that.
+    software_class: str
     # The kinds of device that it can drive, and the precisions that it can convert a model to on
     # each. A device that lacks fp32 runs nothing else, and its first precision is its default.
     precisions: Mapping[str, Tuple[str, ...]]

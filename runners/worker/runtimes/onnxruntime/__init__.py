@@ -63,6 +63,7 @@ def _uses_tensorrt(settings: RunSettings) -> bool:
 class OnnxRuntimeSpec(RuntimeSpec):
     name = "onnxruntime"
     title = "ONNX Runtime"
+    software_class = "optimized"
     precisions = {"cpu": ("fp32", "fp16", "int8"), "cuda": ("fp32", "tf32", "fp16", "int8")}
     options = (
         RuntimeOption("provider", ("cuda", "tensorrt"), ("cuda",)),

@@ -17,6 +17,7 @@ _DRIVERS = {"gpu": "intel-opencl-icd", "npu": "linux-npu-driver"}
 class OpenVinoSpec(RuntimeSpec):
     name = "openvino"
     title = "OpenVINO"
+    software_class = "optimized"
     precisions = {
         "cpu": ("fp32", "fp16", "bf16", "int8"),
         "gpu": ("fp32", "fp16", "bf16", "int8"),

@@ -37,6 +37,7 @@ def precision_problem(precision: str, device: DeviceRequest, major: int) -> Opti
 class TensorRtSpec(RuntimeSpec):
     name = "tensorrt"
     title = "TensorRT"
+    software_class = "optimized"
     precisions = {"cuda": ("fp32", "tf32", "fp16", "int8"), "dla": ("fp16", "int8")}
     # Each takes a whole number. All but the last are flags of trtexec's builder.
     options = (

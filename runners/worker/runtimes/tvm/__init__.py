@@ -16,6 +16,7 @@ from runners.worker.runtimes.spec import (
 class TvmSpec(RuntimeSpec):
     name = "tvm"
     title = "TVM"
+    software_class = "optimized"
     precisions = {"cpu": ("fp32", "fp16", "int8"), "cuda": ("fp32", "fp16", "int8")}
     options = (
         RuntimeOption(
