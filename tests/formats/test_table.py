@@ -15,52 +15,20 @@ from runners.benchmark.interpreters import Interpreters
 from runners.benchmark.planning import check_format
 from runners.errors import RunnerError
 from runners.formats import FORMATS, ModelFormat
-from runners.formats.base import LoadedModel, ModelGraph
-from runners.formats.checksum import sha256_of_file
 from runners.formats.loading import format_of_spec
-from runners.formats.shapes import Input, describe_shapes, find_batching, resolve_shapes
-from runners.formats.workload import PreparationError, PreparedWorkload
+from runners.formats.workload import PreparationError
 from runners.worker.runtimes import RUNTIMES
 from runners.worker.runtimes.spec import RuntimeSpec
 from tests.formats import graphs
-
-
-class ScaleModel(LoadedModel):
-    """The file is the word SCALE and a list of factors, by which the model multiplies its input."""
-
-    @classmethod
-    def inspect(cls, path, origin, cache_dir):
-        factors = json.loads(path.read_text().removeprefix("SCALE"))
-        inputs = [Input("x", np.dtype("float32"), ("batch", len(factors)))]
-        graph = ModelGraph(inputs, find_batching(inputs))
-        return cls(origin, path, graph, sha256_of_file(path), parameters=len(factors))
-
-    def prepare(self, batch, shapes, work_dir, values=None, samples=None):
-        batching = self.graph.batching
-        batch, resolved = resolve_shapes(self.graph.inputs, batching, batch, shapes)
-        inputs_path = work_dir / f"inputs-{batch}.npz"
-        np.savez(inputs_path, samples.first(batch)["x"] if samples else np.ones(resolved["x"], "f"))
-        return PreparedWorkload(
-            model_path=self.path,
-            batch=batch,
-            shape=describe_shapes(resolved, batching),
-            inputs_path=inputs_path,
-            input_names=("x",),
-            batched_inputs=("x",),
-            precision="fp32",
-        )
+from tests.support.extending import examples, install_module, run_example
 
 
 @pytest.fixture
 def scale_file(tmp_path, monkeypatch):
-    entry = ModelFormat(
-        "Scale",
-        ".scale",
-        signature=(0, b"SCALE"),
-        model_class=f"{__name__}:ScaleModel",
-        reference_runtime="scaler",
-    )
-    monkeypatch.setitem(FORMATS, "scale", entry)
+    module, table = examples("A model format")
+    install_module(monkeypatch, "runners.formats.scale", module)
+    entries = run_example(table, ModelFormat=ModelFormat)["FORMATS"]
+    monkeypatch.setitem(FORMATS, "scale", entries["scale"])
     (path := tmp_path / "double.scale").write_text("SCALE [2, 2, 2]")
     return path
 

@@ -15,8 +15,10 @@ from tests.support.processes import ROOT
 WITH_A_NEW_METRIC = """
 import json, os, sys
 from benchmarks_site.results.metrics import METRICS, Metric
+from tests.support.extending import examples, run_example
 
-METRICS.append(Metric("wake_ms", "Time to wake", "ms", "lower", axis="wake"))
+(table,) = examples("A metric")
+METRICS.extend(run_example(table, Metric=Metric)["METRICS"])
 
 import django
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"

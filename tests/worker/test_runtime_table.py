@@ -4,9 +4,11 @@ import ast
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from onnx.helper import make_node
@@ -18,42 +20,11 @@ from runners.worker.runtimes import RUNTIMES, backend_class
 from runners.worker.runtimes.base import ABSENT, InstallationError
 from tests.formats import graphs
 from tests.support.commands import HASTY
+from tests.support.extending import examples, run_example
 from tests.support.processes import ROOT
 
 CPU = Device("cpu", 0, "CPU", "f")
-SPEC = """
-from runners.worker.runtimes.spec import RuntimeOption, RuntimeSpec
-
-class AbacusSpec(RuntimeSpec):
-    name = "abacus"
-    title = "Abacus"
-    precisions = {"cpu": ("fp32",)}
-    options = (RuntimeOption("beads", ("wood", "glass")),)
-    oldest_python = (3, 8)
-"""
-BACKEND = """
-from runners.worker.runtimes.base import Backend
-
-class Abacus(Backend):
-    @staticmethod
-    def version():
-        return "1.0"
-
-    @staticmethod
-    def device_kinds():
-        return ["cpu"]
-
-    def load(self):
-        pass
-
-    def infer(self, inputs):
-        return [-inputs["x"]]
-
-    def settings(self):
-        return {"beads": self.request["options"].get("beads", "wood")}
-
-BACKEND = Abacus
-"""
+SPEC, BACKEND = examples("A runtime")
 
 
 def test_a_runtime_added_by_one_entry_times_a_model(tmp_path):
@@ -80,6 +51,21 @@ def test_a_runtime_added_by_one_entry_times_a_model(tmp_path):
     assert result["runtime"] == {"name": "abacus", "version": "1.0", "settings": {"beads": "glass"}}
     assert (result["status"], result["checks"][0]["verdict"]) == ("ok", "pass")
     assert result["options"]["beads"] == "glass" and result["runs"][0]["samples_ms"]
+
+
+@pytest.mark.parametrize("declared", ["optimized", "framework"])
+def test_charts_take_a_new_runtimes_software_class_from_its_entry(monkeypatch, declared):
+    spec = run_example(SPEC)["AbacusSpec"]()
+    monkeypatch.setattr(spec, "software_class", declared)
+    monkeypatch.setitem(RUNTIMES, spec.name, spec)
+    # The module reads the table as it is imported, so this runs a fresh copy of it.
+    limits = runpy.run_path(str(ROOT / "benchmarks_site/charts/limits.py"))
+    row = SimpleNamespace(runtime="Abacus", note_codes=(), series_options={})
+    assert limits["software_class"](row) == declared
+
+
+def test_every_runtime_declares_a_known_software_class():
+    assert {spec.software_class for spec in RUNTIMES.values()} <= {"optimized", "framework"}
 
 
 # Besides the runtimes' own packages, these read a tool's output, list the spellings that
