@@ -18,7 +18,7 @@ from typing import Any
 
 import onnx
 import openpyxl
-from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.constants import REL_NS, SHARED_STRINGS, SHEET_MAIN_NS
 
 from bench.capped import CAP_BYTES, CAP_CPU_S, CappedSite, Reply
 from bench.site import Site
@@ -339,9 +339,11 @@ def _workbook(rows_xml: bytes, stored_text: bytes = b"") -> bytes:
     strings = b'<sst xmlns="%b"><si><t>%b</t></si></sst>' % (SHEET_MAIN_NS.encode(), stored_text)
     members["xl/strings.xml"] = strings
     entry = f'<Override PartName="/xl/strings.xml" ContentType="{SHARED_STRINGS}"/>'.encode()
+    link = f'<Relationship Id="s" Type="{REL_NS}/sharedStrings" Target="strings.xml"/>'.encode()
     for name, end, more in (
         ("xl/worksheets/sheet1.xml", b"</sheetData>", rows_xml),
         ("[Content_Types].xml", b"</Types>", entry),
+        ("xl/_rels/workbook.xml.rels", b"</Relationships>", link),
     ):
         members[name] = members[name].replace(end, more + end)
     return _zipped(members)

@@ -4,7 +4,13 @@ import io
 import zipfile
 
 import openpyxl
-from openpyxl.xml.constants import ARC_CONTENT_TYPES, SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.constants import (
+    ARC_CONTENT_TYPES,
+    ARC_WORKBOOK_RELS,
+    REL_NS,
+    SHARED_STRINGS,
+    SHEET_MAIN_NS,
+)
 
 
 def workbook(epoch=None, **sheets):
@@ -45,7 +51,9 @@ def with_rows(rows_xml, strings_xml="", after=""):
     )
     members["xl/strings.xml"] = f'<sst xmlns="{SHEET_MAIN_NS}">{strings_xml}</sst>'
     entry = f'<Override PartName="/xl/strings.xml" ContentType="{SHARED_STRINGS}"/>'.encode()
-    return replaced(zipped(members), ARC_CONTENT_TYPES, b"</Types>", entry + b"</Types>")
+    content = replaced(zipped(members), ARC_CONTENT_TYPES, b"</Types>", entry + b"</Types>")
+    link = f'<Relationship Id="s" Type="{REL_NS}/sharedStrings" Target="strings.xml"/>'.encode()
+    return replaced(content, ARC_WORKBOOK_RELS, b"</Relationships>", link + b"</Relationships>")
 
 
 def replaced(content, part, old, new):

@@ -1,28 +1,29 @@
 """Reads the sheets of an xlsx workbook as text, with openpyxl.
 
-This uses the streaming parser behind openpyxl's read-only mode, and not `load_workbook`. That mode
-drops merged cells, shows a formula that was never calculated as an empty cell, and silently skips
-rows that are out of order.
+This gives openpyxl only the rows and the links between parts. Its `load_workbook` validates every
+font, view and print setting, and rejects the whole file for one that it dislikes. In read-only
+mode it also drops merged cells, and shows a formula that was never calculated as an empty cell.
 """
 
+import posixpath
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, time
 from functools import cache, partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, cast
-from xml.etree.ElementTree import Element, fromstring
+from typing import Any, cast
+from xml.etree.ElementTree import Element, fromstring, iterparse
 from xml.parsers import expat
 from zipfile import ZipFile, ZipInfo
 
 from openpyxl.packaging.relationship import get_dependents
-from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format
-from openpyxl.utils.datetime import from_excel
-from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
-from openpyxl.xml.constants import ARC_ROOT_RELS, ARC_STYLE, REL_NS, SHEET_MAIN_NS
+from openpyxl.utils.cell import range_boundaries
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+from openpyxl.worksheet._reader import WorkSheetParser
+from openpyxl.xml.constants import SHEET_MAIN_NS
 
 from benchmarks_site.imports.tables import text as decoding
 from benchmarks_site.imports.tables.archive import Archive
@@ -47,8 +48,14 @@ _MAX_XML_NAMES = 2**12
 _MAX_TAG_BYTES = 2**20
 _MAX_NAMESPACE_CHARS = 200
 _MAX_TEXT_IN_MEMORY_BYTES = 2**22
-_ROWS_PER_PROGRESS_REPORT = 1000
+_RECORDS_PER_PROGRESS_REPORT = 1000
 _SECONDS_PER_DAY = 86_400
+
+_MAIN = f"{{{SHEET_MAIN_NS}}}"
+_ROW_TAG, _MERGE_TAG = _MAIN + "row", _MAIN + "mergeCell"
+_TRUE = ("1", "true")
+# This is one of SPREADSHEET_ERRORS, so it stops an import only if the cell is used.
+_BROKEN_VALUE = "#ERROR!"
 
 # Chinese, Japanese and Korean workbooks use these without defining them (ECMA-376, 18.8.30).
 _FORMATS = dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd") | BUILTIN_FORMATS
@@ -61,15 +68,15 @@ _FORMAT_LITERAL = re.compile(
 _ESCAPED_CHARACTER = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 _CONTROL_CHARACTER = re.compile(r"\r\n|[\x00-\x1a\x1c-\x1f]")
 
-# openpyxl warns of each feature that it would lose on saving, and we never save.
+# openpyxl warns of links that it can't read, which we report as an error.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
 
 
 def _check_xml(chunks: Iterator[bytes], record_tag: str | None) -> None:
     """Raises ValueError for XML that would take too much memory or time to load.
 
-    openpyxl keeps all elements and attributes, except for those inside a record that it has
-    finished. A record is a sheet's row, or a shared string.
+    All elements and attributes stay in memory, except for those inside a record that has been
+    read. A record is a sheet's row, or a shared string.
     """
     held, records, held_at_starts = 0, 0, list[int]()
 
@@ -85,7 +92,7 @@ def _check_xml(chunks: Iterator[bytes], record_tag: str | None) -> None:
     def end(tag: str) -> None:
         nonlocal held, records
         held_before = held_at_starts.pop()
-        if tag == record_tag:
+        if tag.rpartition(" ")[2] == record_tag:
             held, records = held_before, records + 1
 
     def check_namespace(prefix: str, uri: str) -> None:
@@ -111,43 +118,95 @@ def _check_xml(chunks: Iterator[bytes], record_tag: str | None) -> None:
             raise ValueError("it has too many kinds of element")
 
 
+def _local_name(name: str) -> str:
+    return name.rpartition("}")[2]
+
+
 class _CheckedParts:
-    """A replacement for openpyxl's ZipFile that checks each part's XML before it is read."""
+    """Reads the parts of a workbook, and checks each one's XML against the limits first."""
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
 
-    def member(self, path: str) -> ZipInfo:
+    def _checked(self, path: str, record_tag: str | None) -> ZipInfo:
         member = self._archive.find(path)
         if member is None:
             raise ValueError(f"it lacks {path!r}")
+        _check_xml(self._archive.chunks(member), record_tag)
         return member
 
     def read(self, path: str) -> bytes:
-        _check_xml(self._archive.chunks(self.member(path)), None)
-        return b"".join(self._archive.chunks(self.member(path)))
+        return b"".join(self._archive.chunks(self._checked(path, None)))
 
-    def open(self, path: str, record: str = "si") -> IO[bytes]:
-        """Opens a part to be streamed. openpyxl calls this only for the shared strings."""
-        _check_xml(self._archive.chunks(self.member(path)), f"{SHEET_MAIN_NS} {record}")
-        return self._archive.open(self.member(path))
+    def links(self, path: str) -> dict[str | None, tuple[str, str]]:
+        """Returns the kind and the path of each part that this one refers to, by the link's id."""
+        folder, name = posixpath.split(path)
+        # openpyxl calls only `read`.
+        links = get_dependents(cast(ZipFile, self), posixpath.join(folder, "_rels", f"{name}.rels"))
+        return {link.Id: (link.Type.rpartition("/")[2], link.Target) for link in links}
+
+    def elements(
+        self,
+        path: str,
+        record_tag: str,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> Iterator[Element]:
+        """Yields each element as it ends, and empties each record once it has been used."""
+        member, records = self._checked(path, record_tag), 0
+        # Strict Open XML has the same elements in another namespace, which openpyxl doesn't know.
+        usual_tag = cache(lambda tag: _MAIN + _local_name(tag))
+        record = usual_tag(record_tag)
+        with self._archive.open(member) as source:
+            for _, element in iterparse(source):
+                element.tag = usual_tag(element.tag)
+                yield element
+                if element.tag == record:
+                    element.clear()
+                    records += 1
+                    if records % _RECORDS_PER_PROGRESS_REPORT == 0:
+                        progress(source.tell(), member.file_size)
 
 
-class _SheetParser(WorkSheetParser):
-    """A parser that reads a sheet's saved values, and marks the formulas that have none."""
+def _plain_text(rich_text: Element) -> str:
+    """Returns a stored text without its fonts, and without its guide to pronunciation."""
+    runs = [rich_text, *rich_text.findall(_MAIN + "r")]
+    return "".join(run.findtext(_MAIN + "t", "") for run in runs)
+
+
+class _RowParser(WorkSheetParser):
+    """Reads a row's saved values. It marks formulas that have none, and values that are broken."""
 
     # Some libraries save 0 for every formula, and ask whoever opens the file to calculate.
     zeros_are_placeholders = False
 
     def parse_cell(self, element: Any) -> Any:
-        cell = super().parse_cell(element)
-        value, data_type = cell["value"], cell["data_type"]
+        style_id, previous_column = element.attrib.pop("s", "0"), self.col_counter
+        data_type, stored = element.get("t", "n"), element.findtext(_MAIN + "v", "")
+        text = None
+        # openpyxl would validate a text's fonts, drop a date's time zone, and reject "true".
+        if (inline := element.find(_MAIN + "is")) is not None:
+            text = _plain_text(inline)
+        elif stored and data_type in ("d", "inlineStr"):
+            text = stored
+        elif stored and data_type == "b":
+            text = "TRUE" if stored in _TRUE else "FALSE"
+        # Python would count a negative position from the end of the shared strings.
+        elif data_type == "s" and "-" in stored:
+            text = _BROKEN_VALUE
+        if text is None:
+            try:
+                cell = super().parse_cell(element)
+            except (ValueError, IndexError):
+                text, self.col_counter = _BROKEN_VALUE, previous_column
+        if text is not None:
+            position = Element(element.tag, r=element.get("r", ""))
+            return super().parse_cell(position) | {"value": text, "data_type": "s"}
         # A formula of the type "str" with no value gave an empty text.
-        is_missing = value is None and data_type != "str"
-        is_placeholder = self.zeros_are_placeholders and value == 0 and data_type == "n"
-        if (is_missing or is_placeholder) and element.find(FORMULA_TAG) is not None:
+        is_missing = not stored and data_type != "str"
+        is_placeholder = self.zeros_are_placeholders and stored == "0" and data_type == "n"
+        if (is_missing or is_placeholder) and element.find(_MAIN + "f") is not None:
             cell.update(value=NOT_CALCULATED, data_type="s")
-        return cell
+        return cell | {"style_id": style_id}
 
 
 def _format_plainly(value: float) -> str:
@@ -194,17 +253,23 @@ def _number_formatter(code: str, epoch: datetime) -> _NumberFormatter:
     return lambda value: f"{before}{_format_plainly(value)} {after}".strip()
 
 
-def _formatters_by_style(styles: Element, epoch: datetime) -> dict[int, _NumberFormatter]:
-    # openpyxl's Stylesheet would reject a whole workbook over one invalid font or colour.
-    codes = _FORMATS | {
-        int(entry.attrib["numFmtId"]): entry.attrib["formatCode"]
-        for entry in styles.iterfind("{*}numFmts/{*}numFmt")
-    }
+def _formatters_by_style(styles: Element, epoch: datetime) -> dict[str, _NumberFormatter]:
+    codes: dict[str | None, str] = {str(number): code for number, code in _FORMATS.items()}
+    for entry in styles.iterfind("{*}numFmts/{*}numFmt"):
+        codes[entry.get("numFmtId")] = entry.get("formatCode", "")
     formatter = cache(partial(_number_formatter, epoch=epoch))
     return {
-        style_id: formatter(codes.get(int(style.get("numFmtId", 0)), ""))
+        str(style_id): formatter(codes.get(style.get("numFmtId", "0"), ""))
         for style_id, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
     }
+
+
+def _add_merge(merged: dict[int, list[tuple[int, int]]], cell_range: str) -> None:
+    """Records a merge that spans rows. One of whole rows or columns, or of no range, is skipped."""
+    with suppress(ValueError):
+        column, first_row, _, last_row = range_boundaries(cell_range)
+        if column and first_row and last_row and last_row > first_row:
+            merged.setdefault(first_row, []).append((column - 1, last_row))
 
 
 def _on_one_line(text: str) -> str:
@@ -222,44 +287,51 @@ class _Workbook:
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
         self._parts = _CheckedParts(archive)
-        as_zip_file = cast(ZipFile, self._parts)
-        links = get_dependents(as_zip_file, ARC_ROOT_RELS).find(f"{REL_NS}/officeDocument")
-        path = next((link.target for link in links), "")
+        path = dict(self._parts.links("").values()).get("officeDocument", "")
         if not re.search(r"workbook\d*\.xml$", path, re.IGNORECASE):
             raise NotImportableError(
                 f"{archive.name}: this is not an ordinary xlsx workbook. "
                 "Save it as an Excel workbook (.xlsx) or CSV."
             )
-        reader = ExcelReader(archive.file, read_only=True, data_only=True, keep_links=False)
-        reader.archive = as_zip_file
-        reader.read_manifest()
-        reader.read_strings()
-        reader.read_workbook()
-        self.sheets = list(reader.parser.find_sheets())
-        self._strings = reader.shared_strings
-        self._formatters: dict[int, _NumberFormatter] = {}
-        if archive.find(ARC_STYLE):
-            styles = fromstring(self._parts.read(ARC_STYLE))
-            self._formatters = _formatters_by_style(styles, reader.wb.epoch)
-        # openpyxl reports this flag as set where it is absent, as it is in what Excel saves.
-        settings = fromstring(self._parts.read(path)).iterfind("{*}calcPr")
-        self._awaits_calculation = any(s.get("fullCalcOnLoad") in ("1", "true") for s in settings)
+        book = fromstring(self._parts.read(path))
+        settings = {
+            (_local_name(group.tag), name): value in _TRUE
+            for group in book
+            for name, value in group.items()
+        }
+        self._awaits_calculation = settings.get(("calcPr", "fullCalcOnLoad"), False)
+        # These are each sheet's name, state and link id.
+        self.sheets = [
+            {_local_name(name): value for name, value in sheet.items()}
+            for sheet in book.iterfind("{*}sheets/{*}sheet")
+        ]
+        self.links = self._parts.links(path)
+        paths = {kind: target for kind, target in self.links.values() if archive.find(target)}
+        self._strings: list[str] = []
+        if "sharedStrings" in paths:
+            elements = self._parts.elements(paths["sharedStrings"], "si")
+            self._strings = [_plain_text(item) for item in elements if item.tag == _MAIN + "si"]
+        self._formatters: dict[str, _NumberFormatter] = {}
+        if "styles" in paths:
+            epoch = MAC_EPOCH if settings.get(("workbookPr", "date1904")) else WINDOWS_EPOCH
+            styles = fromstring(self._parts.read(paths["styles"]))
+            self._formatters = _formatters_by_style(styles, epoch)
 
     def read_sheet(self, path: str, progress: Callable[[int, int], None]) -> Sheet:
         """Returns the text of the sheet in this part, and reports how many bytes are read."""
-        typed_by_row, last_row = {}, 0
+        typed_by_row, merged, last_row = {}, dict[int, list[tuple[int, int]]](), 0
+        parser = _RowParser(path, self._strings, data_only=True)
+        parser.zeros_are_placeholders = self._awaits_calculation
         # The text stays on disk until it is known to be within the limit.
-        with (
-            self._parts.open(path, "row") as source,
-            SpooledTemporaryFile(_MAX_TEXT_IN_MEMORY_BYTES) as text,
-        ):
-            parser = _SheetParser(source, self._strings, data_only=True)
-            parser.zeros_are_placeholders = self._awaits_calculation
-            for count, (row, cells) in enumerate(parser.parse(), 1):
+        with SpooledTemporaryFile(_MAX_TEXT_IN_MEMORY_BYTES) as text:
+            for element in self._parts.elements(path, "row", progress):
+                if element.tag == _MERGE_TAG:
+                    _add_merge(merged, element.get("ref", ""))
+                if element.tag != _ROW_TAG:
+                    continue
+                row, cells = parser.parse_row(cast(Any, element))
                 # Otherwise it would keep the height of every row.
                 parser.row_dimensions.clear()
-                if count % _ROWS_PER_PROGRESS_REPORT == 0:
-                    progress(source.tell(), self._parts.member(path).file_size)
                 texts, typed = self._row_texts(row, cells)
                 if not texts:
                     continue
@@ -272,12 +344,7 @@ class _Workbook:
                     typed_by_row[row] = typed
             text.seek(0)
             sheet = Sheet(text.read().decode())
-        sheet.workbook, sheet.typed, sheet.merged = self._archive.name, typed_by_row, {}
-        for merge in parser.merged_cells.mergeCell if parser.merged_cells else ():
-            if merge.max_row > merge.min_row:
-                sheet.merged.setdefault(merge.min_row, []).append(
-                    (merge.min_col - 1, merge.max_row)
-                )
+        sheet.workbook, sheet.typed, sheet.merged = self._archive.name, typed_by_row, merged
         return sheet
 
     def _row_texts(self, row: int, cells: list[Any]) -> tuple[list[str], int]:
@@ -296,13 +363,12 @@ class _Workbook:
             self._count_text(gap + len(texts[-1]) + 1)
         return texts, typed
 
-    def _cell_text(self, value: Any, data_type: str, style_id: int) -> str:
+    def _cell_text(self, value: Any, data_type: str, style_id: str) -> str:
         if data_type == "n":
-            return self._formatters.get(style_id, _format_plainly)(float(value))
-        if data_type == "b":
-            return "TRUE" if value else "FALSE"
+            # Going through text turns a huge integer into infinity, where `float` would raise.
+            return self._formatters.get(style_id, _format_plainly)(float(str(value)))
         if data_type == "e":
-            return str(value) if value in SPREADSHEET_ERRORS else "#ERROR!"
+            return str(value) if value in SPREADSHEET_ERRORS else _BROKEN_VALUE
         return _on_one_line(str(value))
 
     def _count_text(self, size_bytes: int) -> None:
@@ -335,12 +401,16 @@ def read_sheets(
     names_by_path = {}
     with _reporting_damage(archive):
         book = _Workbook(archive)
-        for entry, link in book.sheets:
-            name = f"{archive.name}, sheet {' '.join(entry.name.split())[:100]}"
-            if entry.state not in ("visible", None):
+        for entry in book.sheets:
+            name = f"{archive.name}, sheet {' '.join(entry.get('name', '').split())[:100]}"
+            if entry.get("state", "visible") != "visible":
                 notices.append(f"{name}: passed over, as it is hidden")
-            elif link.Type.endswith("/worksheet"):
-                names_by_path[link.target.lower()] = name
+                continue
+            if entry.get("id") not in book.links:
+                raise ValueError("a sheet is missing")
+            kind, path = book.links[entry["id"]]
+            if kind == "worksheet":
+                names_by_path[path.lower()] = name
     is_empty = True
     for path, name in names_by_path.items():
         with _reporting_damage(archive):

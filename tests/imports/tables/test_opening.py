@@ -8,6 +8,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 from openpyxl.utils.datetime import MAC_EPOCH
+from openpyxl.xml.constants import REL_NS, SHEET_MAIN_NS
 
 from benchmarks_site.imports.tables import archive
 from benchmarks_site.imports.tables import text as decoding
@@ -121,6 +122,68 @@ def test_what_openpyxl_dislikes_in_the_looks_of_a_workbook_does_not_matter(rows)
     content = workbook(Data=[HEADER, ["a", (0.5, "0%")]])
     content = replaced(content, "xl/styles.xml", b'<family val="2"', b'<family val="34"')
     assert rows(content) == [("a", 0.5, None)]
+
+
+SHEET, BOOK = "xl/worksheets/sheet1.xml", "xl/workbook.xml"
+ODD_FONT = '<rPr><family val="34"/><u val="wavy"/><color rgb="red"/></rPr>'
+
+
+@pytest.mark.parametrize(
+    ("part", "xml"),
+    [
+        (SHEET, '<dataValidations><dataValidation sqref="A:A"/></dataValidations>'),
+        (SHEET, '<mergeCells><mergeCell ref="C:D"/><mergeCell ref="?"/><mergeCell/></mergeCells>'),
+        (SHEET, '<conditionalFormatting sqref="B:B"><cfRule type="odd"/></conditionalFormatting>'),
+        (SHEET, '<sheetViews><sheetView view="odd"/></sheetViews>'),
+        (SHEET, '<pageSetup orientation="odd"/>'),
+        (SHEET, '<autoFilter ref="?"/>'),
+        (SHEET, "<cols><col/></cols>"),
+        (BOOK, '<definedNames><definedName localSheetId="odd"/></definedNames>'),
+        (BOOK, '<bookViews><workbookView visibility="odd"/></bookViews>'),
+        (BOOK, '<sheets><sheet name="Macros" state="veryHidden"/></sheets>'),
+        ("xl/styles.xml", '<numFmts><numFmt/></numFmts><cellXfs><xf numFmtId="odd"/></cellXfs>'),
+        ("xl/strings.xml", f"<si><r>{ODD_FONT}<t>x</t></r></si>"),
+        ("[Content_Types].xml", '<Override odd="1"/>'),
+    ],
+)
+def test_nothing_that_an_import_does_not_use_can_stop_it(rows, part, xml):
+    row = f'<row><c t="inlineStr"><is><r>{ODD_FONT}<t>a</t></r></is></c><c s="x"><v>2</v></c></row>'
+    members = members_of(with_rows(HEADER_XML + row, STRINGS))
+    start, mark, last_tag = members[part].rpartition(b"</")
+    members[part] = start + xml.encode() + mark + last_tag
+    assert rows(zipped(members)) == [("a", 2, None)]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "<c><v>NaN</v></c>",
+        "<c><v>1,5</v></c>",
+        f"<c><v>{'9' * 400}</v></c>",
+        '<c t="s"><v>99</v></c>',
+        '<c t="s"><v>-1</v></c>',
+    ],
+    ids=lambda cell: cell[:24],
+)
+def test_a_broken_cell_is_an_error_only_where_it_is_used(rows, cell):
+    header = '<row><c r="B1" t="s"><v>0</v></c><c t="s"><v>1</v></c></row>'
+    row = '<row>{}<c t="str"><v>a</v></c>{}</row>'.format
+    assert rows(with_rows(header + row(cell, "<c><v>2</v></c>"), STRINGS)) == [("a", 2, None)]
+    with pytest.raises(BadFileError, match=r"^book, sheet Data, row 2, column value: "):
+        rows(with_rows(header + row("<c/>", cell), STRINGS))
+
+
+def test_strict_open_xml_is_read(opened):
+    cells = '<c t="d"><v>2026-02-01T14:05:09+02:00</v></c><c t="b"><v>true</v></c><c><v>2</v></c>'
+    strict = b"http://purl.oclc.org/ooxml/"
+    members = {
+        name: xml.replace(SHEET_MAIN_NS.encode(), strict + b"spreadsheetml/main").replace(
+            REL_NS.encode(), strict + b"officeDocument/relationships"
+        )
+        for name, xml in members_of(with_rows(f"{HEADER_XML}<row>{cells}</row>", STRINGS)).items()
+    }
+    (sheet,) = opened(zipped(members))
+    assert sheet.text == "name\tvalue\n2026-02-01T14:05:09+02:00\tTRUE\t2\n"
 
 
 def test_a_date_in_a_built_in_japanese_format_is_read(opened):
