@@ -1,5 +1,6 @@
 """Tests what every format must do. A new format is picked up from its folder in samples/."""
 
+import csv
 import random
 import re
 from contextlib import suppress
@@ -34,6 +35,22 @@ def outcome(path):
 
 def test_every_format_has_a_sample():
     assert {path.parent.name for path in FILES} == set(FORMATS)
+
+
+def test_importing_a_sample_again_after_an_upgrade_adds_nothing():
+    """Compares the start of each result's id and content hash with those that sites have stored.
+
+    Another id would store the result twice, and another hash would be a conflict. Add a row for a
+    new sample, with any file that it needs beside it, but never change a row.
+    """
+    with (SAMPLES.parent / "sample_ids.csv").open(newline="") as file:
+        pinned = {row["files"]: row["results"] for row in csv.DictReader(file)}
+    assert {SAMPLES / name for names in pinned for name in names.split()} == set(FILES)
+    found = {}
+    for names in pinned:
+        items, _ = read(*(SAMPLES / name for name in names.split()), **NAMES)
+        found[names] = " ".join(f"{i.result.id[:8]}:{i.result.content_sha256[:8]}" for i in items)
+    assert found == pinned
 
 
 @each_sample

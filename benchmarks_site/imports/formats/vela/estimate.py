@@ -10,6 +10,14 @@ from runners.tool_output.vela import ACCELERATORS, VELA, Row
 
 _ACCESS_COLUMNS = ("sram_ac", "dram_ac", "onflash_ac", "offflash_ac")
 COUNT_COLUMNS = ("op_cycles", "npu", *_ACCESS_COLUMNS, "mac_count")
+# A result's id is a hash of its fields, even the empty ones. Adding or removing a key here would
+# make a site store the same files a second time.
+_EMPTY_LAYER: vela.Fields = {
+    **dict.fromkeys(["time_ms", "mflops", "moved_bytes", "bandwidth_mb_s", "tuned", "precision"]),
+    **dict.fromkeys(["implementation", "compute_cycles", "transfer_cycles"]),
+    "source_nodes": [],
+    "source_ops": [],
+}
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ def add_layers(draft: Draft, rows: Sequence[Row]) -> None:
     clock_hz = draft.fields["runtime"].get("settings", {}).get("core_clock")
     # The table has no shapes or weights, and without a clock no times.
     unknown = dict.fromkeys(["shape", "weight_bytes", *([] if clock_hz else ["time_ms"])])
-    layers = [layer | unknown for layer in vela.read_layers(tables, clock_hz or 1)]
+    layers = [_EMPTY_LAYER | layer | unknown for layer in vela.read_layers(tables, clock_hz or 1)]
     note = "Compute cycles are Vela's NPU column, which includes waiting for weights."
     draft.fields |= vela.profile_fields(layers, draft.fields.get("latency_mean_ms"), [note])
     add_placement(draft, vela.count_places(layers))
