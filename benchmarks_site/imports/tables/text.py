@@ -1,5 +1,6 @@
 """Decodes a file's bytes into clean text, and defines the errors that reading a file raises."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ _CLUTTER = {
 }
 # Removing clutter makes a string of each gap between two pieces, which takes memory.
 _MAX_CLUTTER = 8_000_000
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # People often send these by mistake, so the message says what to do with each.
 _BINARY_FORMATS = {
     **dict.fromkeys(ZIP_STARTS, "a workbook or zip file, where text is expected"),
@@ -100,9 +102,12 @@ def decode_text(data: bytes, name: str, notices: list[str]) -> str:
         if data.startswith(signature):
             raise NotImportableError(f"{name}: this is {description}.")
     decoded = decode_bytes(data, (*UNICODE_ENCODINGS, WINDOWS_1252))
-    if decoded is None or "\0" in str(decoded):
+    is_windows_1252 = decoded is not None and decoded.encoding == WINDOWS_1252
+    # Almost any bytes are valid Windows-1252, including Unicode text that is damaged.
+    is_damaged = is_windows_1252 and data.startswith(_BYTE_ORDER_MARKS)
+    if decoded is None or is_damaged or "\0" in str(decoded):
         raise NotImportableError(f"{name}: this is not text that can be read. Save it in UTF-8.")
-    if decoded.encoding == WINDOWS_1252:
+    if is_windows_1252:
         notices.append(f"{name}: not UTF-8, so read as Windows-1252. Check accented names.")
     return _strip_clutter(_extract_fenced_json(str(decoded)), name)
 

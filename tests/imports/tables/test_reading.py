@@ -115,6 +115,14 @@ def test_windows_1252_is_read_with_a_notice(text):
     assert len(notices) == 1
 
 
+@pytest.mark.parametrize(
+    "data", [b"\xef\xbb\xbfmodel,caf\xe9", "模型".encode("utf-16")[:-1]], ids=["UTF-8", "UTF-16"]
+)
+def test_damaged_unicode_is_not_taken_for_windows_1252(data):
+    with pytest.raises(BadFileError, match="not text that can be read"):
+        decoding.decode_text(data, "log", [])
+
+
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "MAX_FILE_BYTES", 10)
     with pytest.raises(BadFileError, match="larger than the limit"):
