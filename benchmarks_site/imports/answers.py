@@ -1,4 +1,4 @@
-"""The questions that an import asks about what files leave out, and the user's answers."""
+"""Defines the questions that an import asks about what files leave out, and parses answers."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The API routes that import files, report on an import, and download an imported file."""
+"""Serves the API routes that import files, report on an import, and download its files."""
 
 from typing import Any, Literal
 from uuid import UUID

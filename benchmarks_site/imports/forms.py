@@ -1,4 +1,4 @@
-"""The preview's form, which asks for what the files don't state, for all or for single files."""
+"""Builds the preview's form, which asks for what the files don't state, for all or for each."""
 
 from dataclasses import dataclass
 from functools import partial

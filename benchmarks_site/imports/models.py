@@ -1,4 +1,4 @@
-"""The database rows for an import in progress, and for the files that it imported."""
+"""Defines the database rows for an import in progress, and for the files that it imported."""
 
 from pathlib import Path
 from uuid import uuid4

@@ -1,4 +1,4 @@
-"""What an import tells its user: its progress while it runs, and the report at the end.
+"""Tells an import's user about its progress while it runs, and reports on it at the end.
 
 Progress is kept in a file, because SQLite allows no other write while results are being stored.
 """

@@ -33,6 +33,10 @@ _CANDIDATE_COLUMNS = tuple(
 )
 # This keeps the time linear when a table has the same figures in thousands of rows.
 _MAX_COMPARED = 20
+# This joins the owner that a file names to whoever imported it. It is a stored format, so never
+# reword it. The joined name is the `owner` column of our CSV export, and an owner that was imported
+# from an export has only that text, so a separate field could not replace it.
+_IMPORTED_BY = ", imported by "
 _EXPORT_COLUMNS = tuple(
     f"series__{n}" for n in ("model_id", "hardware_id", "runtime", "precision", "batch")
 )
@@ -71,7 +75,7 @@ def _has_same_owner(item: ImportedResult, stored: _Candidate) -> bool:
 
     It ignores who imported them, because the same file from two people is one result.
     """
-    named = stored.owner_name.partition(", imported by ")[0]
+    named = stored.owner_name.partition(_IMPORTED_BY)[0]
     stated = named if stored.owner_kind == Owner.Kind.FILE else UNOWNED
     return stated.lower() == (item.owner_name or UNOWNED).lower()
 
@@ -194,7 +198,7 @@ def _owner_ids(
     can pose as another owner and replace that owner's points.
     """
     kind = Owner.Kind.SOURCE if shipped else Owner.Kind.FILE
-    suffix = f", imported by {by.kind} {by.name}"[:MAX_NAME_CHARS] if by else ""
+    suffix = f"{_IMPORTED_BY}{by.kind} {by.name}"[:MAX_NAME_CHARS] if by else ""
     names = {
         stated_name: (stated_name or UNOWNED)[: MAX_NAME_CHARS - len(suffix)] + suffix
         for stated_name in dict.fromkeys(stated_names)

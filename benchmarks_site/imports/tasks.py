@@ -1,4 +1,4 @@
-"""The background tasks that run imports, and that delete old ones."""
+"""Runs imports in the background, and deletes old ones."""
 
 import logging
 import shutil

@@ -1,4 +1,4 @@
-"""The URLs of the import pages and of their API routes."""
+"""Maps the URLs of the import pages and of their API routes to views."""
 
 from django.urls import path
 

@@ -1,4 +1,4 @@
-"""The upload form, and an import's own page with its progress, preview or outcome."""
+"""Shows the upload form, and an import's own page with its progress, preview or outcome."""
 
 import hashlib
 import shutil

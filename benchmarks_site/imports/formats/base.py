@@ -1,4 +1,4 @@
-"""What an importer is given, what it returns, and the parsing that several importers share.
+"""Defines what an importer is given and returns, and the parsing that importers share.
 
 Importers never touch the database. Much of the text that they put in a draft is stored, and its
 fields are hashed into the result's id, so changing them changes what counts as a duplicate.

@@ -1,4 +1,4 @@
-"""The formats that can be imported, and how a file's format is detected or named.
+"""Lists the formats that can be imported, and detects or looks up a file's format.
 
 A format's name is public. It is the tool's name, followed by the kind of file if there are
 several.

@@ -1,4 +1,4 @@
-"""The code that `import_results` and `import_prices` share: input, progress bar and summary."""
+"""Gives `import_results` and `import_prices` their input, progress bar and summary."""
 
 import json
 import sys

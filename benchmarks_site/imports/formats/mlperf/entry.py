@@ -1,4 +1,4 @@
-"""What the MLPerf® importers share: a result's citation, its system, and its submission's path.
+"""Reads an MLPerf® result's citation, its system and its submission's path for the importers.
 
 In a submission, a result is at
 DIVISION/SUBMITTER/results/SYSTEM/MODEL/SCENARIO/performance/run_N/.

@@ -1,4 +1,4 @@
-"""The command that imports a table of prices."""
+"""Imports a table of prices from the command line."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""The command that imports logs, tables and folders of them."""
+"""Imports logs, tables and folders of them from the command line."""
 
 from pathlib import Path
 from typing import Any
