@@ -1,1 +1,1 @@
-"""Benchmarks of Paretoboard itself. docs/performance.md has their figures."""
+"""These are benchmarks of Paretoboard itself. docs/performance.md has their figures."""

@@ -7,7 +7,7 @@ import sys
 from runners.worker.main import NO_TELEMETRY
 
 NAMES = (
-    # First, while this process is small: on Linux, a child's peak memory starts from its parent's.
+    # This runs first, because on Linux a child's peak memory starts from its parent's size.
     "imports",
     "demo_start",
     "overhead",

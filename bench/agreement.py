@@ -1,4 +1,4 @@
-"""Our median for ResNet-18, beside a bare loop on ONNX Runtime and benchmark_app on OpenVINO."""
+"""Compares our median for ResNet-18 with a bare ONNX Runtime loop and with benchmark_app."""
 
 import re
 import subprocess
@@ -37,14 +37,16 @@ BENCHMARK_APP_FLAGS = (
 
 
 def median_ms(*command: str | Path) -> float:
+    """Runs another tool, and returns the median latency that it prints."""
     output = subprocess.check_output(command, text=True, stderr=subprocess.STDOUT)
-    found = re.search(r"Median:\s+([\d.]+) ms", output)
-    assert found, output
-    return float(found[1])
+    match = re.search(r"Median:\s+([\d.]+) ms", output)
+    assert match, output
+    return float(match[1])
 
 
-def compare(shared: LocalPreparedModel, runtime: str, *command: str | Path) -> str:
-    measurement = Measurement(shared, Configuration(runtime, find_devices()[0], "fp32", threads=1))
+def compare(model: LocalPreparedModel, runtime: str, *command: str | Path) -> str:
+    """Returns the ratio of our median latency to the one that the command prints."""
+    measurement = Measurement(model, Configuration(runtime, find_devices()[0], "fp32", threads=1))
     measurement.step(Measurement.prepare, print)
 
     def ours_ms() -> float:
@@ -61,9 +63,9 @@ def main() -> None:
         setup = load_setup(
             "resnet18", effort=effort, interpreters=Interpreters(), folder=Path(folder)
         )
-        shared, path = LocalPreparedModel(setup), setup.model.path
-        bare = compare(shared, "onnxruntime", sys.executable, "-c", BARE_LOOP, path)
+        model, path = LocalPreparedModel(setup), setup.model.path
+        bare = compare(model, "onnxruntime", sys.executable, "-c", BARE_LOOP, path)
         print(f"ours ÷ a bare loop, ONNX Runtime: {bare}", flush=True)
         app: list[str | Path] = [Path(sys.executable).with_name("benchmark_app"), "-m", path]
-        theirs = compare(shared, "openvino", *app, *BENCHMARK_APP_FLAGS.split())
+        theirs = compare(model, "openvino", *app, *BENCHMARK_APP_FLAGS.split())
         print(f"ours ÷ benchmark_app, OpenVINO: {theirs}")

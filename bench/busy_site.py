@@ -1,4 +1,4 @@
-"""How much longer a runner's upload and heartbeat take while sixty visitors ask for PDFs.
+"""Measures how much sixty visitors who ask for PDFs slow a runner's uploads and heartbeats.
 
 Each visitor has an address of its own and asks again as soon as it is answered, without heeding
 Retry-After. No two requests are for the same figure, so the cache is no help.
@@ -34,18 +34,18 @@ def _runner_requests(site: Site) -> Requests:
     client = Client(site.url, token)
     device = {"kind": "cpu", "index": 0, "hardware_name": HARDWARE[0], "fingerprint": "bench"}
     devices = [device | {"runtimes": {"onnxruntime": "1.0"}}]
-    about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box"}
-    client.post("runners/announce/", about | {"devices": devices})
+    announcement = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box"}
+    client.post("runners/announce/", announcement | {"devices": devices})
     site.call("sweeps/", token, {"model": MODEL, "runtimes": ["onnxruntime"], "effort": "quick"})
     claim = {"machine": "box", "agent": "only", "attempt": str(uuid.uuid4())}
     while not (job := client.post("jobs/claim/", claim)["job"]):
         time.sleep(0.2)
-    samples_ms, beat = made_up_samples_ms(0, 1000), {"stage": "timing", "done": 0, "total": 1}
+    samples_ms, heartbeat = made_up_samples_ms(0, 1000), {"stage": "timing", "done": 0, "total": 1}
     return {
         "upload": lambda: client.post_results(
             json.dumps(made_up_result(MODEL, 0, samples_ms)).encode()
         ),
-        "heartbeat": lambda: client.post(f"attempts/{job['attempt']}/heartbeat/", beat),
+        "heartbeat": lambda: client.post(f"attempts/{job['attempt']}/heartbeat/", heartbeat),
     }
 
 
@@ -54,7 +54,7 @@ def _time_requests(requests: Requests, duration_s: float) -> dict[str, list[floa
     end_s = time.monotonic() + duration_s
     while time.monotonic() < end_s:
         for name, request in requests.items():
-            # At random moments, so that the requests don't fall into step with the drawing.
+            # A random pause keeps the requests from falling into step with the drawing.
             time.sleep(random.uniform(0.01, 0.05))
             start_s = time.monotonic()
             request()
@@ -62,12 +62,12 @@ def _time_requests(requests: Requests, duration_s: float) -> dict[str, list[floa
     return times_ms
 
 
-class Crowd:
-    """Visitors who keep asking for PDFs until they are told to leave."""
+class Visitors:
+    """Keeps asking for PDFs, from many addresses, until `stopping` is set."""
 
     def __init__(self, site_url: str) -> None:
         self._site_url, self._numbers = site_url, itertools.count(1)
-        self.leaving = Event()
+        self.stopping = Event()
         self.figures: set[bytes] = set()
         self.statuses: Counter[int] = Counter()
 
@@ -87,10 +87,10 @@ class Crowd:
 
     def visit(self, visitor: int) -> None:
         try:
-            while not self.leaving.is_set():
+            while not self.stopping.is_set():
                 self.fetch_pdf(visitor)
         except OSError:
-            if not self.leaving.is_set():
+            if not self.stopping.is_set():
                 raise
 
 
@@ -106,25 +106,25 @@ def _report(name: str, quiet_ms: list[float], loaded_ms: list[float]) -> None:
 
 
 def _measure(site: Site) -> None:
-    requests, crowd = _runner_requests(site), Crowd(site.url)
-    crowd.fetch_pdf(0)
+    requests, visitors = _runner_requests(site), Visitors(site.url)
+    visitors.fetch_pdf(0)
     _time_requests(requests, 1)
     quiet = _time_requests(requests, QUIET_S)
     with ThreadPoolExecutor(VISITORS) as pool:
-        visits = [pool.submit(crowd.visit, visitor) for visitor in range(VISITORS)]
+        visits = [pool.submit(visitors.visit, visitor) for visitor in range(VISITORS)]
         try:
             loaded = _time_requests(requests, LOADED_S)
         finally:
-            crowd.leaving.set()
+            visitors.stopping.set()
             # The requests that still wait would take as long again to be answered.
             site.kill()
         for visit in visits:
             visit.result()
-    if len(crowd.figures) < crowd.statuses[200]:
+    if len(visitors.figures) < visitors.statuses[200]:
         raise SystemExit("Some PDFs were the same, so the cache may have lightened the load.")
     for name in requests:
         _report(name, quiet[name], loaded[name])
-    print(f"  the visitors' replies, by status: {dict(crowd.statuses)}")
+    print(f"  the visitors' replies, by status: {dict(visitors.statuses)}")
 
 
 def main() -> None:

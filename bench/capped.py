@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
-# Of all that the process may write to, its threads' stacks included. Its children inherit both.
+# The memory cap covers all writable memory, including threads' stacks. Children inherit both caps.
 CAP_BYTES, CAP_CPU_S = 2 * 2**30, 120
 _BOUNDARY = "between-the-parts"
 
@@ -24,12 +24,14 @@ class Reply:
 
 
 @dataclass
-class Use:
+class ResourceUsage:
     cpu_s: float = 0
     peak_bytes: int = 0
 
 
 class CappedSite:
+    """Caps a running server's memory and CPU time, and sends requests to it."""
+
     def __init__(self, url: str, pid: int, staff_token: str, contributor_token: str = "") -> None:
         self.port, self.pid = urlsplit(url).port, pid
         self.staff = {"Authorization": f"Token {staff_token}"}
@@ -41,18 +43,21 @@ class CappedSite:
         return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
 
     @contextmanager
-    def measured(self) -> Iterator[Use]:
-        """The kernel ends the server if it takes more CPU time than the cap from now on."""
-        use, start_s = Use(), self._cpu_s()
+    def measured(self) -> Iterator[ResourceUsage]:
+        """Measures the server's CPU time and peak memory during the block.
+
+        The kernel ends the server if it takes more CPU time than the cap.
+        """
+        usage, start_s = ResourceUsage(), self._cpu_s()
         cap_s = int(start_s) + CAP_CPU_S
         resource.prlimit(self.pid, resource.RLIMIT_CPU, (cap_s, resource.RLIM_INFINITY))
-        # Resets the peak. Where that is not allowed, it is the peak since the start.
+        # This resets the peak. Where that is not allowed, the peak is counted from the start.
         with suppress(OSError):
             Path(f"/proc/{self.pid}/clear_refs").write_text("5")
-        yield use
+        yield usage
         status = Path(f"/proc/{self.pid}/status").read_text()
-        use.cpu_s = self._cpu_s() - start_s
-        use.peak_bytes = 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", status)))
+        usage.cpu_s = self._cpu_s() - start_s
+        usage.peak_bytes = 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", status)))
 
     def request(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> Reply:
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=20 * CAP_CPU_S)) as connection:
@@ -65,8 +70,8 @@ class CappedSite:
     def get(self, route: str) -> Reply:
         return self.request(f"/api/v1/{route}", None, self.staff)
 
-    def post(self, route: str, sent: object, caller: Mapping[str, str] | None = None) -> Reply:
-        body = sent if isinstance(sent, bytes) else json.dumps(sent).encode()
+    def post(self, route: str, payload: object, caller: Mapping[str, str] | None = None) -> Reply:
+        body = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
         return self.request(f"/api/v1/{route}", body, self.staff if caller is None else caller)
 
     def post_form(self, route: str, files: Mapping[str, bytes], **fields: str) -> Reply:
@@ -74,8 +79,8 @@ class CappedSite:
         parts += [(f'name="file"; filename="{name}"', content) for name, content in files.items()]
         start = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; ".encode()
         body = b"".join(b"%b%b\r\n\r\n%b\r\n" % (start, a.encode(), b) for a, b in parts)
-        kind = {"Content-Type": f"multipart/form-data; boundary={_BOUNDARY}"}
-        return self.post(route, body + f"--{_BOUNDARY}--\r\n".encode(), self.staff | kind)
+        content_type = {"Content-Type": f"multipart/form-data; boundary={_BOUNDARY}"}
+        return self.post(route, body + f"--{_BOUNDARY}--\r\n".encode(), self.staff | content_type)
 
     def post_as_visitor(self, path: str, form: str) -> Reply:
         secret = "a" * 32
@@ -83,7 +88,7 @@ class CappedSite:
         headers["Content-Type"] = "application/x-www-form-urlencoded"
         return self.request(path, form.encode(), headers)
 
-    def outcome(self, reply: Reply, route: str) -> Reply:
+    def wait_for_outcome(self, reply: Reply, route: str) -> Reply:
         """Waits for work that was answered with 202. Work that failed counts as a 400."""
         if reply.status != 202:
             return reply

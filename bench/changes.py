@@ -1,4 +1,4 @@
-"""How often a change is flagged, in a seeded simulation. It times nothing."""
+"""Measures how often a change is flagged, in a seeded simulation. It times nothing."""
 
 import random
 from collections import Counter
@@ -14,8 +14,8 @@ def _timing(rng: random.Random, processes: int, latency_ms: float, version: str)
     return Timing(0, medians_ms, {"runtime": version})
 
 
-def upgrades(before: int, after: int, slowdown: float, trials: int) -> Counter[Verdict]:
-    """The verdicts on pairs of results, which have `before` and `after` processes."""
+def verdicts_on_pairs(before: int, after: int, slowdown: float, trials: int) -> Counter[Verdict]:
+    """Counts the verdicts on pairs of results, which have `before` and `after` processes."""
     rng = random.Random(0)
     return Counter(
         judge([_timing(rng, before, 1, "1")], _timing(rng, after, 1 + slowdown, "2")).verdict
@@ -23,8 +23,8 @@ def upgrades(before: int, after: int, slowdown: float, trials: int) -> Counter[V
     )
 
 
-def histories(processes: int, trials: int) -> Counter[Verdict]:
-    """The verdicts along histories in which every result is an upgrade that changes nothing."""
+def verdicts_on_histories(processes: int, trials: int) -> Counter[Verdict]:
+    """Counts the verdicts along histories of upgrades that leave the latency as it was."""
     rng = random.Random(0)
     verdicts: Counter[Verdict] = Counter()
     while verdicts.total() < trials:
@@ -37,7 +37,7 @@ def histories(processes: int, trials: int) -> Counter[Verdict]:
     return verdicts
 
 
-def flagged(verdicts: Counter[Verdict]) -> float:
+def flagged_share(verdicts: Counter[Verdict]) -> float:
     return 1 - verdicts[Verdict.STEADY] / verdicts.total()
 
 
@@ -47,10 +47,10 @@ def main() -> None:
     for effort in EFFORTS.values():
         n = effort.processes
         cells = [
-            f"{flagged(upgrades(n, n, 0, TRIALS)):.2%}",
-            f"{flagged(histories(n, TRIALS)):.2%}",
+            f"{flagged_share(verdicts_on_pairs(n, n, 0, TRIALS)):.2%}",
+            f"{flagged_share(verdicts_on_histories(n, TRIALS)):.2%}",
             *(
-                f"{upgrades(n, n, slowdown, TRIALS)[Verdict.SLOWER] / TRIALS:.2%}"
+                f"{verdicts_on_pairs(n, n, slowdown, TRIALS)[Verdict.SLOWER] / TRIALS:.2%}"
                 for slowdown in (0.1, 0.2, 0.5)
             ),
         ]

@@ -1,4 +1,4 @@
-"""Headless Chromium, for the benchmarks and the tests."""
+"""Launches headless Chromium for the benchmarks and the tests."""
 
 import shutil
 
@@ -11,7 +11,7 @@ _FLAGS = [
     "--disable-sync",
     # Emulating a GPU costs more than drawing without one.
     "--disable-gpu",
-    # Parts of Chromium's own window, which it would load for each visit at more cost than our page.
+    # Chromium would load these parts of its own window for each visit, at more cost than our page.
     "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxPopup",
 ]
 

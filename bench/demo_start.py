@@ -1,4 +1,4 @@
-"""How long the demo takes from an empty data folder, as a share of the time it is allowed."""
+"""Times the demo from an empty data folder, and compares that with the time it is allowed."""
 
 import json
 import os
@@ -17,8 +17,9 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def time_demo_s() -> list[float]:
+    """Runs the demo once, and returns the time until each milestone in ALLOWED_S."""
     command = [str(Path(sys.executable).with_name("paretoboard")), "demo", "--no-browser"]
-    marks_s = []
+    milestones_s = []
     with tempfile.TemporaryDirectory() as home:
         start_s = time.monotonic()
         with subprocess.Popen(
@@ -30,14 +31,14 @@ def time_demo_s() -> list[float]:
         ) as demo:
             try:
                 for line in demo.stdout or []:
-                    if found := re.match(r"Paretoboard is at (\S+)", line):
-                        url = found[1]
+                    if match := re.match(r"Paretoboard is at (\S+)", line):
+                        url = match[1]
                         _DIRECT.open(url).read()
-                        marks_s.append(time.monotonic() - start_s)
+                        milestones_s.append(time.monotonic() - start_s)
                     elif "is on the chart" in line or "failed" in line:
                         chart = json.load(_DIRECT.open(f"{url}api/v1/pareto/?origin=measured"))
                         if len(chart["points"]) == 2:
-                            return [*marks_s, time.monotonic() - start_s]
+                            return [*milestones_s, time.monotonic() - start_s]
                         break
             finally:
                 demo.terminate()
@@ -47,5 +48,5 @@ def time_demo_s() -> list[float]:
 def main() -> None:
     rounds_s = [time_demo_s() for _ in range(ROUNDS)]
     for index, (what, allowed_s) in enumerate(ALLOWED_S.items()):
-        took_s = median(marks_s[index] for marks_s in rounds_s)
+        took_s = median(milestones_s[index] for milestones_s in rounds_s)
         print(f"{what}: {took_s:.1f} s, {took_s / allowed_s:.2f} of the {allowed_s} s allowed")

@@ -1,4 +1,4 @@
-"""How often a quiet run is marked as disturbed, and how often a slowed one is caught.
+"""Counts how often a quiet run is marked as disturbed, and how often a slowed one is caught.
 
 Quiet processes take turns with processes that have other work beside them. One of the latter
 counts as slowed if its mean is 25% above that of both quiet processes next to it.
@@ -58,6 +58,7 @@ OTHER_WORK = {
 
 @contextlib.contextmanager
 def background_load(code: str, count: int) -> Iterator[None]:
+    """Runs the Python code in `count` other processes during the block."""
     processes = [subprocess.Popen([_PYTHON, "-c", code]) for _ in range(count)]
     try:
         yield
@@ -90,6 +91,7 @@ def _mean_ms(process: TimedProcess) -> float:
 
 
 def _count(model: LocalPreparedModel) -> Counter[tuple[str, str]]:
+    """Times quiet and loaded processes, and counts them by kind of other work and by outcome."""
     counts: Counter[tuple[str, str]] = Counter()
     kinds = itertools.cycle(OTHER_WORK)
     for index in trange(QUIET_RUNS, leave=False):

@@ -1,4 +1,7 @@
-"""How far our Ethos-U estimate is from Vela's, on layers that set no constant. It times nothing."""
+"""Compares our Ethos-U estimate with Vela's, on layers that it was not fitted to.
+
+It times nothing.
+"""
 
 import sys
 import tempfile
@@ -38,6 +41,8 @@ CONFIGURATIONS = {
 
 
 class Pair(NamedTuple):
+    """Holds our estimate and Vela's for one layer."""
+
     geometry: Geometry
     our_cycles: float
     vela_cycles: float
@@ -45,9 +50,10 @@ class Pair(NamedTuple):
 
 
 def vela_setup(preset: Preset, sections: Sections) -> VelaSetup:
+    """Returns the options that make Vela model the same system as the preset."""
     system = preset.system
     port_bytes, external = (8, "OffChipFlash") if "u55" in system.accelerator else (16, "Dram")
-    asked: dict[str, object] = {
+    options: dict[str, object] = {
         "accelerator": system.accelerator,
         "system_config": preset.system_config,
         "memory_mode": system.memory_mode,
@@ -57,18 +63,19 @@ def vela_setup(preset: Preset, sections: Sections) -> VelaSetup:
     if system.memory_mode == "sram_only":
         del memories[external]
     elif system.memory_mode == "dedicated_sram":
-        asked["arena_cache_size"] = system.cache_kib * 1024
+        options["arena_cache_size"] = system.cache_kib * 1024
     for name, memory in memories.items():
-        asked[f"{name}_clock_scale"] = memory.bytes_per_cycle / port_bytes
-        asked[f"{name}_burst_length"] = memory.burst_bytes
-        asked[f"{name}_read_latency"] = memory.read_latency_cycles
-        asked[f"{name}_write_latency"] = memory.write_latency_cycles
-    return make_setup({name: str(value) for name, value in asked.items()}, sections)
+        options[f"{name}_clock_scale"] = memory.bytes_per_cycle / port_bytes
+        options[f"{name}_burst_length"] = memory.burst_bytes
+        options[f"{name}_read_latency"] = memory.read_latency_cycles
+        options[f"{name}_write_latency"] = memory.write_latency_cycles
+    return make_setup({name: str(value) for name, value in options.items()}, sections)
 
 
 def pair_up(
     lowered: LoweredGraph, preset: Preset, layers: list[Layer], clock_hz: float
 ) -> Iterator[Pair]:
+    """Yields each of our layers with Vela's layer of the same name."""
     by_name = {layer.name: layer for layer in layers}
     assert len(by_name) == len(layers) == len(lowered.passes), "Vela made other layers than we did"
     for item, ours in zip(lowered.passes, estimate_cycles(lowered, preset.system), strict=True):
@@ -96,15 +103,15 @@ def _row(title: str, pairs: list[Pair], network_errors: Iterable[float]) -> str:
 
 def main() -> None:
     vela = results.inspect(sys.executable)
-    seen = set().union(*(_convolutions(lower(outline_of(name))) for name in TUNING))
+    seen_shapes = set().union(*(_convolutions(lower(outline_of(name))) for name in TUNING))
     pairs: dict[str, list[Pair]] = {title: [] for title in CONFIGURATIONS}
     totals: dict[str, list[float]] = {title: [] for title in CONFIGURATIONS}
     for name in HELD_OUT:
         outline = outline_of(name)
         lowered = lower(outline)
         # Each shape counts once, and not at all if a tuning network has it.
-        fresh = _convolutions(lowered) - seen
-        seen |= fresh
+        new_shapes = _convolutions(lowered) - seen_shapes
+        seen_shapes |= new_shapes
         with tempfile.TemporaryDirectory() as folder:
             path = str(write_tflite(outline, Path(folder, "model.tflite")))
             for title, preset in CONFIGURATIONS.items():
@@ -112,15 +119,17 @@ def main() -> None:
                 request = {"source_path": path, "ini": setup.ini(), "flags": setup.flags()}
                 tables = results.run_vela_worker(sys.executable, **request)["tables"]
                 layers = [Layer(**layer) for layer in read_layers(tables, setup.clock_hz)]
-                found = list(pair_up(lowered, preset, layers, setup.clock_hz))
-                firsts = {pair.geometry: pair for pair in reversed(found)}
-                pairs[title] += [pair for pair in firsts.values() if pair.geometry in fresh]
-                ours = sum(pair.our_cycles for pair in found)
-                totals[title].append(ours / sum(pair.vela_cycles for pair in found) - 1)
+                layer_pairs = list(pair_up(lowered, preset, layers, setup.clock_hz))
+                first_of_each_shape = {pair.geometry: pair for pair in reversed(layer_pairs)}
+                pairs[title] += [
+                    pair for pair in first_of_each_shape.values() if pair.geometry in new_shapes
+                ]
+                ours = sum(pair.our_cycles for pair in layer_pairs)
+                totals[title].append(ours / sum(pair.vela_cycles for pair in layer_pairs) - 1)
     count = len(next(iter(pairs.values())))
     print(f"Vela {vela['version']}; {count} convolutions of {len(HELD_OUT)} networks")
     print("| configuration | median | p90 | worst | same bound | worst whole network |")
     for title in CONFIGURATIONS:
         print(_row(title, pairs[title], totals[title]))
-    everything = [pair for found in pairs.values() for pair in found]
+    everything = [pair for group in pairs.values() for pair in group]
     print(_row("all", everything, (error for errors in totals.values() for error in errors)))

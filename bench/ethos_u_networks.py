@@ -1,4 +1,4 @@
-"""The networks on which the Ethos-U estimate is compared with Vela, in two sets kept apart.
+"""Builds the two separate sets of networks on which the Ethos-U estimate is compared with Vela.
 
 Set the estimate's constants by TUNING alone. If its method changes after HELD_OUT's errors have
 been seen, move those networks to TUNING, and hold out new ones.
@@ -42,8 +42,11 @@ def _block(
     return net.apply("Add", f"{name}.add", x, y) if (stride, depth) == (1, x.channels) else y
 
 
-def _seeded(seed: int) -> tuple[Network, FeatureMap, int]:
-    """A small classifier, of the blocks that networks for microcontrollers are made of."""
+def _random_classifier(seed: int) -> tuple[Network, FeatureMap, int]:
+    """Builds a small classifier from blocks that are common in networks for microcontrollers.
+
+    It returns the network, its scores and its input size.
+    """
     rng, net = random.Random(seed), Network(f"seed-{seed}")
     x = net.conv("stem", net.input, rng.choice((8, 16, 24, 32)), rng.choice((3, 5, 7)), stride=2)
     for stage in range(4):
@@ -58,7 +61,7 @@ def outline_of(name: str) -> Outline:
     if name in _ZOO:
         model, size = _ZOO[name](), 224
     else:
-        net, scores, size = _seeded(int(name.removeprefix("seed-")))
+        net, scores, size = _random_classifier(int(name.removeprefix("seed-")))
         model = net.finish(scores)
         for dimension in model.graph.input[0].type.tensor_type.shape.dim[2:]:
             dimension.dim_value = size

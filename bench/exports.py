@@ -1,4 +1,4 @@
-"""How long a warm server takes over a chart's PDF, as a share of the time it is allowed."""
+"""Times a chart's PDF on a warm server, and compares that with the time it is allowed."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""How long the home page takes to draw 2,000 points in Chromium, and to follow a filter."""
+"""Times how long the home page takes to draw 2,000 points in Chromium, and to apply a filter."""
 
 import json
 from collections import defaultdict
@@ -22,12 +22,12 @@ HARDWARE = (
     *(f"NVIDIA {name}" for name in ("GeForce RTX 3090", "GeForce RTX 4090", "Jetson AGX Xavier")),
     *("Intel Core i9-12900", "Intel Xeon Silver 4316", "Raspberry Pi 5"),
 )
-# What a filter keeps: its menu, and the box that is ticked there.
+# Each filter is named for how many points it keeps, and gives its menu and the box to tick.
 FILTERS = {"most": ("timing_scope", "host"), "few": ("batch", "64")}
 
-# Runs in the page. It notes each change of a control, and the end of each frame that has a new
-# number of markers, so it relies on nothing that the page says of itself.
-_WATCH = """
+# This runs in the page. It notes each change of a control, and the end of each frame that has a
+# new number of markers, so it does not rely on the page to report when it has finished.
+_PAINT_OBSERVER = """
 window.painted = new Map();
 let isChanged = false;
 const observer = new MutationObserver(() => (isChanged = true));
@@ -52,8 +52,8 @@ requestAnimationFrame(function look() {
 """
 # A person takes longer than this between two actions.
 _PAUSE_MS = 500
-# How long the pointer rests on a filter before the click. The page fetches ahead in that time.
-AIMING_MS = {"with no warning": 0, "after aiming": 250}
+# The pointer rests on a filter for this long before the click, while the page prefetches.
+HOVER_MS = {"with no warning": 0, "after aiming": 250}
 
 
 def _point_count(site: Site, token: str, query: str = "") -> int:
@@ -61,6 +61,7 @@ def _point_count(site: Site, token: str, query: str = "") -> int:
 
 
 def fill(site: Site, token: str) -> None:
+    """Uploads a result for each point, and waits until the site is idle."""
     results = [
         made_up_result(MODEL, index, made_up_samples_ms(index, 20))
         | {
@@ -79,20 +80,23 @@ def fill(site: Site, token: str) -> None:
 
 
 def _painted_ms(page: Page, count: int) -> float:
-    """Since the navigation began, or since the last change of a control."""
+    """Returns the time until `count` points were painted.
+
+    It is counted from the last change of a control, or else from the start of the navigation.
+    """
     page.wait_for_function("count => painted.has(count)", arg=count, polling=100)
     page.wait_for_timeout(_PAUSE_MS)
     return float(page.evaluate("count => painted.get(count) - (window.changedAtMs ?? 0)", count))
 
 
 def measure(browser: Browser, site: Site, token: str) -> dict[tuple[str, int], list[float]]:
-    """The times of each step, under its name and its target."""
+    """Returns the times of each step, under the step's name and its target."""
     counts = {kept: _point_count(site, token, "=".join(box)) for kept, box in FILTERS.items()}
     times_ms = defaultdict(list)
     for _ in range(ROUNDS):
         with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
             page = context.new_page()
-            page.add_init_script(_WATCH)
+            page.add_init_script(_PAINT_OBSERVER)
             for visit in ("first visit, with an empty cache", "later visit"):
                 page.goto(f"{site.url}/healthz")
                 page.wait_for_timeout(_PAUSE_MS)
@@ -102,11 +106,11 @@ def measure(browser: Browser, site: Site, token: str) -> dict[tuple[str, int], l
                 page.click(f"#open-{name}")
                 box = f"input[name={name}][value='{value}']"
                 steps = (("setting", counts[kept]), ("lifting", POINTS))
-                for (how, aiming_ms), (step, count) in product(AIMING_MS.items(), steps):
+                for (how, hover_ms), (step, count) in product(HOVER_MS.items(), steps):
                     page.mouse.move(0, 0)
-                    if aiming_ms:
+                    if hover_ms:
                         page.hover(box)
-                        page.wait_for_timeout(aiming_ms)
+                        page.wait_for_timeout(hover_ms)
                         page.click(box)
                     else:
                         page.dispatch_event(box, "click")

@@ -1,4 +1,4 @@
-"""The time and peak memory of `import_results` on large tables, as shares of their limits.
+"""Measures the time and peak memory of `import_results` on large tables, against their limits.
 
 Every row is a series of its own, among 2,000 new models and 1,000 new kinds of hardware.
 """
@@ -20,18 +20,18 @@ _PROGRAM = str(Path(sys.executable).with_name("paretoboard"))
 
 
 def _rows(count: int) -> Iterator[list[object]]:
-    draw = random.Random(0)
+    rng = random.Random(0)
     yield [
         *("model", "hardware", "shape", "runtime", "runtime_version", "precision", "batch"),
         *("latency_mean_ms", "latency_p50_ms", "latency_p99_ms", "power_w", "date"),
     ]
     for index in range(count):
-        mean_ms = round(draw.uniform(1, 200), 4)
+        mean_ms = round(rng.uniform(1, 200), 4)
         yield [
-            *(f"Net {index % 2000}", f"Board {draw.randrange(1000)}", "3x224x224", "onnxruntime"),
-            *("1.20.1", draw.choice(["fp32", "fp16", "int8"]), 1 + index // 2000, mean_ms),
-            *(round(mean_ms * 0.9, 4), round(mean_ms * 1.4, 4), draw.randrange(5, 300)),
-            f"2025-{draw.randint(1, 12):02}-{draw.randint(1, 28):02}",
+            *(f"Net {index % 2000}", f"Board {rng.randrange(1000)}", "3x224x224", "onnxruntime"),
+            *("1.20.1", rng.choice(["fp32", "fp16", "int8"]), 1 + index // 2000, mean_ms),
+            *(round(mean_ms * 0.9, 4), round(mean_ms * 1.4, 4), rng.randrange(5, 300)),
+            f"2025-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}",
         ]
 
 
@@ -52,12 +52,12 @@ def _report(label: str, path: Path, env: dict[str, str], expected: str, *flags: 
     with subprocess.Popen(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
-        # Not a dry run's JSON, which would swell this process, and so the next child's peak.
-        said = "".join(line for line in process.stdout or () if not line.startswith(" "))
+        # A dry run's JSON is dropped. It would enlarge this process, and so the next child's peak.
+        output = "".join(line for line in process.stdout or () if not line.startswith(" "))
         usage = os.wait4(process.pid, 0)[2]
     took_s = time.monotonic() - start_s
-    if expected not in said:
-        raise SystemExit(f"The import did not say {expected!r}: {said[-500:]}")
+    if expected not in output:
+        raise SystemExit(f"The import did not say {expected!r}: {output[-500:]}")
     # macOS counts bytes, and Linux KiB.
     peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     print(
@@ -73,7 +73,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as home:
                 env = os.environ | {"PARETOBOARD_HOME": home}
                 env |= {"DATABASE_URL": "", "CELERY_BROKER_URL": ""}
-                # Sets the site up, so that this is not timed.
+                # This sets the site up, which must not be part of the timing.
                 subprocess.check_output([_PROGRAM, "create_token", "bench"], env=env)
                 write_table(path := Path(home, f"results.{suffix}"), count)
                 label = f"{count:,} rows of {suffix}"

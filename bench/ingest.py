@@ -1,4 +1,7 @@
-"""Results stored each second, beside LNT. One client sends batches of 100, one after another."""
+"""Compares how many results we and LNT store each second.
+
+One client sends batches of 100, one after another.
+"""
 
 import json
 import signal
@@ -11,7 +14,7 @@ from bench.site import DATABASES, Site, empty_site
 from bench.synthetic import made_up_result, made_up_samples_ms
 
 BATCH, ROUNDS = 100, 3
-# Samples in a result: our batches in a round, LNT's, and the ratio aimed at.
+# For each number of samples in a result, this has our batches in a round, LNT's, and the target.
 CASES = {1: (100, 10, 5), 1000: (50, 1, 100)}
 
 
@@ -31,7 +34,7 @@ def _compare(site: Site, lnt: Lnt, samples: int) -> str:
             json.dumps([made_up_result("ingested", *pair) for pair in enumerate(runs_ms)]).encode()
             for _ in range(batches)
         ]
-        # Its checks for slowdowns go on in the background, and must not take LNT's CPU.
+        # Our site is paused between turns, so that its background work doesn't take LNT's CPU.
         site.process.send_signal(signal.SIGCONT)
         rate_per_s = _rate_per_s(lambda body: site.call("results/", token, body), bodies)
         site.process.send_signal(signal.SIGSTOP)

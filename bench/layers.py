@@ -1,4 +1,4 @@
-"""How long a profile of 5,000 layers takes to open, and two of them to compare."""
+"""Times opening a profile of 5,000 layers, and comparing two of them."""
 
 import random
 import shutil
@@ -16,17 +16,17 @@ _PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def made_up_result(model: str, seed: int) -> dict[str, Any]:
-    """Two models' layers share no names, which is the slow case for pairing."""
-    chance, layers = random.Random(seed), []
+    """Returns a profiled result. Two models share no layer names, which makes pairing slow."""
+    rng, layers = random.Random(seed), []
     for index in range(LAYERS):
-        op, width = chance.choice(["Conv", "Conv", "MaxPool", "Relu"]), 16 * chance.randint(1, 16)
+        op, width = rng.choice(["Conv", "Conv", "MaxPool", "Relu"]), 16 * rng.randint(1, 16)
         tensor, is_conv = f"1x{width}x28x28", op == "Conv"
         mflops = width * 28 * 28 * (18 * width if is_conv else 1) / 1e6
         layers.append(
             {
                 "name": f"{model}/block{index}/{op}",
                 "op": op,
-                "time_ms": (mflops / 100 + 0.01) * chance.lognormvariate(0.5, 0.5),
+                "time_ms": (mflops / 100 + 0.01) * rng.lognormvariate(0.5, 0.5),
                 "mflops": mflops,
                 "moved_bytes": width * (8 * 28 * 28 + 36 * width * is_conv),
                 "source_nodes": [f"{model}/block{index}/{op}"],
@@ -56,7 +56,7 @@ def _fetch_s(url: str) -> float:
 
 
 def _open_s(browser: Browser, url: str) -> float:
-    """With an empty cache, until the loaded page is painted."""
+    """Returns the time until the loaded page is painted, starting with an empty cache."""
     with browser.new_context() as context:
         page = context.new_page()
         start_s = time.monotonic()

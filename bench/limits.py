@@ -1,7 +1,7 @@
 """Tries each stated limit, at it and one past it, and the worst shapes of input within them.
 
-The server is under caps on memory and CPU time, and must answer after each trial. The numbers are
-copied from the docs, and not imported, so that a limit can't move without this noticing.
+The server's memory and CPU time are capped, and it must still answer after each case. The numbers
+are copied from the docs, and not imported, so that this notices when a limit moves.
 """
 
 import io
@@ -30,7 +30,7 @@ MODEL_BYTES = 64 * MIB
 _TABLE = b"model,hardware,latency_mean_ms\n"
 _ROW = b"limited,box,3\n"
 _RUN = b"Average inference time cost: 7 ms\n"
-# The least that each other tool's reader takes for a run.
+# These are the shortest texts that the other tools' importers accept as a run.
 _SHORT_RUNS = {
     "trtexec": b"&&&& RUNNING TensorRT.trtexec\n[I] Latency: min = 1 ms, max = 1 ms, mean = 1 ms\n",
     "benchmark_app": b"Count: 1 iterations\nDuration: 1 ms\nLatency: 1 ms\nThroughput: 1000 FPS\n",
@@ -44,17 +44,20 @@ _VELA_RUN = b"Accelerator configuration Ethos_U55_128\n"
 
 @dataclass(frozen=True)
 class LimitCase:
+    """Holds one request, and the reply that it must get. The tests run the cheap cases."""
+
     name: str
     send: Callable[[CappedSite], Reply]
-    # With no status, it must work.
+    # If there is no status, the request must succeed.
     status: int | None = None
-    words: str = ""
+    expected_text: str = ""
     is_cheap: bool = False
 
     def problem(self, site: CappedSite) -> str | None:
+        """Sends the request, and returns what went wrong, or None if nothing did."""
         reply = self.send(site)
         has_status = reply.status == self.status if self.status else reply.status < 400
-        if not has_status or self.words not in reply.text:
+        if not has_status or self.expected_text not in reply.text:
             return f"{self.name} gave {reply.status}: {reply.text[:400]}"
         if site.get("results/?page_size=1").status != 200:
             return f"The site did not answer after {self.name}"
@@ -63,16 +66,21 @@ class LimitCase:
 
 def _limit(
     name: str,
-    most: int,
+    maximum: int,
     send: Callable[[CappedSite, int], Reply],
     status: int,
-    words: str,
+    expected_text: str,
     *,
     is_cheap: bool = True,
 ) -> Iterator[LimitCase]:
-    yield LimitCase(f"{name}: {most:,}", lambda site: send(site, most), is_cheap=is_cheap)
+    """Yields a case at the limit, which must work, and one past it, which must be refused."""
+    yield LimitCase(f"{name}: {maximum:,}", lambda site: send(site, maximum), is_cheap=is_cheap)
     yield LimitCase(
-        f"{name}: {most + 1:,}", lambda site: send(site, most + 1), status, words, is_cheap
+        f"{name}: {maximum + 1:,}",
+        lambda site: send(site, maximum + 1),
+        status,
+        expected_text,
+        is_cheap,
     )
 
 
@@ -85,7 +93,7 @@ def _upload(site: CappedSite, **fields: Any) -> Reply:
 
 
 def _with_raw(name: str, value: bytes) -> bytes:
-    """A document with one field that is too costly to build as objects."""
+    """Returns a result with one field given as JSON text, which is cheaper than building it."""
     return json.dumps(_result() | {name: "RAW"}).encode().replace(b'"RAW"', value)
 
 
@@ -93,13 +101,13 @@ def _array(item: bytes, count: int) -> bytes:
     return b"[" + (item + b",") * (count - 1) + item + b"]"
 
 
-def _padded(site: CappedSite, route: str, sent: object, size_bytes: int) -> Reply:
-    return site.post(route, json.dumps(sent).encode().ljust(size_bytes))
+def _post_padded(site: CappedSite, route: str, payload: object, size_bytes: int) -> Reply:
+    return site.post(route, json.dumps(payload).encode().ljust(size_bytes))
 
 
-def _filled(site: CappedSite, item: bytes, marks: bytes, total: int) -> Reply:
-    """Repeats the item until the document has so many of these characters."""
-    base = sum(map(_with_raw("extra", _array(item, 1)).count, marks))
+def _post_repeated(site: CappedSite, item: bytes, characters: bytes, total: int) -> Reply:
+    """Posts a result that repeats the item until it has `total` of these characters."""
+    base = sum(map(_with_raw("extra", _array(item, 1)).count, characters))
     return site.post("results/", _with_raw("extra", _array(item, total - base + 1)))
 
 
@@ -116,21 +124,21 @@ def _many_samples(count: int) -> bytes:
     return _with_raw("runs", b'[{"samples_ms":%b}]' % _array(b"1.5", count))
 
 
-def _at_once(site: CappedSite, count: int) -> Reply:
+def _upload_concurrently(site: CappedSite, count: int) -> Reply:
     bodies = [_with_raw("extra", _array(b'"ab"', 6_000_000)) for _ in range(count)]
     with ThreadPoolExecutor(count) as pool:
         return max(pool.map(partial(site.post, "results/"), bodies), key=lambda r: r.status)
 
 
-def _backlog(site: CappedSite, count: int) -> Reply:
-    sent = [_result(id=str(uuid.UUID(int=index))) for index in range(count)]
-    batches = (sent[start : start + 1000] for start in range(0, count, 1000))
+def _upload_as_contributor(site: CappedSite, count: int) -> Reply:
+    payload = [_result(id=str(uuid.UUID(int=index))) for index in range(count)]
+    batches = (payload[start : start + 1000] for start in range(0, count, 1000))
     return [site.post("results/", batch, site.contributor) for batch in batches][-1]
 
 
 def _uploads() -> Iterator[LimitCase]:
     def sized(site: CappedSite, size_bytes: int) -> Reply:
-        return _padded(site, "results/", _result(), size_bytes)
+        return _post_padded(site, "results/", _result(), size_bytes)
 
     def results(site: CappedSite, count: int) -> Reply:
         return site.post("results/", [_result() for _ in range(count)])
@@ -145,10 +153,10 @@ def _uploads() -> Iterator[LimitCase]:
         return site.post("results/", _with_raw("extra", b"[" * depth + b"]" * depth))
 
     def containers(site: CappedSite, count: int) -> Reply:
-        return _filled(site, b"[]", b"[{", count)
+        return _post_repeated(site, b"[]", b"[{", count)
 
     def values(site: CappedSite, count: int) -> Reply:
-        return _filled(site, b"1.5", b",", count - 1)
+        return _post_repeated(site, b"1.5", b",", count - 1)
 
     yield from _limit("An upload's bytes", 32 * MIB, sized, 413, "limit of 32 MiB")
     yield from _limit("Results in an upload", 1000, results, 413, "limit is 1000")
@@ -163,7 +171,9 @@ def _uploads() -> Iterator[LimitCase]:
     yield from _limit(
         "A text's characters", 4000, lambda s, n: _upload(s, source="s" * n), 400, "than 4000"
     )
-    yield from _limit("Results waiting", 10_000, _backlog, 429, "At most 10000", is_cheap=False)
+    yield from _limit(
+        "Results waiting", 10_000, _upload_as_contributor, 429, "At most 10000", is_cheap=False
+    )
     yield LimitCase("100,000 levels of nesting", lambda s: nested(s, 100_000), 400, "JSON", True)
 
 
@@ -193,7 +203,9 @@ def _worst_uploads() -> Iterator[LimitCase]:
     yield LimitCase("8 million samples of one digit", whole_numbers)
     yield LimitCase("A million samples, then their page", samples)
     yield from _limit("Layers, then their page", 100_000, layers, 400, "layers", is_cheap=False)
-    yield LimitCase("8 uploads of short strings at once", lambda site: _at_once(site, 8))
+    yield LimitCase(
+        "8 uploads of short strings at once", lambda site: _upload_concurrently(site, 8)
+    )
 
 
 def _queries() -> Iterator[LimitCase]:
@@ -214,13 +226,13 @@ def _queries() -> Iterator[LimitCase]:
     yield from _limit("The same, repeated", 200, repeats, 400, "at most 200 values")
     yield from _limit("Parameters", 1000, parameters, 400, "1,000 parameters")
     plan = "plan/?model=resnet50&hardware=T4&runtime=tensorrt&batch=1"
-    for name, most, rest in (
+    for name, maximum, rest in (
         ("rate", 1_000_000, "max_latency_ms=50"),
         ("max_latency_ms", 3_600_000, "rate=10"),
         ("spares", 1000, "rate=10&max_latency_ms=50"),
         ("years", 100, "rate=10&max_latency_ms=50"),
     ):
-        yield from _limit(f"A plan's {name}", most, query(f"{plan}&{rest}&{name}="), 400, name)
+        yield from _limit(f"A plan's {name}", maximum, query(f"{plan}&{rest}&{name}="), 400, name)
     widest = "plan/?rate=1000000&max_latency_ms=3600000&spares=1000&years=100"
     yield LimitCase("A plan with all four at their limits", lambda site: site.get(widest))
 
@@ -233,9 +245,13 @@ def _zipped(members: Mapping[str, bytes]) -> bytes:
 
 
 def _model(size_bytes: int) -> bytes:
-    """One Relu, with a description that brings the file to this size."""
-    given, made = (onnx.helper.make_tensor_value_info(name, 1, [1, 4]) for name in "xy")
-    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", "x", "y")], "g", [given], [made])
+    """Returns a model of one Relu, with a description that pads the file to this size."""
+    model_input, model_output = (
+        onnx.helper.make_tensor_value_info(name, 1, [1, 4]) for name in "xy"
+    )
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Relu", "x", "y")], "g", [model_input], [model_output]
+    )
     model = onnx.helper.make_model(graph, doc_string=" " * size_bytes)
     model.doc_string = " " * (2 * size_bytes - model.ByteSize())
     return bytes(model.SerializeToString())
@@ -243,7 +259,9 @@ def _model(size_bytes: int) -> bytes:
 
 def _lab() -> Iterator[LimitCase]:
     def upload(site: CappedSite, name: str, content: bytes) -> Reply:
-        return site.outcome(site.post_form("models/", {name: content}, name="large"), "models/")
+        return site.wait_for_outcome(
+            site.post_form("models/", {name: content}, name="large"), "models/"
+        )
 
     def plain(site: CappedSite, size_bytes: int) -> Reply:
         return upload(site, "m.onnx", _model(size_bytes))
@@ -255,13 +273,13 @@ def _lab() -> Iterator[LimitCase]:
         return site.post("sweeps/", {"model": "resnet18", "batches": list(range(1, count + 1))})
 
     def sized(site: CappedSite, size_bytes: int) -> Reply:
-        return _padded(site, "sweeps/", {"model": "resnet18"}, size_bytes)
+        return _post_padded(site, "sweeps/", {"model": "resnet18"}, size_bytes)
 
     def devices(site: CappedSite, count: int) -> Reply:
         about = {"kind": "cuda", "index": 0, "hardware_name": "box"}
-        found = [about | {"fingerprint": str(index)} for index in range(count)]
-        sent = {"schema_version": 1, "runner_version": "1", "machine": "box", "devices": found}
-        return site.post("runners/announce/", sent)
+        entries = [about | {"fingerprint": str(index)} for index in range(count)]
+        payload = {"schema_version": 1, "runner_version": "1", "machine": "box", "devices": entries}
+        return site.post("runners/announce/", payload)
 
     limit = "limit of 0.0625 GiB"
     yield from _limit("A model's bytes", MODEL_BYTES, plain, 413, limit, is_cheap=False)
@@ -272,7 +290,7 @@ def _lab() -> Iterator[LimitCase]:
 
 
 def _visitors() -> Iterator[LimitCase]:
-    def cite(site: CappedSite, model: str, title: object = "A") -> Reply:
+    def make_snapshot(site: CappedSite, model: str, title: object = "A") -> Reply:
         return site.post_as_visitor(f"/snapshots/new/?model={model}", f"title={title}")
 
     def title(site: CappedSite, chars: int) -> Reply:
@@ -282,18 +300,18 @@ def _visitors() -> Iterator[LimitCase]:
         # Each has one kind of price, or none, and so is one point or is left out.
         rented = _result("crowded", hardware={"name": "NVIDIA A10G"})
         rest = [_result("crowded", n, hardware={"name": "box"}, batch=n) for n in range(1, count)]
-        for sent in (rented, rest):
-            site.post("results/?public=true", sent)
-        return cite(site, "crowded")
+        for payload in (rented, rest):
+            site.post("results/?public=true", payload)
+        return make_snapshot(site, "crowded")
 
     def raw_data(site: CappedSite, sample_count: int) -> Reply:
         runs = [{"samples_ms": [1.5] * (sample_count // 3)}]
         site.post("results/?public=true", [_result("heavy", n, runs=runs) for n in range(3)])
-        return cite(site, "heavy")
+        return make_snapshot(site, "heavy")
 
     def in_a_day(site: CappedSite, count: int) -> Reply:
-        # The two trials before this one each made one.
-        return [cite(site, "limited&batch=1", number) for number in range(count - 2)][-1]
+        # Two earlier cases have made one snapshot each.
+        return [make_snapshot(site, "limited&batch=1", number) for number in range(count - 2)][-1]
 
     def sign_in(site: CappedSite, count: int) -> Reply:
         form = f"username=nobody-{count}&password=wrong"
@@ -320,16 +338,19 @@ def _visitors() -> Iterator[LimitCase]:
 
 def _import(site: CappedSite, files: Mapping[str, bytes], **fields: str) -> Reply:
     reply = site.post_form("imports/", files, model="limited", hardware="box", **fields)
-    return site.outcome(reply, "imports/")
+    return site.wait_for_outcome(reply, "imports/")
 
 
 def _log(size_bytes: int) -> bytes:
-    """One run, among lines that say nothing."""
+    """Returns a log of this size that has one run, followed by filler lines."""
     return (_RUN + (b"." * 9999 + b"\n") * (size_bytes // 10_000 + 1))[:size_bytes]
 
 
 def _workbook(rows_xml: bytes, stored_text: bytes = b"") -> bytes:
-    """A header and one result, then these rows, whose cells can show the stored text."""
+    """Returns a workbook with a header, one result, and then these rows.
+
+    The rows' cells can refer to `stored_text`, which is the only shared string.
+    """
     book = openpyxl.Workbook()
     for row in (["model", "hardware", "latency_mean_ms", "remark"], ["limited", "box", 3]):
         book.worksheets[0].append(row)
@@ -369,11 +390,11 @@ def _imports() -> Iterator[LimitCase]:
         return _array(b'{"name":"a","timeMs":1,"averageMs":1,"percentage":1}', count)
 
     def beside_a_layer(item: bytes, count: int) -> bytes:
-        """The rest has three arrays and objects, and four values."""
+        """Returns a profile with this array. The rest has three containers and four values."""
         return layers(1).replace(b"}", b',"a":%b}' % _array(item, count))
 
     def titled(chars: int) -> bytes:
-        """The header ends so far into the file."""
+        """Returns a table whose header ends this many characters into the file."""
         return b"T" * (chars - len(_TABLE)) + b"\n" + _TABLE + _ROW
 
     slow = partial(_limit, is_cheap=False)
@@ -405,16 +426,18 @@ def _imports() -> Iterator[LimitCase]:
 
 def _worst_imports() -> Iterator[LimitCase]:
     def shape(
-        name: str, make: Callable[[], bytes], words: str | None, is_cheap: bool = False
+        name: str, make: Callable[[], bytes], expected_text: str | None, is_cheap: bool = False
     ) -> LimitCase:
-        status = None if words is None else 400
-        return LimitCase(name, lambda s: _import(s, {"a": make()}), status, words or "", is_cheap)
+        status = None if expected_text is None else 400
+        return LimitCase(
+            name, lambda s: _import(s, {"a": make()}), status, expected_text or "", is_cheap
+        )
 
     def filled(start: bytes, piece: bytes) -> Callable[[], bytes]:
         return lambda: start + piece * ((128 * MIB - len(start)) // len(piece))
 
     def repeating(size_mib: int) -> Callable[[], bytes]:
-        """Each row is the first result again, with a remark of a sixteenth of a MiB."""
+        """Makes a workbook whose rows repeat the first result, with a remark of 64 KiB each."""
         names = b"".join(b'<c t="str"><v>%b</v></c>' % text for text in (b"limited", b"box"))
         row = b'<row>%b<c><v>3</v></c><c t="s"><v>0</v></c></row>' % names
         return lambda: _workbook(row * 16 * size_mib, b"r" * (MIB // 16))
@@ -453,14 +476,14 @@ def main() -> None:
         server.start()
         try:
             site = CappedSite(server.url, server.process.pid, *tokens)
-            # Visitors read this model in some trials, and a new name would be private.
+            # Visitors read this model in some cases, and a new name would be private.
             site.post("results/?public=true", _result())
             for case in limit_cases():
-                with site.measured() as use:
+                with site.measured() as usage:
                     problem = case.problem(site)
                 verdict = problem or ("refused" if case.status else "works")
-                spent = f"{use.cpu_s:5.1f} s {use.peak_bytes / MIB:5,.0f} MiB"
-                print(f"{case.name:<44} {spent}  {verdict}", flush=True)
+                cost = f"{usage.cpu_s:5.1f} s {usage.peak_bytes / MIB:5,.0f} MiB"
+                print(f"{case.name:<44} {cost}  {verdict}", flush=True)
                 problems += [problem] if problem else []
         finally:
             server.kill()

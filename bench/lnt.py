@@ -1,4 +1,4 @@
-"""LLVM's LNT, the nearest result store, in an environment of its own on loopback."""
+"""Runs LLVM's LNT, the most similar result store, on loopback in its own environment."""
 
 import http.client
 import json
@@ -27,6 +27,7 @@ _SUITE = {
 
 
 def _programs() -> Path:
+    """Installs LNT if it is not there yet, and returns the folder of its programs."""
     folder = Path(sys.prefix, "others/lnt")
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
@@ -40,7 +41,7 @@ class Lnt:
         self.port, self._revisions = port, count(1)
 
     def body(self, runs_ms: list[list[float]]) -> bytes:
-        """One run, with a test for each list of samples."""
+        """Returns a report of one run, with a test for each list of samples."""
         times = {"start_time": "2026-01-01T00:00:00", "end_time": "2026-01-01T00:01:00"}
         report = {
             "format_version": "2",
@@ -59,7 +60,7 @@ class Lnt:
         reply = connection.getresponse()
         text = reply.read()
         connection.close()
-        # Its word for success is a redirect to the run.
+        # LNT reports success by redirecting to the run.
         if reply.status != http.HTTPStatus.MOVED_PERMANENTLY:
             raise SystemExit(f"LNT answered {reply.status}: {text[:500]!r}")
 

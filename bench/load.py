@@ -1,4 +1,4 @@
-"""Our load scenario, beside MLPerf LoadGen's Server scenario."""
+"""Compares our load scenario with MLPerf LoadGen's Server scenario."""
 
 import re
 import tempfile
@@ -28,7 +28,7 @@ STATISTICS = ("mean", "p50", "p90", "p99")
 RESAMPLES = 200
 
 Infer = Callable[[], object]
-# The samples of each round.
+# This holds a list of samples for each round.
 Rounds = list[list[float]]
 
 
@@ -56,7 +56,10 @@ def ours_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
 
 
 def _read_latencies_ms(folder: Path) -> list[float]:
-    """Rounds are pooled, and only the trace has each request. The summary vouches for it."""
+    """Reads each request's latency from the trace, and checks their mean against the summary.
+
+    The summary alone is not enough, because the rounds are pooled.
+    """
     # Despite its name, it is not valid JSON.
     trace = (folder / "mlperf_log_trace.json").read_text()
     latencies_ms = [int(ns) / 1e6 for ns in re.findall(r'"complete_ns":(\d+)', trace)]
@@ -67,7 +70,7 @@ def _read_latencies_ms(folder: Path) -> list[float]:
     return latencies_ms
 
 
-def loadgens_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
+def loadgen_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
     waiting: SimpleQueue[int | None] = SimpleQueue()
 
     def issue(queries: Any) -> None:
@@ -82,7 +85,7 @@ def loadgens_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
     def warm_up(_: object) -> None:
         time_calls(infer, Budget(WARMUP_S, 0, 1, 0, 1))
 
-    def nothing(*_: object) -> None:
+    def do_nothing(*_: object) -> None:
         pass
 
     settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
@@ -96,8 +99,8 @@ def loadgens_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
     worker.start()
     with tempfile.TemporaryDirectory() as folder:
         logs.log_output.outdir, logs.enable_trace = folder, True
-        system = loadgen.ConstructSUT(issue, nothing)
-        samples = loadgen.ConstructQSL(1, 1, warm_up, nothing)
+        system = loadgen.ConstructSUT(issue, do_nothing)
+        samples = loadgen.ConstructQSL(1, 1, warm_up, do_nothing)
         loadgen.StartTestWithLogSettings(system, samples, settings, logs)
         waiting.put(None)
         worker.join()
@@ -106,7 +109,7 @@ def loadgens_ms(infer: Infer, arrivals: Arrivals) -> list[float]:
         return _read_latencies_ms(Path(folder))
 
 
-def measured(rounds: Rounds) -> NDArray[np.float64]:
+def statistics_ms(rounds: Rounds) -> NDArray[np.float64]:
     samples_ms = np.concatenate(rounds)
     tails_ms = np.percentile(samples_ms, [50, 90, 99], method="inverted_cdf")
     return np.array([samples_ms.mean(), *tails_ms])
@@ -114,7 +117,7 @@ def measured(rounds: Rounds) -> NDArray[np.float64]:
 
 def table_rows(load: float, rate_per_s: float, ours: Rounds, theirs: Rounds) -> str:
     def figures_ms(picks: NDArray[np.int64]) -> NDArray[np.float64]:
-        return np.array([measured([side[pick] for pick in picks]) for side in (ours, theirs)])
+        return np.array([statistics_ms([side[pick] for pick in picks]) for side in (ours, theirs)])
 
     figures = figures_ms(np.arange(ROUNDS))
     # Requests in one queue depend on each other, so it is whole rounds that are resampled.
@@ -140,7 +143,7 @@ def main() -> None:
             for load in LOADS:
                 rate_per_s = load * capacity_per_s
                 arrivals = Arrivals(rate_per_s, 1, int(rate_per_s * UNDER_LOAD_S), seed=index)
-                for side in (ours_ms, loadgens_ms) if index % 2 else (loadgens_ms, ours_ms):
+                for side in (ours_ms, loadgen_ms) if index % 2 else (loadgen_ms, ours_ms):
                     timed.setdefault((load, side), []).append(side(infer, arrivals))
 
     counts = " and ".join(f"{sum(map(len, timed[load, ours_ms])):,}" for load in LOADS)
@@ -150,5 +153,5 @@ def main() -> None:
         "| load | statistic | ours, ms | LoadGen, ms | ours ÷ LoadGen |\n" + "|---" * 5 + "|"
     )
     for load in LOADS:
-        sides = timed[load, ours_ms], timed[load, loadgens_ms]
+        sides = timed[load, ours_ms], timed[load, loadgen_ms]
         print(table_rows(load, load * capacity_per_s, *sides))

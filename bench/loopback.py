@@ -1,3 +1,5 @@
+"""Finds and checks ports on loopback, for the benchmarks and the tests."""
+
 import socket
 
 

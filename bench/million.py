@@ -1,4 +1,4 @@
-"""The chart, every page and list, and the CSV export, on a site with a million results."""
+"""Times the chart, every page and list, and the CSV export on a site with a million results."""
 
 import http.client
 import json
@@ -26,15 +26,15 @@ _SLOWEST_SHOWN = 5
 Headers = dict[str, str]
 
 
-class Reader:
-    """Calls a filled site as a visitor or as staff, with a token for the API and else a session."""
+class SiteClient:
+    """Calls a filled site as a visitor or as staff, who use a token for the API or a session."""
 
-    def __init__(self, site: Site, about: dict[str, Any]) -> None:
-        self.site, self.about = site, about
+    def __init__(self, site: Site, description: dict[str, Any]) -> None:
+        self.site, self.description = site, description
         self.token = {"Authorization": f"Token {site.token('reader', '--staff')}"}
 
     def as_staff(self, address: str) -> Headers:
-        return self.token if address.startswith("/api/") else {"Cookie": self.about["cookie"]}
+        return self.token if address.startswith("/api/") else {"Cookie": self.description["cookie"]}
 
     @contextmanager
     def open(self, address: str, headers: Headers) -> Iterator[http.client.HTTPResponse]:
@@ -48,24 +48,24 @@ class Reader:
                 yield reply
 
     def time_ms(self, address: str, headers: Headers) -> float:
-        """To the last byte, compressed as for a browser."""
+        """Returns the time until the last byte of a reply that is compressed as for a browser."""
         start_s = time.monotonic()
         with self.open(address, headers | {"Accept-Encoding": "gzip"}) as reply:
             reply.read()
         return (time.monotonic() - start_s) * 1000
 
 
-def _filled(stack: ExitStack, server_url: str, size: dict[str, int]) -> Reader:
+def _start_filled_site(stack: ExitStack, server_url: str, size: dict[str, int]) -> SiteClient:
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     site = Site(home, server_url and new_database(server_url))
     command = [sys.executable, "-m", "bench.large", json.dumps(size)]
-    about = json.loads(subprocess.check_output(command, env=site.environment))
+    description = json.loads(subprocess.check_output(command, env=site.environment))
     site.start()
     stack.callback(site.kill)
-    return Reader(site, about)
+    return SiteClient(site, description)
 
 
-def chart(large: Reader, small: Reader) -> Iterator[str]:
+def chart(large: SiteClient, small: SiteClient) -> Iterator[str]:
     with large.open(_CHART, large.token) as reply:
         points = len(json.load(reply)["points"])
     small.time_ms(_CHART, small.token)
@@ -73,18 +73,18 @@ def chart(large: Reader, small: Reader) -> Iterator[str]:
     large_ms, small_ms = (quantiles(times_ms, n=20)[-1] for times_ms in zip(*rounds, strict=True))
     yield (
         f"chart of {points} points: p95 {large_ms:.1f} ms (the target is {CHART_MS}), "
-        f"{large_ms / small_ms:.2f} times its {small_ms:.1f} ms at {small.about['results']:,} "
-        f"results (the target is {CHART_RATIO})"
+        f"{large_ms / small_ms:.2f} times its {small_ms:.1f} ms at "
+        f"{small.description['results']:,} results (the target is {CHART_RATIO})"
     )
 
 
-def pages(reader: Reader) -> Iterator[str]:
-    routes = reader.about["addresses"]
+def pages(client: SiteClient) -> Iterator[str]:
+    routes = client.description["addresses"]
     timed = [
-        (median(reader.time_ms(address, headers) for _ in range(PAGE_ROUNDS)), address, who)
+        (median(client.time_ms(address, headers) for _ in range(PAGE_ROUNDS)), address, who)
         for addresses in routes.values()
         for address in addresses
-        for who, headers in (("a visitor", {}), ("staff", reader.as_staff(address)))
+        for who, headers in (("a visitor", {}), ("staff", client.as_staff(address)))
     ]
     timed.sort(reverse=True)
     missed = sum(time_ms >= PAGE_MS for time_ms, _, _ in timed)
@@ -96,16 +96,19 @@ def pages(reader: Reader) -> Iterator[str]:
         yield f"  {time_ms:.0f} ms, {address}, as {who}"
 
 
-def _whole_export(reader: Reader, encoding: str) -> str:
-    """The header goes out before any query, so the first byte that counts is a row's."""
+def _whole_export(client: SiteClient, encoding: str) -> str:
+    """Times the whole CSV export, and its first row.
+
+    The header does not count as the first byte, because it is sent before any query.
+    """
     unpack = zlib.decompressobj(wbits=31).decompress if encoding == "gzip" else bytes
     lines, first_s, start_s = 0, 0.0, time.monotonic()
-    with reader.open(_CSV, reader.token | {"Accept-Encoding": encoding}) as reply:
+    with client.open(_CSV, client.token | {"Accept-Encoding": encoding}) as reply:
         while chunk := reply.read1(2**20):
             lines += unpack(chunk).count(b"\n")
             if lines > 1 and not first_s:
                 first_s = time.monotonic() - start_s
-    if lines - 1 != reader.about["results"]:
+    if lines - 1 != client.description["results"]:
         raise SystemExit(f"The export has {lines - 1} rows.")
     return (
         f"{(lines - 1) / (time.monotonic() - start_s):,.0f} rows/s (the target is {ROWS_PER_S:,}), "
@@ -113,29 +116,29 @@ def _whole_export(reader: Reader, encoding: str) -> str:
     )
 
 
-def _slow_export(reader: Reader) -> str:
-    """The server fills all the buffers that it has within a few seconds."""
-    with reader.open(_CSV, reader.token) as reply:
+def _slow_export(client: SiteClient) -> str:
+    """Reads the export slowly for a few seconds, which is enough to fill the server's buffers."""
+    with client.open(_CSV, client.token) as reply:
         for _ in range(10 * SLOW_READING_S):
             reply.read(10_000)
             time.sleep(0.1)
     return f"100 kB/s for {SLOW_READING_S} s"
 
 
-def exports(reader: Reader) -> Iterator[str]:
+def exports(client: SiteClient) -> Iterator[str]:
     for kind in ("slow reader", "identity", "gzip"):
         # Memory that an earlier export had freed would hide what this one takes.
-        reader.site.kill()
-        reader.site.start()
-        reader.time_ms("/api/v1/results/?page_size=1", reader.token)
-        before_mb = reader.site.memory_mb()
-        figures = _slow_export(reader) if kind == "slow reader" else _whole_export(reader, kind)
-        extra_mb = reader.site.memory_mb("VmHWM") - before_mb
+        client.site.kill()
+        client.site.start()
+        client.time_ms("/api/v1/results/?page_size=1", client.token)
+        before_mb = client.site.memory_mb()
+        figures = _slow_export(client) if kind == "slow reader" else _whole_export(client, kind)
+        extra_mb = client.site.memory_mb("VmHWM") - before_mb
         yield f"CSV, {kind}: {figures}, {extra_mb:.1f} MB extra (the target is {EXTRA_MB})"
 
 
-def idling(reader: Reader) -> Iterator[str]:
-    tasks = reader.about["idle_tasks"]
+def idle_tasks(client: SiteClient) -> Iterator[str]:
+    tasks = client.description["idle_tasks"]
     share = sum(took_s / every_s for took_s, every_s in tasks.values())
     slowest = max(tasks, key=tasks.get)
     yield (
@@ -148,8 +151,10 @@ def main() -> None:
     for database in DATABASES:
         with ExitStack() as stack:
             server_url = "" if database == "SQLite" else stack.enter_context(postgres_server())
-            small, large = (_filled(stack, server_url, size) for size in (TEN_THOUSAND, {}))
-            print(f"{database}, {large.about['results']:,} results", flush=True)
-            for part in (exports(large), chart(large, small), pages(large), idling(large)):
+            small, large = (
+                _start_filled_site(stack, server_url, size) for size in (TEN_THOUSAND, {})
+            )
+            print(f"{database}, {large.description['results']:,} results", flush=True)
+            for part in (exports(large), chart(large, small), pages(large), idle_tasks(large)):
                 for line in part:
                     print(f"  {line}", flush=True)

@@ -1,4 +1,4 @@
-"""What our timing loop and MLPerf LoadGen each add to a call that does nothing."""
+"""Measures what our timing loop and MLPerf LoadGen each add to a call that does nothing."""
 
 import re
 import tempfile
@@ -15,28 +15,29 @@ from runners.worker.timing import Budget, time_calls
 CALLS, PAIRS = 50_000, 20
 
 
-def nothing() -> None:
+def do_nothing() -> None:
     pass
 
 
 def ours_us() -> tuple[float, float]:
-    """The median that is reported for a call, and the wall time that each call takes in all."""
+    """Returns the median that we report for a call, and the whole wall time for each call."""
     start_s = time.perf_counter()
-    samples_ms = time_calls(nothing, Budget(0, 99, CALLS, 99, CALLS))["samples_ms"]
+    samples_ms = time_calls(do_nothing, Budget(0, 99, CALLS, 99, CALLS))["samples_ms"]
     wall_s = time.perf_counter() - start_s
     return median(samples_ms) * 1e3, wall_s / CALLS * 1e6
 
 
-def loadgens_us() -> tuple[float, float]:
-    marks_s = []
+def loadgen_us() -> tuple[float, float]:
+    """Returns the median that LoadGen reports for a call, and the whole wall time for each call."""
+    timestamps_s = []
 
     def issue(queries: Any) -> None:
-        nothing()
+        do_nothing()
         loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(queries[0].id, 0, 0)])
 
-    def mark(_: object) -> None:
+    def note_time(_: object) -> None:
         # Samples are loaded just before the calls and unloaded just after.
-        marks_s.append(time.perf_counter())
+        timestamps_s.append(time.perf_counter())
 
     settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
     settings.scenario = loadgen.TestScenario.SingleStream
@@ -46,20 +47,20 @@ def loadgens_us() -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         logs.log_output.outdir, logs.enable_trace = folder, False
         system, samples = (
-            loadgen.ConstructSUT(issue, nothing),
-            loadgen.ConstructQSL(1, 1, mark, mark),
+            loadgen.ConstructSUT(issue, do_nothing),
+            loadgen.ConstructQSL(1, 1, note_time, note_time),
         )
         loadgen.StartTestWithLogSettings(system, samples, settings, logs)
         loadgen.DestroyQSL(samples)
         loadgen.DestroySUT(system)
         summary = Path(folder, "mlperf_log_summary.txt").read_text()
-    found = re.search(r"50\.00 percentile latency \(ns\)\s*: (\d+)", summary)
-    assert found, summary
-    return int(found[1]) / 1e3, (marks_s[-1] - marks_s[0]) / CALLS * 1e6
+    match = re.search(r"50\.00 percentile latency \(ns\)\s*: (\d+)", summary)
+    assert match, summary
+    return int(match[1]) / 1e3, (timestamps_s[-1] - timestamps_s[0]) / CALLS * 1e6
 
 
 def main() -> None:
     print("median of a call that does nothing, ours ÷ LoadGen's:")
-    print(" ", paired_ratio(lambda: ours_us()[0], lambda: loadgens_us()[0], PAIRS))
+    print(" ", paired_ratio(lambda: ours_us()[0], lambda: loadgen_us()[0], PAIRS))
     print("wall time for each call, with the bookkeeping between calls, ours ÷ LoadGen's:")
-    print(" ", paired_ratio(lambda: ours_us()[1], lambda: loadgens_us()[1], PAIRS))
+    print(" ", paired_ratio(lambda: ours_us()[1], lambda: loadgen_us()[1], PAIRS))

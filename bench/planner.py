@@ -1,4 +1,4 @@
-"""How long a plan over 250 configurations takes."""
+"""Times a plan over 250 configurations."""
 
 import json
 import random
@@ -18,11 +18,11 @@ _HARDWARE = ("NVIDIA T4", "NVIDIA L4", "NVIDIA A10G", "NVIDIA A100 SXM4 40GB")
 
 
 def made_up_result(index: int) -> dict[str, Any]:
-    """One call in 200 stalls, which makes the queue slow to settle."""
-    chance, batch = random.Random(index), 2 ** (index % 6)
-    typical_ms = chance.uniform(0.5, 4) * batch**0.5
+    """Returns a result in which one call in 200 stalls, which makes the queue slow to settle."""
+    rng, batch = random.Random(index), 2 ** (index % 6)
+    typical_ms = rng.uniform(0.5, 4) * batch**0.5
     samples_ms = [
-        round(typical_ms * chance.lognormvariate(0, 0.1) * (5 if chance.random() < 0.005 else 1), 3)
+        round(typical_ms * rng.lognormvariate(0, 0.1) * (5 if rng.random() < 0.005 else 1), 3)
         for _ in range(SAMPLES)
     ]
     return {
@@ -39,7 +39,7 @@ def made_up_result(index: int) -> dict[str, Any]:
 
 
 def _fetch(url: str) -> tuple[float, bytes]:
-    """The median time, and the reply."""
+    """Returns the median time of several requests, and the last reply."""
     times_s = []
     for _ in range(ROUNDS):
         start_s = time.monotonic()

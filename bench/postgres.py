@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL server on loopback, for the benchmarks and the tests."""
+"""Runs a throwaway PostgreSQL server on loopback, for the benchmarks and the tests."""
 
 import os
 import shutil
@@ -19,8 +19,8 @@ _USER = "postgres" if os.geteuid() == 0 else None
 
 
 def find_pg_ctl() -> str | None:
-    debians = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")))
-    return debians[-1] if debians else shutil.which("pg_ctl")
+    debian_paths = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")))
+    return debian_paths[-1] if debian_paths else shutil.which("pg_ctl")
 
 
 def _control(folder: Path, *arguments: str) -> None:
@@ -30,12 +30,12 @@ def _control(folder: Path, *arguments: str) -> None:
 
 @contextmanager
 def postgres_server(*, durable: bool = True) -> Iterator[str]:
-    """Yields its address. With `durable`, its settings are PostgreSQL's defaults."""
+    """Starts a server, and yields its address. With `durable`, it has the default settings."""
     if find_pg_ctl() is None:
         raise SystemExit("PostgreSQL is not installed.")
     port = free_port()
     with ExitStack() as stack:
-        # Not a TemporaryDirectory, which at exit would go before the server has stopped.
+        # At exit, a TemporaryDirectory would be deleted before the server had stopped.
         folder = tempfile.mkdtemp(prefix="paretoboard-postgres-")
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         if _USER:
@@ -64,6 +64,7 @@ def stopped(server_url: str) -> Iterator[None]:
 
 
 def new_database(server_url: str, name: str | None = None) -> str:
+    """Creates an empty database, and returns its address."""
     name = name or f"site_{uuid.uuid4().hex}"
     with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")

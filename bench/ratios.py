@@ -1,3 +1,5 @@
+"""Compares two timings by measuring them in pairs."""
+
 from collections.abc import Callable
 
 from tqdm import trange
@@ -6,7 +8,10 @@ from benchmarks_site.results.statistics import median_interval_ms
 
 
 def paired_ratio(ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> str:
-    """The geometric mean of ours ÷ theirs, with its 95% interval. Who goes first alternates."""
+    """Returns the geometric mean of ours ÷ theirs, with its 95% interval, as text.
+
+    The two sides take turns to go first.
+    """
     ratios = []
     for index in trange(pairs, leave=False):
         figures = {side: side() for side in ((ours, theirs) if index % 2 else (theirs, ours))}

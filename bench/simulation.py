@@ -1,4 +1,4 @@
-"""The planner's simulated p99, beside the one that is measured under load."""
+"""Compares the planner's simulated p99 with the one that is measured under load."""
 
 import os
 import time
@@ -20,12 +20,12 @@ from runners.protocol.result import PausedCall
 from runners.worker.timing import Arrivals, Budget, time_calls, time_paused_calls, time_requests
 
 UNDER_LOAD_S, TURN_S, SEEDS = 50, 0.6, 41
-# About a third of what a process of an ordinary run does at standard effort.
+# This is about a third of what one process of an ordinary run does at standard effort.
 ORDINARY_TURN = Budget(0, TURN_S, 1, TURN_S, 5000, paused_s=TURN_S / 2)
 
 
 class OrdinaryRun:
-    """Takes its turns within a run under load, so that both meet the machine's slow spells.
+    """Times ordinary calls between those of a run under load, so both meet the same slowdowns.
 
     The queue's clock stands still meanwhile, so the queue goes on from where it was.
     """
@@ -52,7 +52,10 @@ class OrdinaryRun:
 
 
 def typical_arrivals(rate_per_s: float, call_s: float) -> Arrivals:
-    """Returns the stream with the median p99 for calls of one length. Luck moves it by a tenth."""
+    """Returns the arrivals with the median p99 among many seeds, for calls of one length.
+
+    The choice of seed moves the p99 by about a tenth.
+    """
 
     def p99_s(arrivals: Arrivals) -> float:
         free_s, latencies_s = 0.0, []
@@ -72,7 +75,7 @@ def simulated_p99s_ms(services: list[ServiceTimes], rate_per_s: float) -> list[f
 
 
 def least_margin(samples_ms: ArrayLike, rate_per_s: float, p99_ms: float) -> float:
-    """Returns how much longer these calls must be taken to last, to simulate the measured p99."""
+    """Returns the least share by which to lengthen the calls to simulate the measured p99."""
     margins = np.arange(0, 1, 0.01)
     services = [ServiceTimes(np.multiply(samples_ms, 1 + margin)) for margin in margins]
     return float(margins[np.argmax(np.array(simulated_p99s_ms(services, rate_per_s)) >= p99_ms)])

@@ -1,4 +1,4 @@
-"""A throwaway site, for the benchmarks that go through HTTP."""
+"""Runs a throwaway site for the benchmarks that go through HTTP."""
 
 import json
 import os
@@ -21,7 +21,7 @@ DATABASES = ("SQLite", "PostgreSQL")
 
 
 class Site:
-    """`paretoboard serve` as it comes, with its background work inside it."""
+    """Runs `paretoboard serve` with its defaults, so background work runs in the same process."""
 
     process: "subprocess.Popen[str]"
 
@@ -53,13 +53,17 @@ class Site:
             self.process.kill()
 
     def memory_mb(self, field: str = "VmRSS") -> float:
-        """Resident now, or with VmHWM, at its peak."""
+        """Returns the server's resident memory now or, with the field VmHWM, at its peak."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
-    def call(self, route: str, token: str, sent: object = None) -> bytes:
-        """A POST if something is sent. Bytes go as they are."""
-        body = sent if sent is None or isinstance(sent, bytes) else json.dumps(sent).encode()
+    def call(self, route: str, token: str, payload: object = None) -> bytes:
+        """Calls the API, with POST if there is a payload. Anything but bytes is sent as JSON."""
+        body = (
+            payload
+            if payload is None or isinstance(payload, bytes)
+            else json.dumps(payload).encode()
+        )
         headers = {"Authorization": f"Token {token}", "Content-Type": "application/json"}
         request = urllib.request.Request(f"{self.url}/api/v1/{route}", body, headers)
         with DIRECT.open(request) as response:
@@ -79,6 +83,7 @@ def empty_site(database: str = "SQLite", **variables: str) -> Iterator[Site]:
 
 @contextmanager
 def site_with(results: list[dict[str, Any]]) -> Iterator[str]:
+    """Starts a site that holds these public results, and yields its address."""
     with empty_site() as site:
         token = site.token()
         for start in range(0, len(results), 1000):

@@ -1,4 +1,4 @@
-"""50 agents and 10 readers for five minutes, while the server is killed twice.
+"""Runs 50 agents and 10 readers for five minutes, and kills the server twice meanwhile.
 
 An agent here is a thread with the runner's own client. It claims a job, sends a heartbeat, waits
 in place of timing, and uploads a made-up result. Like a real one, it sends again until answered.
@@ -27,7 +27,7 @@ from runners.uploads.client import Client, SiteUnavailableError
 
 AGENTS, READERS = 50, 10
 DURATION_S = float(os.environ.get("SOAK_S", 300))
-# Early, so that the last server lives long enough for a leak to show.
+# The kills come early, so that the last server lives long enough for a leak to show.
 KILLS_AT = (0.2, 0.4)
 JOB_S, READING_S = 2, 2
 MODEL = "resnet18"
@@ -40,7 +40,7 @@ PAGES = (
     "/api/v1/results/",
     "/api/v1/jobs/",
 )
-_ISSUE = (
+_ISSUE_TOKENS_CODE = (
     "from benchmarks_site.fleet.tokens import issue_token as issue\n"
     f"print(*(issue(f'agent {{n}}')[1] for n in range({AGENTS})))"
 )
@@ -55,10 +55,11 @@ class Soak:
         self.site, self.ended, self.is_down = site, Event(), False
         self.staff_token = site.token("staff", "--staff")
         self.acknowledged: list[str] = []
-        self.faults: list[str] = []
+        self.errors: list[str] = []
         self.reads_s: list[float] = []
 
-    def _insist(self, request: Callable[[], Any]) -> Any:
+    def _retry(self, request: Callable[[], Any]) -> Any:
+        """Repeats a request until it works, and records errors that no restart explains."""
         while True:
             was_down = self.is_down
             try:
@@ -66,7 +67,7 @@ class Soak:
             except (SiteUnavailableError, OSError, HTTPException) as error:
                 answered = isinstance(error, urllib.error.HTTPError) or " answered " in str(error)
                 if answered or not (was_down or self.is_down):
-                    self.faults.append(str(error))
+                    self.errors.append(str(error))
                 time.sleep(random.uniform(0.2, 1))
 
     def announce(self, number: int, client: Client) -> None:
@@ -77,26 +78,28 @@ class Soak:
             "fingerprint": f"device {number}",
             "runtimes": dict.fromkeys(RUNTIMES, "1.0"),
         }
-        about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box"}
-        client.post("runners/announce/", about | {"devices": [device]})
+        announcement = {"schema_version": 1, "runner_version": "0.1.0", "machine": "box"}
+        client.post("runners/announce/", announcement | {"devices": [device]})
 
     def work(self, number: int, client: Client) -> None:
         while not self.ended.is_set():
-            job = self._insist(partial(client.post, "jobs/claim/", _claim()))["job"]
+            job = self._retry(partial(client.post, "jobs/claim/", _claim()))["job"]
             if job:
-                beat = {"stage": "timing", "done": 0, "total": 1}
-                self._insist(partial(client.post, f"attempts/{job['attempt']}/heartbeat/", beat))
+                heartbeat = {"stage": "timing", "done": 0, "total": 1}
+                self._retry(
+                    partial(client.post, f"attempts/{job['attempt']}/heartbeat/", heartbeat)
+                )
             time.sleep(random.uniform(0.5, 1.5) * JOB_S)
             if job:
                 result = made_up_result(MODEL, number % 4, made_up_samples_ms(number, 1000))
                 result |= {"runtime": {"name": job["runtime"]}, "attempt": job["attempt"]}
-                receipts = self._insist(partial(client.post_results, json.dumps(result).encode()))
+                receipts = self._retry(partial(client.post_results, json.dumps(result).encode()))
                 self.acknowledged += [receipt["id"] for receipt in receipts]
 
     def queue(self) -> None:
         """Keeps a job waiting for each agent."""
         while not self.ended.is_set():
-            self._insist(partial(self.site.call, "sweeps/", self.staff_token, SWEEP))
+            self._retry(partial(self.site.call, "sweeps/", self.staff_token, SWEEP))
             self.ended.wait(JOB_S * len(RUNTIMES))
 
     def read(self) -> None:
@@ -107,10 +110,10 @@ class Soak:
             self.reads_s.append(time.monotonic() - start_s)
 
         while not self.ended.wait(random.uniform(0.5, 1.5) * READING_S):
-            self._insist(fetch)
+            self._retry(fetch)
 
-    def harry(self) -> list[float]:
-        """Kills the server on time. Returns its memory each second since it last started."""
+    def kill_on_schedule(self) -> list[float]:
+        """Restarts the server at KILLS_AT, and returns its memory in each second since then."""
         start_s, kills, memory_mb = time.monotonic(), list(KILLS_AT), list[float]()
         while (share := (time.monotonic() - start_s) / DURATION_S) < 1:
             if kills and share > kills[0]:
@@ -142,7 +145,7 @@ class Soak:
         return (
             f"{len(self.acknowledged):,} acknowledged, {stored.total():,} stored, {not_once} not "
             f"exactly once, {self._finished_jobs():,} jobs done. Errors while it was up: "
-            f"{dict(Counter(self.faults)) or 0}. {len(self.reads_s):,} reads, median "
+            f"{dict(Counter(self.errors)) or 0}. {len(self.reads_s):,} reads, median "
             f"{median(self.reads_s):.2f} s, p95 {quantiles(self.reads_s, n=20)[-1]:.2f} s. Memory "
             f"in each sixth of the last server's life: {', '.join(sixths_mb)} MB"
         )
@@ -150,7 +153,7 @@ class Soak:
 
 def _soak(site: Site) -> str:
     soak = Soak(site)
-    tokens = site.command("shell", "--no-imports", "--command", _ISSUE).split()
+    tokens = site.command("shell", "--no-imports", "--command", _ISSUE_TOKENS_CODE).split()
     clients = [Client(site.url, token) for token in tokens]
     for number, client in enumerate(clients):
         soak.announce(number, client)
@@ -162,7 +165,7 @@ def _soak(site: Site) -> str:
         tasks = [pool.submit(soak.work, *pair) for pair in enumerate(clients)]
         tasks += [pool.submit(task) for task in [soak.queue, *[soak.read] * READERS]]
         try:
-            memory_mb = soak.harry()
+            memory_mb = soak.kill_on_schedule()
         finally:
             soak.ended.set()
     for task in tasks:

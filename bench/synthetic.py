@@ -1,4 +1,4 @@
-"""Made-up results for the benchmarks. They never leave a throwaway site."""
+"""Makes up results for the benchmarks. They never leave a throwaway site."""
 
 import random
 import uuid
@@ -16,7 +16,7 @@ def made_up_samples_ms(configuration: int, count: int) -> list[float]:
 
 
 def made_up_result(model: str, configuration: int, samples_ms: list[float]) -> dict[str, Any]:
-    """Each number is a configuration of its own."""
+    """Returns a result document. Each number gives a different configuration."""
     return {
         "schema_version": 1,
         "id": str(uuid.uuid4()),

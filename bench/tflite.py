@@ -37,7 +37,7 @@ def _pair(node: Node, attribute: str) -> list[int]:
 
 
 class _File:
-    """The flatbuffer. Tensors and operators are known by their positions."""
+    """Builds the flatbuffer. Tensors and operators are known by their positions."""
 
     def __init__(self) -> None:
         self.builder = flatbuffers.Builder()
@@ -63,7 +63,10 @@ class _File:
         return int(self.builder.EndVector())
 
     def tensor(self, name: str, values: NDArray[Any], scales: Any = None, axis: int = 0) -> int:
-        """Without `scales` it is an activation, and `values` gives only its shape and type."""
+        """Adds a tensor, and returns its position.
+
+        Without `scales` it is an activation, and `values` gives only its shape and type.
+        """
         fields = {"Name": self.builder.CreateString(name), "Shape": self.numbers(values.shape)}
         if scales is None:
             scales = [_SCALE]
@@ -131,9 +134,10 @@ class _Converter:
         return self.file.tensor(label, np.empty([batch, *size, channels], self.dtype))
 
     def weights(self, name: str, shape: Sequence[int], is_depthwise: bool = False) -> list[int]:
-        """Vela compresses weights, so their spread matters.
+        """Adds random weights and biases, and returns their positions.
 
-        They are bell-shaped, and each channel is scaled to its largest, as quantisers do.
+        Vela compresses weights, so their spread matters. They are bell-shaped, and each channel is
+        scaled to its largest value, as quantisers do.
         """
         floats = self.random.standard_normal(shape, np.float32).reshape(shape[0], -1)
         floats /= np.sqrt(floats.shape[1])
@@ -200,7 +204,10 @@ class _Converter:
 
 
 def write_tflite(outline: Outline, path: Path, dtype: Any = np.int8) -> Path:
-    """Each operator's output takes its node's name, which Vela then gives to the layer."""
+    """Writes the file, and returns its path.
+
+    Each operator's output takes its node's name, which Vela then gives to the layer.
+    """
     converter = _Converter(outline, dtype)
     for node in outline.nodes:
         if not node.is_constant:

@@ -1,4 +1,4 @@
-"""TVM with its default tuning, from an empty database, taking turns with ONNX Runtime."""
+"""Compares ONNX Runtime with TVM, which gets its default tuning from an empty database."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ from runners.worker.timing import Budget
 
 PAIRS = 16
 EFFORT = Effort("bench", PAIRS, Budget(0.2, min_s=0.6, min_samples=5, max_s=5, max_samples=1000))
-# Each model, with the shapes that it needs.
+# This maps each model to the input shapes that it must be given.
 MODELS: dict[str, list[str]] = {
     "resnet18": [],
     "mobilenet_v2": [],
@@ -32,16 +32,18 @@ def _ignore_progress(*_: object) -> None:
 
 def _median_ms(measurement: Measurement) -> float:
     measurement.step(Measurement.time_one_process, _ignore_progress)
-    found = measurement.record
-    assert not found.failure, found.failure
-    assert found.output_checks[-1].verdict == "pass", found.output_checks[-1].detail
-    return median(found.processes[-1].run.samples_ms)
+    record = measurement.record
+    assert not record.failure, record.failure
+    assert record.output_checks[-1].verdict == "pass", record.output_checks[-1].detail
+    return median(record.processes[-1].run.samples_ms)
 
 
 def _compare(model: LocalPreparedModel, threads: int) -> str:
     cpu = find_devices()[0]
     sweep = SweepSpec([("tvm", cpu), ("onnxruntime", cpu)], threads=[threads])
-    tvm, onnxruntime = (Measurement(model, asked) for asked in sweep.configurations())
+    tvm, onnxruntime = (
+        Measurement(model, configuration) for configuration in sweep.configurations()
+    )
     # The tuning database is kept in the runner's home.
     with tempfile.TemporaryDirectory() as home:
         with mock.patch.dict(os.environ, PARETOBOARD_RUNNER_HOME=home):

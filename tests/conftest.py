@@ -1,7 +1,9 @@
+"""Marks the slow tests, orders the test files, and adds the options and shared fixtures."""
+
 import pytest
 from hypothesis import settings
 
-# Seeded, so that a failure here is a failure everywhere.
+# Examples are seeded, so that a failure here is a failure everywhere.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
 settings.load_profile("seeded")
 

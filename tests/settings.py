@@ -1,4 +1,4 @@
-"""The real settings, kept away from the user's own data and from any telemetry."""
+"""These are the real settings, kept away from the user's own data and from any telemetry."""
 
 import atexit
 import gc
@@ -27,7 +27,7 @@ os.environ.update(
 # Containers often set this, and each of those processes would then compile its imports again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-# As the paretoboard command does.
+# The paretoboard command sets the same threshold.
 gc.set_threshold(50_000)
 
 from benchmarks_site.settings import *  # noqa: E402, F403

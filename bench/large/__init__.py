@@ -1,1 +1,4 @@
-"""A site with a million results, for `bench/million.py`. All but `__main__` need Django set up."""
+"""Builds a site with a million results, for `bench/million.py`.
+
+Every module but `__main__` needs Django to be set up before it is imported.
+"""

@@ -23,7 +23,7 @@ from benchmarks_site.results.models import Result  # noqa: E402
 
 
 def fill_quickly(size: Size) -> None:
-    """Without checking each copy's references, which takes longer than making it."""
+    """Fills the site without checking foreign keys, which takes longer than making the rows."""
     is_postgresql = connection.vendor == "postgresql"
     with connection.cursor() as cursor:
         if is_postgresql:
@@ -38,15 +38,15 @@ def fill_quickly(size: Size) -> None:
 
 
 def idle_tasks() -> dict[str, tuple[float, float]]:
-    """The seconds that each periodic task takes with nothing to do, and those between its runs."""
+    """Returns the seconds that each periodic task takes when idle, and those between its runs."""
     app.loader.import_default_modules()
-    found = {}
+    times_s = {}
     for name, entry in app.conf.beat_schedule.items():
         app.tasks[name]()
         start_s = time.monotonic()
         app.tasks[name]()
-        found[name.rpartition(".")[2]] = time.monotonic() - start_s, entry["schedule"]
-    return found
+        times_s[name.rpartition(".")[2]] = time.monotonic() - start_s, entry["schedule"]
+    return times_s
 
 
 def describe() -> dict[str, object]:

@@ -1,4 +1,7 @@
-"""What to ask of a filled site. The routes come from the URL patterns, so none can be forgotten."""
+"""Lists the addresses to request from a filled site.
+
+The routes come from the URL patterns, so none can be forgotten.
+"""
 
 import base64
 import math
@@ -15,7 +18,7 @@ from bench.large.synthetic_site import CHARTED, OLDEST, WATCHED
 from benchmarks_site.catalog.models import Price
 from benchmarks_site.fleet.prices import public_id
 from benchmarks_site.fleet.roles import Role
-from benchmarks_site.history import query as browsing
+from benchmarks_site.history import query as history_query
 from benchmarks_site.history.models import Notice
 from benchmarks_site.imports.models import Import
 from benchmarks_site.jobs.models import Job, ModelFile, Sweep
@@ -25,7 +28,7 @@ from benchmarks_site.snapshots.models import Snapshot
 
 _PARAMETER = re.compile(r"<[\w:]+>")
 _ADMIN = re.compile(r"admin:([a-z]+)_([a-z]+)_(changelist|change|add)")
-# They take only POST, or they send stored bytes or a redirect.
+# These routes take only POST, or they send stored bytes or a redirect.
 _NOT_PAGES = re.compile(
     r"api:(retract|price-withdraw|imports|original|file|claim|announce|heartbeat|release"
     r"|inputs|snapshots|snapshot-(withdraw|bundle|file)"
@@ -35,7 +38,7 @@ _NOT_PAGES = re.compile(
     r"|resume-form|people-(role|link|remove|restore|token-revoke|token-assign)"
 )
 _PAST_THE_END = "page=999999"
-# Common, rare, only among the oldest, and matching nothing.
+# These filters match many results, few, only the oldest, or none.
 _RESULT_FILTERS = (
     "hardware=NVIDIA+T4",
     "precision=fp16&batch=1,2",
@@ -57,6 +60,7 @@ _RESULT_FILTERS = (
 def routes(
     patterns: list[Any] | None = None, prefix: str = "/", namespace: str = ""
 ) -> Iterator[tuple[str, str]]:
+    """Yields the full name and the path pattern of every route."""
     for entry in get_resolver().url_patterns if patterns is None else patterns:
         route = prefix + str(entry.pattern)
         if isinstance(entry, URLResolver):
@@ -80,7 +84,10 @@ def _profiled() -> QuerySet[Result]:
 
 
 def _parameters() -> dict[str, object]:
-    """By the start of a route. Each is the row with the most to show."""
+    """Returns the id to put in a path, under a part of that path.
+
+    Each id is that of the row with the most to show.
+    """
     longest = Series.objects.get(model__name=WATCHED).results.latest("pk")
     return {
         "results/<>/history/": longest.uuid,
@@ -100,11 +107,11 @@ def _parameters() -> dict[str, object]:
 
 
 def _queries() -> dict[str, list[str]]:
-    """For the routes that need a query, or whose work depends on one."""
+    """Returns query strings for the routes that need one, or whose work depends on one."""
     charted, (a, b) = f"model={CHARTED}", (result.uuid for result in _profiled())
     results = ["", _last_cursor(Result.objects.all()), *_RESULT_FILTERS]
     models, long = visible_models(Role.VISITOR), Result.objects.filter(series__model__name=WATCHED)
-    histories = browsing.series_with_history(models).count()
+    histories = history_query.series_with_history(models).count()
     notices = Notice.objects.filter(model__in=models)
     states = [f"state={state}" for state in ("done", "running", "cancelled")]
     plan = f"{charted}&rate=100&max_latency_ms=50"
@@ -143,7 +150,10 @@ def _queries() -> dict[str, list[str]]:
 
 
 def _admin_path(name: str, route: str) -> str | None:
-    """Its front page, and the list and the newest row of each of our tables."""
+    """Returns the path of the admin's front page, or of a table's list or newest row.
+
+    It returns None for any other route of the admin.
+    """
     if name == "admin:index":
         return route
     if not (match := _ADMIN.fullmatch(name)) or match[1] == "auth" or match[3] == "add":
@@ -155,8 +165,8 @@ def _admin_path(name: str, route: str) -> str | None:
 
 
 def addresses() -> dict[str, list[str]]:
-    """For each route's name. A superuser gets a 200 from every one."""
-    parameters, queries, found = _parameters(), _queries(), {}
+    """Returns the addresses under each route's name. A superuser gets a 200 from every one."""
+    parameters, queries, by_route = _parameters(), _queries(), {}
     for name, route in routes():
         path: str | None = _PARAMETER.sub("<>", route)
         if name.startswith("admin:"):
@@ -169,5 +179,7 @@ def addresses() -> dict[str, list[str]]:
                 raise SystemExit(f"The route {name} needs a row from `fill`, in `_parameters`.")
             path = path.replace("<>", str(values[0]))
         if path:
-            found[name] = [f"{path}?{query}".removesuffix("?") for query in queries.get(name, [""])]
-    return found
+            by_route[name] = [
+                f"{path}?{query}".removesuffix("?") for query in queries.get(name, [""])
+            ]
+    return by_route

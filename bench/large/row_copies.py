@@ -8,36 +8,38 @@ from django.db.models import Max, Min, QuerySet
 
 
 def new_uuid() -> str:
+    """Returns SQL that makes a random UUID."""
     return "lower(hex(randomblob(16)))" if connection.vendor == "sqlite" else "gen_random_uuid()"
 
 
-def later(column: str, seconds: str) -> str:
+def add_seconds(column: str, seconds: str) -> str:
+    """Returns SQL that adds a number of seconds to a timestamp column."""
     if connection.vendor == "sqlite":
         return f"datetime({column}, ({seconds}) || ' seconds') || substr({column}, 20)"
     return f"{column} + ({seconds}) * interval '1 second'"
 
 
 class Copies:
-    """Of rows whose ids have no other rows between them. In SQL, `n` counts the copies from 1.
+    """Copies a range of rows many times. No other row's id may lie between their ids.
 
-    Their ids take turns, a `run` of each copy at a time, as if they had arrived together.
+    In the SQL, `n` counts the copies from 1. The copies' ids are interleaved, `run` rows of each
+    copy at a time, as if they had arrived together.
     """
 
     def __init__(self, rows: QuerySet[Any], times: int, run: int | None = None) -> None:
         self._table, self._times = rows.model, times
         self._first, self._last = rows.aggregate(Min("pk"), Max("pk")).values()
-        self._top = self._table.objects.aggregate(top=Max("pk"))["top"]
+        self._max_id = self._table.objects.aggregate(top=Max("pk"))["top"]
         self._run = run or self._last - self._first + 1
 
     def id_of(self, column: str) -> str:
-        """The id, in the nth copy, of the row that this column refers to."""
+        """Returns SQL for the id, in the nth copy, of the row that this column refers to."""
         place, run = f"({column} - {self._first})", self._run
-        return (
-            f"{self._top} + ({place} / {run} * {self._times} + n - 1) * {run} + {place} % {run} + 1"
-        )
+        offset = f"({place} / {run} * {self._times} + n - 1) * {run} + {place} % {run}"
+        return f"{self._max_id} + {offset} + 1"
 
     def make(self, **changed: str) -> None:
-        """Takes SQL for each column that differs in the copies."""
+        """Inserts the copies. Each keyword gives SQL for a column that differs in them."""
         key = self._table._meta.pk.column
         values = {
             field.column: connection.ops.quote_name(field.column)

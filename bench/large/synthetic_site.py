@@ -11,7 +11,7 @@ from django.db.models import F, Max, QuerySet
 from django.test import Client
 from django.utils import timezone
 
-from bench.large.row_copies import Copies, later, new_uuid
+from bench.large.row_copies import Copies, add_seconds, new_uuid
 from bench.synthetic import made_up_result
 from benchmarks_site.catalog.lookup import register_model
 from benchmarks_site.catalog.models import Model
@@ -26,10 +26,11 @@ from benchmarks_site.results.series import update_latest_results
 from benchmarks_site.snapshots.models import Snapshot
 from benchmarks_site.snapshots.tasks import build_bundle
 
-# The first has only the oldest results. The second's are spread among all the others'.
+# These are models. OLDEST has only the oldest results, CHARTED's are spread among all the others,
+# and WATCHED has one long history.
 OLDEST, CHARTED, WATCHED = "net-0", "net-1", "watched"
 _DAY_S = 24 * 3600
-_FILES = {
+_WORKLOAD_DOCUMENT = {
     "model": {"name": "resnet18"},
     "precision": "fp32",
     "input_names": ["input"],
@@ -42,37 +43,40 @@ _FILES = {
 
 @dataclass(frozen=True)
 class Size:
-    """Every count is at least 2."""
+    """Says how many rows of each kind to make. Every count must be at least 2."""
 
     models: int = 200
     configurations: int = 250
-    # Results of each configuration.
+    # Each configuration has this many results.
     rounds: int = 20
-    # One more configuration has so many times that number.
+    # One more configuration has this many times as many results.
     long_history: int = 2500
     runners: int = 50
-    # Each has two jobs for every runner, but for one that has `wide_sweep` times as many.
+    # A sweep has two jobs for every runner, except for one that has `wide_sweep` times as many.
     sweeps: int = 1000
     wide_sweep: int = 10
     contributions: int = 5000
-    # Of snapshots, of imports and of model files.
+    # There are this many snapshots, this many imports and this many model files.
     others: int = 500
 
 
-class _Sender:
+class _ApiClient:
     def __init__(self, name: str, **kind: Any) -> None:
         headers = {"Authorization": f"Token {issue_token(name, **kind)[1]}"}
         self._client = Client(headers=headers, SERVER_NAME="localhost")
 
-    def send(self, route: str, sent: object, content_type: str = "application/json") -> None:
-        body = sent if isinstance(sent, str) else json.dumps(sent)
+    def send(self, route: str, payload: object, content_type: str = "application/json") -> None:
+        body = payload if isinstance(payload, str) else json.dumps(payload)
         reply = self._client.post(f"/api/v1/{route}", body, content_type)
         if reply.status_code not in (200, 201):
             raise SystemExit(f"{route} gave {reply.status_code}: {reply.content.decode()}")
 
 
-def _timed(model: str, configuration: int, round: int, size: Size) -> dict[str, Any]:
-    """Halfway, an upgrade slows a third of the configurations. A few runs fail."""
+def _result_document(model: str, configuration: int, round: int, size: Size) -> dict[str, Any]:
+    """Returns a configuration's result in one round.
+
+    Halfway through the rounds, an upgrade slows a third of the configurations. A few runs fail.
+    """
     is_upgraded = round >= size.rounds / 2
     typical_ms = random.Random(configuration).uniform(0.5, 40)
     typical_ms *= 1.3 if is_upgraded and configuration % 3 == 0 else 1
@@ -104,30 +108,34 @@ def _check_new_results() -> None:
 def _copy_results(
     model: str, times: int, run: int, series_id: str, model_id: str, apart_s: int
 ) -> Copies:
+    """Copies a model's results, with their payloads, observations and notices."""
     originals = {"result__series__model__name": model}
     results = Copies(Result.objects.filter(series__model__name=model), times, run)
-    its_result = {"result_id": results.id_of("result_id")}
+    result_link = {"result_id": results.id_of("result_id")}
     attached = [Copies(kind.objects.filter(**originals), times) for kind in (Payload, Observation)]
     notices = Copies(Notice.objects.filter(**originals), times)
-    measured_at = later("measured_at", f"n * {apart_s}")
+    measured_at = add_seconds("measured_at", f"n * {apart_s}")
     results.make(uuid=new_uuid(), series_id=series_id, measured_at=measured_at)
     for copies in attached:
-        copies.make(**its_result)
+        copies.make(**result_link)
     baseline_id = results.id_of("baseline_id")
-    notices.make(**its_result, baseline_id=baseline_id, measured_at=measured_at, model_id=model_id)
+    notices.make(**result_link, baseline_id=baseline_id, measured_at=measured_at, model_id=model_id)
     # The copies came with their verdicts.
     Progress.objects.update(last_result_id=Result.objects.aggregate(top=Max("pk"))["top"])
     return results
 
 
-def _fill_results(size: Size, runners: list[_Sender]) -> None:
+def _fill_results(size: Size, runners: list[_ApiClient]) -> None:
     uploaders = runners[:5]
     for round in range(size.rounds):
-        documents = [_timed(OLDEST, index, round, size) for index in range(size.configurations)]
+        documents = [
+            _result_document(OLDEST, index, round, size) for index in range(size.configurations)
+        ]
         for turn, runner in enumerate(uploaders):
             runner.send("results/?public=true", documents[turn :: len(uploaders)])
     runners[0].send(
-        "results/?public=true", [_timed(WATCHED, 0, round, size) for round in range(size.rounds)]
+        "results/?public=true",
+        [_result_document(WATCHED, 0, round, size) for round in range(size.rounds)],
     )
     _check_new_results()
 
@@ -146,7 +154,7 @@ def _fill_results(size: Size, runners: list[_Sender]) -> None:
     results = _copy_results(OLDEST, len(models), size.configurations, series_id, model_id, 60)
     series.make(
         model_id=model_id,
-        rerun_at=later("rerun_at", "n * 60"),
+        rerun_at=add_seconds("rerun_at", "n * 60"),
         **{name: results.id_of(name) for name in ("latest_id", "latest_valid_id")},
     )
 
@@ -156,26 +164,28 @@ def _fill_results(size: Size, runners: list[_Sender]) -> None:
     ]
     for index, runner in enumerate(uploaders[:2]):
         runner.send(
-            "results/?public=true", _timed(CHARTED, index, size.rounds, size) | {"layers": layers}
+            "results/?public=true",
+            _result_document(CHARTED, index, size.rounds, size) | {"layers": layers},
         )
 
 
-def _fill_lab(size: Size, runners: list[_Sender], staff: _Sender) -> None:
+def _fill_lab(size: Size, runners: list[_ApiClient], staff: _ApiClient) -> None:
     device = {"kind": "cpu", "index": 0, "hardware_name": "Bench CPU", "fingerprint": "cpu"}
-    about = {"schema_version": 1, "runner_version": "0.1.0", "machine": "bench"}
+    announcement = {"schema_version": 1, "runner_version": "0.1.0", "machine": "bench"}
     for runner in runners:
         devices = [device | {"runtimes": {"onnxruntime": "1.1"}}]
-        runner.send("runners/announce/", about | {"devices": devices})
-    asked = {"model": "resnet18", "batches": [1, 2]}
-    staff.send("sweeps/", asked)
+        runner.send("runners/announce/", announcement | {"devices": devices})
+    sweep_request = {"model": "resnet18", "batches": [1, 2]}
+    staff.send("sweeps/", sweep_request)
     # No agent will come for their files.
     for workload in Workload.objects.all():
-        workload.state, workload.document = Workload.State.READY, _FILES | {"batch": workload.batch}
+        workload.state = Workload.State.READY
+        workload.document = _WORKLOAD_DOCUMENT | {"batch": workload.batch}
         workload.save()
 
     first, now = Sweep.objects.get(), timezone.now()
-    answers = Result.objects.filter(series__model__name=OLDEST).order_by("pk")
-    for job, result in zip(first.jobs.all(), answers.iterator(), strict=False):
+    results = Result.objects.filter(series__model__name=OLDEST).order_by("pk")
+    for job, result in zip(first.jobs.all(), results.iterator(), strict=False):
         job.state, job.result = Job.State.DONE, result
         job.attempt = job.attempts.create(
             uuid=uuid.uuid4(),
@@ -195,7 +205,7 @@ def _fill_lab(size: Size, runners: list[_Sender], staff: _Sender) -> None:
     wide = Job.objects.filter(sweep__lt=first.pk + size.wide_sweep)
     wide.update(sweep=first, result=F("result") + (F("sweep") - first.pk) * 2 * size.runners)
 
-    staff.send("sweeps/", asked)
+    staff.send("sweeps/", sweep_request)
     for runner in runners:
         claim = {"machine": "bench", "agent": "bench", "attempt": str(uuid.uuid4())}
         runner.send("jobs/claim/", claim)
@@ -207,16 +217,17 @@ def _copy_all(rows: QuerySet[Any], count: int, **changed: str) -> None:
 
 
 def fill(size: Size) -> None:
-    """Call in a transaction, on a site that has only what it ships with."""
+    """Fills a site that has only its shipped data. Call it in a transaction."""
     random.seed(0)
-    staff = _Sender("staff", is_staff=True)
-    runners = [_Sender(f"runner-{index}") for index in range(size.runners)]
+    staff = _ApiClient("staff", is_staff=True)
+    runners = [_ApiClient(f"runner-{index}") for index in range(size.runners)]
     _fill_results(size, runners)
     _fill_lab(size, runners, staff)
-    its_model = str(Model.objects.get(name=OLDEST).pk)
-    _copy_all(ModelFile.objects.all(), size.others, zoo_name="''", model_id=its_model)
+    model_id = str(Model.objects.get(name=OLDEST).pk)
+    _copy_all(ModelFile.objects.all(), size.others, zoo_name="''", model_id=model_id)
 
-    _Sender("outsider", needs_approval=True).send("results/", _timed(CHARTED, 0, 0, size))
+    contributor = _ApiClient("outsider", needs_approval=True)
+    contributor.send("results/", _result_document(CHARTED, 0, 0, size))
     _copy_all(Contribution.objects.all(), size.contributions, uuid=new_uuid())
     table = "model,hardware,latency_mean_ms\nimported,NVIDIA T4,3\n"
     staff.send("imports/?name=table.csv", table, "text/csv")

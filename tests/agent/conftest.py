@@ -1,3 +1,5 @@
+"""Provides one real site for all the agent's tests, and a new board for each test."""
+
 from contextlib import closing
 
 import pytest

@@ -1,4 +1,4 @@
-"""A real site, and real agents that a test can hold in the middle of a job."""
+"""Runs a real site, and real agents that a test can pause in the middle of a job."""
 
 import http.client
 import json
@@ -26,6 +26,8 @@ exec {python} "$@"
 
 
 class Lab(Site):
+    """Runs a site with short leases, on a port that stays the same when it restarts."""
+
     def __init__(self, folder):
         super().__init__(folder, PARETOBOARD_LEASE_S="2")
         self.port, self._running = free_port(), ExitStack()
@@ -79,8 +81,10 @@ class Lab(Site):
 
 
 class Agent:
+    """Runs an agent's process, and collects its log."""
+
     def __init__(self, command, environment):
-        # A pipe, since a test may limit the size of the agent's files.
+        # The log goes to a pipe, since a test may limit the size of the agent's files.
         self.process = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
         self.log = ""
         self._reader = threading.Thread(target=self._read)
@@ -92,6 +96,8 @@ class Agent:
                 self.log += line
 
     def until(self, condition, what):
+        """Waits for a condition, and fails if the agent ends first."""
+
         def look():
             has_ended = not self._reader.is_alive()
             found = condition()
@@ -104,6 +110,7 @@ class Agent:
         self.until(lambda: words in self.log, words)
 
     def ends_with(self, exit_code):
+        """Waits for the agent to end with this code and no traceback, and returns its log."""
         self.process.wait(240)
         self._reader.join()
         assert (self.process.returncode, "Traceback" in self.log) == (exit_code, False), self.log
@@ -111,7 +118,7 @@ class Agent:
 
 
 class Board:
-    """One test's device: its home, its agents, and its view of the jobs that it queued."""
+    """Stands for one test's device, with its home, its agents and the jobs that it queued."""
 
     def __init__(self, lab, relay, folder):
         self.lab, self.relay, self.folder, self.home = lab, relay, folder, folder / "board"
@@ -148,7 +155,7 @@ class Board:
         self.sweeps.append(sweep["id"])
 
     def hold_mid_job(self, *flags, **fields):
-        """An agent that has timed one process of two, and the id of its second worker."""
+        """Returns an agent that has timed one process of two, and its paused worker's pid."""
         self.queue(effort="standard", **fields)
         (self.folder / "hold").touch()
         agent = self.start(*flags)

@@ -1,4 +1,4 @@
-"""The runner's command, with a budget of a few calls, short pauses and a lock of its own."""
+"""Runs the runner's command with a budget of a few calls, short pauses and its own lock."""
 
 import os
 import sys

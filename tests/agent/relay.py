@@ -1,4 +1,4 @@
-"""A proxy on loopback, between an agent and its site, that can spoil chosen requests."""
+"""Runs a proxy on loopback between an agent and its site, which can make chosen requests fail."""
 
 import http.client
 import json
@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Exchange(BaseHTTPRequestHandler):
+    """Handles one request, by applying the next fault for its path or by forwarding it."""
+
     def do_POST(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append(self)
@@ -57,7 +59,7 @@ def answered(status, headers=(), **fields):
 
 
 def job_changed(**fields):
-    """Stays in place until a claim gets a job."""
+    """Returns a fault that changes these fields in the next job that a claim gets."""
 
     def fault(exchange):
         status, body, headers = exchange.ask_site()
@@ -72,7 +74,10 @@ def job_changed(**fields):
 
 
 class Relay(ThreadingHTTPServer):
-    """`faults` holds, by a word of the path, what to do with the next such requests."""
+    """Forwards requests to the site.
+
+    `faults` maps a word in the path to a list of functions, which handle the next such requests.
+    """
 
     def __init__(self, site_port):
         super().__init__(("127.0.0.1", 0), Exchange)

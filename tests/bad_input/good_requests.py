@@ -1,4 +1,4 @@
-"""For each operation of the API, a request that works. Their figures are made up.
+"""Gives a request that works for each operation of the API. Their figures are made up.
 
 Random data rarely names a real row or passes every check, so the fuzzing starts from these.
 """
@@ -19,7 +19,7 @@ MODEL = {"model": "hushnet"}
 
 
 def full_document(id):
-    """Has every field of the protocol."""
+    """Returns a result that has every field of the protocol."""
     digest = "a" * 64
     model = {"name": "hushnet", "variant": "v1", "shape": "hushinput=3", "source": "a file"}
     model |= {"random_weights": True, "file_sha256": digest, "graph_sha256": digest}
@@ -70,7 +70,7 @@ def full_document(id):
 
 def fill_site():
     create_private_rows()
-    # Or a visitor would get no further than 404.
+    # Otherwise a visitor would get no further than a 404.
     Model.objects.update(is_private=False)
     sent = send(with_token("lab"), "results", [full_document(FIRST), full_document(SECOND)])
     assert sent.status_code == 201, sent.content
@@ -113,7 +113,7 @@ def _lab_requests():
 
 
 def good_requests():
-    """By operation. One that takes nothing needs no entry."""
+    """Returns a request under each operation's name, except for those that take no input."""
     snapshot, reason = Snapshot.objects.get().uuid, {"reason": "A slip."}
     price = {"hardware": "box", "kind": "rent", "usd": 2, "date": "2025-02-01", "source": "a quote"}
     price |= {"provider": "a", "instance": "b", "region": "c", "units": 1, "note": "d"}

@@ -36,11 +36,11 @@ _RUN = """async () => {
 
 
 def add_axe(page):
-    """To every page that this tab opens from now on."""
+    """Adds axe-core to every page that this tab opens from now on."""
     page.add_init_script(path=needs.npm_package("axe-core", VERSION) / "axe.min.js")
 
 
 def serious_violations(page):
-    """In both themes. It changes the page, so call it last."""
+    """Returns the serious violations in both themes. It changes the page, so call it last."""
     found = page.evaluate(_RUN)
     return [fault["text"] for fault in found if fault["impact"] in ("serious", "critical")]

@@ -1,3 +1,5 @@
+"""Provides a running site, and Chromium to open its pages."""
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -7,7 +9,7 @@ from tests.support.documents import FROM_OUR_RUNNER, document
 from tests.support.services import prepared_site
 
 PASSWORD = "a long test password"
-# The limit only stops a hang. It is no measure of speed.
+# The timeout only stops a hang, and tests no speed.
 TIMEOUT_MS = 120_000
 expect.set_options(timeout=TIMEOUT_MS)
 
@@ -22,7 +24,7 @@ def site(tmp_path_factory):
         yield site
 
 
-# Closed after each module: Django's ORM refuses to work while Playwright's event loop runs.
+# It closes after each module, because Django's ORM refuses to run in Playwright's event loop.
 @pytest.fixture(scope="module")
 def browser():
     needs.program(*chromium.NAMES)
@@ -32,7 +34,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def usual_tab(browser):
-    """Shared, because a tab that has compiled plotly.js once draws sooner."""
+    """Provides a shared tab, because one that has compiled plotly.js already draws sooner."""
     return browser.new_context().new_page()
 
 

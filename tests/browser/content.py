@@ -1,4 +1,4 @@
-"""Something for every page to show, sent through the API. Its figures are made up."""
+"""Sends something for every page to show, through the API. Its figures are made up."""
 
 from tests.formats.outlines import chain_model, conv
 from tests.support.documents import document

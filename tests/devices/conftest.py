@@ -1,3 +1,5 @@
+"""Provides a made-up computer, on which the tests discover stand-ins for devices."""
+
 import os
 import runpy
 import sys
@@ -38,7 +40,7 @@ def nvml(tmp_path, monkeypatch):
 
 @pytest.fixture
 def root(tmp_path, monkeypatch, program, nvml):
-    """A plain computer's files. Nothing of the real one shows through."""
+    """Provides the root folder of a plain computer, and hides the real one's devices."""
     for name in ("nvpmodel", "vcgencmd", "dpkg-query"):
         program(name)
     for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):

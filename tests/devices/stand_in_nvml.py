@@ -79,7 +79,7 @@ def nvmlInit():
 
 
 def nvmlSystemGetDriverVersion():
-    # Bytes, as older bindings give.
+    # Older bindings return bytes.
     return _state()["driver"].encode()
 
 

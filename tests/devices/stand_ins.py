@@ -1,4 +1,4 @@
-"""Stand-ins for hardware: a `pynvml`, programs, and the files that each kind of device shows."""
+"""Provides stand-ins for hardware: a `pynvml`, and the files that each kind of device shows."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def card(name="Tesla T4", number=0, **changes):
-    """`unsupported` lists the NVML getters that fail, and `mig` the card's instances."""
+    """Describes a GPU. `unsupported` lists the NVML getters that fail, and `mig` its instances."""
     return {
         "name": name,
         "uuid": f"GPU-{str(number) * 8}-aaaa-bbbb-cccc-dddddddddddd",
@@ -28,7 +28,7 @@ def card(name="Tesla T4", number=0, **changes):
 def nvml_variables(
     folder, name="Tesla T4", *, cards=None, driver="580.65.06", cuda=13000, init_error=None, **facts
 ):
-    """Variables under which a process sees one GPU that draws a steady 50 W, or else `cards`.
+    """Returns variables under which a process sees `cards`, or one GPU that draws 50 W.
 
     `facts` change those of `card`. Calling this again changes what a running process sees.
     """
@@ -61,7 +61,7 @@ def rapl_zone(root, number, name, energy_uj):
     write(root / f"sys/class/powercap/intel-rapl:{number}", files)
 
 
-# The device tree's `compatible` and the L4T release.
+# Each board has its device tree's `compatible` and its L4T release.
 JETSONS = {
     "nano": ("p3449-0000-b00+p3448-0000-b00 jetson-nano tegra210", "32.7.1"),
     "nano 2gb": ("p3542-0000+p3448-0003 jetson-nano tegra210", "32.7.1"),
@@ -85,7 +85,7 @@ def jetson(root, board, rails_mw=(), serial="1421021012345"):
     computer(root, "ARMv8 Processor rev 1 (v8l)")
     files = {
         "proc/device-tree/compatible": "".join(f"nvidia,{name}\0" for name in compatible.split()),
-        # What every module on this carrier may call itself.
+        # Any module on this carrier board may report this name.
         "proc/device-tree/model": "NVIDIA Jetson Orin Nano Super Developer Kit\0",
         "proc/device-tree/serial-number": f"{serial}\0",
         "etc/nv_tegra_release": f"# R{major} (release), REVISION: {revision}, GCID: 1",
@@ -112,7 +112,7 @@ def stick(root, product="2485", port="3-1", *, usb_3=True, speed=480, may_open=T
 
 
 def pci_device(root, node, address, driver, *, vendor="0x8086", in_dev=True):
-    """`node` is such as drm/renderD128 or accel/accel0."""
+    """Writes a PCI device's files. `node` is a name such as drm/renderD128 or accel/accel0."""
     folder, drivers = root / "sys/devices/pci0000:00" / address, root / "sys/bus/pci/drivers"
     write(folder, {"vendor": vendor, "device": "0x56a0"})
     for made in (drivers / driver, root / "sys/class" / node):

@@ -23,7 +23,7 @@ def call(*command, cwd, env=None):
 
 
 def stages():
-    """Each target's instructions, as pairs of a keyword and the rest."""
+    """Returns each target's instructions, as pairs of a keyword and its arguments."""
     found = {}
     for line in (ROOT / "Dockerfile").read_text().replace("\\\n", "").splitlines():
         keyword, _, rest = line.partition(" ")
@@ -75,7 +75,7 @@ def compose_config(**variables):
     """Runs Compose's own validation, which needs no engine."""
     command = needs.compose()
     finds_plugins = {k: v for k, v in os.environ.items() if k in ("PATH", "HOME", "DOCKER_CONFIG")}
-    # In place of the developer's own .env.
+    # An empty file takes the place of the developer's own .env.
     with tempfile.NamedTemporaryFile() as empty:
         return subprocess.run(
             [*command, "--env-file", empty.name, "config"],

@@ -1,4 +1,4 @@
-"""A person with a staff token, and agents that speak the protocol but time nothing."""
+"""Calls a real site as a person with a staff token, and as agents that time nothing."""
 
 import hashlib
 import json
@@ -62,6 +62,8 @@ class Person(Caller):
 
 
 class LightAgent(Caller):
+    """Speaks the agent's protocol, but uploads made-up results."""
+
     def __init__(self, url, token):
         super().__init__(url, token)
         self.name = str(uuid.uuid4())

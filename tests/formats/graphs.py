@@ -1,4 +1,4 @@
-"""Small ONNX models for tests, and ways to save and run them."""
+"""Builds small ONNX models for tests, and saves and runs them."""
 
 import os
 
@@ -39,7 +39,10 @@ def model_of(nodes, inputs, outputs, weights=(), *, opset=13, ir_version=8):
 
 
 def tiny_cnn(batch="batch", *, seed=0, flatten_to=(0, -1), constant_node=False):
-    """`input` (batch x 3x8x8) to `scores` (batch x 10): 2,682 parameters, 9,472 MACs an item."""
+    """Returns a CNN from `input` (batch x 3x8x8) to `scores` (batch x 10).
+
+    It has 2,682 parameters, and takes 9,472 MACs for each item.
+    """
     nodes = [
         node("Conv", ["input", "conv.w", "conv.b"], ["conv"], name="conv", pads=[1] * 4),
         node("Relu", ["conv"], ["relu"], name="relu"),
@@ -57,12 +60,12 @@ def tiny_cnn(batch="batch", *, seed=0, flatten_to=(0, -1), constant_node=False):
 
 
 def fixed_batch_cnn(batch=1):
-    """As exporters write it: the batch is in the input, a Reshape and every value_info."""
+    """Returns the CNN with its batch in the input, a Reshape and every value_info, as exported."""
     return onnx.shape_inference.infer_shapes(tiny_cnn(batch, flatten_to=(batch, -1)))
 
 
 def residual_cnn(named=True):
-    """A stem and a block with a shortcut convolution, wide enough for blocked layouts."""
+    """Returns a stem and a block with a shortcut convolution, wide enough for blocked layouts."""
     nodes, weights = [], [weight("fc.w", 16, 10)]
 
     def add(op, name, *inputs, **attributes):
@@ -86,7 +89,7 @@ def residual_cnn(named=True):
 
 
 def tiny_text_model(batch="batch", sequence="sequence"):
-    """Integer inputs `input_ids`, `attention_mask` and `token_type_ids`; 50 words."""
+    """Returns a model of 50 words that takes `input_ids`, `attention_mask` and `token_type_ids`."""
     nodes = [
         node("Gather", ["words", "input_ids"], ["word"]),
         node("Gather", ["types", "token_type_ids"], ["type"]),
@@ -104,19 +107,19 @@ def tiny_text_model(batch="batch", sequence="sequence"):
 
 
 def batch_mixing_model():
-    """Fixed at batch 1. A rewrite passes every shape check, but changes the outputs."""
+    """Returns a model fixed at batch 1. Rebatching passes shape checks but changes its outputs."""
     nodes = [node("Softmax", ["input"], ["output"], axis=0)]
     return model_of(nodes, [value("input", [1, 8])], [value("output", [1, 8])])
 
 
 def batch_summing_model():
-    """Fixed at batch 1, and has one output row whatever the batch."""
+    """Returns a model fixed at batch 1, which has one output row whatever the batch."""
     nodes = [node("ReduceMean", ["input"], ["output"], axes=[0])]
     return model_of(nodes, [value("input", [1, 8])], [value("output", [1, 8])])
 
 
 def passthrough(*inputs):
-    """Any inputs, each copied to an output."""
+    """Returns a model that copies each of these inputs to an output."""
     nodes = [node("Identity", [item.name], [f"{item.name}.out"]) for item in inputs]
     outputs = [helper.make_value_info(f"{item.name}.out", item.type) for item in inputs]
     return model_of(nodes, inputs, outputs)
@@ -157,7 +160,7 @@ def run(workload):
 
 
 def error_message(function, *arguments, kind=RunnerError):
-    """The message of the error that the call must raise."""
+    """Returns the message of the error that the call must raise, which must be one line."""
     with pytest.raises(kind) as caught:
         function(*arguments)
     assert "\n" not in str(caught.value)

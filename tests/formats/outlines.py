@@ -1,4 +1,4 @@
-"""Chains of layers, as ONNX models and as outlines."""
+"""Builds chains of layers, as ONNX models and as outlines."""
 
 from runners.formats.onnx.outline import make_outline
 from runners.formats.onnx.skeleton import make_skeleton
@@ -10,7 +10,10 @@ def conv(channels, kernel=1, stride=1, groups=1, name=None):
 
 
 def chain_model(shape, *steps):
-    """A step is a `conv`, or the name of an operator with one input and no attributes."""
+    """Builds a model from steps, each a `conv` or the name of an operator with one input.
+
+    The named operators get no attributes.
+    """
     nodes, weights, last, depth = [], [], "input", shape[1]
     for index, step in enumerate(steps):
         made = f"t{index}"

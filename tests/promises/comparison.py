@@ -2,7 +2,7 @@
 
 
 def assert_compatible(new, old, place=""):
-    """A later version may add fields, but none may go or change."""
+    """Checks that nothing in `old` is gone or has changed. A later version may add fields."""
     if isinstance(old, dict):
         for name, value in old.items():
             assert name in new, f"{place}.{name} is gone"

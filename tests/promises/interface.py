@@ -22,7 +22,7 @@ _OF_EVERY_COMMAND |= {"no_color", "force_color", "skip_checks"}
 
 
 def _schema(name, schema):
-    """Fields and their allowed values, however deeply they are nested."""
+    """Yields the fields and their allowed values, however deeply they are nested."""
     yield from (f"{name} = {value}" for value in schema.get("enum", ()))
     for field, inner in schema.get("properties", {}).items():
         yield f"{name}.{field}"
@@ -69,7 +69,7 @@ def _commands():
 
 def _migrations():
     for path in ROOT.glob("benchmarks_site/*/migrations/0*.py"):
-        # Of the code, so that a formatter may still lay it out anew.
+        # This hashes the parsed code, so that a formatter may still change its layout.
         digest = hashlib.sha256(ast.unparse(ast.parse(path.read_text())).encode()).hexdigest()
         yield f"migration {path.parts[-3]}.{path.stem} {digest[:12]}"
 

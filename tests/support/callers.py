@@ -1,4 +1,4 @@
-"""Clients for each role."""
+"""Makes a test client for each role."""
 
 import json
 
@@ -19,7 +19,7 @@ def signed_in(name="member", **fields):
 
 
 def staff():
-    """Staff and nothing more: no superuser, and none of the admin's permissions."""
+    """Returns a staff account's client. It is no superuser, and has no admin permissions."""
     return signed_in("staff", is_staff=True)
 
 

@@ -1,4 +1,4 @@
-"""Fixtures for the `run` command, which tests/conftest.py offers to every test."""
+"""Provides fixtures for the `run` command, which tests/conftest.py offers to every test."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from runners.worker.timing import Budget
 from tests.formats import graphs
 from tests.support import warm
 
-# For `python -c`: the real command, with a budget of a few calls and no queueing for the machine.
+# With `python -c`, this runs the real command with a budget of a few calls and its own lock.
 HASTY = (
     "import pathlib, sys; from runners import cli, lock; from runners.benchmark import effort; "
     "lock.LOCK_PATH = pathlib.Path('lock'); "
@@ -41,5 +41,5 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def warm_workers(monkeypatch):
-    """Workers find ONNX Runtime imported, unless `--python` names another interpreter."""
+    """Starts workers with ONNX Runtime imported, unless `--python` names another interpreter."""
     monkeypatch.setattr(sys, "executable", warm.python("onnxruntime"))

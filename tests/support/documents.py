@@ -1,4 +1,4 @@
-"""Result documents for tests. Their figures are made up."""
+"""Builds result documents for tests. Their figures are made up."""
 
 import uuid
 

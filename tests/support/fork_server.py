@@ -1,4 +1,7 @@
-"""The two ends of a warm Python: one that has done the imports, and one that asks it to fork."""
+"""Holds the server and the client behind warm.py.
+
+The server has done the imports, and forks a process whenever a client asks.
+"""
 
 import contextlib
 import marshal
@@ -22,7 +25,10 @@ def _read_early(variables):
 
 
 def ask(address, *arguments):
-    """Ends as the forked process did, or becomes a new Python if a fork would not be the same."""
+    """Has the server run the arguments, and exits as the forked process did.
+
+    If a fork would behave differently, it runs them in a new Python.
+    """
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(address)
         socket.send_fds(connection, [b"."], [0, 1, 2])
@@ -36,7 +42,7 @@ def ask(address, *arguments):
 
 
 def serve(descriptor, *modules):
-    """Serves until its input closes, as it does however the tests end."""
+    """Imports the modules, and serves until its input closes, as it does however the tests end."""
     usual = _read_early(os.environ)
     for name in modules:
         __import__(name)
@@ -54,6 +60,7 @@ def serve(descriptor, *modules):
 
 
 def _answer(connection, usual):
+    """Runs one client's request, and returns its exit code, or None if it needs a new Python."""
     import threading
 
     streams = socket.recv_fds(connection, 1, 3)[1]

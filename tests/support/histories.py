@@ -1,4 +1,4 @@
-"""Results that make a history, for tests. Their figures are made up."""
+"""Builds results that make a history, for tests. Their figures are made up."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -7,7 +7,7 @@ from tests.support.documents import FROM_OUR_RUNNER, document
 
 
 def timed(hours_ago, latency_ms, version="1.31", **fields):
-    """Five processes. A latency of None is a failed run."""
+    """Returns a result of five processes. A latency of None makes it a failed run."""
     factors = (0.99, 0.995, 1, 1.005, 1.01) if latency_ms else ()
     usual = {
         "runtime": {"name": "onnxruntime", "version": version},

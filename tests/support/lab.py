@@ -1,4 +1,4 @@
-"""A lab in the test's own process: the real routes and packer, with Celery's tasks called here."""
+"""Calls the real job routes and packer in the test's own process, and runs their tasks there."""
 
 import io
 import json
@@ -28,7 +28,7 @@ STICK = CPU | {
     "fingerprint": "stick-1",
     "runtimes": {"openvino": "2022.3"},
 }
-# For tests of the queue, to which the files make no difference.
+# Tests of the queue use this workload, since the files make no difference to them.
 _WORKLOAD = {
     "model": {"name": "unnamed"},
     "precision": "fp32",
@@ -53,6 +53,7 @@ def prepare():
 
 
 def skip_preparing():
+    """Marks every workload as ready, with made-up files."""
     for workload in Workload.objects.all():
         workload.state, workload.document = "ready", _WORKLOAD | {"batch": workload.batch or 1}
         workload.save()

@@ -1,4 +1,4 @@
-"""Tests that need something this machine may lack."""
+"""Finds what tests need, and skips them if this machine lacks it."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-# The Debian package that has each program, where the two names differ.
+# This gives the Debian package that has each program, where the two names differ.
 _PACKAGES = {
     "bibtex": "texlive-binaries",
     "kpsewhich": "texlive-binaries",
@@ -40,13 +40,13 @@ def missing_package(what, package):
 
 
 def program(*names):
-    """The path of the first of these programs that is installed."""
+    """Returns the path of the first of these programs that is installed."""
     found = next(filter(None, map(shutil.which, names)), None)
     return found or missing_package(names[0], _PACKAGES.get(names[0], names[0]))
 
 
 def compose():
-    """The command that runs Docker Compose. A docker client may lack the plugin."""
+    """Returns the command that runs Docker Compose. A docker client may lack the plugin."""
     for name, *arguments in (["docker", "compose"], ["docker-compose"]):
         if path := shutil.which(name):
             command = [path, *arguments]
@@ -56,7 +56,7 @@ def compose():
 
 
 def pdflatex():
-    """The path of pdflatex, if it has the LaTeX packages that exported tables use."""
+    """Returns the path of pdflatex, if it has the LaTeX packages that exported tables use."""
     path = program("pdflatex")
     for style, package in _LATEX_STYLES.items():
         if subprocess.run([program("kpsewhich"), style], capture_output=True).returncode:
@@ -65,7 +65,7 @@ def pdflatex():
 
 
 def python(version):
-    """An older interpreter, from pyenv or the path."""
+    """Returns an older interpreter, from pyenv or the path."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     candidates = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
     for candidate in filter(None, candidates):
@@ -75,7 +75,7 @@ def python(version):
 
 
 def environment(version, *packages):
-    """The Python of a virtual environment with these packages. It is made once, inside ours."""
+    """Returns the Python of a virtual environment with these packages, made once inside ours."""
     folder = Path(sys.prefix, "others", re.sub(r"[^\w.]+", "-", " ".join([version, *packages])))
     folder.parent.mkdir(exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -96,7 +96,7 @@ def environment(version, *packages):
 
 
 def npm_package(name, version):
-    """The folder of a package from npm. It is fetched once, beside those environments."""
+    """Returns the folder of a package from npm, which is fetched once into our environment."""
     folder = Path(sys.prefix, "others", f"{name}-{version}")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):

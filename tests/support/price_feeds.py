@@ -1,4 +1,4 @@
-"""Small made-up price feeds in each real format, and a loopback server for them."""
+"""Makes up small price feeds in each real format, and serves them on loopback."""
 
 import json
 from contextlib import contextmanager
@@ -12,14 +12,17 @@ def days_ago(days):
 
 
 def skypilot(*rows):
-    """Each row is an instance, a region, a price and a spot price."""
+    """Returns a SkyPilot table. Each row is an instance, a region, a price and a spot price."""
     header = "InstanceType,AcceleratorName,AcceleratorCount,Price,SpotPrice,Region"
     lines = [f"{instance},,,{usd},{spot},{region}" for instance, region, usd, spot in rows]
     return "\n".join([header, *lines, ""])
 
 
 def skypilot_gcp(*rows):
-    """Each row is a VM or (accelerator, count), a region, a price and a spot price."""
+    """Returns SkyPilot's table for Google Cloud.
+
+    Each row is a VM or (accelerator, count), a region, a price and a spot price.
+    """
     lines = [
         "InstanceType,AcceleratorName,AcceleratorCount,Region,AvailabilityZone,Price,SpotPrice"
     ]
@@ -49,7 +52,7 @@ def aws_spot(prices):
 
 
 def gcp_pricing(*rows, age_days=0):
-    """Each row is an instance, a price and a spot price, in us-central1."""
+    """Returns a pricing.yml for us-central1. Each row is an instance, a price and a spot price."""
     timestamp = int(datetime.combine(days_ago(age_days), time(), UTC).timestamp())
     lines = ["---", "about:", f"  timestamp: {timestamp}", "compute:", "  instance:"]
     for instance, usd, spot in rows:

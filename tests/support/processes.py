@@ -1,4 +1,4 @@
-"""Real servers and commands, on loopback."""
+"""Runs real servers and commands, on loopback."""
 
 import json
 import os
@@ -17,7 +17,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def wait_for(condition, what, timeout_s=240):
-    """The limit only stops a hang. It is no measure of speed."""
+    """Waits for a true value, and returns it. The timeout only stops a hang, and tests no speed."""
     give_up_s = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < give_up_s, f"gave up waiting for {what}"
@@ -26,7 +26,7 @@ def wait_for(condition, what, timeout_s=240):
 
 
 class Site:
-    """A data folder, and the commands that work on it."""
+    """Holds a data folder, and runs commands and servers on it."""
 
     def __init__(self, folder, programs=BIN, **variables):
         self.folder, self.programs, self.url = folder, programs, None

@@ -1,4 +1,4 @@
-"""Profiles for tests. Their figures are made up."""
+"""Builds layer profiles for tests. Their figures are made up."""
 
 from tests.support.documents import document
 
@@ -6,7 +6,7 @@ PEAKS = {"precision": "fp32", "method": "a test", "gflop_per_s": 100, "gb_per_s"
 
 
 def conv(name, time_ms=1.2, mflops=100, **fields):
-    """By default it runs near the arithmetic peak."""
+    """Returns a convolution layer, which by default runs near the arithmetic peak."""
     return {
         "name": name,
         "op": "Conv",

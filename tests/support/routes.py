@@ -1,4 +1,4 @@
-"""Every route, and a row of every kind for them to open."""
+"""Lists every route, and creates a row of every kind for the routes to open."""
 
 import re
 

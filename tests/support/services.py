@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL, Redis and Celery processes, on loopback."""
+"""Runs throwaway PostgreSQL, Redis and Celery processes, on loopback."""
 
 import atexit
 import shutil
@@ -17,7 +17,7 @@ from tests.support.processes import Site, wait_for
 
 @cache
 def _postgres_server():
-    """Started on first use, and shared by all the tests of this process."""
+    """Starts a server on first use, which all the tests of this process share."""
     if find_pg_ctl() is None:
         needs.missing_package("PostgreSQL", "postgresql")
     atexit.register((stack := ExitStack()).close)
@@ -25,7 +25,7 @@ def _postgres_server():
 
 
 def postgres_url():
-    """The address of a new, empty database."""
+    """Returns the address of a new, empty database."""
     return new_database(_postgres_server())
 
 
@@ -41,7 +41,7 @@ def _prepared_home():
 
 
 def prepared_site(folder, **variables):
-    """A site on SQLite with a `staff_token`. It is a copy, because setting one up takes seconds."""
+    """Returns a site on SQLite with a `staff_token`. It is a copy, since setup takes seconds."""
     site = Site(folder, **variables)
     home, site.staff_token = _prepared_home()
     shutil.copytree(home, folder / "home")
@@ -49,7 +49,7 @@ def prepared_site(folder, **variables):
 
 
 class Redis:
-    """Keeps nothing on disk, so stopping it loses every message. It returns on the same port."""
+    """Runs a Redis that loses every message when it stops. It restarts on the same port."""
 
     def __init__(self):
         self.port = free_port()
@@ -79,7 +79,7 @@ class Redis:
 
 @contextmanager
 def running(site, program, command, *arguments):
-    """Yields the process, which has a `log`."""
+    """Runs a command during the block, and yields the process, which has a `log`."""
     log = site.folder / f"{command}-{uuid.uuid4().hex[:8]}.log"
     with log.open("w") as output:
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Fixtures for the tests that use the site through its database and Django's test client."""
+"""Provides fixtures for tests that use the site through its database and Django's test client."""
 
 import json
 from io import StringIO
@@ -14,7 +14,7 @@ from tests.support import lab
 
 @pytest.fixture(scope="session")
 def django_db_setup(django_db_setup, django_db_blocker):
-    """Every test starts from a new site: the catalogue and the published figures."""
+    """Loads the catalogue and the published figures, so that every test starts from a new site."""
     with django_db_blocker.unblock():
         load_reference()
 
@@ -69,7 +69,10 @@ def command(tmp_path):
 
 @pytest.fixture
 def staff(client, monkeypatch, settings, tmp_path):
-    """A worker thread could not see the test's transaction, so tasks run where they are sent."""
+    """Provides a staff client, and runs its uploads' tasks as soon as they are sent.
+
+    A worker thread could not see the test's transaction.
+    """
     settings.MEDIA_ROOT = tmp_path / "files"
     monkeypatch.setattr(uploads, "send", lambda task, *ids: task(*ids) or True)
     return lab.Staff(client)

@@ -1,4 +1,4 @@
-"""A small chart to take snapshots of. Its figures and prices are made up."""
+"""Sets up a small chart to take snapshots of. Its figures and prices are made up."""
 
 import io
 import json
@@ -46,13 +46,13 @@ class Lab:
 
 
 def build_bundles():
-    """A worker thread could not see the test's transaction."""
+    """Builds every bundle here, because a worker thread could not see the test's transaction."""
     for snapshot in Snapshot.objects.all():
         tasks.build_bundle(snapshot.pk)
 
 
 def skip_drawing(monkeypatch):
-    """For tests to which the picture makes no difference. Its bytes still follow its data."""
+    """Replaces each figure with its data as JSON, for tests that don't look at the picture."""
     monkeypatch.setattr(bundle, "draw_figure", lambda data, format: json.dumps(data).encode())
 
 

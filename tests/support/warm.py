@@ -1,4 +1,4 @@
-"""Pythons that have imported a runtime already, which takes longer than a tiny model's work.
+"""Provides Pythons that have imported a runtime, which takes longer than a tiny model's work.
 
 `python(runtime)` gives a program to use in place of `sys.executable`. Each use is a real process,
 forked from one that has done the imports and nothing else. A test of how a process starts, how it
@@ -31,7 +31,7 @@ _IMPORTS = {
 
 @functools.cache
 def python(runtime):
-    # Not under pytest's folders, whose paths can be too long for a socket.
+    # The paths of pytest's own folders can be too long for a socket.
     folder = Path(tempfile.mkdtemp(prefix="warm-"))
     address, program = str(folder / "socket"), folder / "python"
     modules = ["runners.worker.main", *_IMPORTS.get(runtime, [])]

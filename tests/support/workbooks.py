@@ -1,4 +1,4 @@
-"""Workbooks and zips for tests: as openpyxl writes them, or with parts changed afterwards."""
+"""Builds workbooks and zips for tests, as openpyxl writes them or with some parts changed."""
 
 import io
 import zipfile
@@ -14,7 +14,10 @@ from openpyxl.xml.constants import (
 
 
 def workbook(epoch=None, **sheets):
-    """Each sheet is a list of rows. A cell is a value, or a value and its number format."""
+    """Returns a workbook in which each sheet is given as a list of rows.
+
+    A cell is a value, or a value and its number format.
+    """
     book = openpyxl.Workbook()
     book.remove(book.active)
     book.epoch = epoch or book.epoch
@@ -43,7 +46,7 @@ def members_of(content):
 
 
 def with_rows(rows_xml, strings_xml="", after=""):
-    """A workbook whose one sheet is this XML. Like Excel's, it has a table of shared strings."""
+    """Returns a workbook whose one sheet is this XML. Like Excel's, it has shared strings."""
     members = members_of(workbook(Data=[]))
     members["xl/worksheets/sheet1.xml"] = (
         f'<worksheet xmlns="{SHEET_MAIN_NS}" xmlns:x="{SHEET_MAIN_NS}">'

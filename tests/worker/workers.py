@@ -18,7 +18,10 @@ CPU = {"kind": "cpu", "index": 0, "hardware_name": "Test CPU"}
 
 
 class Worker:
-    """`model` is a graph or a zoo name. Keywords replace fields of the request."""
+    """Sends tasks for one model, which is a graph or a zoo name, to worker processes.
+
+    Extra keywords replace fields of the request.
+    """
 
     def __init__(
         self, folder, runtime, model, *, batch=1, values=None, python=None, variables=None, **fields

@@ -1,3 +1,5 @@
+"""Provides fixtures that add results, export them, and read the PDFs."""
+
 import subprocess
 
 import pytest

@@ -1,3 +1,5 @@
+"""These are the real settings, with this app added."""
+
 from benchmarks_site.settings import *  # noqa: F403
 from benchmarks_site.settings import INSTALLED_APPS
 

@@ -1,3 +1,5 @@
+"""Defines a task that never ends, a brief one, and a periodic one that sends both and fails."""
+
 import threading
 
 from django.conf import settings

@@ -1,4 +1,4 @@
-"""Reads files as an import does, short of the database."""
+"""Reads files as an import does, but stores nothing in the database."""
 
 import csv
 from functools import cache
@@ -9,7 +9,7 @@ import pytest
 from benchmarks_site.imports.reader import complete_drafts, files_at, read_files
 from tests.support.processes import ROOT
 
-# A folder for each format. The figures in them are made up, or from a tool run on a tiny model.
+# Each format has a folder here. The figures are made up, or from a tool run on a tiny model.
 SAMPLES = Path(__file__).parent / "samples"
 REAL = ROOT.parent / "shared/data"
 NAMES = {"model": "net", "hardware": "box"}
@@ -17,7 +17,7 @@ needs_real_files = pytest.mark.skipif(not REAL.is_dir(), reason="../shared/data 
 
 
 def read(*paths, **answers):
-    """The items, and the notices."""
+    """Returns the items that an import would store, and the notices."""
     contents = read_files(list(files_at(paths)), answers)
     return complete_drafts(contents, answers), contents.notices
 
@@ -33,7 +33,7 @@ def _right_answers():
 
 
 def assert_matches_expected(file, found):
-    """`found` has every `what` that EXPECTED.csv lists for the file, in that row's unit."""
+    """Checks that `found` has every value that EXPECTED.csv lists for the file, in its unit."""
     rows = {row["what"]: row["value"] for row in _right_answers() if row["file"] == file}
     assert rows and set(found) == set(rows)
     for what, text in rows.items():

@@ -1,4 +1,4 @@
-"""Hand-built stand-ins for a model's converted files, so that no converter is under test."""
+"""Builds a model's converted files by hand, so that no converter is under test."""
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -7,7 +7,7 @@ from tests.formats.graphs import model_of, node, value, weight
 
 
 def convolution(precision="fp32"):
-    """One convolution and its ReLU: as is, in fp16 behind casts, or as symmetric QDQ."""
+    """Returns a convolution and its ReLU: in fp32, in fp16 between casts, or as symmetric QDQ."""
     kernel = numpy_helper.to_array(weight("w", 16, 16, 3, 3))
 
     def layers(source, weights, result):

@@ -1,4 +1,4 @@
-"""A stand-in for OpenVINO 2020.3 with sticks plugged in. It runs on Python 3.6.
+"""Stands in for OpenVINO 2020.3 with sticks plugged in. It runs on Python 3.6.
 
 `install` copies this file to be `openvino.inference_engine`, and the Model Optimizer too. Only
 Identity and Neg nodes can be run, and each output is named after its node.
@@ -44,7 +44,7 @@ class ExecutableNetwork:
         self.network, self.is_counting, self.requests, self.calls = network, is_counting, [self], 0
 
     def get_perf_counts(self):
-        """Of the last call alone: 40 microseconds for each layer, but 9,000 at first."""
+        """Returns the last call's times: 40 microseconds a layer, but 9,000 on the first call."""
         assert self.is_counting
         time_us = 9000 if self.calls == 1 else 40
         ran = {"exec_type": "Power", "real_time": time_us}

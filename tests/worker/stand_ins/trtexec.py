@@ -1,4 +1,4 @@
-"""A strict stand-in for TensorRT's trtexec, with each release's flags, defaults and files.
+"""Stands in strictly for TensorRT's trtexec, with each release's flags, defaults and files.
 
 Outputs are real, from ONNX Runtime. Timings are made up: a call's kernels take 1 ms, or 9 ms
 during the warm-up, and each of its copies 0.25 ms. A wrong timing flag shows in the latency.
@@ -27,7 +27,7 @@ FAULTS = {
 _ALWAYS = """onnx saveEngine loadEngine minShapes optShapes maxShapes shapes loadInputs iterations
 warmUp duration exposeDMA useSpinWait useCudaGraph noTF32 useDLACore allowGPUFallback avgTiming
 exportTimes exportOutput exportProfile verbose help"""
-# The first release with the flag, and the first without it.
+# These flags map to the first release that has them, and the first that no longer does.
 _SPANS = {
     "fp16 int8 best": ((7,), (11,)),
     "bf16": ((9,), (11,)),
@@ -52,7 +52,7 @@ def install(folder, version, python=sys.executable):
 
 
 def calls(folder):
-    """The flags of each run so far, other than --help."""
+    """Returns the flags of each run so far, other than --help."""
     return [json.loads(line) for line in (folder / "calls.jsonl").read_text().splitlines()]
 
 
@@ -240,7 +240,10 @@ class Trtexec:
         return rows, warmups, now_ms
 
     def export_profile(self, engine, count):
-        """A layer takes 0.25 ms. On its first call it takes 9, and only a separate run is warm."""
+        """Writes a profile in which a layer takes 0.25 ms.
+
+        Its first call takes 9 ms, unless the profile has a separate run.
+        """
         first_ms = 0.25 if "separateProfileRun" in self.flags else 9
         total_ms = first_ms + 0.25 * (count - 1)
         times = {"timeMs": total_ms, "averageMs": total_ms / count}
