@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from django.db.models import Q
@@ -257,6 +257,8 @@ class PriceList:
             subject += f" for {describe_device(used.device)}"
         elif used.status == "overridden":
             subject = "The hardware’s price"
+        if price.is_private:
+            subject = f"For private models, {subject[0].lower()}{subject[1:]}"
         sentences += [f"{subject} is {describe_quote(used.quote)}.", used.explanation]
         cheapest_for_one = cheapest_offer(applicable, copies=1, units_per_copy=1)
         if cheapest_for_one is not used.quote:
@@ -271,8 +273,23 @@ def visible_prices(hardware: Hardware, role: Role) -> list[ListedPrice]:
     prices = PriceList(hardware).prices
     if role.sees_private:
         all_prices = PriceList(hardware, include_private=True).prices
-        prices += [listed for listed in all_prices if listed.price.is_private]
+        if private_prices := [listed for listed in all_prices if listed.price.is_private]:
+            for_private = {listed.id for listed in all_prices if listed.status == "in_use"}
+            prices = [_say_which_models(listed, for_private) for listed in prices + private_prices]
     return sorted(prices, key=_display_order)
+
+
+def _say_which_models(listed: ListedPrice, ids_for_private_models: set[str]) -> ListedPrice:
+    """Adds to the explanation of a price in use whether public or private models use it."""
+    if listed.status != "in_use":
+        return listed
+    if listed.price.is_private:
+        models = "private models only"
+    elif listed.id in ids_for_private_models:
+        models = "both public and private models"
+    else:
+        models = "public models only, which ignore private prices"
+    return replace(listed, explanation=f"It is used for {models}. {listed.explanation}")
 
 
 def _compare_with_cheapest(quote: Quote, cheapest: Quote) -> str:

@@ -9,6 +9,8 @@ from django.test import Client
 from benchmarks_site.catalog.lookup import add_aliases, find_entry, find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
+from benchmarks_site.fleet.prices import visible_prices
+from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.merge import merge_hardware, start_merge
 from benchmarks_site.snapshots.models import Snapshot
 from tests.support.callers import contributor, send, signed_in, staff, text_of, with_token
@@ -101,6 +103,16 @@ def test_the_lab_keeps_the_names_prices_and_details(merged, post, boss):
 
     post(sent := document(model="ours", hardware="hushalias"))
     assert boss.get(f"/api/v1/results/{sent['id']}/").json()["hardware"] == "box"
+
+
+def test_each_price_in_use_says_which_models_use_it(merged):
+    prices = visible_prices(find_entry(Hardware, "box"), Role.STAFF)
+    in_use = [listed for listed in prices if listed.status == "in_use"]
+    assert {listed.price.is_private for listed in in_use} == {True, False}
+    for listed in in_use:
+        models = "private" if listed.price.is_private else "public"
+        assert f"used for {models} models only" in listed.explanation
+    assert "models only" not in Client().get("/hardware/box/").text
 
 
 def test_prices_that_follow_a_private_name_or_price_are_private(merged, boss, command):
