@@ -46,6 +46,13 @@ def comparable_sweeps(rows: list[ResultRow], shape: str) -> list[_BatchSweep]:
     return sorted(sweeps, key=lambda sweep: -max(row.throughput_per_s or 0 for row in sweep))
 
 
+def sweeps_at_one_shape(rows: list[ResultRow], usual_shape: str) -> list[_BatchSweep]:
+    """Returns the sweeps at the usual shape, or else at the first shape that has any."""
+    shapes = dict.fromkeys([usual_shape, *(row.shape or "" for row in rows)])
+    by_shape = group_by(rows, lambda row: row.shape or "")
+    return next(filter(None, (comparable_sweeps(by_shape.get(s, []), s) for s in shapes)), [])
+
+
 def best_of_each_hardware(sweeps: list[_BatchSweep]) -> list[_BatchSweep]:
     """Returns each hardware's first sweep, preferring one with more than one batch size."""
     groups = group_by(sweeps, lambda sweep: sweep[0].hardware).values()

@@ -64,6 +64,14 @@ def test_an_empty_page_says_what_to_do(text_of, path, status, words):
     assert words in text_of(path, status)
 
 
+def test_a_hardware_page_plots_another_shape_if_it_has_none_at_the_usual_one(post, client):
+    post(document(model={"name": "resnet18", "shape": "3x64x64"}, hardware="Odd board"))
+    post(document(model="resnet18", hardware="Paper board", origin="estimated"))
+    page = client.get("/hardware/odd-board/")
+    assert page.context["figures"] and "at 3x64x64" in page.text
+    assert "leaves out estimates" in client.get("/hardware/paper-board/").text
+
+
 def test_a_result_page_shows_its_checks_environment_and_cost(post, text_of):
     older, newer = (document(**FROM_OUR_RUNNER | {"environment": {"items": "kept"}}) for _ in "ab")
     post([older, newer])

@@ -20,6 +20,7 @@ from benchmarks_site.charts.batch_scaling import (
     comparable_sweeps,
     latest_valid_rows,
     scaling_figures,
+    sweeps_at_one_shape,
 )
 from benchmarks_site.charts.descriptions import software
 from benchmarks_site.charts.plot_style import COLOUR_COUNT, short_hardware_name
@@ -81,7 +82,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
         errors = {"model": [f"{hardware} has no results for {model_name[:200]!r}."]}
         return render(request, "bad_query.html", {"errors": errors}, status=400)
     rows = latest_valid_rows(Series.objects.filter(hardware=hardware, model=model)) if model else []
-    sweeps = comparable_sweeps(rows, model.usual_shape) if model else []
+    sweeps = sweeps_at_one_shape(rows, model.usual_shape) if model else []
     figures = scaling_figures(sweeps, software)
     private_merges = visible_merges(role).filter(into=hardware, is_private=True).order_by("pk")
     context = {
@@ -106,6 +107,7 @@ def hardware_page(request: HttpRequest, slug: str) -> HttpResponse:
         "models": models,
         "model": model,
         "rows": rows,
+        "plotted_shape": sweeps[0][0].shape if sweeps else None,
         # Names of software are too long to stand beside their curves, so they go in a legend.
         "figures": {field: {**figure, "labels": []} for field, figure in figures.items()},
         "legend": [(software(sweep[0]), i % COLOUR_COUNT) for i, sweep in enumerate(sweeps)],
