@@ -49,6 +49,27 @@ def _full_samples_hash(result: Result, hash_prefix: str) -> str:
     raise RequestFieldError("inputs", "The site does not have the samples that it was timed on.")
 
 
+def _explain_missing_agent(result: Result) -> str:
+    """Says why no agent can repeat a result, and what would let one."""
+    device = result.series.device
+    if device is None:
+        return "No agent takes jobs for this result, because it does not say which device made it."
+    same_device = usable_stations().filter(
+        device__hardware=device.hardware_id, device__fingerprint=device.fingerprint
+    )
+    if station := same_device.first():
+        other = station.device.owner
+        return (
+            f"This result belongs to “{device.owner}”, but the agent on its machine uses a token "
+            f"of “{other}”, and an agent repeats only its own owner's results. Time the model "
+            "with a sweep on that agent, and verify the new result."
+        )
+    return (
+        "No agent takes jobs for the device that made this result. Start one on that machine, "
+        f"with a runner's token named “{device.owner}”, or time the model on another agent."
+    )
+
+
 def request_to_repeat(result: Result, detail: FullResult) -> SweepRequest:
     """Returns the request for a sweep that repeats a result on the same device.
 
@@ -62,9 +83,7 @@ def request_to_repeat(result: Result, detail: FullResult) -> SweepRequest:
     if detail.runtime not in RUNTIMES:
         raise RequestFieldError("runtimes", f"The runner does not drive {detail.runtime}.")
     if device_id is None or not usable_stations().filter(device=device_id).exists():
-        raise RequestFieldError(
-            "devices", "No agent takes jobs for the device that made this result."
-        )
+        raise RequestFieldError("devices", _explain_missing_agent(result))
     try:
         choices: dict[str, Any] = choices_of(detail.runtime, rerun_options(detail))
     except OptionError as error:

@@ -345,6 +345,15 @@ def test_verifying_queues_the_same_configuration_on_the_same_device(client, staf
     assert queued.device.fingerprint == "cpu-1"
 
 
+def test_verifying_names_the_owner_of_an_agent_on_the_same_machine(client, post, agent):
+    about = FROM_OUR_RUNNER | {"hardware": "Test CPU"}
+    for fingerprint, is_same_machine in (("cpu-1", True), ("cpu-2", False)):
+        post(sent := document(**about | {"device": {"fingerprint": fingerprint}}))
+        page = text_of(client.get("/plan/verify/", {"result": sent["id"], "rate": 1}))
+        assert ("a token of “bench”" in page) == is_same_machine
+        assert ("Start one on that machine" in page) != is_same_machine
+
+
 def test_a_private_models_plan_is_unknown_to_visitors(post, get):
     register_model("toy", private=True)
     post(sent := toy())
