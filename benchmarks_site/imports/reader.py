@@ -199,8 +199,8 @@ def complete_drafts(
         items.append(complete_draft(draft, file_answers))
         ignored.update((name, question) for question in _ignored_answers(draft, file_answers))
     contents.notices += [
-        f"{name}: the file states another {question} for {count} of its results, "
-        "so your answer is not used for those"
+        f"{name}: the {question} that you gave is ignored for {count} of the results, "
+        "because the file itself states a different one"
         for (name, question), count in ignored.items()
     ]
     return items

@@ -208,7 +208,9 @@ def _apply_action(sweep: Sweep, action: str, job: int | None, device: int | None
             actions.move_jobs(sweep, stranded.stranded_jobs(jobs), device), "on that device"
         )
     actions.set_watched(sweep, action == "watch")
-    return "The sweep is watched." if sweep.is_watched else "The sweep is no longer watched."
+    if sweep.is_watched:
+        return "The sweep is watched, so it will run again after each upgrade of a device."
+    return "The sweep is no longer watched."
 
 
 @require_POST

@@ -215,7 +215,7 @@ def _caveats(a: FullResult, b: FullResult, pairs: list[Pair]) -> Iterator[str]:
     if (a.suite == "mlperf") != (b.suite == "mlperf"):
         yield "MLPerf®'s rules forbid publishing its results in a comparison with others."
     if (a.scenario, a.timing_scope) != (b.scenario, b.timing_scope):
-        yield "Their scenarios or timing scopes differ, so their latencies may not be alike."
+        yield "Their scenarios or timing scopes differ, so their latencies may not be comparable."
     if "load" in (a.scenario, b.scenario):
         yield "Latency under load includes waiting, which depends on the rate."
     if a.median_interval_ms and b.median_interval_ms and a.id != b.id:
@@ -224,7 +224,7 @@ def _caveats(a: FullResult, b: FullResult, pairs: list[Pair]) -> Iterator[str]:
             yield "The 95% intervals of their medians overlap, so the difference may be noise."
     if by_position := sum(pair.paired_by == "position" for pair in pairs):
         how_many = count(by_position, "pair")
-        yield f"Paired only by operator and position, not by name or shape: {how_many}."
+        yield f"In {how_many}, the layers share only an operator and a position, so may not match."
 
 
 def _headline(a: ResultRow, b: ResultRow, a_ms: float | None, b_ms: float | None) -> str:

@@ -181,7 +181,7 @@ def split_by_cause(pairs: Sequence[Pair], difference_ms: float) -> list[Part]:
         pace = "Slower" if pace_ms > 0 else "Faster" if pace_ms else "As fast"
         parts = [Part("work", amount, work_ms), Part("pace", f"{pace} per unit of work", pace_ms)]
     parts += _summed_part(
-        "unsplit", f"{count(len(unsplit), 'pair')} with no work to go by", unsplit
+        "unsplit", f"{count(len(unsplit), 'layer pair')} whose work can't be compared", unsplit
     )
     return _add_remainder(parts, pairs, difference_ms)
 
@@ -193,7 +193,7 @@ def split_by_layer(pairs: Sequence[Pair], difference_ms: float) -> list[Part]:
     others = ordered[len(named) :]
     parts = [Part("pair", pair.a_name or "", pair.difference_ms or 0) for pair in named]
     parts += _summed_part(
-        "other_pairs", count(len(others), "other pair" if named else "pair"), others
+        "other_pairs", count(len(others), "other layer pair" if named else "layer pair"), others
     )
     return _add_remainder(parts, pairs, difference_ms)
 
@@ -225,7 +225,7 @@ def describe_causes(parts: Sequence[Part]) -> str | None:
         for part in ordered[:3]
         if abs(part.difference_ms) >= min_ms
     ]
-    return f"The main {'part is' if len(phrases) == 1 else 'parts are'}: {'; '.join(phrases)}."
+    return f"The difference comes mainly from: {'; '.join(phrases)}."
 
 
 def coverage_warning(parts: Sequence[Part], a_coverage: float, b_coverage: float) -> str | None:
@@ -242,7 +242,7 @@ def coverage_warning(parts: Sequence[Part], a_coverage: float, b_coverage: float
 
 def _describe_work_and_pace(pair: Pair) -> str:
     if not pair.work_ratio or not pair.pace_ratio:
-        return "Without its work, the profiles can't tell why."
+        return "The profiles can't tell why, because they can't compare this layer's work."
     work = (
         "the same"
         if abs(pair.work_ratio - 1) < _SAME_TOLERANCE
@@ -266,7 +266,9 @@ def describe_largest_change(pairs: Sequence[Pair]) -> str | None:
         side, name = ("A", largest.a_name) if largest.a_layers else ("B", largest.b_name)
         text = f"{name}, which takes {format_ms(abs(largest.difference_ms))} and is only in {side}."
     else:
-        renamed = "" if largest.a_name == largest.b_name else f", where it is {largest.b_name}"
+        renamed = (
+            "" if largest.a_name == largest.b_name else f", where it is named {largest.b_name}"
+        )
         text = (
             f"{largest.a_name}: {format_ms(largest.a_ms)} in A, "
             f"and {format_ms(largest.b_ms)} in B{renamed}. {_describe_work_and_pace(largest)}"

@@ -33,10 +33,10 @@ PAIR_COLUMNS = {
     "a_ms": "A, ms",
     "b_ms": "B, ms",
     "difference_ms": "B − A, ms",
-    "work_ms": "From work",
-    "pace_ms": "From pace",
+    "work_ms": "From work, ms",
+    "pace_ms": "From speed, ms",
     "work_ratio": "Work, B ÷ A",
-    "pace_ratio": "Time per work, B ÷ A",
+    "pace_ratio": "Time per unit of work, B ÷ A",
 }
 _TEXT_FIELDS = {"name", "op", "bound"}
 _SHOWN_AS_NAMES = {"a_position", "b_position"}

@@ -44,9 +44,9 @@ def _table_notes(plan: CapacityPlan, sources: dict[str, int]) -> list[str]:
     selection, spares = plan.query.selection, plan.query.spares
     return [
         *credits.describe_filters(Chart(selection)),
-        METHOD_NOTE + f" Units include spare copies: {spares}." * bool(spares),
+        METHOD_NOTE + f" Spares included in Units: {spares}." * bool(spares),
         credits.describe_owning(selection.assumptions, selection.suite),
-        "Payback is the month in which owning overtakes the cheapest rental that meets the limit.",
+        "Payback is the month in which owning becomes cheaper than the cheapest rental.",
         *(
             f'Basis "{_SHORT_BASIS_NAMES[basis]}" is {basis}: {meaning}.'
             for basis, meaning in BASES.items()

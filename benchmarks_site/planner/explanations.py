@@ -66,7 +66,7 @@ def explain_rejection(sizing: Sizing, limit: LatencyLimit) -> ExclusionReason:
 def _explain_missed_limit(sizing: Sizing, limit: LatencyLimit) -> ExclusionReason:
     row, over_limit = sizing.candidate.row, f"over the limit of {plain(limit.ms)} ms"
     if limit.allows(sizing.latency_ms):
-        return ExclusionReason("Too many units", f"it would take more than {MAX_UNITS:,}")
+        return ExclusionReason("Too many units", f"it would take more than {MAX_UNITS:,} units")
     latency_text = f"a {limit.statistic} of {figure(sizing.latency_ms)} ms"
     if sizing.candidate.margin:
         latency_text += f" (with a margin of {sizing.candidate.margin:.0%})"
@@ -112,8 +112,8 @@ def explain_unused_load_test(
     share = f", {figure(sizing.rate_per_s / sizing.workers)} requests/s" if sizing.workers else ""
     return ExclusionReason(
         "Measured at another rate",
-        f"{rate} requests/s is not the latest measurement at or up to "
-        f"{MAX_LOAD_TEST_RATE_RATIO - 1:.0%} above one unit's share{share}",
+        f"it was measured at {rate} requests/s. The plan uses only the latest measurement at one "
+        f"unit's share of the rate{share}, or up to {MAX_LOAD_TEST_RATE_RATIO - 1:.0%} above it",
     )
 
 
@@ -132,7 +132,7 @@ def _load_test_sentences(sizing: Sizing, limit: LatencyLimit) -> list[str]:
         sentences += load.warnings
     if sizing.failed_test:
         failure = _describe_failed_test(sizing.failed_test, limit)
-        sentences.append(f"The simulation asks for only {sizing.simulated_workers}, but {failure}.")
+        sentences.append(f"The simulation found {sizing.simulated_workers} enough, but {failure}.")
         if (sizing.simulated_workers or 0) > 1 and math.isfinite(sizing.failed_test.latency_ms):
             sentences.append("Units that share a queue wait less, so that may still be enough.")
     return sentences
@@ -169,11 +169,11 @@ def option_caveats(
         )
     if (busy_share := sizing.busy_share or 0) > _NEARLY_FULL_SHARE:
         caveats["little headroom"] = (
-            f"Its units are {busy_share:.0%} busy, so a slightly higher rate would overrun them."
+            f"Its units are {busy_share:.0%} busy, so a slightly higher rate would overload them."
         )
     if paid_units > units:
         caveats["idle units"] = (
-            f"The offer comes only in {quote.units}s, so {paid_units:,} units are paid for."
+            f"Each instance has {quote.units} units, so you pay for {paid_units:,} units in all."
         )
     if quote.kind == "spot":
         caveats["can be interrupted"] = (

@@ -31,15 +31,16 @@ PRICING_VERBS = {"rent": "rent", "spot": "rent at a spot price", "own": "buy"}
 
 METHOD_NOTE = (
     "Requests arrive at random (Poisson), wait for a full batch, and share one queue. Rented "
-    "instances are paid for whole and for every hour, busy or not. Each owned copy has a host of "
-    "its own, and draws its full power for every hour. Spares cost the same as the rest."
+    "instances are paid for whole and for every hour, busy or not. Each owned unit has a host of "
+    "its own, unless a result used several together, and draws its full power for every hour. "
+    "Spares cost the same as the rest."
 )
 _ONLY_DISTURBED = (
     "Don't act on this plan: other work disturbed every timing that it rests on, so it may ask for "
     "far too much. Time the model again on a quiet machine."
 )
 _NOTHING_QUALIFIES = (
-    "No result here is sound enough to act on, so the plan ranks what there is. Each option's "
+    "No result here is sound enough to act on, so the plan ranks them all. Each option's "
     "notes say what is wrong with it."
 )
 
@@ -298,11 +299,12 @@ def comparison_notes(plan: CapacityPlan) -> list[str]:
     if plan.shortlist.nothing_qualifies:
         return [_NOTHING_QUALIFIES]
     if count := plan.shortlist.excluded_by_limits_count:
-        were = "configuration is" if count == 1 else "configurations are"
+        configurations = "configuration" if count == 1 else "configurations"
         return [
-            f"{count:,} {were} set aside at one price or both, for a disturbed timing, "
+            f"The plan leaves out options that are not sound, which affects {count:,} "
+            f"{configurations}. An option is not sound if it rests on a disturbed timing, "
             "discontinued hardware, an old price, an unknown precision, an incomplete cost or "
-            "being an estimate."
+            "an estimate."
         ]
     if any(option.limits for option in plan.options):
         return ["Every result takes part, even those that are not sound enough to act on."]

@@ -9,10 +9,11 @@ from benchmarks_site.price_updates.feeds import Feed, Listing
 HoldCode = Literal[
     "spot", "gpu_spot", "same_mistake", "peers", "other_source", "jump", "withdrawn", "own_price"
 ]
+_SPOT_RULE = " A spot price can't be above the on-demand price, or on GCP above 90% of it."
 _HOLD_MESSAGES: dict[HoldCode, str] = {
-    "spot": "Its on-demand price, {0:g} USD, contradicts its spot price, {1:g} USD.",
-    "gpu_spot": "The GPUs' on-demand price, {0:g} USD, contradicts their spot price, {1:g} USD.",
-    "same_mistake": "It is close to the {0:g} USD in {source}, which its spot price contradicts.",
+    "spot": "It costs {0:g} USD on demand and {1:g} USD at the spot price." + _SPOT_RULE,
+    "gpu_spot": "Its GPUs cost {0:g} USD on demand and {1:g} USD at the spot price." + _SPOT_RULE,
+    "same_mistake": "It is close to the {0:g} USD in {source}, whose spot price shows it is wrong.",
     "peers": "This source's other sizes and regions suggest about {0:.3g} USD.",
     "other_source": "It contradicts {source}, which says {0:g} USD.",
     "jump": "It is too far from the stored price, {0:g} USD. Withdraw that one to accept this.",

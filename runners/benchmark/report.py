@@ -151,7 +151,7 @@ def _slowest_layers(number: int, result: ResultDocument) -> list[str]:
     ]
 
 
-def format_results(results: Sequence[ResultDocument]) -> str:
+def format_results(results: Sequence[ResultDocument], *, name_was_given: bool) -> str:
     """Returns the table of results, followed by their remarks and their slowest layers."""
     model = results[0].model
     hardware = " and ".join(dict.fromkeys(result.hardware.name for result in results))
@@ -177,7 +177,8 @@ def format_results(results: Sequence[ResultDocument]) -> str:
     elif not any(result.power_w for result in results):
         lines.append("Power was not measured.")
     if model.source == "file":
-        lines.append(f'The site will list this model as "{model.name}". --name sets that name.')
+        hint = "" if name_was_given else " Use --name to choose another name."
+        lines.append(f'The site will list this model as "{model.name}".{hint}')
     for number, result in enumerate(results, 1):
         lines += _slowest_layers(number, result)
     return "\n".join(lines)

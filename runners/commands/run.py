@@ -285,7 +285,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.output and results:
         arguments.output.write_text(json.dumps([result.to_json() for result in results]) + "\n")
     if results:
-        print(format_results(results), flush=True)
+        print(format_results(results, name_was_given=bool(arguments.name)), flush=True)
 
     succeeded = all(result.status == "ok" for result in results)
     if client is None or interrupted:

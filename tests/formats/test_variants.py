@@ -237,3 +237,5 @@ def test_openvino_gets_a_static_transformer_because_it_runs_a_dynamic_one_in_flo
 def test_the_name_that_will_be_uploaded_is_shown(run):
     _, (result,), output = run(graphs.tiny_cnn())
     assert f'will list this model as "{result["model"]["name"]}"' in output.out
+    assert "--name" in output.out
+    assert "--name" not in run(graphs.tiny_cnn(), "--name", "mine")[2].out

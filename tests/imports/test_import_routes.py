@@ -77,7 +77,7 @@ def test_a_file_is_imported_once_and_its_original_is_kept_for_insiders():
 
 def test_a_command_keeps_the_original_without_its_folder(command):
     _, summary = command("import_results", TABLE, "--format=TSV")
-    assert "1 on the chart at /?model=toy" in summary
+    assert "1 result is on the chart at /?model=toy" in summary
     command("import_prices", PRICES)
     kept = Original.objects.order_by("pk").values_list("name", "format", "results__latency_mean_ms")
     assert list(kept) == [("table.csv", "csv", 4), ("table.csv", "prices", None)]

@@ -342,7 +342,7 @@ def test_the_button_queues_one_refresh_and_the_page_shows_its_outcome(update, se
     work()
     assert server.requests == ["/aws", "/gcp"]
     page = client.get(PAGE).text
-    assert "7 added" in page and "contradicts its spot price" in page and "&lt;b&gt;x" in page
+    assert "7 added" in page and "on GCP above 90% of it" in page and "&lt;b&gt;x" in page
 
     server.replies["/aws"] = made.aws_on_demand({"g6.xlarge": 0.9})
     client.post(PAGE, {"action": "refresh"})

@@ -91,10 +91,14 @@ def _summary_lines(report: Report, dry_run: bool) -> Iterator[str]:
     places = Counter(
         f"on the chart at {settings.PUBLIC_URL}{row.chart_url}"
         if row.chart_url
-        else f"on no chart. {row.off_chart}"
+        else f"stored, but not shown on any chart. {row.off_chart}"
         for row in report.results
     )
-    yield _join_first([f"{count} {place}" for place, count in places.items()], "\n")
+    lines = [
+        f"{count} {'result is' if count == 1 else 'results are'} {place}"
+        for place, count in places.items()
+    ]
+    yield _join_first(lines, "\n")
 
 
 def _write_detail(file: IO[str], detail: dict[str, Any]) -> None:
