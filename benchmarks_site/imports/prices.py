@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
@@ -102,49 +103,70 @@ def _hardware_of(table: ParsedTable, notices: list[str]) -> list[Hardware]:
     return [entries[name] for name in names]
 
 
+class _PriceKey(NamedTuple):
+    """Identifies a price. A private price never stands in for a public one, or the reverse."""
+
+    hardware_id: int
+    is_private: bool
+    quote: Quote
+
+    @classmethod
+    def of(cls, price: Price) -> "_PriceKey":
+        return cls(price.hardware_id, price.is_private, price.quote)
+
+    @property
+    def offer_on_day(self) -> tuple[object, ...]:
+        return self.hardware_id, self.is_private, self.quote.offer, self.quote.date
+
+
 class _PriceHistory:
-    """The stored prices of some hardware in the order of entry, and those an import adds."""
+    """Holds the stored prices of some hardware in the order of entry, and those an import adds."""
 
     def __init__(self, hardware_ids: set[int], shipped: bool) -> None:
         self.shipped = shipped
         # These two hold only the rows that the import can duplicate: the shipped prices for a
         # shipped table, and users' prices otherwise.
-        self.ids: dict[tuple[int, Quote], int] = {}
-        self.withdrawn: set[tuple[int, Quote]] = set()
-        self.in_force: dict[int, list[Quote]] = defaultdict(list)
+        self.ids: dict[_PriceKey, int] = {}
+        self.withdrawn: set[_PriceKey] = set()
+        self._in_force: dict[int, list[_PriceKey]] = defaultdict(list)
         self._last_of_day: dict[tuple[object, ...], Quote] = {}
-        columns = ("pk", "hardware_id", "shipped", "withdrawn_reason", *_QUOTE_FIELDS)
+        columns = ("pk", "hardware_id", "shipped", "is_private", "withdrawn_reason", *_QUOTE_FIELDS)
         for batch in batches(hardware_ids):
             rows = Price.objects.filter(hardware_id__in=batch).values_list(*columns).iterator()
-            for pk, hardware_id, is_shipped, withdrawn_reason, *stated in rows:
-                key = hardware_id, Quote(*stated)
+            for pk, hardware_id, is_shipped, is_private, withdrawn_reason, *stated in rows:
+                # An upgrade must not publish a shipped price that a merge has made private.
+                key = _PriceKey(hardware_id, is_private and not shipped, Quote(*stated))
                 if not withdrawn_reason:
-                    self._put_in_force(*key)
+                    self._put_in_force(key)
                 if is_shipped == shipped and not (withdrawn_reason and key in self.ids):
                     self.ids[key] = pk
                     (self.withdrawn.add if withdrawn_reason else self.withdrawn.discard)(key)
 
-    def _put_in_force(self, hardware_id: int, quote: Quote) -> None:
-        self.in_force[hardware_id].append(quote)
-        self._last_of_day[hardware_id, quote.offer, quote.date] = quote
+    def _put_in_force(self, key: _PriceKey) -> None:
+        self._in_force[key.hardware_id].append(key)
+        self._last_of_day[key.offer_on_day] = key.quote
+
+    def in_force(self, hardware_id: int, *, include_private: bool) -> list[Quote]:
+        keys = self._in_force[hardware_id]
+        return [key.quote for key in keys if include_private or not key.is_private]
 
     def add(self, prices: list[Price]) -> list[Price]:
         """Gives every price its id, and stores and returns those that are not duplicates."""
-        keys = [(price.hardware_id, price.quote) for price in prices]
+        keys = [_PriceKey.of(price) for price in prices]
         new, seen, last_rows = [], set(self.ids), {}
         for price, key in zip(prices, keys, strict=True):
             if key not in seen:
                 seen.add(key)
                 new.append((price, key))
-                self._put_in_force(*key)
+                self._put_in_force(key)
             if key not in self.withdrawn:
-                last_rows[price.hardware_id, key[1].offer, price.date] = price, key
+                last_rows[key.offer_on_day] = price, key
         # A price that goes back to an earlier one of that day is entered again, so that it counts.
         # An upgrade never does this, as it would undo a user's change.
         for day, (price, key) in last_rows.items():
-            if not self.shipped and self._last_of_day[day] != key[1]:
+            if not self.shipped and self._last_of_day[day] != key.quote:
                 new.append((price, key))
-                self._put_in_force(*key)
+                self._put_in_force(key)
         rows, quote_values = [], attrgetter(*_QUOTE_FIELDS)
         for pk, (price, key) in zip(reserve_ids(Price, len(new)), new, strict=True):
             self.ids[key] = pk
@@ -159,14 +181,15 @@ class _PriceHistory:
 
 def _warnings(table: ParsedTable, prices: list[Price], history: _PriceHistory) -> Iterator[str]:
     """Yields warnings about withdrawn rows, and about stored prices that beat the table's."""
-    stated: dict[tuple[Hardware, str], list[Quote]] = defaultdict(list)
+    stated: dict[tuple[Hardware, str], list[_PriceKey]] = defaultdict(list)
     for row, price in zip(table.rows, prices, strict=True):
-        if (price.hardware_id, quote := price.quote) in history.withdrawn:
+        if (key := _PriceKey.of(price)) in history.withdrawn:
             yield f"{row.place}: this price was withdrawn. To use it, add it on its hardware's page"
         else:
-            stated[price.hardware, price.kind].append(quote)
-    for (hardware, kind), quotes in stated.items():
-        in_force = history.in_force[hardware.pk]
+            stated[price.hardware, price.kind].append(key)
+    for (hardware, kind), keys in stated.items():
+        quotes = [key.quote for key in keys]
+        in_force = history.in_force(hardware.pk, include_private=any(k.is_private for k in keys))
         used, *_ = current_quotes(in_force, quotes[0].kind, timezone.localdate())
         if used not in quotes:
             yield (

@@ -9,12 +9,11 @@ from functools import partial
 import msgspec
 from django import forms
 from django.db import transaction
-from django.db.models import Q, Sum
+from django.db.models import Sum
 from django.db.models.functions import Length
 from django.http import QueryDict
 from django.utils import timezone
 
-from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts.chart import Chart, build_chart
 from benchmarks_site.charts.exports.downloads import explain_empty_chart
 from benchmarks_site.charts.query import ChartForm
@@ -28,7 +27,7 @@ from benchmarks_site.snapshots import tasks
 from benchmarks_site.snapshots.capture import FigureOptions, difference_from, freeze
 from benchmarks_site.snapshots.content import FrozenChart, pack_chart
 from benchmarks_site.snapshots.models import MAX_TITLE_CHARS, Snapshot
-from benchmarks_site.snapshots.visibility import hardware_with_private_data
+from benchmarks_site.snapshots.visibility import private_hardware_slugs
 from runners.protocol.result import MAX_TEXT_CHARS, check_name
 
 PER_ADDRESS_PER_DAY = 20
@@ -163,7 +162,7 @@ def make_snapshot(
         if seen and difference_from(seen, chart):
             raise ChartChangedError
         frozen = freeze(chart, figure_options, site_url + snapshot.get_absolute_url())
-        slugs = [hardware.slug for hardware in hardware_with_private_data(chart.query.model)]
+        slugs = private_hardware_slugs(chart.query.model)
     snapshot.model, snapshot.document = chart.query.model, pack_chart(frozen)
     snapshot.fingerprint = _fingerprint(snapshot, frozen, figure_options)
     with exclusive_transaction():
@@ -174,9 +173,8 @@ def make_snapshot(
         if snapshot.is_a_visitors:
             _count_against_rate_limits(author.address)
         snapshot.save()
-        # Some of the hardware may have been merged since the chart was read.
-        current = Hardware.objects.filter(Q(slug__in=slugs) | Q(merged__slug__in=slugs))
-        snapshot.private_hardware.set(current)
+        for slug in slugs:
+            snapshot.private_references.create(slug=slug)
         transaction.on_commit(partial(send, tasks.build_bundle, snapshot.pk))
     return snapshot, True
 

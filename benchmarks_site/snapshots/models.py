@@ -1,11 +1,11 @@
-"""Defines the table of snapshots."""
+"""Defines the tables of snapshots."""
 
 from uuid import uuid4
 
 from django.db import models
 from django.urls import reverse
 
-from benchmarks_site.catalog.models import Hardware, Model
+from benchmarks_site.catalog.models import Model
 from benchmarks_site.core.models import BackgroundTask
 from runners.protocol.result import MAX_NAME_CHARS
 
@@ -17,9 +17,8 @@ class Snapshot(BackgroundTask):
 
     uuid = models.UUIDField(unique=True, default=uuid4)
     title = models.CharField(max_length=MAX_TITLE_CHARS)
-    # These two only decide who may see it. The document holds copies, which no merge can change.
+    # This only decides who may see it. The document holds copies, which no merge can change.
     model = models.ForeignKey(Model, models.PROTECT, related_name="snapshots")
-    private_hardware = models.ManyToManyField(Hardware, related_name="+")
     # This is empty for a visitor.
     made_by = models.CharField(max_length=MAX_NAME_CHARS, blank=True)
     created_at = models.DateTimeField()
@@ -43,3 +42,17 @@ class Snapshot(BackgroundTask):
     @property
     def citation_key(self) -> str:
         return f"paretoboard-{self.uuid.hex[:8]}"
+
+
+class PrivateHardwareReference(models.Model):
+    """Names private hardware whose name or prices a snapshot could hold when it was made.
+
+    It stores a slug, because a merge would move a foreign key to the entry that is kept. The
+    snapshot would then be tied to everything else that is ever merged into that entry.
+    """
+
+    snapshot = models.ForeignKey(Snapshot, models.CASCADE, related_name="private_references")
+    slug = models.SlugField(max_length=100)
+
+    def __str__(self) -> str:
+        return self.slug

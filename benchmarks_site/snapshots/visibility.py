@@ -2,7 +2,7 @@
 
 from django.db.models import Q, QuerySet
 
-from benchmarks_site.catalog.models import Hardware, Model
+from benchmarks_site.catalog.models import Hardware, MergedHardware, Model
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.jobs.models import StoredFile
 from benchmarks_site.results.visibility import visible_hardware, visible_models
@@ -14,17 +14,22 @@ def visible_snapshots(role: Role) -> QuerySet[Snapshot]:
     if role.sees_private:
         return snapshots
     # Publishing a model must not publish the names and prices that a merge has kept private.
-    return snapshots.exclude(private_hardware__merged__is_private=True)
+    kept_private = MergedHardware.objects.filter(is_private=True).values("slug")
+    return snapshots.exclude(private_references__slug__in=kept_private)
 
 
-def hardware_with_private_data(model: Model) -> QuerySet[Hardware]:
-    """Returns the hardware whose private name or prices a chart of this model can show."""
+def private_hardware_slugs(model: Model) -> set[str]:
+    """Returns the slugs of the private hardware whose name or prices this model's chart can show.
+
+    That is the hidden hardware that it ran on, and merged hardware whose private prices apply.
+    """
     if not model.is_private:
-        return Hardware.objects.none()
-    is_hidden = ~Q(pk__in=visible_hardware(Role.VISITOR))
-    has_private_price = Q(prices__is_private=True) | Q(devices__prices__is_private=True)
+        return set()
     measured = Hardware.objects.filter(pk__in=model.series_set.values("hardware"))
-    return measured.filter(is_hidden | has_private_price).distinct()
+    hidden = measured.exclude(pk__in=visible_hardware(Role.VISITOR))
+    priced = measured.filter(Q(prices__is_private=True) | Q(devices__prices__is_private=True))
+    merged = MergedHardware.objects.filter(is_private=True, into__in=priced)
+    return {*hidden.values_list("slug", flat=True), *merged.values_list("slug", flat=True)}
 
 
 def is_withdrawn_bundle(stored: StoredFile) -> bool:

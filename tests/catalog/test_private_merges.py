@@ -3,16 +3,18 @@
 from importlib import import_module
 
 import pytest
-from django.apps import apps
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
 from django.test import Client
 
+from benchmarks_site.catalog.forms import ANOTHER_OFFER
 from benchmarks_site.catalog.lookup import add_aliases, find_entry, find_or_add_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.fleet.prices import visible_prices
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.results.merge import merge_hardware, start_merge
-from benchmarks_site.snapshots.models import Snapshot
+from benchmarks_site.snapshots.models import PrivateHardwareReference, Snapshot
 from tests.support.callers import contributor, send, signed_in, staff, text_of, with_token
 from tests.support.documents import document
 
@@ -134,6 +136,24 @@ def test_staff_publish_what_the_merge_kept_private(merged, client):
     assert price_on_chart(client, "open") == pytest.approx(cost_before / 16)
 
 
+def replay_upgrade():
+    """Rebuilds the snapshots' references to private hardware as an upgrade would."""
+    PrivateHardwareReference.objects.all().delete()
+    loader = MigrationLoader(None)
+    versions = dict(loader.graph.leaf_nodes()) | {"snapshots": "0003_private_references"}
+    old_apps = loader.project_state(list(versions.items())).apps
+    links = old_apps.get_model("snapshots", "Snapshot").private_hardware.through
+    with connection.cursor() as cursor:
+        # The test's transaction drops this table again.
+        cursor.execute(
+            f"CREATE TABLE {links._meta.db_table} AS "
+            "SELECT id, id AS snapshot_id, id AS hardware_id FROM catalog_hardware WHERE id < 0"
+        )
+    package = "benchmarks_site.snapshots.migrations"
+    import_module(f"{package}.0002_private_merges").link_private_hardware(old_apps, None)
+    import_module(f"{package}.0004_links_to_slugs").convert_links_to_slugs(old_apps, None)
+
+
 @pytest.mark.parametrize("made", ["before the upgrade", "before the merge", "after the merge"])
 def test_publishing_a_model_leaves_its_snapshots_of_private_hardware_hidden(
     public_result, boss, client, made
@@ -146,9 +166,7 @@ def test_publishing_a_model_leaves_its_snapshots_of_private_hardware_hidden(
     send(boss, "snapshots", {"title": "Ours", "query": {"model": "ours"}})
     snapshot = Snapshot.objects.get()
     if made == "before the upgrade":
-        snapshot.private_hardware.clear()
-        migration = import_module("benchmarks_site.snapshots.migrations.0002_private_merges")
-        migration.link_private_hardware(apps, None)
+        replay_upgrade()
     if made != "after the merge":
         merge()
     staff().post("/models/ours/publish/")
@@ -159,3 +177,37 @@ def test_publishing_a_model_leaves_its_snapshots_of_private_hardware_hidden(
     assert client.get(snapshot.get_absolute_url()).status_code == 404
     staff().post("/hardware/box/publish/")
     assert "hushcloud" in client.get(snapshot.get_absolute_url()).text
+
+
+@pytest.mark.parametrize("history", ["never merged", "merged and published"])
+def test_a_later_merge_leaves_a_public_snapshot_public(public_result, boss, client, history):
+    slug = "hushchip"
+    if history == "merged and published":
+        send(boss, "hardware/merge", {"hardware": "hushchip", "into": "box"})
+        slug = "box"
+    send(boss, "snapshots", {"title": "Ours", "query": {"model": "ours"}})
+    url = Snapshot.objects.get().get_absolute_url()
+    staff().post("/models/ours/publish/")
+    if history == "merged and published":
+        staff().post("/hardware/box/publish/")
+    assert client.get(url).status_code == 200
+
+    proto = find_or_add_entry(Hardware, "proto", private=True)
+    send(boss, "prices", {"hardware": "proto", **SECRET_PRICE})
+    assert merge_hardware(proto, find_entry(Hardware, slug)).is_private
+    assert client.get(url).status_code == 200
+
+
+@pytest.mark.parametrize("way", ["import", "api", "form"])
+def test_a_private_price_does_not_stand_in_for_the_same_public_one(merged, boss, command, way):
+    price = SECRET_PRICE | {"units": 1}
+    for _ in range(2):
+        if way == "import":
+            lines = [["hardware", *price], ["box", *map(str, price.values())]]
+            command("import_prices", "\n".join(map(",".join, lines)))
+        elif way == "api":
+            send(boss, "prices", {"hardware": "box", **price})
+        else:
+            staff().post("/hardware/box/price/", price | {"offer": ANOTHER_OFFER})
+    stored = Price.objects.filter(kind="rent", provider="hushcloud")
+    assert sorted(stored.values_list("is_private", flat=True)) == [False, True]
