@@ -98,7 +98,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
-    "benchmarks_site.fleet.middleware.RateLimitMiddleware",
+    "benchmarks_site.fleet.rate_limits.RateLimitMiddleware",
     "benchmarks_site.fleet.middleware.PrivacyMiddleware",
     "benchmarks_site.submissions.expiry.ExpiredSignInMiddleware",
     "benchmarks_site.submissions.repeats.RepeatedFormMiddleware",

@@ -34,7 +34,7 @@ _NOT_PAGES = re.compile(
     r"|inputs|snapshots|snapshot-(withdraw|bundle|file)"
     r"|full-disk|(sweep|job)-(cancel|retry|move)|None)"
     r"|hardware-publish|model-(publish|make-private)|(api:)?contributions"
-    r"|sweep-steer|sweep-file-remove|runner-forget|login|logout|sign-in|favicon|robots"
+    r"|sweep-action|sweep-file-remove|runner-forget|login|logout|sign-in|favicon|robots"
     r"|resume-form|people-(role|link|remove|restore|token-revoke|token-assign)"
 )
 _PAST_THE_END = "page=999999"

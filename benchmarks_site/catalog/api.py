@@ -25,7 +25,7 @@ from benchmarks_site.fleet.prices import (
     visible_prices,
 )
 from benchmarks_site.fleet.roles import Role, role_of
-from benchmarks_site.results.api import STAFF_WRITE_ERRORS, require_hardware
+from benchmarks_site.results.api.merges import require_hardware
 from benchmarks_site.results.forms import RetractionForm
 
 
@@ -133,7 +133,7 @@ class PricesView(BaseApiView):
         responses={
             201: schema.reply(ChangedPrice, "The price was added."),
             200: schema.reply(ChangedPrice, "The offer already has this price on that day."),
-            **STAFF_WRITE_ERRORS,
+            **schema.staff_write_errors(),
         },
     )
     def post(self, request: Request) -> Response:
@@ -161,7 +161,7 @@ class WithdrawPriceView(BaseApiView):
         responses={
             200: schema.reply(ChangedPrice, "The price is withdrawn."),
             404: schema.error("No price has this id."),
-            **STAFF_WRITE_ERRORS,
+            **schema.staff_write_errors(),
         },
     )
     def post(self, request: Request, id: str) -> Response:

@@ -78,7 +78,7 @@ def add_entries(
         first_spellings.setdefault(key, name.strip())
     if not first_spellings:
         return {}
-    slugs = unique_slugs(entry_type, list(first_spellings.values()))
+    slugs = unique_slugs(entry_type.slug_tables(), list(first_spellings.values()))
     private_flags = [
         _starts_private(entry_type, name, private) for name in first_spellings.values()
     ]

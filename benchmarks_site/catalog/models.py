@@ -58,8 +58,13 @@ class CatalogEntry(models.Model):
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         if not self.slug:
-            (self.slug,) = unique_slugs(type(self), [self.name])
+            (self.slug,) = unique_slugs(self.slug_tables(), [self.name])
         super().save(*args, **kwargs)
+
+    @classmethod
+    def slug_tables(cls) -> list[type[models.Model]]:
+        """Returns the tables whose slugs a new entry must not take."""
+        return [cls]
 
     def is_edited(self, field_name: str) -> bool:
         """Returns whether upgrades must leave this field alone."""
@@ -142,6 +147,11 @@ class Hardware(CatalogEntry):
 
     class Meta(CatalogEntry.Meta):
         verbose_name_plural = "hardware"
+
+    @classmethod
+    def slug_tables(cls) -> list[type[models.Model]]:
+        # A merged entry's slug still leads to its successor, and decides who may see snapshots.
+        return [cls, MergedHardware]
 
     def edit(self, changes: dict[str, Any]) -> None:
         """Stores new values for some fields, and keeps upgrades from changing them."""

@@ -34,7 +34,7 @@ def canonical_runtime_name(name: str) -> str:
     return key if key in KNOWN_RUNTIMES else _RUNTIME_ALIASES.get(key, name.strip())
 
 
-def unique_slugs(model: type[Model], names: Sequence[str]) -> list[str]:
+def unique_slugs(tables: Sequence[type[Model]], names: Sequence[str]) -> list[str]:
     """Returns an unused slug for each name: the first free one of `name`, `name-2` and so on."""
     indices_by_stem = defaultdict[str, list[int]](list)
     for index, name in reversed(list(enumerate(names))):
@@ -48,8 +48,9 @@ def unique_slugs(model: type[Model], names: Sequence[str]) -> list[str]:
             for n in range(tried_counts[stem] + 1, 2 * tried_counts[stem] + len(indices) + 1)
         ]
         for batch in batches(slug for _, slug in candidates):
-            existing = model._default_manager.filter(slug__in=batch).order_by()
-            taken.update(existing.values_list("slug", flat=True))
+            for table in tables:
+                existing = table._default_manager.filter(slug__in=batch).order_by()
+                taken.update(existing.values_list("slug", flat=True))
         for stem, slug in candidates:
             tried_counts[stem] += 1
             if stem in indices_by_stem and slug not in taken:

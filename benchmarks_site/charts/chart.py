@@ -33,17 +33,20 @@ from benchmarks_site.results.rows import ResultRow, read_rows_with_columns
 
 
 class ExclusionReason(NamedTuple):
-    """Says why a result is left out. The planner's page groups results by the summary."""
+    """Says why a result is left out. `summary` and `detail` are only for display."""
 
+    code: str
     summary: str
     detail: str = ""
+    # This is the result's own value that the summary names, such as its suite or its shape.
+    subject: str | None = None
 
     def __str__(self) -> str:
         return f"{self.summary}: {self.detail}" if self.detail else self.summary
 
 
 _DISTURBED = ExclusionReason(
-    "Other work disturbed it, so the last clean result of its configuration stays"
+    "disturbed", "Other work disturbed it, so the last clean result of its configuration stays"
 )
 
 
@@ -163,29 +166,41 @@ def is_hidden_by_filters(row: ResultRow, query: ChartQuery) -> bool:
 def reason_to_exclude(row: ResultRow, query: ChartQuery) -> ExclusionReason | None:
     """Returns why the result cannot be on this chart, or None if it can."""
     if row.status != "ok":
-        return ExclusionReason(row.status.capitalize(), row.reason or "no reason was given")
+        return ExclusionReason(
+            "status",
+            row.status.capitalize(),
+            row.reason or "no reason was given",
+            subject=row.status,
+        )
     if row.suite != query.suite:
-        return ExclusionReason(f"In another suite ({row.suite})")
+        return ExclusionReason("other_suite", f"In another suite ({row.suite})", subject=row.suite)
     if (row.shape or "") != query.shape:
-        return ExclusionReason(f"Run at another input shape ({row.shape})")
+        return ExclusionReason(
+            "other_shape", f"Run at another input shape ({row.shape})", subject=row.shape
+        )
     mlperf_scenario = query.mlperf_scenario and mlperf.read_entry(row.series_options).scenario
     if mlperf_scenario and mlperf_scenario != query.mlperf_scenario:
         return ExclusionReason(
+            "other_mlperf_scenario",
             f"Run in another scenario ({mlperf_scenario}), "
-            "which its rules forbid comparing with this"
+            "which its rules forbid comparing with this",
+            subject=mlperf_scenario,
         )
     if not mlperf_scenario and row.scenario != query.scenario:
-        return ExclusionReason(f"Run in another scenario ({row.scenario})")
+        return ExclusionReason(
+            "other_scenario", f"Run in another scenario ({row.scenario})", subject=row.scenario
+        )
     if row.origin == "estimated" and "origin" not in query.filters:
-        return ExclusionReason("An estimate, shown only when its origin is asked for")
+        return ExclusionReason("estimate", "An estimate, shown only when its origin is asked for")
     if query.min_top1 and row.top1_accuracy is None:
-        return ExclusionReason("Its accuracy was not measured")
+        return ExclusionReason("no_accuracy", "Its accuracy was not measured")
     if query.min_top1 and (row.top1_accuracy or 0) < query.min_top1:
-        return ExclusionReason(f"Its top-1 accuracy is below {query.min_top1:g}")
+        return ExclusionReason("low_accuracy", f"Its top-1 accuracy is below {query.min_top1:g}")
     if getattr(row, query.metric.name) is None:
         if row.throughput_per_s and row.scenario != "sync" and query.latency == "mean":
             return ExclusionReason(
-                "Only a throughput, which gives no latency when several calls are in flight"
+                "calls_in_flight",
+                "Only a throughput, which gives no latency when several calls are in flight",
             )
         if (
             mlperf_scenario
@@ -193,9 +208,13 @@ def reason_to_exclude(row: ResultRow, query: ChartQuery) -> ExclusionReason | No
             and not row.latency_p99_ms
             and row.scenario != "sync"
         ):
-            return ExclusionReason("Only a throughput, so it can be listed but not plotted")
+            return ExclusionReason(
+                "only_throughput", "Only a throughput, so it can be listed but not plotted"
+            )
         return ExclusionReason(
-            f"No {query.metric.label.lower()}", "it was not stated, or there are too few samples"
+            "no_latency",
+            f"No {query.metric.label.lower()}",
+            "it was not stated, or there are too few samples",
         )
     return None
 
@@ -286,7 +305,9 @@ def build_chart(query: ChartQuery, *, max_results_with_working: float = math.inf
                 _add_points(chart, row, hardware, calculator, handicaps.get(row.hardware, []))
             except UnknownCostError as error:
                 lacks_price = isinstance(error, NoPriceError)
-                chart.excluded.append(Exclusion(row, ExclusionReason(str(error)), lacks_price))
+                chart.excluded.append(
+                    Exclusion(row, ExclusionReason("no_cost", str(error)), lacks_price)
+                )
     _mark_frontiers(chart)
     chart.points.sort(key=lambda point: (point.latency_ms, point.cost))
     return chart

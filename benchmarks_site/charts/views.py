@@ -153,7 +153,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "headings": controls.table_headings(sort),
         "rows": rows,
         "page": pages.get_page(request.GET.get("page")),
-        "left_out": list(group_by(chart.excluded, lambda exclusion: exclusion.reason).items()),
+        "left_out": list(group_by(chart.excluded, lambda exclusion: exclusion.cause).items()),
         "empty_reasons": [] if chart.points else empty_reasons(chart, api_query),
         "unmeasured": unmeasured_hardware(chart.query) if chart.points else [],
         "mlperf_links": scenario_links(chart),

@@ -61,7 +61,7 @@ def site_url(request: HttpRequest) -> str:
 
 
 def safe_next_url(request: HttpRequest, usual: str) -> str:
-    """The page that sent the user here, if it is one of this site's."""
+    """Returns the page that sent the user here if it is on this site, and `usual` otherwise."""
     asked = request.GET.get("next", "")
     is_ours = asked.startswith("/") and url_has_allowed_host_and_scheme(asked, allowed_hosts=None)
     return asked if is_ours else usual

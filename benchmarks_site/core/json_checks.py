@@ -5,6 +5,7 @@ Two bytes of JSON can take a hundred in memory, so a limit on its length is not 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,7 +78,17 @@ def check_storable(value: object, depth: int = 0) -> None:
             check_storable(item, depth + 1)
 
 
-def describe_field_error(error: ValueError) -> str:
-    """Returns a msgspec error's message as `field: problem`. msgspec names the field last."""
+class FieldProblem(NamedTuple):
+    """Says what is wrong with a JSON value. `path` is empty if the error names no field."""
+
+    path: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem}" if self.path else self.problem
+
+
+def describe_field_error(error: ValueError) -> FieldProblem:
+    """Returns the field and the problem of an error. msgspec gives them only in its message."""
     problem, _, path = str(error).rpartition(" - at `$.")
-    return f"{path.rstrip('`')}: {problem}" if problem else path
+    return FieldProblem(path.rstrip("`"), problem) if problem else FieldProblem("", str(error))

@@ -17,7 +17,7 @@ from benchmarks_site.history.notices import NoticeRow, describe_series, to_notic
 from benchmarks_site.history.query import PAGE_SIZE, HistoryPageForm, ModelPageForm
 from benchmarks_site.history.timeline import HistoryEntry, read_entries
 from benchmarks_site.history.verdicts import history_of
-from benchmarks_site.results.api import find_result
+from benchmarks_site.results.api.results import find_result
 
 _BAD_QUERY = schema.error("A parameter or its value is unknown.")
 

@@ -2,24 +2,24 @@
 
 from django.urls import path
 
-from benchmarks_site.jobs import views
 from benchmarks_site.jobs.api import agents as agents_api
 from benchmarks_site.jobs.api import files as files_api
 from benchmarks_site.jobs.api import sweeps as sweeps_api
+from benchmarks_site.jobs.views import files, runners, sweeps
 
 urlpatterns = [
-    path("runner.pyz", views.download_runner, name="runner"),
-    path("sweeps/", views.sweep_list, name="sweep-list"),
-    path("sweeps/new/", views.new_sweep, name="sweep-new"),
-    path("sweeps/<int:sweep_id>/", views.sweep_page, name="sweep"),
-    path("sweeps/<int:sweep_id>/steer/", views.sweep_action, name="sweep-steer"),
-    path("model-files/", views.file_list, name="sweep-files"),
-    path("model-files/new/", views.upload_file, name="sweep-upload"),
-    path("model-files/<int:file_id>/", views.file_page, name="sweep-file"),
-    path("model-files/<int:file_id>/remove/", views.remove_file, name="sweep-file-remove"),
-    path("runners/", views.runner_list, name="runner-list"),
-    path("runners/new/", views.new_runner, name="runner-new"),
-    path("runners/<int:machine_id>/forget/", views.forget_machine, name="runner-forget"),
+    path("runner.pyz", runners.download_runner, name="runner"),
+    path("sweeps/", sweeps.sweep_list, name="sweep-list"),
+    path("sweeps/new/", sweeps.new_sweep, name="sweep-new"),
+    path("sweeps/<int:sweep_id>/", sweeps.sweep_page, name="sweep"),
+    path("sweeps/<int:sweep_id>/steer/", sweeps.sweep_action, name="sweep-action"),
+    path("model-files/", files.file_list, name="sweep-files"),
+    path("model-files/new/", files.upload_file, name="sweep-upload"),
+    path("model-files/<int:file_id>/", files.file_page, name="sweep-file"),
+    path("model-files/<int:file_id>/remove/", files.remove_file, name="sweep-file-remove"),
+    path("runners/", runners.runner_list, name="runner-list"),
+    path("runners/new/", runners.new_runner, name="runner-new"),
+    path("runners/<int:machine_id>/forget/", runners.forget_machine, name="runner-forget"),
 ]
 
 api_urlpatterns = [

@@ -23,7 +23,7 @@ from benchmarks_site.layers.export import (
 from benchmarks_site.layers.picker import CompareForm
 from benchmarks_site.layers.report import LayerReport, build_report
 from benchmarks_site.layers.rows import LayerRow
-from benchmarks_site.results.api import find_result
+from benchmarks_site.results.api.results import find_result
 from benchmarks_site.results.rows import to_detail
 
 _NO_SUCH_ID = {404: schema.error("No such id.")}

@@ -19,7 +19,7 @@ from django.conf import settings
 from django.http import HttpRequest, parse_cookie
 from django.urls import Resolver404, resolve
 
-from benchmarks_site.fleet.middleware import client_address
+from benchmarks_site.fleet.rate_limits import client_address
 from benchmarks_site.operations.body_limits import BodyLimitChannel, ErrorResponse
 
 MAX_CONNECTIONS = 500

@@ -44,9 +44,10 @@ _CONFIGURATION_KEY = attrgetter(
     *("row.runtime", "row.precision", "row.batch", "row.suite", "row.timing_scope", "row.options"),
 )
 _IN_FLIGHT = ExclusionReason(
-    "Timed with several calls in flight, which doesn't tell how long one takes alone"
+    "asynchronous",
+    "Timed with several calls in flight, which doesn't tell how long one takes alone",
 )
-_REPLACED = ExclusionReason("A later result at this rate replaces it")
+_REPLACED = ExclusionReason("replaced", "A later result at this rate replaces it")
 
 
 @dataclass(eq=False)
@@ -120,10 +121,11 @@ def _reason_to_skip(
     if row.scenario == "load":
         if row.disturbed:
             return ExclusionReason(
-                "Other work disturbed it, so it does not show what the unit can serve"
+                "disturbed_under_load",
+                "Other work disturbed it, so it does not show what the unit can serve",
             )
         if not row.rate_per_s:
-            return ExclusionReason("Timed under load, at a rate that was not stated")
+            return ExclusionReason("no_rate", "Timed under load, at a rate that was not stated")
         # An invalid result is kept, because failing to keep up is evidence too. If there is a
         # synchronous result of the configuration, only that one needs to meet the accuracy floor.
         status = Result.Status.OK if row.status == Result.Status.INVALID else row.status
@@ -188,7 +190,7 @@ def _add_candidate(shortlist: Shortlist, candidate: Candidate, pricing: str) -> 
             if quote
         }
     if not shortlist.has_requested_pricing(candidate):
-        reason = ExclusionReason(str(NoPriceError(pricing)))
+        reason = ExclusionReason("no_price", str(NoPriceError(pricing)))
         shortlist.excluded += [
             Exclusion(unpriced, reason, lacks_price=True) for unpriced in candidate.rows
         ]
@@ -215,7 +217,9 @@ def _exclude_candidates_with_limits(shortlist: Shortlist, compare: str) -> None:
         shortlist.excluded_by_limits_count += bool(codes)
         if codes and not shortlist.has_requested_pricing(candidate):
             reason = ExclusionReason(
-                "Not sound enough to recommend", explain_limits(list(dict.fromkeys(codes)))
+                "has_limits",
+                "Not sound enough to recommend",
+                explain_limits(list(dict.fromkeys(codes))),
             )
             shortlist.excluded += [Exclusion(row, reason) for row in candidate.rows]
 

@@ -57,6 +57,7 @@ def explain_rejection(sizing: Sizing, limit: LatencyLimit) -> ExclusionReason:
     if handicaps := sizing.candidate.handicaps:
         # The result is too slow, but the hardware may not be.
         return ExclusionReason(
+            "too_slow_as_run",
             "Too slow as it was run, but the hardware may do better",
             f"it was {explain_handicaps(handicaps)}. In that run, {reason.detail}",
         )
@@ -66,7 +67,9 @@ def explain_rejection(sizing: Sizing, limit: LatencyLimit) -> ExclusionReason:
 def _explain_missed_limit(sizing: Sizing, limit: LatencyLimit) -> ExclusionReason:
     row, over_limit = sizing.candidate.row, f"over the limit of {plain(limit.ms)} ms"
     if limit.allows(sizing.latency_ms):
-        return ExclusionReason("Too many units", f"it would take more than {MAX_UNITS:,} units")
+        return ExclusionReason(
+            "too_many_units", "Too many units", f"it would take more than {MAX_UNITS:,} units"
+        )
     latency_text = f"a {limit.statistic} of {figure(sizing.latency_ms)} ms"
     if sizing.candidate.margin:
         latency_text += f" (with a margin of {sizing.candidate.margin:.0%})"
@@ -75,9 +78,12 @@ def _explain_missed_limit(sizing: Sizing, limit: LatencyLimit) -> ExclusionReaso
     if row.batch == 1 or not limit.allows(alone_ms):
         filling = " and filling its batch" * (row.batch > 1)
         return ExclusionReason(
-            "Too slow", f"with no queue at all, the call{filling} has {latency_text}, {over_limit}"
+            "too_slow",
+            "Too slow",
+            f"with no queue at all, the call{filling} has {latency_text}, {over_limit}",
         )
     return ExclusionReason(
+        "too_slow_to_fill_batch",
         "Too slow to fill a batch",
         f"gathering a batch of {row.batch} at {plain(sizing.rate_per_s)} "
         f"requests/s and running it has {latency_text}, {over_limit}",
@@ -91,26 +97,33 @@ def explain_unused_load_test(
     latency_ms, rate = load_test_latency_ms(load, limit), plain(load.rate_per_s or 0)
     if latency_ms is None:
         return ExclusionReason(
-            f"No {limit.statistic} under load", "it was not stated, or there are too few requests"
+            "no_latency_under_load",
+            f"No {limit.statistic} under load",
+            "it was not stated, or there are too few requests",
         )
     if math.isinf(latency_ms):
         return ExclusionReason(
-            "Invalid under load", f"at {rate} requests/s, {load.reason or 'no reason was given'}"
+            "invalid_under_load",
+            "Invalid under load",
+            f"at {rate} requests/s, {load.reason or 'no reason was given'}",
         )
     if not limit.allows(latency_ms):
         return ExclusionReason(
+            "too_slow_under_load",
             "Too slow under load",
             f"at {rate} requests/s it had a {limit.statistic} of "
             f"{figure(latency_ms)} ms, over the limit of {plain(limit.ms)} ms",
         )
     if load.id in sizing.outdated_ids:
         return ExclusionReason(
+            "out_of_date",
             "Out of date",
             f"it passed at {rate} requests/s, but a run without load on "
             f"{sizing.candidate.row.date.isoformat()} is newer and slower",
         )
     share = f", {figure(sizing.rate_per_s / sizing.workers)} requests/s" if sizing.workers else ""
     return ExclusionReason(
+        "other_rate",
         "Measured at another rate",
         f"it was measured at {rate} requests/s. The plan uses only the latest measurement at one "
         f"unit's share of the rate{share}, or up to {MAX_LOAD_TEST_RATE_RATIO - 1:.0%} above it",

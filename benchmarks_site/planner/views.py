@@ -212,7 +212,7 @@ def _plan_context(plan: CapacityPlan, role: Role, *, show_all: bool) -> dict[str
         ],
         "figure": cost_figure(curves, plan.query),
         "rejected": list(
-            group_by(plan.rejected, lambda exclusion: exclusion.cause.summary).items()
+            group_by(plan.rejected, lambda item: (item.cause.code, item.cause.subject)).values()
         ),
     }
 

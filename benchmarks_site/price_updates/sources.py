@@ -18,8 +18,7 @@ from django.utils import timezone
 
 from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 from benchmarks_site.price_updates.feeds import Feed, RefreshError
-from benchmarks_site.price_updates.readers import azure
-from benchmarks_site.price_updates.readers.formats import MAX_FEED_BYTES, read_feed, unpack
+from benchmarks_site.price_updates.readers import MAX_FEED_BYTES, azure, read_feed, unpack
 from runners import __version__
 
 READ_TIMEOUT_S = 30

@@ -329,7 +329,7 @@ def apply_feeds(feeds: Sequence[Feed], *, is_download: bool, allow_shrunken: boo
 
 
 def reconcile_with_shipped() -> None:
-    """After an upgrade, keeps the newer of a group's shipped prices and its refreshed ones."""
+    """Keeps the newer of each group's shipped and refreshed prices, once an upgrade is loaded."""
     if not FeedPrice.objects.exists():
         return
     with exclusive_transaction():

@@ -91,8 +91,8 @@ def decode_document(raw: object) -> CheckedDocument:
         _check_metrics(raw)
         return CheckedDocument(document, raw)
     except ValueError as error:
-        message = describe_field_error(error)
-        path = message.partition(": ")[0]
+        problem = describe_field_error(error)
+        path, message = problem.path, str(problem)
         if path in _CHOICES and isinstance(raw.get(path), str):
             message += f". Use one of: {', '.join(_CHOICES[path])}"
         raise DocumentError(message) from None

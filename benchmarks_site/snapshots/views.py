@@ -15,7 +15,7 @@ from benchmarks_site.charts.query import COST_AXES, ChartForm
 from benchmarks_site.core.grouping import group_by
 from benchmarks_site.core.http import is_loopback_url, select_parameters, site_url, submitted_data
 from benchmarks_site.core.pagination import newest_first_page
-from benchmarks_site.fleet.middleware import client_address
+from benchmarks_site.fleet.rate_limits import client_address
 from benchmarks_site.fleet.roles import Role, require_role, role_of
 from benchmarks_site.snapshots import actions, bundle
 from benchmarks_site.snapshots.bundle import bibtex

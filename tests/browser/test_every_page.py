@@ -20,7 +20,7 @@ PHONE_PX = 360
 # These routes send files or data, or are actions that only redirect.
 NOT_PAGES = {
     *("favicon", "healthz", "home-hovers", "review-document", "robots", "runner"),
-    *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-steer"),
+    *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-action"),
     *("model-publish", "model-make-private"),
     *("people-role", "people-link", "people-remove", "people-restore"),
     *("people-token-revoke", "people-token-assign"),

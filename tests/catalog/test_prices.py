@@ -13,7 +13,7 @@ from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.models import Device, DevicePrice
 from benchmarks_site.imports.shipped import load_catalog
-from benchmarks_site.operations.demo import price_this_machine
+from benchmarks_site.operations.management.commands.demo import price_this_machine
 from benchmarks_site.results.merge import merge_hardware
 from runners.devices.cpu import detect_cpu
 from tests.support.callers import send, signed_in, staff, with_token

@@ -192,8 +192,8 @@ def test_a_later_merge_leaves_a_public_snapshot_public(public_result, boss, clie
         staff().post("/hardware/box/publish/")
     assert client.get(url).status_code == 200
 
-    proto = find_or_add_entry(Hardware, "proto", private=True)
-    send(boss, "prices", {"hardware": "proto", **SECRET_PRICE})
+    # This is another name, but its slug would be the same as `hushchip`'s.
+    proto = Hardware.objects.create(name="hushchip+", is_private=True)
     assert merge_hardware(proto, find_entry(Hardware, slug)).is_private
     assert client.get(url).status_code == 200
 

@@ -11,7 +11,7 @@ from django.test import Client
 from benchmarks_site.core import task_leases
 from benchmarks_site.fleet import middleware
 from benchmarks_site.jobs.models import ModelFile
-from benchmarks_site.results import api
+from benchmarks_site.results.api import results as results_api
 from tests.support.callers import send, with_token
 from tests.support.documents import document
 
@@ -58,7 +58,7 @@ def test_a_failure_is_json_on_the_api_and_a_page_elsewhere(
 
     runner = with_token("lab")
     runner.raise_request_exception = False
-    monkeypatch.setattr(api, "accept_results", fail)
+    monkeypatch.setattr(results_api, "accept_results", fail)
     reply = send(runner, "results", document())
     assert reply.status_code == status and cause in reply.json()["detail"]
     assert ("Retry-After" in reply) == (status == 503)

@@ -8,7 +8,7 @@ from django.utils.html import strip_tags
 
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.fleet.views.sign_in import sign_in_path
-from benchmarks_site.operations.demo import get_demo_admin
+from benchmarks_site.operations.management.commands.demo import get_demo_admin
 from benchmarks_site.results.models import Result
 from tests.support.documents import FROM_OUR_RUNNER, document
 

@@ -8,9 +8,8 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from benchmarks_site.fleet.middleware import client_address
 from benchmarks_site.fleet.models import Tally
-from benchmarks_site.fleet.rate_limits import BatchedLimit
+from benchmarks_site.fleet.rate_limits import BatchedLimit, client_address
 from benchmarks_site.fleet.views.sign_in import sign_in_path
 from tests.support.callers import send, signed_in, staff, with_token
 from tests.support.documents import document

@@ -6,8 +6,8 @@ from django.contrib.auth.models import User
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from benchmarks_site.fleet.tokens import find_token
-from benchmarks_site.jobs import views
 from benchmarks_site.jobs.models import Machine, Sweep
+from benchmarks_site.jobs.views import sweeps as sweep_views
 from benchmarks_site.results.models import Result
 from tests.support.callers import signed_in
 from tests.support.lab import CPU, skip_preparing
@@ -79,7 +79,7 @@ def test_one_job_can_be_cancelled_and_retried_and_the_sweep_watched(client, memb
 def test_a_large_sweep_comes_in_pages_and_an_action_keeps_the_page(
     client, member, staff, agent, monkeypatch
 ):
-    monkeypatch.setattr(views, "_JOBS_PER_PAGE", 2)
+    monkeypatch.setattr(sweep_views, "_JOBS_PER_PAGE", 2)
     path = f"/sweeps/{staff.sweep(batches=[1, 2, 4])['id']}/"
     first, last = (client.get(path, {"page": number}).text for number in (1, 2))
     assert re.findall(r", batch (\d)</th>", first) == ["1", "2"] and 'href="?page=2"' in first

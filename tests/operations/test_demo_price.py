@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks_site.catalog.models import Price
 from benchmarks_site.fleet.models import DevicePrice, Token
-from benchmarks_site.operations import demo
-from benchmarks_site.operations.demo import price_this_machine
+from benchmarks_site.operations.management.commands import demo
+from benchmarks_site.operations.management.commands.demo import price_this_machine
 from runners.devices.cpu import detect_cpu
 from runners.devices.discovery import find_devices
 from tests.devices import stand_ins

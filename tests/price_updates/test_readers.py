@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks_site.imports.tables.text import BadFileError, NotImportableError
 from benchmarks_site.price_updates.checks import check_feeds
-from benchmarks_site.price_updates.readers.formats import MAX_FEED_BYTES, read_feed, unpack
+from benchmarks_site.price_updates.readers import MAX_FEED_BYTES, read_feed, unpack
 from tests.support import price_feeds as made
 from tests.support.price_feeds import azure_item, days_ago, offer
 

@@ -6,7 +6,7 @@ from django.contrib import admin
 from benchmarks_site.catalog.lookup import find_entry
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.fleet.tokens import find_token, runner_owner
-from benchmarks_site.operations.demo import price_this_machine
+from benchmarks_site.operations.management.commands.demo import price_this_machine
 from benchmarks_site.results.models import Result
 from runners.devices.cpu import detect_cpu
 from tests.support.documents import document

@@ -71,7 +71,7 @@ def read_body(request: Request, body_type: type[BodyT]) -> BodyT:
         check_storable(parsed)
         return msgspec.convert(parsed, body_type)
     except ValueError as error:
-        raise ParseError(describe_field_error(error)) from None
+        raise ParseError(str(describe_field_error(error))) from None
 
 
 def request_schema(body_type: type) -> dict[str, dict[str, str]]:

@@ -37,6 +37,15 @@ def error(description: str) -> OpenApiResponse:
     return reply(Error, description)
 
 
+def staff_write_errors() -> dict[int, OpenApiResponse]:
+    """Returns the error replies of every route that only staff may write to."""
+    return {
+        400: error("A field is wrong. Nothing was changed."),
+        401: error("The token is missing or not valid."),
+        403: error("It is not a staff token."),
+    }
+
+
 def json_or_csv_replies(data_type: type) -> dict[Any, OpenApiResponse]:
     """Describes the successful replies of a route that offers JSON and CSV."""
     return {

@@ -46,7 +46,7 @@ class _Pricing(msgspec.Struct):
 
 
 def _check_shape(text: str) -> None:
-    """Deep nesting would crash the loader, and aliases can make a small file into a huge one."""
+    """Refuses YAML that would crash the loader with deep nesting, or grow huge through aliases."""
     depth = 0
     for count, event in enumerate(yaml.parse(text, yaml.CSafeLoader)):
         depth += isinstance(event, yaml.CollectionStartEvent)

@@ -1,10 +1,9 @@
-"""Serves the pages of sweeps, model files and runners."""
+"""Serves the pages that create, show and control sweeps."""
 
 import re
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.core.paginator import Paginator
@@ -12,7 +11,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
-from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from benchmarks_site.catalog.lookup import find_entry
@@ -21,32 +19,25 @@ from benchmarks_site.charts.batch_scaling import comparable_sweeps, scaling_figu
 from benchmarks_site.charts.descriptions import software
 from benchmarks_site.charts.plot_style import COLOUR_COUNT
 from benchmarks_site.core.errors import RequestFieldError
-from benchmarks_site.core.http import is_loopback_url, select_parameters, site_url, submitted_data
+from benchmarks_site.core.http import select_parameters
 from benchmarks_site.core.models import BackgroundTask
 from benchmarks_site.core.pagination import newest_first_page
-from benchmarks_site.fleet.models import Token
-from benchmarks_site.fleet.roles import Role, require_role, role_of, signed_in_user
-from benchmarks_site.fleet.tokens import issue_token
-from benchmarks_site.jobs import actions, rows, stranded, uploads
+from benchmarks_site.fleet.roles import Role, require_role, role_of
+from benchmarks_site.jobs import actions, rows, stranded
 from benchmarks_site.jobs.forms import (
-    RunnerForm,
     SweepForm,
-    UploadForm,
     form_field_for,
     form_values,
 )
 from benchmarks_site.jobs.model_choice import required_inputs
-from benchmarks_site.jobs.models import Job, Machine, Sweep
+from benchmarks_site.jobs.models import Job, Sweep
 from benchmarks_site.jobs.packer.client import InputVerdict
 from benchmarks_site.jobs.reruns import request_to_repeat
-from benchmarks_site.jobs.runner_rows import runner_rows
 from benchmarks_site.jobs.sweeps import create_sweep
-from benchmarks_site.jobs.uploads import model_file_row, visible_uploads
+from benchmarks_site.jobs.uploads import visible_uploads
 from benchmarks_site.results.models import Result
 from benchmarks_site.results.rows import read_rows_with_columns, to_detail
 from benchmarks_site.results.visibility import visible_results
-from benchmarks_site.submissions.repeats import keep_for_repeats
-from runners.bundle import build_runner_pyz
 from runners.formats.onnx import zoo
 
 _JOBS_PER_PAGE = 100
@@ -228,85 +219,3 @@ def sweep_action(request: HttpRequest, sweep_id: int) -> HttpResponse:
     return redirect(
         reverse("sweep", args=[sweep.pk], query=select_parameters(request.GET, ["page"]))
     )
-
-
-@require_role(Role.MEMBER)
-def file_list(request: HttpRequest) -> HttpResponse:
-    page = newest_first_page(visible_uploads(role_of(request)), request)
-    return render(request, "jobs/files.html", {"page": page})
-
-
-@require_role(Role.MEMBER)
-def upload_file(request: HttpRequest) -> HttpResponse:
-    form = UploadForm(initial={"name": request.GET.get("name")})
-    if request.method == "POST" and (form := UploadForm(request.POST, request.FILES)).is_valid():
-        data, by = form.cleaned_data, request.user.get_username()
-        try:
-            model_file = uploads.register_upload(
-                data["name"], data["file"], private=False if data["public"] else None, by=by
-            )
-        except RequestFieldError as refusal:
-            form.add_error(refusal.field, refusal.message)
-        else:
-            uploads.start_inspection(model_file, wait_s=0)
-            return redirect("sweep-file", model_file.pk)
-    context = {"form": form, "limit_bytes": settings.MAX_MODEL_BYTES}
-    return render(request, "jobs/upload.html", context, status=400 if form.errors else 200)
-
-
-@require_role(Role.MEMBER)
-def file_page(request: HttpRequest, file_id: int) -> HttpResponse:
-    model_file = get_object_or_404(visible_uploads(role_of(request)), pk=file_id)
-    context = {"file": model_file_row(model_file), "uploaded_by": model_file.uploaded_by}
-    return render(request, "jobs/file.html", context)
-
-
-@require_POST
-@require_role(Role.STAFF)
-def remove_file(request: HttpRequest, file_id: int) -> HttpResponse:
-    uploads.remove_file(get_object_or_404(visible_uploads(role_of(request)), pk=file_id))
-    messages.info(request, "The file is removed. Its results stay.")
-    return redirect("sweep-files")
-
-
-def runner_list(request: HttpRequest) -> HttpResponse:
-    return render(request, "jobs/runners.html", {"runners": runner_rows(role_of(request))})
-
-
-@never_cache
-@require_role(Role.STAFF)
-def new_runner(request: HttpRequest) -> HttpResponse:
-    """Shows the form that adds a runner, and then its new token with the commands to paste."""
-    form = RunnerForm(submitted_data(request))
-    if not form.is_valid():
-        status = 400 if form.errors else 200
-        return render(request, "jobs/runner_new.html", {"form": form}, status=status)
-    data = form.cleaned_data
-    url = site_url(request)
-    _, secret = issue_token(
-        data["name"],
-        needs_approval=data["contributor"],
-        by=signed_in_user(request),
-        made_with=Token.MadeWith.PAGE,
-    )
-    context = {
-        **data,
-        "secret": secret,
-        "url": url,
-        "is_local": is_loopback_url(url),
-    }
-    return keep_for_repeats(render(request, "jobs/runner_token.html", context))
-
-
-@require_POST
-@require_role(Role.STAFF)
-def forget_machine(request: HttpRequest, machine_id: int) -> HttpResponse:
-    count = actions.forget_machine(get_object_or_404(Machine, pk=machine_id))
-    messages.info(request, f"Forgot the machine, and cancelled {count} job{pluralize(count)}.")
-    return redirect("runner-list")
-
-
-def download_runner(request: HttpRequest) -> HttpResponse:
-    """Serves the runner as a single file, runner.pyz."""
-    headers = {"Content-Disposition": 'attachment; filename="runner.pyz"'}
-    return HttpResponse(build_runner_pyz(), "application/octet-stream", headers=headers)

@@ -1,63 +1,37 @@
-"""Serves the result list and a result's page, and the pages for corrections and reviews."""
+"""Serves the list of results and each result's own page."""
 
 from collections.abc import Sequence
-from typing import Any
 from uuid import UUID
 
-import msgspec
 import numpy as np
-from django import forms
-from django.contrib import messages
-from django.core.paginator import Paginator
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
-from django.template.defaultfilters import pluralize
-from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_POST
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
 from numpy.typing import NDArray
 from rest_framework.exceptions import ParseError
 from rest_framework.request import Request
 
-from benchmarks_site.catalog.models import Hardware
 from benchmarks_site.charts import plot_style
 from benchmarks_site.charts.cost import Assumptions, UnknownCostError
 from benchmarks_site.charts.descriptions import ORIGINS
 from benchmarks_site.charts.plot_style import Figure
 from benchmarks_site.charts.result_cost import NoPriceError, calculate_costs
-from benchmarks_site.core.http import select_parameters, submitted_data
-from benchmarks_site.core.query_fields import ValueListField, describe_errors
+from benchmarks_site.core.http import select_parameters
 from benchmarks_site.fleet.prices import PriceBook
-from benchmarks_site.fleet.roles import Role, require_role, role_of
+from benchmarks_site.fleet.roles import Role, role_of
 from benchmarks_site.imports.chart_links import find_chart_link
 from benchmarks_site.imports.originals import imported_from
-from benchmarks_site.results import contributions
 from benchmarks_site.results.contributions import (
-    build_previews,
-    contribution_rows,
-    own_contributions,
     pending,
-    token_for_key,
 )
-from benchmarks_site.results.forms import RetractionForm
-from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.listing import ResultFilter, ResultPagination
-from benchmarks_site.results.merge import MergeError, merge_hardware, publish_merged_hardware
 from benchmarks_site.results.metrics import DERIVED_METRICS, METRICS, Metric
-from benchmarks_site.results.models import EXTRA_METRICS, Contribution, Result
+from benchmarks_site.results.models import EXTRA_METRICS
 from benchmarks_site.results.rows import ResultRow, to_detail
 from benchmarks_site.results.visibility import visible_results
-from runners.protocol.result import MAX_TEXT_CHARS, Run
+from runners.protocol.result import Run
 
 _MAX_BINS = 60
 _MAX_PLOTTED_SAMPLES = 4000
-
-_PER_PAGE = 100
-_DECISION_VERBS = {
-    "approve": "Approved",
-    "publish": "Approved",
-    "reject": "Rejected",
-    "undo": "Took back the rejection of",
-}
 
 
 def _histogram_figure(runs: Sequence[Run], noun: str = "call") -> Figure:
@@ -172,120 +146,3 @@ def result_page(request: HttpRequest, result_id: UUID) -> HttpResponse:
     except UnknownCostError as error:
         context |= {"no_cost_reason": str(error), "lacks_price": isinstance(error, NoPriceError)}
     return render(request, "results/detail.html", context)
-
-
-class MergeForm(forms.Form):
-    into = forms.ModelChoiceField(Hardware.objects.all(), label="Merge into", to_field_name="slug")
-
-
-@require_role(Role.STAFF)
-def retract_result(request: HttpRequest, result_id: UUID) -> HttpResponse:
-    result = get_object_or_404(Result, uuid=result_id)
-    form = RetractionForm(submitted_data(request))
-    if result.retracted_at:
-        messages.info(request, "This result was retracted already.")
-    elif form.is_valid():
-        retract(result, form.cleaned_data["reason"])
-    else:
-        return render(request, "results/retract.html", {"form": form, "result": result})
-    return redirect("result", result_id)
-
-
-@require_role(Role.STAFF)
-def merge_page(request: HttpRequest, slug: str) -> HttpResponse:
-    """Merges one hardware entry into another."""
-    hardware = get_object_or_404(Hardware, slug=slug)
-    form = MergeForm(submitted_data(request))
-    if form.is_valid():
-        target = form.cleaned_data["into"]
-        try:
-            merge_hardware(hardware, target)
-        except MergeError as error:
-            form.add_error("into", str(error))
-        else:
-            messages.success(request, f"{hardware} is now a name of {target}.")
-            return redirect("hardware", target.slug)
-    result_count = Result.objects.filter(series__hardware=hardware).count()
-    context = {"form": form, "hardware": hardware, "result_count": result_count}
-    return render(request, "results/merge.html", context)
-
-
-@require_POST
-@require_role(Role.STAFF)
-def publish_merged(request: HttpRequest, slug: str) -> HttpResponse:
-    """Publishes what private hardware brought to this entry in a merge."""
-    hardware = get_object_or_404(Hardware, slug=slug)
-    publish_merged_hardware(hardware)
-    messages.success(request, f"Published the names, prices and details merged into {hardware}.")
-    return redirect("hardware", slug)
-
-
-class DecisionForm(forms.Form):
-    chosen = ValueListField(forms.IntegerField(min_value=1, max_value=2**62).clean)
-    decision = forms.ChoiceField(choices=[(name, name) for name in _DECISION_VERBS])
-    reason = forms.CharField(required=False, max_length=MAX_TEXT_CHARS)
-
-
-def _apply_decision(request: HttpRequest, chosen: list[int], decision: str, reason: str) -> None:
-    reviewer, count = request.user.get_username(), 0
-    if decision == "reject":
-        count = contributions.reject(chosen, reviewer, reason)
-    elif decision == "undo":
-        count = contributions.undo_rejections(chosen)
-    else:
-        for contribution_id in chosen:
-            try:
-                count += contributions.approve(
-                    contribution_id, reviewer, public=decision == "publish"
-                )
-            except contributions.ReviewError as error:
-                messages.error(request, str(error))
-    published = " Any new model names are now public." * (decision == "publish" and count > 0)
-    messages.success(
-        request, f"{_DECISION_VERBS[decision]} {count} result{pluralize(count)}.{published}"
-    )
-
-
-@require_role(Role.STAFF)
-def review_page(request: HttpRequest) -> HttpResponse:
-    """Lists the contributions that are waiting or rejected, and applies decisions on them."""
-    if request.method == "POST":
-        form = DecisionForm(request.POST)
-        if not form.is_valid():
-            messages.error(request, describe_errors(form.errors))
-        elif not form.cleaned_data["chosen"]:
-            messages.error(request, "Tick at least one result.")
-        else:
-            _apply_decision(request, **form.cleaned_data)
-        return redirect("review")
-    shows_rejected = "rejected" in request.GET
-    listed = contributions.rejected() if shows_rejected else contributions.pending()
-    page = Paginator(listed.select_related("owner"), _PER_PAGE).get_page(request.GET.get("page"))
-    context: dict[str, Any] = {"page": page, "previews": build_previews(list(page))}
-    context |= {"tick_all": "all" in request.GET, "shows_rejected": shows_rejected}
-    context["has_new_names"] = any(item.model is None for item in context["previews"])
-    return render(request, "results/review.html", context)
-
-
-@require_role(Role.STAFF)
-def contribution_document(request: HttpRequest, contribution_id: int) -> HttpResponse:
-    """Returns the JSON of a contribution that has not been approved."""
-    held = Contribution.objects.exclude(state=Contribution.State.APPROVED)
-    contribution = get_object_or_404(held, pk=contribution_id)
-    text = msgspec.json.format(msgspec.json.encode(contributions.read_document(contribution).raw))
-    return HttpResponse(text, "application/json")
-
-
-@never_cache
-def contributors_page(request: HttpRequest, key: str) -> HttpResponse:
-    """Shows contributors their own results.
-
-    They have no account, so the key in the address stands for their token.
-    """
-    token = token_for_key(key)
-    if token is None:
-        raise Http404
-    own = own_contributions(token)
-    page = Paginator(own, _PER_PAGE).get_page(request.GET.get("page"))
-    context = {"owner": token.owner, "page": page, "rows": contribution_rows(list(page), token)}
-    return render(request, "results/contributions.html", context)

@@ -1,0 +1,1 @@
+"""Serves the pages of sweeps, model files and runners."""

@@ -1,0 +1,55 @@
+"""Serves the pages that upload, list and remove model files."""
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from benchmarks_site.core.errors import RequestFieldError
+from benchmarks_site.core.pagination import newest_first_page
+from benchmarks_site.fleet.roles import Role, require_role, role_of
+from benchmarks_site.jobs import uploads
+from benchmarks_site.jobs.forms import (
+    UploadForm,
+)
+from benchmarks_site.jobs.uploads import model_file_row, visible_uploads
+
+
+@require_role(Role.MEMBER)
+def file_list(request: HttpRequest) -> HttpResponse:
+    page = newest_first_page(visible_uploads(role_of(request)), request)
+    return render(request, "jobs/files.html", {"page": page})
+
+
+@require_role(Role.MEMBER)
+def upload_file(request: HttpRequest) -> HttpResponse:
+    form = UploadForm(initial={"name": request.GET.get("name")})
+    if request.method == "POST" and (form := UploadForm(request.POST, request.FILES)).is_valid():
+        data, by = form.cleaned_data, request.user.get_username()
+        try:
+            model_file = uploads.register_upload(
+                data["name"], data["file"], private=False if data["public"] else None, by=by
+            )
+        except RequestFieldError as refusal:
+            form.add_error(refusal.field, refusal.message)
+        else:
+            uploads.start_inspection(model_file, wait_s=0)
+            return redirect("sweep-file", model_file.pk)
+    context = {"form": form, "limit_bytes": settings.MAX_MODEL_BYTES}
+    return render(request, "jobs/upload.html", context, status=400 if form.errors else 200)
+
+
+@require_role(Role.MEMBER)
+def file_page(request: HttpRequest, file_id: int) -> HttpResponse:
+    model_file = get_object_or_404(visible_uploads(role_of(request)), pk=file_id)
+    context = {"file": model_file_row(model_file), "uploaded_by": model_file.uploaded_by}
+    return render(request, "jobs/file.html", context)
+
+
+@require_POST
+@require_role(Role.STAFF)
+def remove_file(request: HttpRequest, file_id: int) -> HttpResponse:
+    uploads.remove_file(get_object_or_404(visible_uploads(role_of(request)), pk=file_id))
+    messages.info(request, "The file is removed. Its results stay.")
+    return redirect("sweep-files")

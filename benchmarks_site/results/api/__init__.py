@@ -1,0 +1,1 @@
+"""Serves the API routes for results, contributions, retractions and hardware merges."""
