@@ -9,7 +9,7 @@ from django.db import connection
 from django.test import Client
 
 from benchmarks_site.core import task_leases
-from benchmarks_site.fleet import middleware
+from benchmarks_site.fleet import rate_limits
 from benchmarks_site.jobs.models import ModelFile
 from benchmarks_site.results.api import results as results_api
 from tests.support.callers import send, with_token
@@ -64,7 +64,7 @@ def test_a_failure_is_json_on_the_api_and_a_page_elsewhere(
     assert ("Retry-After" in reply) == (status == 503)
 
     # This one is raised in middleware.
-    monkeypatch.setattr(middleware.rate_limits, "spend", fail)
+    monkeypatch.setattr(rate_limits, "spend", fail)
     page = Client(raise_request_exception=False).post("/sign-in/", {"username": "ada"})
     assert page.status_code == status and cause in page.text and "<h1>" in page.text
 
