@@ -62,10 +62,11 @@ def payback_month(
 class PlanOption(msgspec.Struct):
     """This is one way to meet the demand. `id` is the result's, and recurs for each kind of price.
 
-    A worker is one copy of the configuration. `units` counts the hardware that workers and spares
-    need. `instances` of the `offer` are paid for, which may come to more units: `paid_units`.
-    `payback_month` is when owning becomes cheaper than the cheapest rental. It is null for a
-    rental, if no rental meets the limit, and if owning never pays back; `payback` says which.
+    A worker is one unit, or a group of them if the result used several. `units` counts workers' and
+    spares' units. `instances` of the `offer` are paid for, which may come to more units:
+    `paid_units`. `payback_month` is when owning becomes cheaper than the cheapest rental. It is
+    null for a rental, if no rental meets the limit, and if owning never pays back; `payback` says
+    which.
     """
 
     id: str

@@ -18,7 +18,7 @@ def test_a_phone_shows_a_profile_and_what_fusing_bought(visit, site):
     page.locator("#timeline rect").last.click()
     expect(page.locator("tr:target")).to_contain_text("head")
 
-    page.get_by_role("link", name="What did fusing buy?").click()
+    page.get_by_role("link", name="What did fusion change?").click()
     expect(page.get_by_text("Fusing turned 3 kernels into 2.")).to_be_visible()
     bars = page.locator(".waterfall").first.locator(".total rect")
     a_px, b_px = (bar.bounding_box()["width"] for bar in bars.all())
