@@ -57,8 +57,17 @@ class _EntryAdmin(admin.ModelAdmin[Any]):
         add_aliases(form.instance, [form.instance.name])
 
 
+class _HardwareAliasForm(forms.ModelForm[HardwareAlias]):
+    """Can publish a name, but not hide one. Only a merge also hides the snapshots that use it."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["is_private"].disabled = not self.instance.is_private
+
+
 class HardwareAliasInline(admin.TabularInline[HardwareAlias, Hardware]):
     model = HardwareAlias
+    form = _HardwareAliasForm
     extra = 1
 
 

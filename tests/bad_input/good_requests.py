@@ -130,7 +130,7 @@ def good_requests():
         "add_price": {"body": price | {"corrects": price_id, "device": None}},
         "list_prices": {"query": {"hardware": "box"}},
         "withdraw_price": _at(price_id, body=reason | {"whole_offer": True}),
-        "merge_hardware": {"body": {"hardware": "box", "into": "Test CPU"}},
+        "merge_hardware": {"body": {"hardware": "Test CPU", "into": "box"}},
         "make_snapshot": {"body": {"title": "Figure 2", "query": query}},
         **dict.fromkeys(("get_snapshot", "get_snapshot_bundle"), _at(snapshot)),
         "get_snapshot_file": {"path_parameters": {"id": str(snapshot), "name": "table.md"}},

@@ -21,7 +21,7 @@ PHONE_PX = 360
 NOT_PAGES = {
     *("favicon", "healthz", "home-hovers", "review-document", "robots", "runner"),
     *("logout", "resume-form", "runner-forget", "sweep-file-remove", "sweep-action"),
-    *("model-publish", "model-make-private"),
+    *("model-publish", "model-make-private", "hardware-publish"),
     *("people-role", "people-link", "people-remove", "people-restore"),
     *("people-token-revoke", "people-token-assign"),
 }

@@ -55,6 +55,15 @@ def merged(public_result, boss):
     assert reply.json()["private"] is True
 
 
+@pytest.mark.parametrize(("name", "is_ticked"), [("box", True), ("hushalias", False)])
+def test_the_admin_can_publish_a_name_but_not_hide_one(merged, admin_client, name, is_ticked):
+    box = find_entry(Hardware, "box")
+    page = admin_client.get(f"/admin/catalog/hardware/{box.pk}/change/")
+    form_class = page.context["inline_admin_formsets"][0].formset.form
+    fields = {"entry": box.pk, "name": name, "is_private": is_ticked}
+    assert not form_class(fields, instance=box.aliases.get(name=name)).save().is_private
+
+
 def outsiders_replies(result_id):
     lists = ["/", "/results/", "/api/v1/results/", "/api/v1/pareto/", "/api/v1/prices/"]
     paths = [f"{path}?hardware={name}" for path in lists for name in SPELLINGS]

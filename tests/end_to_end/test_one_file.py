@@ -11,7 +11,7 @@ import pytest
 from runners.lock import timing_lock
 from tests.formats import graphs
 from tests.support import needs
-from tests.support.commands import HASTY
+from tests.support.commands import QUICK_RUNNER_CODE
 from tests.support.documents import document
 from tests.support.processes import BIN, wait_for
 from tests.support.services import prepared_site
@@ -110,7 +110,9 @@ def test_no_process_outlives_the_runner(site, tmp_path, how):
     python = tmp_path / "python"
     python.write_text(f"#!/bin/sh\nsleep 900 &\ntouch {tmp_path}/started\nwait\n")
     python.chmod(0o755)
-    runner = start_run(site, tmp_path / "log", [sys.executable, "-c", HASTY], "--python", python)
+    runner = start_run(
+        site, tmp_path / "log", [sys.executable, "-c", QUICK_RUNNER_CODE], "--python", python
+    )
     wait_for((tmp_path / "started").exists, "the worker")
     me = psutil.Process(runner.pid)
     family = wait_for(lambda: len(found := me.children(recursive=True)) >= 3 and found, "its guard")

@@ -7,7 +7,7 @@ import pytest
 
 from bench.loopback import free_port
 from tests.formats import graphs
-from tests.support.commands import HASTY
+from tests.support.commands import QUICK_RUNNER_CODE
 from tests.support.documents import document
 from tests.support.services import prepared_site
 
@@ -31,7 +31,9 @@ def runner(site, tmp_path):
 def test_a_site_that_is_down_loses_nothing(site, runner, tmp_path):
     model, output = graphs.save(graphs.tiny_cnn(), tmp_path / "tiny.onnx"), tmp_path / "out.json"
     down = f"http://127.0.0.1:{free_port()}"
-    done = runner("run", model, "--output", output, url=down, program=("python", "-c", HASTY))
+    done = runner(
+        "run", model, "--output", output, url=down, program=("python", "-c", QUICK_RUNNER_CODE)
+    )
     assert done.returncode == 0
     assert "Can't reach" in done.stderr and "1 result kept" in done.stderr
 

@@ -26,7 +26,7 @@ from runners.devices.system import ROOT
 from tests.end_to_end.lab import Caller, Person
 from tests.formats import graphs
 from tests.promises.comparison import assert_compatible
-from tests.support.commands import HASTY
+from tests.support.commands import QUICK_RUNNER_CODE
 from tests.support.documents import document
 from tests.support.processes import Site, wait_for
 
@@ -141,7 +141,7 @@ def test_its_snapshot_and_imported_file_keep_their_bytes(site):
 
 
 def run_old_runner(site, *arguments):
-    script = f"import runners; assert 'runner.pyz' in runners.__file__; {HASTY}"
+    script = f"import runners; assert 'runner.pyz' in runners.__file__; {QUICK_RUNNER_CODE}"
     script = script.replace("runners.benchmark import", "runners import")
     # Probing the other runtimes would take most of the test's time.
     pythons = ["--python", "false", "--python", f"onnxruntime={sys.executable}"]

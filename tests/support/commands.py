@@ -12,7 +12,7 @@ from tests.formats import graphs
 from tests.support import warm
 
 # With `python -c`, this runs the real command with a budget of a few calls and its own lock.
-HASTY = (
+QUICK_RUNNER_CODE = (
     "import pathlib, sys; from runners import cli, lock; from runners.benchmark import effort; "
     "lock.LOCK_PATH = pathlib.Path('lock'); "
     "effort.EFFORTS['standard'] = effort.Effort('standard', 2, effort.Budget(0, 0, 5, 5, 5)); "

@@ -11,7 +11,7 @@ from runners.worker.runtimes import RUNTIMES
 from tests.devices.stand_ins import nvml_variables
 from tests.formats import graphs
 from tests.support import warm
-from tests.support.commands import HASTY
+from tests.support.commands import QUICK_RUNNER_CODE
 from tests.support.processes import Site
 from tests.worker.stand_ins import trtexec
 
@@ -33,7 +33,7 @@ def cold_run(runtime, tmp_path):
 
     def call(model, *arguments):
         flags = [*command_line(runtime, model, tmp_path), "--output", "out.json", *arguments]
-        done = site.run("python", "-c", HASTY, "run", *flags)
+        done = site.run("python", "-c", QUICK_RUNNER_CODE, "run", *flags)
         assert "Traceback" not in done.stderr, done.stderr
         return json.loads((tmp_path / "out.json").read_text())
 

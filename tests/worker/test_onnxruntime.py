@@ -14,7 +14,7 @@ from runners.worker.runtimes.onnxruntime.backend import BoundCall
 from tests.devices.stand_ins import nvml_variables
 from tests.formats import graphs
 from tests.support import needs
-from tests.support.commands import HASTY
+from tests.support.commands import QUICK_RUNNER_CODE
 from tests.support.processes import ROOT, Site
 
 HAS_GPU = any(device.kind == "cuda" for device in find_devices())
@@ -41,7 +41,7 @@ def test_a_cpu_run_never_passes_as_a_gpu_run(tmp_path, package):
         *python,
     ]
     done = Site(tmp_path, **nvml_variables(tmp_path / "nvml")).run(
-        "python", "-c", HASTY, "run", model, *arguments, "--output", "out.json"
+        "python", "-c", QUICK_RUNNER_CODE, "run", model, *arguments, "--output", "out.json"
     )
     cuda, tensorrt = results = json.loads((tmp_path / "out.json").read_text())
     assert done.returncode == 1

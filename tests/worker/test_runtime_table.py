@@ -19,7 +19,7 @@ from runners.devices.base import Device
 from runners.worker.runtimes import RUNTIMES, backend_class
 from runners.worker.runtimes.base import ABSENT, InstallationError
 from tests.formats import graphs
-from tests.support.commands import HASTY
+from tests.support.commands import QUICK_RUNNER_CODE
 from tests.support.extending import examples, run_example
 from tests.support.processes import ROOT
 
@@ -41,7 +41,15 @@ def test_a_runtime_added_by_one_entry_times_a_model(tmp_path):
 
     flags = ["--runtime=abacus", "--option=abacus:beads=glass", f"--python=abacus={sys.executable}"]
     subprocess.run(
-        [sys.executable, "-c", HASTY, "run", "neg.onnx", *flags, "--output=results.json"],
+        [
+            sys.executable,
+            "-c",
+            QUICK_RUNNER_CODE,
+            "run",
+            "neg.onnx",
+            *flags,
+            "--output=results.json",
+        ],
         cwd=tmp_path,
         env=os.environ | {"PARETOBOARD_RUNNER_HOME": str(tmp_path / "home")},
         check=True,
