@@ -43,18 +43,18 @@ def test_the_t_distribution_matches_the_printed_tables(t, freedom, p):
 @pytest.mark.parametrize("effort", EFFORTS.values(), ids=list(EFFORTS))
 def test_false_alarms_stay_under_one_percent(effort):
     n = effort.processes
-    assert 0 < simulation.flagged(simulation.upgrades(n, n, 0, 3000)) < 0.01
-    assert simulation.flagged(simulation.histories(n, 3000)) < 0.01
+    assert 0 < simulation.flagged_share(simulation.verdicts_on_pairs(n, n, 0, 3000)) < 0.01
+    assert simulation.flagged_share(simulation.verdicts_on_histories(n, 3000)) < 0.01
 
 
 @pytest.mark.parametrize(("before", "after"), [(3, 10), (10, 3)])
 def test_false_alarms_stay_under_one_percent_when_the_effort_changes(before, after):
-    assert simulation.flagged(simulation.upgrades(before, after, 0, 2000)) < 0.01
+    assert simulation.flagged_share(simulation.verdicts_on_pairs(before, after, 0, 2000)) < 0.01
 
 
 def test_paper_effort_catches_95_percent_of_20_percent_slowdowns():
     n = EFFORTS["paper"].processes
-    assert simulation.upgrades(n, n, 0.2, 1000)[Verdict.SLOWER] >= 950
+    assert simulation.verdicts_on_pairs(n, n, 0.2, 1000)[Verdict.SLOWER] >= 950
 
 
 def test_a_change_must_be_both_large_and_clear():
