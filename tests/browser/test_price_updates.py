@@ -48,7 +48,7 @@ def test_the_page_shows_a_refreshs_outcome_without_being_reloaded(browser, own_s
         add_axe(page)
         page.get_by_role("button", name="Refresh prices now").click()
         expect(page.get_by_role("region", name="Added")).to_contain_text("0.9100")
-        expect(page.get_by_role("region", name="Held back")).to_contain_text("its spot price")
+        expect(page.get_by_role("region", name="Held back")).to_contain_text("0.5 USD")
 
         feeds.replies["/aws"] = 503
         page.get_by_role("button", name="Turn on the daily refresh").click()
