@@ -8,8 +8,9 @@ from django.db.models import F, Manager
 from benchmarks_site.catalog.models import Hardware, HardwareAlias, Model
 from benchmarks_site.catalog.names import name_key, unique_slugs
 from benchmarks_site.catalog.shipped import is_shipped_model
-from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
+from benchmarks_site.core.bulk import insert_rows, reserve_ids
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.grouping import batches
 from runners.protocol import result
 
 EntryT = TypeVar("EntryT", Hardware, Model)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from django.db.models import Model
 from django.utils.text import slugify
 
-from benchmarks_site.core.bulk import batches
+from benchmarks_site.core.grouping import batches
 from runners.worker.runtimes import RUNTIMES
 
 KNOWN_RUNTIMES = frozenset({*RUNTIMES, "vela", "pytorch", "tensorflow", "mxnet", "ncnn"})

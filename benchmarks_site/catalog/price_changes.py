@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from benchmarks_site.catalog.models import BasePrice
 from benchmarks_site.catalog.offers import describe_amount
-from benchmarks_site.core.bulk import batches
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.grouping import batches
 
 PriceT = TypeVar("PriceT", bound=BasePrice)
 

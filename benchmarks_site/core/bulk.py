@@ -4,10 +4,9 @@ A path that bypasses the ORM belongs here only if the ORM makes a whole request 
 Each one gives what was measured on a site with a million results, on SQLite and PostgreSQL.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
-from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,19 +14,11 @@ from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models import F, Lookup, QuerySet, TextField
 from django.db.models.functions import Cast
 
-ItemT = TypeVar("ItemT")
+from benchmarks_site.core.grouping import VALUES_PER_QUERY
+
 RowT = TypeVar("RowT", bound=models.Model)
-# Older versions of SQLite allow only 999 parameters in a query.
-VALUES_PER_QUERY = 900
 # Each row takes three parameters.
 _ROWS_PER_UPDATE = VALUES_PER_QUERY // 3
-
-
-def batches(items: Iterable[ItemT], size: int = VALUES_PER_QUERY) -> Iterator[list[ItemT]]:
-    """Yields the items in lists of at most `size`, which by default fit in one query."""
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
 
 
 def reserve_ids(model: type[models.Model], count: int) -> Sequence[int]:

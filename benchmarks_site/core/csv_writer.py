@@ -4,9 +4,10 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
-from itertools import islice
 from types import NoneType, SimpleNamespace
 from typing import Any
+
+from benchmarks_site.core.grouping import batches
 
 Columns = Sequence[Sequence[Any]]
 
@@ -65,12 +66,7 @@ def csv_of_columns(header: Sequence[str], chunks: Iterable[Columns]) -> Iterator
     yield from map(_write_rows, chunks)
 
 
-def _column_chunks(rows: Iterable[Iterable[object]]) -> Iterator[Columns]:
-    remaining = iter(rows)
-    while columns := list(zip(*islice(remaining, _ROWS_PER_CHUNK), strict=True)):
-        yield columns
-
-
 def csv_chunks(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Iterator[str]:
     """Yields CSV text in pieces. None is an empty cell, and a list is joined with ` | `."""
-    return csv_of_columns(header, _column_chunks(rows))
+    chunks = (list(zip(*batch, strict=True)) for batch in batches(rows, _ROWS_PER_CHUNK))
+    return csv_of_columns(header, chunks)

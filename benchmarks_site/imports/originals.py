@@ -8,7 +8,7 @@ import msgspec
 from django.core.files import File as Content
 from django.urls import reverse
 
-from benchmarks_site.core.bulk import batches
+from benchmarks_site.core.grouping import batches
 from benchmarks_site.fleet.roles import Role
 from benchmarks_site.imports.formats.registry import FORMATS
 from benchmarks_site.imports.models import MAX_FILENAME_CHARS, Original

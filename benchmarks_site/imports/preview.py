@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 from django.db import transaction
 
-from benchmarks_site.core.bulk import batches
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.grouping import batches
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.imports.answers import (
     QUESTIONS,

@@ -14,8 +14,9 @@ from django.utils import timezone
 from benchmarks_site.catalog.lookup import add_entries, find_entries, private_aliases
 from benchmarks_site.catalog.models import Hardware, Price
 from benchmarks_site.catalog.offers import Quote, current_quotes, describe_quote
-from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids, update_texts
+from benchmarks_site.core.bulk import insert_rows, reserve_ids, update_texts
 from benchmarks_site.core.database import exclusive_transaction
+from benchmarks_site.core.grouping import batches
 from benchmarks_site.imports.tables.table import Columns, ParsedTable, TableRow, read_table
 from runners.protocol.result import check_name
 

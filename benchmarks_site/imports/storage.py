@@ -16,8 +16,9 @@ import msgspec
 
 from benchmarks_site.catalog.lookup import find_entries
 from benchmarks_site.catalog.models import Hardware, Model
-from benchmarks_site.core.bulk import batches, insert_rows
+from benchmarks_site.core.bulk import insert_rows
 from benchmarks_site.core.database import exclusive_transaction, read_transaction
+from benchmarks_site.core.grouping import batches
 from benchmarks_site.fleet.models import Owner
 from benchmarks_site.imports.drafts import UNOWNED, ImportedResult
 from benchmarks_site.imports.tables.text import BadFileError

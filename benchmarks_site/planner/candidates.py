@@ -24,8 +24,7 @@ from benchmarks_site.charts.limits import (
 )
 from benchmarks_site.charts.query import ChartQuery
 from benchmarks_site.charts.result_cost import CostCalculator, NoPriceError, price_kinds
-from benchmarks_site.core.bulk import batches
-from benchmarks_site.core.grouping import group_by
+from benchmarks_site.core.grouping import batches, group_by
 from benchmarks_site.fleet.prices import PriceBook
 from benchmarks_site.planner.queueing import (
     MEAN_ONLY_MARGIN,

@@ -10,9 +10,10 @@ from django.utils import timezone
 
 from benchmarks_site.catalog.lookup import find_or_add_entries
 from benchmarks_site.catalog.models import Model
-from benchmarks_site.core.bulk import batches, insert_rows, reserve_ids
+from benchmarks_site.core.bulk import insert_rows, reserve_ids
 from benchmarks_site.core.database import exclusive_transaction
 from benchmarks_site.core.errors import RequestError
+from benchmarks_site.core.grouping import batches
 from benchmarks_site.results.evaluation import NewResult, SeriesFields
 from benchmarks_site.results.models import Payload, Result, Series
 from benchmarks_site.results.notes import notes_to_store

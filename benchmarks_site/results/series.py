@@ -14,7 +14,8 @@ from django.db.models.functions import Coalesce
 from benchmarks_site.catalog.lookup import find_or_add_entries
 from benchmarks_site.catalog.models import Hardware, Model
 from benchmarks_site.catalog.shipped import is_shipped_model
-from benchmarks_site.core.bulk import VALUES_PER_QUERY, batches, update_texts
+from benchmarks_site.core.bulk import update_texts
+from benchmarks_site.core.grouping import VALUES_PER_QUERY, batches
 from benchmarks_site.fleet.models import Device
 from benchmarks_site.results.evaluation import NewResult, SeriesFields, with_key
 from benchmarks_site.results.models import Result, Series

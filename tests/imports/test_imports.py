@@ -9,7 +9,7 @@ from django.core.management import CommandError, call_command
 
 from benchmarks_site.catalog.lookup import find_or_add_entries
 from benchmarks_site.catalog.models import Hardware, Model, Price
-from benchmarks_site.core.bulk import VALUES_PER_QUERY
+from benchmarks_site.core.grouping import VALUES_PER_QUERY
 from benchmarks_site.imports.prices import import_prices
 from benchmarks_site.results.ingest import retract
 from benchmarks_site.results.models import Payload, Result, Series

@@ -5,7 +5,7 @@ import random
 import pytest
 from django.db import transaction
 
-from benchmarks_site.core.bulk import batches
+from benchmarks_site.core.grouping import batches
 from benchmarks_site.fleet.tokens import runner_owner
 from benchmarks_site.results.documents import decode_document
 from benchmarks_site.results.evaluation import evaluate

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
 from benchmarks_site.core.csv_writer import unguard_formula
+from benchmarks_site.core.grouping import batches
 from benchmarks_site.imports.tables.cells import (
     could_be_thousands,
     find_day_first,
@@ -211,8 +211,8 @@ def _infer_conventions(
 ) -> tuple[str | None, bool | None]:
     """Returns the decimal mark and whether days come first, where any cell proves them."""
     numeric = [name for name in header.names if name in columns.numbers]
-    marks, ambiguous, dates, remaining = set[str](), set[str](), set[str](), iter(rows)
-    while batch := list(islice(remaining, _ROWS_AT_ONCE)):
+    marks, ambiguous, dates = set[str](), set[str](), set[str]()
+    for batch in batches(rows, _ROWS_AT_ONCE):
         numbers = {row.cells.get(c, "") for row in batch for c in numeric if c not in row.typed}
         marks |= find_decimal_marks(numbers)
         ambiguous.update(() if marks else filter(could_be_thousands, numbers))
